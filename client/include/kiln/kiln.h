@@ -1,0 +1,209 @@
+/* libkiln: the C client of kilnd. docs/client.md is the guide.
+ *
+ * A function that can fail returns a kiln_status, and kiln_last_error() then says what happened and what to
+ * do. The library never exits, prints or raises SIGPIPE, and starts no thread. A client, with its calls and
+ * regions, belongs to one thread at a time; make one client for each thread, and a new one after fork().
+ *
+ * Structs that begin with `struct_size` may grow. Start them from their _INIT macro, and a program built
+ * today runs against later versions of the library. */
+#ifndef KILN_KILN_H
+#define KILN_KILN_H
+
+#include <kiln/types.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KILN_API __attribute__((visibility("default")))
+
+/* As a time-out: wait for as long as it takes. */
+#define KILN_FOREVER (-1)
+
+typedef struct kiln_client kiln_client;
+typedef struct kiln_region kiln_region;
+typedef struct kiln_call kiln_call;
+
+KILN_API const char *kiln_version(void);
+
+/* The protocol's name for a status, such as "bad_argument". */
+KILN_API const char *kiln_status_name(kiln_status status);
+
+/* The message of this thread's latest failure. */
+KILN_API const char *kiln_last_error(void);
+
+/* ---- Clients ---- */
+
+typedef struct kiln_options {
+    size_t struct_size;
+    const char *socket_path; /* NULL: $KILN_SOCKET, else the daemon's default */
+    int32_t timeout_ms;      /* of every blocking call that takes no time-out of its own */
+    int32_t connect_ms;      /* how long kiln_connect waits for a daemon that is not up yet */
+    int32_t reconnect_ms;    /* how long calls wait for a daemon that went away; 0: they fail at once */
+    int32_t spin_us;         /* how long a wait polls before it sleeps; 0 saves CPU and adds latency */
+} kiln_options;
+
+#define KILN_OPTIONS_INIT \
+    { sizeof(kiln_options), NULL, 60000, 0, 5000, 500 }
+
+/* `options` may be NULL. */
+KILN_API kiln_status kiln_connect(const kiln_options *options, kiln_client **client);
+
+/* Calls and regions may outlive their client: calls in flight end as KILN_DISCONNECTED, results and memory
+ * stay readable, and each is still freed by its own function. */
+KILN_API void kiln_close(kiln_client *client);
+
+/* ---- Regions: memory shared with the daemon, so that tensors are not copied ---- */
+
+/* The memory starts as zeros. It is mapped again by itself after the daemon restarts. */
+KILN_API kiln_status kiln_region_create(kiln_client *client, size_t size, kiln_region **region);
+KILN_API void *kiln_region_data(const kiln_region *region);
+KILN_API size_t kiln_region_size(const kiln_region *region);
+
+/* Does not block. The memory goes once the calls that use it are freed. */
+KILN_API void kiln_region_free(kiln_region *region);
+
+/* ---- Tensors ---- */
+
+/* Describes memory and owns none. Where `data` lies in one of the client's regions it is passed by
+ * reference; other memory is copied into the request. */
+typedef struct kiln_tensor {
+    kiln_dtype dtype;
+    int32_t rank;
+    int64_t shape[KILN_MAX_RANK];
+    int64_t strides[KILN_MAX_RANK]; /* in elements; read only if `strided` */
+    bool strided;                   /* false: contiguous and row-major */
+    const void *data;
+} kiln_tensor;
+
+/* A contiguous tensor. */
+KILN_API kiln_tensor kiln_tensor_of(const void *data, kiln_dtype dtype, int32_t rank, const int64_t *shape);
+
+/* ---- The generic call ----
+ *
+ * Make a call, set its parameters, run or submit it, read its result, and free it. A setter's failure is
+ * kept and returned by kiln_submit or kiln_run. A finished call may be submitted again, which ends the life
+ * of its last result. */
+
+KILN_API kiln_status kiln_call_create(kiln_client *client, const char *method, kiln_call **call);
+
+/* Does not block. A call still in flight is cancelled, and the daemon may write its outputs until it has
+ * seen that; to know when it is done with them, use kiln_cancel and kiln_wait first. */
+KILN_API void kiln_call_free(kiln_call *call);
+
+KILN_API void kiln_set_bool(kiln_call *call, const char *name, bool value);
+KILN_API void kiln_set_int(kiln_call *call, const char *name, int64_t value);
+KILN_API void kiln_set_float(kiln_call *call, const char *name, double value);
+KILN_API void kiln_set_string(kiln_call *call, const char *name, const char *value);
+KILN_API void kiln_set_bytes(kiln_call *call, const char *name, const void *bytes, size_t length);
+KILN_API void kiln_set_tensor(kiln_call *call, const char *name, const kiln_tensor *tensor);
+
+/* Has the result `name` written to `tensor`, which lies in a region, in place of the reply. */
+KILN_API void kiln_set_output(kiln_call *call, const char *name, const kiln_tensor *tensor);
+
+/* Submits and waits, for at most the client's timeout_ms. Past that the call is cancelled, and ends as
+ * KILN_DEADLINE. */
+KILN_API kiln_status kiln_run(kiln_call *call);
+
+/* A result by name. Dots reach into maps and arrays: "limits.max_message_bytes", "backends.0".
+ * What they point to lives until the call is freed or submitted again. Tensor data is aligned. */
+KILN_API kiln_status kiln_result_tensor(kiln_call *call, const char *name, kiln_tensor *tensor);
+KILN_API kiln_status kiln_result_int(kiln_call *call, const char *name, int64_t *value);
+KILN_API kiln_status kiln_result_string(kiln_call *call, const char *name, const char **value);
+
+/* The whole result as MessagePack, for what the functions above do not reach. */
+KILN_API kiln_status kiln_result_msgpack(kiln_call *call, const void **bytes, size_t *length);
+
+/* ---- Many calls in flight ---- */
+
+/* Does not block. */
+KILN_API kiln_status kiln_submit(kiln_call *call);
+
+/* The call's own status, or KILN_PENDING if it is still in flight after `timeout_ms`. */
+KILN_API kiln_status kiln_wait(kiln_call *call, int32_t timeout_ms);
+
+/* Asks the daemon to drop the call, and does not block. The call ends with its result or KILN_CANCELLED. */
+KILN_API void kiln_cancel(kiln_call *call);
+
+/* Hands out each finished call once, unless kiln_wait has reported it; kiln_wait(*call, 0) gives its status.
+ * KILN_PENDING if none finishes within `timeout_ms`, and at once if none is in flight. */
+KILN_API kiln_status kiln_next(kiln_client *client, int32_t timeout_ms, kiln_call **call);
+
+/* A descriptor for the caller's event loop, the same across reconnections, or -1 on failure. Whenever it is
+ * readable, call kiln_next with a time-out of 0 until it returns KILN_PENDING. */
+KILN_API int kiln_fd(kiln_client *client);
+
+/* A pointer of the caller's, to find its way back from kiln_next. */
+KILN_API void kiln_call_set_context(kiln_call *call, void *context);
+KILN_API void *kiln_call_context(const kiln_call *call);
+
+/* ---- Non-maximum suppression: see docs/nms.md ---- */
+
+typedef enum kiln_box_format { KILN_XYXY = 0, KILN_XYWH = 1, KILN_CXCYWH = 2 } kiln_box_format;
+
+typedef enum kiln_backend { KILN_BACKEND_AUTO = 0, KILN_BACKEND_CPU = 1, KILN_BACKEND_CUDA = 2 } kiln_backend;
+
+/* As a cap: none. */
+#define KILN_NO_LIMIT (-1)
+
+/* As a score threshold: every score but NaN is a candidate. */
+#define KILN_NO_THRESHOLD (-__builtin_inf())
+
+typedef struct kiln_nms_options {
+    size_t struct_size;
+    double iou_threshold;
+    double score_threshold;
+    int64_t max_per_class;
+    int64_t max_total;
+    const kiln_tensor *classes;          /* with one score per box: its class */
+    const kiln_tensor *objectness;       /* multiplies each box's scores */
+    const kiln_tensor *score_thresholds; /* one per class, in place of score_threshold */
+    kiln_box_format box_format;
+    kiln_backend backend;
+    bool best_class;
+    bool class_agnostic;
+    bool return_boxes;
+    bool padded;
+    bool reserved[4]; /* leaves no padding at the end for a later field to fall into */
+} kiln_nms_options;
+
+#define KILN_NMS_OPTIONS_INIT                                                                             \
+    {                                                                                                     \
+        sizeof(kiln_nms_options), 0.5, KILN_NO_THRESHOLD, KILN_NO_LIMIT, KILN_NO_LIMIT, NULL, NULL, NULL, \
+            KILN_XYXY, KILN_BACKEND_AUTO, false, false, false, false, {                                   \
+            false                                                                                         \
+        }                                                                                                 \
+    }
+
+/* The kept boxes, image after image, each image's best first. Owned by its call. */
+typedef struct kiln_detections {
+    int64_t images;
+    int64_t rows;          /* the sum of the counts; with `padded`, images x max_total */
+    const int32_t *counts; /* one per image */
+    const int32_t *indices;
+    const int32_t *classes;
+    const float *scores;
+    const float *boxes; /* four a row; NULL without return_boxes */
+    kiln_call *call;
+} kiln_detections;
+
+/* Blocks like kiln_run. `options` may be NULL. */
+KILN_API kiln_status kiln_nms(kiln_client *client, const kiln_tensor *boxes, const kiln_tensor *scores,
+                              const kiln_nms_options *options, const kiln_detections **detections);
+
+/* The same as kiln_call_free(detections->call). */
+KILN_API void kiln_detections_free(const kiln_detections *detections);
+
+/* kiln_nms in two halves, to go around kiln_set_output, kiln_submit and kiln_wait. */
+KILN_API kiln_status kiln_nms_call(kiln_client *client, const kiln_tensor *boxes, const kiln_tensor *scores,
+                                   const kiln_nms_options *options, kiln_call **call);
+KILN_API kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

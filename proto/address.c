@@ -1,0 +1,33 @@
+#include "proto/address.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static bool is_set(const char *text) {
+    return text && *text;
+}
+
+bool address_resolve(const char *path, address *resolved, error *err) {
+    *resolved = (address){.socket.sun_family = AF_UNIX};
+    char *text = resolved->socket.sun_path;
+    size_t room = sizeof resolved->socket.sun_path;
+    const char *runtime_directory = getenv("XDG_RUNTIME_DIR");
+    if (!is_set(path))
+        path = getenv("KILN_SOCKET");
+
+    int length;
+    if (is_set(path)) {
+        length = snprintf(text, room, "%s", path);
+    } else if (is_set(runtime_directory)) {
+        length = snprintf(text, room, "%s/kiln.sock", runtime_directory);
+    } else {
+        length = snprintf(text, room, "/tmp/kiln-%u/kiln.sock", (unsigned)geteuid());
+        resolved->in_shared_tmp = true;
+    }
+    if (length < 0 || (size_t)length >= room)
+        return FAIL(err, KILN_BAD_ARGUMENT,
+                    "the socket path %s... has %d bytes and Linux allows %zu; choose a shorter one", text,
+                    length, room - 1);
+    return true;
+}

@@ -1,0 +1,139 @@
+#include "proto/descriptor.h"
+
+#include "proto/value.h"
+
+#include <endian.h>
+#include <inttypes.h>
+
+enum { DTYPE, SHAPE, DATA, REGION, OFFSET, STRIDES, FIELD_COUNT };
+static const char *const fields[FIELD_COUNT] = {"dtype", "shape", "data", "region", "offset", "strides"};
+
+static bool refuse(const msgpack_object *value, const char *name, int field, const char *expected,
+                   error *err) {
+    value_refuse(value, name, fields[field], expected, err);
+    return false;
+}
+
+static bool read_count(const msgpack_object *value, const char *name, int field, int64_t *count, error *err) {
+    if (value_as_int(value, count) && *count >= 0)
+        return true;
+    return refuse(value, name, field, "an integer from 0 to 2^63-1", err);
+}
+
+static bool read_counts(const msgpack_object *array, const char *name, int field, int64_t *counts,
+                        error *err) {
+    for (uint32_t i = 0; i < array->via.array.size; i++)
+        if (!read_count(&array->via.array.ptr[i], name, field, &counts[i], err))
+            return false;
+    return true;
+}
+
+static bool read_layout(const msgpack_object **found, const char *name, layout *tensor, error *err) {
+    const msgpack_object *dtype = found[DTYPE], *shape = found[SHAPE], *strides = found[STRIDES];
+    if (!dtype || dtype->type != MSGPACK_OBJECT_STR ||
+        !dtype_from_name(dtype->via.str.ptr, dtype->via.str.size, &tensor->dtype))
+        return refuse(dtype, name, DTYPE, "f16, bf16, f32, f64, i32 or i64", err);
+    if (!shape || shape->type != MSGPACK_OBJECT_ARRAY || shape->via.array.size > KILN_MAX_RANK)
+        return refuse(shape, name, SHAPE, "an array of at most 6 lengths", err);
+    tensor->rank = (int)shape->via.array.size;
+    if (!read_counts(shape, name, SHAPE, tensor->shape, err))
+        return false;
+    if (!strides) {
+        layout_make_contiguous(tensor);
+        return true;
+    }
+    if (strides->type != MSGPACK_OBJECT_ARRAY || strides->via.array.size != shape->via.array.size)
+        return refuse(strides, name, STRIDES, "an array as long as the shape", err);
+    return read_counts(strides, name, STRIDES, tensor->strides, err);
+}
+
+static bool read_inline(const msgpack_object **found, const char *name, descriptor *tensor, error *err) {
+    const msgpack_object *data = found[DATA];
+    if (!data || data->type != MSGPACK_OBJECT_BIN)
+        return refuse(data, name, DATA, "a bin, or a region in its place", err);
+    if (found[OFFSET])
+        return refuse(found[OFFSET], name, OFFSET, "none without a region", err);
+    if (found[STRIDES] ? data->via.bin.size < tensor->span : data->via.bin.size != tensor->span)
+        return FAIL(err, KILN_BAD_ARGUMENT,
+                    "%s.data: found %" PRIu32 " bytes, expected %s%" PRIu64 " for %s %s", name,
+                    data->via.bin.size, found[STRIDES] ? "at least " : "", tensor->span,
+                    dtype_name(tensor->layout.dtype), layout_shape_phrase(&tensor->layout).text);
+    tensor->data = data->via.bin.ptr;
+    return true;
+}
+
+static bool read_region(const msgpack_object **found, const char *name, descriptor *tensor, error *err) {
+    int64_t region, offset = 0;
+    if (found[DATA])
+        return refuse(found[DATA], name, DATA, "none beside a region", err);
+    if (!read_count(found[REGION], name, REGION, &region, err) ||
+        (found[OFFSET] && !read_count(found[OFFSET], name, OFFSET, &offset, err)))
+        return false;
+    size_t size = dtype_size(tensor->layout.dtype);
+    if ((size_t)offset % size != 0)
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s.offset: found %" PRId64 ", expected a multiple of %zu for %s",
+                    name, offset, size, dtype_name(tensor->layout.dtype));
+    tensor->in_region = true;
+    tensor->region = (uint64_t)region;
+    tensor->offset = (uint64_t)offset;
+    return true;
+}
+
+bool descriptor_read(const msgpack_object *value, const char *name, descriptor *tensor, error *err) {
+    *tensor = (descriptor){0};
+    if (!value || value->type != MSGPACK_OBJECT_MAP) {
+        value_refuse(value, name, NULL, "a tensor: a map with dtype, shape, and data or region", err);
+        return false;
+    }
+    const msgpack_object *found[FIELD_COUNT];
+    layout *shape = &tensor->layout;
+    if (!value_match_keys(value, name, fields, FIELD_COUNT, found, err) ||
+        !read_layout(found, name, shape, err))
+        return false;
+    if (!layout_span(shape, &tensor->span))
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s: the shape %s%s overflows, expected at most 2^62 bytes", name,
+                    layout_shape_phrase(shape).text, found[STRIDES] ? " with these strides" : "");
+    /* A stride that is never stepped may hold anything, and must not reach any arithmetic. */
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->shape[axis] < 2 || tensor->span == 0)
+            shape->strides[axis] = 0;
+    return found[REGION] ? read_region(found, name, tensor, err) : read_inline(found, name, tensor, err);
+}
+
+bool descriptor_fits(const descriptor *tensor, uint64_t region_bytes) {
+    return tensor->offset <= region_bytes && tensor->span <= region_bytes - tensor->offset;
+}
+
+static void write_counts(writer *out, int field, const int64_t *counts, int rank) {
+    write_string(out, fields[field]);
+    write_array(out, (size_t)rank);
+    for (int axis = 0; axis < rank; axis++)
+        write_int(out, counts[axis]);
+}
+
+static void write_layout(writer *out, const layout *tensor, size_t more_fields) {
+    bool strided = !layout_is_contiguous(tensor);
+    write_map(out, 2 + (size_t)strided + more_fields);
+    write_string_field(out, fields[DTYPE], dtype_name(tensor->dtype));
+    write_counts(out, SHAPE, tensor->shape, tensor->rank);
+    if (strided)
+        write_counts(out, STRIDES, tensor->strides, tensor->rank);
+}
+
+void *descriptor_write_inline(writer *out, const layout *tensor, size_t bytes) {
+    write_layout(out, tensor, 1);
+    write_string(out, fields[DATA]);
+    return write_bin_space(out, bytes);
+}
+
+size_t descriptor_write_region(writer *out, const layout *tensor, uint64_t region, uint64_t offset) {
+    static const uint8_t uint64_tag = 0xcf;
+    uint64_t id = htobe64(region);
+    write_layout(out, tensor, 2);
+    write_uint_field(out, fields[OFFSET], offset);
+    write_string(out, fields[REGION]);
+    write_raw(out, &uint64_tag, 1);
+    size_t place = out->length;
+    write_raw(out, &id, sizeof id);
+    return place;
+}

@@ -1,0 +1,32 @@
+/* A tensor as the wire describes it: inline, or in a region. */
+#ifndef KILN_PROTO_DESCRIPTOR_H
+#define KILN_PROTO_DESCRIPTOR_H
+
+#include "proto/layout.h"
+#include "proto/writer.h"
+
+#include <msgpack.h>
+
+typedef struct descriptor {
+    layout layout;
+    uint64_t span; /* see layout_span */
+    bool in_region;
+    uint64_t region;
+    uint64_t offset;
+    const char *data; /* inline: points into the message, and is not aligned */
+} descriptor;
+
+/* Checks everything that needs no knowledge of the region. Errors speak of the argument `name`. */
+bool descriptor_read(const msgpack_object *value, const char *name, descriptor *tensor, error *err);
+
+/* The one range test for memory that a client names. */
+bool descriptor_fits(const descriptor *tensor, uint64_t region_bytes);
+
+/* Writes an inline tensor and returns the place for its `bytes` of data, as write_bin_space does. */
+void *descriptor_write_inline(writer *out, const layout *tensor, size_t bytes);
+
+/* Returns where the region's id lies in `out`, as eight big-endian bytes, so that a client can patch it
+ * after it has mapped the region again. */
+size_t descriptor_write_region(writer *out, const layout *tensor, uint64_t region, uint64_t offset);
+
+#endif

@@ -1,0 +1,143 @@
+#include "proto/layout.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define MAX_TENSOR_BYTES (UINT64_C(1) << 62)
+
+static const struct {
+    const char *name;
+    size_t size;
+} dtypes[DTYPE_COUNT] = {
+    [KILN_F32] = {"f32", 4}, [KILN_F16] = {"f16", 2}, [KILN_BF16] = {"bf16", 2},
+    [KILN_F64] = {"f64", 8}, [KILN_I32] = {"i32", 4}, [KILN_I64] = {"i64", 8},
+};
+
+size_t dtype_size(kiln_dtype dtype) {
+    return dtypes[dtype].size;
+}
+
+const char *dtype_name(kiln_dtype dtype) {
+    return dtypes[dtype].name;
+}
+
+bool dtype_from_name(const char *name, size_t length, kiln_dtype *dtype) {
+    for (int i = 0; i < DTYPE_COUNT; i++) {
+        if (strlen(dtypes[i].name) == length && memcmp(dtypes[i].name, name, length) == 0) {
+            *dtype = (kiln_dtype)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+void layout_make_contiguous(layout *tensor) {
+    uint64_t stride = 1; /* wraps only for shapes that layout_span refuses */
+    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+        tensor->strides[axis] = (int64_t)(stride & INT64_MAX);
+        stride *= tensor->shape[axis] > 0 ? (uint64_t)tensor->shape[axis] : 1;
+    }
+}
+
+bool layout_is_contiguous(const layout *tensor) {
+    int64_t stride = 1;
+    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+        if (tensor->shape[axis] > 1 && tensor->strides[axis] != stride)
+            return layout_elements(tensor) == 0;
+        stride *= tensor->shape[axis];
+    }
+    return true;
+}
+
+bool layout_span(const layout *tensor, uint64_t *bytes) {
+    uint64_t size = dtype_size(tensor->dtype), dense = size, reach = 1;
+    bool empty = false, overflow = false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        uint64_t length = (uint64_t)tensor->shape[axis], step;
+        if (length == 0) {
+            empty = true;
+            continue;
+        }
+        overflow |= __builtin_mul_overflow(dense, length, &dense);
+        overflow |= __builtin_mul_overflow(length - 1, (uint64_t)tensor->strides[axis], &step);
+        overflow |= __builtin_add_overflow(reach, step, &reach);
+    }
+    overflow |= __builtin_mul_overflow(reach, size, &reach);
+    *bytes = empty ? 0 : reach;
+    return !overflow && reach <= MAX_TENSOR_BYTES && dense <= MAX_TENSOR_BYTES;
+}
+
+int64_t layout_elements(const layout *tensor) {
+    int64_t elements = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        elements *= tensor->shape[axis];
+    return elements;
+}
+
+bool layout_overlaps_itself(const layout *tensor) {
+    if (layout_elements(tensor) == 0)
+        return false;
+    /* Each axis must step past everything that the axes with smaller strides reach. */
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t reach = 0;
+        for (int other = 0; other < tensor->rank; other++)
+            if (other != axis && tensor->strides[other] <= tensor->strides[axis])
+                reach += (tensor->shape[other] - 1) * tensor->strides[other];
+        if (tensor->shape[axis] > 1 && tensor->strides[axis] <= reach)
+            return true;
+    }
+    return false;
+}
+
+/* The length of the byte range that the tensor covers when addresses are taken modulo `pitch`. */
+static uint64_t width_within_pitch(const layout *tensor, uint64_t pitch) {
+    uint64_t size = dtype_size(tensor->dtype), width = size;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        width += (uint64_t)(tensor->shape[axis] - 1) * ((uint64_t)tensor->strides[axis] * size % pitch);
+    return width;
+}
+
+static bool apart_at_a_pitch_of(const layout *a, uint64_t a_offset, const layout *b, uint64_t b_offset) {
+    for (int axis = 0; axis < a->rank; axis++) {
+        if (a->shape[axis] < 2 || a->strides[axis] == 0)
+            continue;
+        uint64_t pitch = (uint64_t)a->strides[axis] * dtype_size(a->dtype);
+        uint64_t gap = (b_offset % pitch + pitch - a_offset % pitch) % pitch;
+        if (width_within_pitch(a, pitch) <= gap && gap + width_within_pitch(b, pitch) <= pitch)
+            return true;
+    }
+    return false;
+}
+
+bool layouts_overlap(const layout *a, uint64_t a_offset, const layout *b, uint64_t b_offset) {
+    uint64_t a_bytes, b_bytes;
+    layout_span(a, &a_bytes);
+    layout_span(b, &b_bytes);
+    if (a_bytes == 0 || b_bytes == 0 || a_offset + a_bytes <= b_offset || b_offset + b_bytes <= a_offset)
+        return false;
+    return !apart_at_a_pitch_of(a, a_offset, b, b_offset) && !apart_at_a_pitch_of(b, b_offset, a, a_offset);
+}
+
+void layout_scatter(const layout *tensor, void *to, const void *contiguous) {
+    size_t size = dtype_size(tensor->dtype), elements = (size_t)layout_elements(tensor);
+    if (elements > 0 && layout_is_contiguous(tensor)) {
+        memcpy(to, contiguous, elements * size);
+        return;
+    }
+    for (size_t element = 0; element < elements; element++) {
+        size_t rest = element, place = 0;
+        for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+            place += rest % (size_t)tensor->shape[axis] * (size_t)tensor->strides[axis];
+            rest /= (size_t)tensor->shape[axis];
+        }
+        memcpy((char *)to + place * size, (const char *)contiguous + element * size, size);
+    }
+}
+
+phrase layout_shape_phrase(const layout *tensor) {
+    phrase shape = {"["};
+    for (int axis = 0; axis < tensor->rank; axis++)
+        phrase_append(&shape, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
+    phrase_append(&shape, "]");
+    return shape;
+}

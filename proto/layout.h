@@ -1,0 +1,44 @@
+/* A tensor's type, shape and strides, and the checked arithmetic on them. */
+#ifndef KILN_PROTO_LAYOUT_H
+#define KILN_PROTO_LAYOUT_H
+
+#include "proto/status.h"
+
+#include <stdint.h>
+
+enum { DTYPE_COUNT = KILN_I64 + 1 };
+
+typedef struct layout {
+    kiln_dtype dtype;
+    int rank;
+    int64_t shape[KILN_MAX_RANK];
+    int64_t strides[KILN_MAX_RANK]; /* in elements, never negative */
+} layout;
+
+size_t dtype_size(kiln_dtype dtype);
+const char *dtype_name(kiln_dtype dtype);
+bool dtype_from_name(const char *name, size_t length, kiln_dtype *dtype);
+
+void layout_make_contiguous(layout *tensor);
+bool layout_is_contiguous(const layout *tensor);
+
+/* The bytes from the first element to the end of the last, 0 if there is none. False if that, or the size
+ * of a contiguous copy, passes 2^62. The functions below take only layouts that have passed this test. */
+bool layout_span(const layout *tensor, uint64_t *bytes);
+
+int64_t layout_elements(const layout *tensor);
+
+/* True unless every element provably has an address of its own. */
+bool layout_overlaps_itself(const layout *tensor);
+
+/* Whether two tensors at these byte offsets of one buffer share a byte. Tensors that interleave with a
+ * common pitch, such as columns of one table, are told apart; stranger ones count as overlapping. */
+bool layouts_overlap(const layout *a, uint64_t a_offset, const layout *b, uint64_t b_offset);
+
+/* Copies a contiguous tensor to the places that the strides of `tensor` give. */
+void layout_scatter(const layout *tensor, void *to, const void *contiguous);
+
+/* "[8, 8400, 4]" */
+phrase layout_shape_phrase(const layout *tensor);
+
+#endif

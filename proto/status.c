@@ -1,0 +1,73 @@
+#include "proto/status.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    kiln_status status;
+    const char *name;
+} names[] = {
+    {KILN_OK, "ok"},
+    {KILN_BAD_REQUEST, "bad_request"},
+    {KILN_UNKNOWN_METHOD, "unknown_method"},
+    {KILN_BAD_ARGUMENT, "bad_argument"},
+    {KILN_TOO_LARGE, "too_large"},
+    {KILN_UNSUPPORTED, "unsupported"},
+    {KILN_OUT_OF_MEMORY, "out_of_memory"},
+    {KILN_OVERLOADED, "overloaded"},
+    {KILN_SHUTTING_DOWN, "shutting_down"},
+    {KILN_DEADLINE, "deadline"},
+    {KILN_CANCELLED, "cancelled"},
+    {KILN_DEVICE, "device"},
+    {KILN_NO_DAEMON, "no_daemon"},
+    {KILN_DISCONNECTED, "disconnected"},
+    {KILN_PENDING, "pending"},
+    {KILN_BAD_REPLY, "bad_reply"},
+    {KILN_SYSTEM, "system"},
+};
+
+enum { NAME_COUNT = sizeof names / sizeof names[0], QUOTED_BYTES = 40 };
+
+const char *status_name(kiln_status status) {
+    for (size_t i = 0; i < NAME_COUNT; i++)
+        if (names[i].status == status)
+            return names[i].name;
+    return "unknown";
+}
+
+bool status_from_name(const char *name, size_t length, kiln_status *status) {
+    for (size_t i = 0; i < NAME_COUNT; i++) {
+        bool on_the_wire = names[i].status > KILN_OK && names[i].status < KILN_NO_DAEMON;
+        if (on_the_wire && strlen(names[i].name) == length && memcmp(names[i].name, name, length) == 0) {
+            *status = names[i].status;
+            return true;
+        }
+    }
+    return false;
+}
+
+void error_set(error *err, kiln_status code, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    err->code = code;
+    vsnprintf(err->message, sizeof err->message, format, arguments);
+    va_end(arguments);
+}
+
+void phrase_append(phrase *to, const char *format, ...) {
+    size_t used = strlen(to->text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(to->text + used, sizeof to->text - used, format, arguments);
+    va_end(arguments);
+}
+
+phrase phrase_quote(const char *bytes, size_t length) {
+    phrase quoted = {"\""};
+    size_t shown = length < QUOTED_BYTES ? length : QUOTED_BYTES;
+    for (size_t i = 0; i < shown; i++)
+        quoted.text[1 + i] = (char)(bytes[i] >= ' ' && bytes[i] <= '~' ? bytes[i] : '?');
+    phrase_append(&quoted, shown < length ? "...\"" : "\"");
+    return quoted;
+}

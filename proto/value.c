@@ -1,0 +1,115 @@
+#include "proto/value.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+phrase value_phrase(const msgpack_object *value) {
+    phrase found = {""};
+    switch (value->type) {
+    case MSGPACK_OBJECT_NIL:
+        return (phrase){"nil"};
+    case MSGPACK_OBJECT_BOOLEAN:
+        return value->via.boolean ? (phrase){"true"} : (phrase){"false"};
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+        phrase_append(&found, "%" PRIu64, value->via.u64);
+        break;
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
+        phrase_append(&found, "%" PRId64, value->via.i64);
+        break;
+    case MSGPACK_OBJECT_FLOAT32:
+    case MSGPACK_OBJECT_FLOAT64:
+        phrase_append(&found, "the float %.15g", value->via.f64);
+        break;
+    case MSGPACK_OBJECT_STR:
+        phrase_append(&found, "the string %s", phrase_quote(value->via.str.ptr, value->via.str.size).text);
+        break;
+    case MSGPACK_OBJECT_ARRAY:
+        phrase_append(&found, "an array of %" PRIu32, value->via.array.size);
+        break;
+    case MSGPACK_OBJECT_MAP:
+        return (phrase){"a map"};
+    case MSGPACK_OBJECT_BIN:
+        phrase_append(&found, "a bin of %" PRIu32 " bytes", value->via.bin.size);
+        break;
+    default:
+        return (phrase){"an extension value"};
+    }
+    return found;
+}
+
+bool value_is_string(const msgpack_object *value, const char *text) {
+    if (value->type != MSGPACK_OBJECT_STR)
+        return false;
+    const msgpack_object_str *string = &value->via.str;
+    for (uint32_t i = 0; i < string->size; i++)
+        if (text[i] != string->ptr[i] || text[i] == '\0')
+            return false;
+    return text[string->size] == '\0';
+}
+
+void value_refuse(const msgpack_object *value, const char *name, const char *field, const char *expected,
+                  error *err) {
+    error_set(err, KILN_BAD_ARGUMENT, "%s%s%s: %s%s, expected %s", name, field ? "." : "", field ? field : "",
+              value ? "found " : "missing", value ? value_phrase(value).text : "", expected);
+}
+
+bool value_as_int(const msgpack_object *value, int64_t *number) {
+    if (!value || !(value->type == MSGPACK_OBJECT_NEGATIVE_INTEGER ||
+                    (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER && value->via.u64 <= INT64_MAX)))
+        return false;
+    *number = value->via.i64;
+    return true;
+}
+
+bool value_as_float(const msgpack_object *value, double *number) {
+    if (!value)
+        return false;
+    if (value->type == MSGPACK_OBJECT_FLOAT32 || value->type == MSGPACK_OBJECT_FLOAT64)
+        *number = value->via.f64;
+    else if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+        *number = (double)value->via.u64;
+    else if (value->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
+        *number = (double)value->via.i64;
+    else
+        return false;
+    return true;
+}
+
+static void refuse_key(const msgpack_object *key, const char *owner, const char *const *keys,
+                       size_t key_count, error *err) {
+    if (key->type != MSGPACK_OBJECT_STR) {
+        error_set(err, KILN_BAD_ARGUMENT, "%s: found %s as a key, expected a string", owner,
+                  value_phrase(key).text);
+        return;
+    }
+    error_set(err, KILN_BAD_ARGUMENT, "%s: unknown key %s, expected %s", owner,
+              phrase_quote(key->via.str.ptr, key->via.str.size).text, key_count ? "one of " : "none");
+    for (size_t i = 0; i < key_count; i++) {
+        size_t used = strlen(err->message);
+        snprintf(err->message + used, sizeof err->message - used, "%s%s", i ? ", " : "", keys[i]);
+    }
+}
+
+bool value_match_keys(const msgpack_object *map, const char *owner, const char *const *keys, size_t key_count,
+                      const msgpack_object **found, error *err) {
+    for (size_t i = 0; i < key_count; i++)
+        found[i] = NULL;
+    uint64_t seen = 0;
+    for (uint32_t pair = 0; pair < map->via.map.size; pair++) {
+        const msgpack_object_kv *entry = &map->via.map.ptr[pair];
+        size_t i = 0;
+        while (i < key_count && !value_is_string(&entry->key, keys[i]))
+            i++;
+        if (i == key_count) {
+            refuse_key(&entry->key, owner, keys, key_count, err);
+            return false;
+        }
+        if (seen >> i & 1)
+            return FAIL(err, KILN_BAD_ARGUMENT, "%s: the key \"%s\" is repeated, expected it once", owner,
+                        keys[i]);
+        seen |= UINT64_C(1) << i;
+        found[i] = entry->val.type == MSGPACK_OBJECT_NIL ? NULL : &entry->val;
+    }
+    return true;
+}

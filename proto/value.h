@@ -1,0 +1,28 @@
+/* Reads decoded MessagePack values, with errors that name the argument, what was found and what is due. */
+#ifndef KILN_PROTO_VALUE_H
+#define KILN_PROTO_VALUE_H
+
+#include "proto/status.h"
+
+#include <msgpack.h>
+
+/* "the string \"abc\"", "an array of 3", "-1" */
+phrase value_phrase(const msgpack_object *value);
+
+bool value_is_string(const msgpack_object *value, const char *text);
+
+/* Refuses `value`, which is NULL where it is missing. The argument is `name`, or `name`.`field`. */
+void value_refuse(const msgpack_object *value, const char *name, const char *field, const char *expected,
+                  error *err);
+
+bool value_as_int(const msgpack_object *value, int64_t *number);
+
+/* Takes integers too. */
+bool value_as_float(const msgpack_object *value, double *number);
+
+/* Sets found[i] to the value of keys[i] in `map`, or to NULL where it is absent or nil.
+ * An unknown or repeated key is an error of `owner`. At most 64 keys. */
+bool value_match_keys(const msgpack_object *map, const char *owner, const char *const *keys, size_t key_count,
+                      const msgpack_object **found, error *err);
+
+#endif
