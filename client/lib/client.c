@@ -1,0 +1,128 @@
+#include "client/lib/client.h"
+
+#include "client/lib/clock.h"
+#include "client/lib/errors.h"
+#include "client/lib/options.h"
+#include "client/lib/reconnect.h"
+#include "client/lib/transport.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+/* Counting forks spares every call a getpid. Only a child writes it, while it has one thread. */
+static unsigned forks;
+static bool counting_forks;
+
+static void count_fork(void) {
+    forks++;
+}
+
+static void start_counting_forks(void) {
+    counting_forks = pthread_atfork(NULL, NULL, count_fork) == 0;
+}
+
+bool client_is_inherited(const kiln_client *client) {
+    return client->forks_at_birth != forks;
+}
+
+bool client_is_usable(const kiln_client *client, error *err) {
+    if (client_is_inherited(client))
+        return FAIL(
+            err, KILN_BAD_ARGUMENT,
+            "this client was made before fork() and belongs to the parent; call kiln_connect in the child");
+    if (client->closed)
+        return FAIL(err, KILN_DISCONNECTED,
+                    "the call's client has been closed; make the call on an open one");
+    return true;
+}
+
+void client_release(kiln_client *client) {
+    if (--client->references > 0)
+        return;
+    id_table_free(&client->ids);
+    free(client);
+}
+
+static kiln_client *client_new(const kiln_options *options, const address *daemon) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_counting_forks);
+    kiln_client *client = counting_forks ? malloc(sizeof *client) : NULL;
+    if (!client)
+        return NULL;
+    *client = (kiln_client){.references = 1,
+                            .forks_at_birth = forks,
+                            .options = *options,
+                            .daemon = *daemon,
+                            .wire.socket = -1,
+                            .connection_number = 1,
+                            .events = {.epoll = -1, .timer = -1}};
+    client->options.socket_path = client->daemon.socket.sun_path;
+    list_init(&client->urgent);
+    list_init(&client->queued);
+    list_init(&client->held);
+    list_init(&client->sent);
+    list_init(&client->finished);
+    list_init(&client->regions);
+    if (id_table_init(&client->ids))
+        return client;
+    free(client);
+    return NULL;
+}
+
+static bool dial_patiently(kiln_client *client, error *err) {
+    int64_t start = clock_now(), pause = 0;
+    for (;;) {
+        dial_result result = transport_dial(&client->daemon, &client->wire.socket, err);
+        if (result == DIAL_CONNECTED)
+            return true;
+        int32_t patience_ms = result == DIAL_BUSY ? client->options.timeout_ms : client->options.connect_ms;
+        if (result == DIAL_REFUSED || clock_now() >= clock_after(start, patience_ms))
+            return false;
+        pause = transport_next_pause(pause);
+        struct timespec nap = clock_timespec(pause);
+        nanosleep(&nap, NULL);
+    }
+}
+
+kiln_status kiln_connect(const kiln_options *options, kiln_client **client) {
+    if (!client)
+        return REPORT_NULL("client");
+    *client = NULL;
+    kiln_options chosen = KILN_OPTIONS_INIT;
+    address daemon;
+    error err;
+    if (!options_read(&chosen, sizeof chosen, options, "KILN_OPTIONS_INIT", &err) ||
+        !address_resolve(chosen.socket_path, &daemon, &err))
+        return report(&err);
+    if (chosen.spin_us < 0)
+        return REPORT(KILN_BAD_ARGUMENT, "options.spin_us: found %" PRId32 ", expected 0 or more",
+                      chosen.spin_us);
+
+    kiln_client *fresh = client_new(&chosen, &daemon);
+    if (!fresh) {
+        error_no_memory(&err, "a client");
+        return report(&err);
+    }
+    if (!dial_patiently(fresh, &err)) {
+        client_release(fresh);
+        return report(&err);
+    }
+    fresh->wire.state = CONNECTION_READY;
+    *client = fresh;
+    return KILN_OK;
+}
+
+void kiln_close(kiln_client *client) {
+    static const error closed = {KILN_DISCONNECTED, "the client was closed while the call was in flight"};
+    if (!client)
+        return;
+    client->closed = true;
+    reconnect_fail_everything(client, &closed);
+    notifier_close(&client->events);
+    client_release(client);
+}
+
+const char *kiln_version(void) {
+    return KILN_VERSION;
+}

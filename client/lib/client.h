@@ -1,0 +1,60 @@
+/* A client: its connection, and the queues that its calls pass through. */
+#ifndef KILN_CLIENT_CLIENT_H
+#define KILN_CLIENT_CLIENT_H
+
+#include "client/lib/id_table.h"
+#include "client/lib/inbox.h"
+#include "client/lib/notifier.h"
+#include "proto/address.h"
+
+typedef enum connection_state {
+    CONNECTION_DOWN,     /* dialled again when a call needs it */
+    CONNECTION_GREETING, /* dialled, and no daemon has answered yet */
+    CONNECTION_READY,
+    CONNECTION_DRAINING, /* takes no new call, and is dropped after its last reply */
+} connection_state;
+
+/* What is forgotten when the socket closes. */
+typedef struct connection {
+    connection_state state;
+    int socket;
+    inbox in;
+    bool unwritable;
+    bool served;          /* it has given some call its final answer */
+    bool refused_by_size; /* a `too_large` may be why it closes */
+} connection;
+
+struct kiln_client {
+    size_t references; /* its owner, and each call and region */
+    bool closed;
+    unsigned forks_at_birth;
+    kiln_options options;
+    address daemon;
+
+    connection wire;
+    uint64_t connection_number; /* changes when the socket closes, which outdates every region's id */
+    int64_t dial_at;
+    int64_t dial_pause;
+
+    /* Each flight is in one of these. */
+    list urgent; /* the library's own */
+    list queued;
+    list held; /* waits for a region, or for the connection to drain */
+    list sent; /* at least in part; also in `ids` */
+
+    flight *writing; /* the one that is sent in part */
+    id_table ids;
+    size_t calls_in_flight;
+    list finished; /* calls that have not been reported */
+    list regions;
+    notifier events;
+};
+
+void client_release(kiln_client *client);
+
+/* Whether this process is a fork of the one that made the client. */
+bool client_is_inherited(const kiln_client *client);
+
+bool client_is_usable(const kiln_client *client, error *err);
+
+#endif

@@ -1,0 +1,211 @@
+#include "client/lib/dispatch.h"
+
+#include "client/lib/clock.h"
+#include "client/lib/errors.h"
+#include "client/lib/reconnect.h"
+#include "client/lib/region.h"
+#include "client/lib/transport.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+/* ---- Requests ---- */
+
+static flight *next_to_write(const kiln_client *client) {
+    if (client->wire.state == CONNECTION_DOWN || client->wire.unwritable)
+        return NULL;
+    if (client->writing)
+        return client->writing;
+    if (!list_is_empty(&client->urgent))
+        return flight_first(&client->urgent);
+    return client->wire.state == CONNECTION_READY ? flight_first(&client->queued) : NULL;
+}
+
+bool dispatch_wants_to_write(const kiln_client *client) {
+    return next_to_write(client) != NULL;
+}
+
+/* Replies that are already on their way can still be read. */
+static void stop_writing(kiln_client *client) {
+    shutdown(client->wire.socket, SHUT_WR);
+    client->wire.unwritable = true;
+    client->wire.state = CONNECTION_DRAINING;
+}
+
+/* If one of its regions is not ready, the flight is held or ended. */
+static bool clear_regions(flight *request) {
+    kiln_call *call = request->call;
+    bool ready = true;
+    for (size_t i = 0; i < call->use_count; i++) {
+        error err;
+        if (!region_ensure_mapping(call->uses[i].region, &err)) {
+            flight_end(request, &err, NULL);
+            return false;
+        }
+        ready &= region_is_ready(call->uses[i].region);
+    }
+    if (!ready)
+        list_move_to_end(&call->client->held, &request->link);
+    return ready;
+}
+
+static ssize_t send_rest(const flight *request) {
+    const kiln_call *call = request->call;
+    struct iovec parts[PART_COUNT];
+    size_t count = 0, skip = request->written;
+    for (int part = 0; part < PART_COUNT; part++) {
+        size_t bytes = request->part_bytes[part];
+        if (skip < bytes)
+            parts[count++] = (struct iovec){call->parts[part].encoded.bytes + skip, bytes - skip};
+        skip -= skip < bytes ? skip : bytes;
+    }
+    int descriptor = call->region_to_map && request->written == 0 ? call->region_to_map->memfd : -1;
+    return transport_send(call->client->wire.socket, parts, count, descriptor);
+}
+
+static void handle_send_failure(kiln_client *client, flight *request) {
+    /* A failure of this process's own, before the first byte, spoils only that call. The library's own
+     * calls have no one to tell, and start afresh on the next connection. */
+    if (errno == EPIPE || errno == ECONNRESET || request->written > 0 || request->call->internal) {
+        stop_writing(client);
+        return;
+    }
+    error err;
+    error_from_errno(&err, "sendmsg");
+    flight_end(request, &err, NULL);
+}
+
+/* False if the socket is full. */
+static bool write_some(kiln_client *client, flight *request) {
+    uint32_t id = request->id;
+    if (id == 0) {
+        if (!clear_regions(request))
+            return true;
+        id = id_table_fresh_id(&client->ids);
+        call_stamp(request->call, id);
+    }
+    ssize_t sent = send_rest(request);
+    if (sent < 0) {
+        if (errno == EAGAIN || errno == EINTR)
+            return false;
+        handle_send_failure(client, request);
+        return true;
+    }
+    if (request->id == 0) {
+        request->id = id;
+        id_table_add(&client->ids, request);
+        list_move_to_end(&client->sent, &request->link);
+    }
+    request->written += (size_t)sent;
+    client->writing = flight_is_written(request) ? NULL : request;
+    return true;
+}
+
+bool dispatch_send(kiln_client *client) {
+    int64_t dial_at = reconnect_due_at(client);
+    if (dial_at != NEVER && clock_now() >= dial_at)
+        reconnect_dial(client);
+    bool moved = false;
+    for (flight *request; (request = next_to_write(client)) && write_some(client, request);)
+        moved = true;
+    return moved;
+}
+
+/* ---- Replies ---- */
+
+static void reject_peer(kiln_client *client, const char *fault) {
+    error err;
+    error_set(&err, KILN_BAD_REPLY, "a bad reply came from %s: %s; check that this is kilnd's socket",
+              client->options.socket_path, fault);
+    reconnect_fail_everything(client, &err);
+}
+
+static void deliver(kiln_client *client, flight *request, reply *answer, error *outcome) {
+    kiln_call *call = request->call;
+    if (request == client->writing)
+        stop_writing(client); /* the daemon refused it early, and no message can follow half of one */
+    client->wire.refused_by_size |= outcome->code == KILN_TOO_LARGE && !call->internal;
+
+    if (outcome->code != KILN_SHUTTING_DOWN && outcome->code != KILN_DEVICE) {
+        client->wire.served |= !call->internal;
+        if (call->on_reply)
+            call->on_reply(call, answer, outcome);
+    } else if (reconnect_after_refusal(request, outcome->code)) {
+        reply_free(answer);
+        return;
+    }
+    flight_end(request, outcome, answer);
+}
+
+static void take_reply(kiln_client *client) {
+    uint64_t id = inbox_peek_id(&client->wire.in);
+    flight *request = id_table_find(&client->ids, id);
+    reply answer = inbox_take(&client->wire.in);
+    error outcome;
+    if (!reply_decode(&answer, &outcome)) {
+        reject_peer(client, outcome.message);
+    } else if (id == 0 && outcome.code != KILN_OK) {
+        reconnect_after_loss(client, outcome.message); /* the daemon objects to the connection itself */
+    } else if (!request || (request == client->writing && outcome.code == KILN_OK)) {
+        error_set(&outcome, KILN_BAD_REPLY, "no request with the id %" PRIu64 " awaits an answer", id);
+        reject_peer(client, outcome.message);
+    } else {
+        deliver(client, request, &answer, &outcome);
+        return;
+    }
+    reply_free(&answer);
+}
+
+static void take_replies(kiln_client *client) {
+    error err;
+    frame_state state;
+    while ((state = inbox_scan(&client->wire.in, &err)) == FRAME_COMPLETE)
+        take_reply(client);
+    if (state == FRAME_REFUSED)
+        reject_peer(client, err.message);
+}
+
+/* The reply's own call fails, and the others move to a new connection. */
+static void drop_unaffordable_reply(kiln_client *client) {
+    error err;
+    error_no_memory(&err, "the reply; kiln_set_output puts results in a region");
+    flight *request = id_table_find(&client->ids, inbox_peek_id(&client->wire.in));
+    if (request)
+        flight_end(request, &err, NULL);
+    reconnect_after_loss(client, "this process had no memory left for a reply");
+}
+
+bool dispatch_receive(kiln_client *client) {
+    if (client->wire.state == CONNECTION_DOWN)
+        return false;
+    inbox_result result = inbox_fill(&client->wire.in, client->wire.socket);
+    if (result == INBOX_FILLED)
+        take_replies(client);
+    else if (result == INBOX_CLOSED)
+        reconnect_after_loss(client, "kilnd closed the connection");
+    else if (result == INBOX_NO_MEMORY)
+        drop_unaffordable_reply(client);
+
+    if (client->wire.state == CONNECTION_DRAINING && list_is_empty(&client->sent)) {
+        reconnect_after_loss(client, "kilnd is going away");
+        return true;
+    }
+    return result != INBOX_IDLE;
+}
+
+/* ---- The caller's event loop ---- */
+
+void dispatch_notify(kiln_client *client) {
+    if (client->events.epoll < 0)
+        return;
+    bool drained = client->wire.state == CONNECTION_DRAINING && list_is_empty(&client->sent);
+    int64_t wake_at = drained || !list_is_empty(&client->finished) ? 0 : reconnect_due_at(client);
+    notifier_watch(&client->events, client->wire.socket, dispatch_wants_to_write(client), wake_at);
+}
+
+void dispatch_flush(kiln_client *client) {
+    if (client->closed || client_is_inherited(client))
+        return;
+    dispatch_send(client);
+    dispatch_notify(client);
+}

@@ -1,0 +1,133 @@
+#include "client/lib/flight.h"
+
+#include "client/lib/client.h"
+#include "client/lib/errors.h"
+#include "client/lib/region.h"
+
+#include <stdlib.h>
+
+static const error cancellation = {KILN_CANCELLED, "the call was cancelled"};
+
+flight *flight_first(const list *queue) {
+    return list_is_empty(queue) ? NULL : LIST_ITEM(queue->next, flight, link);
+}
+
+bool flight_is_written(const flight *request) {
+    return request->written == request->part_bytes[PART_PARAMETERS] + request->part_bytes[PART_OUTPUTS];
+}
+
+bool flight_start(kiln_call *call, error *err) {
+    kiln_client *client = call->client;
+    if (!call_is_well_formed(call, err))
+        return false;
+    flight *request = malloc(sizeof *request);
+    if (!request) {
+        error_no_memory(err, "a call");
+        return false;
+    }
+    *request = (flight){.call = call, .use_count = call->use_count};
+    for (int part = 0; part < PART_COUNT; part++)
+        request->part_bytes[part] = call->parts[part].encoded.length;
+    list_init(&request->link);
+    list_move_to_end(call->internal ? &client->urgent : &client->queued, &request->link);
+
+    reply_free(&call->answer);
+    list_remove(&call->finished_link);
+    call->references++;
+    call->flight = request;
+    call->state = CALL_IN_FLIGHT;
+    if (!call->internal)
+        client->calls_in_flight++;
+    return true;
+}
+
+bool flight_start_internal(kiln_call *call) {
+    if (!call)
+        return false;
+    error unused;
+    call->internal = true;
+    bool started = flight_start(call, &unused);
+    call_release(call);
+    return started;
+}
+
+static void leave_connection(flight *request) {
+    kiln_client *client = request->call->client;
+    if (request->id != 0)
+        id_table_remove(&client->ids, request);
+    if (client->writing == request)
+        client->writing = NULL;
+    request->id = 0;
+    request->written = 0;
+}
+
+void flight_recall(flight *request, list *queue) {
+    leave_connection(request);
+    list_move_to_end(queue, &request->link);
+}
+
+static void finish_call(kiln_call *call, const error *outcome) {
+    call->flight = NULL;
+    call->state = CALL_FINISHED;
+    if (outcome->code == KILN_OK)
+        call->outcome.code = KILN_OK;
+    else
+        call->outcome = *outcome;
+    if (!call->internal) {
+        call->client->calls_in_flight--;
+        list_move_to_end(&call->client->finished, &call->finished_link);
+    }
+}
+
+static void count_as_stray_writer(const flight *request, int change) {
+    for (size_t i = 0; i < request->use_count; i++) {
+        const region_use *use = &request->call->uses[i];
+        if (use->part == PART_OUTPUTS)
+            region_count_stray_writer(use->region, change);
+    }
+}
+
+void flight_end(flight *request, const error *outcome, reply *answer) {
+    kiln_call *call = request->call;
+    leave_connection(request);
+    list_remove(&request->link);
+    if (request->abandoned)
+        count_as_stray_writer(request, -1);
+    else
+        finish_call(call, outcome);
+
+    if (answer && !request->abandoned && outcome->code == KILN_OK)
+        call->answer = *answer;
+    else if (answer)
+        reply_free(answer);
+    free(request);
+    call_release(call);
+}
+
+/* If this finds no memory the request runs to its end, which a cancelled one may do anyway. */
+static void send_cancel(flight *request) {
+    if (request->cancelled)
+        return;
+    request->cancelled = true;
+    kiln_call *cancel = call_new(request->call->client, "cancel");
+    kiln_set_int(cancel, "id", request->id);
+    flight_start_internal(cancel);
+}
+
+void flight_cancel(flight *request) {
+    if (request->id == 0)
+        flight_end(request, &cancellation, NULL);
+    else
+        send_cancel(request);
+}
+
+void flight_abandon(flight *request) {
+    if (request->id == 0) {
+        flight_end(request, &cancellation, NULL);
+        return;
+    }
+    send_cancel(request);
+    request->abandoned = true;
+    count_as_stray_writer(request, 1);
+    finish_call(request->call, &cancellation);
+}

@@ -1,0 +1,54 @@
+/* One submission of a call, from kiln_submit to the daemon's last word on it.
+ *
+ * A flight is apart from its call because it can outlast the caller's interest: a call that timed out or
+ * was freed is over at once, while its request may be half written, or still writing to a region. */
+#ifndef KILN_CLIENT_FLIGHT_H
+#define KILN_CLIENT_FLIGHT_H
+
+#include "client/lib/call.h"
+
+typedef struct flight {
+    list link; /* in one of the client's four queues */
+    kiln_call *call;
+
+    /* The call as it was submitted; it can grow once the flight is abandoned. */
+    size_t part_bytes[PART_COUNT];
+    size_t use_count;
+
+    uint32_t id; /* 0 until its first byte is written */
+    struct flight *next_in_bucket;
+    size_t written;
+
+    bool cancelled;
+    bool abandoned;
+
+    int losses; /* of connections that carried it */
+    bool met_device_failure;
+    kiln_status setback; /* why it last came back to wait; KILN_OK if it never did */
+    int64_t give_up_at;  /* 0 unless it waits for a daemon */
+} flight;
+
+/* NULL if the queue is empty. */
+flight *flight_first(const list *queue);
+
+bool flight_is_written(const flight *request);
+
+/* Queues the call. Like every function here, it does no I/O. */
+bool flight_start(kiln_call *call, error *err);
+
+/* Queues a call of the library's own, which may be NULL, and releases it. False without memory. */
+bool flight_start_internal(kiln_call *call);
+
+/* Takes it off the connection and makes it wait in `queue`. */
+void flight_recall(flight *request, list *queue);
+
+/* The one place where a flight ends. It takes `answer`, which may be NULL. */
+void flight_end(flight *request, const error *outcome, reply *answer);
+
+/* Ends it now if the daemon has seen none of it, and otherwise asks the daemon to. */
+void flight_cancel(flight *request);
+
+/* Cancels it, and finishes its call without waiting for the daemon. */
+void flight_abandon(flight *request);
+
+#endif

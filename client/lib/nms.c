@@ -1,0 +1,183 @@
+/* The typed call for non-maximum suppression. */
+#include "client/lib/call.h"
+#include "client/lib/errors.h"
+#include "client/lib/options.h"
+
+#include <inttypes.h>
+
+enum { BOX_VALUES = 4 };
+
+static const char *const box_formats[] = {
+    [KILN_XYXY] = "xyxy", [KILN_XYWH] = "xywh", [KILN_CXCYWH] = "cxcywh"};
+static const char *const backends[] = {[KILN_BACKEND_CPU] = "cpu", [KILN_BACKEND_CUDA] = "cuda"};
+
+static bool read_options(const kiln_nms_options *given, kiln_nms_options *options, error *err) {
+    if (!options_read(options, offsetof(kiln_nms_options, reserved), given, "KILN_NMS_OPTIONS_INIT", err))
+        return false;
+    if ((size_t)options->box_format >= sizeof box_formats / sizeof *box_formats)
+        return FAIL(err, KILN_BAD_ARGUMENT, "options.box_format: found %d, expected a kiln_box_format",
+                    (int)options->box_format);
+    if ((size_t)options->backend >= sizeof backends / sizeof *backends)
+        return FAIL(err, KILN_BAD_ARGUMENT, "options.backend: found %d, expected a kiln_backend",
+                    (int)options->backend);
+    return true;
+}
+
+static void set_flag(kiln_call *call, const char *name, bool value) {
+    if (value)
+        kiln_set_bool(call, name, true);
+}
+
+static void set_options(kiln_call *call, const kiln_nms_options *options) {
+    kiln_set_float(call, "iou_threshold", options->iou_threshold);
+    if (options->max_per_class != KILN_NO_LIMIT)
+        kiln_set_int(call, "max_per_class", options->max_per_class);
+    if (options->max_total != KILN_NO_LIMIT)
+        kiln_set_int(call, "max_total", options->max_total);
+    if (options->box_format != KILN_XYXY)
+        kiln_set_string(call, "box_format", box_formats[options->box_format]);
+    if (options->backend != KILN_BACKEND_AUTO)
+        kiln_set_string(call, "backend", backends[options->backend]);
+    set_flag(call, "best_class", options->best_class);
+    set_flag(call, "class_agnostic", options->class_agnostic);
+    set_flag(call, "return_boxes", options->return_boxes);
+    set_flag(call, "padded", options->padded);
+    if (options->score_thresholds)
+        kiln_set_tensor(call, "score_threshold", options->score_thresholds);
+    else if (options->score_threshold != KILN_NO_THRESHOLD)
+        kiln_set_float(call, "score_threshold", options->score_threshold);
+    if (options->classes)
+        kiln_set_tensor(call, "classes", options->classes);
+    if (options->objectness)
+        kiln_set_tensor(call, "objectness", options->objectness);
+}
+
+kiln_status kiln_nms_call(kiln_client *client, const kiln_tensor *boxes, const kiln_tensor *scores,
+                          const kiln_nms_options *options, kiln_call **call) {
+    if (call)
+        *call = NULL;
+    if (!client || !boxes || !scores || !call)
+        return REPORT_NULL("client, boxes, scores and call");
+    kiln_nms_options chosen = KILN_NMS_OPTIONS_INIT;
+    error err;
+    if (!read_options(options, &chosen, &err))
+        return report(&err);
+    kiln_call *fresh;
+    kiln_status status = kiln_call_create(client, "nms", &fresh);
+    if (status != KILN_OK)
+        return status;
+
+    /* The largest goes last, so that the request's buffer does not move once it is large. */
+    set_options(fresh, &chosen);
+    kiln_set_tensor(fresh, "boxes", boxes);
+    kiln_set_tensor(fresh, "scores", scores);
+    if (!call_is_well_formed(fresh, &err)) {
+        kiln_call_free(fresh);
+        return report(&err);
+    }
+    bool batched = boxes->rank > 2;
+    fresh->nms = (nms_request){.known = true,
+                               .return_boxes = chosen.return_boxes,
+                               .images = batched ? boxes->shape[0] : 1,
+                               .boxes_per_image = boxes->shape[batched ? 1 : 0]};
+    *call = fresh;
+    return KILN_OK;
+}
+
+static int64_t element_count(const kiln_tensor *tensor) {
+    int64_t elements = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        elements *= tensor->shape[axis];
+    return elements;
+}
+
+static kiln_status read_column(kiln_call *call, const char *name, kiln_dtype dtype, kiln_tensor *column) {
+    kiln_status status = kiln_result_tensor(call, name, column);
+    if (status == KILN_BAD_ARGUMENT && call->answer.result)
+        return REPORT(KILN_BAD_REPLY, "%s: missing from the reply, expected a tensor, as nms returns", name);
+    if (status != KILN_OK)
+        return status;
+    if (column->dtype != dtype)
+        return REPORT(KILN_BAD_REPLY, "%s: found %s in the reply, expected %s", name,
+                      dtype_name(column->dtype), dtype_name(dtype));
+    if (column->strided)
+        return REPORT(KILN_BAD_ARGUMENT, "%s: is not contiguous; read it with kiln_result_tensor", name);
+    return KILN_OK;
+}
+
+/* Whether a caller who walks the rows by the counts, and its own boxes by the indices, stays in bounds. */
+static bool rows_are_sound(const kiln_detections *found, const kiln_tensor *indices,
+                           const nms_request *asked) {
+    bool padded = indices->rank == 2;
+    if ((padded && indices->shape[0] != found->images) || (asked->known && found->images != asked->images))
+        return false;
+    int64_t first = 0;
+    for (int64_t image = 0; image < found->images; image++) {
+        int64_t count = found->counts[image], room = padded ? indices->shape[1] : found->rows - first;
+        if (count < 0 || count > room)
+            return false;
+        for (int64_t row = first; asked->known && row < first + count; row++)
+            if (found->indices[row] < 0 || found->indices[row] >= asked->boxes_per_image)
+                return false;
+        first += padded ? room : count;
+    }
+    return first == found->rows;
+}
+
+kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections) {
+    if (detections)
+        *detections = NULL;
+    if (!call || !detections)
+        return REPORT_NULL("call and detections");
+    kiln_tensor counts, indices, classes, scores, boxes = {0};
+    kiln_status status;
+    if ((status = read_column(call, "counts", KILN_I32, &counts)) != KILN_OK ||
+        (status = read_column(call, "indices", KILN_I32, &indices)) != KILN_OK ||
+        (status = read_column(call, "classes", KILN_I32, &classes)) != KILN_OK ||
+        (status = read_column(call, "scores", KILN_F32, &scores)) != KILN_OK)
+        return status;
+    bool has_boxes = call->nms.return_boxes || reply_find(&call->answer, "boxes");
+    if (has_boxes && (status = read_column(call, "boxes", KILN_F32, &boxes)) != KILN_OK)
+        return status;
+
+    kiln_detections found = {.images = element_count(&counts),
+                             .rows = element_count(&indices),
+                             .counts = counts.data,
+                             .indices = indices.data,
+                             .classes = classes.data,
+                             .scores = scores.data,
+                             .boxes = boxes.data,
+                             .call = call};
+    if (element_count(&classes) != found.rows || element_count(&scores) != found.rows ||
+        (has_boxes && element_count(&boxes) != found.rows * BOX_VALUES) ||
+        !rows_are_sound(&found, &indices, &call->nms))
+        return REPORT(KILN_BAD_REPLY,
+                      "the reply's %" PRId64 " counts and %" PRId64
+                      " rows do not fit each other or the request",
+                      found.images, found.rows);
+    call->detections = found;
+    *detections = &call->detections;
+    return KILN_OK;
+}
+
+kiln_status kiln_nms(kiln_client *client, const kiln_tensor *boxes, const kiln_tensor *scores,
+                     const kiln_nms_options *options, const kiln_detections **detections) {
+    if (detections)
+        *detections = NULL;
+    if (!client || !boxes || !scores || !detections)
+        return REPORT_NULL("client, boxes, scores and detections");
+    kiln_call *call;
+    kiln_status status = kiln_nms_call(client, boxes, scores, options, &call);
+    if (status == KILN_OK)
+        status = kiln_run(call);
+    if (status == KILN_OK)
+        status = kiln_nms_result(call, detections);
+    if (status != KILN_OK)
+        kiln_call_free(call);
+    return status;
+}
+
+void kiln_detections_free(const kiln_detections *detections) {
+    if (detections)
+        kiln_call_free(detections->call);
+}

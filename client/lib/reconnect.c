@@ -1,0 +1,177 @@
+#include "client/lib/reconnect.h"
+
+#include "client/lib/clock.h"
+#include "client/lib/errors.h"
+#include "client/lib/transport.h"
+
+#include <unistd.h>
+
+/* A request that kills the daemon must not go on killing its successors. */
+enum { MAX_RESENDS = 3 };
+
+static void hang_up(kiln_client *client) {
+    connection *wire = &client->wire;
+    if (wire->socket >= 0) {
+        /* A forked child shares both the socket and the epoll set with its parent. The parent's shutdown
+         * reaches the daemon whatever copies remain; the child may only close its own. */
+        if (!client_is_inherited(client)) {
+            notifier_forget_socket(&client->events, wire->socket);
+            shutdown(wire->socket, SHUT_RDWR);
+        }
+        close(wire->socket);
+    }
+    inbox_free(&wire->in);
+    *wire = (connection){.state = CONNECTION_DOWN, .socket = -1};
+    client->connection_number++;
+}
+
+static void end_all(list *queue, const error *outcome) {
+    for (flight *request; (request = flight_first(queue));)
+        flight_end(request, outcome, NULL);
+}
+
+void reconnect_fail_everything(kiln_client *client, const error *outcome) {
+    hang_up(client);
+    end_all(&client->sent, outcome);
+    end_all(&client->urgent, outcome);
+    end_all(&client->held, outcome);
+    end_all(&client->queued, outcome);
+}
+
+static void give_up(flight *request, const error *obstacle) {
+    error outcome = *obstacle;
+    if (request->setback != KILN_OK)
+        error_set(&outcome, request->setback, "%s, and then %s",
+                  request->setback == KILN_DEVICE          ? "kilnd's GPU failed"
+                  : request->setback == KILN_SHUTTING_DOWN ? "kilnd shut down"
+                                                           : "the connection broke",
+                  obstacle->message);
+    flight_end(request, &outcome, NULL);
+}
+
+/* Starts the clock of each call that has just begun to wait, and ends those whose time is up. Unless a
+ * dial has just failed, a newcomer is spared, so that every call gets one try. */
+static void review_waiting(kiln_client *client, const error *obstacle, bool dialled) {
+    int64_t now = clock_now();
+    for (list *link = client->queued.next, *next; link != &client->queued; link = next) {
+        next = link->next;
+        flight *request = LIST_ITEM(link, flight, link);
+        bool newcomer = request->give_up_at == 0;
+        if (newcomer)
+            request->give_up_at = clock_after(now, client->options.reconnect_ms);
+        if (now >= request->give_up_at && (dialled || !newcomer))
+            give_up(request, obstacle);
+    }
+    client->dial_at = now + client->dial_pause;
+    client->dial_pause = transport_next_pause(client->dial_pause);
+}
+
+static void greeted(kiln_call *call, const reply *answer, error *outcome) {
+    (void)answer;
+    (void)outcome;
+    if (call->client->wire.state == CONNECTION_GREETING)
+        call->client->wire.state = CONNECTION_READY;
+}
+
+/* A dying daemon, or a proxy with none behind it, still accepts connections. Calls wait for proof of life,
+ * so that they do not spend their resends on those. */
+static bool greet(kiln_client *client, error *err) {
+    kiln_call *greeting = call_new(client, "info");
+    if (greeting)
+        greeting->on_reply = greeted;
+    if (!flight_start_internal(greeting)) {
+        error_no_memory(err, "a new connection");
+        hang_up(client);
+        return false;
+    }
+    client->wire.state = CONNECTION_GREETING;
+    return true;
+}
+
+int64_t reconnect_due_at(const kiln_client *client) {
+    return client->wire.state == CONNECTION_DOWN && !list_is_empty(&client->queued) ? client->dial_at : NEVER;
+}
+
+void reconnect_dial(kiln_client *client) {
+    error obstacle;
+    if (transport_dial(&client->daemon, &client->wire.socket, &obstacle) != DIAL_CONNECTED ||
+        !greet(client, &obstacle))
+        review_waiting(client, &obstacle, true);
+}
+
+/* NULL if it may be sent again. */
+static const char *reason_not_to_resend(const flight *request) {
+    if (request->call->client->options.reconnect_ms == 0)
+        return "reconnect_ms is 0";
+    if (request->losses > MAX_RESENDS)
+        return "that has happened to it too often; see the daemon's log";
+    if (!flight_is_written(request))
+        return NULL;
+    if (request->met_device_failure)
+        return "the GPU had failed on it before; see the daemon's log";
+    if (call_output_overlaps_input(request->call))
+        return "its output overlaps an input; fill the input again, and submit it anew";
+    return NULL;
+}
+
+static void recall_or_end(flight *request, const char *cause, list *survivors) {
+    const char *reason = reason_not_to_resend(request);
+    error outcome;
+    if (request->cancelled || request->call->internal) {
+        error_set(&outcome, KILN_CANCELLED, "the call was cancelled");
+    } else if (reason) {
+        error_set(&outcome, KILN_DISCONNECTED, "%s, and the call was not sent again because %s", cause,
+                  reason);
+    } else {
+        request->setback = request->met_device_failure ? KILN_DEVICE : KILN_DISCONNECTED;
+        request->give_up_at = 0;
+        flight_recall(request, survivors);
+        return;
+    }
+    flight_end(request, &outcome, NULL);
+}
+
+void reconnect_after_loss(kiln_client *client, const char *cause) {
+    bool served = client->wire.served;
+    /* Bystanders of a refused message are not charged. That cannot go on for ever: each refusal ends a call.
+     */
+    int charge = client->wire.refused_by_size ? 0 : 1;
+    error obstacle;
+    error_set(&obstacle, KILN_NO_DAEMON, "no daemon at %s took the call (%s); check that kilnd is running",
+              client->options.socket_path, cause);
+    hang_up(client);
+
+    list survivors;
+    list_init(&survivors);
+    for (flight *request; (request = flight_first(&client->sent));) {
+        request->losses += charge;
+        recall_or_end(request, cause, &survivors);
+    }
+    end_all(&client->urgent, &obstacle);
+    list_prepend_all(&client->queued, &client->held);
+    list_prepend_all(&client->queued, &survivors);
+
+    /* After a connection that worked this is a new outage, and otherwise the old one goes on. */
+    if (served) {
+        client->dial_pause = 0;
+        for (list *link = client->queued.next; link != &client->queued; link = link->next)
+            LIST_ITEM(link, flight, link)->give_up_at = 0;
+    }
+    review_waiting(client, &obstacle, false);
+}
+
+bool reconnect_after_refusal(flight *request, kiln_status refusal) {
+    kiln_client *client = request->call->client;
+    client->wire.state = CONNECTION_DRAINING;
+    if (request->cancelled || request->call->internal || client->options.reconnect_ms == 0)
+        return false;
+    if (refusal == KILN_DEVICE) {
+        if (reason_not_to_resend(request) || request->met_device_failure)
+            return false;
+        request->met_device_failure = true;
+        request->give_up_at = 0;
+    }
+    request->setback = refusal;
+    flight_recall(request, &client->held);
+    return true;
+}

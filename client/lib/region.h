@@ -1,0 +1,37 @@
+/* Memory shared with the daemon. A connection learns of it when the first call needs it. */
+#ifndef KILN_CLIENT_REGION_H
+#define KILN_CLIENT_REGION_H
+
+#include "client/lib/list.h"
+#include "proto/status.h"
+
+#include <kiln/kiln.h>
+
+struct kiln_region {
+    kiln_client *client;
+    list link;
+    size_t references; /* its owner, and each use by a call */
+    char *data;
+    size_t size;
+    int memfd; /* kept for the next daemon */
+
+    uint64_t id;
+    uint64_t mapped_on;    /* the number of the connection where `id` holds */
+    uint64_t requested_on; /* that of the connection where it has been asked for again */
+    int stray_writers;     /* abandoned requests that the daemon may still write outputs for */
+};
+
+void region_release(kiln_region *region);
+
+/* The region in which these bytes begin, or NULL. */
+kiln_region *region_holding(const kiln_client *client, const void *data, uint64_t bytes);
+
+/* Has it mapped on the present connection, unless that is done or under way. */
+bool region_ensure_mapping(kiln_region *region, error *err);
+
+/* Whether a call that uses it may be sent. */
+bool region_is_ready(const kiln_region *region);
+
+void region_count_stray_writer(kiln_region *region, int change);
+
+#endif

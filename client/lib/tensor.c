@@ -1,0 +1,152 @@
+/* Puts the caller's tensors into a request: by reference from a region, else as a copy. */
+#include "client/lib/call.h"
+#include "client/lib/errors.h"
+#include "client/lib/region.h"
+#include "proto/descriptor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+kiln_tensor kiln_tensor_of(const void *data, kiln_dtype dtype, int32_t rank, const int64_t *shape) {
+    kiln_tensor tensor = {.dtype = dtype, .rank = rank, .data = data};
+    /* A missing shape becomes one that the setters refuse. */
+    for (int32_t axis = 0; axis < rank && axis < KILN_MAX_RANK; axis++)
+        tensor.shape[axis] = shape ? shape[axis] : -1;
+    return tensor;
+}
+
+static bool copy_counts(int64_t *to, const int64_t *from, int rank, const char *name, const char *field,
+                        error *err) {
+    for (int axis = 0; axis < rank; axis++) {
+        if (from[axis] < 0)
+            return FAIL(err, KILN_BAD_ARGUMENT, "%s.%s[%d]: found %" PRId64 ", expected 0 or more", name,
+                        field, axis, from[axis]);
+        to[axis] = from[axis];
+    }
+    return true;
+}
+
+static bool describe(const kiln_tensor *tensor, const char *name, descriptor *described, error *err) {
+    if (!tensor)
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s: found NULL, expected a tensor", name);
+    if ((unsigned)tensor->dtype >= DTYPE_COUNT)
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s.dtype: found %d, expected a kiln_dtype such as KILN_F32",
+                    name, (int)tensor->dtype);
+    if (tensor->rank < 0 || tensor->rank > KILN_MAX_RANK)
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s.rank: found %" PRId32 ", expected 0 to %d", name,
+                    tensor->rank, KILN_MAX_RANK);
+
+    *described = (descriptor){.layout = {.dtype = tensor->dtype, .rank = tensor->rank}, .data = tensor->data};
+    layout *shape = &described->layout;
+    if (!copy_counts(shape->shape, tensor->shape, shape->rank, name, "shape", err))
+        return false;
+    if (!tensor->strided)
+        layout_make_contiguous(shape);
+    else if (!copy_counts(shape->strides, tensor->strides, shape->rank, name, "strides", err))
+        return false;
+    if (!layout_span(shape, &described->span))
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s: the shape %s overflows, expected at most 2^62 bytes", name,
+                    layout_shape_phrase(shape).text);
+    if (!tensor->data && described->span > 0)
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s.data: found NULL, expected %" PRIu64 " bytes", name,
+                    described->span);
+    /* A stride that is never stepped may hold anything, and must not reach any arithmetic. */
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->shape[axis] < 2 || described->span == 0)
+            shape->strides[axis] = 0;
+    return true;
+}
+
+/* Inlined with a constant `size`, so that each element is one load and one store. */
+static inline void gather_row(char *to, const char *from, size_t length, size_t step, size_t size) {
+    for (size_t i = 0; i < length; i++)
+        memcpy(to + i * size, from + i * step, size);
+}
+
+/* Copies the axes from `axis` on, and returns the end of the copy. */
+static char *gather(const layout *tensor, int axis, size_t size, char *to, const char *from) {
+    size_t length = (size_t)tensor->shape[axis], step = (size_t)tensor->strides[axis] * size;
+    if (axis + 1 < tensor->rank) {
+        for (size_t i = 0; i < length; i++)
+            to = gather(tensor, axis + 1, size, to, from + i * step);
+        return to;
+    }
+    if (step == size)
+        memcpy(to, from, length * size);
+    else if (size == sizeof(uint16_t))
+        gather_row(to, from, length, step, sizeof(uint16_t));
+    else if (size == sizeof(uint32_t))
+        gather_row(to, from, length, step, sizeof(uint32_t));
+    else
+        gather_row(to, from, length, step, sizeof(uint64_t));
+    return to + length * size;
+}
+
+static void write_copy(writer *out, const char *name, const descriptor *tensor, error *err) {
+    size_t size = dtype_size(tensor->layout.dtype);
+    uint64_t dense = (uint64_t)layout_elements(&tensor->layout) * size;
+    /* Sending a few gaps along costs less than gathering around them. */
+    bool compact = tensor->span <= dense + dense / 2;
+    uint64_t bytes = compact ? tensor->span : dense;
+    if (bytes > UINT32_MAX) {
+        error_set(err, KILN_TOO_LARGE,
+                  "%s: found %" PRIu64 " bytes, and a copy must be under 4 GiB; put it in a region", name,
+                  bytes);
+        return;
+    }
+    layout sent = tensor->layout;
+    if (!compact)
+        layout_make_contiguous(&sent);
+    char *space = descriptor_write_inline(out, &sent, (size_t)bytes);
+    if (!space || bytes == 0)
+        return;
+    if (compact)
+        memcpy(space, tensor->data, (size_t)bytes);
+    else
+        gather(&tensor->layout, 0, size, space, tensor->data);
+}
+
+static void write_reference(kiln_call *call, part_kind part, const char *name, descriptor *tensor,
+                            kiln_region *region) {
+    tensor->offset = (uint64_t)(tensor->data - region->data);
+    if (!descriptor_fits(tensor, region->size)) {
+        error_set(&call->setter_failure, KILN_BAD_ARGUMENT,
+                  "%s: %" PRIu64 " bytes from offset %" PRIu64 " leave their region of %zu bytes", name,
+                  tensor->span, tensor->offset, region->size);
+        return;
+    }
+    region_use *uses = realloc(call->uses, (call->use_count + 1) * sizeof *uses);
+    if (!uses) {
+        error_no_memory(&call->setter_failure, "the request");
+        return;
+    }
+    size_t id_at = descriptor_write_region(&call->parts[part].encoded, &tensor->layout, 0, tensor->offset);
+    call->uses = uses;
+    uses[call->use_count++] = (region_use){
+        .region = region, .part = part, .id_at = id_at, .offset = tensor->offset, .layout = tensor->layout};
+    region->references++;
+}
+
+static void set_tensor(kiln_call *call, part_kind part, const char *name, const kiln_tensor *tensor) {
+    descriptor described;
+    writer *out = call_begin_entry(call, part, name);
+    if (!out || !describe(tensor, name, &described, &call->setter_failure))
+        return;
+    kiln_region *region = region_holding(call->client, described.data, described.span);
+    if (region)
+        write_reference(call, part, name, &described, region);
+    else if (part == PART_PARAMETERS)
+        write_copy(out, name, &described, &call->setter_failure);
+    else
+        error_set(&call->setter_failure, KILN_BAD_ARGUMENT,
+                  "out.%s: its data is in no region of this client; take it from kiln_region_create", name);
+}
+
+void kiln_set_tensor(kiln_call *call, const char *name, const kiln_tensor *tensor) {
+    set_tensor(call, PART_PARAMETERS, name, tensor);
+}
+
+void kiln_set_output(kiln_call *call, const char *name, const kiln_tensor *tensor) {
+    set_tensor(call, PART_OUTPUTS, name, tensor);
+}

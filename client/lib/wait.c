@@ -1,0 +1,170 @@
+/* Submitting calls, waiting for them, and giving them up. */
+#include "client/lib/clock.h"
+#include "client/lib/dispatch.h"
+#include "client/lib/errors.h"
+#include "client/lib/reconnect.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <sched.h>
+
+/* How long kiln_run waits for the daemon to confirm that it has let go of a call that timed out. */
+enum { CANCEL_GRACE_MS = 100 };
+
+static void sleep_until_ready(const kiln_client *client, int64_t now, int64_t deadline) {
+    int64_t dial_at = reconnect_due_at(client), wake_at = dial_at < deadline ? dial_at : deadline;
+    struct timespec left = clock_timespec(wake_at > now ? wake_at - now : 0);
+    struct pollfd ready = {client->wire.socket, dispatch_wants_to_write(client) ? POLLIN | POLLOUT : POLLIN,
+                           0};
+    ppoll(&ready, 1, wake_at == NEVER ? NULL : &left, NULL);
+}
+
+/* With no call, any finished one will do. */
+static bool has_news(const kiln_client *client, const kiln_call *call) {
+    return call ? call->state != CALL_IN_FLIGHT : !list_is_empty(&client->finished);
+}
+
+/* Gives up only when nothing can move, so that an edge-triggered event loop misses nothing. */
+static bool await(kiln_client *client, const kiln_call *call, int32_t timeout_ms) {
+    int64_t now = clock_now(), deadline = clock_after(now, timeout_ms), last_moved = now;
+    while (!has_news(client, call)) {
+        bool moved = dispatch_send(client);
+        moved |= dispatch_receive(client);
+        if (has_news(client, call))
+            break;
+        now = clock_now();
+        if (moved)
+            last_moved = now;
+        else if (now >= deadline)
+            return false;
+        else if (client->wire.socket >= 0 && now - last_moved < client->options.spin_us * MICROSECOND)
+            sched_yield();
+        else
+            sleep_until_ready(client, now, deadline);
+    }
+    dispatch_send(client); /* what the last replies set free */
+    return true;
+}
+
+static bool start(kiln_call *call, error *err) {
+    if (!client_is_usable(call->client, err))
+        return false;
+    if (call->state == CALL_IN_FLIGHT)
+        return FAIL(err, KILN_BAD_ARGUMENT,
+                    "the call is already in flight; wait for it before submitting it again");
+    return flight_start(call, err);
+}
+
+static kiln_status report_outcome(kiln_call *call) {
+    list_remove(&call->finished_link);
+    if (!client_is_inherited(call->client))
+        dispatch_notify(call->client);
+    return report(&call->outcome);
+}
+
+kiln_status kiln_submit(kiln_call *call) {
+    if (!call)
+        return REPORT_NULL("call");
+    error err;
+    if (!start(call, &err))
+        return report(&err);
+    kiln_client *client = call->client;
+    dispatch_send(client);
+    /* The daemon may be waiting for its replies to be read before it reads any more. */
+    if (client->writing || !list_is_empty(&client->queued))
+        dispatch_receive(client);
+    dispatch_notify(client);
+    return KILN_OK;
+}
+
+static void time_out(kiln_call *call) {
+    kiln_client *client = call->client;
+    const char *stage = call->flight->id != 0                    ? "kilnd did not answer"
+                        : client->wire.state == CONNECTION_READY ? "kilnd was still busy with earlier calls"
+                                                                 : "no daemon came back";
+    flight_cancel(call->flight);
+    if (!await(client, call, CANCEL_GRACE_MS))
+        flight_abandon(call->flight);
+    reply_free(&call->answer);
+    error_set(&call->outcome, KILN_DEADLINE,
+              "%s within %" PRId32
+              " ms, so the call was cancelled; check the daemon at %s, or raise timeout_ms",
+              stage, client->options.timeout_ms, client->options.socket_path);
+}
+
+kiln_status kiln_run(kiln_call *call) {
+    if (!call)
+        return REPORT_NULL("call");
+    error err;
+    if (!start(call, &err))
+        return report(&err);
+    if (!await(call->client, call, call->client->options.timeout_ms))
+        time_out(call);
+    return report_outcome(call);
+}
+
+kiln_status kiln_wait(kiln_call *call, int32_t timeout_ms) {
+    if (!call)
+        return REPORT_NULL("call");
+    if (call->state == CALL_NEW)
+        return REPORT(KILN_BAD_ARGUMENT, "the call has not been submitted; call kiln_submit first");
+    if (call->state == CALL_IN_FLIGHT) {
+        error err;
+        if (!client_is_usable(call->client, &err))
+            return report(&err);
+        if (!await(call->client, call, timeout_ms)) {
+            dispatch_notify(call->client);
+            return REPORT(KILN_PENDING, "the call is still in flight; wait again, or cancel it");
+        }
+    }
+    return report_outcome(call);
+}
+
+kiln_status kiln_next(kiln_client *client, int32_t timeout_ms, kiln_call **call) {
+    if (call)
+        *call = NULL;
+    if (!client || !call)
+        return REPORT_NULL("client and call");
+    error err;
+    if (!client_is_usable(client, &err))
+        return report(&err);
+    /* Even with no call in flight, whatever made the event descriptor readable has to be consumed. */
+    if (has_news(client, NULL) || await(client, NULL, client->calls_in_flight > 0 ? timeout_ms : 0)) {
+        *call = LIST_ITEM(client->finished.next, kiln_call, finished_link);
+        list_remove(&(*call)->finished_link);
+    }
+    dispatch_notify(client);
+    return *call ? KILN_OK : REPORT(KILN_PENDING, "no call has finished");
+}
+
+void kiln_cancel(kiln_call *call) {
+    if (!call || call->state != CALL_IN_FLIGHT)
+        return;
+    flight_cancel(call->flight);
+    dispatch_flush(call->client);
+}
+
+void kiln_call_free(kiln_call *call) {
+    if (!call)
+        return;
+    kiln_client *client = call->client;
+    if (call->state == CALL_IN_FLIGHT)
+        flight_abandon(call->flight);
+    list_remove(&call->finished_link);
+    client->references++; /* the call may hold the last one */
+    call_release(call);
+    dispatch_flush(client);
+    client_release(client);
+}
+
+int kiln_fd(kiln_client *client) {
+    if (!client) {
+        (void)REPORT_NULL("client");
+        return -1;
+    }
+    if (!client_is_usable(client, thread_error()) ||
+        (client->events.epoll < 0 && !notifier_open(&client->events, thread_error())))
+        return -1;
+    dispatch_notify(client);
+    return client->events.epoll;
+}
