@@ -11,3 +11,8 @@ target_include_directories(kiln PUBLIC include ${PROJECT_SOURCE_DIR}/proto/inclu
 target_link_libraries(kiln PRIVATE kiln_objects)
 target_link_options(kiln PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+add_executable(kiln_example_nms examples/nms.c)
+add_executable(kiln_demo examples/demo.c)
+target_link_libraries(kiln_example_nms PRIVATE kiln)
+target_link_libraries(kiln_demo PRIVATE kiln)
