@@ -1,0 +1,147 @@
+"""Runs the real kilnd on a private socket."""
+
+import os
+import re
+import signal
+import socket
+import struct
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support.settings import DAEMON, DAEMON_PREFIX, PATIENCE_S
+from tests.support.waiting import eventually
+from tests.support.wire import Connection
+
+FAREWELL = re.compile(r"^kilnd: stopped; device allocations (\d+), frees (\d+)$", re.MULTILINE)
+
+
+class DaemonFailed(Exception):
+    pass
+
+
+class DaemonRefused(DaemonFailed):
+    """It exited before it served."""
+
+    def __init__(self, status: int, log: str) -> None:
+        super().__init__(f"kilnd exited with {status} before it served:\n{log}")
+        self.status = status
+        self.log = log
+
+
+class Daemon:
+    """Serves once it is made. Given `environment`, it is not told `path`, only expected there."""
+
+    def __init__(
+        self, *arguments: str, path: Path | None = None, environment: Mapping[str, str] | None = None
+    ) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="kiln-")
+        self._log_path = Path(self._folder.name, "log")
+        self._final_log: str | None = None
+        self._terminated = False
+        self.path = path or Path(self._folder.name, "kiln.sock")
+
+        # Whatever its arguments, the daemon's default must not be the socket of a real one.
+        private = {name: value for name, value in os.environ.items() if name != "KILN_SOCKET"}
+        private["XDG_RUNTIME_DIR"] = self._folder.name
+        told = ["--socket", str(self.path)] if environment is None else []
+        with self._log_path.open("wb") as log:
+            self._process = subprocess.Popen(
+                [*DAEMON_PREFIX, str(DAEMON), *told, *arguments],
+                env=private | dict(environment or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self.pid = self._process.pid
+        if not eventually(lambda: not self.running or self._listens()):
+            self.kill()
+            raise DaemonFailed(f"kilnd never listened on {self.path}:\n{self.log}")
+        if not self.running:
+            self._clean_up()
+            raise DaemonRefused(self._process.returncode, self.log)
+
+    def __enter__(self) -> "Daemon":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def log(self) -> str:
+        return self._log_path.read_text(errors="replace") if self._final_log is None else self._final_log
+
+    def connect(self) -> Connection:
+        return Connection(self.path)
+
+    def terminate(self) -> None:
+        if not self._terminated:
+            self._terminated = True
+            self._signal(signal.SIGTERM)
+
+    def wait(self) -> None:
+        """Raises, with the log, unless the daemon ends cleanly."""
+        try:
+            status = self._process.wait(PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise DaemonFailed(f"kilnd did not stop:\n{self.log}") from None
+        self._clean_up()
+        if status != 0:
+            raise DaemonFailed(f"kilnd exited with {status}:\n{self.log}")
+        farewell = FAREWELL.search(self.log)
+        if not farewell or farewell[1] != farewell[2]:
+            raise DaemonFailed(f"kilnd did not report as many frees as allocations:\n{self.log}")
+
+    def stop(self) -> None:
+        if self._final_log is None:
+            self.terminate()
+            self.wait()
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+        self._process.kill()
+        self._process.wait()
+        self._clean_up()
+
+    def _signal(self, number: int) -> None:
+        if self.running:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def _listens(self) -> bool:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as probe:
+            try:
+                probe.connect(str(self.path))
+            except OSError:
+                return False
+            if DAEMON_PREFIX:
+                # The prefix may have forked, and signals are for the daemon itself.
+                credentials = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+                peer = struct.unpack("3i", credentials)[0]
+                if peer not in (0, os.getpid()):
+                    self.pid = peer
+            return True
+
+    def _clean_up(self) -> None:
+        self._final_log = self.log
+        self._folder.cleanup()
+
+
+def run_to_exit(*arguments: str) -> subprocess.CompletedProcess[str]:
+    """For a kilnd that is not expected to serve."""
+    with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
+        return subprocess.run(
+            [str(DAEMON), *arguments],
+            env=os.environ | {"KILN_SOCKET": f"{folder}/kiln.sock"},
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+            check=False,
+        )

@@ -1,0 +1,199 @@
+"""A thin binding of libkiln's typed NMS calls."""
+
+import ctypes
+import functools
+import math
+from ctypes import (
+    POINTER,
+    Structure,
+    byref,
+    c_bool,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_void_p,
+)
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tests.support.arena import Arena
+from tests.support.errors import KilnError
+from tests.support.settings import LIBRARY, PATIENCE_S
+from tests.support.tensors import DTYPES, Array, Request, Result, address, element_strides
+
+MAX_RANK = 6
+NO_LIMIT = -1
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+BACKENDS = (None, "cpu", "cuda")
+
+
+class Options(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("socket_path", c_char_p),
+        ("timeout_ms", c_int32),
+        ("connect_ms", c_int32),
+        ("reconnect_ms", c_int32),
+        ("spin_us", c_int32),
+    )
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("dtype", c_int),
+        ("rank", c_int32),
+        ("shape", c_int64 * MAX_RANK),
+        ("strides", c_int64 * MAX_RANK),
+        ("strided", c_bool),
+        ("data", c_void_p),
+    )
+
+
+class NmsOptions(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("iou_threshold", c_double),
+        ("score_threshold", c_double),
+        ("max_per_class", c_int64),
+        ("max_total", c_int64),
+        ("classes", POINTER(Tensor)),
+        ("objectness", POINTER(Tensor)),
+        ("score_thresholds", POINTER(Tensor)),
+        ("box_format", c_int),
+        ("backend", c_int),
+        ("best_class", c_bool),
+        ("class_agnostic", c_bool),
+        ("return_boxes", c_bool),
+        ("padded", c_bool),
+        ("reserved", c_bool * 4),
+    )
+
+
+class Detections(Structure):
+    _fields_ = (
+        ("images", c_int64),
+        ("rows", c_int64),
+        ("counts", c_void_p),
+        ("indices", c_void_p),
+        ("classes", c_void_p),
+        ("scores", c_void_p),
+        ("boxes", c_void_p),
+        ("call", c_void_p),
+    )
+
+
+def is_sanitized() -> bool:
+    """Such a library aborts a process that did not start with the sanitizer's runtime."""
+    image = LIBRARY.read_bytes()
+    return b"__asan_init" in image or b"__tsan_init" in image
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(LIBRARY))
+    loaded.kiln_status_name.restype = c_char_p
+    loaded.kiln_last_error.restype = c_char_p
+    loaded.kiln_region_data.restype = c_void_p
+    return loaded
+
+
+def check(status: int) -> None:
+    if status != 0:
+        raise KilnError(library().kiln_status_name(status).decode(), library().kiln_last_error().decode())
+
+
+def tensor_of(array: Array) -> Tensor:
+    tensor = Tensor(dtype=list(DTYPES.values()).index(array.dtype), rank=array.ndim, data=address(array))
+    tensor.shape[: array.ndim] = array.shape
+    tensor.strides[: array.ndim] = element_strides(array)
+    tensor.strided = not array.flags.c_contiguous
+    return tensor
+
+
+def nms_options_of(request: Request) -> NmsOptions:
+    options = NmsOptions(ctypes.sizeof(NmsOptions), request["iou_threshold"], -math.inf, NO_LIMIT, NO_LIMIT)
+    options.box_format = BOX_FORMATS.index(request.get("box_format", "xyxy"))
+    options.backend = BACKENDS.index(request.get("backend"))
+    for name in request.keys() - {"boxes", "scores", "out", "box_format", "backend"}:
+        value = request[name]
+        if isinstance(value, np.ndarray):
+            field = "score_thresholds" if name == "score_threshold" else name
+            setattr(options, field, ctypes.pointer(tensor_of(value)))
+        else:
+            setattr(options, name, value)
+    return options
+
+
+def _bytes_at(pointer: int, size: int) -> Array:
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(pointer)), np.uint8)
+
+
+def _copy(pointer: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    return np.frombuffer(ctypes.string_at(pointer, math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+
+
+def _copy_detections(found: Detections, request: Request) -> Result:
+    rows = (found.images, request["max_total"]) if request.get("padded") else (found.rows,)
+    if math.prod(rows) != found.rows:
+        raise AssertionError(f"{found.rows} rows in a result padded to {rows}")
+    result = {
+        "counts": _copy(found.counts, (found.images,), DTYPES["i32"]),
+        "indices": _copy(found.indices, rows, DTYPES["i32"]),
+        "classes": _copy(found.classes, rows, DTYPES["i32"]),
+        "scores": _copy(found.scores, rows, DTYPES["f32"]),
+    }
+    if request.get("return_boxes"):
+        result["boxes"] = _copy(found.boxes, (*rows, 4), DTYPES["f32"])
+    return result
+
+
+class Client:
+    def __init__(self, path: Path) -> None:
+        self.handle = c_void_p()
+        self._regions: list[c_void_p] = []
+        # But for the path and the time-out, these are KILN_OPTIONS_INIT's.
+        options = Options(ctypes.sizeof(Options), bytes(path), int(PATIENCE_S * 1000), 0, 5000, 500)
+        check(library().kiln_connect(byref(options), byref(self.handle)))
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for region in self._regions:
+            library().kiln_region_free(region)
+        library().kiln_close(self.handle)
+
+    def region(self, size: int) -> Arena:
+        """Its memory goes with the client."""
+        region = c_void_p()
+        check(library().kiln_region_create(self.handle, c_size_t(size), byref(region)))
+        self._regions.append(region)
+        return Arena(_bytes_at(library().kiln_region_data(region), size))
+
+    def nms(self, request: Request) -> Result:
+        """Any `out` tensors are contiguous, as kiln_detections has no strides."""
+        kiln = library()
+        boxes, scores = tensor_of(request["boxes"]), tensor_of(request["scores"])
+        arguments = (self.handle, byref(boxes), byref(scores), byref(nms_options_of(request)))
+        found = POINTER(Detections)()
+        if "out" in request:
+            call = c_void_p()
+            check(kiln.kiln_nms_call(*arguments, byref(call)))
+            try:
+                for name, array in request["out"].items():
+                    kiln.kiln_set_output(call, name.encode(), byref(tensor_of(array)))
+                check(kiln.kiln_run(call))
+                check(kiln.kiln_nms_result(call, byref(found)))
+                return _copy_detections(found.contents, request)
+            finally:
+                kiln.kiln_call_free(call)
+        check(kiln.kiln_nms(*arguments, byref(found)))
+        try:
+            return _copy_detections(found.contents, request)
+        finally:
+            kiln.kiln_detections_free(found)

@@ -1,0 +1,19 @@
+"""What the environment says about the build under test."""
+
+import os
+import shlex
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+BUILD = Path(os.environ.get("KILN_BUILD") or ROOT / "build").resolve()
+DAEMON = Path(os.environ.get("KILN_DAEMON") or BUILD / "bin" / "kilnd").resolve()
+LIBRARY = Path(os.environ.get("KILN_LIBRARY") or BUILD / "lib" / "libkiln.so").resolve()
+DATA = Path(os.environ.get("KILN_DATA") or ROOT.parent / "shared" / "data")
+
+DAEMON_PREFIX = shlex.split(os.environ.get("KILN_DAEMON_PREFIX", ""))
+FULL = os.environ.get("KILN_FULL") == "1"
+REQUIRE_GPU = os.environ.get("KILN_REQUIRE_GPU") == "1"
+
+# Only ever reached by a hang. A prefix is a checker that slows the daemon a hundredfold.
+PATIENCE_S = 900.0 if DAEMON_PREFIX else 60.0
