@@ -1,0 +1,92 @@
+"""No client makes the daemon grow without bound."""
+
+import os
+import select
+import socket
+from pathlib import Path
+
+from tests.support import memfd, reference
+from tests.support.arena import bytes_for
+from tests.support.compare import assert_same
+from tests.support.scenes import scene
+from tests.support.settings import FULL
+from tests.support.waiting import eventually
+
+
+def open_descriptors(daemon):
+    return len(os.listdir(f"/proc/{daemon.pid}/fd"))
+
+
+def mapped_regions(daemon):
+    return Path(f"/proc/{daemon.pid}/maps").read_text().count(f"memfd:{memfd.NAME}")
+
+
+def visit(daemon, manner):
+    """Connects, and leaves in one of five manners."""
+    request = scene(boxes=20)
+    with daemon.connect() as visitor, memfd.memfd(4096, seals=0) as unsealed:
+        if manner == 0:
+            visitor.nms(visitor.region(bytes_for(request)).place(request))
+        elif manner == 1:
+            visitor.submit_all("nms", [visitor.region(bytes_for(request)).place(request)] * 3)
+        elif manner == 2:
+            visitor.call("region.map", {"size": 4096}, [unsealed])
+        elif manner == 3:
+            visitor.send(visitor.pack("region.map", {"size": 4096})[1][:5], [unsealed])
+        else:
+            visitor.submit("info", None, [unsealed] * 3)
+            visitor.receive_until_closed()
+
+
+def test_descriptors_and_mappings_return_to_their_start(daemon, connection, backend):
+    def settled():
+        stats = connection.stats()
+        return (stats["connections"], stats["regions"], mapped_regions(daemon)) == (1, 0, 0)
+
+    # A backend opens some descriptors of its own on first use.
+    for manner in range(10):
+        visit(daemon, manner % 5)
+    assert eventually(settled)
+    start = open_descriptors(daemon)
+    for manner in range(2000 if FULL and backend == "cpu" else 200):
+        visit(daemon, manner % 5)
+    assert eventually(settled)
+    assert eventually(lambda: open_descriptors(daemon) <= start)
+
+
+def send_until_stalled(connection, request, at_most):
+    """Returns the ids sent. A slow daemon only makes the list shorter."""
+    poller = select.poll()
+    poller.register(connection.socket, select.POLLOUT)
+    ids = []
+    while len(ids) < at_most and poller.poll(300):
+        request_id, message = connection.pack("nms", request)
+        assert connection.socket.send(message, socket.MSG_DONTWAIT) == len(message)
+        ids.append(request_id)
+    return ids
+
+
+def test_a_client_that_never_reads_is_no_longer_read_from(cpu_daemon, cpu_connection):
+    request = scene(images=1, boxes=10) | {"padded": True, "max_total": 2000}
+    expected = reference.nms(request)
+    half_a_gigabyte = (1 << 29) // sum(array.nbytes for array in expected.values())
+    ids = send_until_stalled(cpu_connection, request, half_a_gigabyte)
+    assert len(ids) < half_a_gigabyte
+
+    with cpu_daemon.connect() as other:
+        assert_same(other.nms(request), expected)
+    for request_id in ids:
+        assert_same(cpu_connection.wait(request_id).unwrap(), expected)
+
+
+def test_a_client_that_leaves_its_replies_unread_is_forgotten(cpu_daemon, cpu_connection):
+    with cpu_daemon.connect() as deaf:
+        send_until_stalled(deaf, scene(images=1, boxes=10) | {"padded": True, "max_total": 20_000}, 2000)
+    assert eventually(lambda: cpu_connection.stats()["connections"] == 1)
+
+
+def test_a_very_long_pipeline_is_answered_in_full(connection):
+    request = scene(images=1, boxes=8, classes=1)
+    expected = reference.nms(request)
+    for request_id in connection.submit_all("nms", [request] * (10_000 if FULL else 2500)):
+        assert_same(connection.wait(request_id).unwrap(), expected)

@@ -1,0 +1,47 @@
+"""SIGTERM loses no request."""
+
+from tests.support import reference
+from tests.support.arena import bytes_for
+from tests.support.compare import assert_same
+from tests.support.daemon import FAREWELL, Daemon
+from tests.support.scenes import endless, scene
+from tests.support.waiting import eventually
+
+
+def test_every_request_already_sent_is_answered(backend, tmp_path):
+    request = scene(boxes=3000)
+    expected = reference.nms(request)
+    with Daemon("--backend", backend, path=tmp_path / "s") as daemon, daemon.connect() as connection:
+        placed = connection.region(bytes_for(request)).place(request)
+        admitted = connection.submit_all("nms", [placed] * 20)
+        connection.call("info").unwrap()
+        racing = connection.submit_all("nms", [placed] * 200)
+        daemon.terminate()
+
+        for request_id in admitted + racing:
+            reply = connection.wait(request_id)
+            if reply.code != "shutting_down" or request_id in admitted:
+                assert_same(reply.unwrap(), expected)
+        assert connection.receive_until_closed() == []
+    assert not daemon.path.exists()
+
+
+def test_later_requests_are_turned_away_while_admitted_ones_run():
+    with Daemon("--backend", "cpu") as daemon, daemon.connect() as connection:
+        running = connection.submit("nms", endless())
+        connection.call("info").unwrap()
+        daemon.terminate()
+        probe = scene(boxes=1) | {"timeout_ms": 0}
+        assert eventually(lambda: connection.call("nms", probe).code == "shutting_down")
+        assert not connection.answered(running)
+        assert connection.call("cancel", {"id": running}).unwrap() == {}
+        assert connection.wait(running).code == "cancelled"
+
+
+def test_idle_clients_do_not_keep_the_daemon_alive():
+    with Daemon("--backend", "cpu") as daemon, daemon.connect() as idle:
+        idle.region(4096)
+        daemon.stop()
+        assert idle.receive_until_closed() == []
+    own_lines = [line for line in daemon.log.splitlines() if line.startswith("kilnd")]
+    assert FAREWELL.match(own_lines[-1])

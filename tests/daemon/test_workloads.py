@@ -1,0 +1,38 @@
+"""The measured workloads equal the reference exactly, by every way in and out."""
+
+import numpy as np
+import pytest
+
+from tests.support import reference
+from tests.support.arena import bytes_for
+from tests.support.compare import assert_same
+from tests.support.layouts import onnx_layout, yolo_layout
+from tests.support.settings import FULL
+from tests.support.workloads import NAMES, answer, workload
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_inline(client, name):
+    assert_same(client.nms(workload(name, FULL)), answer(name, FULL))
+
+
+@pytest.mark.parametrize("layout", [dict, onnx_layout, yolo_layout], ids=["plain", "onnx", "yolo"])
+@pytest.mark.parametrize("name", NAMES)
+def test_inputs_in_a_region(client, name, layout):
+    request = layout(workload(name, FULL))
+    assert_same(client.nms(client.region(bytes_for(request)).place(request)), answer(name, FULL))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_outputs_in_a_region(client, name):
+    request, expected = workload(name, FULL), answer(name, FULL)
+    region = client.region(bytes_for(request, expected))
+    out = region.outputs_like(expected)
+    assert_same(client.nms(region.place(request) | {"out": out}), expected)
+    assert_same(out, expected)
+
+
+@pytest.mark.parametrize("name", ["serve", "eval"])
+def test_half_precision_yolo_head(client, name):
+    request = yolo_layout(workload(name, FULL), np.float16) | {"best_class": True, "return_boxes": True}
+    assert_same(client.nms(client.region(bytes_for(request)).place(request)), reference.nms(request))
