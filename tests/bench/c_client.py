@@ -1,0 +1,46 @@
+"""kiln's time as a C program sees it."""
+
+import ctypes
+from ctypes import POINTER, Structure, byref, c_double, c_size_t, c_void_p, pointer
+
+from tests.bench.timing import Sampler
+from tests.support import libkiln
+from tests.support.libkiln import Detections, NmsOptions, Tensor
+from tests.support.settings import BUILD
+from tests.support.tensors import Request, Result, address
+
+OUTPUTS = ("counts", "indices", "classes", "scores")
+
+
+class RoundTrip(Structure):
+    _fields_ = (
+        ("client", c_void_p),
+        ("boxes", POINTER(Tensor)),
+        ("scores", POINTER(Tensor)),
+        ("options", POINTER(NmsOptions)),
+        ("outputs", POINTER(Tensor)),
+        ("expected", POINTER(Detections)),
+    )
+
+
+def c_sampler(client: libkiln.Client, request: Request, expected: Result) -> Sampler:
+    loop = ctypes.CDLL(str(BUILD / "lib" / "libkiln_round_trip.so"))
+
+    def sample(count: int) -> list[float]:
+        columns = [address(expected[name]) for name in OUTPUTS]
+        trip = RoundTrip(
+            client=client.handle,
+            boxes=pointer(libkiln.tensor_of(request["boxes"])),
+            scores=pointer(libkiln.tensor_of(request["scores"])),
+            options=pointer(libkiln.nms_options_of(request)),
+            expected=pointer(Detections(len(expected["counts"]), len(expected["indices"]), *columns)),
+        )
+        if "out" in request:
+            trip.outputs = (Tensor * len(OUTPUTS))(*(libkiln.tensor_of(request["out"][n]) for n in OUTPUTS))
+        microseconds, wrong = (c_double * count)(), c_size_t()
+        libkiln.check(loop.round_trip_time(byref(trip), c_size_t(count), microseconds, byref(wrong)))
+        if wrong.value:
+            raise AssertionError(f"{wrong.value} of {count} answers differ from the reference")
+        return list(microseconds)
+
+    return sample

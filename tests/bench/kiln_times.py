@@ -1,0 +1,35 @@
+"""One NMS request timed by each way of calling kiln."""
+
+from dataclasses import dataclass
+
+from tests.bench.c_client import c_sampler
+from tests.bench.python_client import python_sampler
+from tests.bench.timing import Timing, measure
+from tests.support import libkiln
+from tests.support.arena import bytes_for
+from tests.support.daemon import Daemon
+from tests.support.tensors import Request, Result
+
+C_BUDGET_S = 0.2
+PYTHON_BUDGET_S = 0.1
+
+
+@dataclass(frozen=True)
+class KilnTimes:
+    results_in_reply: Timing
+    results_in_region: Timing
+    from_python: Timing
+
+
+def time_kiln(daemon: Daemon, request: Request, expected: Result, inline: bool) -> KilnTimes:
+    """Raises if any answer differs from `expected`."""
+    with libkiln.Client(daemon.path) as client:
+        region = client.region(bytes_for(request, expected))
+        placed = request if inline else region.place(request)
+        in_reply = measure(c_sampler(client, placed, expected), C_BUDGET_S)
+        with_outputs = placed | {"out": region.outputs_like(expected)}
+        in_region = measure(c_sampler(client, with_outputs, expected), C_BUDGET_S)
+    with daemon.connect() as connection:
+        placed = request if inline else connection.region(bytes_for(request)).place(request)
+        from_python = measure(python_sampler(connection, placed, expected), PYTHON_BUDGET_S)
+    return KilnTimes(in_reply, in_region, from_python)
