@@ -165,13 +165,16 @@ static void take_replies(kiln_client *client) {
         reject_peer(client, err.message);
 }
 
-/* The reply's own call fails, and the others move to a new connection. */
+/* Where the reply is known to be one call's, the others move to a new connection. */
 static void drop_unaffordable_reply(kiln_client *client) {
     error err;
     error_no_memory(&err, "the reply; kiln_set_output puts results in a region");
     flight *request = id_table_find(&client->ids, inbox_peek_id(&client->wire.in));
-    if (request)
-        flight_end(request, &err, NULL);
+    if (!request || request->call->internal) {
+        reconnect_fail_everything(client, &err);
+        return;
+    }
+    flight_end(request, &err, NULL);
     reconnect_after_loss(client, "this process had no memory left for a reply");
 }
 
