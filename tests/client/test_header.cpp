@@ -1,0 +1,25 @@
+// The header as C++, and the layouts that programs already built rely on.
+#include <kiln/kiln.h>
+
+#include <cstring>
+
+#if __SIZEOF_POINTER__ == 8
+static_assert(sizeof(kiln_tensor) == 120);
+static_assert(offsetof(kiln_options, spin_us) == 28);
+static_assert(offsetof(kiln_nms_options, padded) == 75);
+static_assert(offsetof(kiln_detections, call) == 56);
+#endif
+
+// A later field must not fall into padding, which older programs leave uninitialised.
+static_assert(offsetof(kiln_options, spin_us) + sizeof(kiln_options::spin_us) == sizeof(kiln_options));
+static_assert(offsetof(kiln_nms_options, reserved) + sizeof(kiln_nms_options::reserved) ==
+              sizeof(kiln_nms_options));
+
+int main() {
+    const kiln_options options = KILN_OPTIONS_INIT;
+    const kiln_nms_options nms = KILN_NMS_OPTIONS_INIT;
+    bool initialised = options.struct_size == sizeof options && nms.max_total == KILN_NO_LIMIT;
+    bool linked = std::strcmp(kiln_version(), KILN_VERSION) == 0 &&
+                  std::strcmp(kiln_status_name(KILN_NO_DAEMON), "no_daemon") == 0;
+    return initialised && linked ? 0 : 1;
+}
