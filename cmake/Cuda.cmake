@@ -19,6 +19,12 @@ if(NOT KILN_NVCC)
     return()
 endif()
 
+execute_process(COMMAND ${KILN_NVCC} --version OUTPUT_VARIABLE banner ERROR_QUIET)
+if(NOT banner MATCHES "release ([0-9]+\\.[0-9]+)" OR CMAKE_MATCH_1 VERSION_LESS 11.8)
+    message(WARNING "${KILN_NVCC} is not CUDA 11.8 or later: building for the CPU alone")
+    return()
+endif()
+
 # The oldest GPU of each family runs code that the rest of that family also runs, so one build for each major
 # version covers the toolkit's list.
 set(architectures ${KILN_CUDA_ARCHITECTURES})

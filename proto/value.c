@@ -113,3 +113,16 @@ bool value_match_keys(const msgpack_object *map, const char *owner, const char *
     }
     return true;
 }
+
+bool value_only_count(const msgpack_object *map, const char *owner, const char *key, unsigned least,
+                      uint64_t *count, error *err) {
+    const msgpack_object *found;
+    if (!value_match_keys(map, owner, &key, 1, &found, err))
+        return false;
+    if (!found || found->type != MSGPACK_OBJECT_POSITIVE_INTEGER || found->via.u64 < least) {
+        value_refuse(found, key, NULL, least ? "an integer of at least 1" : "an integer of at least 0", err);
+        return false;
+    }
+    *count = found->via.u64;
+    return true;
+}

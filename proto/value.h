@@ -25,4 +25,8 @@ bool value_as_float(const msgpack_object *value, double *number);
 bool value_match_keys(const msgpack_object *map, const char *owner, const char *const *keys, size_t key_count,
                       const msgpack_object **found, error *err);
 
+/* Reads a map whose one key holds an integer of at least `least`, which is 0 or 1. */
+bool value_only_count(const msgpack_object *map, const char *owner, const char *key, unsigned least,
+                      uint64_t *count, error *err);
+
 #endif

@@ -1,0 +1,111 @@
+// Launching, and what the threads of a warp or a block do together.
+#ifndef KILN_KERNELS_CUDA_BLOCK_CUH
+#define KILN_KERNELS_CUDA_BLOCK_CUH
+
+#include "kernels/common/portable.h"
+
+#include <cuda_runtime.h>
+
+#define DEVICE static __device__ __forceinline__
+
+constexpr unsigned WARP = 32;
+constexpr unsigned ALL_LANES = 0xffffffffU;
+
+// A failure shows when the server next waits for the stream.
+template <typename... Parameters, typename... Arguments>
+static void launch(void (*kernel)(Parameters...), dim3 grid, unsigned threads, void *stream,
+                   Arguments... arguments) {
+    cudaLaunchConfig_t config = {};
+    config.gridDim = grid;
+    config.blockDim = dim3(threads);
+    config.stream = static_cast<cudaStream_t>(stream);
+    cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+// How many blocks to give each of `items` that needs up to `needed`, where blocks can loop.
+static inline unsigned blocks_each(uint64_t needed, uint64_t items) {
+    uint64_t share = GREATER(4096 / items, 2);
+    return static_cast<unsigned>(GREATER(LESSER(needed, share), 1));
+}
+
+DEVICE unsigned lane_index() {
+    return threadIdx.x % WARP;
+}
+
+DEVICE unsigned warp_index() {
+    return threadIdx.x / WARP;
+}
+
+DEVICE unsigned lanes_below() {
+    return (1U << lane_index()) - 1;
+}
+
+DEVICE unsigned lanes_where(bool vote) {
+    return __ballot_sync(ALL_LANES, vote);
+}
+
+template <typename T> DEVICE T from_lane(T value, unsigned lane) {
+    return __shfl_sync(ALL_LANES, value, static_cast<int>(lane));
+}
+
+template <typename T> DEVICE T warp_sum(T value) {
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
+    return value;
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+DEVICE unsigned warp_sum(unsigned value) {
+    return __reduce_add_sync(ALL_LANES, value);
+}
+#endif
+
+DEVICE unsigned warp_inclusive_sum(unsigned value) {
+    for (unsigned distance = 1; distance < WARP; distance *= 2) {
+        unsigned earlier = __shfl_up_sync(ALL_LANES, value, distance);
+        value += lane_index() >= distance ? earlier : 0;
+    }
+    return value;
+}
+
+// The whole block copies one struct, and waits for it.
+template <typename T> DEVICE void block_copy(T *to, const T *from) {
+    static_assert(sizeof(T) % sizeof(uint32_t) == 0, "copied in words");
+    for (size_t offset = threadIdx.x * sizeof(uint32_t); offset < sizeof(T);
+         offset += blockDim.x * sizeof(uint32_t))
+        memcpy(__builtin_assume_aligned(reinterpret_cast<char *>(to) + offset, sizeof(uint32_t)),
+               __builtin_assume_aligned(reinterpret_cast<const char *>(from) + offset, sizeof(uint32_t)),
+               sizeof(uint32_t));
+    __syncthreads();
+}
+
+// Which of `count` items this block belongs to, given each item's first block. `count` is at most blockDim.x.
+DEVICE unsigned owner_of_block(const uint32_t *first_blocks, unsigned count) {
+    if (count == 1)
+        return 0;
+    return __syncthreads_count(threadIdx.x < count && first_blocks[threadIdx.x] <= blockIdx.x) - 1;
+}
+
+// A bitonic sort of one key per thread, greatest first. Threads from `count` on hold 0.
+// `exchange` is shared memory for a key per thread; the caller may have just read it.
+DEVICE uint64_t block_sort(uint64_t key, unsigned count, uint64_t *exchange) {
+    auto settle = [&](uint64_t other, unsigned size, unsigned distance) {
+        bool takes_greater = ((threadIdx.x & distance) == 0) == ((threadIdx.x & size) == 0);
+        key = (other > key) == takes_greater ? other : key;
+    };
+    for (unsigned size = 2; size < 2 * count; size *= 2) {
+        for (unsigned distance = size / 2; distance >= WARP; distance /= 2) {
+            __syncthreads();
+            exchange[threadIdx.x] = key;
+            __syncthreads();
+            settle(exchange[threadIdx.x ^ distance], size, distance);
+        }
+#pragma unroll
+        for (unsigned distance = WARP / 2; distance > 0; distance /= 2)
+            if (distance < size)
+                settle(__shfl_xor_sync(ALL_LANES, key, static_cast<int>(distance)), size, distance);
+    }
+    return key;
+}
+
+#endif

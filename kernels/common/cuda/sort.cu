@@ -1,0 +1,70 @@
+// Blocks sort runs of 1,024 keys, and each later launch merges 32 runs into one: three launches for a
+// million.
+#include "kernels/common/cuda/sort.h"
+
+#include "kernels/common/cuda/block.cuh"
+
+constexpr unsigned MERGE_THREADS = 256;
+constexpr unsigned SEARCHES_AT_ONCE = 8;
+
+static __global__ void __launch_bounds__(KEY_SORT_RUN)
+    sort_runs(const key_list *lists, const uint32_t *hold) {
+    __shared__ uint64_t exchange[KEY_SORT_RUN];
+    const key_list list = lists[blockIdx.x];
+    if (!list.spare || (hold && *hold))
+        return;
+    for (uint32_t start = blockIdx.y * KEY_SORT_RUN; start < list.count; start += gridDim.y * KEY_SORT_RUN) {
+        uint32_t count = LESSER(list.count - start, static_cast<uint32_t>(KEY_SORT_RUN));
+        uint64_t key = block_sort(threadIdx.x < count ? list.keys[start + threadIdx.x] : 0, count, exchange);
+        if (threadIdx.x < count)
+            list.keys[start + threadIdx.x] = key;
+    }
+}
+
+// How many keys are greater than `key` in SEARCHES_AT_ONCE runs from `keys` on, of which `count` keys exist.
+DEVICE uint32_t count_greater(const uint64_t *keys, uint32_t count, uint32_t run, uint64_t key) {
+    uint32_t greater[SEARCHES_AT_ONCE] = {};
+    auto advance = [&](uint32_t step) {
+#pragma unroll
+        for (unsigned search = 0; search < SEARCHES_AT_ONCE; search++) {
+            uint64_t probe = static_cast<uint64_t>(search) * run + greater[search] + step - 1;
+            greater[search] += (probe < count ? keys[probe] : 0) > key ? step : 0;
+        }
+    };
+    for (uint32_t step = run / 2; step > 0; step /= 2)
+        advance(step);
+    advance(1);
+    uint32_t total = 0;
+    for (uint32_t in_run : greater)
+        total += in_run;
+    return total;
+}
+
+// A key's place in the merged run is the number of keys greater than it, so no thread waits for another.
+static __global__ void __launch_bounds__(MERGE_THREADS)
+    merge_runs(const key_list *lists, const uint32_t *hold, uint32_t run, bool from_spare) {
+    const key_list list = lists[blockIdx.x];
+    if (!list.spare || list.count <= run || (hold && *hold))
+        return;
+    const uint64_t *from = from_spare ? list.spare : list.keys;
+    uint64_t *to = from_spare ? list.keys : list.spare;
+    uint64_t merged = static_cast<uint64_t>(run) * KEY_SORT_WAYS;
+    for (uint32_t i = blockIdx.y * MERGE_THREADS + threadIdx.x; i < list.count;
+         i += gridDim.y * MERGE_THREADS) {
+        uint64_t key = from[i], start = i & ~(merged - 1), end = LESSER(start + merged, list.count),
+                 place = start;
+        for (uint64_t first = start; first < end; first += static_cast<uint64_t>(run) * SEARCHES_AT_ONCE)
+            place += count_greater(from + first, static_cast<uint32_t>(end - first), run, key);
+        to[place] = key;
+    }
+}
+
+void key_lists_sort(const key_list *lists, uint32_t list_count, uint32_t longest, const uint32_t *hold,
+                    void *stream) {
+    dim3 grid(list_count, blocks_each(divide_up(longest, KEY_SORT_RUN), list_count * UINT64_C(4)));
+    launch(sort_runs, grid, KEY_SORT_RUN, stream, lists, hold);
+    grid.y = blocks_each(divide_up(longest, MERGE_THREADS), list_count);
+    bool from_spare = false;
+    for (uint64_t run = KEY_SORT_RUN; run < longest; run *= KEY_SORT_WAYS, from_spare = !from_spare)
+        launch(merge_runs, grid, MERGE_THREADS, stream, lists, hold, static_cast<uint32_t>(run), from_spare);
+}

@@ -1,0 +1,128 @@
+/* The CPU backend: takes a job's images in groups, an image to a thread, and writes their results. */
+#include "kernels/nms/cpu/stages.h"
+
+enum { MAX_GROUP = 256, GROUP_KEYS = 1 << 22 };
+
+/* Below this, waking other threads costs more than it saves. */
+#define LEAST_COST_TO_SHARE_US 100.0
+
+typedef struct group {
+    unsigned lanes;
+    size_t capacity;
+    nms_scratch *scratch; /* one for each lane */
+    nms_cpu_image *images;
+} group;
+
+static nms_scratch lay_out_scratch(arena *memory, const nms_image *image) {
+    size_t candidates = nms_most_candidates(image);
+    size_t longest_segment = nms_walks_jointly(image) ? candidates : LESSER(image->box_count, candidates);
+    nms_scratch scratch;
+    scratch.candidates = ARENA_TAKE(memory, uint64_t, candidates);
+    scratch.spare = ARENA_TAKE(memory, uint64_t, candidates);
+    scratch.segment_ends = ARENA_TAKE(memory, uint32_t, GREATER(image->columns, NMS_LABEL_SEGMENTS));
+    scratch.floors = ARENA_TAKE(memory, float, image->threshold_count);
+    scratch.kept_list = ARENA_TAKE(memory, nms_block, NMS_LIST_LIMIT / NMS_BLOCK_LANES);
+    scratch.class_counts = ARENA_TAKE(memory, nms_class_count, nms_cpu_class_slots(image, candidates));
+    nms_tree_lay_out(&scratch.tree, memory, image->max_total > NMS_LIST_LIMIT ? longest_segment : 0);
+    return scratch;
+}
+
+static group lay_out_group(arena *memory, const op_job *job, const op_team *team) {
+    nms_image image = nms_settings_of(job);
+    size_t images = (size_t)nms_image_count(job), most_kept = nms_most_kept(&image);
+    size_t labels = image.classes.data ? image.box_count : 0;
+    group all = {.lanes =
+                     images > 1 && job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? team->lanes : 1};
+    all.lanes = (unsigned)LESSER(all.lanes, images);
+    all.capacity = LESSER(GROUP_KEYS / (most_kept + labels + 1), MAX_GROUP);
+    all.capacity = LESSER(GREATER(all.capacity, all.lanes), images);
+    all.scratch = ARENA_TAKE(memory, nms_scratch, all.lanes);
+    all.images = ARENA_TAKE(memory, nms_cpu_image, all.capacity);
+    for (unsigned lane = 0; lane < all.lanes; lane++) {
+        nms_scratch scratch = lay_out_scratch(memory, &image);
+        if (memory->base)
+            all.scratch[lane] = scratch;
+    }
+    for (size_t slot = 0; slot < all.capacity; slot++) {
+        uint64_t *kept = ARENA_TAKE(memory, uint64_t, most_kept);
+        uint32_t *copy = image.classes.data ? ARENA_TAKE(memory, uint32_t, labels) : NULL;
+        if (memory->base)
+            all.images[slot] =
+                (nms_cpu_image){.job = job, .simd = nms_simd_best(), .kept = kept, .labels = copy};
+    }
+    return all;
+}
+
+void nms_cpu_measure(op_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++) {
+        arena memory = {0};
+        lay_out_group(&memory, batch->jobs[i], batch->team);
+        batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, memory.used);
+    }
+}
+
+static void find_kept(void *context, size_t slot, unsigned lane) {
+    group *all = context;
+    nms_cpu_image *work = &all->images[slot];
+    work->kept_count = 0;
+    work->fault = (nms_fault){NMS_NO_FAULT, NMS_NO_FAULT, 0};
+    size_t candidates = nms_cpu_filter(work, &all->scratch[lane]);
+    if (candidates > 0)
+        nms_cpu_suppress(work, &all->scratch[lane], candidates);
+}
+
+static void write_results(void *context, size_t slot, unsigned lane) {
+    (void)lane;
+    const nms_cpu_image *work = &((const group *)context)->images[slot];
+    const nms_image image = work->image;
+    *image.count = (int32_t)work->kept_count;
+    for (int64_t rank = 0; rank < GREATER(work->kept_count, image.padded_rows); rank++) {
+        int64_t row = work->first_row + rank;
+        float given[4] = {0};
+        if (rank < work->kept_count) {
+            nms_place place = nms_cpu_place(work, work->kept[rank]);
+            nms_store_row(&image, row, (int32_t)place.box, (int32_t)place.label,
+                          nms_key_score(work->kept[rank]));
+            if (image.kept_boxes.data)
+                nms_load_box(&image, place.box, place.column, given);
+        } else {
+            nms_store_row(&image, row, -1, -1, 0);
+        }
+        for (int coordinate = 0; image.kept_boxes.data && coordinate < 4; coordinate++)
+            nms_store_coordinate(&image, row, coordinate, given[coordinate]);
+    }
+}
+
+static void for_each_image(group *all, const op_team *team, size_t count, op_task *task) {
+    if (all->lanes > 1) {
+        team->run(team, count, task, all);
+        return;
+    }
+    for (size_t slot = 0; slot < count; slot++)
+        task(all, slot, 0);
+}
+
+static void run_job(op_job *job, const op_batch *batch) {
+    arena memory = {batch->memory[OP_WORKSPACE].data, 0};
+    group all = lay_out_group(&memory, job, batch->team);
+    int64_t images = nms_image_count(job);
+    for (int64_t first = 0; first < images && !op_job_stopped(job); first += (int64_t)all.capacity) {
+        size_t count = LESSER((size_t)(images - first), all.capacity);
+        for (size_t slot = 0; slot < count; slot++)
+            all.images[slot].image = nms_image_of(job, first + (int64_t)slot);
+        for_each_image(&all, batch->team, count, find_kept);
+        for (size_t slot = 0; slot < count; slot++) {
+            if (nms_accept_fault(job, first + (int64_t)slot, &all.images[slot].fault))
+                return;
+            all.images[slot].first_row = nms_rows(job);
+            nms_add_rows(job, all.images[slot].kept_count);
+        }
+        for_each_image(&all, batch->team, count, write_results);
+    }
+}
+
+void nms_cpu_run(op_batch *batch) {
+    op_job *job = batch->jobs[batch->slice];
+    run_job(job, batch);
+    job->finished = true;
+}

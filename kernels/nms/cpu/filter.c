@@ -1,0 +1,162 @@
+/* Finds an image's candidates. A vector scan skips the scores that cannot pass; the rest get the exact test.
+ */
+#include "kernels/nms/cpu/stages.h"
+
+typedef struct filter {
+    const nms_cpu_image *work;
+    const nms_image *image;
+    const float *floors; /* by class, or NULL */
+    float least_floor;
+    uint64_t *keys; /* with best_class, the best so far of each box */
+    size_t count;
+} filter;
+
+/* A stretch of scores at one stride. Its score i is number `first + i` in the order of the traversal. */
+typedef struct line {
+    int64_t offset, stride;
+    uint32_t first, length;
+    bool by_class; /* the traversal takes all boxes of one class before the next */
+    float floor;   /* no score below this passes, whatever its objectness and class */
+} line;
+
+static bool copy_floors(nms_cpu_image *work, filter *state, float *floors) {
+    const nms_image *image = &work->image;
+    state->floors = floors;
+    state->least_floor = NAN;
+    for (uint32_t label = 0; label < image->threshold_count; label++) {
+        float threshold = nms_load_threshold(image, label);
+        if (isnan(threshold)) {
+            work->fault.threshold_at = label;
+            return false;
+        }
+        floors[label] = nms_floor_above(threshold);
+        state->least_floor = fminf(state->least_floor, floors[label]);
+    }
+    return true;
+}
+
+static bool copy_labels(nms_cpu_image *work) {
+    for (uint32_t box = 0; box < work->image.box_count; box++) {
+        int64_t label = nms_load_label(&work->image, box);
+        if (!nms_label_is_valid(&work->image, label)) {
+            work->fault.label_at = box;
+            work->fault.label = label;
+            return false;
+        }
+        work->labels[box] = (uint32_t)label;
+    }
+    return true;
+}
+
+static inline void consider(filter *state, const line *stretch, uint32_t place) {
+    const nms_image *image = state->image;
+    float score =
+        load_float(image->scores.data, image->scores.dtype, stretch->offset + place * stretch->stride);
+    uint32_t element = stretch->first + place;
+    if (stretch->by_class)
+        element = element % image->box_count * image->columns + element / image->box_count;
+    if (image->objectness.data)
+        score *= nms_load_objectness(image, element / image->columns);
+
+    if (image->best_class) {
+        uint64_t *best = &state->keys[element / image->columns];
+        if (score >= state->least_floor)
+            *best = GREATER(*best, nms_key(score, element));
+        return;
+    }
+    uint64_t key = nms_key(score, element);
+    state->keys[state->count] = key;
+    state->count +=
+        score >= (state->floors ? state->floors[nms_cpu_place(state->work, key).label] : image->floor);
+}
+
+/* Two steps low: one for the rounding, and one so that -0 passes with +0. */
+static int16_t narrow_floor(float floor, kiln_dtype dtype) {
+    return (int16_t)(nms_ordered_16(dtype == KILN_F16 ? f16_of_float(floor) : bf16_of_float(floor)) - 2);
+}
+
+static void scan_line(filter *state, const line *stretch) {
+    const nms_input *scores = &state->image->scores;
+    const nms_simd *simd = state->work->simd;
+    bool vectorised = stretch->stride == 1 && scores->dtype != KILN_F64 && stretch->floor > -INFINITY;
+    uint32_t places[NMS_SCAN_CHUNK];
+    for (uint32_t start = 0; start < stretch->length && !op_job_stopped(state->work->job);
+         start += NMS_SCAN_CHUNK) {
+        size_t count = LESSER(stretch->length - start, NMS_SCAN_CHUNK);
+        int64_t offset = stretch->offset + start;
+        if (vectorised && scores->dtype == KILN_F32)
+            count = simd->scan_f32((const float *)scores->data + offset, count, stretch->floor, places);
+        else if (vectorised)
+            count = simd->scan_16((const uint16_t *)scores->data + offset, count,
+                                  narrow_floor(stretch->floor, scores->dtype), places);
+        for (uint32_t i = 0; i < count; i++)
+            consider(state, stretch, start + (vectorised ? places[i] : i));
+    }
+}
+
+/* The least score that can reach `floor` once multiplied by the objectness of one of these boxes. */
+static float floor_before_objectness(const nms_image *image, float floor, uint32_t first, uint32_t count) {
+    if (!image->objectness.data)
+        return floor;
+    float greatest = 0;
+    for (uint32_t box = first; box < first + count; box++) {
+        float objectness = nms_load_objectness(image, box);
+        if (objectness < 0)
+            return -INFINITY;
+        greatest = nms_greater(objectness, greatest);
+    }
+    float quotient = floor * 0.9999F / greatest;
+    bool exact_enough = floor >= NMS_SAFELY_NORMAL && floor < INFINITY && quotient >= NMS_SAFELY_NORMAL;
+    return exact_enough ? quotient : -INFINITY;
+}
+
+static void scan_image(filter *state) {
+    const nms_image *image = state->image;
+    const nms_input *scores = &image->scores;
+    bool by_class = nms_scores_lie_by_class(image);
+    uint32_t lines = by_class ? image->columns : image->box_count;
+    int64_t pitch = by_class ? scores->column_stride : scores->box_stride;
+    line stretch = {.stride = by_class ? scores->box_stride : scores->column_stride,
+                    .length = by_class ? image->box_count : image->columns,
+                    .by_class = by_class && image->columns > 1};
+    bool floor_by_line = image->objectness.data && !by_class;
+    if (!floor_by_line) {
+        stretch.floor = floor_before_objectness(image, state->least_floor, 0, image->box_count);
+        if (stretch.stride == 1 && pitch == stretch.length) {
+            stretch.length *= lines;
+            lines = 1;
+        }
+    }
+    for (uint32_t index = 0; index < lines; index++) {
+        stretch.offset = index * pitch;
+        stretch.first = index * stretch.length;
+        if (floor_by_line)
+            stretch.floor = floor_before_objectness(image, state->least_floor, index, 1);
+        scan_line(state, &stretch);
+    }
+}
+
+static void collect_best(filter *state) {
+    for (uint32_t box = 0; box < state->image->box_count; box++) {
+        uint64_t best = state->keys[box];
+        if (best &&
+            (!state->floors || nms_key_score(best) >= state->floors[nms_cpu_place(state->work, best).label]))
+            state->keys[state->count++] = best;
+    }
+}
+
+size_t nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch) {
+    const nms_image *image = &work->image;
+    filter state = {.work = work, .image = image, .least_floor = image->floor, .keys = scratch->candidates};
+    if ((image->thresholds.data && !copy_floors(work, &state, scratch->floors)) ||
+        (work->labels && !copy_labels(work)))
+        return 0;
+    if (nms_most_candidates(image) == 0 || isnan(state.least_floor))
+        return 0;
+    if (image->best_class)
+        memset(state.keys, 0, image->box_count * sizeof *state.keys);
+    scan_image(&state);
+    if (image->best_class)
+        collect_best(&state);
+    return state.count;
+}

@@ -1,0 +1,62 @@
+/* The inner loops of the CPU backend, as a table of functions. */
+#ifndef KILN_NMS_CPU_SIMD_H
+#define KILN_NMS_CPU_SIMD_H
+
+#include "kernels/nms/rules.h"
+
+#include <stddef.h>
+
+enum { NMS_BLOCK_LANES = 16, NMS_SCAN_CHUNK = 4096 };
+
+/* Sixteen boxes, field by field. A lane without a box has the bound +inf. */
+typedef struct nms_block {
+    _Alignas(64) float x1[NMS_BLOCK_LANES];
+    float y1[NMS_BLOCK_LANES], x2[NMS_BLOCK_LANES], y2[NMS_BLOCK_LANES];
+    float bound[NMS_BLOCK_LANES];
+    uint32_t label[NMS_BLOCK_LANES];
+} nms_block;
+
+typedef struct nms_simd {
+    /* Write where the values at or above `floor` are, in order, and return how many. `count` is at most
+     * NMS_SCAN_CHUNK, and `places` has room for that many. The 16-bit one compares nms_ordered_16. */
+    size_t (*scan_f32)(const float *values, size_t count, float floor, uint32_t *places);
+    size_t (*scan_16)(const uint16_t *values, size_t count, int16_t floor, uint32_t *places);
+
+    /* The first block with lanes that compete with `box` and may overlap it, and those lanes; or `count`. */
+    size_t (*find_near)(const nms_block *blocks, size_t count, const nms_box *box, uint32_t label_mask,
+                        uint32_t *lanes);
+} nms_simd;
+
+const nms_simd *nms_simd_best(void);
+
+/* Maps f16 and bf16 alike to integers in the order of their values. */
+static inline int16_t nms_ordered_16(uint16_t bits) {
+    return (int16_t)(bits ^ (bits & 0x8000 ? 0x7fff : 0));
+}
+
+static inline nms_box nms_block_get(const nms_block *block, unsigned lane) {
+    return (nms_box){block->x1[lane], block->y1[lane],    block->x2[lane],
+                     block->y2[lane], block->bound[lane], block->label[lane]};
+}
+
+static inline void nms_block_clear(nms_block *block) {
+    memset(block, 0, sizeof *block);
+    for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++)
+        block->bound[lane] = INFINITY;
+}
+
+/* Fills an array of blocks in order: `place` counts boxes, and goes up by one from call to call. */
+static inline void nms_blocks_append(nms_block *blocks, size_t place, const nms_box *box) {
+    nms_block *block = &blocks[place / NMS_BLOCK_LANES];
+    size_t lane = place % NMS_BLOCK_LANES;
+    if (lane == 0)
+        nms_block_clear(block);
+    block->x1[lane] = box->x1;
+    block->y1[lane] = box->y1;
+    block->x2[lane] = box->x2;
+    block->y2[lane] = box->y2;
+    block->bound[lane] = box->bound;
+    block->label[lane] = box->label;
+}
+
+#endif

@@ -1,0 +1,59 @@
+/* The stages that take one image through the CPU backend, and the memory that they work in. */
+#ifndef KILN_NMS_CPU_STAGES_H
+#define KILN_NMS_CPU_STAGES_H
+
+#include "kernels/nms/cpu/tree.h"
+#include "kernels/nms/nms.h"
+
+enum {
+    NMS_LIST_LIMIT = 1024,    /* kept boxes that a walk compares one by one, before it turns to the tree */
+    NMS_LABEL_SEGMENTS = 1024 /* labels, which may be any number, are spread over this many segments */
+};
+
+typedef struct nms_class_count {
+    uint32_t label, kept;
+} nms_class_count;
+
+/* One thread's working memory. */
+typedef struct nms_scratch {
+    uint64_t *candidates, *spare;
+    uint32_t *segment_ends;
+    float *floors;
+    nms_block *kept_list;
+    nms_class_count *class_counts;
+    nms_tree tree;
+} nms_scratch;
+
+/* One image on its way. `labels` and `kept` last until its results are written. */
+typedef struct nms_cpu_image {
+    nms_image image;
+    const op_job *job;
+    const nms_simd *simd;
+    uint32_t *labels; /* a checked copy of `classes`, or NULL */
+    uint64_t *kept;
+    uint32_t kept_count;
+    nms_fault fault;
+    int64_t first_row;
+} nms_cpu_image;
+
+/* Leaves the image's candidates in scratch->candidates and returns their count; 0 after a fault. */
+size_t nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch);
+
+/* The slots of scratch->class_counts that an image with so many candidates uses. */
+size_t nms_cpu_class_slots(const nms_image *image, size_t candidates);
+
+/* Fills work->kept, best first. */
+void nms_cpu_suppress(nms_cpu_image *work, nms_scratch *scratch, size_t candidates);
+
+typedef struct nms_place {
+    uint32_t box, column, label;
+} nms_place;
+
+static inline nms_place nms_cpu_place(const nms_cpu_image *work, uint64_t key) {
+    uint32_t element = nms_key_element(key), columns = work->image.columns;
+    if (columns == 1)
+        return (nms_place){element, 0, work->labels ? work->labels[element] : 0};
+    return (nms_place){element / columns, element % columns, element % columns};
+}
+
+#endif

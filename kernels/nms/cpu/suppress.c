@@ -1,0 +1,187 @@
+/* The greedy walk. A segment is sorted only as far as it is walked, and each candidate is compared with the
+ * list of kept boxes. Once that list is long and many candidates remain, the tree takes over. */
+#include "kernels/common/sort.h"
+#include "kernels/nms/cpu/stages.h"
+
+enum { TREE_PAYS_FROM = 256, FEWEST_TO_SPLIT = 256, STOP_CHECK_PERIOD = 1024 };
+
+typedef struct walk {
+    nms_cpu_image *work;
+    nms_scratch *scratch;
+    size_t class_slots; /* 0 where classes need no counting */
+    uint64_t *keys, *spare;
+    size_t count, next;
+    uint32_t room; /* how many more the segment may keep */
+    size_t listed;
+} walk;
+
+size_t nms_cpu_class_slots(const nms_image *image, size_t candidates) {
+    if (image->max_per_class == NMS_NO_CAP)
+        return 0;
+    return power_of_two_at_least(2 * (image->classes.data ? candidates : LESSER(image->columns, candidates)));
+}
+
+static uint32_t scramble(uint32_t label) {
+    return (uint32_t)(label * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+}
+
+/* The slot of a class; a free one has kept nothing. */
+static nms_class_count *class_count_of(const walk *state, uint32_t label) {
+    for (size_t slot = scramble(label);; slot++) {
+        nms_class_count *count = &state->scratch->class_counts[slot & (state->class_slots - 1)];
+        if (count->kept == 0 || count->label == label)
+            return count;
+    }
+}
+
+static bool class_is_full(const walk *state, uint32_t label) {
+    return state->class_slots && class_count_of(state, label)->kept >= state->work->image.max_per_class;
+}
+
+static void keep(walk *state, uint64_t key, uint32_t label) {
+    state->work->kept[state->work->kept_count++] = key;
+    state->room--;
+    if (state->class_slots) {
+        nms_class_count *count = class_count_of(state, label);
+        *count = (nms_class_count){label, count->kept + 1};
+    }
+}
+
+static inline bool load_candidate(const nms_cpu_image *work, uint64_t key, nms_box *box) {
+    nms_place place = nms_cpu_place(work, key);
+    float given[4];
+    nms_load_box(&work->image, place.box, place.column, given);
+    box->label = place.label;
+    return nms_make_box(given, work->image.format, &work->image.overlap, box);
+}
+
+static inline bool list_suppresses(const walk *state, const nms_box *box) {
+    const nms_overlap *overlap = &state->work->image.overlap;
+    const nms_block *blocks = state->scratch->kept_list;
+    size_t count = divide_up(state->listed, NMS_BLOCK_LANES);
+    for (size_t index = 0; index < count; index++) {
+        uint32_t near = 0;
+        index += state->work->simd->find_near(blocks + index, count - index, box, overlap->label_mask, &near);
+        for (; near; near &= near - 1) {
+            nms_box kept = nms_block_get(&blocks[index], (unsigned)__builtin_ctz(near));
+            if (nms_does_overlap(&kept, box, overlap))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool goes_on(const walk *state, size_t position, size_t end) {
+    return position < end && state->room > 0 &&
+           (position % STOP_CHECK_PERIOD != 0 || !op_job_stopped(state->work->job));
+}
+
+/* The tree costs time for every candidate left, so a walk that will soon end does without it. */
+static bool tree_pays(const walk *state) {
+    if (state->listed == NMS_LIST_LIMIT)
+        return true;
+    size_t left = state->count - state->next;
+    return state->listed >= TREE_PAYS_FROM && state->listed + LESSER(left, state->room) > NMS_LIST_LIMIT;
+}
+
+static void walk_with_list(walk *state) {
+    size_t sorted = 0;
+    for (; goes_on(state, state->next, state->count) && !tree_pays(state); state->next++) {
+        if (state->next == sorted)
+            sorted += sort_best_first(state->keys + sorted, state->spare, state->count - sorted,
+                                      4 * (sorted + state->room));
+        nms_box box;
+        if (!load_candidate(state->work, state->keys[state->next], &box) || class_is_full(state, box.label))
+            continue;
+        if (!nms_is_inert(&box)) {
+            if (list_suppresses(state, &box))
+                continue;
+            nms_blocks_append(state->scratch->kept_list, state->listed++, &box);
+        }
+        keep(state, state->keys[state->next], box.label);
+    }
+}
+
+static void walk_with_tree(walk *state) {
+    nms_tree *tree = &state->scratch->tree;
+    uint64_t *keys = state->keys + state->next;
+    size_t left = state->count - state->next, count = 0;
+    sort_best_first(keys, state->spare, left, left);
+    for (size_t i = 0; goes_on(state, i, left); i++) {
+        keys[count] = keys[i];
+        count += load_candidate(state->work, keys[i], &tree->boxes[count]);
+    }
+    nms_tree_build(tree, count, &state->work->image.overlap, state->work->simd);
+    for (size_t i = 0; i < state->listed; i++) {
+        nms_box kept = nms_block_get(&state->scratch->kept_list[i / NMS_BLOCK_LANES], i % NMS_BLOCK_LANES);
+        nms_tree_strike_out(tree, &kept);
+    }
+    for (size_t i = 0; goes_on(state, i, count); i++) {
+        if (nms_tree_take(tree, i) && !class_is_full(state, tree->boxes[i].label)) {
+            keep(state, keys[i], tree->boxes[i].label);
+            nms_tree_strike_out(tree, &tree->boxes[i]);
+        }
+    }
+}
+
+static void walk_segment(walk state) {
+    walk_with_list(&state);
+    if (state.next < state.count && state.room > 0 && !op_job_stopped(state.work->job))
+        walk_with_tree(&state);
+}
+
+static size_t segment_of(const nms_cpu_image *work, uint64_t key) {
+    uint32_t label = nms_cpu_place(work, key).label;
+    return work->labels ? (label + scramble(label / NMS_LABEL_SEGMENTS)) % NMS_LABEL_SEGMENTS : label;
+}
+
+static void walk_by_class(walk whole) {
+    nms_cpu_image *work = whole.work;
+    const nms_image *image = &work->image;
+    size_t segments = work->labels ? NMS_LABEL_SEGMENTS : image->columns;
+    uint32_t *ends = whole.scratch->segment_ends, start = 0;
+    memset(ends, 0, segments * sizeof *ends);
+    for (size_t i = 0; i < whole.count; i++)
+        ends[segment_of(work, whole.keys[i])]++;
+    for (size_t segment = 0; segment < segments; segment++) {
+        uint32_t size = ends[segment];
+        ends[segment] = start;
+        start += size;
+    }
+    for (size_t i = 0; i < whole.count; i++)
+        whole.spare[ends[segment_of(work, whole.keys[i])]++] = whole.keys[i];
+
+    /* Classes keep more between them than max_total lets through, so they collect where there is room: each
+     * writes behind the candidates that have been walked. */
+    uint64_t *result = work->kept;
+    work->kept = whole.spare;
+    walk part = {.work = work, .scratch = whole.scratch, .spare = whole.keys};
+    part.class_slots = work->labels ? whole.class_slots : 0;
+    part.room = work->labels ? image->max_total : LESSER(image->max_total, image->max_per_class);
+    start = 0;
+    for (size_t segment = 0; segment < segments; start = ends[segment++]) {
+        part.keys = whole.spare + start;
+        part.count = ends[segment] - start;
+        walk_segment(part);
+    }
+    sort_best_first(work->kept, whole.keys, work->kept_count, image->max_total);
+    work->kept_count = LESSER(work->kept_count, image->max_total);
+    work->kept = memcpy(result, work->kept, work->kept_count * sizeof *result);
+}
+
+void nms_cpu_suppress(nms_cpu_image *work, nms_scratch *scratch, size_t candidates) {
+    const nms_image *image = &work->image;
+    walk whole = {.work = work,
+                  .scratch = scratch,
+                  .class_slots = nms_cpu_class_slots(image, candidates),
+                  .keys = scratch->candidates,
+                  .spare = scratch->spare,
+                  .count = candidates,
+                  .room = image->max_total};
+    memset(scratch->class_counts, 0, whole.class_slots * sizeof *scratch->class_counts);
+    bool one_class = image->columns == 1 && !work->labels;
+    if (one_class || candidates < FEWEST_TO_SPLIT || nms_walks_jointly(image))
+        walk_segment(whole);
+    else
+        walk_by_class(whole);
+}

@@ -1,0 +1,32 @@
+/* A spatial index over the candidates of one segment. Each kept box strikes out what it overlaps, and parts
+ * of the tree with nothing left are never entered again. It adapts to the data and not to a grid, so no
+ * spread of sizes or positions makes it slow. */
+#ifndef KILN_NMS_CPU_TREE_H
+#define KILN_NMS_CPU_TREE_H
+
+#include "kernels/common/arena.h"
+#include "kernels/nms/cpu/simd.h"
+
+enum { NMS_TREE_MAX_LEVELS = 8 };
+
+typedef struct nms_tree {
+    nms_box *boxes;  /* filled by the caller before nms_tree_build */
+    uint32_t *slots; /* where each box lies among the leaves */
+    uint64_t *order, *spare;
+    nms_block *blocks;
+    uint16_t *standing;                      /* for each block, the lanes under which a box still stands */
+    size_t level_start[NMS_TREE_MAX_LEVELS]; /* the leaves are level 0 */
+    int root_level;
+    const nms_simd *simd;
+    nms_overlap overlap;
+} nms_tree;
+
+void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity);
+void nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, const nms_simd *simd);
+
+/* Takes box number `index` out of the tree; false if it had been struck out. */
+bool nms_tree_take(nms_tree *tree, size_t index);
+
+void nms_tree_strike_out(nms_tree *tree, const nms_box *kept);
+
+#endif

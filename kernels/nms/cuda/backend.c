@@ -1,0 +1,221 @@
+/* The host side of the GPU backend: cuts a batch into passes, and steps each through its slices. */
+#include "kernels/nms/cuda/lay_out.h"
+#include "kernels/nms/nms.h"
+
+/* A pass takes no further image past this much workspace, which bounds both its memory and its time. */
+#define PASS_BYTES ((size_t)256 << 20)
+
+enum { WAVES_PER_SLICE = 64 };
+
+typedef enum phase { IDLE, EMITTING, AWAITING_MEMORY, SWEEPING } phase;
+
+typedef struct origin {
+    size_t job;
+    int64_t image;
+} origin;
+
+/* Lives in the mailbox from slice to slice. */
+typedef struct progress {
+    phase phase;
+    origin next;
+    origin origins[NMS_PASS_IMAGES];
+    nms_pass pass;
+    nms_extent extent;
+    nms_sweeps sweeps;
+    uint32_t wave;
+} progress;
+
+typedef struct capacity {
+    size_t images, deferrals, image_bytes;
+} capacity;
+
+/* The most that any pass of the batch needs. */
+static capacity capacity_of(const op_batch *batch) {
+    capacity all = {0};
+    size_t largest = 0;
+    for (size_t i = 0; i < batch->count; i++) {
+        size_t images = LESSER((size_t)nms_image_count(batch->jobs[i]), NMS_PASS_IMAGES);
+        nms_gpu_image work = {.image = nms_settings_of(batch->jobs[i])};
+        arena memory = {0};
+        nms_lay_out_image(&work, &memory);
+        largest = GREATER(largest, memory.used);
+        all.images += images;
+        all.image_bytes += images * memory.used;
+        all.deferrals += LESSER(images, PASS_BYTES / memory.used + 1) * nms_most_deferrals(&work);
+    }
+    all.images = LESSER(all.images, NMS_PASS_IMAGES);
+    all.image_bytes = LESSER(all.image_bytes, GREATER(largest, PASS_BYTES));
+    return all;
+}
+
+static void lay_out_mailbox(progress *state, arena *mailbox, const capacity *most) {
+    state->pass.posted = ARENA_TAKE(mailbox, nms_gpu_image, most->images);
+    state->pass.reports = ARENA_TAKE(mailbox, nms_report, most->images);
+    state->pass.deferrals = ARENA_TAKE(mailbox, nms_deferral, most->deferrals);
+    state->pass.deferred_count = ARENA_TAKE(mailbox, uint32_t, 1);
+    state->sweeps.posted = ARENA_TAKE(mailbox, nms_sweep, most->deferrals);
+}
+
+static void lay_out_tables(nms_pass *pass, arena *workspace) {
+    pass->tables = ARENA_TAKE(workspace, nms_tables, 1);
+    pass->images = ARENA_TAKE(workspace, nms_gpu_image, NMS_PASS_IMAGES);
+}
+
+void nms_cuda_measure(op_batch *batch) {
+    capacity most = capacity_of(batch);
+    progress state;
+    arena mailbox = {0}, workspace = {0};
+    ARENA_TAKE(&mailbox, progress, 1);
+    lay_out_mailbox(&state, &mailbox, &most);
+    lay_out_tables(&state.pass, &workspace);
+    batch->memory[OP_MAILBOX].wanted = mailbox.used;
+    batch->memory[OP_WORKSPACE].wanted = workspace.used + most.image_bytes;
+}
+
+static void extend(nms_extent *extent, nms_gpu_image *work) {
+    const nms_image *image = &work->image;
+    uint64_t per_block = (uint64_t)NMS_FILTER_THREADS * NMS_FILTER_STEPS * work->scan.width;
+    uint64_t rows = GREATER(nms_most_kept(image), (uint64_t)image->padded_rows);
+    work->first_filter_block = extent->filter_blocks;
+    work->first_segment = extent->segments;
+    extent->filter_blocks += (uint32_t)divide_up((uint64_t)work->scan.span + work->scan.skew, per_block);
+    extent->segments += work->segments;
+    extent->most_boxes = GREATER(extent->most_boxes, image->box_count);
+    extent->longest_segment = GREATER(extent->longest_segment, work->segment_capacity);
+    extent->most_rows = GREATER(extent->most_rows, rows);
+    if (work->best)
+        extent->most_best = GREATER(extent->most_best, image->box_count);
+    if (work->kept.spare)
+        extent->longest_to_merge = GREATER(extent->longest_to_merge, work->segments * work->segment_cap);
+}
+
+static bool is_wanted(const op_job *job) {
+    return job && !job->finished && job->err.code == KILN_OK && !op_job_stopped(job);
+}
+
+static void fill_pass(progress *state, const op_batch *batch) {
+    nms_pass *pass = &state->pass;
+    arena workspace = {batch->memory[OP_WORKSPACE].data, 0};
+    lay_out_tables(pass, &workspace);
+    pass->image_count = 0;
+    state->extent = (nms_extent){0};
+    for (origin *next = &state->next; next->job < batch->count; *next = (origin){next->job + 1, 0}) {
+        const op_job *job = batch->jobs[next->job];
+        for (uint32_t before = 0; is_wanted(job) && next->image < nms_image_count(job);
+             before++, next->image++) {
+            nms_gpu_image work = {
+                .image = nms_image_of(job, next->image), .images_before = before, .first_row = nms_rows(job)};
+            nms_lay_out_image(&work, &workspace);
+            if (pass->image_count == NMS_PASS_IMAGES || workspace.used > batch->memory[OP_WORKSPACE].wanted)
+                return;
+            work.scan = nms_scan_of(&work.image);
+            extend(&state->extent, &work);
+            state->origins[pass->image_count] = *next;
+            pass->posted[pass->image_count++] = work;
+        }
+    }
+}
+
+static void start_pass(progress *state, const op_batch *batch) {
+    fill_pass(state, batch);
+    if (state->pass.image_count == 0)
+        return;
+    nms_launch_stage(&state->pass, &state->extent, batch->stream);
+    nms_launch_filter(&state->pass, &state->extent, batch->stream);
+    nms_launch_walk(&state->pass, &state->extent, batch->stream);
+    nms_launch_emit(&state->pass, &state->extent, false, batch->stream);
+    state->phase = EMITTING;
+}
+
+static void read_reports(const progress *state, const op_batch *batch) {
+    for (uint32_t i = 0; i < state->pass.image_count; i++) {
+        op_job *job = batch->jobs[state->origins[i].job];
+        const nms_report *report = &state->pass.reports[i];
+        if (job->err.code == KILN_OK && !nms_accept_fault(job, state->origins[i].image, &report->fault))
+            nms_add_rows(job, report->kept_count);
+    }
+}
+
+/* Only between passes, when no kernel can touch a job's memory. */
+static void finish_jobs(const progress *state, const op_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++)
+        if (batch->jobs[i] && (i < state->next.job || !is_wanted(batch->jobs[i])))
+            batch->jobs[i]->finished = true;
+}
+
+static size_t lay_out_sweeps(progress *state, void *memory) {
+    const nms_pass *pass = &state->pass;
+    arena overflow = {memory, 0};
+    nms_sweeps *all = &state->sweeps;
+    *all = (nms_sweeps){.count = *pass->deferred_count,
+                        .posted = all->posted,
+                        .images = pass->images,
+                        .kept = pass->tables->kept};
+    all->sweeps = ARENA_TAKE(&overflow, nms_sweep, all->count);
+    all->lists = ARENA_TAKE(&overflow, key_list, all->count);
+    for (uint32_t i = 0; i < all->count; i++) {
+        const nms_deferral *deferral = &pass->deferrals[i];
+        all->posted[i] = nms_lay_out_sweep(&pass->posted[deferral->image], deferral, all->count, &overflow);
+        all->longest = GREATER(all->longest, deferral->count);
+        all->widest_wave = GREATER(all->widest_wave, all->posted[i].wave_size);
+    }
+    return overflow.used;
+}
+
+static uint32_t waves_needed(const progress *state, const op_batch *batch) {
+    uint64_t waves = 0;
+    for (uint32_t i = 0; i < state->sweeps.count; i++) {
+        const nms_sweep *sweep = &state->sweeps.posted[i];
+        if (!sweep->full && is_wanted(batch->jobs[state->origins[sweep->image].job]))
+            waves = GREATER(waves, divide_up(sweep->candidates.count, sweep->wave_size));
+    }
+    return (uint32_t)waves;
+}
+
+static void sweep_on(progress *state, const op_batch *batch) {
+    uint32_t needed = waves_needed(state, batch), end = LESSER(needed, state->wave + WAVES_PER_SLICE);
+    if (state->wave == 0)
+        nms_launch_sweep_start(&state->sweeps, batch->stream);
+    for (; state->wave < end; state->wave++) {
+        nms_launch_screen(&state->sweeps, state->wave, batch->stream);
+        nms_launch_pair(&state->sweeps, state->wave, batch->stream);
+        nms_launch_resolve(&state->sweeps, state->wave, batch->stream);
+    }
+    state->phase = state->wave < needed ? SWEEPING : EMITTING;
+    if (state->phase == EMITTING)
+        nms_launch_emit(&state->pass, &state->extent, true, batch->stream);
+}
+
+static void start_batch(progress *state, const op_batch *batch) {
+    capacity most = capacity_of(batch);
+    arena mailbox = {(char *)state, 0};
+    ARENA_TAKE(&mailbox, progress, 1);
+    lay_out_mailbox(state, &mailbox, &most);
+    state->phase = IDLE;
+    state->next = (origin){0, 0};
+}
+
+void nms_cuda_run(op_batch *batch) {
+    progress *state = batch->memory[OP_MAILBOX].data;
+    if (batch->slice == 0)
+        start_batch(state, batch);
+
+    if (state->phase == EMITTING && *state->pass.deferred_count > 0) {
+        batch->memory[OP_OVERFLOW].wanted = lay_out_sweeps(state, NULL);
+        state->phase = AWAITING_MEMORY;
+    } else if (state->phase == EMITTING) {
+        read_reports(state, batch);
+        finish_jobs(state, batch);
+        state->phase = IDLE;
+    } else if (state->phase == AWAITING_MEMORY) {
+        lay_out_sweeps(state, batch->memory[OP_OVERFLOW].data);
+        state->wave = 0;
+        sweep_on(state, batch);
+    } else if (state->phase == SWEEPING) {
+        sweep_on(state, batch);
+    } else {
+        start_pass(state, batch);
+        if (state->phase == IDLE)
+            finish_jobs(state, batch);
+    }
+}

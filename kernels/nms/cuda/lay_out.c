@@ -1,0 +1,89 @@
+#include "kernels/nms/cuda/lay_out.h"
+
+/* Past this many, a block for each class costs more than it saves. */
+enum { MOST_SEGMENTS = 1 << 16 };
+
+enum { VECTOR_BYTES = 16, SWEEPS_THAT_FILL_THE_GPU = 16 };
+
+static void choose_segments(nms_gpu_image *work) {
+    const nms_image *image = &work->image;
+    uint32_t candidates = nms_most_candidates(image);
+    bool joint = candidates <= NMS_WALK_KEPT || image->columns == 1 || image->columns > MOST_SEGMENTS ||
+                 image->best_class || nms_walks_jointly(image);
+    work->segments = joint ? 1 : image->columns;
+    work->segment_capacity = joint ? candidates : image->box_count;
+    work->segment_cap = joint ? nms_most_kept(image) : LESSER(image->max_total, image->max_per_class);
+    work->segment_cap = LESSER(work->segment_cap, work->segment_capacity);
+    work->class_cap = joint ? image->max_per_class : NMS_NO_CAP;
+}
+
+void nms_lay_out_image(nms_gpu_image *work, arena *workspace) {
+    const nms_image *image = &work->image;
+    size_t boxes = image->box_count;
+    choose_segments(work);
+    work->boxes = image->boxes_per_class ? NULL : ARENA_TAKE(workspace, float, 4 * boxes);
+    work->labels = image->classes.data ? ARENA_TAKE(workspace, uint32_t, boxes) : NULL;
+    work->objectness = image->objectness.data ? ARENA_TAKE(workspace, float, boxes) : NULL;
+    work->floors = image->thresholds.data ? ARENA_TAKE(workspace, float, image->threshold_count) : NULL;
+    work->best = image->best_class ? ARENA_TAKE(workspace, uint64_t, boxes) : NULL;
+    work->candidates = ARENA_TAKE(workspace, uint64_t, (size_t)work->segments * work->segment_capacity);
+    work->candidate_counts = ARENA_TAKE(workspace, uint32_t, (size_t)work->segments * NMS_COUNTER_STRIDE);
+    /* By the time the classes are merged, their candidates are no longer needed. */
+    work->kept =
+        (key_list){.keys = ARENA_TAKE(workspace, uint64_t, (size_t)work->segments * work->segment_cap),
+                   .spare = work->segments > 1 ? work->candidates : NULL};
+    work->fault = (nms_fault){NMS_NO_FAULT, NMS_NO_FAULT, 0};
+}
+
+nms_scan nms_scan_of(const nms_image *image) {
+    const nms_input *scores = &image->scores;
+    nms_scan scan = {.by_class = nms_scores_lie_by_class(image), .width = 1};
+    int64_t lines = scan.by_class ? image->columns : image->box_count;
+    int64_t stride = scan.by_class ? scores->box_stride : scores->column_stride;
+    int64_t pitch = scan.by_class ? scores->column_stride : scores->box_stride;
+    scan.pitch = scan.length = scan.by_class ? image->box_count : image->columns;
+    scan.span = image->box_count * image->columns;
+
+    /* Reading through the gaps between lines pays while they are no longer than the lines. */
+    pitch = lines > 1 ? pitch : scan.length;
+    scan.in_vectors = scan.span > 0 && stride == 1 && scores->dtype != KILN_F64 && pitch >= scan.length &&
+                      pitch <= 2 * (int64_t)scan.length && lines * pitch <= INT32_MAX;
+    if (scan.in_vectors) {
+        uint32_t size = scores->dtype == KILN_F32 ? 4 : 2;
+        scan.pitch = (uint32_t)pitch;
+        scan.span = (uint32_t)((lines - 1) * pitch) + scan.length;
+        scan.width = VECTOR_BYTES / size;
+        scan.skew = (uint32_t)((uintptr_t)scores->data % VECTOR_BYTES) / size;
+    }
+    return scan;
+}
+
+uint32_t nms_most_deferrals(const nms_gpu_image *work) {
+    return work->segment_capacity > NMS_WALK_KEPT ? work->segments : 0;
+}
+
+nms_sweep nms_lay_out_sweep(const nms_gpu_image *work, const nms_deferral *deferral, uint32_t count,
+                            arena *overflow) {
+    bool short_waves = work->class_cap != NMS_NO_CAP || count >= SWEEPS_THAT_FILL_THE_GPU;
+    nms_sweep sweep = {
+        .candidates = {.keys = work->candidates + (size_t)deferral->segment * work->segment_capacity,
+                       .spare = ARENA_TAKE(overflow, uint64_t, deferral->count),
+                       .count = deferral->count},
+        .image = deferral->image,
+        .wave_size = short_waves ? NMS_SHORT_WAVE : NMS_WAVE,
+        .cap = LESSER(work->segment_cap, deferral->count),
+        .class_cap = work->class_cap,
+        .overlap = work->image.overlap,
+        .least_level = {INT32_MAX, INT32_MAX},
+        .greatest_level = {INT32_MIN, INT32_MIN},
+    };
+    size_t chains = power_of_two_at_least(2 * (size_t)sweep.cap), wave = sweep.wave_size;
+    sweep.corners = ARENA_TAKE(overflow, float, 4 * wave);
+    sweep.tags = ARENA_TAKE(overflow, uint32_t, 2 * wave);
+    sweep.notes = ARENA_TAKE(overflow, uint32_t, wave);
+    sweep.blockers = ARENA_TAKE(overflow, uint16_t, NMS_BLOCKERS * wave);
+    sweep.nodes = ARENA_TAKE(overflow, nms_node, sweep.cap);
+    sweep.heads = ARENA_TAKE(overflow, uint32_t, chains);
+    sweep.head_mask = (uint32_t)(chains - 1);
+    return sweep;
+}

@@ -1,0 +1,200 @@
+// Decides a wave, and adds what it keeps to the image's result and to the grid. One block for each sweep.
+#include "kernels/nms/cuda/greedy.cuh"
+#include "kernels/nms/cuda/grid.cuh"
+#include "kernels/nms/cuda/sweep.cuh"
+
+constexpr unsigned THREADS = NMS_SHORT_WAVE;
+constexpr unsigned TILES = NMS_WAVE / THREADS;
+constexpr unsigned WORDS = NMS_WAVE / WARP;
+
+// A bit for each candidate of the wave; one with neither is undecided.
+struct verdicts {
+    uint32_t kept[WORDS], dropped[WORDS];
+};
+
+// What an undecided candidate waits for.
+struct waiter {
+    bool open;
+    uint32_t blockers[NMS_BLOCKERS / 2];
+    uint32_t pending;   // a bit for each listed blocker that may still be undecided
+    uint32_t in_warp;   // lanes that block it
+    uint32_t unscanned; // where its list was full: from here on, better candidates have not been looked at
+};
+
+DEVICE waiter load_waiter(const nms_sweep &sweep, uint32_t index, uint32_t length) {
+    const uint32_t note = index < length ? sweep.notes[index] : DROPPED;
+    const auto *lists = reinterpret_cast<const uint4 *>(sweep.blockers + size_t{index} * NMS_BLOCKERS);
+    const bool open = note != DROPPED;
+    const uint4 low = open && note > 0 ? lists[0] : uint4{}, high = open && note > 8 ? lists[1] : uint4{};
+    waiter own = {open,
+                  {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w},
+                  open ? (1U << note) - 1 : 0,
+                  0,
+                  index};
+    if (note == NMS_BLOCKERS)
+        own.unscanned = (high.w >> 16) + 1;
+    return own;
+}
+
+DEVICE void check_listed(waiter &own, const verdicts &known, uint32_t own_word) {
+#pragma unroll
+    for (unsigned k = 0; k < NMS_BLOCKERS; k++) {
+        if (!(own.pending >> k))
+            break;
+        if (!(own.pending >> k & 1))
+            continue;
+        const uint32_t blocker = own.blockers[k / 2] >> (k % 2 * 16) & 0xffff, word = blocker / WARP,
+                       bit = 1U << blocker % WARP;
+        own.open &= !(known.kept[word] & bit);
+        own.in_warp |= word == own_word ? bit : 0;
+        if (word == own_word || (known.dropped[word] & bit))
+            own.pending &= ~(1U << k);
+    }
+}
+
+// The warp looks on for the candidate in `lane`, up to the first overlap that is not dropped.
+DEVICE void scan_on(waiter &own, unsigned lane, const nms_sweep &sweep, const verdicts &known,
+                    uint32_t own_word) {
+    const uint32_t index = own_word * WARP + lane, from = from_lane(own.unscanned, lane);
+    const nms_box box = wave_box(sweep, index);
+    for (uint32_t word = from / WARP; word <= own_word; word++) {
+        const uint32_t other_index = word * WARP + lane_index();
+        bool blocks =
+            other_index >= from && other_index < index && !(known.dropped[word] >> lane_index() & 1);
+        if (blocks) {
+            const nms_box other = wave_box(sweep, other_index);
+            blocks = nms_suppresses(&other, &box, &sweep.overlap);
+        }
+        const uint32_t blockers = lanes_where(blocks);
+        if (!blockers && word < own_word)
+            continue;
+        if (lane_index() == lane) {
+            own.open = !(blockers & known.kept[word]);
+            own.in_warp |= word == own_word ? blockers : 0;
+            own.unscanned = word == own_word ? index : word * WARP;
+        }
+        return;
+    }
+}
+
+// Rounds within a warp need no barrier, so a chain of boxes advances 32 links for each round of the block.
+DEVICE void resolve_tile(waiter own, const nms_sweep &sweep, verdicts &known, uint32_t word) {
+    const uint32_t index = word * WARP + lane_index();
+    uint32_t kept = 0, undecided = lanes_where(own.open);
+    do {
+        if (lane_index() == 0) {
+            known.kept[word] = kept;
+            known.dropped[word] = ~(kept | undecided);
+        }
+        __syncthreads();
+        if (!undecided)
+            continue;
+        if (own.open)
+            check_listed(own, known, word);
+        own.open &= !(own.in_warp & kept);
+        uint32_t lanes = lanes_where(own.open && !own.pending && own.unscanned < index);
+        for (; lanes; lanes &= lanes - 1)
+            scan_on(own, __ffs(static_cast<int>(lanes)) - 1, sweep, known, word);
+
+        const bool unblocked = !own.pending && own.unscanned >= index;
+        for (uint32_t ready = ALL_LANES; ready;) {
+            undecided = lanes_where(own.open);
+            ready = lanes_where(own.open && unblocked && !(own.in_warp & undecided));
+            kept |= ready;
+            own.open = own.open && !(ready >> lane_index() & 1) && !(own.in_warp & kept);
+        }
+    } while (__syncthreads_or(undecided != 0));
+    if (lane_index() == 0) {
+        known.kept[word] = kept;
+        known.dropped[word] = ~kept;
+    }
+}
+
+// A class cap makes each verdict depend on all earlier ones of its class, so such a wave is walked greedily.
+DEVICE void resolve_greedily(const nms_sweep &sweep, verdicts &known, uint32_t length) {
+    __shared__ greedy_memory memory;
+    contender own = {};
+    if (threadIdx.x < length)
+        own = {wave_box(sweep, threadIdx.x), sweep.notes[threadIdx.x], sweep.notes[threadIdx.x] != DROPPED};
+    uint32_t count = 0;
+    uint32_t kept =
+        lanes_where(suppress_greedily<THREADS>(own, memory, count,
+                                               {sweep.overlap, sweep.class_cap, THREADS}) != NOT_KEPT);
+    if (lane_index() == 0)
+        known.kept[warp_index()] = kept;
+}
+
+DEVICE void add_to_grid(nms_sweep &sweep, nms_sweep &original, const nms_box &box, uint32_t place) {
+    uint32_t next = END_OF_CHAIN;
+    if (!nms_is_inert(&box)) {
+        const grid_cell cells[2] = {cell_of(box.x1, box.x2), cell_of(box.y1, box.y2)};
+        next = atomicExch(&sweep.heads[chain_of(sweep, cells[0], cells[1], box.label)], place);
+        for (int axis = 0; axis < 2; axis++) {
+            if (cells[axis].level < sweep.least_level[axis])
+                atomicMin(&original.least_level[axis], cells[axis].level);
+            if (cells[axis].level > sweep.greatest_level[axis])
+                atomicMax(&original.greatest_level[axis], cells[axis].level);
+        }
+    }
+    sweep.nodes[place] = {box, next, 0};
+}
+
+DEVICE void commit(const nms_sweeps &all, nms_sweep &sweep, const verdicts &known, uint32_t wave,
+                   uint32_t tiles) {
+    __shared__ uint32_t first_kept;
+    nms_sweep &original = all.sweeps[blockIdx.x];
+    uint32_t ranks[TILES], total = 0;
+#pragma unroll
+    for (unsigned tile = 0; tile < TILES; tile++) {
+        const uint32_t *words = known.kept + size_t{tile} * WARP;
+        const uint32_t in_word = tile < tiles ? __popc(words[lane_index()]) : 0,
+                       own = tile < tiles ? words[warp_index()] : 0;
+        ranks[tile] =
+            total + warp_sum(lane_index() < warp_index() ? in_word : 0U) + __popc(own & lanes_below());
+        ranks[tile] = own >> lane_index() & 1 ? ranks[tile] : NOT_KEPT;
+        total += warp_sum(in_word);
+    }
+    total = LESSER(total, sweep.cap - sweep.kept_count);
+    if (threadIdx.x == 0) {
+        first_kept = atomicAdd(&all.kept[sweep.image].count, total);
+        original.kept_count = sweep.kept_count + total;
+        if (original.kept_count == sweep.cap)
+            all.posted[blockIdx.x].full = 1;
+    }
+    __syncthreads();
+    uint64_t *result = all.kept[sweep.image].keys + first_kept;
+    const uint64_t *keys = wave_keys(sweep, wave);
+#pragma unroll
+    for (unsigned tile = 0; tile < TILES; tile++) {
+        if (ranks[tile] >= total)
+            continue;
+        result[ranks[tile]] = keys[tile * THREADS + threadIdx.x];
+        add_to_grid(sweep, original, wave_box(sweep, tile * THREADS + threadIdx.x),
+                    sweep.kept_count + ranks[tile]);
+    }
+}
+
+static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32_t wave) {
+    __shared__ nms_sweep sweep;
+    __shared__ verdicts known;
+    block_copy(&sweep, &all.sweeps[blockIdx.x]);
+    const uint32_t length = wave_length(sweep, wave), tiles = (length + THREADS - 1) / THREADS;
+    if (length == 0)
+        return;
+    if (sweep.class_cap != NMS_NO_CAP) {
+        resolve_greedily(sweep, known, length);
+    } else {
+        waiter next = load_waiter(sweep, threadIdx.x, length);
+        for (uint32_t tile = 0; tile < tiles; tile++) {
+            const waiter own = next;
+            next = load_waiter(sweep, (tile + 1) * THREADS + threadIdx.x, length);
+            resolve_tile(own, sweep, known, tile * WARP + warp_index());
+        }
+    }
+    __syncthreads();
+    commit(all, sweep, known, wave, tiles);
+}
+
+void nms_launch_resolve(const nms_sweeps *all, uint32_t wave, void *stream) {
+    launch(resolve, dim3(all->count), THREADS, stream, *all, wave);
+}

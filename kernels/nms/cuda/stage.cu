@@ -1,0 +1,90 @@
+// Brings to the device what later kernels read more than once, and clears their counters.
+// The host is still launching the filter while this runs, so it adds next to nothing to a request's time.
+#include "kernels/nms/cuda/candidate.cuh"
+
+constexpr unsigned THREADS = 256;
+constexpr unsigned BOXES_PER_THREAD = 2;
+
+// Neighbouring threads read neighbouring values, whether coordinates or boxes lie side by side.
+template <kiln_dtype DTYPE> DEVICE void stage_boxes(const nms_gpu_image &work) {
+    constexpr unsigned VALUES = 4 * BOXES_PER_THREAD, BLOCK_BOXES = THREADS * BOXES_PER_THREAD;
+    const nms_input boxes = work.image.boxes;
+    const bool planar = boxes.box_stride < boxes.coordinate_stride;
+    const uint32_t count = work.image.box_count;
+    for (uint32_t first = blockIdx.y * BLOCK_BOXES; first < count; first += gridDim.y * BLOCK_BOXES) {
+        float values[VALUES];
+        uint32_t box[VALUES], coordinate[VALUES];
+#pragma unroll
+        for (unsigned k = 0; k < VALUES; k++) {
+            unsigned value = k * THREADS + threadIdx.x;
+            box[k] = LESSER(first + (planar ? value % BLOCK_BOXES : value / 4), count - 1);
+            coordinate[k] = planar ? value / BLOCK_BOXES : value % 4;
+            values[k] = load_float(boxes.data, DTYPE,
+                                   box[k] * boxes.box_stride + coordinate[k] * boxes.coordinate_stride);
+        }
+#pragma unroll
+        for (unsigned k = 0; k < VALUES; k++)
+            work.boxes[box[k] * size_t{4} + coordinate[k]] = values[k];
+    }
+}
+
+DEVICE void stage_per_box_values(const nms_gpu_image &work) {
+    for (uint32_t box = blockIdx.y * THREADS + threadIdx.x; box < work.image.box_count;
+         box += gridDim.y * THREADS) {
+        if (work.objectness)
+            work.objectness[box] = nms_load_objectness(&work.image, box);
+        if (work.best)
+            work.best[box] = 0;
+        if (work.labels) {
+            int64_t label = nms_load_label(&work.image, box);
+            work.labels[box] =
+                nms_label_is_valid(&work.image, label) ? static_cast<uint32_t>(label) : NMS_INVALID_LABEL;
+        }
+    }
+}
+
+DEVICE void stage_descriptor(const nms_pass &pass, const nms_gpu_image &work) {
+    nms_gpu_image *copy = &pass.images[blockIdx.x];
+    block_copy(copy, &work);
+    if (threadIdx.x == 0) {
+        pass.tables->first_filter_block[blockIdx.x] = work.first_filter_block;
+        pass.tables->first_segment[blockIdx.x] = work.first_segment;
+        pass.tables->kept[blockIdx.x] = work.kept;
+        if (blockIdx.x == 0)
+            pass.tables->deferred_count = 0;
+    }
+    for (size_t segment = threadIdx.x; segment < work.segments; segment += THREADS)
+        work.candidate_counts[segment * NMS_COUNTER_STRIDE] = 0;
+    for (uint32_t label = threadIdx.x; label < work.image.threshold_count; label += THREADS) {
+        float threshold = nms_load_threshold(&work.image, label);
+        if (isnan(threshold))
+            atomicMin(&copy->fault.threshold_at, label);
+        work.floors[label] = nms_floor_above(threshold);
+    }
+}
+
+static __global__ void __launch_bounds__(THREADS) stage(nms_pass pass) {
+    __shared__ nms_gpu_image work;
+    block_copy(&work, &pass.posted[blockIdx.x]);
+    if (blockIdx.y == 0)
+        stage_descriptor(pass, work);
+    if (work.objectness || work.best || work.labels)
+        stage_per_box_values(work);
+    if (!work.boxes)
+        return;
+    switch (work.image.boxes.dtype) {
+    case KILN_F32:
+        return stage_boxes<KILN_F32>(work);
+    case KILN_F16:
+        return stage_boxes<KILN_F16>(work);
+    case KILN_BF16:
+        return stage_boxes<KILN_BF16>(work);
+    default:
+        return stage_boxes<KILN_F64>(work);
+    }
+}
+
+void nms_launch_stage(const nms_pass *pass, const nms_extent *extent, void *stream) {
+    uint64_t needed = divide_up(extent->most_boxes, uint64_t{THREADS} * BOXES_PER_THREAD);
+    launch(stage, dim3(pass->image_count, blocks_each(needed, pass->image_count)), THREADS, stream, *pass);
+}

@@ -1,0 +1,148 @@
+// One block per segment: takes the best candidates that are left, sorts them, suppresses, and goes on until
+// the cap is reached. Most of a long list is therefore never sorted.
+#include "kernels/nms/cuda/greedy.cuh"
+
+// Past these the whole GPU is faster than one block, and the segment is deferred.
+constexpr uint32_t LONGEST_UNCAPPED = 2048;
+constexpr uint32_t LONGEST_CAPPED = 1U << 21;
+constexpr uint32_t MOST_EXAMINED = 12288;
+
+struct walk_memory {
+    greedy_memory greedy;
+    uint64_t kept_keys[NMS_WALK_KEPT];
+    nms_gpu_image work;
+    uint32_t selected, first_kept;
+};
+
+// A key with about `wanted` of the keys below `upper` at or above it. It comes from a sample; only the speed
+// depends on how good it is.
+template <unsigned THREADS>
+DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t upper, uint32_t wanted) {
+    const uint32_t draws = GREATER(count / (6 * wanted), 1U);
+    const float spacing = static_cast<float>(count) / static_cast<float>(draws * THREADS);
+    uint64_t best = 0;
+#pragma unroll 8
+    for (uint32_t draw = 0; draw < draws; draw++) {
+        auto index = static_cast<uint32_t>(static_cast<float>(draw * THREADS + threadIdx.x) * spacing);
+        uint64_t key = keys[LESSER(index, count - 1)];
+        best = key < upper && key > best ? key : best;
+    }
+    const auto expected = static_cast<int>(static_cast<float>(wanted) / spacing);
+    uint64_t pivot = 0;
+    for (uint64_t bit = UINT64_C(1) << 63; bit; bit >>= 1) {
+        int above = __syncthreads_count(best >= (pivot | bit));
+        if (above < expected - expected / 16)
+            continue;
+        pivot |= bit;
+        if (above <= expected)
+            break;
+    }
+    return pivot;
+}
+
+// Counts the keys from `pivot` up to `upper`, and puts as many as fit in `slice`.
+template <unsigned THREADS>
+DEVICE uint32_t select_keys(const uint64_t *keys, uint32_t count, uint64_t pivot, uint64_t upper,
+                            uint64_t *slice, uint32_t *selected) {
+    constexpr unsigned AT_ONCE = 8;
+    __syncthreads();
+    if (threadIdx.x == 0)
+        *selected = 0;
+    __syncthreads();
+    for (uint32_t first = threadIdx.x; first < count; first += THREADS * AT_ONCE) {
+        uint64_t loaded[AT_ONCE];
+#pragma unroll
+        for (unsigned k = 0; k < AT_ONCE; k++)
+            loaded[k] = first + k * THREADS < count ? keys[first + k * THREADS] : upper;
+#pragma unroll
+        for (uint64_t key : loaded) {
+            if (key >= pivot && key < upper) {
+                uint32_t place = atomicAdd(selected, 1U);
+                if (place < THREADS)
+                    slice[place] = key;
+            }
+        }
+    }
+    __syncthreads();
+    return *selected;
+}
+
+// False if the segment turns out to be too much for one block.
+template <unsigned THREADS>
+DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t count, uint32_t &kept_count) {
+    constexpr uint32_t WANTED = THREADS * 13 / 16;
+    __shared__ uint64_t slice[THREADS];
+    const nms_gpu_image &work = memory.work;
+    const greedy_rules rules = {work.image.overlap, work.class_cap,
+                                LESSER(work.segment_cap, uint32_t{NMS_WALK_KEPT})};
+    const bool may_defer = count > NMS_WALK_KEPT;
+    if (count > (work.segment_cap > NMS_WALK_KEPT ? LONGEST_UNCAPPED : LONGEST_CAPPED))
+        return false;
+
+    uint64_t upper = UINT64_MAX, pivot = 0;
+    bool pivot_chosen = false;
+    uint32_t left = count;
+    for (uint32_t rounds = 0; left > 0 && kept_count < rules.room; rounds++) {
+        if (may_defer && rounds == MOST_EXAMINED / THREADS)
+            return false;
+        if (!pivot_chosen)
+            pivot = left > THREADS ? estimate_pivot<THREADS>(keys, count, upper, WANTED) : 0;
+        const uint32_t selected = select_keys<THREADS>(keys, count, pivot, upper, slice, &memory.selected);
+        const uint32_t size = LESSER(selected, THREADS);
+        const uint64_t key = block_sort(threadIdx.x < size ? slice[threadIdx.x] : 0, size, slice);
+
+        // What did fit of too many is itself a sample, and gives a higher pivot.
+        pivot_chosen = selected > THREADS;
+        if (pivot_chosen) {
+            __syncthreads();
+            slice[threadIdx.x] = key;
+            __syncthreads();
+            pivot = slice[WANTED * THREADS / selected];
+            continue;
+        }
+        contender own = {};
+        own.standing = threadIdx.x < size && load_candidate(work, key, own.box);
+        meet_kept(own, memory.greedy, 0, kept_count, rules);
+        uint32_t place = suppress_greedily<THREADS>(own, memory.greedy, kept_count, rules);
+        if (place != NOT_KEPT)
+            memory.kept_keys[place] = key;
+        left -= size;
+        upper = pivot;
+    }
+    return !may_defer || kept_count < rules.room || kept_count == work.segment_cap;
+}
+
+template <unsigned THREADS>
+static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass pass) {
+    __shared__ walk_memory memory;
+    const unsigned image = owner_of_block(pass.tables->first_segment, pass.image_count);
+    block_copy(&memory.work, &pass.images[image]);
+    const nms_gpu_image &work = memory.work;
+    const uint32_t segment = blockIdx.x - work.first_segment;
+    const uint32_t count = work.candidate_counts[size_t{segment} * NMS_COUNTER_STRIDE];
+    if (count == 0)
+        return;
+
+    uint32_t kept_count = 0;
+    if (!walk_segment<THREADS>(memory, work.candidates + size_t{segment} * work.segment_capacity, count,
+                               kept_count)) {
+        if (threadIdx.x == 0)
+            pass.deferrals[atomicAdd(&pass.tables->deferred_count, 1U)] = {image, segment, count};
+        return;
+    }
+    if (threadIdx.x == 0)
+        memory.first_kept = atomicAdd(&pass.tables->kept[image].count, kept_count);
+    __syncthreads();
+    for (uint32_t i = threadIdx.x; i < kept_count; i += THREADS)
+        work.kept.keys[memory.first_kept + i] = memory.kept_keys[i];
+}
+
+// Large blocks finish one segment sooner; small ones share a multiprocessor, which pays when there are many.
+void nms_launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream) {
+    bool many_short =
+        extent->longest_segment <= 256 || (extent->segments > 128 && extent->longest_segment <= 32768);
+    if (many_short)
+        launch(walk<256>, dim3(extent->segments), 256, stream, *pass);
+    else
+        launch(walk<1024>, dim3(extent->segments), 1024, stream, *pass);
+}

@@ -1,0 +1,56 @@
+/* What the NMS backends need from a job. */
+#ifndef KILN_NMS_NMS_H
+#define KILN_NMS_NMS_H
+
+#include "kernels/nms/image.h"
+#include "kernels/op.h"
+
+enum nms_param {
+    NMS_BOXES,
+    NMS_SCORES,
+    NMS_IOU_THRESHOLD,
+    NMS_SCORE_THRESHOLD,
+    NMS_MAX_TOTAL,
+    NMS_MAX_PER_CLASS,
+    NMS_CLASSES,
+    NMS_OBJECTNESS,
+    NMS_BOX_FORMAT,
+    NMS_BEST_CLASS,
+    NMS_CLASS_AGNOSTIC,
+    NMS_RETURN_BOXES,
+    NMS_PADDED,
+    NMS_PARAM_COUNT
+};
+
+enum nms_result {
+    NMS_OUT_COUNTS,
+    NMS_OUT_INDICES,
+    NMS_OUT_CLASSES,
+    NMS_OUT_SCORES,
+    NMS_OUT_BOXES,
+    NMS_RESULT_COUNT
+};
+
+extern const op nms_op;
+
+int64_t nms_image_count(const op_job *job);
+
+/* The sizes and settings that all the job's images share. Of the pointers, only whether they are NULL holds.
+ */
+nms_image nms_settings_of(const op_job *job);
+
+nms_image nms_image_of(const op_job *job, int64_t index);
+
+/* Gives the job the error that `fault` describes, if it describes one. */
+bool nms_accept_fault(op_job *job, int64_t image, const nms_fault *fault);
+
+/* The rows that the job's images have filled so far. */
+int64_t nms_rows(const op_job *job);
+void nms_add_rows(op_job *job, int64_t rows);
+
+void nms_cpu_measure(op_batch *batch);
+void nms_cpu_run(op_batch *batch);
+void nms_cuda_measure(op_batch *batch);
+void nms_cuda_run(op_batch *batch);
+
+#endif

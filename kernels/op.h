@@ -1,0 +1,145 @@
+/* What an operator is. The server knows operators only through this interface. */
+#ifndef KILN_KERNELS_OP_H
+#define KILN_KERNELS_OP_H
+
+#include "proto/layout.h"
+
+#include <stdatomic.h>
+
+enum { OP_MAX_PARAMS = 20, OP_MAX_RESULTS = 6 };
+
+typedef enum backend { BACKEND_CPU, BACKEND_CUDA, BACKEND_COUNT } backend;
+
+/* ---- The argument schema ---- */
+
+typedef enum param_kind {
+    PARAM_BOOL,
+    PARAM_INT,
+    PARAM_FLOAT,
+    PARAM_CHOICE,
+    PARAM_TENSOR,
+    PARAM_FLOAT_OR_TENSOR
+} param_kind;
+
+enum {
+    VALUE_DTYPES = 1 << KILN_F16 | 1 << KILN_BF16 | 1 << KILN_F32 | 1 << KILN_F64,
+    LABEL_DTYPES = 1 << KILN_I32 | 1 << KILN_I64
+};
+
+typedef struct op_param {
+    const char *name;
+    param_kind kind;
+    bool required;
+    unsigned dtypes;            /* a bit for each type that a tensor may have */
+    double min, max;            /* of a number, inclusive */
+    const char *const *choices; /* ends with NULL */
+} op_param;
+
+/* ---- One request ---- */
+
+/* `data` is aligned to the element size and addressable by the backend. It is set only once the job runs,
+ * and its owner may rewrite it at any time, so a value that guards memory is read once. */
+typedef struct op_tensor {
+    layout layout;
+    void *data;
+} op_tensor;
+
+typedef struct op_arg {
+    bool present;
+    bool is_tensor;
+    int64_t integer; /* also a boolean, or the index of a choice */
+    double real;
+    op_tensor tensor;
+} op_arg;
+
+/* The plan gives the type and the largest shape. The server may then change the strides, and lower the first
+ * dimension of a ragged output to the room there is. The backend writes no more rows than that, and reports
+ * in `rows` how many there were. */
+typedef struct op_output {
+    bool produced;
+    bool ragged;
+    op_tensor tensor;
+    int64_t rows;
+} op_output;
+
+typedef struct op_job {
+    op_arg args[OP_MAX_PARAMS];
+    op_output outputs[OP_MAX_RESULTS];
+    double cost_us[BACKEND_COUNT]; /* from shapes alone, on a typical machine, without launch costs */
+    double worst_cpu_us;           /* the same, for the least favourable data */
+    uint64_t batch_key;            /* jobs of one operator may share a batch if this is equal */
+    atomic_bool stop;              /* nobody wants the answer any more */
+    bool finished;                 /* the backend is done with the job's memory */
+    error err;
+} op_job;
+
+static inline bool op_job_stopped(const op_job *job) {
+    return atomic_load_explicit(&job->stop, memory_order_relaxed);
+}
+
+/* ---- One batch ---- */
+
+typedef enum op_space {
+    OP_WORKSPACE, /* the backend's own memory */
+    OP_MAILBOX,   /* host memory that the device reaches too */
+    OP_OVERFLOW,  /* a second workspace, for needs that show only once the data has been seen */
+    OP_SPACE_COUNT
+} op_space;
+
+/* Holds whatever the last batch left in it. */
+typedef struct op_memory {
+    size_t wanted;
+    void *data;
+} op_memory;
+
+typedef void op_task(void *context, size_t index, unsigned lane);
+
+/* Threads that a CPU backend may borrow. Tasks that run at the same time have different lanes, each below
+ * both `lanes` and the number of tasks. */
+typedef struct op_team {
+    unsigned lanes;
+    void (*run)(const struct op_team *team, size_t tasks, op_task *task, void *context);
+} op_team;
+
+typedef struct op_batch {
+    op_job **jobs; /* the server takes a finished job away between slices, and leaves NULL */
+    size_t count;
+    size_t slice; /* 0 on the first call */
+    op_memory memory[OP_SPACE_COUNT];
+    void *stream;
+    const op_team *team;
+} op_batch;
+
+/* Neither function allocates, logs or exits. */
+typedef struct op_backend {
+    /* Sets `wanted` for the workspace and the mailbox. */
+    void (*measure)(op_batch *batch);
+
+    /* Does or enqueues one bounded slice of work. While a job is unfinished the server waits for the stream,
+     * supplies OP_OVERFLOW if more of it is wanted (its contents go), and calls again. A CPU backend may
+     * instead do all in one call, looking at `stop` as it goes. */
+    void (*run)(op_batch *batch);
+} op_backend;
+
+typedef struct op {
+    const char *name;
+    const op_param *params;
+    size_t param_count;
+    const char *const *results;
+    size_t result_count;
+
+    /* Checks the arguments against each other, without reading tensor data, and fills in the outputs, the
+     * costs and the batch key. On failure it sets job->err. */
+    bool (*plan)(op_job *job);
+
+    /* Fills in the arguments of the small job number `index`, for warm-up; false past the last one.
+     * Its tensors will hold zeros. */
+    bool (*sample)(op_job *job, unsigned index);
+
+    op_backend backends[BACKEND_COUNT]; /* zeros where one is not built */
+} op;
+
+/* Ends with NULL. */
+extern const op *const op_registry[];
+
+#endif
