@@ -1,0 +1,18 @@
+# Links neither the kernels nor a GPU's table, so that the tests can bring their own.
+add_library(kiln_server STATIC
+    admission.c arguments.c batcher.c config.c connection.c device_cpu.c dispatch.c engine.c executor.c inbox.c
+    listener.c log.c mappings.c memory.c outbox.c outputs.c region.c reply.c router.c server.c staging.c
+    status_methods.c team.c warm_up.c)
+target_link_libraries(kiln_server PUBLIC kiln_proto deps::libuv Threads::Threads m)
+
+add_library(kiln_gpu STATIC)
+if(KILN_HAVE_CUDA)
+    target_sources(kiln_gpu PRIVATE device_cuda.c)
+    target_include_directories(kiln_gpu SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+else()
+    target_sources(kiln_gpu PRIVATE device_no_cuda.c)
+endif()
+target_link_libraries(kiln_gpu PUBLIC kiln_server)
+
+add_executable(kilnd main.c)
+target_link_libraries(kilnd PRIVATE kiln_gpu kiln_server kiln_kernels)

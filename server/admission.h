@@ -1,0 +1,20 @@
+/* The life of an operator's request on the loop's thread: admitted, perhaps stopped, and ended exactly once.
+ */
+#ifndef KILN_SERVER_ADMISSION_H
+#define KILN_SERVER_ADMISSION_H
+
+#include "server/dispatch.h"
+#include "server/request.h"
+
+/* Validates, chooses the backend, and runs or queues the request. */
+bool admission_admit(invocation *asked, const op *method, error *err);
+
+/* Replies, releases what the request holds, and frees it. */
+void admission_end(request *call);
+
+bool method_cancel(invocation *asked, error *err);
+
+/* Stops the requests of a client that has gone. */
+void admission_abandon(connection *gone);
+
+#endif

@@ -1,0 +1,150 @@
+#include "server/arguments.h"
+
+#include "proto/descriptor.h"
+#include "proto/value.h"
+#include "server/clock.h"
+#include "server/outputs.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* What every operator takes besides its own parameters. */
+enum { TIMEOUT, BACKEND, OUT, COMMON_COUNT };
+static const char *const backends[] = {[BACKEND_CPU] = "cpu", [BACKEND_CUDA] = "cuda", NULL};
+static const op_param common[COMMON_COUNT] = {
+    [TIMEOUT] = {"timeout_ms", PARAM_FLOAT, .min = 0, .max = INFINITY},
+    [BACKEND] = {"backend", PARAM_CHOICE, .choices = backends},
+    [OUT] = {.name = "out"},
+};
+
+#define LONGEST_TIMEOUT_MS 1e12
+
+bool arguments_bind(const msgpack_object *value, const char *name, const region_finder *regions,
+                    binding *bound, error *err) {
+    descriptor tensor;
+    if (!descriptor_read(value, name, &tensor, err))
+        return false;
+    *bound = (binding){.address = (char *)tensor.data, .span = tensor.span, .layout = tensor.layout};
+    if (!tensor.in_region)
+        return true;
+    region *shared = regions->find(regions->context, tensor.region);
+    if (!shared)
+        return FAIL(err, KILN_BAD_ARGUMENT,
+                    "%s.region: found the unknown region %" PRIu64
+                    ", expected one that this connection has mapped",
+                    name, tensor.region);
+    if (!descriptor_fits(&tensor, shared->size))
+        return FAIL(err, KILN_BAD_ARGUMENT,
+                    "%s: found %" PRIu64 " bytes at offset %" PRIu64
+                    ", expected them within the region's %zu bytes",
+                    name, tensor.span, tensor.offset, shared->size);
+    bound->region = shared;
+    bound->address = shared->base + tensor.offset;
+    return true;
+}
+
+static phrase expectation(const op_param *param) {
+    phrase expected = {""};
+    if (param->kind == PARAM_BOOL)
+        return (phrase){"true or false"};
+    if (param->kind == PARAM_TENSOR)
+        return (phrase){"a tensor"};
+    for (size_t i = 0; param->choices && param->choices[i]; i++)
+        phrase_append(&expected, "%s\"%s\"",
+                      i == 0                  ? ""
+                      : param->choices[i + 1] ? ", "
+                                              : " or ",
+                      param->choices[i]);
+    if (param->choices)
+        return expected;
+    phrase_append(&expected, param->kind == PARAM_INT ? "an integer" : "a number");
+    if (isfinite(param->min))
+        phrase_append(&expected, isfinite(param->max) ? " from %g" : " of at least %g", param->min);
+    if (isfinite(param->max))
+        phrase_append(&expected, " to %g", param->max);
+    if (param->kind == PARAM_FLOAT_OR_TENSOR)
+        phrase_append(&expected, " or a tensor");
+    return expected;
+}
+
+static bool parse_scalar(const op_param *param, const msgpack_object *value, op_arg *arg) {
+    switch (param->kind) {
+    case PARAM_BOOL:
+        arg->integer = value->type == MSGPACK_OBJECT_BOOLEAN && value->via.boolean;
+        return value->type == MSGPACK_OBJECT_BOOLEAN;
+    case PARAM_INT:
+        if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER && value->via.u64 > INT64_MAX)
+            arg->integer = INT64_MAX;
+        else if (!value_as_int(value, &arg->integer))
+            return false;
+        return (double)arg->integer >= param->min && (double)arg->integer <= param->max;
+    case PARAM_CHOICE:
+        while (param->choices[arg->integer] && !value_is_string(value, param->choices[arg->integer]))
+            arg->integer++;
+        return param->choices[arg->integer] != NULL;
+    default:
+        return value_as_float(value, &arg->real) && arg->real >= param->min && arg->real <= param->max;
+    }
+}
+
+static bool read_scalar(const op_param *param, const msgpack_object *value, op_arg *arg, error *err) {
+    arg->present = value != NULL;
+    if (value ? parse_scalar(param, value, arg) : !param->required)
+        return true;
+    value_refuse(value, param->name, NULL, expectation(param).text, err);
+    return false;
+}
+
+static bool read_tensor(request *call, size_t index, const msgpack_object *value,
+                        const region_finder *regions) {
+    const op_param *param = &call->op->params[index];
+    binding *bound = &call->inputs[index];
+    if (!arguments_bind(value, param->name, regions, bound, &call->job.err))
+        return false;
+    call->job.args[index] = (op_arg){.present = true, .is_tensor = true, .tensor.layout = bound->layout};
+    if (param->dtypes >> bound->layout.dtype & 1)
+        return true;
+    phrase expected = {""};
+    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
+        if (param->dtypes >> dtype & 1)
+            phrase_append(&expected, "%s%s",
+                          !*expected.text              ? ""
+                          : param->dtypes >> dtype > 1 ? ", "
+                                                       : " or ",
+                          dtype_name((kiln_dtype)dtype));
+    return FAIL(&call->job.err, KILN_BAD_ARGUMENT, "%s.dtype: found %s, expected %s", param->name,
+                dtype_name(bound->layout.dtype), expected.text);
+}
+
+static bool read_common(request *call, const msgpack_object **found) {
+    op_arg timeout = {0}, asked = {0};
+    if (!read_scalar(&common[TIMEOUT], found[TIMEOUT], &timeout, &call->job.err) ||
+        !read_scalar(&common[BACKEND], found[BACKEND], &asked, &call->job.err))
+        return false;
+    bool bounded = timeout.present && timeout.real < LONGEST_TIMEOUT_MS;
+    call->deadline_ns = bounded ? call->admitted_ns + (uint64_t)(timeout.real * 1e6) : NEVER;
+    call->asked_backend = asked.present ? (int)asked.integer : ANY_BACKEND;
+    return true;
+}
+
+bool arguments_read(request *call, const msgpack_object *params, const region_finder *regions) {
+    const op *method = call->op;
+    const char *keys[OP_MAX_PARAMS + COMMON_COUNT] = {0};
+    const msgpack_object *found[OP_MAX_PARAMS + COMMON_COUNT];
+    size_t own = method->param_count;
+    for (size_t i = 0; i < own + COMMON_COUNT; i++)
+        keys[i] = i < own ? method->params[i].name : common[i - own].name;
+    if (!value_match_keys(params, method->name, keys, own + COMMON_COUNT, found, &call->job.err))
+        return false;
+
+    for (size_t i = 0; i < own; i++) {
+        const op_param *param = &method->params[i];
+        bool is_tensor = found[i] && (param->kind == PARAM_TENSOR || (param->kind == PARAM_FLOAT_OR_TENSOR &&
+                                                                      found[i]->type == MSGPACK_OBJECT_MAP));
+        if (is_tensor ? !read_tensor(call, i, found[i], regions)
+                      : !read_scalar(param, found[i], &call->job.args[i], &call->job.err))
+            return false;
+    }
+    return read_common(call, found + own) && method->plan(&call->job) &&
+           outputs_bind(call, found[own + OUT], regions);
+}

@@ -1,0 +1,121 @@
+#include "server/batcher.h"
+
+#include "server/clock.h"
+
+void batcher_init(batcher *self, const batcher_rules *rules) {
+    *self = (batcher){.rules = *rules};
+    TAILQ_INIT(&self->queue);
+    pthread_mutexattr_t adaptive; /* held for moments, so a sleep would cost more than the wait */
+    pthread_mutexattr_init(&adaptive);
+    pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
+    pthread_mutex_init(&self->lock, &adaptive);
+    pthread_mutexattr_destroy(&adaptive);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&self->wake, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
+void batcher_destroy(batcher *self) {
+    pthread_cond_destroy(&self->wake);
+    pthread_mutex_destroy(&self->lock);
+}
+
+void batcher_push(batcher *self, request *call) {
+    pthread_mutex_lock(&self->lock);
+    TAILQ_INSERT_TAIL(&self->queue, call, in_queue);
+    call->queued = true;
+    bool watched = self->spinning;
+    pthread_mutex_unlock(&self->lock);
+    atomic_fetch_add(&self->arrivals, 1);
+    if (!watched)
+        pthread_cond_signal(&self->wake);
+}
+
+static void unqueue(batcher *self, request *call) {
+    TAILQ_REMOVE(&self->queue, call, in_queue);
+    call->queued = false;
+}
+
+bool batcher_withdraw(batcher *self, request *call) {
+    pthread_mutex_lock(&self->lock);
+    bool was_queued = call->queued;
+    if (was_queued)
+        unqueue(self, call);
+    pthread_mutex_unlock(&self->lock);
+    return was_queued;
+}
+
+static double cost_of(const batcher *self, const request *call) {
+    return call->job.cost_us[self->rules.backend];
+}
+
+static request *first_to_run(const batcher *self) {
+    request *call = TAILQ_FIRST(&self->queue);
+    while (call && self->long_running == self->rules.max_long && cost_of(self, call) > BATCH_BUDGET_US)
+        call = TAILQ_NEXT(call, in_queue);
+    return call;
+}
+
+static batch_ticket gather(batcher *self, request *first, request **calls) {
+    batch_ticket ticket = {.is_long = cost_of(self, first) > BATCH_BUDGET_US};
+    double cost = 0;
+    for (request *call = first, *next; call && ticket.count < self->rules.max_batch && cost < BATCH_BUDGET_US;
+         call = next) {
+        next = TAILQ_NEXT(call, in_queue);
+        bool joins = call->op == first->op && call->job.batch_key == first->job.batch_key &&
+                     cost + cost_of(self, call) <= BATCH_BUDGET_US;
+        if (call != first && !joins)
+            continue;
+        unqueue(self, call);
+        cost += cost_of(self, call);
+        calls[ticket.count++] = call;
+    }
+    self->long_running += ticket.is_long;
+    return ticket;
+}
+
+static void poll_unlocked(batcher *self, uint64_t end_ns) {
+    unsigned seen = atomic_load(&self->arrivals);
+    self->spinning = true;
+    pthread_mutex_unlock(&self->lock);
+    while (atomic_load(&self->arrivals) == seen && spin_until(end_ns))
+        continue;
+    pthread_mutex_lock(&self->lock);
+    self->spinning = false;
+}
+
+static bool sleep_until(batcher *self, uint64_t end_ns) {
+    if (end_ns == NEVER)
+        return pthread_cond_wait(&self->wake, &self->lock) == 0;
+    struct timespec end = {(time_t)(end_ns / 1000000000), (long)(end_ns % 1000000000)};
+    return pthread_cond_timedwait(&self->wake, &self->lock, &end) == 0;
+}
+
+batch_ticket batcher_take(batcher *self, batch_ticket last, request **calls, uint64_t give_up_ns) {
+    uint64_t spin_end = last.count > 0 ? now_ns() + self->rules.spin_ns : 0;
+    pthread_mutex_lock(&self->lock);
+    self->long_running -= last.is_long;
+    request *first;
+    for (bool patient = true; !(first = first_to_run(self)) && !self->closed && patient;) {
+        if (!self->spinning && now_ns() < spin_end)
+            poll_unlocked(self, spin_end);
+        else
+            patient = sleep_until(self, give_up_ns);
+    }
+    batch_ticket ticket = first ? gather(self, first, calls) : (batch_ticket){.closed = self->closed};
+    bool more = first_to_run(self) != NULL;
+    pthread_mutex_unlock(&self->lock);
+    if (more)
+        pthread_cond_signal(&self->wake);
+    return ticket;
+}
+
+void batcher_close(batcher *self) {
+    pthread_mutex_lock(&self->lock);
+    self->closed = true;
+    pthread_mutex_unlock(&self->lock);
+    atomic_fetch_add(&self->arrivals, 1);
+    pthread_cond_broadcast(&self->wake);
+}

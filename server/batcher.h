@@ -1,0 +1,51 @@
+/* A device's queue. It adds no delay: a worker that is idle takes a request at once, and one that comes back
+ * to a backlog takes all that can share its launches. */
+#ifndef KILN_SERVER_BATCHER_H
+#define KILN_SERVER_BATCHER_H
+
+#include "server/request.h"
+
+/* A batch grows to this estimated cost. A request that costs more is long: it runs alone, and long requests
+ * never fill every worker. */
+#define BATCH_BUDGET_US 1000.0
+
+typedef struct batcher_rules {
+    backend backend;
+    size_t max_batch;
+    size_t max_long;
+    uint64_t spin_ns;
+} batcher_rules;
+
+typedef struct batcher {
+    batcher_rules rules;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    TAILQ_HEAD(, request) queue;
+    atomic_uint arrivals;
+    size_t long_running;
+    bool spinning; /* one idle worker polls, and spares the others a wake-up */
+    bool closed;
+} batcher;
+
+typedef struct batch_ticket {
+    size_t count;
+    bool is_long;
+    bool closed;
+} batch_ticket;
+
+void batcher_init(batcher *self, const batcher_rules *rules);
+void batcher_destroy(batcher *self);
+
+void batcher_push(batcher *self, request *call);
+
+/* True if the request was still queued, and is now the caller's again. */
+bool batcher_withdraw(batcher *self, request *call);
+
+/* Hands in the worker's last ticket and waits for its next batch, which is empty once the batcher is closed
+ * or `give_up_ns` has come. */
+batch_ticket batcher_take(batcher *self, batch_ticket last, request **calls, uint64_t give_up_ns);
+
+/* What is queued is still handed out. */
+void batcher_close(batcher *self);
+
+#endif

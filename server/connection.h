@@ -1,0 +1,59 @@
+/* One client. Everything here happens on the loop's thread.
+ *
+ * Handlers only change a connection's state and touch it; connection_settle then does what follows: reading
+ * on, sending, closing, freeing. So no handler finds its connection gone, and replies leave together. */
+#ifndef KILN_SERVER_CONNECTION_H
+#define KILN_SERVER_CONNECTION_H
+
+#include "server/inbox.h"
+#include "server/outbox.h"
+
+#include <sys/queue.h>
+#include <uv.h>
+
+/* Past either of these a connection is not read, until replies have been made and sent. */
+enum { MAX_REQUESTS_IN_FLIGHT = 256, MAX_BYTES_IN_FLIGHT = 64 << 20 };
+
+typedef struct server server;
+
+typedef enum connection_phase {
+    CONNECTION_OPEN,
+    CONNECTION_FINISHING, /* reads no more, and closes once all is answered */
+    CONNECTION_CLOSING,
+    CONNECTION_CLOSED /* freed once nothing is in flight */
+} connection_phase;
+
+typedef struct connection {
+    server *server;
+    LIST_ENTRY(connection) in_server;
+    LIST_ENTRY(connection) in_touched;
+    bool touched, broken, input_ended;
+    connection_phase phase;
+
+    int socket;
+    uv_poll_t poll;
+    int events;
+    inbox in;
+    outbox out;
+
+    size_t in_flight, bytes_in_flight; /* replies owed, and the memory behind them */
+    LIST_HEAD(, request) requests;
+    LIST_HEAD(, cancellation) cancellations;
+    LIST_HEAD(, mapping) mappings;
+} connection;
+
+/* Takes the socket, also when it fails. */
+void connection_open(server *owner, int socket);
+
+void connection_touch(connection *self);
+void connection_settle(connection *self);
+
+/* Gives the connection up without its replies. */
+void connection_break(connection *self);
+
+/* Empties the writer. */
+void connection_reply(connection *self, writer *reply);
+void connection_reply_empty(connection *self, uint64_t id);
+void connection_refuse(connection *self, uint64_t id, const error *err);
+
+#endif

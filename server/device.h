@@ -1,0 +1,51 @@
+/* The one table through which the server reaches a device. For a GPU, no entry is called on the loop's thread
+ * once that serves. */
+#ifndef KILN_SERVER_DEVICE_H
+#define KILN_SERVER_DEVICE_H
+
+#include "kernels/op.h"
+
+typedef enum memory_kind {
+    MEMORY_DEVICE,
+    MEMORY_PINNED, /* on the host, and reachable from the device at the same address */
+    MEMORY_KIND_COUNT
+} memory_kind;
+
+typedef struct device device;
+
+typedef struct device_table {
+    /* NULL on failure. Aligned to 128 bytes. */
+    void *(*allocate)(device *self, memory_kind kind, size_t bytes);
+    void (*release)(device *self, memory_kind kind, void *memory);
+
+    /* Also makes the calling thread this device's. */
+    bool (*open_stream)(device *self, void **stream, error *err);
+    void (*close_stream)(device *self, void *stream);
+
+    /* Between any host memory and the device. A failure shows in the next wait. */
+    void (*copy)(device *self, void *stream, void *to, const void *from, size_t bytes);
+
+    /* Polls for up to `spin_ns`, then sleeps. After a failure the device is of no more use. */
+    bool (*wait)(device *self, void *stream, uint64_t spin_ns, error *err);
+
+    /* Lets the device reach host memory in place. NULL where it reaches all of it anyway. */
+    bool (*pin)(device *self, void *memory, size_t bytes);
+    void (*unpin)(device *self, void *memory);
+} device_table;
+
+struct device {
+    const device_table *table;
+    backend backend; /* whose entry points run on it */
+    char name[256];
+    size_t budget[MEMORY_KIND_COUNT];
+    double launch_us; /* what a batch costs here before any work */
+};
+
+device *device_open_cpu(void);
+
+/* NULL, with the reason, where there is no GPU that this build can use. */
+device *device_open_cuda(error *err);
+
+size_t host_memory_bytes(void);
+
+#endif

@@ -1,0 +1,54 @@
+/* The host as a device. Its work is done by the time an entry point returns. */
+#include "server/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+size_t host_memory_bytes(void) {
+    return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static void *allocate(device *self, memory_kind kind, size_t bytes) {
+    (void)self, (void)kind;
+    void *memory;
+    return posix_memalign(&memory, 128, bytes) == 0 ? memory : NULL;
+}
+
+static void release(device *self, memory_kind kind, void *memory) {
+    (void)self, (void)kind;
+    free(memory);
+}
+
+static bool open_stream(device *self, void **stream, error *err) {
+    (void)self, (void)err;
+    *stream = NULL;
+    return true;
+}
+
+static void close_stream(device *self, void *stream) {
+    (void)self, (void)stream;
+}
+
+static void copy(device *self, void *stream, void *to, const void *from, size_t bytes) {
+    (void)self, (void)stream;
+    memcpy(to, from, bytes);
+}
+
+static bool wait_for(device *self, void *stream, uint64_t spin_ns, error *err) {
+    (void)self, (void)stream, (void)spin_ns, (void)err;
+    return true;
+}
+
+device *device_open_cpu(void) {
+    static const device_table table = {.allocate = allocate,
+                                       .release = release,
+                                       .open_stream = open_stream,
+                                       .close_stream = close_stream,
+                                       .copy = copy,
+                                       .wait = wait_for};
+    static device cpu = {.table = &table, .backend = BACKEND_CPU, .name = "cpu", .launch_us = 3};
+    cpu.budget[MEMORY_DEVICE] = host_memory_bytes() / 2;
+    cpu.budget[MEMORY_PINNED] = host_memory_bytes() / 4;
+    return &cpu;
+}

@@ -1,0 +1,100 @@
+/* The first GPU as a device. */
+#include "server/clock.h"
+#include "server/device.h"
+
+#include <cuda_runtime_api.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* For calls whose failure the caller deals with: it must not show again in the next wait. */
+static bool succeeded(cudaError_t result) {
+    if (result != cudaSuccess)
+        cudaGetLastError();
+    return result == cudaSuccess;
+}
+
+static bool check(cudaError_t result, error *err) {
+    return succeeded(result) || FAIL(err, KILN_DEVICE, "the GPU failed: %s (%s)", cudaGetErrorString(result),
+                                     cudaGetErrorName(result));
+}
+
+static void *allocate(device *self, memory_kind kind, size_t bytes) {
+    (void)self;
+    void *memory;
+    return succeeded(kind == MEMORY_DEVICE ? cudaMalloc(&memory, bytes)
+                                           : cudaHostAlloc(&memory, bytes, cudaHostAllocMapped))
+               ? memory
+               : NULL;
+}
+
+static void release(device *self, memory_kind kind, void *memory) {
+    (void)self;
+    succeeded(kind == MEMORY_DEVICE ? cudaFree(memory) : cudaFreeHost(memory));
+}
+
+static bool open_stream(device *self, void **stream, error *err) {
+    (void)self;
+    return check(cudaSetDevice(0), err) &&
+           check(cudaStreamCreateWithFlags((cudaStream_t *)stream, cudaStreamNonBlocking), err);
+}
+
+static void close_stream(device *self, void *stream) {
+    (void)self;
+    succeeded(cudaStreamDestroy(stream));
+}
+
+static void copy(device *self, void *stream, void *to, const void *from, size_t bytes) {
+    (void)self;
+    cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+}
+
+static bool wait_for(device *self, void *stream, uint64_t spin_ns, error *err) {
+    (void)self;
+    cudaError_t enqueued = cudaGetLastError(), result;
+    uint64_t end = now_ns() + spin_ns;
+    do
+        result = cudaStreamQuery(stream);
+    while (result == cudaErrorNotReady && spin_until(end));
+    if (result == cudaErrorNotReady)
+        result = cudaStreamSynchronize(stream);
+    return check(enqueued, err) && check(result, err);
+}
+
+static bool pin(device *self, void *memory, size_t bytes) {
+    (void)self;
+    void *on_device = NULL;
+    if (!succeeded(cudaHostRegister(memory, bytes, cudaHostRegisterMapped)))
+        return false;
+    if (succeeded(cudaHostGetDevicePointer(&on_device, memory, 0)) && on_device == memory)
+        return true;
+    succeeded(cudaHostUnregister(memory));
+    return false;
+}
+
+static void unpin(device *self, void *memory) {
+    (void)self;
+    succeeded(cudaHostUnregister(memory));
+}
+
+device *device_open_cuda(error *err) {
+    static const device_table table = {allocate, release,  open_stream, close_stream,
+                                       copy,     wait_for, pin,         unpin};
+    static device first = {.table = &table, .backend = BACKEND_CUDA, .launch_us = 45};
+    struct cudaDeviceProp properties;
+    cudaError_t result = cudaGetDeviceProperties(&properties, 0);
+    if (result == cudaSuccess)
+        result = cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync);
+    if (result == cudaSuccess)
+        result = cudaFree(NULL);
+    if (!succeeded(result)) {
+        error_set(err, KILN_UNSUPPORTED, "%s",
+                  result == cudaErrorInsufficientDriver
+                      ? "no NVIDIA driver is installed, or it is older than this build's CUDA"
+                      : cudaGetErrorString(result));
+        return NULL;
+    }
+    snprintf(first.name, sizeof first.name, "%s", properties.name);
+    first.budget[MEMORY_DEVICE] = properties.totalGlobalMem;
+    first.budget[MEMORY_PINNED] = host_memory_bytes() / 4;
+    return &first;
+}

@@ -1,0 +1,41 @@
+/* One device at work: its memory, its queue, and its pool of streams, each with a thread of its own. */
+#ifndef KILN_SERVER_ENGINE_H
+#define KILN_SERVER_ENGINE_H
+
+#include "server/batcher.h"
+#include "server/config.h"
+#include "server/executor.h"
+
+#include <semaphore.h>
+
+typedef struct engine {
+    device *device;
+    memory_pool pool;
+    batcher queue;
+    op_team *team;
+    completion done;
+    uint64_t spin_ns;
+
+    pthread_t *workers;
+    size_t worker_count;
+    sem_t worker_ready;
+
+    atomic_bool failed; /* for good: every request from then on gets `fault` */
+    pthread_mutex_t fault_lock;
+    error fault;
+
+    atomic_uint_least64_t requests, batches;
+} engine;
+
+/* Returns once every stream is warm. After a failure there is nothing to stop. */
+bool engine_start(engine *self, device *target, const config *settings, completion done, error *err);
+
+void engine_submit(engine *self, request *call);
+
+/* Runs a request on the calling thread, for a device that needs no stream. It does not complete. */
+void engine_run_here(engine *self, request *call);
+
+/* Lets the queue run empty and frees the memory. The counters can still be read. */
+void engine_stop(engine *self);
+
+#endif

@@ -1,0 +1,128 @@
+#include "server/executor.h"
+
+#include "server/config.h"
+#include "server/staging.h"
+
+typedef enum outcome { RAN, OUT_OF_MEMORY, DEVICE_FAILED } outcome;
+
+typedef struct run {
+    const executor *executor;
+    device *device;
+    request **calls; /* NULL where one has completed */
+    size_t left;
+    op_batch batch;
+    memory_block *staged[MEMORY_KIND_COUNT], *spaces[OP_SPACE_COUNT];
+    error *err;
+} run;
+
+static void complete(const executor *self, request *call) {
+    if (self->done.complete)
+        self->done.complete(self->done.context, call);
+}
+
+static bool supply_spaces(run *state) {
+    for (int space = 0; space < OP_SPACE_COUNT; space++) {
+        op_memory *memory = &state->batch.memory[space];
+        memory_block **block = &state->spaces[space];
+        if (memory->wanted <= (*block ? (*block)->bytes : 0))
+            continue;
+        memory_give_back(state->executor->pool, *block);
+        *block = memory_take(state->executor->pool, space == OP_MAILBOX ? MEMORY_PINNED : MEMORY_DEVICE,
+                             memory->wanted, state->err);
+        if (!*block)
+            return false;
+        memory->data = (*block)->data;
+    }
+    return true;
+}
+
+/* Enqueues nothing unless all the memory is there. */
+static bool prepare(run *state, const op_backend *entry) {
+    arena arenas[MEMORY_KIND_COUNT] = {0};
+    entry->measure(&state->batch);
+    if (!supply_spaces(state))
+        return false;
+    for (size_t i = 0; i < state->batch.count; i++)
+        staging_measure(state->calls[i], state->executor->pool, arenas);
+    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
+        if (arenas[kind].used == 0)
+            continue;
+        state->staged[kind] =
+            memory_take(state->executor->pool, (memory_kind)kind, arenas[kind].used, state->err);
+        if (!state->staged[kind])
+            return false;
+        arenas[kind] = (arena){state->staged[kind]->data, 0};
+    }
+    for (size_t i = 0; i < state->batch.count; i++)
+        staging_load(state->calls[i], state->device, state->batch.stream, arenas);
+    return true;
+}
+
+static bool retire_finished(run *state) {
+    for (size_t i = 0; i < state->batch.count; i++) {
+        request *call = state->calls[i];
+        if (!call || !call->job.finished)
+            continue;
+        bool succeeded = call->job.err.code == KILN_OK && !op_job_stopped(&call->job);
+        if (succeeded && !staging_unload(call, state->device, state->batch.stream)) {
+            *state->err = call->job.err;
+            return false;
+        }
+        state->calls[i] = NULL;
+        state->batch.jobs[i] = NULL;
+        state->left--;
+        complete(state->executor, call);
+    }
+    return true;
+}
+
+static outcome run_slices(run *state, const op_backend *entry) {
+    if (!prepare(state, entry))
+        return OUT_OF_MEMORY;
+    for (;; state->batch.slice++) {
+        entry->run(&state->batch);
+        if (!retire_finished(state))
+            return DEVICE_FAILED;
+        if (state->left == 0)
+            return RAN;
+        if (!state->device->table->wait(state->device, state->batch.stream, state->executor->spin_ns,
+                                        state->err))
+            return DEVICE_FAILED;
+        if (!supply_spaces(state))
+            return OUT_OF_MEMORY;
+    }
+}
+
+static outcome attempt(const executor *self, request **calls, size_t count, error *err) {
+    op_job *jobs[MAX_BATCH];
+    for (size_t i = 0; i < count; i++)
+        jobs[i] = &calls[i]->job;
+    run state = {.executor = self,
+                 .device = self->pool->device,
+                 .calls = calls,
+                 .left = count,
+                 .batch = {.jobs = jobs, .count = count, .stream = self->stream, .team = self->team},
+                 .err = err};
+    outcome result = run_slices(&state, &calls[0]->op->backends[state.device->backend]);
+    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
+        memory_give_back(self->pool, state.staged[kind]);
+    for (int space = 0; space < OP_SPACE_COUNT; space++)
+        memory_give_back(self->pool, state.spaces[space]);
+    return result;
+}
+
+bool executor_run(const executor *self, request **calls, size_t count, error *fault) {
+    outcome result = attempt(self, calls, count, fault);
+    for (size_t i = 0; result != RAN && i < count; i++) {
+        if (!calls[i])
+            continue;
+        /* Alone, only the request that is too much fails. */
+        if (result == OUT_OF_MEMORY && count > 1) {
+            result = executor_run(self, &calls[i], 1, fault) ? OUT_OF_MEMORY : DEVICE_FAILED;
+            continue;
+        }
+        calls[i]->job.err = *fault;
+        complete(self, calls[i]);
+    }
+    return result != DEVICE_FAILED;
+}

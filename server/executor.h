@@ -1,0 +1,25 @@
+/* Runs one batch on one stream, from staging to replies. */
+#ifndef KILN_SERVER_EXECUTOR_H
+#define KILN_SERVER_EXECUTOR_H
+
+#include "server/request.h"
+
+/* Called once for each request, on the thread that ran it, which never touches the request again. */
+typedef struct completion {
+    void (*complete)(void *context, request *call);
+    void *context;
+} completion;
+
+typedef struct executor {
+    memory_pool *pool;
+    void *stream;
+    const op_team *team;
+    uint64_t spin_ns;
+    completion done; /* zeros where the caller looks at the requests itself afterwards */
+} executor;
+
+/* The requests are of one operator. Each completes with a reply, with its job's error, or, if it was stopped,
+ * with neither. Returns false, and the error, if the device failed. */
+bool executor_run(const executor *self, request **calls, size_t count, error *fault);
+
+#endif

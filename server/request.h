@@ -1,0 +1,52 @@
+/* One call of an operator. The loop's thread owns it, but for the time between engine_submit and its
+ * completion, when a worker does; meanwhile the loop touches only job.stop and its own fields. */
+#ifndef KILN_SERVER_REQUEST_H
+#define KILN_SERVER_REQUEST_H
+
+#include "proto/writer.h"
+#include "server/region.h"
+
+#include <sys/queue.h>
+
+enum { ANY_BACKEND = BACKEND_COUNT };
+
+typedef enum placement { PLACED_IN_PLACE, PLACED_PINNED, PLACED_ON_DEVICE } placement;
+
+/* Where the client has a tensor, or wants one. */
+typedef struct binding {
+    region *region; /* NULL: inline */
+    char *address;
+    size_t span;
+    layout layout;
+    placement placement;
+} binding;
+
+typedef struct request {
+    uint64_t id;
+    const op *op;
+    op_job job;
+    binding inputs[OP_MAX_PARAMS];
+    binding outputs[OP_MAX_RESULTS];
+    int asked_backend; /* a backend, or ANY_BACKEND */
+    uint64_t deadline_ns;
+    size_t max_reply_bytes;
+    writer reply; /* empty unless the job succeeded */
+
+    /* The batcher's, under its lock. */
+    TAILQ_ENTRY(request) in_queue;
+    bool queued;
+
+    struct request *next_completed;
+
+    /* The loop's. */
+    struct connection *connection;
+    LIST_ENTRY(request) in_connection;
+    struct engine *engine;
+    bool routed;   /* the router chose its engine, and wants to hear how it went */
+    void *message; /* holds the inline inputs */
+    size_t weight; /* the bytes that it counts for among those in flight */
+    uint64_t admitted_ns;
+    kiln_status stop_reason;
+} request;
+
+#endif

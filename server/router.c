@@ -1,0 +1,77 @@
+#include "server/router.h"
+
+#include <math.h>
+
+/* Requests between trials, for a backend that is only just slower; one n times slower waits n times as many.
+ */
+enum { LEAST_PATIENCE = 16, MOST_PATIENCE = 512 };
+
+/* Slow traffic would take minutes to use up its patience. */
+#define STALE_AFTER_NS UINT64_C(5000000000)
+
+/* An estimate is trusted to be within this factor, so a backend that loses by more is never tried. */
+#define ESTIMATE_ERROR 4.0
+
+static route_class *class_of(router *self, const request *call) {
+    uint64_t key = (uint64_t)(uintptr_t)call->op;
+    for (int where = 0; where < BACKEND_COUNT; where++)
+        key = (key + (uint64_t)ilogb(1 + call->job.cost_us[where])) * UINT64_C(0x9e3779b97f4a7c15);
+    for (size_t probe = 0; probe < ROUTE_CLASSES; probe++) {
+        route_class *class = &self->classes[((key >> 32) + probe) % ROUTE_CLASSES];
+        if (class->patience == 0)
+            *class =
+                (route_class){.key = key, .patience = LEAST_PATIENCE, .last_trial_ns = call->admitted_ns};
+        if (class->key == key)
+            return class;
+    }
+    return &self->classes[(key >> 32) % ROUTE_CLASSES];
+}
+
+static double estimate(const router *self, const request *call, backend where) {
+    return self->launch_us[where] + call->job.cost_us[where];
+}
+
+/* The median, so that one stall, such as the first pinning of a region, changes nothing. */
+static double slowdown(const route_history *history) {
+    double seen[ROUTE_MEMORY];
+    for (int i = 0; i < ROUTE_MEMORY; i++)
+        seen[i] = history->slowdowns[i] > 0 ? history->slowdowns[i] : 1;
+    return fmax(fmin(seen[0], seen[1]), fmin(fmax(seen[0], seen[1]), seen[2]));
+}
+
+static bool trial_is_due(const route_class *class, backend other, double disadvantage, uint64_t now) {
+    if (class->history[other].slowdowns[0] == 0 && disadvantage > ESTIMATE_ERROR)
+        return false;
+    unsigned patience = now - class->last_trial_ns > STALE_AFTER_NS ? LEAST_PATIENCE : class->patience;
+    return class->since_trial >= patience * disadvantage;
+}
+
+backend router_choose(router *self, const request *call) {
+    route_class *class = class_of(self, call);
+    double cpu = estimate(self, call, BACKEND_CPU) * slowdown(&class->history[BACKEND_CPU]);
+    double gpu = estimate(self, call, BACKEND_CUDA) * slowdown(&class->history[BACKEND_CUDA]);
+    backend best = cpu <= gpu ? BACKEND_CPU : BACKEND_CUDA, other = cpu <= gpu ? BACKEND_CUDA : BACKEND_CPU;
+    if (best != class->favourite) {
+        class->favourite = best;
+        class->patience = LEAST_PATIENCE;
+        class->since_trial = class->trials_left = 0;
+    }
+    class->since_trial++;
+    if (class->trials_left == 0 &&
+        trial_is_due(class, other, fmax(cpu, gpu) / fmin(cpu, gpu), call->admitted_ns)) {
+        class->trials_left = ROUTE_MEMORY;
+        class->since_trial = 0;
+        class->last_trial_ns = call->admitted_ns;
+        class->patience = class->patience < MOST_PATIENCE ? 2 * class->patience : MOST_PATIENCE;
+    }
+    if (class->trials_left == 0)
+        return best;
+    class->trials_left--;
+    return other;
+}
+
+void router_observe(router *self, const request *call, backend where, double latency_us) {
+    route_history *history = &class_of(self, call)->history[where];
+    history->slowdowns[history->next] = fmax(latency_us, 1) / estimate(self, call, where);
+    history->next = (history->next + 1) % ROUTE_MEMORY;
+}

@@ -1,0 +1,38 @@
+/* Chooses between the CPU and the GPU for a request that could run on either. For the loop's thread.
+ *
+ * An operator's cost estimate is only the starting point. Requests of about one size form a class, which
+ * remembers how its latest few did on each backend, queueing included. So a GPU that another process keeps
+ * busy loses its traffic within two requests. Now and then a class tries the slower backend again. */
+#ifndef KILN_SERVER_ROUTER_H
+#define KILN_SERVER_ROUTER_H
+
+#include "server/request.h"
+
+enum { ROUTE_CLASSES = 256, ROUTE_MEMORY = 3 };
+
+typedef struct route_history {
+    double slowdowns[ROUTE_MEMORY]; /* latency over estimate; 0 where there is none yet */
+    unsigned next;
+} route_history;
+
+typedef struct route_class {
+    uint64_t key;
+    route_history history[BACKEND_COUNT];
+    backend favourite;
+    unsigned since_trial, patience, trials_left;
+    uint64_t last_trial_ns;
+} route_class;
+
+/* Zeros, with launch_us filled in, is a router that has seen nothing. */
+typedef struct router {
+    double launch_us[BACKEND_COUNT];
+    route_class classes[ROUTE_CLASSES];
+} router;
+
+/* Takes call->admitted_ns as the time. */
+backend router_choose(router *self, const request *call);
+
+/* Reports how long a request took that succeeded. */
+void router_observe(router *self, const request *call, backend where, double latency_us);
+
+#endif

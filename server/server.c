@@ -1,0 +1,191 @@
+#include "server/server.h"
+
+#include "server/admission.h"
+#include "server/clock.h"
+#include "server/log.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { ACCEPT_RETRY_MS = 100, DRAIN_MS = 10000, ZONE_BYTES = 8192 };
+
+static void on_connection(uv_poll_t *poll, int status, int events);
+
+static void resume_accepting(uv_timer_t *timer) {
+    server *self = timer->data;
+    uv_poll_start(&self->accepting, UV_READABLE, on_connection);
+}
+
+/* False if connections may be left waiting, for want of descriptors or memory. */
+static bool accept_all(server *self) {
+    for (;;) {
+        int socket = accept4(self->entrance.socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (socket >= 0)
+            connection_open(self, socket);
+        else if (errno != EINTR && errno != ECONNABORTED)
+            return errno == EAGAIN;
+    }
+}
+
+static void on_connection(uv_poll_t *poll, int status, int events) {
+    (void)status, (void)events;
+    server *self = poll->data;
+    if (!accept_all(self)) {
+        uv_poll_stop(poll);
+        uv_timer_start(&self->accept_retry, resume_accepting, ACCEPT_RETRY_MS, 0);
+    }
+    server_settle(self);
+}
+
+static void give_up_draining(uv_timer_t *timer) {
+    server *self = timer->data;
+    log_line("closing %zu connections that are not done after %d ms", self->connection_count, DRAIN_MS);
+    for (connection *client = LIST_FIRST(&self->connections); client; client = LIST_NEXT(client, in_server))
+        connection_break(client);
+    server_settle(self);
+}
+
+static void start_draining(server *self) {
+    if (self->draining)
+        return;
+    self->draining = true;
+    listener_withdraw(&self->entrance);
+    accept_all(self);
+    uv_timer_stop(&self->accept_retry);
+    uv_close((uv_handle_t *)&self->accepting, NULL);
+    close(self->entrance.socket);
+    uv_timer_start(&self->drain_timer, give_up_draining, DRAIN_MS, 0);
+}
+
+/* Clients can then send no more, and what they have sent is still read and answered. So none is left in doubt
+ * about a request. */
+static void shut_inputs(server *self) {
+    self->inputs_shut = true;
+    for (connection *client = LIST_FIRST(&self->connections); client; client = LIST_NEXT(client, in_server))
+        if (client->phase < CONNECTION_CLOSING)
+            shutdown(client->socket, SHUT_RD);
+}
+
+void server_fail(server *self, const error *fault) {
+    if (!self->failed)
+        log_line("%s; exiting, since only a new process can use it again", fault->message);
+    self->failed = true;
+    start_draining(self);
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+    log_line("shutting down on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
+    start_draining(handle->data);
+}
+
+static void end_completed(server *self) {
+    request *oldest = NULL;
+    for (request *call = atomic_exchange(&self->completed, NULL), *next; call; call = next) {
+        next = call->next_completed;
+        call->next_completed = oldest;
+        oldest = call;
+    }
+    for (request *call = oldest, *next; call; call = next) {
+        next = call->next_completed;
+        admission_end(call);
+    }
+}
+
+void server_settle(server *self) {
+    if (atomic_load(&self->completed))
+        end_completed(self);
+    if (LIST_EMPTY(&self->touched))
+        return;
+    for (connection *client; (client = LIST_FIRST(&self->touched));) {
+        LIST_REMOVE(client, in_touched);
+        client->touched = false;
+        connection_settle(client);
+    }
+    self->last_busy_ns = now_ns();
+}
+
+static void on_wake(uv_async_t *wake) {
+    server_settle(wake->data);
+}
+
+static void complete(void *context, request *call) {
+    server *self = context;
+    request *head = atomic_load(&self->completed);
+    do
+        call->next_completed = head;
+    while (!atomic_compare_exchange_weak(&self->completed, &head, call));
+    if (!atomic_load(&self->polling))
+        uv_async_send(&self->wake);
+}
+
+completion server_completion(server *self) {
+    return (completion){complete, self};
+}
+
+/* Polls for a moment after any work, since a wake-up costs more than a small request. */
+static void turn(server *self) {
+    uint64_t last_busy = self->last_busy_ns;
+    bool polls = now_ns() < last_busy + self->settings.spin_us * 1000;
+    if (polls != atomic_load(&self->polling))
+        atomic_store(&self->polling, polls);
+    uv_run(&self->loop, polls || atomic_load(&self->completed) ? UV_RUN_NOWAIT : UV_RUN_ONCE);
+    server_settle(self);
+    if (polls && self->last_busy_ns == last_busy)
+        sched_yield();
+}
+
+bool server_run(server *self, const address *where, error *err) {
+    if (!listener_open(&self->entrance, where, err))
+        return false;
+    int status = uv_poll_init(&self->loop, &self->accepting, self->entrance.socket);
+    if (status != 0) {
+        listener_withdraw(&self->entrance);
+        close(self->entrance.socket);
+        return FAIL(err, KILN_SYSTEM, "the socket cannot be watched: %s", uv_strerror(status));
+    }
+    self->accepting.data = self;
+    uv_poll_start(&self->accepting, UV_READABLE, on_connection);
+    log_line("listening on %s", where->socket.sun_path);
+
+    while (!self->draining || !LIST_EMPTY(&self->connections) || self->region_count > 0) {
+        if (self->draining && self->admitted == 0 && !self->inputs_shut)
+            shut_inputs(self);
+        turn(self);
+    }
+    return true;
+}
+
+bool server_init(server *self, const config *settings, error *err) {
+    *self = (server){.settings = *settings, .next_deadline_ns = NEVER};
+    int status = uv_loop_init(&self->loop);
+    if (status == 0)
+        status = uv_async_init(&self->loop, &self->wake, on_wake);
+    for (int i = 0; i < 2 && status == 0; i++) {
+        self->signals[i].data = self;
+        status = uv_signal_init(&self->loop, &self->signals[i]);
+        if (status == 0)
+            status = uv_signal_start(&self->signals[i], on_signal, i == 0 ? SIGTERM : SIGINT);
+    }
+    if (status != 0 || !msgpack_zone_init(&self->zone, ZONE_BYTES))
+        return FAIL(err, KILN_SYSTEM, "the event loop cannot be set up: %s",
+                    uv_strerror(status ? status : UV_ENOMEM));
+    uv_timer_init(&self->loop, &self->accept_retry);
+    uv_timer_init(&self->loop, &self->deadline_timer);
+    uv_timer_init(&self->loop, &self->drain_timer);
+    self->wake.data = self->accept_retry.data = self->deadline_timer.data = self->drain_timer.data = self;
+    return true;
+}
+
+static void close_handle(uv_handle_t *handle, void *unused) {
+    (void)unused;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+void server_destroy(server *self) {
+    uv_walk(&self->loop, close_handle, NULL);
+    uv_run(&self->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&self->loop);
+    msgpack_zone_destroy(&self->zone);
+}

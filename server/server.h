@@ -1,0 +1,55 @@
+/* The daemon's loop, and the state that its thread owns. */
+#ifndef KILN_SERVER_SERVER_H
+#define KILN_SERVER_SERVER_H
+
+#include "server/connection.h"
+#include "server/engine.h"
+#include "server/listener.h"
+#include "server/router.h"
+
+#include <msgpack.h>
+
+struct server {
+    config settings;
+    engine *engines[BACKEND_COUNT]; /* NULL where a backend is not in use */
+    router routes;
+
+    uv_loop_t loop;
+    msgpack_zone zone; /* of the message being decoded */
+    listener entrance;
+    uv_poll_t accepting;
+    uv_timer_t accept_retry, deadline_timer, drain_timer;
+    uv_signal_t signals[2];
+    uint64_t next_deadline_ns, last_busy_ns;
+
+    /* From the workers. They wake the loop only when it is not polling. */
+    _Atomic(request *) completed;
+    atomic_bool polling;
+    uv_async_t wake;
+
+    LIST_HEAD(, connection) connections, touched;
+    bool draining, inputs_shut, failed;
+
+    uint64_t requests, errors, last_region_id;
+    size_t admitted, connection_count, region_count;
+};
+
+/* From here on a termination signal is kept for server_run. */
+bool server_init(server *self, const config *settings, error *err);
+
+/* For the engines. */
+completion server_completion(server *self);
+
+/* Serves until a signal or a failure, and then until what was admitted is answered. */
+bool server_run(server *self, const address *where, error *err);
+
+/* After the engines have stopped. */
+void server_destroy(server *self);
+
+/* Ends completed requests, and settles every connection that has been touched. */
+void server_settle(server *self);
+
+/* A device has failed, and only a new process can use it again. */
+void server_fail(server *self, const error *fault);
+
+#endif

@@ -1,0 +1,111 @@
+#include "server/team.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+typedef struct crew {
+    op_team public; /* first, so that each converts to the other */
+    pthread_mutex_t lock;
+    pthread_cond_t called, finished;
+    bool taken, closing;
+    unsigned next_lane, lane_end; /* the lanes that helpers may still take */
+    unsigned working;
+
+    op_task *task;
+    void *context;
+    size_t tasks;
+    atomic_size_t next_task;
+
+    unsigned helper_count;
+    pthread_t helpers[];
+} crew;
+
+static void work(crew *self, unsigned lane) {
+    for (size_t index; (index = atomic_fetch_add(&self->next_task, 1)) < self->tasks;)
+        self->task(self->context, index, lane);
+}
+
+static void *help(void *argument) {
+    crew *self = argument;
+    pthread_setname_np(pthread_self(), "kiln-team");
+    pthread_mutex_lock(&self->lock);
+    while (!self->closing) {
+        if (self->next_lane >= self->lane_end) {
+            pthread_cond_wait(&self->called, &self->lock);
+            continue;
+        }
+        unsigned lane = self->next_lane++;
+        self->working++;
+        pthread_mutex_unlock(&self->lock);
+        work(self, lane);
+        pthread_mutex_lock(&self->lock);
+        if (--self->working == 0)
+            pthread_cond_signal(&self->finished);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}
+
+static bool call_helpers(crew *self, size_t tasks, op_task *task, void *context) {
+    pthread_mutex_lock(&self->lock);
+    bool was_free = !self->taken;
+    if (was_free) {
+        self->taken = true;
+        self->task = task;
+        self->context = context;
+        self->tasks = tasks;
+        atomic_store(&self->next_task, 0);
+        self->next_lane = 1;
+        self->lane_end = tasks < self->public.lanes ? (unsigned)tasks : self->public.lanes;
+        pthread_cond_broadcast(&self->called);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return was_free;
+}
+
+static void run(const op_team *team, size_t tasks, op_task *task, void *context) {
+    crew *self = (crew *)team;
+    if (!call_helpers(self, tasks, task, context)) {
+        for (size_t index = 0; index < tasks; index++)
+            task(context, index, 0);
+        return;
+    }
+    work(self, 0);
+    pthread_mutex_lock(&self->lock);
+    self->lane_end = 0;
+    while (self->working > 0)
+        pthread_cond_wait(&self->finished, &self->lock);
+    self->taken = false;
+    pthread_mutex_unlock(&self->lock);
+}
+
+op_team *team_open(unsigned lanes) {
+    crew *self = calloc(1, sizeof *self + lanes * sizeof *self->helpers);
+    if (!self)
+        return NULL;
+    self->public = (op_team){lanes, run};
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->called, NULL);
+    pthread_cond_init(&self->finished, NULL);
+    for (; self->helper_count + 1 < lanes; self->helper_count++) {
+        if (pthread_create(&self->helpers[self->helper_count], NULL, help, self) != 0) {
+            team_close(&self->public);
+            return NULL;
+        }
+    }
+    return &self->public;
+}
+
+void team_close(op_team *team) {
+    crew *self = (crew *)team;
+    pthread_mutex_lock(&self->lock);
+    self->closing = true;
+    pthread_cond_broadcast(&self->called);
+    pthread_mutex_unlock(&self->lock);
+    for (unsigned i = 0; i < self->helper_count; i++)
+        pthread_join(self->helpers[i], NULL);
+    pthread_cond_destroy(&self->called);
+    pthread_cond_destroy(&self->finished);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
