@@ -59,7 +59,7 @@ BAD_VALUES = {
         1,
         ones(3),
         labels(0, 1),
-        labels([0], [1], [2]),
+        labels([0, 0], [1, 1], [2, 2]),
         labels(0, -1, 0),
         labels(0, -1, 0, dtype=np.int32),
         labels(0, 0, 2**31),

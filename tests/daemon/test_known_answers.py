@@ -74,6 +74,9 @@ CASES = {
     "threshold per class": case(
         [Q], [0], [[0.9, 0.5, 0.4]], score_threshold=f32([INF, 0.5, 0.3]), kept_classes=[2]
     ),
+    "+inf drops only its own class": case(
+        [Q], [0], [[0.5, INF]], score_threshold=f32([0.25, INF]), kept_classes=[0]
+    ),
     "threshold per label": case(
         [Q, FAR], [1], classes=np.array([2, 0], np.int32), score_threshold=f32([0, 0, 0.95])
     ),

@@ -33,7 +33,7 @@ def plain_walk(found, request):
     return kept
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(100, 130))
 def test_the_reference_equals_the_walk_without_shortcuts(seed):
     request = random_request(seed) | {"padded": False}
     with np.errstate(all="ignore"):

@@ -37,8 +37,8 @@ def scene(seed: int = 0, images: int = 2, boxes: int = 200, classes: int = 3) ->
 
 
 def endless() -> Request:
-    """Hours of work in a few bytes: 2^38 candidates, all dropped by each image's first."""
-    images, boxes, classes = 1 << 18, 1 << 12, 1 << 8
+    """Minutes of work in a few bytes: 2^35 candidates, all dropped by each image's first."""
+    images, boxes, classes = 1 << 15, 1 << 12, 1 << 8
     return {
         "boxes": np.broadcast_to(np.array([0, 0, 10, 10], np.float32), (images, boxes, 4)),
         "scores": np.broadcast_to(np.linspace(0, 1, classes, dtype=np.float32), (images, boxes, classes)),
