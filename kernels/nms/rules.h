@@ -38,6 +38,8 @@ PORTABLE float nms_key_score(uint64_t key) {
 /* The least score that passes `score > threshold`; NaN, which nothing reaches, for +inf.
  * With floors, "no threshold" is simply -inf. */
 PORTABLE float nms_floor_above(float threshold) {
+    if (threshold == INFINITY)
+        return NAN;
     if (threshold == 0.0F)
         return float_of_bits(1);
     return float_of_bits(threshold > 0.0F ? bits_of_float(threshold) + 1 : bits_of_float(threshold) - 1);

@@ -1,0 +1,16 @@
+# TSan cannot follow the fibers, and has nothing to find in them.
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" OR KILN_SANITIZE MATCHES "thread")
+    return()
+endif()
+
+add_library(kiln_emulated_kernels STATIC scheduler.cpp ${KILN_KERNEL_SOURCES})
+set(kernels ${KILN_KERNEL_SOURCES})
+list(FILTER kernels INCLUDE REGEX "\\.cu$")
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++;-Wno-unknown-pragmas;-fno-strict-aliasing")
+target_include_directories(kiln_emulated_kernels PRIVATE .)
+target_compile_definitions(kiln_emulated_kernels PRIVATE KILN_HAVE_CUDA)
+target_link_libraries(kiln_emulated_kernels PUBLIC kiln_base m)
+
+# The real daemon, with the mock for its GPU.
+add_executable(kilnd_emulated ${PROJECT_SOURCE_DIR}/server/main.c)
+target_link_libraries(kilnd_emulated PRIVATE kiln_mock_gpu kiln_server kiln_emulated_kernels)

@@ -1,0 +1,167 @@
+#include "tests/ops/harness.h"
+
+#include "server/team.h"
+#include "tests/support/testing.h"
+
+#include <stdio.h>
+
+enum {
+    GUARD_BYTES = 128,
+    POISON = 0xa5,
+    LANES = 3,
+    MOST_BUFFERS = HARNESS_MOST_JOBS * (OP_MAX_PARAMS + OP_MAX_RESULTS) + 64
+};
+
+typedef struct buffer {
+    char *base;
+    size_t bytes; /* between the guards */
+    memory_kind kind;
+    bool guarded;
+} buffer;
+
+typedef struct trial {
+    harness *harness;
+    buffer buffers[MOST_BUFFERS];
+    size_t buffer_count;
+} trial;
+
+harness harness_open(const char *backend_name) {
+    error err;
+    harness self = {.device = strcmp(backend_name, "cpu") == 0 ? device_open_cpu() : device_open_cuda(&err)};
+    if (!self.device || !self.device->table->open_stream(self.device, &self.stream, &err)) {
+        printf("no GPU: %s\n", err.message);
+        exit(getenv("KILN_REQUIRE_GPU") ? EXIT_FAILURE : EXIT_SKIPPED);
+    }
+    self.team = team_open(LANES);
+    return self;
+}
+
+void harness_close(harness *self) {
+    team_close(self->team);
+    self->device->table->close_stream(self->device, self->stream);
+}
+
+static void wait_for(const harness *self) {
+    error err;
+    if (!self->device->table->wait(self->device, self->stream, UINT64_C(1000000000), &err))
+        fail_msg("%s", err.message);
+}
+
+static void copy(const harness *self, void *to, const void *from, size_t bytes) {
+    self->device->table->copy(self->device, self->stream, to, from, bytes);
+    wait_for(self);
+}
+
+static char *allocate(trial *state, memory_kind kind, size_t bytes, bool guarded) {
+    device *target = state->harness->device;
+    size_t guard = guarded ? GUARD_BYTES : 0;
+    char *base = target->table->allocate(target, kind, bytes + 2 * guard);
+    assert_non_null(base);
+    assert_true(state->buffer_count < MOST_BUFFERS);
+    state->buffers[state->buffer_count++] = (buffer){base, bytes, kind, guarded};
+    if (guarded) {
+        char *poison = memset(test_memory(bytes + 2 * guard, 1), POISON, bytes + 2 * guard);
+        copy(state->harness, base, poison, bytes + 2 * guard);
+        free(poison);
+    }
+    return base + guard;
+}
+
+static void check_guards_and_free(trial *state) {
+    device *target = state->harness->device;
+    char expected[GUARD_BYTES], found[GUARD_BYTES];
+    memset(expected, POISON, sizeof expected);
+    for (const buffer *one = state->buffers; one < state->buffers + state->buffer_count; one++) {
+        for (size_t side = 0; one->guarded && side < 2; side++) {
+            copy(state->harness, found, one->base + side * (GUARD_BYTES + one->bytes), GUARD_BYTES);
+            assert_memory_equal(found, expected, GUARD_BYTES);
+        }
+        target->table->release(target, one->kind, one->base);
+    }
+}
+
+static size_t span_of(const layout *tensor) {
+    uint64_t span;
+    assert_true(layout_span(tensor, &span));
+    return span;
+}
+
+/* Inputs end where their allocations do, so that a sanitizer sees a read past them. */
+static void load(trial *state, const op *method, op_job *job) {
+    if (!method->plan(job))
+        fail_msg("%s", job->err.message);
+    for (size_t i = 0; i < method->param_count; i++) {
+        op_tensor *tensor = &job->args[i].tensor;
+        size_t span = job->args[i].is_tensor ? span_of(&tensor->layout) : 0,
+               skew = (uintptr_t)tensor->data % 16;
+        if (span == 0)
+            continue;
+        char *placed = allocate(state, MEMORY_DEVICE, skew + span, false) + skew;
+        copy(state->harness, placed, tensor->data, span);
+        tensor->data = placed;
+    }
+    for (op_output *output = job->outputs; output < job->outputs + method->result_count; output++) {
+        if (!output->produced)
+            continue;
+        layout_make_contiguous(&output->tensor.layout);
+        output->rows = output->ragged ? 0 : output->tensor.layout.shape[0];
+        output->tensor.data = allocate(state, MEMORY_DEVICE, span_of(&output->tensor.layout), true);
+    }
+}
+
+static void unload(trial *state, const op *method, op_job *job) {
+    for (op_output *output = job->outputs; output < job->outputs + method->result_count; output++) {
+        if (!output->produced)
+            continue;
+        assert_true(output->rows <= output->tensor.layout.shape[0]);
+        output->tensor.layout.shape[0] = output->rows;
+        void *fetched = test_memory(span_of(&output->tensor.layout), 1);
+        copy(state->harness, fetched, output->tensor.data, span_of(&output->tensor.layout));
+        output->tensor.data = fetched;
+    }
+}
+
+static void run_slices(trial *state, const op *method, op_batch *batch) {
+    const op_backend *entry = &method->backends[state->harness->device->backend];
+    size_t supplied[OP_SPACE_COUNT] = {0};
+    entry->measure(batch);
+    for (size_t left = batch->count; left > 0; batch->slice++) {
+        for (int space = 0; space < OP_SPACE_COUNT; space++) {
+            op_memory *memory = &batch->memory[space];
+            if (memory->wanted > supplied[space]) {
+                memory->data = allocate(state, space == OP_MAILBOX ? MEMORY_PINNED : MEMORY_DEVICE,
+                                        memory->wanted, true);
+                supplied[space] = memory->wanted;
+            }
+        }
+        entry->run(batch);
+        wait_for(state->harness);
+        for (size_t i = 0; i < batch->count; i++) {
+            if (batch->jobs[i] && batch->jobs[i]->finished) {
+                unload(state, method, batch->jobs[i]);
+                batch->jobs[i] = NULL;
+                left--;
+            }
+        }
+    }
+    state->harness->slices = batch->slice;
+}
+
+void harness_run(harness *self, const op *method, op_job **jobs, size_t count) {
+    static trial state;
+    op_job *slots[HARNESS_MOST_JOBS];
+    assert_in_range(count, 1, HARNESS_MOST_JOBS);
+    state.harness = self;
+    state.buffer_count = 0;
+    for (size_t i = 0; i < count; i++)
+        load(&state, method, slots[i] = jobs[i]);
+    run_slices(&state, method,
+               &(op_batch){.jobs = slots, .count = count, .stream = self->stream, .team = self->team});
+    check_guards_and_free(&state);
+}
+
+void harness_free_outputs(op_job *job) {
+    for (size_t i = 0; i < OP_MAX_RESULTS; i++)
+        if (job->outputs[i].produced)
+            free(job->outputs[i].tensor.data);
+}

@@ -1,0 +1,27 @@
+/* Runs any operator's jobs as one batch on any device, with exactly the memory that it asks for and guard
+ * bytes around that memory and its outputs. */
+#ifndef KILN_TESTS_OPS_HARNESS_H
+#define KILN_TESTS_OPS_HARNESS_H
+
+#include "server/device.h"
+
+enum { HARNESS_MOST_JOBS = 64 };
+
+typedef struct harness {
+    device *device;
+    void *stream;
+    op_team *team;
+    size_t slices; /* of the last batch */
+} harness;
+
+/* `backend_name` is "cpu" or "cuda". Ends the program as skipped where there is no GPU, unless
+ * KILN_REQUIRE_GPU is set. */
+harness harness_open(const char *backend_name);
+void harness_close(harness *self);
+
+/* Plans and runs jobs whose tensors lie on the host. Their outputs are then contiguous on the host too.
+ * Inputs keep their offset from a 16-byte boundary. */
+void harness_run(harness *self, const op *method, op_job **jobs, size_t count);
+void harness_free_outputs(op_job *job);
+
+#endif

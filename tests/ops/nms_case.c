@@ -1,0 +1,214 @@
+#include "tests/ops/nms_case.h"
+
+#include "tests/ops/harness.h"
+#include "tests/support/testing.h"
+
+#include <float.h>
+
+static const float extremes[] = {0.0F,   -0.0F,   1.0F,     -1.0F,    2.0F,      1e-45F, 3e-39F,
+                                 1e-23F, 3e-23F,  1e-19F,   1e-16F,   65504.,    1e19F,  2e19F,
+                                 -1e19F, FLT_MAX, -FLT_MAX, INFINITY, -INFINITY, NAN};
+
+static int64_t draw_cap(uint64_t *seed, int64_t boxes) {
+    const int64_t caps[] = {0, 1, 2, 7, 33, 100, 300, 1024, 1025, 3000, boxes / 3, boxes, INT64_C(1) << 40};
+    return RANDOM_PICK(seed, caps);
+}
+
+nms_case nms_case_draw(uint64_t *seed, int64_t most_boxes) {
+    static const int64_t columns[] = {1, 1, 1, 1, 2, 3, 5, 8, 21, 80};
+    static const int64_t label_ranges[] = {1, 2, 5, 80, 3000, INT32_MAX};
+    static const float ious[] = {0,    1e-40F, 1e-4F, 0.05F, 0.25F, 1.0F / 3,    0.45F,
+                                 0.5F, 0.5F,   0.6F,  0.7F,  0.95F, 0.99999994F, 1};
+    static const float thresholds[] = {0.01F, 0.05F,  0.25F,   0.5F,      0,       -0.0F,
+                                       -0.5F, 1e-42F, FLT_MAX, -INFINITY, INFINITY};
+    nms_case self = {.scene = (scene)random_below(seed, SCENE_COUNT)};
+    self.images = one_in(seed, 2) ? 1 : random_below(seed, 4);
+    self.columns = one_in(seed, 100) ? 0 : RANDOM_PICK(seed, columns);
+    self.boxes = random_below(seed, most_boxes / (1 + self.columns / 4) + 1);
+    self.label_range = self.columns == 1 && one_in(seed, 2) ? RANDOM_PICK(seed, label_ranges) : 0;
+    self.per_class_boxes = one_in(seed, 6);
+    self.has_objectness = one_in(seed, 5);
+    self.has_thresholds = self.label_range < INT32_MAX && one_in(seed, 6);
+    self.has_threshold = !self.has_thresholds && one_in(seed, 2);
+    self.threshold = RANDOM_PICK(seed, thresholds);
+    self.best_class = one_in(seed, 5);
+    self.agnostic = one_in(seed, 4);
+    self.return_boxes = one_in(seed, 3);
+    self.format = one_in(seed, 2) ? NMS_XYXY : (nms_format)random_below(seed, 3);
+    self.iou = RANDOM_PICK(seed, ious);
+    self.max_total = one_in(seed, 3) ? draw_cap(seed, self.boxes) : NO_CAP;
+    self.max_per_class = one_in(seed, 3) ? draw_cap(seed, self.boxes) : NO_CAP;
+    self.padded = self.max_total != NO_CAP && self.max_total < 100000 && one_in(seed, 3);
+    return self;
+}
+
+/* x, y, width and height. */
+static void draw_box(const nms_case *self, uint64_t *seed, int64_t number, float box[4]) {
+    uint64_t cluster = (uint64_t)random_below(seed, self->boxes / 60 + 1);
+    float field = 12 * sqrtf((float)self->boxes), scale = ldexpf(1, (int)random_below(seed, 14) - 6);
+    for (int i = 0; i < 4; i++) {
+        float unit = random_unit(seed);
+        bool is_side = i >= 2, along_x = i % 2 == 0;
+        if (self->scene == CLUSTERED)
+            box[i] = (is_side ? 30 + 60 * random_unit(&cluster) : field * random_unit(&cluster)) + 25 * unit;
+        else if (self->scene == SCATTERED)
+            box[i] = is_side ? 8 + 24 * unit : field * (unit - 0.5F);
+        else if (self->scene == CHAINED)
+            box[i] = is_side ? (along_x ? 10.0F : 1.0F) : (float)(along_x ? 3 * number : 0);
+        else if (self->scene == IDENTICAL)
+            box[i] = is_side ? 10.0F : (float)(number < self->boxes / 2 ? 0 : 4);
+        else if (self->scene == ON_A_LATTICE)
+            box[i] = floorf(is_side ? 6 * unit - 1 : field / 20 * unit);
+        else if (self->scene == ALL_SIZES)
+            box[i] = is_side ? scale * (1 + unit) : scale * field / 16 * unit;
+        else
+            box[i] = along_x ? (is_side ? 1000 : 0) + 100 * unit
+                             : (is_side ? 1.0F : (float)self->boxes / 4) * unit;
+    }
+}
+
+static void fill_boxes(nms_case *self, uint64_t *seed, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        float *box = self->box_values + 4 * i;
+        draw_box(self, seed, i / (self->per_class_boxes ? self->columns : 1) % self->boxes, box);
+        for (int axis = 0; axis < 2; axis++) {
+            box[axis + 2] += self->format == NMS_XYXY ? box[axis] : 0;
+            box[axis] += self->format == NMS_CXCYWH ? box[axis + 2] / 2 : 0;
+        }
+        for (int k = 0; k < 4; k++)
+            box[k] = self->scene == EXTREME || one_in(seed, 2000) ? RANDOM_PICK(seed, extremes) : box[k];
+    }
+}
+
+static float *draw_scores(const nms_case *self, uint64_t *seed, int64_t count) {
+    float *scores = test_memory((size_t)count, sizeof *scores);
+    int64_t style = self->scene == CHAINED ? random_below(seed, 2) : random_below(seed, 6);
+    for (int64_t i = 0; i < count; i++) {
+        float unit = random_unit(seed);
+        const float styles[] = {
+            0.75F,       1 - (float)i / (float)count, unit, unit * unit * unit * unit, floorf(8 * unit) / 8,
+            2 * unit - 1};
+        scores[i] =
+            one_in(seed, self->scene == EXTREME ? 3 : 500) ? RANDOM_PICK(seed, extremes) : styles[style];
+    }
+    return scores;
+}
+
+/* The axes in a random order, sometimes with gaps. */
+static void draw_strides(layout *shape, uint64_t *seed) {
+    int order[KILN_MAX_RANK];
+    bool shuffled = one_in(seed, 2), gaps = one_in(seed, 3);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int other = shuffled ? (int)random_below(seed, axis + 1) : axis;
+        order[axis] = axis;
+        order[axis] = order[other];
+        order[other] = axis;
+    }
+    int64_t stride = gaps && one_in(seed, 4) ? 2 : 1;
+    for (int i = shape->rank - 1; i >= 0; i--) {
+        shape->strides[order[i]] = shape->shape[order[i]] > 1 ? stride : 0;
+        stride = stride * shape->shape[order[i]] + (gaps ? random_below(seed, 6) : 0);
+    }
+}
+
+static void store(void *to, kiln_dtype dtype, int64_t place, void *values, int64_t index) {
+    if (dtype == KILN_I32) {
+        ((int32_t *)to)[place] = (int32_t)((int64_t *)values)[index];
+    } else if (dtype == KILN_I64) {
+        ((int64_t *)to)[place] = ((int64_t *)values)[index];
+    } else {
+        float *value = (float *)values + index;
+        if (dtype == KILN_F32)
+            ((float *)to)[place] = *value;
+        else if (dtype == KILN_F64)
+            ((double *)to)[place] = *value * (1 + 1e-9);
+        else
+            ((uint16_t *)to)[place] = dtype == KILN_F16 ? f16_of_float(*value) : bf16_of_float(*value);
+        *value = load_float(to, dtype, place);
+    }
+}
+
+/* Rounds `values` to the type that it picks. The gaps hold large scores, which no backend may take. */
+static void give_tensor(nms_case *self, uint64_t *seed, enum nms_param param, layout shape, void *values) {
+    static const kiln_dtype value_types[] = {KILN_F32, KILN_F32, KILN_F32, KILN_F16, KILN_BF16, KILN_F64};
+    static const kiln_dtype label_types[] = {KILN_I32, KILN_I64};
+    shape.dtype = param == NMS_CLASSES ? RANDOM_PICK(seed, label_types) : RANDOM_PICK(seed, value_types);
+    draw_strides(&shape, seed);
+    uint64_t span;
+    layout_span(&shape, &span);
+    self->storage[param] = memset(test_memory(span + 64, 1), 0x70, span + 64);
+    char *data = (char *)self->storage[param] + (size_t)random_below(seed, 8) * dtype_size(shape.dtype);
+    for (int64_t index = 0; index < layout_elements(&shape); index++) {
+        int64_t rest = index, place = 0;
+        for (int axis = shape.rank - 1; axis >= 0; rest /= shape.shape[axis--])
+            place += rest % shape.shape[axis] * shape.strides[axis];
+        store(data, shape.dtype, place, values, index);
+    }
+    self->job.args[param] = (op_arg){.present = true, .is_tensor = true, .tensor = {shape, data}};
+}
+
+static layout extended(layout shape, int64_t length) {
+    shape.shape[shape.rank++] = length;
+    return shape;
+}
+
+static void give_scalars(nms_case *self) {
+    op_arg *args = self->job.args;
+    args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = self->iou};
+    args[NMS_SCORE_THRESHOLD] = (op_arg){.present = self->has_threshold, .real = self->threshold};
+    args[NMS_MAX_TOTAL] = (op_arg){.present = self->max_total != NO_CAP, .integer = self->max_total};
+    args[NMS_MAX_PER_CLASS] =
+        (op_arg){.present = self->max_per_class != NO_CAP, .integer = self->max_per_class};
+    args[NMS_BOX_FORMAT].integer = self->format;
+    args[NMS_BEST_CLASS].integer = self->best_class;
+    args[NMS_CLASS_AGNOSTIC].integer = self->agnostic;
+    args[NMS_RETURN_BOXES].integer = self->return_boxes;
+    args[NMS_PADDED].integer = self->padded;
+}
+
+static void give_thresholds(nms_case *self, uint64_t *seed) {
+    int64_t classes = self->label_range ? self->label_range : self->columns;
+    self->thresholds = test_memory((size_t)classes, sizeof(float));
+    for (int64_t i = 0; i < classes; i++)
+        self->thresholds[i] =
+            one_in(seed, 5) ? INFINITY : random_unit(seed) / 2 - (one_in(seed, 20) ? 0.5F : 0);
+    give_tensor(self, seed, NMS_SCORE_THRESHOLD, extended((layout){0}, classes), self->thresholds);
+}
+
+void nms_case_fill(nms_case *self, uint64_t *seed) {
+    bool batched = self->images != 1 || self->per_class_boxes || one_in(seed, 2);
+    layout per_box = extended(batched ? extended((layout){0}, self->images) : (layout){0}, self->boxes);
+    layout per_score = extended(per_box, self->columns),
+           boxes = extended(self->per_class_boxes ? per_score : per_box, 4);
+    int64_t count = layout_elements(&per_box);
+    give_scalars(self);
+
+    self->box_values = test_memory((size_t)layout_elements(&boxes), sizeof(float));
+    fill_boxes(self, seed, layout_elements(&boxes) / 4);
+    give_tensor(self, seed, NMS_BOXES, boxes, self->box_values);
+    self->scores = draw_scores(self, seed, layout_elements(&per_score));
+    bool flat = self->columns == 1 && !self->per_class_boxes && one_in(seed, 2);
+    give_tensor(self, seed, NMS_SCORES, flat ? per_box : per_score, self->scores);
+    if (self->has_objectness)
+        give_tensor(self, seed, NMS_OBJECTNESS, per_box, self->objectness = draw_scores(self, seed, count));
+    if (self->has_thresholds)
+        give_thresholds(self, seed);
+    if (self->label_range) {
+        self->labels = test_memory((size_t)count, sizeof(int64_t));
+        for (int64_t i = 0; i < count; i++)
+            self->labels[i] = self->label_range == INT32_MAX ? INT32_MAX - (random_below(seed, 4) << 29)
+                                                             : random_below(seed, self->label_range);
+        give_tensor(self, seed, NMS_CLASSES, per_box, self->labels);
+    }
+}
+
+void nms_case_free(nms_case *self) {
+    harness_free_outputs(&self->job);
+    for (size_t i = 0; i < OP_MAX_PARAMS; i++)
+        free(self->storage[i]);
+    free(self->box_values);
+    free(self->scores);
+    free(self->objectness);
+    free(self->thresholds);
+    free(self->labels);
+}

@@ -1,0 +1,56 @@
+/* A generated NMS request, its plain answer, and the job that asks for it. */
+#ifndef KILN_TESTS_OPS_NMS_CASE_H
+#define KILN_TESTS_OPS_NMS_CASE_H
+
+#include "kernels/nms/nms.h"
+
+typedef enum scene {
+    CLUSTERED,
+    SCATTERED,
+    CHAINED,
+    IDENTICAL,
+    ON_A_LATTICE,
+    ALL_SIZES,
+    THIN,
+    EXTREME,
+    SCENE_COUNT
+} scene;
+
+enum { NO_CAP = -1 };
+
+typedef struct nms_case {
+    scene scene;
+    int64_t images, boxes, columns;
+    int64_t label_range; /* 0: no `classes` */
+    bool per_class_boxes, has_objectness, has_threshold, has_thresholds;
+    bool best_class, agnostic, return_boxes, padded;
+    nms_format format;
+    float iou, threshold;
+    int64_t max_total, max_per_class;
+
+    /* Contiguous, and exactly what the job's tensors hold. */
+    float *box_values, *scores, *objectness, *thresholds;
+    int64_t *labels;
+
+    op_job job;
+    void *storage[OP_MAX_PARAMS];
+} nms_case;
+
+typedef struct nms_row {
+    int32_t index, label;
+    float score;
+    const float *box;
+} nms_row;
+
+/* Random settings for up to `most_boxes` boxes an image; a test may change them before nms_case_fill. */
+nms_case nms_case_draw(uint64_t *seed, int64_t most_boxes);
+
+/* Makes the data, and lays it out with random types, strides and alignment. */
+void nms_case_fill(nms_case *self, uint64_t *seed);
+
+void nms_case_free(nms_case *self);
+
+/* Greedy NMS as the protocol words it, sharing no code with the backends. Returns the rows kept. */
+size_t nms_reference(const nms_case *self, int64_t image, nms_row *kept);
+
+#endif

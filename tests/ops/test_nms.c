@@ -1,0 +1,224 @@
+/* Holds one backend to the plain reference, on seeded random requests, alone and in batches.
+ * Usage: test_nms cpu|cuda [PERCENT], where PERCENT scales the number of cases; KILN_FULL multiplies it. */
+#include "tests/ops/harness.h"
+#include "tests/ops/nms_case.h"
+#include "tests/support/testing.h"
+
+static harness backend_under_test;
+static long effort = 100;
+
+static uint64_t scaled(long cases) {
+    return (uint64_t)(cases * effort + 99) / 100;
+}
+
+static const void *output(const nms_case *asked, enum nms_result result) {
+    return asked->job.outputs[result].tensor.data;
+}
+
+static bool row_matches(const nms_case *asked, size_t row, const nms_row *due) {
+    bool same =
+        ((const int32_t *)output(asked, NMS_OUT_INDICES))[row] == due->index &&
+        ((const int32_t *)output(asked, NMS_OUT_CLASSES))[row] == due->label &&
+        bits_of_float(((const float *)output(asked, NMS_OUT_SCORES))[row]) == bits_of_float(due->score);
+    for (size_t i = 0; asked->return_boxes && i < 4; i++)
+        same &= bits_of_float(((const float *)output(asked, NMS_OUT_BOXES))[4 * row + i]) ==
+                bits_of_float(due->box[i]);
+    return same;
+}
+
+static void check(const nms_case *asked, uint64_t number) {
+    static const float no_box[4];
+    static const nms_row padding = {-1, -1, 0, no_box};
+    nms_row *due = test_memory((size_t)(asked->boxes * asked->columns), sizeof *due);
+    size_t row = 0;
+    assert_string_equal(asked->job.err.message, "");
+    for (int64_t image = 0; image < asked->images; image++) {
+        size_t kept = nms_reference(asked, image, due),
+               rows = asked->padded ? (size_t)asked->max_total : kept;
+        int32_t count = ((const int32_t *)output(asked, NMS_OUT_COUNTS))[image];
+        size_t right = 0;
+        while ((size_t)count == kept && right < rows &&
+               row_matches(asked, row + right, right < kept ? &due[right] : &padding))
+            right++;
+        if ((size_t)count != kept || right < rows)
+            fail_msg("case %lu, scene %d, %ld x %ld, IoU %g: image %ld keeps %d for %zu, right up to row %zu",
+                     number, asked->scene, asked->boxes, asked->columns, asked->iou, image, count, kept,
+                     right);
+        row += rows;
+    }
+    assert_int_equal(asked->job.outputs[NMS_OUT_INDICES].rows, asked->padded ? (size_t)asked->images : row);
+    free(due);
+}
+
+static void run(nms_case *cases, size_t count) {
+    op_job *jobs[HARNESS_MOST_JOBS];
+    for (size_t i = 0; i < count; i++)
+        jobs[i] = &cases[i].job;
+    harness_run(&backend_under_test, &nms_op, jobs, count);
+}
+
+typedef void adjustment(nms_case *asked, uint64_t *seed);
+
+/* Case numbers are seeds, so a failure can be run again alone. */
+static void run_random(uint64_t first, uint64_t cases, size_t batch_size, int64_t most_boxes,
+                       adjustment *adjust) {
+    nms_case *batch = test_memory(batch_size, sizeof *batch);
+    for (uint64_t number = first; number < first + cases; number += batch_size) {
+        for (size_t i = 0; i < batch_size; i++) {
+            uint64_t seed = number + i;
+            batch[i] = nms_case_draw(&seed, most_boxes);
+            if (adjust)
+                adjust(&batch[i], &seed);
+            nms_case_fill(&batch[i], &seed);
+        }
+        run(batch, batch_size);
+        for (size_t i = 0; i < batch_size; i++) {
+            check(&batch[i], number + i);
+            nms_case_free(&batch[i]);
+        }
+    }
+    free(batch);
+}
+
+TEST(small_requests_alone) {
+    run_random(1000000, scaled(600), 1, 70, NULL);
+    run_random(2000000, scaled(200), 1, 1500, NULL);
+}
+
+TEST(requests_with_different_settings_in_one_batch) {
+    run_random(3000000, scaled(640), 64, 200, NULL);
+    run_random(4000000, scaled(100), 5, 3000, NULL);
+}
+
+static void lengthen(nms_case *asked, uint64_t *seed) {
+    asked->images = 1;
+    asked->columns = asked->columns > 3 || asked->columns == 0 ? 2 : asked->columns;
+    asked->boxes = 2100 + random_below(seed, 12000 / asked->columns);
+    asked->threshold = 0.01F;
+}
+
+static void lengthen_without_caps(nms_case *asked, uint64_t *seed) {
+    lengthen(asked, seed);
+    asked->max_total = asked->max_per_class = NO_CAP;
+    asked->padded = false;
+}
+
+TEST(long_segments) {
+    run_random(5000000, scaled(40), 1, 0, lengthen);
+    run_random(6000000, scaled(40), 2, 0, lengthen_without_caps);
+}
+
+static void cap_long_classes(nms_case *asked, uint64_t *seed) {
+    lengthen_without_caps(asked, seed);
+    asked->scene = one_in(seed, 2) ? SCATTERED : CLUSTERED;
+    asked->agnostic = asked->columns > 1 || one_in(seed, 2);
+    asked->label_range = asked->columns > 1 ? 0 : 5;
+    asked->max_per_class = 300 + random_below(seed, 600);
+}
+
+TEST(class_caps_that_bind_late) {
+    run_random(7000000, scaled(10), 1, 0, cap_long_classes);
+}
+
+static void widen(nms_case *asked, uint64_t *seed) {
+    *asked = (nms_case){.scene = asked->scene, .images = 1, .boxes = 3000, .columns = 40, .iou = 0.5F};
+    asked->max_total = 1 + random_below(seed, 1024);
+    asked->max_per_class = one_in(seed, 2) ? NO_CAP : 1 + random_below(seed, 200);
+}
+
+TEST(a_low_cap_on_many_candidates) {
+    run_random(8000000, scaled(10), 1, 0, widen);
+}
+
+static void many_long_classes(nms_case *asked, uint64_t *seed) {
+    (void)seed;
+    *asked = (nms_case){.scene = CLUSTERED,
+                        .images = 2,
+                        .boxes = 2300,
+                        .columns = 9,
+                        .iou = 0.6F,
+                        .max_total = NO_CAP,
+                        .max_per_class = NO_CAP};
+}
+
+TEST(many_long_segments_at_once) {
+    run_random(9000000, scaled(2), 1, 0, many_long_classes);
+}
+
+static void multiply_images(nms_case *asked, uint64_t *seed) {
+    asked->images = 200 + random_below(seed, 400);
+    asked->padded &= asked->max_total <= 100;
+}
+
+TEST(more_images_than_one_pass_takes) {
+    run_random(10000000, scaled(6), 2, 12, multiply_images);
+}
+
+static nms_case plain_case(uint64_t seed, scene kind, int64_t images, int64_t boxes, int64_t label_range) {
+    nms_case asked = {.scene = kind,
+                      .images = images,
+                      .boxes = boxes,
+                      .columns = 1,
+                      .label_range = label_range,
+                      .iou = 0.5F,
+                      .max_total = NO_CAP,
+                      .max_per_class = NO_CAP,
+                      .has_thresholds = label_range > 0};
+    nms_case_fill(&asked, &seed);
+    return asked;
+}
+
+static void *element(const op_tensor *tensor, int64_t image, int64_t box) {
+    int64_t place = image * tensor->layout.strides[0] + box * tensor->layout.strides[1];
+    return (char *)tensor->data + (size_t)place * dtype_size(tensor->layout.dtype);
+}
+
+TEST(bad_data_fails_its_own_request_and_no_other) {
+    nms_case cases[] = {plain_case(1, CLUSTERED, 2, 500, 7), plain_case(2, CLUSTERED, 3, 500, 7),
+                        plain_case(3, CLUSTERED, 2, 500, 7), plain_case(4, CLUSTERED, 2, 500, 7)};
+    const op_tensor *labels = &cases[1].job.args[NMS_CLASSES].tensor,
+                    *thresholds = &cases[2].job.args[NMS_SCORE_THRESHOLD].tensor;
+    memset(element(labels, 1, 400), 0xff, dtype_size(labels->layout.dtype));
+    memset(element(labels, 1, 33), 0xff, dtype_size(labels->layout.dtype));
+    memset(element(thresholds, 5, 0), 0xff, dtype_size(thresholds->layout.dtype));
+    run(cases, COUNT_OF(cases));
+    check(&cases[0], 0);
+    check(&cases[3], 3);
+    assert_int_equal(cases[1].job.err.code, KILN_BAD_ARGUMENT);
+    assert_contains(cases[1].job.err.message, "classes: found -1 at box 33 of image 1, expected 0 to 6");
+    assert_contains(cases[2].job.err.message, "score_threshold: found NaN for class 5");
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        nms_case_free(&cases[i]);
+}
+
+TEST(a_stopped_request_leaves_its_neighbours_their_answers) {
+    nms_case cases[] = {plain_case(5, SCATTERED, 1, 300, 0), plain_case(6, SCATTERED, 2, 9000, 0),
+                        plain_case(7, CHAINED, 2, 300, 0)};
+    atomic_store(&cases[1].job.stop, true);
+    run(cases, COUNT_OF(cases));
+    check(&cases[0], 0);
+    check(&cases[2], 2);
+    assert_int_equal(cases[1].job.outputs[NMS_OUT_INDICES].rows, 0);
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        nms_case_free(&cases[i]);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(small_requests_alone),
+        cmocka_unit_test(requests_with_different_settings_in_one_batch),
+        cmocka_unit_test(long_segments),
+        cmocka_unit_test(class_caps_that_bind_late),
+        cmocka_unit_test(a_low_cap_on_many_candidates),
+        cmocka_unit_test(many_long_segments_at_once),
+        cmocka_unit_test(more_images_than_one_pass_takes),
+        cmocka_unit_test(bad_data_fails_its_own_request_and_no_other),
+        cmocka_unit_test(a_stopped_request_leaves_its_neighbours_their_answers),
+    };
+    const char *full = getenv("KILN_FULL");
+    effort = (argc > 2 ? strtol(argv[2], NULL, 10) : 100) * (full && *full == '1' ? 3 : 1);
+    backend_under_test = harness_open(argc > 1 ? argv[1] : "cpu");
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    harness_close(&backend_under_test);
+    return failures != 0;
+}

@@ -1,0 +1,18 @@
+/* Takes the place of the GPU's device table: host memory that poses as a GPU's, with faults on demand. */
+#ifndef KILN_TESTS_MOCK_GPU_H
+#define KILN_TESTS_MOCK_GPU_H
+
+#include "server/device.h"
+
+typedef struct mock_gpu_state {
+    /* Set by a test. */
+    atomic_size_t largest_allocation; /* 0: any */
+    atomic_bool waits_fail, streams_fail, pins_fail;
+
+    /* Counted by the mock. */
+    atomic_int live_allocations, live_streams, live_pins, copies;
+} mock_gpu_state;
+
+extern mock_gpu_state mock_gpu;
+
+#endif
