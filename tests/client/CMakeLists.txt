@@ -13,3 +13,16 @@ target_compile_options(test_client_header PRIVATE -Wpedantic)
 add_test(NAME client_library COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJDUMP=${CMAKE_OBJDUMP}
     -DLIBRARY=$<TARGET_FILE:kiln> -DHEADER=${PROJECT_SOURCE_DIR}/client/include/kiln/kiln.h
     -P ${CMAKE_CURRENT_SOURCE_DIR}/check_library.cmake)
+
+add_library(client_daemon STATIC daemon.c)
+target_compile_definitions(client_daemon PRIVATE KILND="$<TARGET_FILE:kilnd>")
+target_link_libraries(client_daemon PUBLIC client_harness)
+add_dependencies(client_daemon kilnd)
+
+kiln_test(client_daemon test_daemon.c client_daemon kiln)
+target_compile_definitions(test_client_daemon PRIVATE
+    EXAMPLE="$<TARGET_FILE:kiln_example_nms>" DEMO="$<TARGET_FILE:kiln_demo>")
+add_dependencies(test_client_daemon kiln_example_nms kiln_demo)
+
+kiln_test(client_allocation test_allocation.c client_daemon kiln_objects)
+target_link_options(test_client_allocation PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free)
