@@ -4,6 +4,7 @@ import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,10 @@ def reference_answer(request: Request) -> Result:
     path = BUILD / f"reference-{_fingerprint(request)}.npz"
     with suppress(OSError), np.load(path) as stored:
         return dict(stored)
-    result = reference.nms(request)
+    result: dict[str, Any] = reference.nms(request)
     unfinished = path.with_suffix(f".{os.getpid()}.npz")
     with suppress(OSError):
-        np.savez(unfinished, allow_pickle=False, **result)
+        np.savez(unfinished, **result)
         unfinished.replace(path)
     return result
 
