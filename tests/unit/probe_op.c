@@ -1,0 +1,91 @@
+#include "tests/unit/probe_op.h"
+
+#include "server/clock.h"
+#include "server/outputs.h"
+#include "tests/support/testing.h"
+
+#include <unistd.h>
+
+static bool plan(op_job *job) {
+    job->outputs[0] = (op_output){.produced = true, .tensor.layout = job->args[PROBE_INPUT].tensor.layout};
+    return true;
+}
+
+static bool no_sample(op_job *job, unsigned index) {
+    (void)job, (void)index;
+    return false;
+}
+
+static void measure(op_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++)
+        batch->memory[OP_WORKSPACE].wanted += (size_t)batch->jobs[i]->args[PROBE_WORKSPACE].integer;
+}
+
+static void run(op_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++) {
+        op_job *job = batch->jobs[i];
+        if (!job)
+            continue;
+        probe *self = (probe *)((char *)job - offsetof(request, job));
+        size_t overflow = (size_t)job->args[PROBE_OVERFLOW].integer;
+        self->batch_size = batch->count;
+        self->stream = batch->stream;
+        self->running = true;
+        if (batch->slice == 0) {
+            batch->memory[OP_OVERFLOW].wanted += overflow;
+        } else if (self->held && !op_job_stopped(job)) {
+            usleep(100);
+        } else {
+            if (overflow > 0)
+                memset(batch->memory[OP_OVERFLOW].data, 1, overflow);
+            layout_scatter(&job->outputs[0].tensor.layout, job->outputs[0].tensor.data,
+                           job->args[PROBE_INPUT].tensor.data);
+            job->finished = true;
+        }
+    }
+}
+
+static const op_param params[] = {{.name = "input"}, {.name = "workspace"}, {.name = "overflow"}};
+static const char *const results[] = {"copy"};
+static const op probe_op = {"probe", params, COUNT_OF(params), results,
+                            1,       plan,   no_sample,        {{measure, run}, {measure, run}}};
+
+const op *const op_registry[] = {&probe_op, NULL};
+
+probe *probe_create(int64_t count, double cost_us) {
+    probe *self = test_memory(1, sizeof *self);
+    int32_t *values = test_memory((size_t)count, sizeof *values);
+    for (int32_t i = 0; i < count; i++)
+        values[i] = i;
+    request *call = &self->call;
+    layout shape = {KILN_I32, 1, {count}, {1}};
+    call->op = &probe_op;
+    call->deadline_ns = NEVER;
+    call->max_reply_bytes = 1 << 30;
+    call->message = values;
+    call->inputs[PROBE_INPUT] =
+        (binding){.address = (char *)values, .span = (size_t)count * sizeof *values, .layout = shape};
+    call->job.args[PROBE_INPUT] = (op_arg){.present = true, .is_tensor = true, .tensor.layout = shape};
+    call->job.cost_us[BACKEND_CPU] = call->job.cost_us[BACKEND_CUDA] = cost_us;
+    assert_true(plan(&call->job) && outputs_bind(call, NULL, NULL));
+    return self;
+}
+
+void probe_free(probe *self) {
+    writer_free(&self->call.reply);
+    free(self->call.message);
+    free(self);
+}
+
+bool probe_was_answered(const probe *self) {
+    const writer *reply = &self->call.reply;
+    size_t bytes = self->call.inputs[PROBE_INPUT].span;
+    return reply->length > bytes &&
+           memcmp(reply->bytes + reply->length - bytes, self->call.message, bytes) == 0;
+}
+
+void probe_complete(void *context, request *call) {
+    (void)context;
+    if (atomic_exchange(&((probe *)call)->completed, true))
+        abort();
+}

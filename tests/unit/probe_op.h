@@ -1,0 +1,26 @@
+/* An operator for testing the engine: it copies a tensor, takes the memory that it is told to, reports the
+ * batch that it ran in, and can be held between slices. */
+#ifndef KILN_TESTS_PROBE_OP_H
+#define KILN_TESTS_PROBE_OP_H
+
+#include "server/request.h"
+
+enum { PROBE_INPUT, PROBE_WORKSPACE, PROBE_OVERFLOW };
+
+typedef struct probe {
+    request call; /* first, so that each converts to the other */
+    atomic_bool held, running, completed;
+    size_t batch_size;
+    void *stream;
+} probe;
+
+/* Asks for a copy of `count` values, which are 0, 1, 2 and so on. */
+probe *probe_create(int64_t count, double cost_us);
+void probe_free(probe *self);
+
+/* Whether the reply holds that copy. */
+bool probe_was_answered(const probe *self);
+
+void probe_complete(void *context, request *call);
+
+#endif

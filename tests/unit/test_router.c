@@ -1,0 +1,80 @@
+#include "server/router.h"
+#include "tests/support/testing.h"
+
+typedef struct simulation {
+    router routes;
+    request call;
+    double total_us;
+} simulation;
+
+static simulation *simulate(double cpu_estimate, double gpu_estimate) {
+    static simulation world;
+    world = (simulation){.routes.launch_us = {3, 45}, .call.job.cost_us = {cpu_estimate, gpu_estimate}};
+    return &world;
+}
+
+/* Returns how many of the requests went to the GPU. */
+static int send_requests(simulation *world, int count, double cpu_us, double gpu_us, double gap_us) {
+    int on_gpu = 0;
+    world->total_us = 0;
+    for (int i = 0; i < count; i++) {
+        backend where = router_choose(&world->routes, &world->call);
+        double latency = where == BACKEND_CPU ? cpu_us : gpu_us;
+        router_observe(&world->routes, &world->call, where, latency);
+        world->call.admitted_ns += (uint64_t)((latency + gap_us) * 1e3);
+        world->total_us += latency;
+        on_gpu += where == BACKEND_CUDA;
+    }
+    return on_gpu;
+}
+
+TEST(a_clear_loser_is_never_tried) {
+    assert_int_equal(send_requests(simulate(5000, 200), 10000, 5000, 250, 0), 10000);
+}
+
+TEST(a_wrong_estimate_is_found_out) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, 100, 60, 90, 0);
+    assert_in_range(send_requests(world, 10000, 60, 90, 0), 1, 100);
+}
+
+TEST(a_busy_gpu_loses_its_traffic_at_once_and_costs_little_after) {
+    simulation *world = simulate(200, 40);
+    assert_in_range(send_requests(world, 5000, 200, 80, 0), 4950, 5000);
+    assert_in_range(send_requests(world, 20, 200, 2000, 0), 1, 2);
+    send_requests(world, 5000, 200, 2000, 0);
+    assert_true(world->total_us < 1.05 * 200 * 5000);
+}
+
+TEST(a_gpu_that_is_free_again_wins_slow_traffic_back) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, 50000, 200, 2000, 0);
+    send_requests(world, 200, 200, 80, 33000);
+    assert_in_range(send_requests(world, 100, 200, 80, 33000), 90, 100);
+}
+
+TEST(one_stall_changes_nothing) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, 1, 200, 50000, 0);
+    assert_int_equal(send_requests(world, 10, 200, 80, 0), 10);
+}
+
+TEST(sizes_are_judged_apart) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, 10, 200, 2000, 0);
+    world->call.job.cost_us[BACKEND_CPU] = 50000;
+    world->call.job.cost_us[BACKEND_CUDA] = 900;
+    assert_int_equal(send_requests(world, 10, 50000, 3000, 0), 10);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_clear_loser_is_never_tried),
+        cmocka_unit_test(a_wrong_estimate_is_found_out),
+        cmocka_unit_test(a_busy_gpu_loses_its_traffic_at_once_and_costs_little_after),
+        cmocka_unit_test(a_gpu_that_is_free_again_wins_slow_traffic_back),
+        cmocka_unit_test(one_stall_changes_nothing),
+        cmocka_unit_test(sizes_are_judged_apart),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
