@@ -50,24 +50,24 @@ bool outbox_add(outbox *self, writer *reply) {
 }
 
 bool outbox_flush(outbox *self, int socket) {
+    if (!self->first)
+        return true;
     struct iovec parts[PARCELS_PER_SEND];
     struct msghdr header = {.msg_iov = parts};
     for (parcel *next = self->first; next && header.msg_iovlen < PARCELS_PER_SEND; next = next->next)
         parts[header.msg_iovlen++] =
             (struct iovec){next->content.bytes + next->sent, next->content.length - next->sent};
-    if (header.msg_iovlen == 0)
-        return true;
     ssize_t sent = sendmsg(socket, &header, MSG_NOSIGNAL);
     if (sent < 0)
         return errno == EAGAIN || errno == EINTR;
 
     self->bytes -= (size_t)sent;
-    for (size_t part = 0, left = (size_t)sent; left > 0; left -= parts[part++].iov_len) {
-        if (left < parts[part].iov_len) {
-            self->first->sent += left;
-            break;
-        }
+    size_t done = self->first->sent + (size_t)sent;
+    while (self->first && done >= self->first->content.length) {
+        done -= self->first->content.length;
         drop_first(self);
     }
+    if (self->first)
+        self->first->sent = done;
     return true;
 }

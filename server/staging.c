@@ -63,7 +63,7 @@ void staging_load(request *call, device *target, void *stream, arena *arenas) {
         const binding *bound = &call->inputs[i];
         void *data = call->job.args[i].tensor.data = place(bound, arenas, bound->span);
         if (bound->placement == PLACED_PINNED)
-            memcpy(data, bound->address, bound->span);
+            memcpy(data, bound->address, bound->span); // NOLINT(*NonNullParamChecker): its arena has a base
         else if (bound->placement == PLACED_ON_DEVICE)
             copy_to_device(bound, target, stream, data);
     }

@@ -114,15 +114,15 @@ template <typename T> T __shfl_up_sync(unsigned, T value, unsigned distance) {
 inline int __popc(unsigned bits) {
     return __builtin_popcount(bits);
 }
+inline int __clz(int bits) {
+    return __builtin_clz(bits);
+}
 inline int __ffs(int bits) {
     return __builtin_ffs(bits);
 }
 
 template <typename T> T atomicAdd(T *place, T value) {
     return emulator::replace<T>(place, *place + value);
-}
-template <typename T> T atomicOr(T *place, T value) {
-    return emulator::replace<T>(place, *place | value);
 }
 template <typename T> T atomicMin(T *place, T value) {
     return emulator::replace(place, value < *place ? value : *place);

@@ -6,7 +6,7 @@
 #include <float.h>
 
 static const float extremes[] = {0.0F,   -0.0F,   1.0F,     -1.0F,    2.0F,      1e-45F, 3e-39F,
-                                 1e-23F, 3e-23F,  1e-19F,   1e-16F,   65504.,    1e19F,  2e19F,
+                                 1e-23F, 3e-23F,  1e-19F,   1e-16F,   65504.0F,  1e19F,  2e19F,
                                  -1e19F, FLT_MAX, -FLT_MAX, INFINITY, -INFINITY, NAN};
 
 static int64_t draw_cap(uint64_t *seed, int64_t boxes) {
@@ -62,7 +62,7 @@ static void draw_box(const nms_case *self, uint64_t *seed, int64_t number, float
         else if (self->scene == ALL_SIZES)
             box[i] = is_side ? scale * (1 + unit) : scale * field / 16 * unit;
         else
-            box[i] = along_x ? (is_side ? 1000 : 0) + 100 * unit
+            box[i] = along_x ? (is_side ? 1000.0F : 0.0F) + 100 * unit
                              : (is_side ? 1.0F : (float)self->boxes / 4) * unit;
     }
 }

@@ -19,11 +19,11 @@ typedef enum scene {
 enum { NO_CAP = -1 };
 
 typedef struct nms_case {
-    scene scene;
     int64_t images, boxes, columns;
     int64_t label_range; /* 0: no `classes` */
     bool per_class_boxes, has_objectness, has_threshold, has_thresholds;
     bool best_class, agnostic, return_boxes, padded;
+    scene scene;
     nms_format format;
     float iou, threshold;
     int64_t max_total, max_per_class;

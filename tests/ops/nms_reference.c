@@ -70,7 +70,7 @@ static size_t list_candidates(const nms_case *self, int64_t image, nms_row *rows
             if (isnan(best.score) || row.score > best.score)
                 best = row;
         }
-        if (self->best_class && is_candidate(self, &best))
+        if (self->best_class && best.box && is_candidate(self, &best))
             rows[count++] = best;
     }
     qsort(rows, count, sizeof *rows, walk_order);

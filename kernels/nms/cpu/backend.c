@@ -106,7 +106,8 @@ static void run_job(op_job *job, const op_batch *batch) {
     arena memory = {batch->memory[OP_WORKSPACE].data, 0};
     group all = lay_out_group(&memory, job, batch->team);
     int64_t images = nms_image_count(job);
-    for (int64_t first = 0; first < images && !op_job_stopped(job); first += (int64_t)all.capacity) {
+    for (int64_t first = 0; all.images && first < images && !op_job_stopped(job);
+         first += (int64_t)all.capacity) {
         size_t count = LESSER((size_t)(images - first), all.capacity);
         for (size_t slot = 0; slot < count; slot++)
             all.images[slot].image = nms_image_of(job, first + (int64_t)slot);

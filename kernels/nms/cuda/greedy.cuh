@@ -22,7 +22,8 @@ struct greedy_memory {
 struct greedy_rules {
     nms_overlap overlap;
     uint32_t class_cap;
-    uint32_t room; // for kept boxes in all; at most NMS_WALK_KEPT
+    uint32_t room;        // for kept boxes in all; at most NMS_WALK_KEPT
+    bool several_classes; // that do not suppress each other
 };
 
 struct contender {
@@ -31,22 +32,50 @@ struct contender {
     bool standing;
 };
 
+DEVICE nms_box kept_box(const greedy_memory &memory, uint32_t index) {
+    return join_box(memory.kept_corners[index], memory.kept_tags[index]);
+}
+
+// Which of `count` kept boxes may be of this lane's class: a few votes compare the low bits of all their
+// labels.
+DEVICE uint32_t likely_classmates(const greedy_memory &memory, uint32_t first, uint32_t count,
+                                  uint32_t label) {
+    const uint32_t theirs = lane_index() < count ? memory.kept_tags[first + lane_index()].y : 0;
+    uint32_t alike = ALL_LANES >> (WARP - count);
+#pragma unroll
+    for (unsigned bit = 0; bit < 7; bit++)
+        alike &= lanes_where(theirs >> bit & 1) ^ ((label >> bit & 1) - 1);
+    return alike;
+}
+
+// Every lane of the warp calls this, for the kept boxes from `first` up to `end`.
 DEVICE void meet_kept(contender &own, const greedy_memory &memory, uint32_t first, uint32_t end,
                       const greedy_rules &rules) {
-    for (; own.standing && first < end; first += WARP) {
+    for (; first < end && lanes_where(own.standing); first += WARP) {
         const uint32_t count = LESSER(end - first, WARP);
         uint32_t near = 0;
+        if (rules.several_classes) {
+            uint32_t alike = likely_classmates(memory, first, count, own.box.label);
+            for (alike = own.standing ? alike : 0; alike;) {
+                // Two at a time, so that their loads overlap.
+                const uint32_t low = __ffs(static_cast<int>(alike)) - 1,
+                               high = 31 - __clz(static_cast<int>(alike));
+                const nms_box one = kept_box(memory, first + low), other = kept_box(memory, first + high);
+                near |= static_cast<uint32_t>(nms_may_overlap(&one, &own.box)) << low;
+                near |= static_cast<uint32_t>(nms_may_overlap(&other, &own.box)) << high;
+                alike &= ~(1U << low | 1U << high);
+            }
+        } else {
 #pragma unroll 4
-        for (uint32_t i = 0; i < count; i++) {
-            nms_box kept = join_box(memory.kept_corners[first + i], memory.kept_tags[first + i]);
-            near |= static_cast<uint32_t>(nms_may_overlap(&kept, &own.box) &
-                                          nms_compete(&kept, &own.box, &rules.overlap))
-                    << i;
+            for (uint32_t i = 0; i < count; i++) {
+                const nms_box kept = kept_box(memory, first + i);
+                near |= static_cast<uint32_t>(nms_may_overlap(&kept, &own.box)) << i;
+            }
         }
         for (; near && own.standing; near &= near - 1) {
-            uint32_t index = first + __ffs(static_cast<int>(near)) - 1;
-            nms_box kept = join_box(memory.kept_corners[index], memory.kept_tags[index]);
-            own.standing = !nms_does_overlap(&kept, &own.box, &rules.overlap);
+            const nms_box kept = kept_box(memory, first + __ffs(static_cast<int>(near)) - 1);
+            own.standing = !(nms_compete(&kept, &own.box, &rules.overlap) &&
+                             nms_does_overlap(&kept, &own.box, &rules.overlap));
         }
         if (rules.class_cap != NMS_NO_CAP) {
             for (uint32_t i = 0; i < count; i++)

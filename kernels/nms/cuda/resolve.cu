@@ -117,9 +117,9 @@ DEVICE void resolve_greedily(const nms_sweep &sweep, verdicts &known, uint32_t l
     if (threadIdx.x < length)
         own = {wave_box(sweep, threadIdx.x), sweep.notes[threadIdx.x], sweep.notes[threadIdx.x] != DROPPED};
     uint32_t count = 0;
-    uint32_t kept =
-        lanes_where(suppress_greedily<THREADS>(own, memory, count,
-                                               {sweep.overlap, sweep.class_cap, THREADS}) != NOT_KEPT);
+    uint32_t kept = lanes_where(suppress_greedily<THREADS>(own, memory, count,
+                                                           {sweep.overlap, sweep.class_cap, THREADS,
+                                                            sweep.overlap.label_mask != 0}) != NOT_KEPT);
     if (lane_index() == 0)
         known.kept[warp_index()] = kept;
 }

@@ -67,14 +67,34 @@ DEVICE uint32_t select_keys(const uint64_t *keys, uint32_t count, uint64_t pivot
     return *selected;
 }
 
+// Near the cap, only as many candidates start as should reach it, at the rate at which boxes have been kept.
+template <unsigned THREADS>
+DEVICE void suppress_slice(walk_memory &memory, uint64_t key, uint32_t size, uint32_t examined,
+                           uint32_t &kept_count, const greedy_rules &rules) {
+    contender loaded = {};
+    loaded.standing = threadIdx.x < size && load_candidate(memory.work, key, loaded.box);
+    for (uint32_t first = 0, end; first < size && kept_count < rules.room; first = end) {
+        const uint32_t per_kept = kept_count ? 2 * (examined + first) / kept_count : 4;
+        end = first + ((rules.room - kept_count) * per_kept + 2 * WARP) / WARP * WARP;
+        contender own = loaded;
+        own.standing &= threadIdx.x >= first && threadIdx.x < end;
+        meet_kept(own, memory.greedy, 0, kept_count, rules);
+        uint32_t place = suppress_greedily<THREADS>(own, memory.greedy, kept_count, rules);
+        if (place != NOT_KEPT)
+            memory.kept_keys[place] = key;
+    }
+}
+
 // False if the segment turns out to be too much for one block.
 template <unsigned THREADS>
 DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t count, uint32_t &kept_count) {
     constexpr uint32_t WANTED = THREADS * 13 / 16;
     __shared__ uint64_t slice[THREADS];
     const nms_gpu_image &work = memory.work;
+    const bool has_classes = work.segments == 1 && (work.labels || work.image.columns > 1);
     const greedy_rules rules = {work.image.overlap, work.class_cap,
-                                LESSER(work.segment_cap, uint32_t{NMS_WALK_KEPT})};
+                                LESSER(work.segment_cap, uint32_t{NMS_WALK_KEPT}),
+                                has_classes && work.image.overlap.label_mask};
     const bool may_defer = count > NMS_WALK_KEPT;
     if (count > (work.segment_cap > NMS_WALK_KEPT ? LONGEST_UNCAPPED : LONGEST_CAPPED))
         return false;
@@ -100,12 +120,7 @@ DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t cou
             pivot = slice[WANTED * THREADS / selected];
             continue;
         }
-        contender own = {};
-        own.standing = threadIdx.x < size && load_candidate(work, key, own.box);
-        meet_kept(own, memory.greedy, 0, kept_count, rules);
-        uint32_t place = suppress_greedily<THREADS>(own, memory.greedy, kept_count, rules);
-        if (place != NOT_KEPT)
-            memory.kept_keys[place] = key;
+        suppress_slice<THREADS>(memory, key, size, count - left, kept_count, rules);
         left -= size;
         upper = pivot;
     }
