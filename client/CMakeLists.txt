@@ -16,3 +16,5 @@ add_executable(kiln_example_nms examples/nms.c)
 add_executable(kiln_demo examples/demo.c)
 target_link_libraries(kiln_example_nms PRIVATE kiln)
 target_link_libraries(kiln_demo PRIVATE kiln)
+
+add_subdirectory(cli)
