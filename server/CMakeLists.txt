@@ -1,6 +1,7 @@
 # Links neither the kernels nor a GPU's table, so that the tests can bring their own.
 add_library(kiln_server STATIC
-    admission.c arguments.c batcher.c config.c connection.c device_cpu.c dispatch.c engine.c executor.c inbox.c
+    admission.c arguments.c batcher.c config.c connection.c device.c device_cpu.c dispatch.c engine.c executor.c
+    inbox.c
     listener.c log.c mappings.c memory.c outbox.c outputs.c region.c reply.c router.c server.c staging.c
     status_methods.c team.c warm_up.c)
 target_link_libraries(kiln_server PUBLIC kiln_proto deps::libuv Threads::Threads m)

@@ -140,7 +140,21 @@ static bool is_tiny(const request *call) {
     return call->job.worst_cpu_us <= LONGEST_ON_THE_LOOP_US;
 }
 
+static bool lies_on_a_gpu(const binding *bindings, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (bindings[i].region && bindings[i].region->home)
+            return true;
+    return false;
+}
+
 static bool choose_engine(server *self, request *call) {
+    if (lies_on_a_gpu(call->inputs, call->op->param_count) ||
+        lies_on_a_gpu(call->outputs, call->op->result_count)) {
+        if (call->asked_backend == BACKEND_CPU)
+            return FAIL(&call->job.err, KILN_UNSUPPORTED,
+                        "backend: found \"cpu\", which cannot reach a tensor in a CUDA region");
+        call->asked_backend = BACKEND_CUDA;
+    }
     engine *cpu = self->engines[BACKEND_CPU];
     engine *gpu = call->op->backends[BACKEND_CUDA].run ? self->engines[BACKEND_CUDA] : NULL;
     call->routed = call->asked_backend == ANY_BACKEND && cpu && gpu && !is_tiny(call);

@@ -11,6 +11,8 @@ typedef enum memory_kind {
     MEMORY_KIND_COUNT
 } memory_kind;
 
+enum { DEVICE_HANDLE_BYTES = 64, DEVICE_UUID_BYTES = 16 };
+
 typedef struct device device;
 
 typedef struct device_table {
@@ -31,12 +33,18 @@ typedef struct device_table {
     /* Lets the device reach host memory in place. NULL where it reaches all of it anyway. */
     bool (*pin)(device *self, void *memory, size_t bytes);
     void (*unpin)(device *self, void *memory);
+
+    /* Maps the allocation that another process has exported. Its size is the driver's word, not the client's.
+     */
+    bool (*import)(device *self, const uint8_t *handle, void **memory, size_t *bytes, error *err);
+    void (*close_import)(device *self, void *memory);
 } device_table;
 
 struct device {
     const device_table *table;
     backend backend; /* whose entry points run on it */
     char name[256];
+    uint8_t uuid[DEVICE_UUID_BYTES];
     size_t budget[MEMORY_KIND_COUNT];
     double launch_us; /* what a batch costs here before any work */
 };
@@ -45,6 +53,9 @@ device *device_open_cpu(void);
 
 /* NULL, with the reason, where there is no GPU that this build can use. */
 device *device_open_cuda(error *err);
+
+/* As nvidia-smi prints it. */
+phrase device_uuid_phrase(const uint8_t *uuid);
 
 size_t host_memory_bytes(void);
 

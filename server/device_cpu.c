@@ -3,11 +3,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-size_t host_memory_bytes(void) {
-    return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-}
 
 static void *allocate(device *self, memory_kind kind, size_t bytes) {
     (void)self, (void)kind;

@@ -2,9 +2,10 @@
 #include "server/clock.h"
 #include "server/device.h"
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 
 /* For calls whose failure the caller deals with: it must not show again in the next wait. */
 static bool succeeded(cudaError_t result) {
@@ -76,9 +77,53 @@ static void unpin(device *self, void *memory) {
     succeeded(cudaHostUnregister(memory));
 }
 
+typedef CUresult address_range_function(CUdeviceptr *base, size_t *bytes, CUdeviceptr address);
+
+/* The runtime has no such call, and the driver is not linked, so that kilnd starts where there is none. */
+static address_range_function *find_address_range(void) {
+    static const char name[] = "cuMemGetAddressRange";
+    void *found = NULL;
+#if CUDART_VERSION >= 12050
+    succeeded(cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault, NULL));
+#elif CUDART_VERSION >= 12000
+    succeeded(cudaGetDriverEntryPoint(name, &found, cudaEnableDefault, NULL));
+#else
+    succeeded(cudaGetDriverEntryPoint(name, &found, cudaEnableDefault));
+#endif
+    return (address_range_function *)found;
+}
+
+static void close_import(device *self, void *memory) {
+    (void)self;
+    succeeded(cudaSetDevice(0));
+    succeeded(cudaIpcCloseMemHandle(memory));
+}
+
+static bool import(device *self, const uint8_t *handle, void **memory, size_t *bytes, error *err) {
+    cudaIpcMemHandle_t exported;
+    memcpy(&exported, handle, sizeof exported);
+    cudaError_t result = cudaSetDevice(0);
+    if (result == cudaSuccess)
+        result = cudaIpcOpenMemHandle(memory, exported, cudaIpcMemLazyEnablePeerAccess);
+    if (!succeeded(result))
+        return FAIL(err, result == cudaErrorMemoryAllocation ? KILN_OUT_OF_MEMORY : KILN_BAD_ARGUMENT,
+                    "handle: the driver cannot open it (%s), expected one from cudaIpcGetMemHandle, of a "
+                    "live allocation on this GPU",
+                    cudaGetErrorString(result));
+    address_range_function *address_range = find_address_range();
+    CUdeviceptr start = (uintptr_t)*memory, base;
+    if (!address_range || address_range(&base, bytes, start) != CUDA_SUCCESS) {
+        close_import(self, *memory);
+        return FAIL(err, KILN_BAD_ARGUMENT,
+                    "handle: the driver knows no size for it, expected that of an allocation");
+    }
+    *bytes -= start - base;
+    return true;
+}
+
 device *device_open_cuda(error *err) {
-    static const device_table table = {allocate, release,  open_stream, close_stream,
-                                       copy,     wait_for, pin,         unpin};
+    static const device_table table = {allocate, release, open_stream, close_stream, copy,
+                                       wait_for, pin,     unpin,       import,       close_import};
     static device first = {.table = &table, .backend = BACKEND_CUDA, .launch_us = 45};
     struct cudaDeviceProp properties;
     cudaError_t result = cudaGetDeviceProperties(&properties, 0);
@@ -94,6 +139,7 @@ device *device_open_cuda(error *err) {
         return NULL;
     }
     snprintf(first.name, sizeof first.name, "%s", properties.name);
+    memcpy(first.uuid, properties.uuid.bytes, sizeof first.uuid);
     first.budget[MEMORY_DEVICE] = properties.totalGlobalMem;
     first.budget[MEMORY_PINNED] = host_memory_bytes() / 4;
     return &first;

@@ -10,8 +10,13 @@
 #include <unistd.h>
 
 const builtin builtins[] = {
-    {"info", method_info, false},     {"stats", method_stats, false},        {"cancel", method_cancel, false},
-    {"region.map", method_map, true}, {"region.unmap", method_unmap, false}, {NULL, NULL, false},
+    {"info", method_info, false},
+    {"stats", method_stats, false},
+    {"cancel", method_cancel, false},
+    {"region.map", method_map, true},
+    {"region.map_cuda", method_map_cuda, false},
+    {"region.unmap", method_unmap, false},
+    {NULL, NULL, false},
 };
 
 const error shutting_down = {KILN_SHUTTING_DOWN,

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct mapping {
     region region; /* first, so that each converts to the other */
@@ -13,8 +14,12 @@ typedef struct mapping {
     LIST_ENTRY(mapping) in_connection;
     size_t holders;
     uv_work_t work;
-    connection *waiting; /* for the reply to region.unmap */
+    connection *waiting; /* for the reply to region.map_cuda or region.unmap */
     uint64_t waiting_id;
+
+    /* While a GPU's allocation is being opened. */
+    uint8_t handle[DEVICE_HANDLE_BYTES];
+    error failure;
 } mapping;
 
 region *mappings_find(void *owner, uint64_t id) {
@@ -48,7 +53,6 @@ void mappings_release(region *shared) {
     mapping *entry = (mapping *)shared;
     if (!entry || --entry->holders > 0)
         return;
-    entry->work.data = entry;
     uv_queue_work(&entry->server->loop, &entry->work, close_region, forget);
 }
 
@@ -71,33 +75,105 @@ static bool check_room(const connection *owner, error *err) {
                 count + 1, MAX_REGIONS);
 }
 
+static mapping *create(connection *owner, error *err) {
+    if (!check_room(owner, err))
+        return NULL;
+    mapping *entry = malloc(sizeof *entry);
+    if (entry)
+        *entry = (mapping){.server = owner->server, .holders = 1, .work.data = entry};
+    else
+        error_set(err, KILN_OUT_OF_MEMORY, "there is no memory for another region");
+    return entry;
+}
+
+static void announce(mapping *entry, connection *owner, uint64_t id) {
+    entry->region.id = ++entry->server->last_region_id;
+    entry->server->region_count++;
+    LIST_INSERT_HEAD(&owner->mappings, entry, in_connection);
+    writer reply = {0};
+    reply_begin_result(&reply, id, entry->region.home ? 2 : 1);
+    write_uint_field(&reply, "region", entry->region.id);
+    if (entry->region.home)
+        write_uint_field(&reply, "size", entry->region.size);
+    connection_reply(owner, &reply);
+}
+
 bool method_map(invocation *asked, error *err) {
     uint64_t size;
-    if (!value_only_count(asked->params, "region.map", "size", 1, &size, err) ||
-        !check_room(asked->from, err))
+    if (!value_only_count(asked->params, "region.map", "size", 1, &size, err))
         return false;
     if (asked->descriptor < 0)
         return FAIL(err, KILN_UNSUPPORTED,
                     "region.map: no descriptor came with the request; send a memfd by SCM_RIGHTS with its "
-                    "first byte, "
-                    "or, through a proxy, send tensors inline");
-    mapping *entry = calloc(1, sizeof *entry);
-    if (!entry)
-        return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory for another region");
-    if (!region_open(&entry->region, asked->descriptor, size, err)) {
+                    "first byte, or, through a proxy, send tensors inline");
+    mapping *entry = create(asked->from, err);
+    if (!entry || !region_open(&entry->region, asked->descriptor, size, err)) {
         free(entry);
         return false;
     }
-    server *self = entry->server = asked->from->server;
-    entry->region.id = ++self->last_region_id;
-    entry->holders = 1;
-    self->region_count++;
-    LIST_INSERT_HEAD(&asked->from->mappings, entry, in_connection);
+    announce(entry, asked->from, asked->id);
+    return true;
+}
 
-    writer reply = {0};
-    reply_begin_result(&reply, asked->id, 1);
-    write_uint_field(&reply, "region", entry->region.id);
-    connection_reply(asked->from, &reply);
+static void await_work(mapping *entry, const invocation *asked) {
+    entry->waiting = asked->from;
+    entry->waiting_id = asked->id;
+    asked->from->in_flight++;
+}
+
+static void import_region(uv_work_t *work) {
+    mapping *entry = work->data;
+    region_import(&entry->region, entry->region.home, entry->handle, &entry->failure);
+}
+
+static void on_imported(uv_work_t *work, int status) {
+    (void)status;
+    mapping *entry = work->data;
+    connection *owner = entry->waiting;
+    entry->waiting = NULL;
+    owner->in_flight--;
+    if (entry->failure.code != KILN_OK) {
+        connection_refuse(owner, entry->waiting_id, &entry->failure);
+        free(entry);
+        return;
+    }
+    announce(entry, owner, entry->waiting_id);
+    if (owner->phase >= CONNECTION_CLOSING)
+        drop(entry);
+}
+
+static const uint8_t *read_bin(const msgpack_object *value, const char *name, size_t bytes,
+                               const char *expected, error *err) {
+    if (value && value->type == MSGPACK_OBJECT_BIN && value->via.bin.size == bytes)
+        return (const uint8_t *)value->via.bin.ptr;
+    value_refuse(value, name, NULL, expected, err);
+    return NULL;
+}
+
+bool method_map_cuda(invocation *asked, error *err) {
+    static const char *const keys[] = {"handle", "device"};
+    const msgpack_object *found[2];
+    if (!value_match_keys(asked->params, "region.map_cuda", keys, 2, found, err))
+        return false;
+    const uint8_t *handle =
+        read_bin(found[0], keys[0], DEVICE_HANDLE_BYTES, "a bin of 64 bytes: a cudaIpcMemHandle_t", err);
+    const uint8_t *uuid =
+        handle ? read_bin(found[1], keys[1], DEVICE_UUID_BYTES, "a bin of 16 bytes: a GPU's UUID", err)
+               : NULL;
+    if (!uuid)
+        return false;
+    const engine *gpu = asked->from->server->engines[BACKEND_CUDA];
+    if (!gpu || memcmp(uuid, gpu->device->uuid, DEVICE_UUID_BYTES) != 0)
+        return FAIL(err, KILN_UNSUPPORTED, "device: found %s, and this daemon uses %s",
+                    device_uuid_phrase(uuid).text,
+                    gpu ? device_uuid_phrase(gpu->device->uuid).text : "no GPU");
+    mapping *entry = create(asked->from, err);
+    if (!entry)
+        return false;
+    entry->region.home = gpu->device;
+    memcpy(entry->handle, handle, DEVICE_HANDLE_BYTES);
+    await_work(entry, asked);
+    uv_queue_work(&entry->server->loop, &entry->work, import_region, on_imported);
     return true;
 }
 
@@ -110,9 +186,7 @@ bool method_unmap(invocation *asked, error *err) {
         return FAIL(
             err, KILN_BAD_ARGUMENT,
             "region: found the unknown region %" PRIu64 ", expected one that this connection has mapped", id);
-    entry->waiting = asked->from;
-    entry->waiting_id = asked->id;
-    asked->from->in_flight++;
+    await_work(entry, asked);
     drop(entry);
     return true;
 }

@@ -9,6 +9,7 @@
 enum { MAX_REGIONS = 1024 }; /* for one connection */
 
 bool method_map(invocation *asked, error *err);
+bool method_map_cuda(invocation *asked, error *err);
 bool method_unmap(invocation *asked, error *err);
 
 /* As a region_finder's function, with a connection as its context. */

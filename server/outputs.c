@@ -28,9 +28,9 @@ static bool refuse_reply(request *call, double bytes) {
         bytes + REPLY_OVERHEAD, call->max_reply_bytes);
 }
 
+/* By address, since a GPU allocation that is mapped twice is two regions in one place. */
 static bool share_memory(const binding *a, const binding *b) {
-    return a->region == b->region && layouts_overlap(&a->layout, (uint64_t)(a->address - a->region->base),
-                                                     &b->layout, (uint64_t)(b->address - b->region->base));
+    return b->region && layouts_overlap(&a->layout, (uintptr_t)a->address, &b->layout, (uintptr_t)b->address);
 }
 
 static bool check_apart(request *call, size_t index, const char *name) {

@@ -50,6 +50,14 @@ bool region_open(region *shared, int descriptor, size_t size, error *err) {
     return true;
 }
 
+bool region_import(region *shared, device *home, const uint8_t *handle, error *err) {
+    void *memory = NULL;
+    *shared = (region){.writable = true, .home = home};
+    bool opened = home->table->import(home, handle, &memory, &shared->size, err);
+    shared->base = memory;
+    return opened;
+}
+
 static size_t piece_count(const region *shared) {
     return (shared->size + PIECE_BYTES - 1) / PIECE_BYTES;
 }
@@ -74,7 +82,7 @@ static bool pin_piece(region *shared, size_t piece) {
 }
 
 bool region_pin(region *shared, memory_pool *pool, size_t offset, size_t bytes) {
-    if (!pool->device->table->pin)
+    if (shared->home || !pool->device->table->pin)
         return true;
     pthread_mutex_lock(&shared->pin_lock);
     if (!shared->piece_is_pinned) {
@@ -94,6 +102,10 @@ size_t region_piece_length(size_t offset, size_t bytes) {
 }
 
 void region_close(region *shared) {
+    if (shared->home) {
+        shared->home->table->close_import(shared->home, shared->base);
+        return;
+    }
     memory_pool *pool = shared->pinned_for;
     for (size_t piece = 0; shared->piece_is_pinned && piece < piece_count(shared); piece++) {
         if (shared->piece_is_pinned[piece]) {

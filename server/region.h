@@ -9,6 +9,7 @@ typedef struct region {
     char *base;
     size_t size;
     bool writable;
+    device *home; /* whose memory it is; NULL for the host's */
 
     /* Pinned piece by piece, as requests for the GPU first touch it. */
     pthread_mutex_t pin_lock;
@@ -19,6 +20,9 @@ typedef struct region {
 
 /* The descriptor stays the caller's. */
 bool region_open(region *shared, int descriptor, size_t size, error *err);
+
+/* Like region_close, not for the loop's thread. */
+bool region_import(region *shared, device *home, const uint8_t *handle, error *err);
 
 /* May take long, and calls the device: not for the loop's thread. */
 void region_close(region *shared);

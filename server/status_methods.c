@@ -29,8 +29,9 @@ static void write_backends(writer *out, const server *self) {
     write_string(out, "devices");
     write_array(out, gpu != NULL);
     if (gpu) {
-        write_map(out, 3);
+        write_map(out, 4);
         write_string_field(out, "name", gpu->device->name);
+        write_string_field(out, "uuid", device_uuid_phrase(gpu->device->uuid).text);
         write_uint_field(out, "memory_bytes", gpu->device->budget[MEMORY_DEVICE]);
         write_uint_field(out, "streams", gpu->worker_count);
     }

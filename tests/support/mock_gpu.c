@@ -1,7 +1,11 @@
 #include "tests/support/mock_gpu.h"
 
+#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 mock_gpu_state mock_gpu;
 
@@ -59,13 +63,46 @@ static void unpin(device *self, void *memory) {
     mock_gpu.live_pins--;
 }
 
+typedef struct mock_handle {
+    char mark[4];
+    int32_t process, descriptor;
+} mock_handle;
+
+/* The length of an import is kept on a page of its own, before it. */
+static bool import(device *self, const uint8_t *handle, void **memory, size_t *bytes, error *err) {
+    (void)self;
+    mock_handle named;
+    memcpy(&named, handle, sizeof named);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", named.process, named.descriptor);
+    int file = memcmp(named.mark, "mock", sizeof named.mark) == 0 ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    if (file < 0)
+        return FAIL(err, KILN_BAD_ARGUMENT, "handle: the mock cannot open it");
+    size_t page = (size_t)getpagesize();
+    *bytes = (size_t)lseek(file, 0, SEEK_END);
+    size_t *length = mmap(NULL, page + *bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (length == MAP_FAILED)
+        abort();
+    *length = page + *bytes;
+    *memory = mmap((char *)length + page, *bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
+    close(file);
+    return true;
+}
+
+static void close_import(device *self, void *memory) {
+    (void)self;
+    size_t *length = (size_t *)((char *)memory - getpagesize());
+    munmap(length, *length);
+}
+
 device *device_open_cuda(error *err) {
     (void)err;
-    static const device_table table = {allocate, release,  open_stream, close_stream,
-                                       copy,     wait_for, pin,         unpin};
+    static const device_table table = {allocate, release, open_stream, close_stream, copy,
+                                       wait_for, pin,     unpin,       import,       close_import};
     static device mock = {.table = &table,
                           .backend = BACKEND_CUDA,
                           .name = "mock",
+                          .uuid = "kiln-mock-gpu-00",
                           .budget = {(size_t)4 << 30, (size_t)1 << 30},
                           .launch_us = 45};
     return &mock;

@@ -1,4 +1,5 @@
-/* Takes the place of the GPU's device table: host memory that poses as a GPU's, with faults on demand. */
+/* Takes the place of the GPU's device table: host memory that poses as a GPU's, with faults on demand.
+ * Its IPC handles are "mock", then a process id and the number of a memfd open in that process, as int32. */
 #ifndef KILN_TESTS_MOCK_GPU_H
 #define KILN_TESTS_MOCK_GPU_H
 
