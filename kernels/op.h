@@ -2,6 +2,7 @@
 #ifndef KILN_KERNELS_OP_H
 #define KILN_KERNELS_OP_H
 
+#include "kernels/common/cpu_level.h"
 #include "proto/layout.h"
 
 #include <stdatomic.h>
@@ -98,6 +99,7 @@ typedef void op_task(void *context, size_t index, unsigned lane);
  * both `lanes` and the number of tasks. */
 typedef struct op_team {
     unsigned lanes;
+    cpu_level level; /* the instructions that they may use */
     void (*run)(const struct op_team *team, size_t tasks, op_task *task, void *context);
 } op_team;
 

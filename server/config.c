@@ -17,6 +17,7 @@ static const char usage[] =
     "  --backend NAME         auto (default): the GPU where there is one, and the CPU where it is faster\n"
     "                         cpu: never the GPU; cuda: always the GPU\n"
     "  --threads N            CPU threads (default: the cores, up to 16)\n"
+    "  --cpu-level NAME       portable, avx2 or avx512 (default: the best that the processor has)\n"
     "  --streams N            CUDA streams (default 4)\n"
     "  --max-batch N          requests that may share launches (default 64)\n"
     "  --spin-us N            how long threads poll before they sleep (default 500)\n"
@@ -40,13 +41,14 @@ static const number_option numbers[] = {
 };
 
 enum { NUMBER_COUNT = sizeof numbers / sizeof numbers[0], DEFAULT_MOST_THREADS = 16 };
-enum { SOCKET = 256, BACKEND, HELP, VERSION, FIRST_NUMBER };
+enum { SOCKET = 256, BACKEND, CPU_LEVEL, HELP, VERSION, FIRST_NUMBER };
 
 config config_defaults(void) {
     cpu_set_t allowed;
     int cores =
         sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : DEFAULT_MOST_THREADS;
     return (config){.threads = (uint64_t)(cores < DEFAULT_MOST_THREADS ? cores : DEFAULT_MOST_THREADS),
+                    .cpu_level = cpu_level_here(),
                     .streams = 4,
                     .max_batch = 64,
                     .spin_us = 500,
@@ -77,11 +79,26 @@ static bool set_backend(config *settings, const char *text, error *err) {
                 phrase_quote(text, strlen(text)).text);
 }
 
+static bool set_cpu_level(config *settings, const char *text, error *err) {
+    phrase supported = {""};
+    for (cpu_level level = CPU_PORTABLE; level <= cpu_level_here(); level++) {
+        if (strcmp(text, cpu_level_name(level)) == 0) {
+            settings->cpu_level = level;
+            return true;
+        }
+        phrase_append(&supported, "%s%s", level == CPU_PORTABLE ? "" : ", ", cpu_level_name(level));
+    }
+    return FAIL(err, KILN_BAD_ARGUMENT, "--cpu-level: found %s, expected one that this processor has: %s",
+                phrase_quote(text, strlen(text)).text, supported.text);
+}
+
 static bool apply(config *settings, int option, const char *word, error *err) {
     if (option >= FIRST_NUMBER)
         return set_number(settings, &numbers[option - FIRST_NUMBER], optarg, err);
     if (option == BACKEND)
         return set_backend(settings, optarg, err);
+    if (option == CPU_LEVEL)
+        return set_cpu_level(settings, optarg, err);
     if (option == SOCKET && *optarg) {
         settings->socket_path = optarg;
         return true;
@@ -92,9 +109,8 @@ static bool apply(config *settings, int option, const char *word, error *err) {
 
 config_outcome config_parse(config *settings, int argc, char **argv, error *err) {
     struct option options[FIRST_NUMBER - SOCKET + NUMBER_COUNT + 1] = {
-        {"socket", required_argument, NULL, SOCKET},
-        {"backend", required_argument, NULL, BACKEND},
-        {"help", no_argument, NULL, HELP},
+        {"socket", required_argument, NULL, SOCKET},       {"backend", required_argument, NULL, BACKEND},
+        {"cpu-level", required_argument, NULL, CPU_LEVEL}, {"help", no_argument, NULL, HELP},
         {"version", no_argument, NULL, VERSION},
     };
     for (int i = 0; i < NUMBER_COUNT; i++)

@@ -2,6 +2,7 @@
 #ifndef KILN_SERVER_CONFIG_H
 #define KILN_SERVER_CONFIG_H
 
+#include "kernels/common/cpu_level.h"
 #include "proto/status.h"
 
 #include <stdint.h>
@@ -13,6 +14,7 @@ enum { MAX_BATCH = 256 };
 typedef struct config {
     const char *socket_path; /* NULL for the default */
     backend_choice backend;
+    cpu_level cpu_level;
     uint64_t threads;
     uint64_t streams;
     uint64_t max_batch;

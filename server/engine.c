@@ -109,7 +109,7 @@ bool engine_start(engine *self, device *target, const config *settings, completi
                                                 .spin_ns = self->spin_ns});
     sem_init(&self->worker_ready, 0, 0);
     pthread_mutex_init(&self->fault_lock, NULL);
-    self->team = team_open(is_cpu ? (unsigned)settings->threads : 1);
+    self->team = team_open(is_cpu ? (unsigned)settings->threads : 1, settings->cpu_level);
     self->workers = calloc(workers, sizeof *self->workers);
     if (start_workers(self, workers, err))
         return true;
@@ -122,7 +122,7 @@ void engine_submit(engine *self, request *call) {
 }
 
 void engine_run_here(engine *self, request *call) {
-    static const op_team alone = {.lanes = 1};
+    const op_team alone = {.lanes = 1, .level = self->team->level};
     error fault;
     atomic_fetch_add(&self->requests, 1);
     executor_run(&(executor){.pool = &self->pool, .team = &alone}, &call, 1, &fault);

@@ -49,7 +49,8 @@ static bool start_engines(server *self, engine *engines, error *err) {
             "backend cuda: %s, %" PRIu64 " streams%s", engines[BACKEND_CUDA].device->name, settings->streams,
             settings->backend == CHOOSE_AUTO ? "; the cpu takes the requests that it finishes sooner" : "");
     else
-        log_line("backend cpu: %" PRIu64 " threads; not using a GPU: %s", settings->threads, no_gpu.message);
+        log_line("backend cpu: %" PRIu64 " threads, %s; not using a GPU: %s", settings->threads,
+                 cpu_level_name(settings->cpu_level), no_gpu.message);
     return true;
 }
 

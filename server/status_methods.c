@@ -63,11 +63,12 @@ bool method_info(invocation *asked, error *err) {
         {"max_batch", self->settings.max_batch},
     };
     writer out = {0};
-    reply_begin_result(&out, asked->id, 7);
+    reply_begin_result(&out, asked->id, 8);
     write_string_field(&out, "version", KILN_VERSION);
     write_uint_field(&out, "protocol", PROTOCOL_VERSION);
     write_backends(&out, self);
     write_uint_field(&out, "threads", self->settings.threads);
+    write_string_field(&out, "cpu_level", cpu_level_name(self->settings.cpu_level));
     write_methods(&out);
     write_string(&out, "limits");
     write_map(&out, COUNT_OF(limits));

@@ -79,11 +79,11 @@ static void run(const op_team *team, size_t tasks, op_task *task, void *context)
     pthread_mutex_unlock(&self->lock);
 }
 
-op_team *team_open(unsigned lanes) {
+op_team *team_open(unsigned lanes, cpu_level level) {
     crew *self = calloc(1, sizeof *self + lanes * sizeof *self->helpers);
     if (!self)
         return NULL;
-    self->public = (op_team){lanes, run};
+    self->public = (op_team){lanes, level, run};
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->called, NULL);
     pthread_cond_init(&self->finished, NULL);

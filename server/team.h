@@ -6,7 +6,7 @@
 #include "kernels/op.h"
 
 /* `lanes` counts the borrowing thread. NULL on failure. */
-op_team *team_open(unsigned lanes);
+op_team *team_open(unsigned lanes, cpu_level level);
 void team_close(op_team *team);
 
 #endif

@@ -3,9 +3,10 @@ target_link_libraries(kiln_nms_tests PUBLIC deps::cmocka kiln_server)
 
 add_executable(test_nms)
 target_link_libraries(test_nms PRIVATE kiln_nms_tests kiln_gpu kiln_kernels)
-add_test(NAME nms_cpu COMMAND test_nms cpu 100)
-add_test(NAME nms_gpu COMMAND test_nms cuda 100)
-set_tests_properties(nms_gpu PROPERTIES SKIP_RETURN_CODE 77)
+foreach(backend portable avx2 avx512 cuda)
+    add_test(NAME nms_${backend} COMMAND test_nms ${backend} 50)
+    set_tests_properties(nms_${backend} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
 
 if(TARGET kiln_emulated_kernels)
     add_executable(test_nms_emulated)

@@ -25,14 +25,23 @@ typedef struct trial {
     size_t buffer_count;
 } trial;
 
+static _Noreturn void skip_all(const char *why, bool required) {
+    printf("cannot run here: %s\n", why);
+    exit(required ? EXIT_FAILURE : EXIT_SKIPPED);
+}
+
 harness harness_open(const char *backend_name) {
+    cpu_level level = CPU_PORTABLE;
+    while (level < CPU_LEVEL_COUNT && strcmp(backend_name, cpu_level_name(level)) != 0)
+        level++;
+    bool on_gpu = strcmp(backend_name, "cuda") == 0;
+    if (!on_gpu && level > cpu_level_here())
+        skip_all("the processor has no such instruction set", level == CPU_LEVEL_COUNT);
     error err;
-    harness self = {.device = strcmp(backend_name, "cpu") == 0 ? device_open_cpu() : device_open_cuda(&err)};
-    if (!self.device || !self.device->table->open_stream(self.device, &self.stream, &err)) {
-        printf("no GPU: %s\n", err.message);
-        exit(getenv("KILN_REQUIRE_GPU") ? EXIT_FAILURE : EXIT_SKIPPED);
-    }
-    self.team = team_open(LANES);
+    harness self = {.device = on_gpu ? device_open_cuda(&err) : device_open_cpu()};
+    if (!self.device || !self.device->table->open_stream(self.device, &self.stream, &err))
+        skip_all(err.message, getenv("KILN_REQUIRE_GPU") != NULL);
+    self.team = team_open(LANES, on_gpu ? CPU_PORTABLE : level);
     return self;
 }
 
@@ -144,7 +153,6 @@ static void run_slices(trial *state, const op *method, op_batch *batch) {
             }
         }
     }
-    state->harness->slices = batch->slice;
 }
 
 void harness_run(harness *self, const op *method, op_job **jobs, size_t count) {

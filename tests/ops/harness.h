@@ -11,11 +11,11 @@ typedef struct harness {
     device *device;
     void *stream;
     op_team *team;
-    size_t slices; /* of the last batch */
+
 } harness;
 
-/* `backend_name` is "cpu" or "cuda". Ends the program as skipped where there is no GPU, unless
- * KILN_REQUIRE_GPU is set. */
+/* `backend_name` is "cuda" or the name of a CPU level. Ends the program as skipped where the machine lacks
+ * it, unless that is the GPU and KILN_REQUIRE_GPU is set. */
 harness harness_open(const char *backend_name);
 void harness_close(harness *self);
 

@@ -1,5 +1,6 @@
 /* Holds one backend to the plain reference, on seeded random requests, alone and in batches.
- * Usage: test_nms cpu|cuda [PERCENT], where PERCENT scales the number of cases; KILN_FULL multiplies it. */
+ * Usage: test_nms portable|avx2|avx512|cuda [PERCENT], where PERCENT scales the number of cases; KILN_FULL
+ * multiplies it. */
 #include "tests/ops/harness.h"
 #include "tests/ops/nms_case.h"
 #include "tests/support/testing.h"
@@ -217,7 +218,7 @@ int main(int argc, char **argv) {
     };
     const char *full = getenv("KILN_FULL");
     effort = (argc > 2 ? strtol(argv[2], NULL, 10) : 100) * (full && *full == '1' ? 3 : 1);
-    backend_under_test = harness_open(argc > 1 ? argv[1] : "cpu");
+    backend_under_test = harness_open(argc > 1 ? argv[1] : "portable");
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     harness_close(&backend_under_test);
     return failures != 0;

@@ -48,7 +48,7 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
         uint32_t *copy = image.classes.data ? ARENA_TAKE(memory, uint32_t, labels) : NULL;
         if (memory->base)
             all.images[slot] =
-                (nms_cpu_image){.job = job, .simd = nms_simd_best(), .kept = kept, .labels = copy};
+                (nms_cpu_image){.job = job, .simd = nms_simd_for(team->level), .kept = kept, .labels = copy};
     }
     return all;
 }

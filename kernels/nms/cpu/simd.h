@@ -2,6 +2,7 @@
 #ifndef KILN_NMS_CPU_SIMD_H
 #define KILN_NMS_CPU_SIMD_H
 
+#include "kernels/common/cpu_level.h"
 #include "kernels/nms/rules.h"
 
 #include <stddef.h>
@@ -18,7 +19,7 @@ typedef struct nms_block {
 
 typedef struct nms_simd {
     /* Write where the values at or above `floor` are, in order, and return how many. `count` is at most
-     * NMS_SCAN_CHUNK, and `places` has room for that many. The 16-bit one compares nms_ordered_16. */
+     * NMS_SCAN_CHUNK, and `places` has room for NMS_SCAN_CHUNK. The 16-bit one compares nms_ordered_16. */
     size_t (*scan_f32)(const float *values, size_t count, float floor, uint32_t *places);
     size_t (*scan_16)(const uint16_t *values, size_t count, int16_t floor, uint32_t *places);
 
@@ -27,7 +28,9 @@ typedef struct nms_simd {
                         uint32_t *lanes);
 } nms_simd;
 
-const nms_simd *nms_simd_best(void);
+extern const nms_simd nms_simd_portable, nms_simd_avx2, nms_simd_avx512;
+
+const nms_simd *nms_simd_for(cpu_level level);
 
 /* Maps f16 and bf16 alike to integers in the order of their values. */
 static inline int16_t nms_ordered_16(uint16_t bits) {

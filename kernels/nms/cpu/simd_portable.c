@@ -58,7 +58,4 @@ static size_t find_near(const nms_block *blocks, size_t count, const nms_box *bo
     return count;
 }
 
-const nms_simd *nms_simd_best(void) {
-    static const nms_simd portable = {scan_f32, scan_16, find_near};
-    return &portable;
-}
+const nms_simd nms_simd_portable = {scan_f32, scan_16, find_near};

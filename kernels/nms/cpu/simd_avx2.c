@@ -1,0 +1,90 @@
+/* The inner loops with AVX2. */
+#include "kernels/nms/cpu/simd.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define AVX2 __attribute__((target("avx2,bmi,popcnt")))
+
+AVX2 static inline size_t list_places(uint32_t passing, size_t start, uint32_t *places, size_t found) {
+    for (; passing; passing &= passing - 1)
+        places[found++] = (uint32_t)start + (uint32_t)__builtin_ctz(passing);
+    return found;
+}
+
+/* The plain loop takes what is left over after the last whole step. */
+static inline size_t shift_places(uint32_t *places, size_t found, size_t more, size_t start) {
+    for (size_t i = found; i < found + more; i++)
+        places[i] += (uint32_t)start;
+    return found + more;
+}
+
+AVX2 static size_t scan_f32(const float *values, size_t count, float floor, uint32_t *places) {
+    const __m256 floors = _mm256_set1_ps(floor);
+    size_t found = 0, start = 0;
+    for (; start + 32 <= count; start += 32) {
+        uint32_t passing = 0;
+        for (size_t part = 0; part < 32; part += 8)
+            passing |= (uint32_t)_mm256_movemask_ps(
+                           _mm256_cmp_ps(_mm256_loadu_ps(values + start + part), floors, _CMP_GE_OQ))
+                       << part;
+        found = list_places(passing, start, places, found);
+    }
+    _mm256_zeroupper();
+    return shift_places(places, found,
+                        nms_simd_portable.scan_f32(values + start, count - start, floor, places + found),
+                        start);
+}
+
+AVX2 static inline __m256i below_floor(const uint16_t *values, __m256i floors) {
+    __m256i bits = _mm256_loadu_si256((const __m256i *)values);
+    return _mm256_cmpgt_epi16(floors,
+                              _mm256_xor_si256(bits, _mm256_srli_epi16(_mm256_srai_epi16(bits, 15), 1)));
+}
+
+AVX2 static size_t scan_16(const uint16_t *values, size_t count, int16_t floor, uint32_t *places) {
+    const __m256i floors = _mm256_set1_epi16(floor);
+    size_t found = 0, start = 0;
+    for (; start + 32 <= count; start += 32) {
+        /* Packing interleaves the halves of its two inputs, which the permutation undoes. */
+        __m256i below =
+            _mm256_packs_epi16(below_floor(values + start, floors), below_floor(values + start + 16, floors));
+        found = list_places(~(uint32_t)_mm256_movemask_epi8(_mm256_permute4x64_epi64(below, 0xd8)), start,
+                            places, found);
+    }
+    _mm256_zeroupper();
+    return shift_places(places, found,
+                        nms_simd_portable.scan_16(values + start, count - start, floor, places + found),
+                        start);
+}
+
+AVX2 static size_t find_near(const nms_block *blocks, size_t count, const nms_box *box, uint32_t label_mask,
+                             uint32_t *lanes) {
+    const __m256 x1 = _mm256_set1_ps(box->x1), y1 = _mm256_set1_ps(box->y1), x2 = _mm256_set1_ps(box->x2),
+                 y2 = _mm256_set1_ps(box->y2);
+    const __m256 bound = _mm256_set1_ps(box->bound);
+    const __m256i label = _mm256_set1_epi32((int)box->label), mask = _mm256_set1_epi32((int)label_mask);
+    for (size_t index = 0; index < count; index++) {
+        const nms_block *block = &blocks[index];
+        uint32_t near = 0;
+        for (size_t lane = 0; lane < NMS_BLOCK_LANES; lane += 8) {
+            __m256 width = _mm256_min_ps(x2, _mm256_load_ps(block->x2 + lane)) -
+                           _mm256_max_ps(x1, _mm256_load_ps(block->x1 + lane));
+            __m256 height = _mm256_min_ps(y2, _mm256_load_ps(block->y2 + lane)) -
+                            _mm256_max_ps(y1, _mm256_load_ps(block->y1 + lane));
+            __m256 shared = _mm256_max_ps(width, _mm256_setzero_ps()) * height;
+            __m256 enough = _mm256_cmp_ps(shared, bound + _mm256_load_ps(block->bound + lane), _CMP_GT_OQ);
+            __m256i differs = (label ^ _mm256_load_si256((const __m256i *)(block->label + lane))) & mask;
+            __m256 competes = _mm256_castsi256_ps(_mm256_cmpeq_epi32(differs, _mm256_setzero_si256()));
+            near |= (uint32_t)_mm256_movemask_ps(_mm256_and_ps(enough, competes)) << lane;
+        }
+        if (near) {
+            *lanes = near;
+            return index;
+        }
+    }
+    return count;
+}
+
+const nms_simd nms_simd_avx2 = {scan_f32, scan_16, find_near};
+#endif
