@@ -54,6 +54,8 @@ static void reply_to(request *call) {
         connection_reply(owner, &call->reply);
     } else if (call->job.err.code != KILN_OK) {
         connection_refuse(owner, call->id, &call->job.err);
+    } else if (call->stop_reason == KILN_SHUTTING_DOWN) {
+        connection_refuse(owner, call->id, &shutting_down);
     } else {
         connection_refuse(owner, call->id, call->stop_reason == KILN_CANCELLED ? &cancelled : &late);
     }
@@ -83,10 +85,10 @@ static void stop(request *call, kiln_status reason) {
         admission_end(call);
 }
 
-void admission_abandon(connection *gone) {
-    for (request *call = LIST_FIRST(&gone->requests), *next; call; call = next) {
+void admission_stop_all(connection *owner, kiln_status reason) {
+    for (request *call = LIST_FIRST(&owner->requests), *next; call; call = next) {
         next = LIST_NEXT(call, in_connection);
-        stop(call, KILN_CANCELLED);
+        stop(call, reason);
     }
 }
 
@@ -169,13 +171,19 @@ static bool choose_engine(server *self, request *call) {
                                 cpu ? "cuda" : "cpu", call->op->name, cpu ? "CPU" : "GPU");
 }
 
+/* A reply's bound is usually far above its size, so it counts only up to a share of what may be in flight. */
+static size_t reply_weight(const request *call) {
+    size_t bound = 0, most = MAX_BYTES_IN_FLIGHT / 16;
+    for (size_t i = 0; i < call->op->result_count; i++)
+        bound += call->outputs[i].region ? 0 : call->outputs[i].span;
+    return bound < most ? bound : most;
+}
+
 static void enlist(request *call, invocation *asked) {
     connection *owner = call->connection = asked->from;
     call->message = asked->message.owner;
     asked->message.owner = NULL;
-    call->weight = asked->message.length;
-    for (size_t i = 0; i < call->op->result_count; i++)
-        call->weight += call->outputs[i].region ? 0 : call->outputs[i].span;
+    call->weight = asked->message.length + reply_weight(call);
     for_each_region(call, mappings_hold);
     LIST_INSERT_HEAD(&owner->requests, call, in_connection);
     owner->in_flight++;

@@ -14,7 +14,7 @@ void admission_end(request *call);
 
 bool method_cancel(invocation *asked, error *err);
 
-/* Stops the requests of a client that has gone. */
-void admission_abandon(connection *gone);
+/* `reason` is KILN_CANCELLED or KILN_SHUTTING_DOWN. */
+void admission_stop_all(connection *owner, kiln_status reason);
 
 #endif

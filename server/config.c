@@ -21,6 +21,7 @@ static const char usage[] =
     "  --streams N            CUDA streams (default 4)\n"
     "  --max-batch N          requests that may share launches (default 64)\n"
     "  --spin-us N            how long threads poll before they sleep (default 500)\n"
+    "  --drain-ms N           how long admitted requests may run on after SIGTERM (default 10000)\n"
     "  --max-message-bytes N  of a request, and of a reply (default 268435456)\n"
     "  --help, --version\n"
     "\n"
@@ -37,6 +38,7 @@ static const number_option numbers[] = {
     {"streams", offsetof(config, streams), 1, 64},
     {"max-batch", offsetof(config, max_batch), 1, MAX_BATCH},
     {"spin-us", offsetof(config, spin_us), 0, 1000000},
+    {"drain-ms", offsetof(config, drain_ms), 0, 86400000},
     {"max-message-bytes", offsetof(config, max_message_bytes), 1024, UINT32_MAX},
 };
 
@@ -52,6 +54,7 @@ config config_defaults(void) {
                     .streams = 4,
                     .max_batch = 64,
                     .spin_us = 500,
+                    .drain_ms = 10000,
                     .max_message_bytes = UINT64_C(256) << 20};
 }
 

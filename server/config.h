@@ -19,6 +19,7 @@ typedef struct config {
     uint64_t streams;
     uint64_t max_batch;
     uint64_t spin_us;
+    uint64_t drain_ms;
     uint64_t max_message_bytes;
 } config;
 

@@ -45,9 +45,10 @@ void connection_refuse(connection *self, uint64_t id, const error *err) {
     connection_reply(self, &reply);
 }
 
+/* One request alone never is, however large, so that its `cancel` gets through. */
 static bool is_saturated(const connection *self) {
-    return self->in_flight >= MAX_REQUESTS_IN_FLIGHT ||
-           self->bytes_in_flight + self->out.bytes >= MAX_BYTES_IN_FLIGHT;
+    size_t bytes = self->out.bytes + (self->in_flight > 1 ? self->bytes_in_flight : 0);
+    return self->in_flight >= MAX_REQUESTS_IN_FLIGHT || bytes >= MAX_BYTES_IN_FLIGHT;
 }
 
 static void stop_reading(connection *self) {
@@ -141,7 +142,7 @@ static void start_closing(connection *self) {
     close(self->socket);
     inbox_destroy(&self->in);
     outbox_destroy(&self->out);
-    admission_abandon(self);
+    admission_stop_all(self, KILN_CANCELLED);
     mappings_drop_all(self);
 }
 

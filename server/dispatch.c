@@ -20,7 +20,7 @@ const builtin builtins[] = {
 };
 
 const error shutting_down = {KILN_SHUTTING_DOWN,
-                             "the daemon is shutting down; the request was not run, and may be sent again"};
+                             "the daemon is shutting down; the request may be sent again"};
 
 enum { TYPE, ID, METHOD, PARAMS, PART_COUNT };
 

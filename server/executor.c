@@ -58,6 +58,19 @@ static bool prepare(run *state, const op_backend *entry) {
     return true;
 }
 
+static bool wait_for_stream(run *state) {
+    return state->device->table->wait(state->device, state->batch.stream, state->executor->spin_ns,
+                                      state->err);
+}
+
+/* A job that ends in its first slice has not been waited for, and its inputs may still be on their way. */
+static bool finish_copies(run *state) {
+    for (size_t i = 0; state->batch.slice == 0 && state->staged[MEMORY_DEVICE] && i < state->batch.count; i++)
+        if (state->batch.jobs[i]->finished)
+            return wait_for_stream(state);
+    return true;
+}
+
 static bool retire_finished(run *state) {
     for (size_t i = 0; i < state->batch.count; i++) {
         request *call = state->calls[i];
@@ -81,12 +94,11 @@ static outcome run_slices(run *state, const op_backend *entry) {
         return OUT_OF_MEMORY;
     for (;; state->batch.slice++) {
         entry->run(&state->batch);
-        if (!retire_finished(state))
+        if (!finish_copies(state) || !retire_finished(state))
             return DEVICE_FAILED;
         if (state->left == 0)
             return RAN;
-        if (!state->device->table->wait(state->device, state->batch.stream, state->executor->spin_ns,
-                                        state->err))
+        if (!wait_for_stream(state))
             return DEVICE_FAILED;
         if (!supply_spaces(state))
             return OUT_OF_MEMORY;

@@ -14,16 +14,24 @@ void memory_pool_destroy(memory_pool *pool) {
     pthread_mutex_destroy(&pool->lock);
 }
 
-bool memory_reserve(memory_pool *pool, memory_kind kind, size_t bytes) {
+static bool reserve(memory_pool *pool, memory_kind kind, size_t bytes, size_t limit) {
     size_t held = atomic_load(&pool->held[kind]);
-    while (bytes <= pool->device->budget[kind] - held)
+    while (held <= limit && bytes <= limit - held)
         if (atomic_compare_exchange_weak(&pool->held[kind], &held, held + bytes))
             return true;
     return false;
 }
 
-void memory_unreserve(memory_pool *pool, memory_kind kind, size_t bytes) {
+static void unreserve(memory_pool *pool, memory_kind kind, size_t bytes) {
     atomic_fetch_sub(&pool->held[kind], bytes);
+}
+
+bool memory_reserve_pin(memory_pool *pool, size_t bytes) {
+    return reserve(pool, MEMORY_PINNED, bytes, pool->device->budget[MEMORY_PINNED] / 2);
+}
+
+void memory_unreserve_pin(memory_pool *pool, size_t bytes) {
+    unreserve(pool, MEMORY_PINNED, bytes);
 }
 
 /* Few sizes, so that batches which differ a little share blocks; finer ones where waste would matter. */
@@ -48,13 +56,13 @@ static memory_block *take_idle(memory_pool *pool, memory_kind kind, size_t bytes
 }
 
 static memory_block *allocate(memory_pool *pool, memory_kind kind, size_t bytes) {
-    if (!memory_reserve(pool, kind, bytes))
+    if (!reserve(pool, kind, bytes, pool->device->budget[kind]))
         return NULL;
     memory_block *block = malloc(sizeof *block);
     void *data = block ? pool->device->table->allocate(pool->device, kind, bytes) : NULL;
     if (!data) {
         free(block);
-        memory_unreserve(pool, kind, bytes);
+        unreserve(pool, kind, bytes);
         return NULL;
     }
     *block = (memory_block){.data = data, .bytes = bytes, .kind = kind};
@@ -109,7 +117,7 @@ void memory_trim(memory_pool *pool, size_t keep_bytes) {
         memory_block *block = surplus;
         surplus = block->next;
         pool->device->table->release(pool->device, block->kind, block->data);
-        memory_unreserve(pool, block->kind, block->bytes);
+        unreserve(pool, block->kind, block->bytes);
         atomic_fetch_add(&pool->frees, 1);
         free(block);
     }

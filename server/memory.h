@@ -34,8 +34,9 @@ void memory_give_back(memory_pool *pool, memory_block *block);
 /* Frees idle blocks, but for the smallest ones up to `keep_bytes` in all. */
 void memory_trim(memory_pool *pool, size_t keep_bytes);
 
-/* Counts memory that is not the pool's against its budget. */
-bool memory_reserve(memory_pool *pool, memory_kind kind, size_t bytes);
-void memory_unreserve(memory_pool *pool, memory_kind kind, size_t bytes);
+/* Counts a region's pinned bytes against the budget. Regions get only half of it, since they can be copied
+ * instead, and the pool cannot do without. */
+bool memory_reserve_pin(memory_pool *pool, size_t bytes);
+void memory_unreserve_pin(memory_pool *pool, size_t bytes);
 
 #endif

@@ -70,12 +70,12 @@ static size_t piece_bytes(const region *shared, size_t piece) {
 static bool pin_piece(region *shared, size_t piece) {
     memory_pool *pool = shared->pinned_for;
     size_t bytes = piece_bytes(shared, piece);
-    if (shared->refuses_pinning || !memory_reserve(pool, MEMORY_PINNED, bytes))
+    if (shared->refuses_pinning || !memory_reserve_pin(pool, bytes))
         return false;
     shared->piece_is_pinned[piece] =
         pool->device->table->pin(pool->device, shared->base + piece * PIECE_BYTES, bytes);
     if (!shared->piece_is_pinned[piece]) {
-        memory_unreserve(pool, MEMORY_PINNED, bytes);
+        memory_unreserve_pin(pool, bytes);
         shared->refuses_pinning = true;
     }
     return shared->piece_is_pinned[piece];
@@ -110,7 +110,7 @@ void region_close(region *shared) {
     for (size_t piece = 0; shared->piece_is_pinned && piece < piece_count(shared); piece++) {
         if (shared->piece_is_pinned[piece]) {
             pool->device->table->unpin(pool->device, shared->base + piece * PIECE_BYTES);
-            memory_unreserve(pool, MEMORY_PINNED, piece_bytes(shared, piece));
+            memory_unreserve_pin(pool, piece_bytes(shared, piece));
         }
     }
     free(shared->piece_is_pinned);

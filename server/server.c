@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { ACCEPT_RETRY_MS = 100, DRAIN_MS = 10000, ZONE_BYTES = 8192 };
+enum { ACCEPT_RETRY_MS = 100, LAST_REPLIES_MS = 2000, ZONE_BYTES = 8192 };
 
 static void on_connection(uv_poll_t *poll, int status, int events);
 
@@ -40,9 +40,17 @@ static void on_connection(uv_poll_t *poll, int status, int events) {
 
 static void give_up_draining(uv_timer_t *timer) {
     server *self = timer->data;
-    log_line("closing %zu connections that are not done after %d ms", self->connection_count, DRAIN_MS);
+    log_line("closing %zu connections that have not taken their replies", self->connection_count);
     for (connection *client = LIST_FIRST(&self->connections); client; client = LIST_NEXT(client, in_server))
         connection_break(client);
+    server_settle(self);
+}
+
+static void stop_admitted(uv_timer_t *timer) {
+    server *self = timer->data;
+    for (connection *client = LIST_FIRST(&self->connections); client; client = LIST_NEXT(client, in_server))
+        admission_stop_all(client, KILN_SHUTTING_DOWN);
+    uv_timer_start(timer, give_up_draining, LAST_REPLIES_MS, 0);
     server_settle(self);
 }
 
@@ -55,7 +63,7 @@ static void start_draining(server *self) {
     uv_timer_stop(&self->accept_retry);
     uv_close((uv_handle_t *)&self->accepting, NULL);
     close(self->entrance.socket);
-    uv_timer_start(&self->drain_timer, give_up_draining, DRAIN_MS, 0);
+    uv_timer_start(&self->drain_timer, stop_admitted, self->settings.drain_ms, 0);
 }
 
 /* Clients can then send no more, and what they have sent is still read and answered. So none is left in doubt

@@ -62,11 +62,6 @@ def test_a_distant_deadline_changes_nothing(connection, timeout_ms):
     assert_same(connection.nms(scene() | {"timeout_ms": timeout_ms}), reference.nms(scene()))
 
 
-def test_a_deadline_ends_running_work(cpu_connection):
-    assert cpu_connection.call("nms", endless() | {"timeout_ms": 30}).code == "deadline"
-    assert_same(cpu_connection.nms(scene()), reference.nms(scene()))
-
-
 def test_the_loop_answers_while_long_work_runs(cpu_daemon, cpu_connection):
     running = cpu_connection.submit("nms", endless())
     with cpu_daemon.connect() as other:
@@ -75,3 +70,14 @@ def test_the_loop_answers_while_long_work_runs(cpu_daemon, cpu_connection):
     cpu_connection.call("cancel", {"id": running}).unwrap()
     assert codes == ["ok"] * 40 + ["bad_argument"]
     assert cpu_connection.wait(running).code == "cancelled"
+
+
+def test_cancel_gets_past_a_request_that_could_have_a_huge_reply(cpu_connection):
+    running = cpu_connection.submit("nms", endless() | {"max_total": None})
+    assert cpu_connection.call("cancel", {"id": running}).unwrap() == {}
+    assert cpu_connection.wait(running).code == "cancelled"
+
+
+def test_a_deadline_ends_running_work(connection):
+    assert connection.call("nms", endless() | {"timeout_ms": 30}).code == "deadline"
+    assert_same(connection.nms(scene()), reference.nms(scene()))

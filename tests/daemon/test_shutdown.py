@@ -45,3 +45,11 @@ def test_idle_clients_do_not_keep_the_daemon_alive():
         assert idle.receive_until_closed() == []
     own_lines = [line for line in daemon.log.splitlines() if line.startswith("kilnd")]
     assert FAREWELL.match(own_lines[-1])
+
+
+def test_work_that_outlasts_the_drain_is_answered_too(backend):
+    with Daemon("--backend", backend, "--drain-ms", "50") as daemon, daemon.connect() as connection:
+        running = connection.submit_all("nms", [endless()] * 6)
+        connection.call("info").unwrap()
+        daemon.terminate()
+        assert [connection.wait(request_id).code for request_id in running] == ["shutting_down"] * 6

@@ -204,9 +204,34 @@ TEST(a_stopped_request_leaves_its_neighbours_their_answers) {
         nms_case_free(&cases[i]);
 }
 
+TEST(a_request_without_images_adds_nothing_to_its_batch) {
+    static float box[] = {0, 0, 1, 1}, score = 1;
+    const int64_t images[] = {0, 40}, boxes[] = {30000000, 1100000};
+    op_job *jobs[2];
+    for (size_t i = 0; i < 2; i++) {
+        op_job *job = jobs[i] = test_memory(1, sizeof *job);
+        job->args[NMS_BOXES] =
+            (op_arg){true, true, .tensor = {{KILN_F32, 3, {images[i], boxes[i], 4}, {0, 0, 1}}, box}};
+        job->args[NMS_SCORES] =
+            (op_arg){true, true, .tensor = {{KILN_F32, 2, {images[i], boxes[i]}, {0, 0}}, &score}};
+        job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
+        assert_true(nms_op.plan(job));
+    }
+    op_batch alone = {.jobs = &jobs[1], .count = 1, .team = backend_under_test.team}, together = alone;
+    together.jobs = jobs;
+    together.count = 2;
+    nms_op.backends[backend_under_test.device->backend].measure(&alone);
+    nms_op.backends[backend_under_test.device->backend].measure(&together);
+    for (int space = 0; space < OP_SPACE_COUNT; space++)
+        assert_int_equal(together.memory[space].wanted, alone.memory[space].wanted);
+    free(jobs[0]);
+    free(jobs[1]);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(small_requests_alone),
+        cmocka_unit_test(a_request_without_images_adds_nothing_to_its_batch),
         cmocka_unit_test(requests_with_different_settings_in_one_batch),
         cmocka_unit_test(long_segments),
         cmocka_unit_test(class_caps_that_bind_late),

@@ -44,11 +44,13 @@ static void close_stream(device *self, void *stream) {
 static void copy(device *self, void *stream, void *to, const void *from, size_t bytes) {
     (void)self, (void)stream;
     mock_gpu.copies++;
+    mock_gpu.copies_since_wait++;
     memcpy(to, from, bytes);
 }
 
 static bool wait_for(device *self, void *stream, uint64_t spin_ns, error *err) {
     (void)self, (void)stream, (void)spin_ns;
+    mock_gpu.copies_since_wait = 0;
     return !mock_gpu.waits_fail || FAIL(err, KILN_DEVICE, "the mock failed");
 }
 

@@ -11,7 +11,7 @@ typedef struct mock_gpu_state {
     atomic_bool waits_fail, streams_fail, pins_fail;
 
     /* Counted by the mock. */
-    atomic_int live_allocations, live_streams, live_pins, copies;
+    atomic_int live_allocations, live_streams, live_pins, copies, copies_since_wait;
 } mock_gpu_state;
 
 extern mock_gpu_state mock_gpu;

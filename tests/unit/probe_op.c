@@ -31,7 +31,10 @@ static void run(op_batch *batch) {
         self->batch_size = batch->count;
         self->stream = batch->stream;
         self->running = true;
-        if (batch->slice == 0) {
+        if (self->gives_up_at_once) {
+            atomic_store(&job->stop, true);
+            job->finished = true;
+        } else if (batch->slice == 0) {
             batch->memory[OP_OVERFLOW].wanted += overflow;
         } else if (self->held && !op_job_stopped(job)) {
             usleep(100);

@@ -10,6 +10,7 @@ enum { PROBE_INPUT, PROBE_WORKSPACE, PROBE_OVERFLOW };
 typedef struct probe {
     request call; /* first, so that each converts to the other */
     atomic_bool held, running, completed;
+    bool gives_up_at_once;
     size_t batch_size;
     void *stream;
 } probe;

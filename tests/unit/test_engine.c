@@ -196,6 +196,24 @@ TEST(large_inline_tensors_are_copied_by_the_device) {
     assert_int_equal(mock_gpu.copies, 2);
 }
 
+TEST(a_request_that_ends_at_once_still_waits_for_its_copies) {
+    start(1, 64);
+    probe *one = create(MEBIBYTE, SHORT_US);
+    one->gives_up_at_once = true;
+    expect_error(submit(one), KILN_OK);
+    assert_int_equal(mock_gpu.copies, 1);
+    assert_int_equal(mock_gpu.copies_since_wait, 0);
+}
+
+TEST(regions_cannot_take_the_pools_pinned_memory) {
+    start(1, 64);
+    size_t reserved = 0;
+    while (memory_reserve_pin(&gpu.pool, MEBIBYTE / 8))
+        reserved += MEBIBYTE / 8;
+    expect_answer(submit(create(1000, SHORT_US)), 1);
+    memory_unreserve_pin(&gpu.pool, reserved);
+}
+
 static void copy_within_a_region(int64_t count, int expected_pins) {
     size_t bytes = (size_t)count * sizeof(int32_t), size = (size_t)64 * MEBIBYTE;
     int descriptor = memfd_create("test", MFD_ALLOW_SEALING);
@@ -261,6 +279,8 @@ int main(void) {
         ENGINE_TEST(a_request_without_memory_fails_alone),
         ENGINE_TEST(steady_traffic_allocates_nothing),
         ENGINE_TEST(large_inline_tensors_are_copied_by_the_device),
+        ENGINE_TEST(a_request_that_ends_at_once_still_waits_for_its_copies),
+        ENGINE_TEST(regions_cannot_take_the_pools_pinned_memory),
         ENGINE_TEST(only_the_used_parts_of_a_region_are_pinned),
         ENGINE_TEST(a_region_that_cannot_be_pinned_is_copied),
         ENGINE_TEST(after_a_device_fault_every_request_gets_it),

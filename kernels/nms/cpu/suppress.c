@@ -111,7 +111,8 @@ static void walk_with_tree(walk *state) {
         keys[count] = keys[i];
         count += load_candidate(state->work, keys[i], &tree->boxes[count]);
     }
-    nms_tree_build(tree, count, &state->work->image.overlap, state->work->simd);
+    if (!nms_tree_build(tree, count, &state->work->image.overlap, state->work->simd, &state->work->job->stop))
+        return;
     for (size_t i = 0; i < state->listed; i++) {
         nms_box kept = nms_block_get(&state->scratch->kept_list[i / NMS_BLOCK_LANES], i % NMS_BLOCK_LANES);
         nms_tree_strike_out(tree, &kept);

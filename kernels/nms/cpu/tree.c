@@ -55,10 +55,10 @@ static int widest_axis(const nms_tree *tree, const uint64_t *order, size_t count
 }
 
 /* Orders boxes so that every aligned run of `part`, `part` / 4, ... of them lies close together. */
-static void cluster(nms_tree *tree, uint64_t *order, size_t count, size_t part) {
+static void cluster(nms_tree *tree, uint64_t *order, size_t count, size_t part, const atomic_bool *stop) {
     while (part >= count)
         part /= WAYS;
-    if (part < NMS_BLOCK_LANES)
+    if (part < NMS_BLOCK_LANES || *stop)
         return;
     int axis = widest_axis(tree, order, count);
     for (size_t i = 0; i < count; i++) {
@@ -67,7 +67,7 @@ static void cluster(nms_tree *tree, uint64_t *order, size_t count, size_t part) 
     }
     sort_best_first(order, tree->spare, count, count);
     for (size_t start = 0; start < count; start += part)
-        cluster(tree, order + start, LESSER(part, count - start), part);
+        cluster(tree, order + start, LESSER(part, count - start), part, stop);
 }
 
 static void add_to_level(nms_tree *tree, int level, size_t place, const nms_box *box) {
@@ -88,7 +88,8 @@ static nms_box enclose(const nms_block *block, uint32_t lanes) {
     return all;
 }
 
-void nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, const nms_simd *simd) {
+bool nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, const nms_simd *simd,
+                    const atomic_bool *stop) {
     tree->simd = simd;
     tree->overlap = *overlap;
     size_t members = 0;
@@ -98,7 +99,9 @@ void nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, co
             tree->order[members++] = index;
     }
     if (members > NMS_BLOCK_LANES)
-        cluster(tree, tree->order, members, (size_t)1 << 30);
+        cluster(tree, tree->order, members, (size_t)1 << 30, stop);
+    if (*stop)
+        return false;
 
     tree->level_start[0] = 0;
     tree->standing[0] = 0;
@@ -118,6 +121,7 @@ void nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, co
         }
     }
     tree->root_level = level;
+    return true;
 }
 
 bool nms_tree_take(nms_tree *tree, size_t index) {

@@ -7,6 +7,8 @@
 #include "kernels/common/arena.h"
 #include "kernels/nms/cpu/simd.h"
 
+#include <stdatomic.h>
+
 enum { NMS_TREE_MAX_LEVELS = 8 };
 
 typedef struct nms_tree {
@@ -22,7 +24,10 @@ typedef struct nms_tree {
 } nms_tree;
 
 void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity);
-void nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, const nms_simd *simd);
+
+/* False if it gave up because `stop` was set. */
+bool nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, const nms_simd *simd,
+                    const atomic_bool *stop);
 
 /* Takes box number `index` out of the tree; false if it had been struck out. */
 bool nms_tree_take(nms_tree *tree, size_t index);

@@ -2,8 +2,10 @@
 #include "kernels/nms/cuda/lay_out.h"
 #include "kernels/nms/nms.h"
 
-/* A pass takes no further image past this much workspace, which bounds both its memory and its time. */
+/* A pass takes no further image past this much workspace, or past so many blocks of scores to read. */
 #define PASS_BYTES ((size_t)256 << 20)
+
+enum { PASS_FILTER_BLOCKS = 1 << 14 };
 
 enum { WAVES_PER_SLICE = 64 };
 
@@ -38,13 +40,15 @@ static capacity capacity_of(const op_batch *batch) {
         nms_gpu_image work = {.image = nms_settings_of(batch->jobs[i])};
         arena memory = {0};
         nms_lay_out_image(&work, &memory);
-        largest = GREATER(largest, memory.used);
+        largest = images > 0 ? GREATER(largest, memory.used) : largest;
         all.images += images;
         all.image_bytes += images * memory.used;
-        all.deferrals += LESSER(images, PASS_BYTES / memory.used + 1) * nms_most_deferrals(&work);
+        all.deferrals += images * nms_most_deferrals(&work);
     }
     all.images = LESSER(all.images, NMS_PASS_IMAGES);
     all.image_bytes = LESSER(all.image_bytes, GREATER(largest, PASS_BYTES));
+    /* A segment that can be deferred takes at least this much of the workspace. */
+    all.deferrals = LESSER(all.deferrals, all.image_bytes / (NMS_WALK_KEPT * sizeof(uint64_t)));
     return all;
 }
 
@@ -106,7 +110,8 @@ static void fill_pass(progress *state, const op_batch *batch) {
             nms_gpu_image work = {
                 .image = nms_image_of(job, next->image), .images_before = before, .first_row = nms_rows(job)};
             nms_lay_out_image(&work, &workspace);
-            if (pass->image_count == NMS_PASS_IMAGES || workspace.used > batch->memory[OP_WORKSPACE].wanted)
+            if (pass->image_count == NMS_PASS_IMAGES || state->extent.filter_blocks >= PASS_FILTER_BLOCKS ||
+                workspace.used > batch->memory[OP_WORKSPACE].wanted)
                 return;
             work.scan = nms_scan_of(&work.image);
             extend(&state->extent, &work);

@@ -49,7 +49,10 @@ DEVICE uint64_t judge(const nms_gpu_image &work, nms_fault *fault, float score, 
     uint64_t key = nms_key(score, box * work.image.columns + column);
     if (!work.best)
         return key;
-    atomicMax(reinterpret_cast<unsigned long long *>(&work.best[box]), static_cast<unsigned long long>(key));
+    // A stale look is only ever too low, and spares most scores the atomic.
+    if (key > work.best[box])
+        atomicMax(reinterpret_cast<unsigned long long *>(&work.best[box]),
+                  static_cast<unsigned long long>(key));
     return 0;
 }
 
