@@ -1,8 +1,8 @@
 # Objects of their own, so that a test can link them against a failing allocator.
 add_library(kiln_objects OBJECT
-    lib/call.c lib/client.c lib/dispatch.c lib/errors.c lib/flight.c lib/id_table.c lib/inbox.c lib/list.c
-    lib/nms.c lib/notifier.c lib/options.c lib/reconnect.c lib/region.c lib/reply.c lib/result.c lib/tensor.c
-    lib/transport.c lib/wait.c)
+    lib/call.c lib/client.c lib/dispatch.c lib/errors.c lib/flight.c lib/host_memory.c lib/id_table.c lib/inbox.c
+    lib/list.c lib/nms.c lib/notifier.c lib/options.c lib/reconnect.c lib/region.c lib/reply.c lib/result.c
+    lib/tensor.c lib/transport.c lib/wait.c lib/yolo.c)
 target_include_directories(kiln_objects PUBLIC include)
 target_link_libraries(kiln_objects PUBLIC kiln_proto Threads::Threads)
 
@@ -18,3 +18,12 @@ target_link_libraries(kiln_example_nms PRIVATE kiln)
 target_link_libraries(kiln_demo PRIVATE kiln)
 
 add_subdirectory(cli)
+
+# The C++ compiler builds this one alone, as an application's would: nvcc has no part in it.
+if(KILN_HAVE_CUDA)
+    enable_language(CXX)
+    find_library(KILN_CUDART cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+    add_executable(kiln_example_cuda_tensor examples/cuda_tensor.cpp)
+    target_include_directories(kiln_example_cuda_tensor SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+    target_link_libraries(kiln_example_cuda_tensor PRIVATE kiln ${KILN_CUDART} Threads::Threads ${CMAKE_DL_LIBS} rt)
+endif()

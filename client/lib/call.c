@@ -116,6 +116,15 @@ bool call_uses_region(const kiln_call *call, const kiln_region *region) {
     return false;
 }
 
+bool call_finds_on_gpu(const kiln_call *call, const void *data) {
+    for (size_t i = 0; i < call->use_count; i++) {
+        const kiln_region *region = call->uses[i].region;
+        if (region->on_gpu && (uintptr_t)data - (uintptr_t)region->data < region->size)
+            return true;
+    }
+    return false;
+}
+
 bool call_output_overlaps_input(const kiln_call *call) {
     for (size_t i = 0; i < call->use_count; i++) {
         for (size_t j = 0; j < i; j++) {

@@ -49,7 +49,7 @@ struct kiln_call {
     request_part parts[PART_COUNT];
     region_use *uses;
     size_t use_count;
-    kiln_region *region_to_map; /* whose descriptor goes with the request */
+    kiln_region *region_to_map; /* whose memfd, if it has one, goes with the request */
 
     /* The library's own call: it goes ahead of the others, has no owner and ends with its connection. */
     bool internal;
@@ -77,6 +77,9 @@ bool call_is_well_formed(const kiln_call *call, error *err);
 void call_stamp(kiln_call *call, uint32_t id);
 
 bool call_uses_region(const kiln_call *call, const kiln_region *region);
+
+/* Whether `data` lies in one of the call's CUDA regions, where this process cannot read it. */
+bool call_finds_on_gpu(const kiln_call *call, const void *data);
 
 /* Such a call destroys its input, so it must not run twice. */
 bool call_output_overlaps_input(const kiln_call *call);

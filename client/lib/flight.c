@@ -16,9 +16,25 @@ bool flight_is_written(const flight *request) {
     return request->written == request->part_bytes[PART_PARAMETERS] + request->part_bytes[PART_OUTPUTS];
 }
 
+static bool has_its_regions(const kiln_call *call, error *err) {
+    for (size_t i = 0; i < call->use_count; i++)
+        if (call->uses[i].region->withdrawn)
+            return FAIL(err, KILN_BAD_ARGUMENT,
+                        "a tensor of the call lies in a region that has been unmapped; make a new call");
+    return true;
+}
+
+static void count_region_uses(const flight *request, int change) {
+    const kiln_call *call = request->call;
+    for (size_t i = 0; i < request->use_count; i++)
+        call->uses[i].region->uses_in_flight += change;
+    if (call->region_to_map)
+        call->region_to_map->uses_in_flight += change;
+}
+
 bool flight_start(kiln_call *call, error *err) {
     kiln_client *client = call->client;
-    if (!call_is_well_formed(call, err))
+    if (!call_is_well_formed(call, err) || !has_its_regions(call, err))
         return false;
     flight *request = malloc(sizeof *request);
     if (!request) {
@@ -30,6 +46,7 @@ bool flight_start(kiln_call *call, error *err) {
         request->part_bytes[part] = call->parts[part].encoded.length;
     list_init(&request->link);
     list_move_to_end(call->internal ? &client->urgent : &client->queued, &request->link);
+    count_region_uses(request, 1);
 
     reply_free(&call->answer);
     list_remove(&call->finished_link);
@@ -91,6 +108,7 @@ void flight_end(flight *request, const error *outcome, reply *answer) {
     kiln_call *call = request->call;
     leave_connection(request);
     list_remove(&request->link);
+    count_region_uses(request, -1);
     if (request->abandoned)
         count_as_stray_writer(request, -1);
     else

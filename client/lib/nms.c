@@ -105,20 +105,31 @@ static kiln_status read_column(kiln_call *call, const char *name, kiln_dtype dty
     return KILN_OK;
 }
 
-/* Whether a caller who walks the rows by the counts, and its own boxes by the indices, stays in bounds. */
+static bool indices_lie_within(const int32_t *indices, int64_t rows, int32_t least, int64_t end) {
+    for (int64_t row = 0; row < rows; row++)
+        if (indices[row] < least || indices[row] >= end)
+            return false;
+    return true;
+}
+
+/* Whether a caller who walks the rows by the counts, and its own boxes by the indices, stays in bounds.
+ * What lies on the GPU is taken on trust. */
 static bool rows_are_sound(const kiln_detections *found, const kiln_tensor *indices,
                            const nms_request *asked) {
     bool padded = indices->rank == 2;
     if ((padded && indices->shape[0] != found->images) || (asked->known && found->images != asked->images))
         return false;
+    bool checks_indices = asked->known && !call_finds_on_gpu(found->call, found->indices);
+    if (call_finds_on_gpu(found->call, found->counts))
+        return !checks_indices ||
+               indices_lie_within(found->indices, found->rows, padded ? -1 : 0, asked->boxes_per_image);
     int64_t first = 0;
     for (int64_t image = 0; image < found->images; image++) {
         int64_t count = found->counts[image], room = padded ? indices->shape[1] : found->rows - first;
         if (count < 0 || count > room)
             return false;
-        for (int64_t row = first; asked->known && row < first + count; row++)
-            if (found->indices[row] < 0 || found->indices[row] >= asked->boxes_per_image)
-                return false;
+        if (checks_indices && !indices_lie_within(found->indices + first, count, 0, asked->boxes_per_image))
+            return false;
         first += padded ? room : count;
     }
     return first == found->rows;

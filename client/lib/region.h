@@ -7,23 +7,36 @@
 
 #include <kiln/kiln.h>
 
+typedef struct cuda_allocation {
+    char handle[KILN_CUDA_HANDLE_BYTES];
+    char device[KILN_CUDA_UUID_BYTES];
+} cuda_allocation;
+
 struct kiln_region {
     kiln_client *client;
-    list link;
+    list link;         /* among the client's regions, while new tensors may lie in it */
     size_t references; /* its owner, and each use by a call */
     char *data;
     size_t size;
-    int memfd; /* kept for the next daemon */
+    bool on_gpu; /* then `data` is only ever compared and offset */
+
+    /* One of these is kept for the next daemon. */
+    int memfd; /* -1 on the GPU */
+    cuda_allocation allocation;
 
     uint64_t id;
     uint64_t mapped_on;    /* the number of the connection where `id` holds */
     uint64_t requested_on; /* that of the connection where it has been asked for again */
     int stray_writers;     /* abandoned requests that the daemon may still write outputs for */
+
+    int uses_in_flight;   /* abandoned requests, and those that map it, included */
+    bool withdrawn;       /* by kiln_region_unmap */
+    kiln_call *unmapping; /* once the daemon has been told */
 };
 
 void region_release(kiln_region *region);
 
-/* The region in which these bytes begin, or NULL. */
+/* The newest region in which these bytes begin, or NULL. */
 kiln_region *region_holding(const kiln_client *client, const void *data, uint64_t bytes);
 
 /* Has it mapped on the present connection, unless that is done or under way. */

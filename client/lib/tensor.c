@@ -1,12 +1,16 @@
-/* Puts the caller's tensors into a request: by reference from a region, else as a copy. */
-#include "client/lib/call.h"
+#include "client/lib/tensor.h"
+
+#include "client/lib/client.h"
 #include "client/lib/errors.h"
+#include "client/lib/host_memory.h"
 #include "client/lib/region.h"
-#include "proto/descriptor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Beside a copy of this size, the system call that tests its source costs nothing. */
+enum { ALWAYS_PROBED_BYTES = 32 << 10 };
 
 kiln_tensor kiln_tensor_of(const void *data, kiln_dtype dtype, int32_t rank, const int64_t *shape) {
     kiln_tensor tensor = {.dtype = dtype, .rank = rank, .data = data};
@@ -27,7 +31,7 @@ static bool copy_counts(int64_t *to, const int64_t *from, int rank, const char *
     return true;
 }
 
-static bool describe(const kiln_tensor *tensor, const char *name, descriptor *described, error *err) {
+bool tensor_describe(const kiln_tensor *tensor, const char *name, descriptor *described, error *err) {
     if (!tensor)
         return FAIL(err, KILN_BAD_ARGUMENT, "%s: found NULL, expected a tensor", name);
     if ((unsigned)tensor->dtype >= DTYPE_COUNT)
@@ -83,7 +87,13 @@ static char *gather(const layout *tensor, int axis, size_t size, char *to, const
     return to + length * size;
 }
 
-static void write_copy(writer *out, const char *name, const descriptor *tensor, error *err) {
+static bool is_safe_to_copy(const kiln_client *client, const descriptor *tensor) {
+    bool worth_asking = client->handles_gpu_memory || tensor->span >= ALWAYS_PROBED_BYTES;
+    return !worth_asking || tensor->span == 0 || host_memory_is_readable(tensor->data);
+}
+
+static void write_copy(kiln_call *call, writer *out, const char *name, const descriptor *tensor) {
+    error *err = &call->setter_failure;
     size_t size = dtype_size(tensor->layout.dtype);
     uint64_t dense = (uint64_t)layout_elements(&tensor->layout) * size;
     /* Sending a few gaps along costs less than gathering around them. */
@@ -93,6 +103,14 @@ static void write_copy(writer *out, const char *name, const descriptor *tensor, 
         error_set(err, KILN_TOO_LARGE,
                   "%s: found %" PRIu64 " bytes, and a copy must be under 4 GiB; put it in a region", name,
                   bytes);
+        return;
+    }
+    if (!is_safe_to_copy(call->client, tensor)) {
+        error_set(
+            err, KILN_BAD_ARGUMENT,
+            "%s.data: found %p, which is in no region of this client and cannot be read; for GPU memory, "
+            "call kiln_region_map_cuda first",
+            name, (const void *)tensor->data);
         return;
     }
     layout sent = tensor->layout;
@@ -131,16 +149,18 @@ static void write_reference(kiln_call *call, part_kind part, const char *name, d
 static void set_tensor(kiln_call *call, part_kind part, const char *name, const kiln_tensor *tensor) {
     descriptor described;
     writer *out = call_begin_entry(call, part, name);
-    if (!out || !describe(tensor, name, &described, &call->setter_failure))
+    if (!out || !tensor_describe(tensor, name, &described, &call->setter_failure))
         return;
     kiln_region *region = region_holding(call->client, described.data, described.span);
     if (region)
         write_reference(call, part, name, &described, region);
     else if (part == PART_PARAMETERS)
-        write_copy(out, name, &described, &call->setter_failure);
+        write_copy(call, out, name, &described);
     else
         error_set(&call->setter_failure, KILN_BAD_ARGUMENT,
-                  "out.%s: its data is in no region of this client; take it from kiln_region_create", name);
+                  "out.%s: its data is in no region of this client; take it from kiln_region_create, or "
+                  "map it with kiln_region_map_cuda",
+                  name);
 }
 
 void kiln_set_tensor(kiln_call *call, const char *name, const kiln_tensor *tensor) {

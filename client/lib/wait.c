@@ -1,4 +1,5 @@
-/* Submitting calls, waiting for them, and giving them up. */
+#include "client/lib/wait.h"
+
 #include "client/lib/clock.h"
 #include "client/lib/dispatch.h"
 #include "client/lib/errors.h"
@@ -19,20 +20,15 @@ static void sleep_until_ready(const kiln_client *client, int64_t now, int64_t de
     ppoll(&ready, 1, wake_at == NEVER ? NULL : &left, NULL);
 }
 
-/* With no call, any finished one will do. */
-static bool has_news(const kiln_client *client, const kiln_call *call) {
-    return call ? call->state != CALL_IN_FLIGHT : !list_is_empty(&client->finished);
-}
-
 /* Gives up only when nothing can move, so that an edge-triggered event loop misses nothing. */
-static bool await(kiln_client *client, const kiln_call *call, int32_t timeout_ms) {
-    int64_t now = clock_now(), deadline = clock_after(now, timeout_ms), last_moved = now;
-    while (!has_news(client, call)) {
+bool wait_until(kiln_client *client, wait_condition holds, const void *subject, int64_t deadline) {
+    int64_t last_moved = clock_now();
+    while (!holds(subject)) {
         bool moved = dispatch_send(client);
         moved |= dispatch_receive(client);
-        if (has_news(client, call))
+        if (holds(subject))
             break;
-        now = clock_now();
+        int64_t now = clock_now();
         if (moved)
             last_moved = now;
         else if (now >= deadline)
@@ -44,6 +40,24 @@ static bool await(kiln_client *client, const kiln_call *call, int32_t timeout_ms
     }
     dispatch_send(client); /* what the last replies set free */
     return true;
+}
+
+static bool is_finished(const void *subject) {
+    const kiln_call *call = subject;
+    return call->state != CALL_IN_FLIGHT;
+}
+
+static bool has_news(const void *subject) {
+    const kiln_client *client = subject;
+    return !list_is_empty(&client->finished);
+}
+
+static bool await(const kiln_call *call, int32_t timeout_ms) {
+    return wait_until(call->client, is_finished, call, clock_after(clock_now(), timeout_ms));
+}
+
+static bool await_news(kiln_client *client, int32_t timeout_ms) {
+    return wait_until(client, has_news, client, clock_after(clock_now(), timeout_ms));
 }
 
 static bool start(kiln_call *call, error *err) {
@@ -83,7 +97,7 @@ static void time_out(kiln_call *call) {
                         : client->wire.state == CONNECTION_READY ? "kilnd was still busy with earlier calls"
                                                                  : "no daemon came back";
     flight_cancel(call->flight);
-    if (!await(client, call, CANCEL_GRACE_MS))
+    if (!await(call, CANCEL_GRACE_MS))
         flight_abandon(call->flight);
     reply_free(&call->answer);
     error_set(&call->outcome, KILN_DEADLINE,
@@ -98,7 +112,7 @@ kiln_status kiln_run(kiln_call *call) {
     error err;
     if (!start(call, &err))
         return report(&err);
-    if (!await(call->client, call, call->client->options.timeout_ms))
+    if (!await(call, call->client->options.timeout_ms))
         time_out(call);
     return report_outcome(call);
 }
@@ -112,7 +126,7 @@ kiln_status kiln_wait(kiln_call *call, int32_t timeout_ms) {
         error err;
         if (!client_is_usable(call->client, &err))
             return report(&err);
-        if (!await(call->client, call, timeout_ms)) {
+        if (!await(call, timeout_ms)) {
             dispatch_notify(call->client);
             return REPORT(KILN_PENDING, "the call is still in flight; wait again, or cancel it");
         }
@@ -129,7 +143,7 @@ kiln_status kiln_next(kiln_client *client, int32_t timeout_ms, kiln_call **call)
     if (!client_is_usable(client, &err))
         return report(&err);
     /* Even with no call in flight, whatever made the event descriptor readable has to be consumed. */
-    if (has_news(client, NULL) || await(client, NULL, client->calls_in_flight > 0 ? timeout_ms : 0)) {
+    if (has_news(client) || await_news(client, client->calls_in_flight > 0 ? timeout_ms : 0)) {
         *call = LIST_ITEM(client->finished.next, kiln_call, finished_link);
         list_remove(&(*call)->finished_link);
     }

@@ -89,6 +89,7 @@ static void use_the_library(const real_daemon *kilnd) {
         suppress(client, kiln_region_data(region), ROWS_OF_A_LARGE_REPLY);
         shutdown(client->wire.socket, SHUT_RDWR);
         suppress(client, kiln_region_data(region), PAIRS);
+        succeeds(kiln_region_unmap(region, PATIENCE_MS));
         kiln_region_free(region);
     }
     kiln_close(client);

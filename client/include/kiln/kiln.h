@@ -60,10 +60,25 @@ KILN_API void kiln_close(kiln_client *client);
 
 /* The memory starts as zeros. It is mapped again by itself after the daemon restarts. */
 KILN_API kiln_status kiln_region_create(kiln_client *client, size_t size, kiln_region **region);
+
+#define KILN_CUDA_HANDLE_BYTES 64
+#define KILN_CUDA_UUID_BYTES 16
+
+/* Makes a region of one of this process's CUDA allocations, which stays the caller's. `handle` points to its
+ * cudaIpcMemHandle_t, `device` to its GPU's cudaUUID_t, and `base` is the address that cudaMalloc gave. The
+ * daemon tells its size. Finish your own GPU work on it before each call that uses it. */
+KILN_API kiln_status kiln_region_map_cuda(kiln_client *client, const void *handle, const void *device,
+                                          void *base, kiln_region **region);
+
 KILN_API void *kiln_region_data(const kiln_region *region);
 KILN_API size_t kiln_region_size(const kiln_region *region);
 
-/* Does not block. The memory goes once the calls that use it are freed. */
+/* Waits for the calls in flight that use the region, and then for the daemon to let go of it, so that a CUDA
+ * allocation can be freed. KILN_PENDING after `timeout_ms`: call it again. No call that uses the region can
+ * be submitted afterwards, and it still needs kiln_region_free. */
+KILN_API kiln_status kiln_region_unmap(kiln_region *region, int32_t timeout_ms);
+
+/* Does not block. The mapping, and host memory with it, goes once the calls that use it are freed. */
 KILN_API void kiln_region_free(kiln_region *region);
 
 /* ---- Tensors ---- */
@@ -109,7 +124,8 @@ KILN_API void kiln_set_output(kiln_call *call, const char *name, const kiln_tens
 KILN_API kiln_status kiln_run(kiln_call *call);
 
 /* A result by name. Dots reach into maps and arrays: "limits.max_message_bytes", "backends.0".
- * What they point to lives until the call is freed or submitted again. Tensor data is aligned. */
+ * What they point to lives until the call is freed or submitted again. Tensor data is aligned; for an output
+ * in a CUDA region it is a device pointer. */
 KILN_API kiln_status kiln_result_tensor(kiln_call *call, const char *name, kiln_tensor *tensor);
 KILN_API kiln_status kiln_result_int(kiln_call *call, const char *name, int64_t *value);
 KILN_API kiln_status kiln_result_string(kiln_call *call, const char *name, const char **value);
@@ -178,7 +194,8 @@ typedef struct kiln_nms_options {
         }                                                                                                 \
     }
 
-/* The kept boxes, image after image, each image's best first. Owned by its call. */
+/* The kept boxes, image after image, each image's best first. Owned by its call. An array that
+ * kiln_set_output sent to a CUDA region is a device pointer. */
 typedef struct kiln_detections {
     int64_t images;
     int64_t rows;          /* the sum of the counts; with `padded`, images x max_total */
@@ -201,6 +218,17 @@ KILN_API void kiln_detections_free(const kiln_detections *detections);
 KILN_API kiln_status kiln_nms_call(kiln_client *client, const kiln_tensor *boxes, const kiln_tensor *scores,
                                    const kiln_nms_options *options, kiln_call **call);
 KILN_API kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections);
+
+/* Views of a raw YOLO head. They lack B where the head does. */
+typedef struct kiln_yolo_views {
+    kiln_tensor boxes;  /* [B, N, 4]; YOLOv8 and its successors leave them as KILN_CXCYWH */
+    kiln_tensor scores; /* [B, N, C] */
+    kiln_tensor extras; /* [B, N, E]: mask coefficients or keypoints */
+} kiln_yolo_views;
+
+/* `head` is [B, 4 + C + E, N] or [4 + C + E, N], with any strides. Its memory is not read. */
+KILN_API kiln_status kiln_yolo_views_of(const kiln_tensor *head, int64_t classes, int64_t extras,
+                                        kiln_yolo_views *views);
 
 #ifdef __cplusplus
 }

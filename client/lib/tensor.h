@@ -1,0 +1,12 @@
+/* Puts the caller's tensors into a request: by reference from a region, else as a copy. */
+#ifndef KILN_CLIENT_TENSOR_H
+#define KILN_CLIENT_TENSOR_H
+
+#include "proto/descriptor.h"
+
+#include <kiln/kiln.h>
+
+/* Checks a tensor without reading its data. Errors speak of the argument `name`. */
+bool tensor_describe(const kiln_tensor *tensor, const char *name, descriptor *described, error *err);
+
+#endif
