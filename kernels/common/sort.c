@@ -4,6 +4,7 @@
 #include "kernels/common/portable.h"
 
 enum { SHORT_RUN = 20, MAX_BUCKET_BITS = 11 };
+enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, HALF_DIGITS = 32 / DIGIT_BITS };
 
 static void insertion_sort(uint64_t *keys, size_t count) {
     for (size_t next = 1; next < count; next++) {
@@ -57,4 +58,32 @@ size_t sort_best_first(uint64_t *keys, uint64_t *spare, size_t count, size_t wan
     size_t done = count > SHORT_RUN ? distribute(keys, spare, count, wanted) : count;
     insertion_sort(keys, done);
     return done;
+}
+
+static void radix_pass(const uint64_t *from, uint64_t *to, size_t count, int shift, uint32_t *places) {
+    for (uint32_t digit = DIGITS, start = 0; digit-- > 0;) {
+        uint32_t size = places[digit];
+        places[digit] = start;
+        start += size;
+    }
+    for (size_t i = 0; i < count; i++)
+        to[places[from[i] >> shift & (DIGITS - 1)]++] = from[i];
+}
+
+void sort_by_high_half(uint64_t *keys, uint64_t *spare, size_t count) {
+    uint32_t counts[HALF_DIGITS][DIGITS] = {0};
+    for (size_t i = 0; i < count; i++)
+        for (int digit = 0; digit < HALF_DIGITS; digit++)
+            counts[digit][keys[i] >> (32 + digit * DIGIT_BITS) & (DIGITS - 1)]++;
+    uint64_t *from = keys, *to = spare;
+    for (int digit = 0; count > 1 && digit < HALF_DIGITS; digit++) {
+        int shift = 32 + digit * DIGIT_BITS;
+        if (counts[digit][from[0] >> shift & (DIGITS - 1)] == count)
+            continue;
+        radix_pass(from, to, count, shift, counts[digit]);
+        to = from;
+        from = from == keys ? spare : keys;
+    }
+    if (from != keys)
+        memcpy(keys, from, count * sizeof *keys);
 }

@@ -9,4 +9,8 @@
  * in no order, ready for another call. `spare` has room for `count` keys, and `count` is below 2^32. */
 size_t sort_best_first(uint64_t *keys, uint64_t *spare, size_t count, size_t wanted);
 
+/* The same order by the high 32 bits alone; equal ones stay as they were. Its time does not depend on how the
+ * keys are spread, and it has no branch to mispredict. */
+void sort_by_high_half(uint64_t *keys, uint64_t *spare, size_t count);
+
 #endif

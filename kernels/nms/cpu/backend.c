@@ -21,9 +21,11 @@ static nms_scratch lay_out_scratch(arena *memory, const nms_image *image) {
     scratch.spare = ARENA_TAKE(memory, uint64_t, candidates);
     scratch.segment_ends = ARENA_TAKE(memory, uint32_t, GREATER(image->columns, NMS_LABEL_SEGMENTS));
     scratch.floors = ARENA_TAKE(memory, float, image->threshold_count);
-    scratch.kept_list = ARENA_TAKE(memory, nms_block, NMS_LIST_LIMIT / NMS_BLOCK_LANES);
+    scratch.kept_list = ARENA_TAKE(memory, nms_box, NMS_LIST_LIMIT + NMS_STRIKE_BLOCKS * NMS_BLOCK_LANES);
     scratch.class_counts = ARENA_TAKE(memory, nms_class_count, nms_cpu_class_slots(image, candidates));
-    nms_tree_lay_out(&scratch.tree, memory, image->max_total > NMS_LIST_LIMIT ? longest_segment : 0);
+    size_t indexed = image->max_total > NMS_LIST_LIMIT ? longest_segment : 0;
+    nms_tree_lay_out(&scratch.tree, memory, indexed);
+    nms_graph_lay_out(&scratch.graph, memory, indexed);
     return scratch;
 }
 

@@ -11,12 +11,12 @@ typedef struct filter {
     size_t count;
 } filter;
 
-/* A stretch of scores at one stride. Its score i is number `first + i` in the order of the traversal. */
+/* A stretch of scores at one stride. */
 typedef struct line {
     int64_t offset, stride;
-    uint32_t first, length;
-    bool by_class; /* the traversal takes all boxes of one class before the next */
-    float floor;   /* no score below this passes, whatever its objectness and class */
+    uint32_t length;
+    uint32_t element, element_step; /* the number of its first score, and the step to the next */
+    float floor;                    /* no score below this passes, whatever its objectness and class */
 } line;
 
 static bool copy_floors(nms_cpu_image *work, filter *state, float *floors) {
@@ -52,9 +52,7 @@ static inline void consider(filter *state, const line *stretch, uint32_t place) 
     const nms_image *image = state->image;
     float score =
         load_float(image->scores.data, image->scores.dtype, stretch->offset + place * stretch->stride);
-    uint32_t element = stretch->first + place;
-    if (stretch->by_class)
-        element = element % image->box_count * image->columns + element / image->box_count;
+    uint32_t element = stretch->element + place * stretch->element_step;
     if (image->objectness.data)
         score *= nms_load_objectness(image, element / image->columns);
 
@@ -70,27 +68,60 @@ static inline void consider(filter *state, const line *stretch, uint32_t place) 
         score >= (state->floors ? state->floors[nms_cpu_place(state->work, key).label] : image->floor);
 }
 
+/* The usual case, with nothing but one floor to test, and no branch that depends on the data. */
+static inline void consider_plainly(filter *state, const line *stretch, const uint32_t *places, size_t count,
+                                    uint32_t start, kiln_dtype dtype) {
+    const nms_image *image = state->image;
+    const void *scores = image->scores.data;
+    const int64_t offset = stretch->offset + start;
+    const float floor = image->floor;
+    const uint32_t first = stretch->element + start * stretch->element_step, step = stretch->element_step;
+    uint64_t *key = state->keys + state->count;
+    for (size_t i = 0; i < count; i++) {
+        float score = load_float(scores, dtype, offset + places[i]);
+        *key = nms_key(score, first + places[i] * step);
+        key += score >= floor;
+    }
+    state->count = (size_t)(key - state->keys);
+}
+
 /* Two steps low: one for the rounding, and one so that -0 passes with +0. */
 static int16_t narrow_floor(float floor, kiln_dtype dtype) {
     return (int16_t)(nms_ordered_16(dtype == KILN_F16 ? f16_of_float(floor) : bf16_of_float(floor)) - 2);
 }
 
-static void scan_line(filter *state, const line *stretch) {
-    const nms_input *scores = &state->image->scores;
+static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_t count) {
+    const nms_image *image = state->image;
     const nms_simd *simd = state->work->simd;
-    bool vectorised = stretch->stride == 1 && scores->dtype != KILN_F64 && stretch->floor > -INFINITY;
+    kiln_dtype dtype = image->scores.dtype;
+    int64_t offset = stretch->offset + start;
     uint32_t places[NMS_SCAN_CHUNK];
+    if (dtype == KILN_F32)
+        count = simd->scan_f32((const float *)image->scores.data + offset, count, stretch->floor, places);
+    else
+        count = simd->scan_16((const uint16_t *)image->scores.data + offset, count,
+                              narrow_floor(stretch->floor, dtype), places);
+
+    if (image->objectness.data || image->best_class || state->floors)
+        for (size_t i = 0; i < count; i++)
+            consider(state, stretch, start + places[i]);
+    else if (dtype == KILN_F32)
+        consider_plainly(state, stretch, places, count, start, KILN_F32);
+    else if (dtype == KILN_F16)
+        consider_plainly(state, stretch, places, count, start, KILN_F16);
+    else
+        consider_plainly(state, stretch, places, count, start, KILN_BF16);
+}
+
+static void scan_line(filter *state, const line *stretch) {
+    bool vectorised = stretch->stride == 1 && state->image->scores.dtype != KILN_F64;
     for (uint32_t start = 0; start < stretch->length && !op_job_stopped(state->work->job);
          start += NMS_SCAN_CHUNK) {
-        size_t count = LESSER(stretch->length - start, NMS_SCAN_CHUNK);
-        int64_t offset = stretch->offset + start;
-        if (vectorised && scores->dtype == KILN_F32)
-            count = simd->scan_f32((const float *)scores->data + offset, count, stretch->floor, places);
-        else if (vectorised)
-            count = simd->scan_16((const uint16_t *)scores->data + offset, count,
-                                  narrow_floor(stretch->floor, scores->dtype), places);
-        for (uint32_t i = 0; i < count; i++)
-            consider(state, stretch, start + (vectorised ? places[i] : i));
+        uint32_t count = LESSER(stretch->length - start, NMS_SCAN_CHUNK);
+        if (vectorised)
+            scan_chunk(state, stretch, start, count);
+        for (uint32_t i = 0; !vectorised && i < count; i++)
+            consider(state, stretch, start + i);
     }
 }
 
@@ -118,18 +149,18 @@ static void scan_image(filter *state) {
     int64_t pitch = by_class ? scores->column_stride : scores->box_stride;
     line stretch = {.stride = by_class ? scores->box_stride : scores->column_stride,
                     .length = by_class ? image->box_count : image->columns,
-                    .by_class = by_class && image->columns > 1};
+                    .element_step = by_class ? image->columns : 1};
     bool floor_by_line = image->objectness.data && !by_class;
     if (!floor_by_line) {
         stretch.floor = floor_before_objectness(image, state->least_floor, 0, image->box_count);
-        if (stretch.stride == 1 && pitch == stretch.length) {
+        if (!by_class && stretch.stride == 1 && pitch == stretch.length) {
             stretch.length *= lines;
             lines = 1;
         }
     }
     for (uint32_t index = 0; index < lines; index++) {
         stretch.offset = index * pitch;
-        stretch.first = index * stretch.length;
+        stretch.element = by_class ? index : index * image->columns;
         if (floor_by_line)
             stretch.floor = floor_before_objectness(image, state->least_floor, index, 1);
         scan_line(state, &stretch);

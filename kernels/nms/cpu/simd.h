@@ -7,7 +7,7 @@
 
 #include <stddef.h>
 
-enum { NMS_BLOCK_LANES = 16, NMS_SCAN_CHUNK = 4096 };
+enum { NMS_BLOCK_LANES = 16, NMS_SCAN_CHUNK = 4096, NMS_STRIKE_BLOCKS = 32 };
 
 /* Sixteen boxes, field by field. A lane without a box has the bound +inf. */
 typedef struct nms_block {
@@ -23,9 +23,13 @@ typedef struct nms_simd {
     size_t (*scan_f32)(const float *values, size_t count, float floor, uint32_t *places);
     size_t (*scan_16)(const uint16_t *values, size_t count, int16_t floor, uint32_t *places);
 
-    /* The first block with lanes that compete with `box` and may overlap it, and those lanes; or `count`. */
-    size_t (*find_near)(const nms_block *blocks, size_t count, const nms_box *box, uint32_t label_mask,
-                        uint32_t *lanes);
+    /* The lanes that may overlap `box`, whatever their class. */
+    uint32_t (*near)(const nms_block *block, const nms_box *box);
+
+    /* Clears, in each block's word of `standing`, the lanes that `box` suppresses. `count` is at most
+     * NMS_STRIKE_BLOCKS. */
+    void (*strike)(const nms_block *blocks, uint16_t *standing, size_t count, const nms_box *box,
+                   const nms_overlap *overlap);
 } nms_simd;
 
 extern const nms_simd nms_simd_portable, nms_simd_avx2, nms_simd_avx512;
@@ -40,6 +44,18 @@ static inline int16_t nms_ordered_16(uint16_t bits) {
 static inline nms_box nms_block_get(const nms_block *block, unsigned lane) {
     return (nms_box){block->x1[lane], block->y1[lane],    block->x2[lane],
                      block->y2[lane], block->bound[lane], block->label[lane]};
+}
+
+/* The ending of `strike` for a few near lanes. */
+static inline uint32_t nms_block_suppressed(const nms_block *block, uint32_t near, const nms_box *box,
+                                            const nms_overlap *overlap) {
+    uint32_t suppressed = 0;
+    for (; near; near &= near - 1) {
+        unsigned lane = (unsigned)__builtin_ctz(near);
+        nms_box other = nms_block_get(block, lane);
+        suppressed |= (uint32_t)nms_does_overlap(&other, box, overlap) << lane;
+    }
+    return suppressed;
 }
 
 static inline void nms_block_clear(nms_block *block) {

@@ -58,33 +58,37 @@ AVX2 static size_t scan_16(const uint16_t *values, size_t count, int16_t floor, 
                         start);
 }
 
-AVX2 static size_t find_near(const nms_block *blocks, size_t count, const nms_box *box, uint32_t label_mask,
-                             uint32_t *lanes) {
-    const __m256 x1 = _mm256_set1_ps(box->x1), y1 = _mm256_set1_ps(box->y1), x2 = _mm256_set1_ps(box->x2),
-                 y2 = _mm256_set1_ps(box->y2);
-    const __m256 bound = _mm256_set1_ps(box->bound);
-    const __m256i label = _mm256_set1_epi32((int)box->label), mask = _mm256_set1_epi32((int)label_mask);
-    for (size_t index = 0; index < count; index++) {
-        const nms_block *block = &blocks[index];
-        uint32_t near = 0;
-        for (size_t lane = 0; lane < NMS_BLOCK_LANES; lane += 8) {
-            __m256 width = _mm256_min_ps(x2, _mm256_load_ps(block->x2 + lane)) -
-                           _mm256_max_ps(x1, _mm256_load_ps(block->x1 + lane));
-            __m256 height = _mm256_min_ps(y2, _mm256_load_ps(block->y2 + lane)) -
-                            _mm256_max_ps(y1, _mm256_load_ps(block->y1 + lane));
-            __m256 shared = _mm256_max_ps(width, _mm256_setzero_ps()) * height;
-            __m256 enough = _mm256_cmp_ps(shared, bound + _mm256_load_ps(block->bound + lane), _CMP_GT_OQ);
-            __m256i differs = (label ^ _mm256_load_si256((const __m256i *)(block->label + lane))) & mask;
-            __m256 competes = _mm256_castsi256_ps(_mm256_cmpeq_epi32(differs, _mm256_setzero_si256()));
-            near |= (uint32_t)_mm256_movemask_ps(_mm256_and_ps(enough, competes)) << lane;
-        }
-        if (near) {
-            *lanes = near;
-            return index;
-        }
-    }
-    return count;
+/* Of the eight lanes from `lane` on. */
+AVX2 static inline uint32_t near_half(const nms_block *block, size_t lane, nms_box box, uint32_t label_mask) {
+    __m256 width = _mm256_min_ps(_mm256_set1_ps(box.x2), _mm256_load_ps(block->x2 + lane)) -
+                   _mm256_max_ps(_mm256_set1_ps(box.x1), _mm256_load_ps(block->x1 + lane));
+    __m256 height = _mm256_min_ps(_mm256_set1_ps(box.y2), _mm256_load_ps(block->y2 + lane)) -
+                    _mm256_max_ps(_mm256_set1_ps(box.y1), _mm256_load_ps(block->y1 + lane));
+    __m256 shared = _mm256_max_ps(width, _mm256_setzero_ps()) * height;
+    __m256 enough =
+        _mm256_cmp_ps(shared, _mm256_set1_ps(box.bound) + _mm256_load_ps(block->bound + lane), _CMP_GT_OQ);
+    __m256i differs =
+        _mm256_set1_epi32((int)box.label) ^ _mm256_load_si256((const __m256i *)(block->label + lane));
+    __m256i competes =
+        _mm256_cmpeq_epi32(differs & _mm256_set1_epi32((int)label_mask), _mm256_setzero_si256());
+    return (uint32_t)_mm256_movemask_ps(_mm256_and_ps(enough, _mm256_castsi256_ps(competes))) << lane;
 }
 
-const nms_simd nms_simd_avx2 = {scan_f32, scan_16, find_near};
+AVX2 static uint32_t near(const nms_block *block, const nms_box *box) {
+    return near_half(block, 0, *box, 0) | near_half(block, 8, *box, 0);
+}
+
+AVX2 static void strike(const nms_block *blocks, uint16_t *standing, size_t count, const nms_box *box,
+                        const nms_overlap *overlap) {
+    const nms_box kept = *box;
+    const nms_overlap rule = *overlap;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t lanes =
+            near_half(&blocks[i], 0, kept, rule.label_mask) | near_half(&blocks[i], 8, kept, rule.label_mask);
+        if (lanes & standing[i])
+            standing[i] ^= (uint16_t)nms_block_suppressed(&blocks[i], lanes & standing[i], &kept, &rule);
+    }
+}
+
+const nms_simd nms_simd_avx2 = {scan_f32, scan_16, near, strike};
 #endif

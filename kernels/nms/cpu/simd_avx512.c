@@ -53,29 +53,46 @@ AVX512 static size_t scan_16(const uint16_t *values, size_t count, int16_t floor
     return found;
 }
 
-AVX512 static size_t find_near(const nms_block *blocks, size_t count, const nms_box *box, uint32_t label_mask,
-                               uint32_t *lanes) {
-    const __m512 x1 = _mm512_set1_ps(box->x1), y1 = _mm512_set1_ps(box->y1), x2 = _mm512_set1_ps(box->x2),
-                 y2 = _mm512_set1_ps(box->y2);
-    const __m512 bound = _mm512_set1_ps(box->bound);
-    const __m512i label = _mm512_set1_epi32((int)box->label), mask = _mm512_set1_epi32((int)label_mask);
-    for (size_t index = 0; index < count; index++) {
-        const nms_block *block = &blocks[index];
-        __mmask16 competes = _mm512_testn_epi32_mask(label ^ _mm512_load_si512(block->label), mask);
-        __m512 width =
-            _mm512_min_ps(x2, _mm512_load_ps(block->x2)) - _mm512_max_ps(x1, _mm512_load_ps(block->x1));
-        __m512 height =
-            _mm512_min_ps(y2, _mm512_load_ps(block->y2)) - _mm512_max_ps(y1, _mm512_load_ps(block->y1));
-        __m512 shared = _mm512_max_ps(width, _mm512_setzero_ps()) * height;
-        __mmask16 near =
-            _mm512_mask_cmp_ps_mask(competes, shared, bound + _mm512_load_ps(block->bound), _CMP_GT_OQ);
-        if (near) {
-            *lanes = near;
-            return index;
-        }
-    }
-    return count;
+AVX512 static inline __m512 intersections(const nms_block *block, nms_box box) {
+    __m512 width = _mm512_min_ps(_mm512_set1_ps(box.x2), _mm512_load_ps(block->x2)) -
+                   _mm512_max_ps(_mm512_set1_ps(box.x1), _mm512_load_ps(block->x1));
+    __m512 height = _mm512_min_ps(_mm512_set1_ps(box.y2), _mm512_load_ps(block->y2)) -
+                    _mm512_max_ps(_mm512_set1_ps(box.y1), _mm512_load_ps(block->y1));
+    return _mm512_max_ps(width, _mm512_setzero_ps()) * height;
 }
 
-const nms_simd nms_simd_avx512 = {scan_f32, scan_16, find_near};
+AVX512 static uint32_t near(const nms_block *block, const nms_box *box) {
+    return _mm512_cmp_ps_mask(intersections(block, *box),
+                              _mm512_set1_ps(box->bound) + _mm512_load_ps(block->bound), _CMP_GT_OQ);
+}
+
+/* Near blocks are first only noted, since a branch on each would be mispredicted for nearly every one. */
+AVX512 static void strike(const nms_block *blocks, uint16_t *standing, size_t count, const nms_box *box,
+                          const nms_overlap *overlap) {
+    const nms_box kept = *box;
+    const __m512i label = _mm512_set1_epi32((int)kept.label),
+                  label_mask = _mm512_set1_epi32((int)overlap->label_mask);
+    uint32_t noted[NMS_STRIKE_BLOCKS];
+    size_t noted_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        __mmask16 competes =
+            _mm512_mask_testn_epi32_mask(standing[i], label ^ _mm512_load_si512(blocks[i].label), label_mask);
+        __m512 bounds = _mm512_set1_ps(kept.bound) + _mm512_load_ps(blocks[i].bound);
+        uint32_t lanes =
+            _mm512_mask_cmp_ps_mask(competes, intersections(&blocks[i], kept), bounds, _CMP_GT_OQ);
+        noted[noted_count] = (uint32_t)i << 16 | lanes;
+        noted_count += lanes != 0;
+    }
+    for (size_t i = 0; i < noted_count; i++) {
+        const nms_block *block = &blocks[noted[i] >> 16];
+        __m512 shared = intersections(block, kept);
+        __m512 areas = (_mm512_load_ps(block->x2) - _mm512_load_ps(block->x1)) *
+                       (_mm512_load_ps(block->y2) - _mm512_load_ps(block->y1));
+        __m512 ious = shared / ((areas + _mm512_set1_ps(nms_area(&kept))) - shared);
+        standing[noted[i] >> 16] ^= _mm512_mask_cmp_ps_mask((__mmask16)noted[i], ious,
+                                                            _mm512_set1_ps(overlap->threshold), _CMP_GT_OQ);
+    }
+}
+
+const nms_simd nms_simd_avx512 = {scan_f32, scan_16, near, strike};
 #endif

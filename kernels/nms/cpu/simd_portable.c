@@ -38,24 +38,29 @@ static size_t scan_16(const uint16_t *values, size_t count, int16_t floor, uint3
     return found;
 }
 
-static size_t find_near(const nms_block *blocks, size_t count, const nms_box *box, uint32_t label_mask,
-                        uint32_t *lanes) {
-    const nms_box query = *box;
-    const nms_overlap overlap = {.label_mask = label_mask};
-    for (size_t index = 0; index < count; index++) {
-        uint32_t near = 0;
+static inline uint32_t near_lanes(const nms_block *block, nms_box box, nms_overlap overlap) {
+    uint32_t lanes = 0;
 #pragma GCC unroll 1 /* unrolled first, the loop would never reach the vectoriser */
-        for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++) {
-            nms_box other = nms_block_get(&blocks[index], lane);
-            near |= -(uint32_t)nms_may_overlap(&other, &query) &
-                    -(uint32_t)nms_compete(&other, &query, &overlap) & lane_bits[lane];
-        }
-        if (near) {
-            *lanes = near;
-            return index;
-        }
+    for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++) {
+        nms_box other = nms_block_get(block, lane);
+        lanes |= -(uint32_t)nms_may_overlap(&other, &box) & -(uint32_t)nms_compete(&other, &box, &overlap) &
+                 lane_bits[lane];
     }
-    return count;
+    return lanes;
 }
 
-const nms_simd nms_simd_portable = {scan_f32, scan_16, find_near};
+static uint32_t near(const nms_block *block, const nms_box *box) {
+    return near_lanes(block, *box, (nms_overlap){0});
+}
+
+static void strike(const nms_block *blocks, uint16_t *standing, size_t count, const nms_box *box,
+                   const nms_overlap *overlap) {
+    const nms_box kept = *box;
+    const nms_overlap rule = *overlap;
+    for (size_t i = 0; i < count; i++)
+        if (standing[i])
+            standing[i] ^= (uint16_t)nms_block_suppressed(
+                &blocks[i], near_lanes(&blocks[i], kept, rule) & standing[i], &kept, &rule);
+}
+
+const nms_simd nms_simd_portable = {scan_f32, scan_16, near, strike};

@@ -2,7 +2,7 @@
 #ifndef KILN_NMS_CPU_STAGES_H
 #define KILN_NMS_CPU_STAGES_H
 
-#include "kernels/nms/cpu/tree.h"
+#include "kernels/nms/cpu/graph.h"
 #include "kernels/nms/nms.h"
 
 enum {
@@ -19,9 +19,10 @@ typedef struct nms_scratch {
     uint64_t *candidates, *spare;
     uint32_t *segment_ends;
     float *floors;
-    nms_block *kept_list;
+    nms_box *kept_list;
     nms_class_count *class_counts;
     nms_tree tree;
+    nms_graph graph;
 } nms_scratch;
 
 /* One image on its way. `labels` and `kept` last until its results are written. */

@@ -1,9 +1,10 @@
-/* The greedy walk. A segment is sorted only as far as it is walked, and each candidate is compared with the
- * list of kept boxes. Once that list is long and many candidates remain, the tree takes over. */
+/* The greedy walk. A segment is sorted only as far as it is walked, and taken in chunks, from which each kept
+ * box strikes out what it overlaps. Once many are kept and many remain, the tree takes over. */
 #include "kernels/common/sort.h"
 #include "kernels/nms/cpu/stages.h"
 
 enum { TREE_PAYS_FROM = 256, FEWEST_TO_SPLIT = 256, STOP_CHECK_PERIOD = 1024 };
+enum { CHUNK = NMS_STRIKE_BLOCKS * NMS_BLOCK_LANES };
 
 typedef struct walk {
     nms_cpu_image *work;
@@ -55,22 +56,6 @@ static inline bool load_candidate(const nms_cpu_image *work, uint64_t key, nms_b
     return nms_make_box(given, work->image.format, &work->image.overlap, box);
 }
 
-static inline bool list_suppresses(const walk *state, const nms_box *box) {
-    const nms_overlap *overlap = &state->work->image.overlap;
-    const nms_block *blocks = state->scratch->kept_list;
-    size_t count = divide_up(state->listed, NMS_BLOCK_LANES);
-    for (size_t index = 0; index < count; index++) {
-        uint32_t near = 0;
-        index += state->work->simd->find_near(blocks + index, count - index, box, overlap->label_mask, &near);
-        for (; near; near &= near - 1) {
-            nms_box kept = nms_block_get(&blocks[index], (unsigned)__builtin_ctz(near));
-            if (nms_does_overlap(&kept, box, overlap))
-                return true;
-        }
-    }
-    return false;
-}
-
 static bool goes_on(const walk *state, size_t position, size_t end) {
     return position < end && state->room > 0 &&
            (position % STOP_CHECK_PERIOD != 0 || !op_job_stopped(state->work->job));
@@ -78,27 +63,54 @@ static bool goes_on(const walk *state, size_t position, size_t end) {
 
 /* The tree costs time for every candidate left, so a walk that will soon end does without it. */
 static bool tree_pays(const walk *state) {
-    if (state->listed == NMS_LIST_LIMIT)
-        return true;
     size_t left = state->count - state->next;
     return state->listed >= TREE_PAYS_FROM && state->listed + LESSER(left, state->room) > NMS_LIST_LIMIT;
 }
 
+static void walk_chunk(walk *state, size_t size) {
+    const nms_cpu_image *work = state->work;
+    const uint64_t *keys = state->keys + state->next;
+    nms_box *kept = state->scratch->kept_list;
+    nms_block blocks[NMS_STRIKE_BLOCKS];
+    uint16_t standing[NMS_STRIKE_BLOCKS] = {0};
+    size_t count = divide_up(size, NMS_BLOCK_LANES);
+    for (size_t i = 0; i < size; i++) {
+        nms_box box;
+        standing[i / NMS_BLOCK_LANES] |=
+            (uint16_t)(load_candidate(work, keys[i], &box) << i % NMS_BLOCK_LANES);
+        nms_blocks_append(blocks, i, &box);
+    }
+    for (size_t i = 0; i < state->listed; i++)
+        work->simd->strike(blocks, standing, count, &kept[i], &work->image.overlap);
+
+    for (size_t block = 0; block < count; block++) {
+        while (standing[block] && state->room > 0) {
+            unsigned lane = (unsigned)__builtin_ctz(standing[block]);
+            nms_box *box = &kept[state->listed];
+            standing[block] &= (uint16_t)(standing[block] - 1);
+            *box = nms_block_get(&blocks[block], lane);
+            if (class_is_full(state, box->label))
+                continue;
+            keep(state, keys[block * NMS_BLOCK_LANES + lane], box->label);
+            if (nms_is_inert(box))
+                continue;
+            work->simd->strike(blocks + block, standing + block, count - block, box, &work->image.overlap);
+            state->listed++;
+        }
+    }
+    state->next += size;
+}
+
 static void walk_with_list(walk *state) {
     size_t sorted = 0;
-    for (; goes_on(state, state->next, state->count) && !tree_pays(state); state->next++) {
+    while (state->next < state->count && state->room > 0 && !tree_pays(state) &&
+           !op_job_stopped(state->work->job)) {
         if (state->next == sorted)
             sorted += sort_best_first(state->keys + sorted, state->spare, state->count - sorted,
                                       4 * (sorted + state->room));
-        nms_box box;
-        if (!load_candidate(state->work, state->keys[state->next], &box) || class_is_full(state, box.label))
-            continue;
-        if (!nms_is_inert(&box)) {
-            if (list_suppresses(state, &box))
-                continue;
-            nms_blocks_append(state->scratch->kept_list, state->listed++, &box);
-        }
-        keep(state, state->keys[state->next], box.label);
+        /* Near the cap most of a full chunk would never be reached. */
+        size_t size = LESSER(sorted - state->next, CHUNK);
+        walk_chunk(state, LESSER(size, (state->room / 8 + 4) * (size_t)NMS_BLOCK_LANES));
     }
 }
 
@@ -113,15 +125,20 @@ static void walk_with_tree(walk *state) {
     }
     if (!nms_tree_build(tree, count, &state->work->image.overlap, state->work->simd, &state->work->job->stop))
         return;
-    for (size_t i = 0; i < state->listed; i++) {
-        nms_box kept = nms_block_get(&state->scratch->kept_list[i / NMS_BLOCK_LANES], i % NMS_BLOCK_LANES);
-        nms_tree_strike_out(tree, &kept);
-    }
+    for (size_t i = 0; i < state->listed; i++)
+        nms_tree_strike_out(tree, &state->scratch->kept_list[i]);
+
+    nms_graph *graph = &state->scratch->graph;
+    bool sparse = nms_graph_build(graph, tree, count, &state->work->job->stop);
     for (size_t i = 0; goes_on(state, i, count); i++) {
-        if (nms_tree_take(tree, i) && !class_is_full(state, tree->boxes[i].label)) {
-            keep(state, keys[i], tree->boxes[i].label);
+        if (!(sparse ? nms_graph_stands(graph, i) : nms_tree_take(tree, i)) ||
+            class_is_full(state, tree->boxes[i].label))
+            continue;
+        keep(state, keys[i], tree->boxes[i].label);
+        if (sparse)
+            nms_graph_strike_out(graph, i);
+        else
             nms_tree_strike_out(tree, &tree->boxes[i]);
-        }
     }
 }
 

@@ -1,11 +1,6 @@
 #include "kernels/nms/cpu/tree.h"
 
-#include "kernels/common/sort.h"
-
-#define NO_SLOT UINT32_MAX
-
-enum { AXIS_X, AXIS_Y, AXIS_WIDTH, AXIS_HEIGHT, AXIS_COUNT };
-enum { WAYS = 4, SPREAD_SAMPLES = 16 };
+#include "kernels/nms/cpu/tiling.h"
 
 void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity) {
     size_t blocks = capacity / (NMS_BLOCK_LANES - 1) + NMS_TREE_MAX_LEVELS;
@@ -15,59 +10,6 @@ void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity) {
     tree->spare = ARENA_TAKE(memory, uint64_t, capacity);
     tree->blocks = ARENA_TAKE(memory, nms_block, blocks);
     tree->standing = ARENA_TAKE(memory, uint16_t, blocks);
-}
-
-/* Sizes are axes too, so that large boxes do not swell the bounds of the small ones around them. */
-static float position_on(const nms_box *box, int axis) {
-    switch (axis) {
-    case AXIS_X:
-        return 0.5F * box->x1 + 0.5F * box->x2;
-    case AXIS_Y:
-        return 0.5F * box->y1 + 0.5F * box->y2;
-    case AXIS_WIDTH:
-        return box->x2 - box->x1;
-    default:
-        return box->y2 - box->y1;
-    }
-}
-
-/* Spread is measured in the boxes' own sizes, or thin boxes would be split along their length. */
-static int widest_axis(const nms_tree *tree, const uint64_t *order, size_t count) {
-    float least[AXIS_COUNT], greatest[AXIS_COUNT];
-    for (size_t sample = 0; sample < SPREAD_SAMPLES; sample++) {
-        const nms_box *box = &tree->boxes[(uint32_t)order[sample * count / SPREAD_SAMPLES]];
-        for (int axis = 0; axis < AXIS_COUNT; axis++) {
-            float position = position_on(box, axis);
-            least[axis] = sample ? nms_lesser(least[axis], position) : position;
-            greatest[axis] = sample ? nms_greater(greatest[axis], position) : position;
-        }
-    }
-    int widest = AXIS_X;
-    float most = 0;
-    for (int axis = 0; axis < AXIS_COUNT; axis++) {
-        float spread = (greatest[axis] - least[axis]) / least[AXIS_WIDTH + axis % 2];
-        if (spread > most) {
-            most = spread;
-            widest = axis;
-        }
-    }
-    return widest;
-}
-
-/* Orders boxes so that every aligned run of `part`, `part` / 4, ... of them lies close together. */
-static void cluster(nms_tree *tree, uint64_t *order, size_t count, size_t part, const atomic_bool *stop) {
-    while (part >= count)
-        part /= WAYS;
-    if (part < NMS_BLOCK_LANES || *stop)
-        return;
-    int axis = widest_axis(tree, order, count);
-    for (size_t i = 0; i < count; i++) {
-        uint32_t index = (uint32_t)order[i];
-        order[i] = (uint64_t)nms_ordered_bits(position_on(&tree->boxes[index], axis)) << 32 | index;
-    }
-    sort_best_first(order, tree->spare, count, count);
-    for (size_t start = 0; start < count; start += part)
-        cluster(tree, order + start, LESSER(part, count - start), part, stop);
 }
 
 static void add_to_level(nms_tree *tree, int level, size_t place, const nms_box *box) {
@@ -94,12 +36,11 @@ bool nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, co
     tree->overlap = *overlap;
     size_t members = 0;
     for (size_t index = 0; index < count; index++) {
-        tree->slots[index] = NO_SLOT;
+        tree->slots[index] = NMS_NO_SLOT;
         if (!nms_is_inert(&tree->boxes[index]))
             tree->order[members++] = index;
     }
-    if (members > NMS_BLOCK_LANES)
-        cluster(tree, tree->order, members, (size_t)1 << 30, stop);
+    nms_tile(tree->boxes, tree->order, tree->spare, members, stop);
     if (*stop)
         return false;
 
@@ -126,10 +67,8 @@ bool nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, co
 
 bool nms_tree_take(nms_tree *tree, size_t index) {
     size_t slot = tree->slots[index];
-    if (slot == NO_SLOT)
-        return true;
-    if (!(tree->standing[slot / NMS_BLOCK_LANES] >> slot % NMS_BLOCK_LANES & 1))
-        return false;
+    if (slot == NMS_NO_SLOT || !nms_tree_stands(tree, index))
+        return slot == NMS_NO_SLOT;
     for (int level = 0; level <= tree->root_level; level++, slot /= NMS_BLOCK_LANES) {
         uint16_t *standing = &tree->standing[tree->level_start[level] + slot / NMS_BLOCK_LANES];
         *standing &= (uint16_t) ~(1U << slot % NMS_BLOCK_LANES);
@@ -142,22 +81,16 @@ bool nms_tree_take(nms_tree *tree, size_t index) {
 /* True if nothing stands under the block afterwards. */
 static bool strike_under(nms_tree *tree, int level, size_t place, const nms_box *kept) {
     size_t index = tree->level_start[level] + place;
-    const nms_block *block = &tree->blocks[index];
-    uint32_t near = 0, standing = tree->standing[index];
-    tree->simd->find_near(block, 1, kept, level == 0 ? tree->overlap.label_mask : 0, &near);
-    for (near &= standing; near; near &= near - 1) {
-        unsigned lane = (unsigned)__builtin_ctz(near);
-        bool gone;
-        if (level > 0) {
-            gone = strike_under(tree, level - 1, place * NMS_BLOCK_LANES + lane, kept);
-        } else {
-            nms_box box = nms_block_get(block, lane);
-            gone = nms_does_overlap(&box, kept, &tree->overlap);
-        }
-        standing &= ~((uint32_t)gone << lane);
+    uint16_t *standing = &tree->standing[index];
+    if (level == 0) {
+        tree->simd->strike(&tree->blocks[index], standing, 1, kept, &tree->overlap);
+        return *standing == 0;
     }
-    tree->standing[index] = (uint16_t)standing;
-    return standing == 0;
+    for (uint32_t near = tree->simd->near(&tree->blocks[index], kept) & *standing; near; near &= near - 1) {
+        unsigned lane = (unsigned)__builtin_ctz(near);
+        *standing ^= (uint16_t)(strike_under(tree, level - 1, place * NMS_BLOCK_LANES + lane, kept) << lane);
+    }
+    return *standing == 0;
 }
 
 void nms_tree_strike_out(nms_tree *tree, const nms_box *kept) {

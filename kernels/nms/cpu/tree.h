@@ -11,10 +11,14 @@
 
 enum { NMS_TREE_MAX_LEVELS = 8 };
 
+/* Of a box that can overlap nothing, and is left out. */
+#define NMS_NO_SLOT UINT32_MAX
+
 typedef struct nms_tree {
     nms_box *boxes;  /* filled by the caller before nms_tree_build */
     uint32_t *slots; /* where each box lies among the leaves */
-    uint64_t *order, *spare;
+    uint64_t *order; /* the low half of each is the box in that slot */
+    uint64_t *spare;
     nms_block *blocks;
     uint16_t *standing;                      /* for each block, the lanes under which a box still stands */
     size_t level_start[NMS_TREE_MAX_LEVELS]; /* the leaves are level 0 */
@@ -28,6 +32,11 @@ void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity);
 /* False if it gave up because `stop` was set. */
 bool nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, const nms_simd *simd,
                     const atomic_bool *stop);
+
+static inline bool nms_tree_stands(const nms_tree *tree, size_t index) {
+    uint32_t slot = tree->slots[index];
+    return slot == NMS_NO_SLOT || (tree->standing[slot / NMS_BLOCK_LANES] >> slot % NMS_BLOCK_LANES & 1);
+}
 
 /* Takes box number `index` out of the tree; false if it had been struck out. */
 bool nms_tree_take(nms_tree *tree, size_t index);
