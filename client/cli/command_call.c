@@ -1,0 +1,102 @@
+/* kiln call. */
+#include "client/cli/command.h"
+#include "client/cli/nms_request.h"
+#include "client/cli/number.h"
+#include "client/cli/present.h"
+#include "client/cli/session.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The methods whose tensors are converted without being asked for. */
+static array_need need_of(const char *method, const char *name) {
+    return strcmp(method, "nms") == 0 ? nms_request_need(name) : NEED_EITHER;
+}
+
+static bool names_tensor(const char *text) {
+    const char *extension = strrchr(text, '.');
+    return *text == '@' || *text == '[' ||
+           (extension && (strcasecmp(extension, ".npy") == 0 || strcasecmp(extension, ".npz") == 0));
+}
+
+static outcome add_tensor(parameters *request, const char *name, const char *text, array_need need) {
+    return *text == '@' ? parameters_add_file(request, name, text + 1, need)
+                        : parameters_add_tensor(request, name, text, need);
+}
+
+static parameter scalar_of(const char *text) {
+    int64_t integer;
+    double real;
+    if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
+        return (parameter){.kind = PARAMETER_BOOL, .integer = strcasecmp(text, "true") == 0};
+    if (number_parse_integer(text, &integer))
+        return (parameter){.kind = PARAMETER_INTEGER, .integer = integer};
+    if (number_parse_real(text, &real))
+        return (parameter){.kind = PARAMETER_REAL, .real = real};
+    return (parameter){.kind = PARAMETER_STRING, .string = text};
+}
+
+static outcome add_typed(parameters *request, const char *name, const char *type, const char *text) {
+    if (strcmp(type, "string") == 0)
+        return parameters_add(request, name, (parameter){.kind = PARAMETER_STRING, .string = text});
+    if (strcmp(type, "values") == 0)
+        return add_tensor(request, name, text, NEED_VALUES);
+    if (strcmp(type, "labels") == 0)
+        return add_tensor(request, name, text, NEED_LABELS);
+    return MISUSE("%s: found the type \"%s\", expected values, labels or string", name, type);
+}
+
+static outcome add_operand(parameters *request, const char *method, const char *operand) {
+    const char *equals = strchr(operand, '=');
+    if (!equals || equals == operand)
+        return MISUSE("found \"%s\", expected NAME=VALUE", operand);
+    char *name = strndup(operand, (size_t)(equals - operand));
+    if (!name)
+        return FAILURE("there is no memory for the command line");
+    const char *text = equals + 1;
+    char *colon = strchr(name, ':');
+    if (colon)
+        *colon = '\0';
+    outcome status = colon                ? add_typed(request, name, colon + 1, text)
+                     : names_tensor(text) ? add_tensor(request, name, text, need_of(method, name))
+                                          : parameters_add(request, name, scalar_of(text));
+    free(name);
+    return status;
+}
+
+static outcome run(const command_line *line) {
+    if (line->operand_count == 0 || strchr(line->operands[0], '='))
+        return MISUSE("a method is missing; `kiln info` lists them");
+    const char *method = line->operands[0];
+    parameters request = {0};
+    exchange done = {0};
+    outcome status = SUCCEEDED;
+    for (size_t i = 1; i < line->operand_count && status == SUCCEEDED; i++)
+        status = add_operand(&request, method, line->operands[i]);
+    if (status == SUCCEEDED)
+        status = session_exchange(line, method, &request, &done);
+    if (status == SUCCEEDED) {
+        fprintf(stderr, "answered in %.3f ms (%s)\n", (double)done.round_trip_ns / 1e6, done.transport);
+        status = present_result(line, done.call);
+    }
+    kiln_call_free(done.call);
+    parameters_free(&request);
+    return status;
+}
+
+const command call_command = {
+    .name = "call",
+    .summary = "any method, with tensors from and to .npy files",
+    .synopsis = "METHOD [NAME=VALUE]... [OPTION]...",
+    .description = "Calls any method that `kiln info` lists, and prints its result.\n"
+                   "\n"
+                   "  NAME=true, NAME=3, NAME=0.5, NAME=cpu   a flag, a number or a string\n"
+                   "  NAME=FILE.npy, NAME=@PATH               a tensor from a file; @- is standard input\n"
+                   "  NAME='[[1, 2], [3, 4]]'                 a tensor from a list\n"
+                   "  NAME:values=..., NAME:labels=...        a tensor converted to floats, or to integers\n"
+                   "  NAME:string=...                         a string, whatever it looks like",
+    .examples = "  kiln call nms boxes=boxes.npy scores=scores.npy iou_threshold=0.5 --save kept",
+    .groups = {&tensor_options, &common_options},
+    .run = run,
+};

@@ -1,0 +1,133 @@
+#include "client/cli/load.h"
+
+#include "client/cli/clock.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define CLEAR_LINE "\r\033[K"
+
+enum { TICK_MS = 100 };
+
+typedef struct worker {
+    pthread_t thread;
+    load_client *client;
+    load_terms *terms;
+} worker;
+
+static atomic_bool interrupted;
+
+static void on_signal(int number) {
+    (void)number;
+    atomic_store(&interrupted, true);
+}
+
+static void catch_signals(void) {
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+static void *work(void *argument) {
+    worker *self = argument;
+    load_client_drive(self->client, self->terms);
+    return NULL;
+}
+
+static void show_progress(const load *generator, const load_phase *phase, int64_t elapsed_ns) {
+    uint64_t replies = 0;
+    for (size_t i = 0; i < generator->client_count; i++)
+        replies += atomic_load_explicit(&generator->clients[i].replies, memory_order_relaxed);
+    double done =
+        fmax((double)elapsed_ns / (double)phase->duration_ns, (double)replies / (double)phase->requests);
+    fprintf(stderr, CLEAR_LINE "%s: %3.0f%%, %" PRIu64 " replies, %.0f a second", phase->name,
+            100 * fmin(done, 1), replies, (double)replies * 1e9 / (double)elapsed_ns);
+}
+
+static bool joined_within_tick(pthread_t thread) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    int64_t nanoseconds = until.tv_nsec + TICK_MS * MILLISECOND_NS;
+    until = (struct timespec){until.tv_sec + nanoseconds / SECOND_NS, nanoseconds % SECOND_NS};
+    return pthread_timedjoin_np(thread, NULL, &until) == 0;
+}
+
+static void watch(const load *generator, const load_phase *phase, const worker *workers, size_t count,
+                  int64_t started_ns) {
+    bool on_terminal = isatty(STDERR_FILENO);
+    for (const worker *running = workers; running < workers + count; running++) {
+        while (!joined_within_tick(running->thread)) {
+            if (atomic_load(&interrupted))
+                atomic_store(&running->terms->abandoned, true);
+            else if (on_terminal)
+                show_progress(generator, phase, clock_ns() - started_ns);
+        }
+    }
+    if (on_terminal)
+        fputs(CLEAR_LINE, stderr);
+}
+
+static outcome run_threads(const load *generator, const load_phase *phase, load_terms *terms,
+                           int64_t started_ns) {
+    worker *workers = calloc(generator->client_count, sizeof *workers);
+    if (!workers)
+        return FAILURE("there is no memory for the threads; lower --clients");
+    size_t count = 0;
+    int refusal = 0;
+    for (; count < generator->client_count; count++) {
+        workers[count] = (worker){.client = &generator->clients[count], .terms = terms};
+        refusal = pthread_create(&workers[count].thread, NULL, work, &workers[count]);
+        if (refusal) {
+            atomic_store(&terms->abandoned, true);
+            break;
+        }
+    }
+    watch(generator, phase, workers, count, started_ns);
+    free(workers);
+    return refusal ? FAILURE("thread %zu cannot start: %s; lower --clients", count + 1, strerror(refusal))
+                   : SUCCEEDED;
+}
+
+static outcome gather(const load *generator, int64_t started_ns, load_figures *figures) {
+    memset(figures, 0, sizeof *figures);
+    for (size_t i = 0; i < generator->client_count; i++) {
+        const load_client *client = &generator->clients[i];
+        if (client->answer_differed)
+            return FAILURE("a reply to client %zu differs from the first reply to the same request; "
+                           "that is a fault in the daemon",
+                           i + 1);
+        if (client->failure.code != KILN_OK) {
+            complain_of_call(client->failure.code, client->failure.message);
+            return FAILED;
+        }
+        histogram_merge(&figures->latency_ns, &client->latency_ns);
+        if (client->ended_ns - started_ns > figures->elapsed_ns)
+            figures->elapsed_ns = client->ended_ns - started_ns;
+    }
+    return atomic_load(&interrupted) ? INTERRUPTED : SUCCEEDED;
+}
+
+outcome load_run(const load *generator, const load_phase *phase, load_figures *figures) {
+    load_terms terms = {.patience_ns = generator->patience_ms * MILLISECOND_NS,
+                        .requests_left = phase->requests};
+    kiln_status found = kiln_result_msgpack(generator->first, &terms.expected, &terms.expected_length);
+    if (found != KILN_OK)
+        return CALL_FAILURE(found);
+    for (size_t i = 0; i < generator->client_count; i++) {
+        atomic_store(&generator->clients[i].replies, 0);
+        memset(&generator->clients[i].latency_ns, 0, sizeof(histogram));
+    }
+    catch_signals();
+
+    int64_t started_ns = clock_ns();
+    terms.submit_until_ns =
+        phase->duration_ns == LOAD_UNLIMITED ? INT64_MAX : started_ns + phase->duration_ns;
+    outcome status = run_threads(generator, phase, &terms, started_ns);
+    return status == SUCCEEDED ? gather(generator, started_ns, figures) : status;
+}

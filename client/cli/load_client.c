@@ -1,0 +1,97 @@
+#include "client/cli/load_client.h"
+
+#include "client/cli/clock.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* How soon a waiting client sees that the run was abandoned. */
+enum { LOOK_UP_MS = 50 };
+
+outcome load_client_prepare(load_client *client, size_t depth) {
+    client->slots = calloc(depth, sizeof *client->slots);
+    if (!client->slots)
+        return FAILURE("there is no memory for %zu calls; lower --depth", depth);
+    client->depth = depth;
+    outcome status = SUCCEEDED;
+    for (load_slot *slot = client->slots; slot < client->slots + depth && status == SUCCEEDED; slot++) {
+        status = session_prepare(&client->session, &slot->call);
+        kiln_call_set_context(slot->call, slot);
+    }
+    return status;
+}
+
+void load_client_close(load_client *client) {
+    session_close(&client->session);
+    for (size_t i = 0; i < client->depth; i++)
+        kiln_call_free(client->slots[i].call);
+    free(client->slots);
+}
+
+static bool succeeded(load_client *client, kiln_status status) {
+    return status == KILN_OK || FAIL(&client->failure, status, "%s", kiln_last_error());
+}
+
+static bool claim_request(load_terms *terms) {
+    return atomic_fetch_sub_explicit(&terms->requests_left, 1, memory_order_relaxed) > 0;
+}
+
+static bool submit(load_client *client, load_slot *slot, int64_t now) {
+    slot->submitted_ns = now;
+    return succeeded(client, kiln_submit(slot->call));
+}
+
+static bool check_reply(load_client *client, const load_terms *terms, kiln_call *call) {
+    const void *bytes;
+    size_t length;
+    if (!succeeded(client, kiln_result_msgpack(call, &bytes, &length)))
+        return false;
+    client->answer_differed = length != terms->expected_length || memcmp(bytes, terms->expected, length) != 0;
+    return !client->answer_differed;
+}
+
+/* Gives no call if the run is abandoned first. */
+static bool await_reply(load_client *client, const load_terms *terms, kiln_call **call) {
+    *call = NULL;
+    for (int64_t waited_ms = 0; !atomic_load(&terms->abandoned); waited_ms += LOOK_UP_MS) {
+        if (waited_ms * MILLISECOND_NS > terms->patience_ns)
+            return FAIL(&client->failure, KILN_DEADLINE, "kilnd has not answered for %" PRId64 " ms",
+                        waited_ms);
+        kiln_status status = kiln_next(client->session.client, LOOK_UP_MS, call);
+        if (status != KILN_PENDING)
+            return succeeded(client, status);
+    }
+    return true;
+}
+
+static bool pump(load_client *client, load_terms *terms) {
+    size_t in_flight = 0;
+    for (; in_flight < client->depth && claim_request(terms); in_flight++)
+        if (!submit(client, &client->slots[in_flight], clock_ns()))
+            return false;
+    while (in_flight > 0) {
+        kiln_call *call;
+        if (!await_reply(client, terms, &call))
+            return false;
+        if (!call)
+            return true;
+        int64_t now = clock_ns();
+        load_slot *slot = kiln_call_context(call);
+        if (!check_reply(client, terms, call))
+            return false;
+        histogram_add(&client->latency_ns, (uint64_t)(now - slot->submitted_ns));
+        atomic_store_explicit(&client->replies, client->latency_ns.count, memory_order_relaxed);
+        if (now >= terms->submit_until_ns || !claim_request(terms))
+            in_flight--;
+        else if (!submit(client, slot, now))
+            return false;
+    }
+    return true;
+}
+
+void load_client_drive(load_client *client, load_terms *terms) {
+    if (!pump(client, terms))
+        atomic_store(&terms->abandoned, true);
+    client->ended_ns = clock_ns();
+}

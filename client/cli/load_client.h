@@ -1,0 +1,46 @@
+/* One connection of the load generator, which keeps its pipeline full and checks every reply. */
+#ifndef KILN_CLI_LOAD_CLIENT_H
+#define KILN_CLI_LOAD_CLIENT_H
+
+#include "client/cli/histogram.h"
+#include "client/cli/session.h"
+
+#include <stdatomic.h>
+
+/* What the clients of one run share. */
+typedef struct load_terms {
+    const void *expected; /* the result, as MessagePack */
+    size_t expected_length;
+    int64_t patience_ns;
+    int64_t submit_until_ns;
+    atomic_int_fast64_t requests_left;
+    atomic_bool abandoned;
+} load_terms;
+
+typedef struct load_slot {
+    kiln_call *call;
+    int64_t submitted_ns;
+} load_slot;
+
+typedef struct load_client {
+    session session;
+    load_slot *slots;
+    size_t depth;
+
+    /* Of the latest run. Only `replies` may be read while it lasts. */
+    atomic_uint_fast64_t replies;
+    int64_t ended_ns;
+    bool answer_differed;
+    error failure;
+    histogram latency_ns;
+} load_client;
+
+/* Starts from zeros and an open session. The client is to be closed whatever the outcome. */
+outcome load_client_prepare(load_client *client, size_t depth);
+void load_client_close(load_client *client);
+
+/* Returns once the terms allow no more requests and all are answered, or the run is abandoned. A client
+ * that fails abandons it for all. */
+void load_client_drive(load_client *client, load_terms *terms);
+
+#endif

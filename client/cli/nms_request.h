@@ -1,0 +1,15 @@
+/* The parameters of `nms`, from a command line. */
+#ifndef KILN_CLI_NMS_REQUEST_H
+#define KILN_CLI_NMS_REQUEST_H
+
+#include "client/cli/parameters.h"
+
+extern const option_group nms_options;
+
+/* Boxes and scores come from the two operands, where there are any. */
+outcome nms_request_read(const command_line *line, parameters *request);
+
+/* What a tensor parameter has to be converted to. */
+array_need nms_request_need(const char *name);
+
+#endif

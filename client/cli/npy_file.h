@@ -1,0 +1,13 @@
+/* .npy files, on disk or in pipes. */
+#ifndef KILN_CLI_NPY_FILE_H
+#define KILN_CLI_NPY_FILE_H
+
+#include "client/cli/array.h"
+
+/* "-" is standard input. An error leaves the path for the caller to add. */
+bool npy_file_load(const char *path, array_need need, array *loaded, error *err);
+
+/* `tensor` is contiguous. A failure leaves no part of a file behind. */
+bool npy_file_save(const char *path, const layout *tensor, const void *data, error *err);
+
+#endif

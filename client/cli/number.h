@@ -1,0 +1,23 @@
+/* Numbers to and from text. */
+#ifndef KILN_CLI_NUMBER_H
+#define KILN_CLI_NUMBER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Each takes the whole of `text`, or fails. */
+bool number_parse_integer(const char *text, int64_t *value);
+bool number_parse_real(const char *text, double *value);
+
+typedef struct numeral {
+    char text[40];
+} numeral;
+
+/* Few digits, and enough to read back the same bits. "Infinity", "-Infinity" and "NaN" for the rest. */
+numeral number_of_float(float value);
+numeral number_of_double(double value);
+
+/* "256 MiB" */
+numeral number_of_bytes(uint64_t bytes);
+
+#endif

@@ -1,0 +1,12 @@
+/* Generated detector output, the same on every run. */
+#ifndef KILN_CLI_SCENE_H
+#define KILN_CLI_SCENE_H
+
+#include "client/cli/parameters.h"
+
+extern const option_group scene_options;
+
+/* Adds `boxes` [B,N,4] and `scores` [B,N,C]. */
+outcome scene_generate(const command_line *line, parameters *request);
+
+#endif

@@ -1,0 +1,42 @@
+/* A connection to the daemon, with one request's tensors placed where it can read them. */
+#ifndef KILN_CLI_SESSION_H
+#define KILN_CLI_SESSION_H
+
+#include "client/cli/parameters.h"
+
+#include <kiln/kiln.h>
+
+/* Of every command, and of those that send tensors. */
+extern const option_group common_options, tensor_options;
+
+typedef struct session {
+    kiln_client *client;
+    kiln_region *region; /* NULL where the tensors go inline */
+    const char *method;
+    const parameters *request;
+} session;
+
+kiln_options session_settings(const command_line *line);
+
+/* `opened` is to be closed whatever the outcome. */
+outcome session_open(const command_line *line, const kiln_options *settings, const char *method,
+                     const parameters *request, session *opened);
+void session_close(session *opened);
+
+/* A call that is ready to submit. */
+outcome session_prepare(const session *opened, kiln_call **call);
+
+/* "inline" or "region" */
+const char *session_transport(const session *opened);
+
+typedef struct exchange {
+    kiln_call *call; /* finished; the caller frees it */
+    int64_t round_trip_ns;
+    const char *transport;
+} exchange;
+
+/* Connects, makes one call, and disconnects. */
+outcome session_exchange(const command_line *line, const char *method, const parameters *request,
+                         exchange *done);
+
+#endif
