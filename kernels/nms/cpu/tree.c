@@ -2,6 +2,8 @@
 
 #include "kernels/nms/cpu/tiling.h"
 
+enum { PREFETCH_AHEAD = 16 };
+
 void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity) {
     size_t blocks = capacity / (NMS_BLOCK_LANES - 1) + NMS_TREE_MAX_LEVELS;
     tree->boxes = ARENA_TAKE(memory, nms_box, capacity);
@@ -48,6 +50,7 @@ bool nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, co
     tree->standing[0] = 0;
     for (size_t slot = 0; slot < members; slot++) {
         uint32_t index = (uint32_t)tree->order[slot];
+        __builtin_prefetch(&tree->boxes[(uint32_t)tree->order[LESSER(slot + PREFETCH_AHEAD, members - 1)]]);
         tree->slots[index] = (uint32_t)slot;
         add_to_level(tree, 0, slot, &tree->boxes[index]);
     }
