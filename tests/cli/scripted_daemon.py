@@ -1,0 +1,40 @@
+"""A stand-in for the daemon, for replies that the real one does not give."""
+
+import socket
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from tests.support.settings import PATIENCE_S
+
+# From a method and its parameters to the result, or to the code of an error. None sends nothing.
+Script = Callable[[str, dict[str, Any]], dict[str, Any] | str | None]
+
+
+@contextmanager
+def scripted_daemon(script: Script) -> Iterator[Path]:
+    """Serves one connection."""
+    with tempfile.TemporaryDirectory(prefix="kiln-") as folder, socket.socket(socket.AF_UNIX) as listener:
+        path = Path(folder, "kiln.sock")
+        listener.bind(str(path))
+        listener.listen()
+        listener.settimeout(PATIENCE_S)
+        thread = threading.Thread(target=_serve, args=(listener, script), daemon=True)
+        thread.start()
+        yield path
+        thread.join()
+
+
+def _serve(listener: socket.socket, script: Script) -> None:
+    with listener.accept()[0] as peer, peer.makefile("rb", buffering=0) as stream, suppress(ConnectionError):
+        for _, request_id, method, (params,) in msgpack.Unpacker(stream):
+            answer = script(method, params)
+            if isinstance(answer, str):
+                peer.sendall(msgpack.packb([1, request_id, {"code": answer, "message": "as scripted"}, None]))
+            elif answer is not None:
+                peer.sendall(msgpack.packb([1, request_id, None, answer]))
