@@ -1,0 +1,110 @@
+"""Each measurement of the daemon under load, with its target."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tests.bench.load_generator import Load, run_load
+from tests.bench.load_neighbour import open_neighbour
+from tests.bench.markdown import microseconds
+from tests.bench.stage import Stage
+from tests.support.daemon import Daemon
+
+CLIENTS = 16
+CLIENTS_PER_SECOND = 20_000
+CLIENTS_P99_US = 2000
+PIPELINED_PER_SECOND = 100_000
+NEIGHBOURED_P99_US = 1000
+BATCHING_SPEED_UP = 2
+
+# As many as the daemon takes from one connection.
+DEPTH = 256
+
+SETTLE_S = 0.2
+IDLE_S = 1.0
+
+
+@dataclass(frozen=True)
+class Finding:
+    measured: str
+    met: bool
+    figures: dict[str, Any]
+
+
+def many_clients(stage: Stage) -> Finding:
+    load = run_load(stage.daemon, "serve", clients=CLIENTS)
+    met = load.replies_per_second >= CLIENTS_PER_SECOND and load.p99_us <= CLIENTS_P99_US
+    return Finding(f"{_rate(load)}; {_latency(load)}", met, asdict(load))
+
+
+def pipelined(stage: Stage) -> Finding:
+    load = run_load(stage.daemon, "small", depth=DEPTH)
+    return Finding(_rate(load), load.replies_per_second >= PIPELINED_PER_SECOND, asdict(load))
+
+
+def beside_neighbour(stage: Stage, gpu_reads: bool) -> Finding:
+    with open_neighbour(stage.daemon, gpu_reads) as neighbour:
+        load = run_load(stage.daemon, "serve", meanwhile=neighbour.go_round)
+    return Finding(
+        f"{_latency(load)}; {neighbour.rounds:,} mappings",
+        load.p99_us <= NEIGHBOURED_P99_US,
+        asdict(load) | {"mappings": neighbour.rounds},
+    )
+
+
+def batching(stage: Stage) -> Finding:
+    with ExitStack() as daemons:
+
+        def start(*arguments: str) -> Daemon:
+            return daemons.enter_context(Daemon(*stage.arguments, "--backend", "cuda", *arguments))
+
+        # Side by side, as opening a GPU takes longer than the measurement.
+        with ThreadPoolExecutor() as threads:
+            starting = [threads.submit(start), threads.submit(start, "--max-batch", "1")]
+        batched, single = (run_load(daemon.result(), "small", depth=DEPTH) for daemon in starting)
+        with starting[0].result().connect() as connection:
+            stats = connection.stats()
+    speed_up = batched.replies_per_second / single.replies_per_second
+    batch_size = stats["cuda_requests"] / stats["batches"]
+    return Finding(
+        f"{speed_up:.2f}x: {_rate(batched)} at {batch_size:.1f} a batch, against {_rate(single)}",
+        speed_up >= BATCHING_SPEED_UP,
+        {
+            "batched": asdict(batched),
+            "single": asdict(single),
+            "speed_up": speed_up,
+            "batch_size": batch_size,
+        },
+    )
+
+
+def idle(stage: Stage) -> Finding:
+    with stage.daemon.connect() as connection:
+        connection.stats()
+        time.sleep(SETTLE_S)
+        before = _cpu_ticks(stage.daemon)
+        time.sleep(IDLE_S)
+        ticks = _cpu_ticks(stage.daemon) - before
+    cpu_ms = 1000 * ticks / os.sysconf("SC_CLK_TCK")
+    # Any amount of work, however small, can carry the counter over one step.
+    return Finding(
+        f"{cpu_ms:.0f} ms of CPU in {IDLE_S:g} s", ticks <= 1, {"cpu_ms": cpu_ms, "seconds": IDLE_S}
+    )
+
+
+def _cpu_ticks(daemon: Daemon) -> int:
+    after_name = Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()
+    user, system = after_name[11:13]
+    return int(user) + int(system)
+
+
+def _rate(load: Load) -> str:
+    return f"{load.replies_per_second:,.0f} a second"
+
+
+def _latency(load: Load) -> str:
+    return f"median {microseconds(load.p50_us)} µs, p99 {microseconds(load.p99_us)} µs"
