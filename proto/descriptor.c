@@ -4,6 +4,7 @@
 
 #include <endian.h>
 #include <inttypes.h>
+#include <string.h>
 
 enum { DTYPE, SHAPE, DATA, REGION, OFFSET, STRIDES, FIELD_COUNT };
 static const char *const fields[FIELD_COUNT] = {"dtype", "shape", "data", "region", "offset", "strides"};
@@ -111,25 +112,39 @@ static void write_counts(writer *out, int field, const int64_t *counts, int rank
         write_int(out, counts[axis]);
 }
 
-static void write_layout(writer *out, const layout *tensor, size_t more_fields) {
+static void write_shape(writer *out, const layout *tensor, size_t more_fields) {
     bool strided = !layout_is_contiguous(tensor);
-    write_map(out, 2 + (size_t)strided + more_fields);
-    write_string_field(out, fields[DTYPE], dtype_name(tensor->dtype));
+    write_map(out, 1 + (size_t)strided + more_fields);
     write_counts(out, SHAPE, tensor->shape, tensor->rank);
     if (strided)
         write_counts(out, STRIDES, tensor->strides, tensor->rank);
 }
 
+/* MessagePack lets a short string take a header that is one or two bytes longer than it needs. */
+static void write_padded_key(writer *out, int field, size_t padding) {
+    uint8_t length = (uint8_t)strlen(fields[field]);
+    const uint8_t headers[][3] = {{0xa0 | length}, {0xd9, length}, {0xda, 0, length}};
+    write_raw(out, headers[padding], 1 + padding);
+    write_raw(out, fields[field], length);
+}
+
 void *descriptor_write_inline(writer *out, const layout *tensor, size_t bytes) {
-    write_layout(out, tensor, 1);
-    write_string(out, fields[DATA]);
+    const char *dtype = dtype_name(tensor->dtype);
+    write_shape(out, tensor, 2);
+    size_t bin_header = bytes <= UINT8_MAX ? 2 : bytes <= UINT16_MAX ? 3 : 5;
+    size_t padding =
+        -(out->length + 3 + strlen(fields[DTYPE]) + strlen(dtype) + strlen(fields[DATA]) + bin_header) % 4;
+    write_padded_key(out, DTYPE, padding & 1);
+    write_string(out, dtype);
+    write_padded_key(out, DATA, padding & 2);
     return write_bin_space(out, bytes);
 }
 
 size_t descriptor_write_region(writer *out, const layout *tensor, uint64_t region, uint64_t offset) {
     static const uint8_t uint64_tag = 0xcf;
     uint64_t id = htobe64(region);
-    write_layout(out, tensor, 2);
+    write_shape(out, tensor, 3);
+    write_string_field(out, fields[DTYPE], dtype_name(tensor->dtype));
     write_uint_field(out, fields[OFFSET], offset);
     write_string(out, fields[REGION]);
     write_raw(out, &uint64_tag, 1);

@@ -13,7 +13,7 @@ typedef struct descriptor {
     bool in_region;
     uint64_t region;
     uint64_t offset;
-    const char *data; /* inline: points into the message, and is not aligned */
+    const char *data; /* inline: points into the message, and may not be aligned */
 } descriptor;
 
 /* Checks everything that needs no knowledge of the region. Errors speak of the argument `name`. */
@@ -22,7 +22,8 @@ bool descriptor_read(const msgpack_object *value, const char *name, descriptor *
 /* The one range test for memory that a client names. */
 bool descriptor_fits(const descriptor *tensor, uint64_t region_bytes);
 
-/* Writes an inline tensor and returns the place for its `bytes` of data, as write_bin_space does. */
+/* Writes an inline tensor and returns the place for its `bytes` of data, as write_bin_space does. That place
+ * is a multiple of four bytes into the message, which spares the reader a copy. */
 void *descriptor_write_inline(writer *out, const layout *tensor, size_t bytes);
 
 /* Returns where the region's id lies in `out`, as eight big-endian bytes, so that a client can patch it

@@ -1,3 +1,4 @@
+#include "proto/descriptor.h"
 #include "proto/frame.h"
 #include "tests/support/testing.h"
 
@@ -100,11 +101,35 @@ TEST(an_id_is_read_from_the_first_bytes_or_is_0) {
     assert_int_equal(frame_peek_id("\x82\x00\x07", 3), 0);
 }
 
+TEST(inline_data_is_written_at_an_aligned_place) {
+    static const int64_t lengths[] = {0, 1, 127, 128, 32767, 32768};
+    for (size_t before = 0; before < 4 * COUNT_OF(lengths); before++) {
+        layout shape = {before % 3 ? KILN_F16 : KILN_BF16, 1, {lengths[before / 4]}, {1}};
+        writer out = {0};
+        for (size_t i = 0; i < before; i++)
+            write_nil(&out);
+        const char *data = descriptor_write_inline(&out, &shape, 2 * (size_t)shape.shape[0]);
+        assert_int_equal((data - out.bytes) % 4, 0);
+
+        msgpack_unpacked unpacked = {0};
+        descriptor read;
+        error err;
+        size_t offset = before;
+        assert_int_equal(msgpack_unpack_next(&unpacked, out.bytes, out.length, &offset),
+                         MSGPACK_UNPACK_SUCCESS);
+        assert_true(descriptor_read(&unpacked.data, "tensor", &read, &err));
+        assert_true(read.span == 0 || read.data == data);
+        msgpack_unpacked_destroy(&unpacked);
+        writer_free(&out);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_message_ends_where_msgpack_ended_it_however_it_arrives),
         cmocka_unit_test(a_claim_is_refused_before_its_bytes_arrive),
         cmocka_unit_test(nesting_is_bounded),
+        cmocka_unit_test(inline_data_is_written_at_an_aligned_place),
         cmocka_unit_test(an_id_is_read_from_the_first_bytes_or_is_0),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
