@@ -7,6 +7,7 @@ import pytest
 from tests.support import libkiln, settings, workloads
 from tests.support.daemon import Daemon, DaemonRefused
 from tests.support.daemon_pool import DaemonPool
+from tests.support.gpu import Gpu, gpu_of
 from tests.support.wire import Connection
 
 
@@ -63,4 +64,11 @@ def client(request: pytest.FixtureRequest, daemon: Daemon) -> Iterator[Connectio
     if request.param == "libkiln" and libkiln.is_sanitized():
         pytest.skip("Python cannot load a sanitized libkiln; KILN_LIBRARY names a plain one")
     with daemon.connect() if request.param == "socket" else libkiln.Client(daemon.path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def gpu(daemon: Daemon) -> Iterator[Gpu]:
+    """Ask for it before a client, which then lets go of the memory before it is freed."""
+    with gpu_of(daemon.path) as opened:
         yield opened

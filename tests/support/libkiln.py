@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+from collections.abc import Callable
 from ctypes import (
     POINTER,
     Structure,
@@ -23,6 +24,7 @@ import numpy as np
 
 from tests.support.arena import Arena
 from tests.support.errors import KilnError
+from tests.support.gpu_block import GpuBlock
 from tests.support.settings import LIBRARY, PATIENCE_S
 from tests.support.tensors import DTYPES, Array, Request, Result, address, element_strides
 
@@ -87,6 +89,10 @@ class Detections(Structure):
     )
 
 
+class YoloViews(Structure):
+    _fields_ = (("boxes", Tensor), ("scores", Tensor), ("extras", Tensor))
+
+
 def is_sanitized() -> bool:
     """Such a library aborts a process that did not start with the sanitizer's runtime."""
     image = LIBRARY.read_bytes()
@@ -99,6 +105,7 @@ def library() -> ctypes.CDLL:
     loaded.kiln_status_name.restype = c_char_p
     loaded.kiln_last_error.restype = c_char_p
     loaded.kiln_region_data.restype = c_void_p
+    loaded.kiln_region_size.restype = c_size_t
     return loaded
 
 
@@ -115,7 +122,13 @@ def tensor_of(array: Array) -> Tensor:
     return tensor
 
 
-def nms_options_of(request: Request) -> NmsOptions:
+def yolo_views_of(head: Tensor, classes: int, extras: int) -> YoloViews:
+    views = YoloViews()
+    check(library().kiln_yolo_views_of(byref(head), c_int64(classes), c_int64(extras), byref(views)))
+    return views
+
+
+def nms_options_of(request: Request, describe: Callable[[Array], Tensor] = tensor_of) -> NmsOptions:
     options = NmsOptions(ctypes.sizeof(NmsOptions), request["iou_threshold"], -math.inf, NO_LIMIT, NO_LIMIT)
     options.box_format = BOX_FORMATS.index(request.get("box_format", "xyxy"))
     options.backend = BACKENDS.index(request.get("backend"))
@@ -123,7 +136,7 @@ def nms_options_of(request: Request) -> NmsOptions:
         value = request[name]
         if isinstance(value, np.ndarray):
             field = "score_thresholds" if name == "score_threshold" else name
-            setattr(options, field, ctypes.pointer(tensor_of(value)))
+            setattr(options, field, ctypes.pointer(describe(value)))
         else:
             setattr(options, name, value)
     return options
@@ -137,7 +150,7 @@ def _copy(pointer: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return np.frombuffer(ctypes.string_at(pointer, math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
-def _copy_detections(found: Detections, request: Request) -> Result:
+def copy_detections(found: Detections, request: Request) -> Result:
     rows = (found.images, request["max_total"]) if request.get("padded") else (found.rows,)
     if math.prod(rows) != found.rows:
         raise AssertionError(f"{found.rows} rows in a result padded to {rows}")
@@ -156,6 +169,7 @@ class Client:
     def __init__(self, path: Path) -> None:
         self.handle = c_void_p()
         self._regions: list[c_void_p] = []
+        self._blocks: dict[GpuBlock, c_void_p] = {}
         # But for the path and the time-out, these are KILN_OPTIONS_INIT's.
         options = Options(ctypes.sizeof(Options), bytes(path), int(PATIENCE_S * 1000), 0, 5000, 500)
         check(library().kiln_connect(byref(options), byref(self.handle)))
@@ -175,25 +189,61 @@ class Client:
         self._regions.append(region)
         return Arena(_bytes_at(library().kiln_region_data(region), size))
 
+    def map_handle(self, handle: bytes, device: bytes, base: int) -> c_void_p:
+        region = c_void_p()
+        check(library().kiln_region_map_cuda(self.handle, handle, device, c_void_p(base), byref(region)))
+        self._regions.append(region)
+        return region
+
+    def map_cuda(self, block: GpuBlock) -> int:
+        """Gives the region's size."""
+        allocation = block.allocation
+        self._blocks[block] = self.map_handle(allocation.handle, allocation.device, allocation.base)
+        return int(library().kiln_region_size(self._blocks[block]))
+
+    def unmap_cuda(self, block: GpuBlock) -> None:
+        check(library().kiln_region_unmap(self._blocks[block], int(PATIENCE_S * 1000)))
+
+    def describe(self, array: Array) -> Tensor:
+        """With a device pointer, where the array lies in a block that this client has mapped."""
+        tensor = tensor_of(array)
+        for block in self._blocks:
+            if (offset := block.offset_of(array)) is not None:
+                tensor.data = block.allocation.base + offset
+        return tensor
+
     def nms(self, request: Request) -> Result:
         """Any `out` tensors are contiguous, as kiln_detections has no strides."""
         kiln = library()
-        boxes, scores = tensor_of(request["boxes"]), tensor_of(request["scores"])
-        arguments = (self.handle, byref(boxes), byref(scores), byref(nms_options_of(request)))
+        boxes, scores = (
+            given if isinstance(given, Tensor) else self.describe(given)
+            for given in (request["boxes"], request["scores"])
+        )
+        arguments = (self.handle, byref(boxes), byref(scores), byref(nms_options_of(request, self.describe)))
         found = POINTER(Detections)()
         if "out" in request:
             call = c_void_p()
             check(kiln.kiln_nms_call(*arguments, byref(call)))
             try:
                 for name, array in request["out"].items():
-                    kiln.kiln_set_output(call, name.encode(), byref(tensor_of(array)))
+                    kiln.kiln_set_output(call, name.encode(), byref(self.describe(array)))
                 check(kiln.kiln_run(call))
                 check(kiln.kiln_nms_result(call, byref(found)))
-                return _copy_detections(found.contents, request)
+                return copy_detections(self._on_host(found.contents), request)
             finally:
                 kiln.kiln_call_free(call)
         check(kiln.kiln_nms(*arguments, byref(found)))
         try:
-            return _copy_detections(found.contents, request)
+            return copy_detections(found.contents, request)
         finally:
             kiln.kiln_detections_free(found)
+
+    def _on_host(self, found: Detections) -> Detections:
+        fetched = Detections.from_buffer_copy(found)
+        for block in self._blocks:
+            block.download()
+            for name in ("counts", "indices", "classes", "scores", "boxes"):
+                offset = (getattr(found, name) or 0) - block.allocation.base
+                if 0 <= offset < block.memory.size:
+                    setattr(fetched, name, address(block.memory) + offset)
+        return fetched

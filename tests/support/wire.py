@@ -14,6 +14,7 @@ import numpy as np
 
 from tests.support.arena import Arena
 from tests.support.errors import KilnError
+from tests.support.gpu_block import GpuBlock
 from tests.support.memfd import map_bytes, memfd
 from tests.support.settings import PATIENCE_S
 from tests.support.tensors import DTYPE_NAMES, DTYPES, Array, Request, Result, element_strides, spanned_bytes
@@ -52,6 +53,7 @@ class Connection:
         self._unpacker = msgpack.Unpacker(max_buffer_size=1 << 30)
         self._early: dict[int, Reply] = {}
         self._regions: dict[int, Region] = {}
+        self._blocks: dict[int, GpuBlock] = {}
         self._ended = False
 
     def __enter__(self) -> "Connection":
@@ -75,6 +77,17 @@ class Connection:
             region_id = self.call("region.map", {"size": size}, [descriptor]).unwrap()["region"]
             self._regions[region_id] = Region(map_bytes(descriptor, size), region_id)
         return self._regions[region_id]
+
+    def map_cuda(self, block: GpuBlock) -> int:
+        """Gives the region's size."""
+        mapped = self.call("region.map_cuda", block.allocation.parameters).unwrap()
+        self._regions[mapped["region"]] = Region(block.memory, mapped["region"])
+        self._blocks[mapped["region"]] = block
+        return int(mapped["size"])
+
+    def unmap_cuda(self, block: GpuBlock) -> None:
+        region_id = next(key for key, mapped in self._blocks.items() if mapped is block)
+        self.call("region.unmap", {"region": region_id}).unwrap()
 
     def submit(self, method: str, params: Request | None = None, descriptors: Sequence[int] = ()) -> int:
         request_id, message = self.pack(method, params)
@@ -173,5 +186,7 @@ class Connection:
         if "data" in value:
             return np.frombuffer(value["data"], dtype).reshape(value["shape"])
         strides = [stride * dtype.itemsize for stride in value["strides"]] if "strides" in value else None
+        if value["region"] in self._blocks:
+            self._blocks[value["region"]].download()
         memory = self._regions[value["region"]].memory
         return np.ndarray(value["shape"], dtype, memory, value["offset"], strides)

@@ -1,0 +1,65 @@
+"""Allocates on a daemon's GPU: a real one through its driver, or the mock of kilnd_emulated."""
+
+import functools
+import mmap
+import os
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.cuda_driver import HANDLE_BYTES, driver
+from tests.support.gpu_block import Allocation, GpuBlock
+from tests.support.memfd import map_bytes, memfd
+from tests.support.tensors import address
+from tests.support.wire import Connection
+
+MOCK_NAME = "mock"
+MOCK_UUID = b"kiln-mock-gpu-00"
+PROT_NONE = 0
+
+
+class Gpu(ABC):
+    def __init__(self, clean_up: ExitStack) -> None:
+        self._clean_up = clean_up
+
+    @abstractmethod
+    def allocate(self, size: int) -> GpuBlock: ...
+
+
+class RealGpu(Gpu):
+    def allocate(self, size: int) -> GpuBlock:
+        cuda = driver()
+        base = cuda.allocate(size)
+        self._clean_up.callback(cuda.free, base)
+        write, read = functools.partial(cuda.write, base), functools.partial(cuda.read, base)
+        return GpuBlock(cuda.allocation_holding(base), size, write, read)
+
+
+class MockGpu(Gpu):
+    def allocate(self, size: int) -> GpuBlock:
+        descriptor = self._clean_up.enter_context(memfd(size))
+        memory = map_bytes(descriptor, size)
+        handle = struct.pack("<4sii", b"mock", os.getpid(), descriptor).ljust(HANDLE_BYTES, b"\0")
+        # Like a real device pointer, the base faults if the client reads it.
+        reserved = self._clean_up.enter_context(mmap.mmap(-1, size, prot=PROT_NONE))
+        allocation = Allocation(handle, MOCK_UUID, address(np.frombuffer(reserved, np.uint8)))
+        return GpuBlock(
+            allocation,
+            size,
+            lambda source: np.copyto(memory, source),
+            lambda target: np.copyto(target, memory),
+        )
+
+
+@contextmanager
+def gpu_of(socket_path: Path) -> Iterator[Gpu]:
+    """Frees what it has allocated."""
+    with Connection(socket_path) as connection:
+        devices = connection.call("info").unwrap()["devices"]
+    with ExitStack() as clean_up:
+        is_mock = any(device["name"] == MOCK_NAME for device in devices)
+        yield MockGpu(clean_up) if is_mock else RealGpu(clean_up)
