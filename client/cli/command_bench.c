@@ -3,6 +3,7 @@
 #include "client/cli/command.h"
 #include "client/cli/nms_request.h"
 #include "client/cli/present.h"
+#include "client/cli/result.h"
 #include "client/cli/scene.h"
 
 #include <stdlib.h>
@@ -73,7 +74,8 @@ static outcome fetch_first_reply(const command_line *line, load *generator) {
     kiln_status answered = kiln_run(generator->first);
     if (answered != KILN_OK)
         return CALL_FAILURE(answered);
-    return present_files(line, generator->first);
+    status = result_decode(generator->first, &generator->expected);
+    return status == SUCCEEDED ? present_files(line, generator->first) : status;
 }
 
 static int64_t nanoseconds(const command_line *line, const char *name, double default_seconds) {
@@ -109,6 +111,7 @@ static outcome run(const command_line *line) {
     if (status == SUCCEEDED)
         status = measure(line, &generator);
 
+    msgpack_unpacked_destroy(&generator.expected);
     kiln_call_free(generator.first);
     for (size_t i = 0; i < generator.client_count; i++)
         load_client_close(&generator.clients[i]);

@@ -81,7 +81,10 @@ static outcome run_threads(const load *generator, const load_phase *phase, load_
     size_t count = 0;
     int refusal = 0;
     for (; count < generator->client_count; count++) {
-        workers[count] = (worker){.client = &generator->clients[count], .terms = terms};
+        load_client *client = &generator->clients[count];
+        atomic_store(&client->replies, 0);
+        memset(&client->latency_ns, 0, sizeof client->latency_ns);
+        workers[count] = (worker){.client = client, .terms = terms};
         refusal = pthread_create(&workers[count].thread, NULL, work, &workers[count]);
         if (refusal) {
             atomic_store(&terms->abandoned, true);
@@ -114,15 +117,9 @@ static outcome gather(const load *generator, int64_t started_ns, load_figures *f
 }
 
 outcome load_run(const load *generator, const load_phase *phase, load_figures *figures) {
-    load_terms terms = {.patience_ns = generator->patience_ms * MILLISECOND_NS,
+    load_terms terms = {.expected = generator->expected.data,
+                        .patience_ns = generator->patience_ms * MILLISECOND_NS,
                         .requests_left = phase->requests};
-    kiln_status found = kiln_result_msgpack(generator->first, &terms.expected, &terms.expected_length);
-    if (found != KILN_OK)
-        return CALL_FAILURE(found);
-    for (size_t i = 0; i < generator->client_count; i++) {
-        atomic_store(&generator->clients[i].replies, 0);
-        memset(&generator->clients[i].latency_ns, 0, sizeof(histogram));
-    }
     catch_signals();
 
     int64_t started_ns = clock_ns();

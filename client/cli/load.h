@@ -7,7 +7,8 @@
 typedef struct load {
     load_client *clients;
     size_t client_count;
-    kiln_call *first; /* finished; every reply has to equal its result */
+    kiln_call *first;
+    msgpack_unpacked expected; /* its result, which every other has to equal */
     int32_t patience_ms;
 } load;
 

@@ -27,6 +27,7 @@ void load_client_close(load_client *client) {
     for (size_t i = 0; i < client->depth; i++)
         kiln_call_free(client->slots[i].call);
     free(client->slots);
+    writer_free(&client->checked);
 }
 
 static bool succeeded(load_client *client, kiln_status status) {
@@ -42,13 +43,29 @@ static bool submit(load_client *client, load_slot *slot, int64_t now) {
     return succeeded(client, kiln_submit(slot->call));
 }
 
+/* By value, since one result has several encodings. */
+static bool check_value(load_client *client, const load_terms *terms, const void *bytes, size_t length) {
+    msgpack_unpacked result = {0};
+    if (msgpack_unpack_next(&result, bytes, length, NULL) != MSGPACK_UNPACK_SUCCESS)
+        error_set(&client->failure, KILN_OUT_OF_MEMORY, "there is no memory to decode a reply");
+    else
+        client->answer_differed = !msgpack_object_equal(result.data, terms->expected);
+    msgpack_unpacked_destroy(&result);
+    return client->failure.code == KILN_OK && !client->answer_differed;
+}
+
 static bool check_reply(load_client *client, const load_terms *terms, kiln_call *call) {
     const void *bytes;
     size_t length;
     if (!succeeded(client, kiln_result_msgpack(call, &bytes, &length)))
         return false;
-    client->answer_differed = length != terms->expected_length || memcmp(bytes, terms->expected, length) != 0;
-    return !client->answer_differed;
+    if (length == client->checked.length && memcmp(bytes, client->checked.bytes, length) == 0)
+        return true;
+    if (!check_value(client, terms, bytes, length))
+        return false;
+    writer_free(&client->checked);
+    write_raw(&client->checked, bytes, length);
+    return true;
 }
 
 /* Gives no call if the run is abandoned first. */

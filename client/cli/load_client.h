@@ -4,13 +4,14 @@
 
 #include "client/cli/histogram.h"
 #include "client/cli/session.h"
+#include "proto/writer.h"
 
+#include <msgpack.h>
 #include <stdatomic.h>
 
 /* What the clients of one run share. */
 typedef struct load_terms {
-    const void *expected; /* the result, as MessagePack */
-    size_t expected_length;
+    msgpack_object expected;
     int64_t patience_ns;
     int64_t submit_until_ns;
     atomic_int_fast64_t requests_left;
@@ -26,6 +27,7 @@ typedef struct load_client {
     session session;
     load_slot *slots;
     size_t depth;
+    writer checked; /* the bytes of the latest result that was decoded and found right */
 
     /* Of the latest run. Only `replies` may be read while it lasts. */
     atomic_uint_fast64_t replies;

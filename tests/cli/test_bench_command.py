@@ -93,11 +93,11 @@ def test_a_signal_in_the_warm_up_leaves_no_figures(kiln, cpu_daemon):
 
 @pytest.mark.parametrize(
     ("later", "cause"),
-    [({"answer": 2}, "differs from the first"), ("overloaded", "overloaded"), (None, "has not answered")],
+    [({"answer": b"ac"}, "differs from the first"), ("overloaded", "overloaded"), (None, "has not answered")],
 )
 def test_one_bad_reply_fails_the_run(kiln, later, cause):
     numbers = itertools.count()
-    with scripted_daemon(lambda *_: later if next(numbers) == 7 else {"answer": 1}) as path:
+    with scripted_daemon(lambda *_: later if next(numbers) == 7 else {"answer": b"ab"}) as path:
         assert cause in kiln.refusal(*ENDLESS, "--timeout-ms=500", "--socket", path)
 
 

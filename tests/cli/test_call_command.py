@@ -49,7 +49,8 @@ def test_how_each_kind_of_value_is_sent(kiln):
     seen = []
     with scripted_daemon(lambda *request: seen.append(request) or {}) as path:
         assert kiln.json("call", "future", *sent, "--socket", path) == {}
-    assert repr(seen) == repr([("future", {word[0]: value for word, value in sent.items()})])
+    assert seen == [("future", {word[0]: value for word, value in sent.items()})]
+    assert [type(value) for value in seen[0][1].values()] == [type(value) for value in sent.values()]
 
 
 def test_any_result_is_valid_json(kiln):
