@@ -3,8 +3,9 @@
 
 #include <inttypes.h>
 
-/* Stands in for the data of a tensor that was given, where only that fact matters. */
-static const char given_marker;
+/* Stands in for the data of a tensor that is empty, or of which it only matters that it was given. Reading it
+ * faults on the host as it would on a GPU. */
+#define GIVEN ((void *)16)
 
 static int box_axis(const op_job *job) {
     return job->args[NMS_BOXES].tensor.layout.rank == 2 ? 0 : 1;
@@ -33,9 +34,9 @@ nms_image nms_settings_of(const op_job *job) {
     const layout *boxes = &args[NMS_BOXES].tensor.layout, *scores = &args[NMS_SCORES].tensor.layout;
     int axis = box_axis(job);
     nms_image image = {
-        .classes.data = args[NMS_CLASSES].present ? &given_marker : NULL,
-        .objectness.data = args[NMS_OBJECTNESS].present ? &given_marker : NULL,
-        .thresholds.data = threshold->is_tensor ? &given_marker : NULL,
+        .classes.data = args[NMS_CLASSES].present ? GIVEN : NULL,
+        .objectness.data = args[NMS_OBJECTNESS].present ? GIVEN : NULL,
+        .thresholds.data = threshold->is_tensor ? GIVEN : NULL,
         .box_count = (uint32_t)boxes->shape[axis],
         .columns = scores->rank > axis + 1 ? (uint32_t)scores->shape[axis + 1] : 1,
         .threshold_count = threshold->is_tensor ? (uint32_t)threshold->tensor.layout.shape[0] : 0,
@@ -47,14 +48,14 @@ nms_image nms_settings_of(const op_job *job) {
         .padded_rows = args[NMS_PADDED].integer ? args[NMS_MAX_TOTAL].integer : 0,
     };
     image.best_class = args[NMS_BEST_CLASS].integer && image.columns > 1;
-    image.boxes_per_class = boxes->rank == 4 && image.columns > 1;
+    image.boxes_per_class = boxes->rank == 4 && image.columns != 1;
     settle_caps(&image, job);
     return image;
 }
 
 static void *element_at(const op_tensor *tensor, int64_t element) {
     if (layout_elements(&tensor->layout) == 0)
-        return (void *)&given_marker;
+        return GIVEN;
     return (char *)tensor->data + (size_t)element * dtype_size(tensor->layout.dtype);
 }
 

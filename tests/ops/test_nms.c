@@ -91,6 +91,15 @@ TEST(requests_with_different_settings_in_one_batch) {
     run_random(4000000, scaled(100), 5, 3000, NULL);
 }
 
+static void take_classes_away(nms_case *asked, uint64_t *seed) {
+    asked->columns = asked->label_range = 0;
+    asked->per_class_boxes = one_in(seed, 2);
+}
+
+TEST(boxes_without_any_class) {
+    run_random(11000000, 16, 2, 70, take_classes_away);
+}
+
 static void lengthen(nms_case *asked, uint64_t *seed) {
     asked->images = 1;
     asked->columns = asked->columns > 3 || asked->columns == 0 ? 2 : asked->columns;
@@ -233,6 +242,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(small_requests_alone),
         cmocka_unit_test(a_request_without_images_adds_nothing_to_its_batch),
         cmocka_unit_test(requests_with_different_settings_in_one_batch),
+        cmocka_unit_test(boxes_without_any_class),
         cmocka_unit_test(long_segments),
         cmocka_unit_test(class_caps_that_bind_late),
         cmocka_unit_test(a_low_cap_on_many_candidates),
