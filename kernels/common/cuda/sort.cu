@@ -5,7 +5,9 @@
 #include "kernels/common/cuda/block.cuh"
 
 constexpr unsigned MERGE_THREADS = 256;
-constexpr unsigned SEARCHES_AT_ONCE = 8;
+constexpr unsigned LANES_PER_KEY = 4;
+constexpr unsigned SEARCHES_AT_ONCE = KEY_SORT_WAYS / LANES_PER_KEY;
+constexpr unsigned KEYS_PER_BLOCK = MERGE_THREADS / LANES_PER_KEY;
 
 static __global__ void __launch_bounds__(KEY_SORT_RUN)
     sort_runs(const key_list *lists, const uint32_t *hold) {
@@ -21,13 +23,16 @@ static __global__ void __launch_bounds__(KEY_SORT_RUN)
     }
 }
 
-// How many keys are greater than `key` in SEARCHES_AT_ONCE runs from `keys` on, of which `count` keys exist.
+// How many keys are greater than `key` in this lane's share of the runs, which hold `count` keys between
+// them.
 DEVICE uint32_t count_greater(const uint64_t *keys, uint32_t count, uint32_t run, uint64_t key) {
     uint32_t greater[SEARCHES_AT_ONCE] = {};
     auto advance = [&](uint32_t step) {
 #pragma unroll
         for (unsigned search = 0; search < SEARCHES_AT_ONCE; search++) {
-            uint64_t probe = static_cast<uint64_t>(search) * run + greater[search] + step - 1;
+            uint64_t first =
+                static_cast<uint64_t>(search * LANES_PER_KEY + threadIdx.x % LANES_PER_KEY) * run;
+            uint64_t probe = first + greater[search] + step - 1;
             greater[search] += (probe < count ? keys[probe] : 0) > key ? step : 0;
         }
     };
@@ -49,13 +54,16 @@ static __global__ void __launch_bounds__(MERGE_THREADS)
     const uint64_t *from = from_spare ? list.spare : list.keys;
     uint64_t *to = from_spare ? list.keys : list.spare;
     uint64_t merged = static_cast<uint64_t>(run) * KEY_SORT_WAYS;
-    for (uint32_t i = blockIdx.y * MERGE_THREADS + threadIdx.x; i < list.count;
-         i += gridDim.y * MERGE_THREADS) {
-        uint64_t key = from[i], start = i & ~(merged - 1), end = LESSER(start + merged, list.count),
-                 place = start;
-        for (uint64_t first = start; first < end; first += static_cast<uint64_t>(run) * SEARCHES_AT_ONCE)
-            place += count_greater(from + first, static_cast<uint32_t>(end - first), run, key);
-        to[place] = key;
+    for (uint32_t first = blockIdx.y * KEYS_PER_BLOCK; first < list.count;
+         first += gridDim.y * KEYS_PER_BLOCK) {
+        const uint32_t index = first + threadIdx.x / LANES_PER_KEY;
+        const uint64_t key = from[LESSER(index, list.count - 1)], start = first & ~(merged - 1);
+        uint32_t place =
+            count_greater(from + start, static_cast<uint32_t>(LESSER(merged, list.count - start)), run, key);
+        for (int distance = 1; distance < static_cast<int>(LANES_PER_KEY); distance *= 2)
+            place += __shfl_xor_sync(ALL_LANES, place, distance);
+        if (index < list.count && threadIdx.x % LANES_PER_KEY == 0)
+            to[start + place] = key;
     }
 }
 
@@ -63,7 +71,7 @@ void key_lists_sort(const key_list *lists, uint32_t list_count, uint32_t longest
                     void *stream) {
     dim3 grid(list_count, blocks_each(divide_up(longest, KEY_SORT_RUN), list_count * UINT64_C(4)));
     launch(sort_runs, grid, KEY_SORT_RUN, stream, lists, hold);
-    grid.y = blocks_each(divide_up(longest, MERGE_THREADS), list_count);
+    grid.y = blocks_each(divide_up(longest, KEYS_PER_BLOCK), list_count);
     bool from_spare = false;
     for (uint64_t run = KEY_SORT_RUN; run < longest; run *= KEY_SORT_WAYS, from_spare = !from_spare)
         launch(merge_runs, grid, MERGE_THREADS, stream, lists, hold, static_cast<uint32_t>(run), from_spare);

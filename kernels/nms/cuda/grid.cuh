@@ -53,8 +53,8 @@ struct grid_search {
             sweep.overlap.threshold >= 1e-3F && area >= NMS_SAFELY_NORMAL && to - from >= NMS_SAFELY_NORMAL;
         share = reliable ? 0.99F * sweep.overlap.threshold : 0.0F;
         last_start = to - share * (to - from);
-        first_level = GREATER(level_of(share * (to - from)), sweep.least_level[axis]);
-        last_level = LESSER(level_of((to - from) / share), sweep.greatest_level[axis]);
+        first_level = GREATER(level_of(share * (to - from)), sweep.levels.least[axis]);
+        last_level = LESSER(level_of((to - from) / share), sweep.levels.greatest[axis]);
     }
 
     __device__ int32_t first_index(int32_t level) const {

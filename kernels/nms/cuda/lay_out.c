@@ -74,8 +74,7 @@ nms_sweep nms_lay_out_sweep(const nms_gpu_image *work, const nms_deferral *defer
         .cap = LESSER(work->segment_cap, deferral->count),
         .class_cap = work->class_cap,
         .overlap = work->image.overlap,
-        .least_level = {INT32_MAX, INT32_MAX},
-        .greatest_level = {INT32_MIN, INT32_MIN},
+        .levels = {{INT32_MAX, INT32_MAX}, {INT32_MIN, INT32_MIN}},
     };
     size_t chains = power_of_two_at_least(2 * (size_t)sweep.cap), wave = sweep.wave_size;
     sweep.corners = ARENA_TAKE(overflow, float, 4 * wave);

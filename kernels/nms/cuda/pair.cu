@@ -2,9 +2,11 @@
 // wave.
 #include "kernels/nms/cuda/sweep.cuh"
 
-constexpr unsigned THREADS = 128;
+constexpr unsigned THREADS = 256;
 constexpr unsigned PER_WARP = 2;
-constexpr unsigned AHEAD = 4; // loads in flight
+constexpr unsigned PER_BLOCK = THREADS / WARP * PER_WARP;
+constexpr unsigned AHEAD = 4; // tests between two votes
+constexpr unsigned TILE = 1024;
 
 struct pairing {
     nms_box box; // made inert once no more blockers are wanted
@@ -12,6 +14,8 @@ struct pairing {
 };
 
 DEVICE void note_blockers(const nms_sweep &sweep, pairing &own, const nms_box &other, uint32_t other_index) {
+    if (!lanes_where(nms_may_overlap(&other, &own.box)))
+        return;
     const bool blocks = other_index < own.index && nms_suppresses(&other, &own.box, &sweep.overlap);
     const uint32_t blockers = lanes_where(blocks), place = own.found + __popc(blockers & lanes_below());
     if (blocks && place < NMS_BLOCKERS)
@@ -23,42 +27,64 @@ DEVICE void note_blockers(const nms_sweep &sweep, pairing &own, const nms_box &o
     }
 }
 
-static __global__ void __launch_bounds__(THREADS) pair(nms_sweeps all, uint32_t wave) {
-    __shared__ nms_sweep sweep;
-    block_copy(&sweep, &all.sweeps[blockIdx.x]);
-    // The last candidates have the most to do, so they start first.
-    const uint32_t first = ((gridDim.y - 1 - blockIdx.y) * (THREADS / WARP) + warp_index()) * PER_WARP;
-    const uint32_t length = wave_length(sweep, wave);
-    if (first >= length || sweep.class_cap != NMS_NO_CAP)
-        return;
-
-    pairing own[PER_WARP];
-#pragma unroll
-    for (unsigned k = 0; k < PER_WARP; k++) {
-        own[k] = {wave_box(sweep, LESSER(first + k, length - 1)), first + k, 0};
-        if (first + k >= length)
-            own[k].box.bound = INFINITY;
-    }
-    const uint32_t end = LESSER(first + PER_WARP, length);
-    for (uint32_t start = 0; start < end && !(nms_is_inert(&own[0].box) && nms_is_inert(&own[1].box));
+DEVICE void pair_with_tile(const nms_sweep &sweep, pairing (&own)[PER_WARP], const float4 *corners,
+                           const uint2 *tags, uint32_t tile_start) {
+    for (uint32_t start = 0; start < TILE && tile_start + start < own[PER_WARP - 1].index;
          start += AHEAD * WARP) {
+        if (nms_is_inert(&own[0].box) && nms_is_inert(&own[1].box))
+            return;
         nms_box others[AHEAD];
         bool near = false;
 #pragma unroll
-        for (unsigned k = 0; k < AHEAD; k++)
-            others[k] = wave_box(sweep, LESSER(start + k * WARP + lane_index(), end - 1));
-#pragma unroll
-        for (const nms_box &other : others)
+        for (unsigned k = 0; k < AHEAD; k++) {
+            others[k] =
+                join_box(corners[start + k * WARP + lane_index()], tags[start + k * WARP + lane_index()]);
 #pragma unroll
             for (const pairing &one : own)
-                near |= nms_may_overlap(&other, &one.box);
+                near |= nms_may_overlap(&others[k], &one.box);
+        }
         if (!lanes_where(near))
             continue;
 #pragma unroll
         for (unsigned k = 0; k < AHEAD; k++)
 #pragma unroll
             for (pairing &one : own)
-                note_blockers(sweep, one, others[k], start + k * WARP + lane_index());
+                note_blockers(sweep, one, others[k], tile_start + start + k * WARP + lane_index());
+    }
+}
+
+static __global__ void __launch_bounds__(THREADS) pair(nms_sweeps all, uint32_t wave) {
+    __shared__ nms_sweep sweep;
+    __shared__ float4 corners[TILE];
+    __shared__ uint2 tags[TILE];
+    block_copy(&sweep, &all.sweeps[blockIdx.x]);
+    // The last candidates have the most to do, so they start first.
+    const uint32_t block_first = (gridDim.y - 1 - blockIdx.y) * PER_BLOCK, length = wave_length(sweep, wave);
+    if (block_first >= length || sweep.class_cap != NMS_NO_CAP)
+        return;
+
+    pairing own[PER_WARP];
+#pragma unroll
+    for (unsigned k = 0; k < PER_WARP; k++) {
+        const uint32_t index = block_first + warp_index() * PER_WARP + k;
+        own[k] = {wave_box(sweep, LESSER(index, length - 1)), index, 0};
+        if (index >= length)
+            own[k].box.bound = INFINITY;
+    }
+    for (uint32_t start = 0; start <= block_first; start += TILE) {
+        nms_box loaded[TILE / THREADS];
+#pragma unroll
+        for (unsigned k = 0; k < TILE / THREADS; k++)
+            loaded[k] = wave_box(sweep, LESSER(start + k * THREADS + threadIdx.x, length - 1));
+        if (!__syncthreads_or(!nms_is_inert(&own[0].box) || !nms_is_inert(&own[1].box)))
+            break;
+#pragma unroll
+        for (unsigned k = 0; k < TILE / THREADS; k++) {
+            corners[k * THREADS + threadIdx.x] = corners_of(loaded[k]);
+            tags[k * THREADS + threadIdx.x] = tags_of(loaded[k]);
+        }
+        __syncthreads();
+        pair_with_tile(sweep, own, corners, tags, start);
     }
 #pragma unroll
     for (const pairing &one : own)
@@ -67,6 +93,5 @@ static __global__ void __launch_bounds__(THREADS) pair(nms_sweeps all, uint32_t 
 }
 
 void nms_launch_pair(const nms_sweeps *all, uint32_t wave, void *stream) {
-    launch(pair, dim3(all->count, all->widest_wave / (THREADS / WARP * PER_WARP)), THREADS, stream, *all,
-           wave);
+    launch(pair, dim3(all->count, all->widest_wave / PER_BLOCK), THREADS, stream, *all, wave);
 }

@@ -104,6 +104,11 @@ typedef struct nms_node {
     uint32_t next, unused;
 } __attribute__((aligned(16))) nms_node;
 
+/* The grid's levels that hold a box, along x and y. */
+typedef struct level_range {
+    int32_t least[2], greatest[2];
+} level_range;
+
 /* A deferred segment. */
 typedef struct nms_sweep {
     key_list candidates;
@@ -120,7 +125,7 @@ typedef struct nms_sweep {
     nms_node *nodes;
     uint32_t *heads;
     uint32_t head_mask, kept_count;
-    int32_t least_level[2], greatest_level[2];
+    level_range levels;
 
     uint32_t full; /* set in the posted copy once the cap is reached */
 } nms_sweep;

@@ -124,19 +124,41 @@ DEVICE void resolve_greedily(const nms_sweep &sweep, verdicts &known, uint32_t l
         known.kept[warp_index()] = kept;
 }
 
-DEVICE void add_to_grid(nms_sweep &sweep, nms_sweep &original, const nms_box &box, uint32_t place) {
-    uint32_t next = END_OF_CHAIN;
-    if (!nms_is_inert(&box)) {
-        const grid_cell cells[2] = {cell_of(box.x1, box.x2), cell_of(box.y1, box.y2)};
-        next = atomicExch(&sweep.heads[chain_of(sweep, cells[0], cells[1], box.label)], place);
-        for (int axis = 0; axis < 2; axis++) {
-            if (cells[axis].level < sweep.least_level[axis])
-                atomicMin(&original.least_level[axis], cells[axis].level);
-            if (cells[axis].level > sweep.greatest_level[axis])
-                atomicMax(&original.greatest_level[axis], cells[axis].level);
-        }
+// Returns the rest of the chain.
+DEVICE uint32_t add_to_grid(const nms_sweep &sweep, const nms_box &box, uint32_t place, level_range &levels) {
+    const grid_cell cells[2] = {cell_of(box.x1, box.x2), cell_of(box.y1, box.y2)};
+    for (int axis = 0; axis < 2; axis++) {
+        levels.least[axis] = LESSER(levels.least[axis], cells[axis].level);
+        levels.greatest[axis] = GREATER(levels.greatest[axis], cells[axis].level);
     }
-    sweep.nodes[place] = {box, next, 0};
+    return atomicExch(&sweep.heads[chain_of(sweep, cells[0], cells[1], box.label)], place);
+}
+
+// Step by step for all of a thread's boxes, so that their trips to memory overlap.
+DEVICE void store_kept(const nms_sweep &sweep, nms_sweep &original, const uint32_t (&ranks)[TILES]) {
+    nms_box boxes[TILES] = {};
+    uint32_t next[TILES];
+    level_range levels = sweep.levels;
+#pragma unroll
+    for (unsigned tile = 0; tile < TILES; tile++)
+        if (ranks[tile] != NOT_KEPT)
+            boxes[tile] = wave_box(sweep, tile * THREADS + threadIdx.x);
+#pragma unroll
+    for (unsigned tile = 0; tile < TILES; tile++) {
+        bool findable = ranks[tile] != NOT_KEPT && !nms_is_inert(&boxes[tile]);
+        next[tile] =
+            findable ? add_to_grid(sweep, boxes[tile], sweep.kept_count + ranks[tile], levels) : END_OF_CHAIN;
+    }
+    for (int axis = 0; axis < 2; axis++) {
+        if (levels.least[axis] < sweep.levels.least[axis])
+            atomicMin(&original.levels.least[axis], levels.least[axis]);
+        if (levels.greatest[axis] > sweep.levels.greatest[axis])
+            atomicMax(&original.levels.greatest[axis], levels.greatest[axis]);
+    }
+#pragma unroll
+    for (unsigned tile = 0; tile < TILES; tile++)
+        if (ranks[tile] != NOT_KEPT)
+            sweep.nodes[sweep.kept_count + ranks[tile]] = {boxes[tile], next[tile], 0};
 }
 
 DEVICE void commit(const nms_sweeps &all, nms_sweep &sweep, const verdicts &known, uint32_t wave,
@@ -155,23 +177,29 @@ DEVICE void commit(const nms_sweeps &all, nms_sweep &sweep, const verdicts &know
         total += warp_sum(in_word);
     }
     total = LESSER(total, sweep.cap - sweep.kept_count);
+    uint32_t first = 0;
     if (threadIdx.x == 0) {
-        first_kept = atomicAdd(&all.kept[sweep.image].count, total);
+        first = atomicAdd(&all.kept[sweep.image].count, total);
         original.kept_count = sweep.kept_count + total;
-        if (original.kept_count == sweep.cap)
+        if (sweep.kept_count + total == sweep.cap)
             all.posted[blockIdx.x].full = 1;
     }
-    __syncthreads();
-    uint64_t *result = all.kept[sweep.image].keys + first_kept;
-    const uint64_t *keys = wave_keys(sweep, wave);
+    uint64_t *result = all.kept[sweep.image].keys, keys[TILES];
 #pragma unroll
     for (unsigned tile = 0; tile < TILES; tile++) {
-        if (ranks[tile] >= total)
-            continue;
-        result[ranks[tile]] = keys[tile * THREADS + threadIdx.x];
-        add_to_grid(sweep, original, wave_box(sweep, tile * THREADS + threadIdx.x),
-                    sweep.kept_count + ranks[tile]);
+        ranks[tile] = ranks[tile] < total ? ranks[tile] : NOT_KEPT;
+        keys[tile] = ranks[tile] != NOT_KEPT ? wave_keys(sweep, wave)[tile * THREADS + threadIdx.x] : 0;
     }
+    // No candidate is left to look the last wave's boxes up.
+    if (wave_length(sweep, wave + 1) > 0)
+        store_kept(sweep, original, ranks);
+    if (threadIdx.x == 0)
+        first_kept = first;
+    __syncthreads();
+#pragma unroll
+    for (unsigned tile = 0; tile < TILES; tile++)
+        if (ranks[tile] != NOT_KEPT)
+            result[first_kept + ranks[tile]] = keys[tile];
 }
 
 static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32_t wave) {

@@ -23,8 +23,11 @@ DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t up
     uint64_t best = 0;
 #pragma unroll 8
     for (uint32_t draw = 0; draw < draws; draw++) {
-        auto index = static_cast<uint32_t>(static_cast<float>(draw * THREADS + threadIdx.x) * spacing);
-        uint64_t key = keys[LESSER(index, count - 1)];
+        // Four neighbours at a time, as memory delivers them.
+        const uint32_t sample = draw * THREADS + threadIdx.x;
+        const uint32_t index =
+            static_cast<uint32_t>(static_cast<float>(sample & ~3U) * spacing) / 4 * 4 + sample % 4;
+        const uint64_t key = keys[LESSER(index, count - 1)];
         best = key < upper && key > best ? key : best;
     }
     const auto expected = static_cast<int>(static_cast<float>(wanted) / spacing);
