@@ -33,3 +33,10 @@ def time_kiln(daemon: Daemon, request: Request, expected: Result, inline: bool) 
         placed = request if inline else connection.region(bytes_for(request)).place(request)
         from_python = measure(python_sampler(connection, placed, expected), PYTHON_BUDGET_S)
     return KilnTimes(in_reply, in_region, from_python)
+
+
+def time_from_region(daemon: Daemon, request: Request, expected: Result) -> Timing:
+    """From C, with the results in the reply."""
+    with libkiln.Client(daemon.path) as client:
+        placed = client.region(bytes_for(request)).place(request)
+        return measure(c_sampler(client, placed, expected), C_BUDGET_S)

@@ -13,7 +13,18 @@ def spread(timing: Timing) -> str:
     return f"{microseconds(timing.median_us)} µs, p99 {microseconds(timing.p99_us)}, {timing.calls} calls"
 
 
+def yes_or_no(met: bool) -> str:
+    return "yes" if met else "no"
+
+
 def table(rows: Sequence[dict[str, str]]) -> str:
     """The first row's keys are the headings."""
+    if not rows:
+        return "Nothing was measured."
     lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def line(cells: dict[str, str]) -> str:
+    """One row, for showing as soon as it is known."""
+    return "; ".join(f"{heading}: {cell}" for heading, cell in cells.items())

@@ -2,15 +2,21 @@
 
 import functools
 import importlib
+import signal
 from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from tests.bench.timing import Timing, measure, sampler_of
-from tests.support.peer import Peer, kept_rows
+from tests.support.peer import Peer, verdict_on
 from tests.support.tensors import Request, Result
 
 BUDGET_S = 0.25
+
+# A call on the CPU may take this long even when it can no longer be the fastest.
+PATIENCE_S = 0.6
 
 
 @dataclass(frozen=True)
@@ -21,14 +27,18 @@ class PeerTime:
     verdict: str  # how its answer compares with the reference, or why it has none
 
 
+class Outrun(Exception):
+    """A peer's first call has already taken longer than a rival's median."""
+
+
 def time_peers(request: Request, expected: Result, gpu: bool, threads: int | None) -> list[PeerTime]:
     """Every strategy of every library. With the option `cut`, those that can cut the candidates to it."""
-    times = (
-        _time_library("torchvision GPU", "torchvision_peer", request, expected, device="cuda") if gpu else []
-    )
-    times += _time_library("torchvision CPU", "torchvision_peer", request, expected, threads=threads)
+    times: list[PeerTime] = []
+    if gpu:
+        _time_library(times, "torchvision GPU", "torchvision_peer", request, expected, device="cuda")
     if "cut" not in request:
-        times += _time_library("ONNX Runtime", "onnxruntime_peer", request, expected, threads=threads)
+        _time_library(times, "ONNX Runtime", "onnxruntime_peer", request, expected, threads=threads)
+    _time_library(times, "torchvision CPU", "torchvision_peer", request, expected, threads=threads)
     return times
 
 
@@ -38,27 +48,52 @@ def fastest(times: list[PeerTime]) -> tuple[PeerTime, Timing] | None:
 
 
 def _time_library(
-    library: str, module: str, request: Request, expected: Result, **setup: Any
-) -> list[PeerTime]:
-    failure = functools.partial(PeerTime, library, timing=None)
+    times: list[PeerTime], library: str, module: str, request: Request, expected: Result, **setup: Any
+) -> None:
+    untimed = functools.partial(PeerTime, library, timing=None)
     try:
         # Imported only now, so that no thread of theirs exists while kiln is timed.
         peers = importlib.import_module(f"tests.support.{module}").peers(request, **setup)
     except Exception as error:
-        return [failure("", verdict=f"failed: {error!r}")]
-    times = []
+        times.append(untimed("", verdict=f"failed: {error!r}"))
+        return
+    on_gpu = setup.get("device") == "cuda"
     for peer in peers:
+        best = fastest(times)
+        limit_s = max(best[1].median_us / 1e6, PATIENCE_S) if best and not on_gpu else 0
         try:
-            times.append(_time_peer(library, peer, expected, on_gpu=setup.get("device") == "cuda"))
+            times.append(_time_peer(library, peer, expected, on_gpu, limit_s))
+        except Outrun:
+            times.append(
+                untimed(peer.strategy, verdict=f"stopped after {limit_s:.1f} s, as another is faster")
+            )
         except Exception as error:
-            times.append(failure(peer.strategy, verdict=f"failed: {error!r}"))
-    return times
+            times.append(untimed(peer.strategy, verdict=f"failed: {error!r}"))
 
 
-def _time_peer(library: str, peer: Peer, expected: Result, on_gpu: bool) -> PeerTime:
+def _time_peer(library: str, peer: Peer, expected: Result, on_gpu: bool, limit_s: float) -> PeerTime:
     latest: deque[Any] = deque(maxlen=1)
-    timing = measure(sampler_of(peer.run, latest.append), BUDGET_S, starts_lazily=on_gpu)
-    got, want = peer.kept_rows(latest[0]), kept_rows(expected)
-    missing, extra = len(want - got), len(got - want)
-    verdict = "same boxes" if got == want else f"differs: lacks {missing} of {len(want)} boxes, adds {extra}"
-    return PeerTime(library, peer.strategy, timing, verdict)
+    sample = sampler_of(peer.run, latest.append)
+
+    def limited_at_first(count: int) -> Sequence[float]:
+        with _limited_to(0 if latest else limit_s):
+            return sample(count)
+
+    timing = measure(limited_at_first, BUDGET_S, starts_lazily=on_gpu)
+    return PeerTime(library, peer.strategy, timing, verdict_on(peer.kept_rows(latest[0]), expected))
+
+
+@contextmanager
+def _limited_to(seconds: float) -> Iterator[None]:
+    """0 is no limit. A peer is stopped between two calls of its library, not inside one."""
+
+    def give_up(*_: object) -> None:
+        raise Outrun
+
+    previous = signal.signal(signal.SIGALRM, give_up)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tests.support.daemon import Daemon
 
 CPU_ONLY_THREADS = 2
+CPU_ONLY_ARGUMENTS = ("--backend", "cpu", "--threads", str(CPU_ONLY_THREADS))
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Stage:
     arguments: Sequence[str]
     version: str
     gpu: bool
+    with_peers: bool = True
 
     @property
     def peer_threads(self) -> int | None:
@@ -22,14 +24,14 @@ class Stage:
 
 
 @contextmanager
-def open_stage(arguments: Sequence[str]) -> Iterator[Stage]:
+def open_stage(arguments: Sequence[str], with_peers: bool = True) -> Iterator[Stage]:
     """Only the daemon knows whether it has a GPU. One without is started again, with fewer threads."""
     with Daemon(*arguments) as daemon:
         with daemon.connect() as connection:
             info = connection.call("info").unwrap()
-        stage = Stage(daemon, arguments, info["version"], "cuda" in info["backends"])
+        stage = Stage(daemon, arguments, info["version"], "cuda" in info["backends"], with_peers)
         if stage.gpu or any(argument.startswith("--threads") for argument in arguments):
             yield stage
             return
-    with open_stage([*arguments, "--threads", str(CPU_ONLY_THREADS)]) as stage:
+    with open_stage([*arguments, "--threads", str(CPU_ONLY_THREADS)], with_peers) as stage:
         yield stage

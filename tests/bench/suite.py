@@ -2,8 +2,10 @@
 
 import importlib
 import pkgutil
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,10 +18,24 @@ class Suite(ABC):
     def __init__(self, stage: Stage, rows: Sequence[str]) -> None:
         self.stage = stage
         self.rows = rows
+        self.failures: dict[str, str] = {}
+
+    @classmethod
+    def runs_by_default(cls, stage: Stage) -> bool:
+        return True
+
+    @contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """A failure, such as a wrong answer, is printed and kept, and the run goes on."""
+        try:
+            yield
+        except Exception as error:
+            self.failures[what] = " ".join(f"{type(error).__name__}: {error}".split())
+            print(f"{what}: FAILED\n{traceback.format_exc()}", flush=True)
 
     @abstractmethod
     def time_kiln(self) -> None:
-        """Raises on a wrong answer. Runs for every suite before any peer is loaded."""
+        """Checks every answer. Runs for every suite before any peer is loaded."""
 
     @abstractmethod
     def time_peers(self) -> None:

@@ -22,3 +22,9 @@ class Peer:
 def kept_rows(result: Result) -> Rows:
     images = np.repeat(np.arange(len(result["counts"])), result["counts"])
     return set(zip(images.tolist(), result["indices"].tolist(), result["classes"].tolist(), strict=True))
+
+
+def verdict_on(got: Rows, expected: Result) -> str:
+    want = kept_rows(expected)
+    missing, extra = len(want - got), len(got - want)
+    return "same boxes" if got == want else f"differs: lacks {missing} of {len(want)} boxes, adds {extra}"

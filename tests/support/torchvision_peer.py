@@ -22,11 +22,12 @@ Tensor = Any
 # One call's time grows with the square of its boxes. Past these, a call for each class is far ahead.
 MOST_BOXES_IN_ONE_CALL = {"cpu": 5_000, "cuda": 120_000}
 
+DEFAULT_THREADS = torch.get_num_threads()
+
 
 def peers(request: Request, device: str = "cpu", threads: int | None = None) -> list[Peer]:
     """The option `cut` keeps only that many of each image's best candidates."""
-    if threads:
-        torch.set_num_threads(threads)
+    torch.set_num_threads(threads or DEFAULT_THREADS)
     request = batched(request)
     if request["scores"].shape[::2] == (1, 1) and request.keys() == {"boxes", "scores", "iou_threshold"}:
         return [_bare_call(request, device)]
@@ -60,7 +61,7 @@ def _bare_call(request: Request, device: str) -> Peer:
     return Peer("one call", run, lambda kept: {(0, box, 0) for box in kept.tolist()})
 
 
-def _rounded_down(threshold: float, dtype: np.dtype[Any]) -> float:
+def rounded_down(threshold: float, dtype: np.dtype[Any]) -> float:
     """Lets narrow scores be compared without widening them first, with the same outcome."""
     narrow = dtype.type(threshold)
     return float(np.nextafter(narrow, dtype.type(-np.inf)) if narrow > np.float32(threshold) else narrow)
@@ -75,7 +76,7 @@ class _Job:
         self._host = [_on_host(request[name], device) for name in ("boxes", "scores")]
         self.images, self._boxes_per_image, self._classes = request["scores"].shape
         self._scores_per_image = self._boxes_per_image * self._classes
-        self._threshold = _rounded_down(request.get("score_threshold", -math.inf), request["scores"].dtype)
+        self._threshold = rounded_down(request.get("score_threshold", -math.inf), request["scores"].dtype)
         passing = (request["scores"] > self._threshold).sum(axis=(1, 2)).tolist()
         self.candidate_counts = [min(count, request.get("cut", count)) for count in passing]
         # A caller knows its frame, so the shift costs no pass over the boxes.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from tests.bench import markdown
 from tests.bench.kiln_times import KilnTimes, time_kiln
@@ -39,33 +39,31 @@ class Score:
 
 
 class NmsSuite(Suite):
-    ROWS = NAMES
+    ROWS: ClassVar[Sequence[str]] = NAMES
+    PREFIX = ""  # of the rows' names, before the workloads'
 
     def __init__(self, stage: Stage, rows: Sequence[str]) -> None:
-        needed = {*rows, "crowd"} if "mosaic" in rows else set(rows)
+        asked = {row.removeprefix(self.PREFIX) for row in rows}
+        needed = asked | {"crowd"} if "mosaic" in asked else asked
         super().__init__(stage, [name for name in NAMES if name in needed])
         self._measured: dict[str, Row] = {}
 
     def time_kiln(self) -> None:
-        answers = {name: answer(name, True) for name in self.rows}
         for name in self.rows:
-            times = time_kiln(self.stage.daemon, workload(name, True), answers[name], inline=name == "small")
-            self._measured[name] = Row(times)
-            print(f"{name}: kiln from C: {markdown.spread(times.results_in_reply)}; exact")
-            print(f"{name}: kiln from C into a region: {markdown.spread(times.results_in_region)}; exact")
-            print(f"{name}: kiln from Python: {markdown.spread(times.from_python)}; exact", flush=True)
+            with self.attempt(self.PREFIX + name):
+                self._time_kiln(name)
 
     def time_peers(self) -> None:
         for name, row in self._measured.items():
             if name != "mosaic":
                 row.peers = self._time_peers(name, {})
-            if name == "eval":
+            if name == "eval" and self.stage.gpu:
                 row.cut_peers = self._time_peers(name, {"cut": EVAL_CUT})
 
     def records(self) -> dict[str, Any]:
         scores = {name: self._score(name) for name in self._measured}
         return {
-            name: asdict(self._measured[name]) | {"score": score and asdict(score)}
+            self.PREFIX + name: asdict(self._measured[name]) | {"score": score and asdict(score)}
             for name, score in scores.items()
         }
 
@@ -74,18 +72,30 @@ class NmsSuite(Suite):
         title = f"NMS {terms}; medians in µs. Every answer of kiln's equals the reference."
         return f"{title}\n\n{markdown.table([self._cells(name) for name in self._measured])}"
 
+    def _time_kiln(self, name: str) -> None:
+        times = time_kiln(self.stage.daemon, workload(name, True), answer(name, True), inline=name == "small")
+        self._measured[name] = Row(times)
+        row = self.PREFIX + name
+        print(f"{row}: kiln from C: {markdown.spread(times.results_in_reply)}; exact")
+        print(f"{row}: kiln from C into a region: {markdown.spread(times.results_in_region)}; exact")
+        print(f"{row}: kiln from Python: {markdown.spread(times.from_python)}; exact", flush=True)
+
     def _time_peers(self, name: str, options: dict[str, int]) -> list[PeerTime]:
         request = workload(name, True) | options
         times = time_peers(request, answer(name, True), self.stage.gpu, self.stage.peer_threads)
         for peer in times:
             figures = f"{markdown.spread(peer.timing)}; " if peer.timing else ""
-            print(f"{name}: {peer.library} ({peer.strategy}): {figures}{peer.verdict}", flush=True)
+            print(
+                f"{self.PREFIX}{name}: {peer.library} ({peer.strategy}): {figures}{peer.verdict}", flush=True
+            )
         return times
 
     def _score(self, name: str) -> Score | None:
         row = self._measured[name]
         own_us = row.kiln.results_in_reply.median_us
         if name == "mosaic":
+            if "crowd" not in self._measured:
+                return None
             crowd_us = self._measured["crowd"].kiln.results_in_reply.median_us
             ratio = own_us / crowd_us
             return Score("kiln's crowd", crowd_us, ratio, f"≤ {MOSAIC_SLOW_DOWN}x", ratio <= MOSAIC_SLOW_DOWN)
@@ -97,7 +107,8 @@ class NmsSuite(Suite):
         peer, timing = best
         against = peer.library + (f", cut to {EVAL_CUT:,}" if cut else "")
         against += " (answer differs)" if peer.verdict.startswith("differs") else ""
-        against += " (a peer failed)" if not all(p.timing for p in row.peers + row.cut_peers) else ""
+        failed = any(other.verdict.startswith("failed") for other in row.peers + row.cut_peers)
+        against += " (a peer failed)" if failed else ""
         target = (SPEED_UP_WITH_GPU if self.stage.gpu else SPEED_UP_CPU_ONLY)[name]
         ratio = timing.median_us / own_us
         return Score(against, timing.median_us, ratio, f"≥ {target}x", ratio >= target)
@@ -114,13 +125,15 @@ class NmsSuite(Suite):
         for library in dict.fromkeys(
             peer.library for other in self._measured.values() for peer in other.peers
         ):
-            best = fastest([peer for peer in row.peers if peer.library == library])
-            cells[library] = markdown.microseconds(best[1].median_us) if best else "-"
+            own = [peer for peer in row.peers if peer.library == library]
+            untimed = "stopped" if any(peer.verdict.startswith("stopped") for peer in own) else "-"
+            best = fastest(own)
+            cells[library] = markdown.microseconds(best[1].median_us) if best else untimed
         return cells | {
             "Against": f"{markdown.microseconds(score.against_us)}, {score.against}" if score else "-",
             "Ratio": f"{score.ratio:.2f}x" if score else "-",
             "Target": score.target if score else "-",
-            "Met": ("yes" if score.met else "no") if score else "-",
+            "Met": markdown.yes_or_no(score.met) if score else "-",
         }
 
 

@@ -1,0 +1,46 @@
+"""A detector's work on the GPU, which ends with a head of real detector output."""
+
+from typing import Any
+
+import torch
+import torchvision
+
+from tests.support.tensors import Array
+
+FRAME_PIXELS = 640
+WARM_UP_RUNS = 2
+
+
+class Network:
+    """ResNet-18's trunk on 640 x 640 frames in f16 has about the weights and the arithmetic of YOLOv8s.
+
+    It runs as a CUDA graph, so that the GPU and not the interpreter sets its time.
+    """
+
+    def __init__(self, head: Array) -> None:
+        torch.set_grad_enabled(False)
+        layers = list(torchvision.models.resnet18().children())[:-2]
+        self._trunk = torch.nn.Sequential(*layers).eval().cuda().half().to(memory_format=torch.channels_last)
+        frames = torch.rand(len(head), 3, FRAME_PIXELS, FRAME_PIXELS, device="cuda", dtype=torch.float16)
+        self._frames = frames.contiguous(memory_format=torch.channels_last)
+        self._values = torch.from_numpy(head).cuda()
+        self.head: Any = torch.zeros_like(self._values)
+
+        # What libraries set up on first use cannot be captured.
+        torch.cuda.synchronize()
+        side_stream = torch.cuda.Stream()
+        with torch.cuda.stream(side_stream):
+            for _ in range(WARM_UP_RUNS):
+                self._trunk(self._frames)
+        torch.cuda.synchronize()
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, stream=side_stream):
+            self._trunk(self._frames)
+            self.head.copy_(self._values)
+        self._stream = torch.cuda.current_stream()
+
+    def launch(self) -> None:
+        self._graph.replay()
+
+    def finish(self) -> None:
+        self._stream.synchronize()
