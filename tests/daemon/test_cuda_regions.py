@@ -16,7 +16,7 @@ from tests.support.compare import assert_same
 from tests.support.daemon import Daemon
 from tests.support.errors import KilnError
 from tests.support.gpu_block import UNWRITTEN
-from tests.support.scenes import endless, scene
+from tests.support.scenes import scene
 from tests.support.settings import PATIENCE_S, ROOT
 from tests.support.waiting import eventually
 
@@ -173,9 +173,9 @@ def test_unmapping_waits_for_the_work_in_flight(gpu, connection):
 
 @on_the_gpu
 def test_unmapping_is_not_answered_while_a_request_reads_the_region(gpu, connection):
-    block = gpu.allocate(bytes_for(endless()))
+    block = gpu.allocate(bytes_for(gpu.long_request()))
     connection.map_cuda(block)
-    placed = block.place(endless())
+    placed = block.place(gpu.long_request())
     running = connection.submit("nms", placed)
     unmapping = connection.submit("region.unmap", {"region": connection.describe(placed["boxes"])["region"]})
     for _ in range(20):

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from tests.support.arena import bytes_for
 from tests.support.gpu import gpu_of
-from tests.support.scenes import endless, scene
+from tests.support.scenes import scene
 from tests.support.wire import Connection
 
 
 def main(socket_path: Path) -> None:
     with gpu_of(socket_path) as gpu, Connection(socket_path) as connection:
         writing = scene() | {"max_total": 100, "padded": True}
-        block = gpu.allocate(bytes_for(endless(), writing) + (1 << 16))
+        block = gpu.allocate(bytes_for(gpu.long_request(), writing) + (1 << 16))
         connection.map_cuda(block)
-        reading, writing = block.place(endless()), block.place(writing)
+        reading, writing = block.place(gpu.long_request()), block.place(writing)
         writing["out"] = block.outputs_like(connection.nms(writing))
 
         connection.submit("nms", reading)

@@ -14,7 +14,8 @@ import numpy as np
 from tests.support.cuda_driver import HANDLE_BYTES, driver
 from tests.support.gpu_block import Allocation, GpuBlock
 from tests.support.memfd import map_bytes, memfd
-from tests.support.tensors import address
+from tests.support.scenes import endless
+from tests.support.tensors import Request, address
 from tests.support.wire import Connection
 
 MOCK_NAME = "mock"
@@ -29,6 +30,10 @@ class Gpu(ABC):
     @abstractmethod
     def allocate(self, size: int) -> GpuBlock: ...
 
+    def long_request(self) -> Request:
+        """Runs for seconds at the least, and stops soon when it is cancelled."""
+        return endless()
+
 
 class RealGpu(Gpu):
     def allocate(self, size: int) -> GpuBlock:
@@ -40,6 +45,11 @@ class RealGpu(Gpu):
 
 
 class MockGpu(Gpu):
+    def long_request(self) -> Request:
+        """With small images, as the emulator takes minutes over one pass of the large ones."""
+        request = endless()
+        return request | {"boxes": request["boxes"][:, :8], "scores": request["scores"][:, :8, :8]}
+
     def allocate(self, size: int) -> GpuBlock:
         descriptor = self._clean_up.enter_context(memfd(size))
         memory = map_bytes(descriptor, size)
