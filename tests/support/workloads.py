@@ -10,6 +10,7 @@ from tests.support.stored_answers import reference_answer
 from tests.support.tensors import Array, Request, Result
 
 NAMES = ("small", "serve", "eval", "ssd", "crowd", "mosaic")
+SERVE_SETTINGS: Request = {"score_threshold": 0.05, "iou_threshold": 0.45, "max_total": 300}
 HAS_REAL_DATA = all((DATA / folder / "scores.npy").exists() for folder in ("objects", "faces"))
 SOURCE = (
     "real detector output" if HAS_REAL_DATA else f"GENERATED, as {DATA} holds no detector output (KILN_DATA)"
@@ -33,7 +34,7 @@ def _from_objects(name: str, full: bool) -> Request:
     settings: Request
     match name:
         case "serve":
-            images, settings = 1, {"score_threshold": 0.05, "iou_threshold": 0.45, "max_total": 300}
+            images, settings = 1, SERVE_SETTINGS
         case "eval":
             images = 8 if full else 2
             settings = {"score_threshold": 0.01, "iou_threshold": 0.65, "max_total": 300}
