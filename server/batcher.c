@@ -26,6 +26,7 @@ void batcher_push(batcher *self, request *call) {
     pthread_mutex_lock(&self->lock);
     TAILQ_INSERT_TAIL(&self->queue, call, in_queue);
     call->queued = true;
+    rhythm_note_arrival(&self->beat, call->admitted_ns);
     bool watched = self->spinning;
     pthread_mutex_unlock(&self->lock);
     atomic_fetch_add(&self->arrivals, 1);
@@ -93,17 +94,31 @@ static bool sleep_until(batcher *self, uint64_t end_ns) {
     return pthread_cond_timedwait(&self->wake, &self->lock, &end) == 0;
 }
 
+/* The worker that was busy last polls for a while, and again when the next request is due. */
+static request *await_request(batcher *self, bool was_busy, uint64_t give_up_ns) {
+    uint64_t now = now_ns(), spin_ns = self->rules.spin_ns, spin_end = was_busy ? now + spin_ns : 0;
+    uint64_t due = was_busy ? rhythm_note_idle(&self->beat, now, spin_ns) : NEVER;
+    request *first;
+    while (!(first = first_to_run(self)) && !self->closed) {
+        if (!self->spinning && now_ns() < spin_end) {
+            poll_unlocked(self, spin_end);
+        } else if (due == NEVER) {
+            if (!sleep_until(self, give_up_ns))
+                return first_to_run(self);
+        } else if (!sleep_until(self, due)) {
+            spin_end = now_ns() + spin_ns;
+            due = NEVER;
+            if (self->rules.on_expected)
+                self->rules.on_expected(self->rules.context);
+        }
+    }
+    return first;
+}
+
 batch_ticket batcher_take(batcher *self, batch_ticket last, request **calls, uint64_t give_up_ns) {
-    uint64_t spin_end = last.count > 0 ? now_ns() + self->rules.spin_ns : 0;
     pthread_mutex_lock(&self->lock);
     self->long_running -= last.is_long;
-    request *first;
-    for (bool patient = true; !(first = first_to_run(self)) && !self->closed && patient;) {
-        if (!self->spinning && now_ns() < spin_end)
-            poll_unlocked(self, spin_end);
-        else
-            patient = sleep_until(self, give_up_ns);
-    }
+    request *first = await_request(self, last.count > 0, give_up_ns);
     batch_ticket ticket = first ? gather(self, first, calls) : (batch_ticket){.closed = self->closed};
     bool more = first_to_run(self) != NULL;
     pthread_mutex_unlock(&self->lock);

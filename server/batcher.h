@@ -4,6 +4,7 @@
 #define KILN_SERVER_BATCHER_H
 
 #include "server/request.h"
+#include "server/rhythm.h"
 
 /* A batch grows to this estimated cost. A request that costs more is long: it runs alone, and long requests
  * never fill every worker. */
@@ -14,6 +15,10 @@ typedef struct batcher_rules {
     size_t max_batch;
     size_t max_long;
     uint64_t spin_ns;
+
+    /* Called when a request is thought to be near; may be NULL. */
+    void (*on_expected)(void *context);
+    void *context;
 } batcher_rules;
 
 typedef struct batcher {
@@ -25,6 +30,7 @@ typedef struct batcher {
     size_t long_running;
     bool spinning; /* one idle worker polls, and spares the others a wake-up */
     bool closed;
+    rhythm beat;
 } batcher;
 
 typedef struct batch_ticket {

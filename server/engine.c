@@ -106,7 +106,9 @@ bool engine_start(engine *self, device *target, const config *settings, completi
     batcher_init(&self->queue, &(batcher_rules){.backend = target->backend,
                                                 .max_batch = is_cpu ? 1 : settings->max_batch,
                                                 .max_long = workers > 1 ? workers - 1 : 1,
-                                                .spin_ns = self->spin_ns});
+                                                .spin_ns = self->spin_ns,
+                                                .on_expected = done.expect,
+                                                .context = done.context});
     sem_init(&self->worker_ready, 0, 0);
     pthread_mutex_init(&self->fault_lock, NULL);
     self->team = team_open(is_cpu ? (unsigned)settings->threads : 1, settings->cpu_level);

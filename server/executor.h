@@ -8,6 +8,7 @@
 typedef struct completion {
     void (*complete)(void *context, request *call);
     void *context;
+    void (*expect)(void *context); /* optional: a request is due, so it pays to be awake */
 } completion;
 
 typedef struct executor {

@@ -114,7 +114,13 @@ void server_settle(server *self) {
 }
 
 static void on_wake(uv_async_t *wake) {
-    server_settle(wake->data);
+    server *self = wake->data;
+    self->last_busy_ns = now_ns();
+    server_settle(self);
+}
+
+static void expect(void *context) {
+    uv_async_send(&((server *)context)->wake);
 }
 
 static void complete(void *context, request *call) {
@@ -128,7 +134,7 @@ static void complete(void *context, request *call) {
 }
 
 completion server_completion(server *self) {
-    return (completion){complete, self};
+    return (completion){complete, self, expect};
 }
 
 /* Polls for a moment after any work, since a wake-up costs more than a small request. */

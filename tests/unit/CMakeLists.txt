@@ -1,5 +1,6 @@
 kiln_test(casts test_casts.c)
 kiln_test(frame test_frame.c kiln_proto)
 kiln_test(layout test_layout.c kiln_proto)
+kiln_test(rhythm test_rhythm.c)
 kiln_test(router test_router.c kiln_server)
 kiln_test(engine "test_engine.c;probe_op.c" kiln_mock_gpu)

@@ -21,7 +21,8 @@ static bool try_start(uint64_t streams, uint64_t max_batch, error *err) {
     config settings = config_defaults();
     settings.streams = streams;
     settings.max_batch = max_batch;
-    return engine_start(&gpu, device_open_cuda(err), &settings, (completion){probe_complete, NULL}, err);
+    return engine_start(&gpu, device_open_cuda(err), &settings, (completion){.complete = probe_complete},
+                        err);
 }
 
 static void start(uint64_t streams, uint64_t max_batch) {

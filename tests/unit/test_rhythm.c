@@ -1,0 +1,39 @@
+#include "server/rhythm.h"
+#include "tests/support/testing.h"
+
+enum { WINDOW = 500 };
+
+/* How long after the last of these pauses, and the work behind it, polling starts again. */
+static uint64_t wake_after(uint64_t first_pause, uint64_t second_pause, uint64_t window) {
+    const uint64_t pauses[] = {first_pause, second_pause};
+    rhythm beat = {0};
+    uint64_t now = 1;
+    for (size_t i = 0; i < COUNT_OF(pauses); i++) {
+        assert_int_equal(rhythm_note_idle(&beat, now, window), NEVER);
+        now += pauses[i];
+        rhythm_note_arrival(&beat, now);
+        rhythm_note_arrival(&beat, now + 10);
+        now += 100;
+    }
+    uint64_t due = rhythm_note_idle(&beat, now, window);
+    return due == NEVER ? NEVER : due - now;
+}
+
+TEST(a_steady_caller_is_met_half_a_window_early) {
+    assert_int_equal(wake_after(10040, 10000, WINDOW), 9750);
+}
+
+TEST(nothing_else_is_foreseen) {
+    assert_int_equal(wake_after(10000, 11000, WINDOW), NEVER);
+    assert_int_equal(wake_after(20, 20, WINDOW), NEVER);
+    assert_int_equal(wake_after(10000, 10000, 0), NEVER);
+    assert_int_equal(wake_after(2 * LONGEST_FORESEEN_PAUSE_NS, 2 * LONGEST_FORESEEN_PAUSE_NS, WINDOW), NEVER);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_steady_caller_is_met_half_a_window_early),
+        cmocka_unit_test(nothing_else_is_foreseen),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
