@@ -96,6 +96,9 @@ inline int __syncthreads_count(bool vote) {
 inline int __syncthreads_or(bool vote) {
     return emulator::barrier(vote) != 0;
 }
+inline void __syncwarp() {
+    emulator::exchange(0);
+}
 inline unsigned __ballot_sync(unsigned, bool vote) {
     return emulator::lanes_offering(vote, 1);
 }

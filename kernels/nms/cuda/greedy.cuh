@@ -1,8 +1,8 @@
 // Greedy suppression of one candidate per thread, best first, by one block.
 //
-// The first 32 that still stand settle among themselves. Every other thread then compares its candidate with
-// the boxes that they kept, and so on. So a candidate only ever meets kept boxes, and a block that reaches
-// its cap stops there.
+// The first few that still stand, a tile, settle among themselves. Every other thread then compares its
+// candidate with the boxes that they kept, and so on. So a candidate only ever meets kept boxes, and a block
+// that reaches its cap stops there.
 #ifndef KILN_NMS_CUDA_GREEDY_CUH
 #define KILN_NMS_CUDA_GREEDY_CUH
 
@@ -10,13 +10,18 @@
 
 constexpr uint32_t NOT_KEPT = UINT32_MAX;
 
+// Barriers and one warp's turn cost a tile the same at any size, so a large block takes large ones.
+constexpr unsigned THREADS_PER_TILE_PLACE = 8;
+constexpr unsigned LARGEST_TILE = 1024 / THREADS_PER_TILE_PLACE;
+
 struct greedy_memory {
-    float4 kept_corners[NMS_WALK_KEPT], tile_corners[WARP];
-    uint2 kept_tags[NMS_WALK_KEPT], tile_tags[WARP];
-    uint32_t tile_class_counts[WARP];
-    uint32_t overlaps[WARP]; // for each of the tile, the better ones that overlap it
-    uint32_t standing[WARP]; // by warp
-    uint32_t tile_kept;
+    float4 kept_corners[NMS_WALK_KEPT], tile_corners[LARGEST_TILE];
+    uint2 kept_tags[NMS_WALK_KEPT], tile_tags[LARGEST_TILE];
+    uint32_t tile_notes[LARGEST_TILE]; // a class count on the way in; a place among the kept on the way out
+    uint32_t overlaps[LARGEST_TILE / WARP]
+                     [LARGEST_TILE]; // for each of the tile, the better ones that overlap it
+    uint32_t standing[WARP];         // by warp
+    uint32_t kept_count;
 };
 
 struct greedy_rules {
@@ -85,31 +90,72 @@ DEVICE void meet_kept(contender &own, const greedy_memory &memory, uint32_t firs
     }
 }
 
-// One warp decides the tile in rounds, and appends what it keeps.
-DEVICE void settle_tile(greedy_memory &memory, uint32_t size, uint32_t kept_count,
-                        const greedy_rules &rules) {
-    const unsigned lane = lane_index();
-    bool open = lane < size;
-    const uint32_t overlaps = open ? memory.overlaps[lane] : 0;
-    uint32_t classmates = 0, class_room = 1, kept = 0;
-    if (rules.class_cap != NMS_NO_CAP) {
-        classmates = __match_any_sync(ALL_LANES, open ? memory.tile_tags[lane].y : 0) & lanes_below();
-        class_room = open ? rules.class_cap - memory.tile_class_counts[lane] : 0;
+DEVICE nms_box tile_box(const greedy_memory &memory, uint32_t index) {
+    return join_box(memory.tile_corners[index], memory.tile_tags[index]);
+}
+
+template <unsigned WARPS>
+DEVICE void compare_tile(greedy_memory &memory, uint32_t size, const greedy_rules &rules) {
+    for (uint32_t first = 0; first < size; first += WARP) {
+        const uint32_t column = first + lane_index();
+        const nms_box better = tile_box(memory, LESSER(column, size - 1));
+        for (uint32_t row = first + warp_index(); row < size; row += WARPS) {
+            const nms_box worse = tile_box(memory, row);
+            const uint32_t overlaps =
+                lanes_where(column < row && nms_suppresses(&better, &worse, &rules.overlap));
+            if (lane_index() == 0)
+                memory.overlaps[first / WARP][row] = overlaps;
+        }
     }
+}
+
+// Decides 32 candidates in rounds, and returns the lanes kept. One that is not open is dropped already.
+DEVICE uint32_t settle_lanes(bool open, uint32_t overlaps, uint32_t classmates, uint32_t class_room) {
+    uint32_t kept = 0;
     for (uint32_t undecided = lanes_where(open); undecided; undecided = lanes_where(open)) {
         bool ready = open && !((overlaps | classmates) & undecided);
         kept |= lanes_where(ready && static_cast<uint32_t>(__popc(classmates & kept)) < class_room);
         open = open && !ready && !(overlaps & kept);
     }
-    uint32_t place = kept_count + __popc(kept & lanes_below());
-    bool keeps = (kept >> lane & 1) && place < rules.room;
-    if (keeps) {
-        memory.kept_corners[place] = memory.tile_corners[lane];
-        memory.kept_tags[place] = memory.tile_tags[lane];
+    return kept;
+}
+
+// One warp decides the tile, and appends what it keeps.
+template <unsigned WORDS>
+DEVICE void settle_tile(greedy_memory &memory, uint32_t size, uint32_t kept_before,
+                        const greedy_rules &rules) {
+    uint32_t kept[WORDS] = {}, kept_count = kept_before;
+#pragma unroll
+    for (unsigned word = 0; word < WORDS; word++) {
+        if (word * WARP >= size)
+            break;
+        const uint32_t own = word * WARP + lane_index(), row = LESSER(own, size - 1);
+        const nms_box box = tile_box(memory, row);
+        uint32_t overlapped = 0, classmates = 0, class_room = 1;
+#pragma unroll
+        for (unsigned earlier = 0; earlier < word; earlier++)
+            overlapped |= memory.overlaps[earlier][row] & kept[earlier];
+        if (rules.class_cap != NMS_NO_CAP) {
+            class_room = own < size ? rules.class_cap - memory.tile_notes[own] : 0;
+            __syncwarp();
+            for (uint32_t i = kept_before; i < kept_count; i++)
+                class_room -= class_room > 0 && memory.kept_tags[i].y == box.label;
+            classmates = __match_any_sync(ALL_LANES, box.label) & lanes_below();
+        }
+        kept[word] =
+            settle_lanes(own < size && !overlapped, memory.overlaps[word][row], classmates, class_room);
+
+        const uint32_t place = kept_count + __popc(kept[word] & lanes_below());
+        const bool keeps = (kept[word] >> lane_index() & 1) && place < rules.room;
+        if (keeps) {
+            memory.kept_corners[place] = corners_of(box);
+            memory.kept_tags[place] = tags_of(box);
+        }
+        memory.tile_notes[own] = keeps ? place : NOT_KEPT;
+        kept_count = LESSER(kept_count + __popc(kept[word]), rules.room);
     }
-    kept = lanes_where(keeps);
-    if (lane == 0)
-        memory.tile_kept = kept;
+    if (lane_index() == 0)
+        memory.kept_count = kept_count;
 }
 
 // The candidates have met the `kept_count` boxes kept so far. Returns this one's place among the kept, or
@@ -117,45 +163,37 @@ DEVICE void settle_tile(greedy_memory &memory, uint32_t size, uint32_t kept_coun
 template <unsigned THREADS>
 DEVICE uint32_t suppress_greedily(contender own, greedy_memory &memory, uint32_t &kept_count,
                                   const greedy_rules &rules) {
-    constexpr unsigned WARPS = THREADS / WARP;
+    constexpr unsigned TILE = THREADS / THREADS_PER_TILE_PLACE;
     const unsigned lane = lane_index(), warp = warp_index();
     uint32_t result = NOT_KEPT;
     while (kept_count < rules.room) {
         uint32_t standing = lanes_where(own.standing);
         if (lane == 0)
             memory.standing[warp] = __popc(standing);
-        const uint32_t total = __syncthreads_count(own.standing), size = LESSER(total, WARP);
+        const uint32_t total = __syncthreads_count(own.standing), size = LESSER(total, TILE);
         if (size == 0)
             break;
-        uint32_t rank = WARP;
+        uint32_t rank = TILE;
         if (standing)
             rank = warp_sum(lane < warp ? memory.standing[lane] : 0U) + __popc(standing & lanes_below());
-        const bool in_tile = own.standing && rank < WARP;
+        const bool in_tile = own.standing && rank < TILE;
         if (in_tile) {
             memory.tile_corners[rank] = corners_of(own.box);
             memory.tile_tags[rank] = tags_of(own.box);
-            memory.tile_class_counts[rank] = own.class_count;
+            memory.tile_notes[rank] = own.class_count;
             own.standing = false;
         }
         __syncthreads();
 
-        for (unsigned row = warp; row < size; row += WARPS) {
-            unsigned column = LESSER(lane, row);
-            nms_box worse = join_box(memory.tile_corners[row], memory.tile_tags[row]);
-            nms_box better = join_box(memory.tile_corners[column], memory.tile_tags[column]);
-            uint32_t overlaps = lanes_where(lane < row && nms_suppresses(&better, &worse, &rules.overlap));
-            if (lane == 0)
-                memory.overlaps[row] = overlaps;
-        }
+        compare_tile<THREADS / WARP>(memory, size, rules);
         __syncthreads();
         if (warp == 0)
-            settle_tile(memory, size, kept_count, rules);
+            settle_tile<TILE / WARP>(memory, size, kept_count, rules);
         __syncthreads();
 
-        const uint32_t kept = memory.tile_kept, first = kept_count;
-        if (in_tile && (kept >> rank & 1))
-            result = first + __popc(kept & ((1U << rank) - 1));
-        kept_count += __popc(kept);
+        const uint32_t first = kept_count;
+        result = in_tile ? memory.tile_notes[rank] : result;
+        kept_count = memory.kept_count;
         if (kept_count < rules.room)
             meet_kept(own, memory, first, kept_count, rules);
     }

@@ -7,37 +7,63 @@ constexpr uint32_t LONGEST_UNCAPPED = 2048;
 constexpr uint32_t LONGEST_CAPPED = 1U << 21;
 constexpr uint32_t MOST_EXAMINED = 12288;
 
+constexpr unsigned SAMPLES_PER_THREAD = 4;
+constexpr unsigned KEY_BITS = 64;
+
+// What a slice is aimed at where the aim is uncertain.
+template <unsigned THREADS> constexpr uint32_t SAFE_SLICE = THREADS * 13 / 16;
+
 struct walk_memory {
     greedy_memory greedy;
     uint64_t kept_keys[NMS_WALK_KEPT];
     nms_gpu_image work;
-    uint32_t selected, first_kept;
+    uint32_t tallies[KEY_BITS], selected, first_kept;
 };
 
-// A key with about `wanted` of the keys below `upper` at or above it. It comes from a sample; only the speed
-// depends on how good it is.
+// A key with nearly THREADS of the keys below `upper` at or above it. A long list is only sampled, and then
+// it aims lower; only the speed depends on how good it is. `tallies` has a word for each bit of a key.
 template <unsigned THREADS>
-DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t upper, uint32_t wanted) {
-    const uint32_t draws = GREATER(count / (6 * wanted), 1U);
-    const float spacing = static_cast<float>(count) / static_cast<float>(draws * THREADS);
-    uint64_t best = 0;
-#pragma unroll 8
+DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t upper, uint32_t *tallies) {
+    constexpr uint32_t SAMPLES = THREADS * SAMPLES_PER_THREAD;
+    const bool sampled = count > SAMPLES;
+    // Each sample is the best of several draws, which lie too far apart to hide many wanted keys between
+    // them.
+    const uint32_t draws = (count - 1) / (6 * SAMPLES) + 1;
+    const float spacing = sampled ? static_cast<float>(count) / static_cast<float>(draws * SAMPLES) : 1.0F;
+    uint64_t best[SAMPLES_PER_THREAD] = {};
     for (uint32_t draw = 0; draw < draws; draw++) {
-        // Four neighbours at a time, as memory delivers them.
-        const uint32_t sample = draw * THREADS + threadIdx.x;
-        const uint32_t index =
-            static_cast<uint32_t>(static_cast<float>(sample & ~3U) * spacing) / 4 * 4 + sample % 4;
-        const uint64_t key = keys[LESSER(index, count - 1)];
-        best = key < upper && key > best ? key : best;
+#pragma unroll
+        for (unsigned k = 0; k < SAMPLES_PER_THREAD; k++) {
+            // Four neighbours at a time, as memory delivers them.
+            const uint32_t sample = draw * SAMPLES + k * THREADS + threadIdx.x;
+            const uint32_t index =
+                static_cast<uint32_t>(static_cast<float>(sample & ~3U) * spacing) / 4 * 4 + sample % 4;
+            const uint64_t key = index < count ? keys[index] : 0;
+            best[k] = key < upper && key > best[k] ? key : best[k];
+        }
     }
-    const auto expected = static_cast<int>(static_cast<float>(wanted) / spacing);
+    if (threadIdx.x < KEY_BITS)
+        tallies[threadIdx.x] = 0;
+    __syncthreads();
+
+    const uint32_t most =
+        sampled ? static_cast<uint32_t>(static_cast<float>(SAFE_SLICE<THREADS>) / spacing) : THREADS;
     uint64_t pivot = 0;
-    for (uint64_t bit = UINT64_C(1) << 63; bit; bit >>= 1) {
-        int above = __syncthreads_count(best >= (pivot | bit));
-        if (above < expected - expected / 16)
+    for (int bit = KEY_BITS - 1; bit >= 0; bit--) {
+        const uint64_t trial = pivot | UINT64_C(1) << bit;
+        uint32_t above = 0;
+#pragma unroll
+        for (uint64_t key : best)
+            above += key >= trial;
+        above = warp_sum(above);
+        if (lane_index() == 0)
+            atomicAdd(&tallies[bit], above);
+        __syncthreads();
+        above = tallies[bit];
+        if (above < most - most / 32)
             continue;
-        pivot |= bit;
-        if (above <= expected)
+        pivot = trial;
+        if (above <= most)
             break;
     }
     return pivot;
@@ -91,7 +117,7 @@ DEVICE void suppress_slice(walk_memory &memory, uint64_t key, uint32_t size, uin
 // False if the segment turns out to be too much for one block.
 template <unsigned THREADS>
 DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t count, uint32_t &kept_count) {
-    constexpr uint32_t WANTED = THREADS * 13 / 16;
+
     __shared__ uint64_t slice[THREADS];
     const nms_gpu_image &work = memory.work;
     const bool has_classes = work.segments == 1 && (work.labels || work.image.columns > 1);
@@ -109,7 +135,7 @@ DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t cou
         if (may_defer && rounds == MOST_EXAMINED / THREADS)
             return false;
         if (!pivot_chosen)
-            pivot = left > THREADS ? estimate_pivot<THREADS>(keys, count, upper, WANTED) : 0;
+            pivot = left > THREADS ? estimate_pivot<THREADS>(keys, count, upper, memory.tallies) : 0;
         const uint32_t selected = select_keys<THREADS>(keys, count, pivot, upper, slice, &memory.selected);
         const uint32_t size = LESSER(selected, THREADS);
         const uint64_t key = block_sort(threadIdx.x < size ? slice[threadIdx.x] : 0, size, slice);
@@ -120,7 +146,7 @@ DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t cou
             __syncthreads();
             slice[threadIdx.x] = key;
             __syncthreads();
-            pivot = slice[WANTED * THREADS / selected];
+            pivot = slice[SAFE_SLICE<THREADS> * THREADS / selected];
             continue;
         }
         suppress_slice<THREADS>(memory, key, size, count - left, kept_count, rules);
