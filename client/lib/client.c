@@ -119,6 +119,7 @@ void kiln_close(kiln_client *client) {
         return;
     client->closed = true;
     reconnect_fail_everything(client, &closed);
+    kiln_region_free(client->result_room);
     notifier_close(&client->events);
     client_release(client);
 }

@@ -47,7 +47,8 @@ struct kiln_client {
     size_t calls_in_flight;
     list finished; /* calls that have not been reported */
     list regions;
-    bool handles_gpu_memory; /* so any pointer that it is given may be the GPU's */
+    kiln_region *result_room; /* see nms_room.h */
+    bool handles_gpu_memory;  /* so any pointer that it is given may be the GPU's */
     notifier events;
 };
 

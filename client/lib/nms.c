@@ -1,6 +1,7 @@
 /* The typed call for non-maximum suppression. */
 #include "client/lib/call.h"
 #include "client/lib/errors.h"
+#include "client/lib/nms_room.h"
 #include "client/lib/options.h"
 
 #include <inttypes.h>
@@ -179,8 +180,12 @@ kiln_status kiln_nms(kiln_client *client, const kiln_tensor *boxes, const kiln_t
         return REPORT_NULL("client, boxes, scores and detections");
     kiln_call *call;
     kiln_status status = kiln_nms_call(client, boxes, scores, options, &call);
-    if (status == KILN_OK)
+    kiln_nms_options chosen = KILN_NMS_OPTIONS_INIT;
+    error err;
+    if (status == KILN_OK && read_options(options, &chosen, &err)) {
+        nms_room_offer(call, scores, &chosen);
         status = kiln_run(call);
+    }
     if (status == KILN_OK)
         status = kiln_nms_result(call, detections);
     if (status != KILN_OK)

@@ -39,6 +39,43 @@ static scene *shared_scene(kiln_client *client, kiln_region **region) {
     return pairs;
 }
 
+static bool came_in_the_reply(const kiln_detections *kept) {
+    const void *bytes;
+    size_t length;
+    assert_ok(kiln_result_msgpack(kept->call, &bytes, &length));
+    return (uintptr_t)kept->indices - (uintptr_t)bytes < length;
+}
+
+static void large_results_pass_the_socket_by_and_stay_their_calls_own(void **state) {
+    enum { MANY_PAIRS = 3000, MANY = 2 * MANY_PAIRS };
+    real_daemon *kilnd = *state;
+    kiln_region *region;
+    assert_ok(kiln_region_create(kilnd->client, sizeof(float[MANY][5]), &region));
+    float *corners = kiln_region_data(region), *confidence = corners + (size_t)4 * MANY;
+    fill_pairs(corners, confidence, MANY_PAIRS);
+    kiln_tensor boxes = kiln_tensor_of(corners, KILN_F32, 2, (int64_t[]){MANY, 4}),
+                scores = floats(confidence, MANY);
+    kiln_nms_options padded = KILN_NMS_OPTIONS_INIT;
+    padded.return_boxes = padded.padded = true;
+    padded.max_total = MANY;
+
+    const kiln_detections *first, *second, *third;
+    assert_ok(kiln_nms(kilnd->client, &boxes, &scores, NULL, &first));
+    assert_ok(kiln_nms(kilnd->client, &boxes, &scores, &padded, &second));
+    assert_false(came_in_the_reply(first));
+    assert_true(came_in_the_reply(second));
+    assert_pairs_kept(first, MANY_PAIRS);
+    kiln_detections_free(first);
+
+    assert_ok(kiln_nms(kilnd->client, &boxes, &scores, &padded, &third));
+    assert_false(came_in_the_reply(third));
+    assert_memory_equal(third->indices, second->indices, sizeof(int32_t[MANY]));
+    assert_memory_equal(third->boxes, second->boxes, sizeof(float[MANY][4]));
+    kiln_detections_free(second);
+    kiln_detections_free(third);
+    kiln_region_free(region);
+}
+
 static void views_of_one_table_give_boxes_and_padding(void **state) {
     real_daemon *kilnd = *state;
     scene pairs;
@@ -280,6 +317,7 @@ static void the_examples_run(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         DAEMON_TEST(views_of_one_table_give_boxes_and_padding),
+        DAEMON_TEST(large_results_pass_the_socket_by_and_stay_their_calls_own),
         DAEMON_TEST(no_boxes_give_no_rows),
         DAEMON_TEST(sigterm_loses_no_call),
         DAEMON_TEST(sigkill_loses_no_call),
