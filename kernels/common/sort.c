@@ -4,6 +4,7 @@
 #include "kernels/common/portable.h"
 
 enum { SHORT_RUN = 20, MAX_BUCKET_BITS = 11 };
+enum { SAMPLES = 256, FEW_OF_MANY = 12 };
 enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, HALF_DIGITS = 32 / DIGIT_BITS };
 
 static void insertion_sort(uint64_t *keys, size_t count) {
@@ -54,7 +55,28 @@ static size_t distribute(uint64_t *keys, uint64_t *spare, size_t count, size_t w
     return done;
 }
 
+/* Brings somewhat more than `wanted` of the best keys to the front, and returns how many. */
+static size_t bring_forward(uint64_t *keys, uint64_t *spare, size_t count, size_t wanted) {
+    uint64_t sample[SAMPLES];
+    for (size_t i = 0; i < SAMPLES; i++)
+        sample[i] = keys[i * count / SAMPLES];
+    size_t rank = 2 * wanted * SAMPLES / count + 4, front = 0;
+    sort_best_first(sample, spare, SAMPLES, SAMPLES);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t key = keys[i];
+        if (key >= sample[rank]) {
+            keys[i] = keys[front];
+            keys[front++] = key;
+        }
+    }
+    return front;
+}
+
 size_t sort_best_first(uint64_t *keys, uint64_t *spare, size_t count, size_t wanted) {
+    if (count / SAMPLES >= FEW_OF_MANY && wanted < count / FEW_OF_MANY) {
+        size_t front = bring_forward(keys, spare, count, wanted);
+        count = front >= wanted ? front : count;
+    }
     size_t done = count > SHORT_RUN ? distribute(keys, spare, count, wanted) : count;
     insertion_sort(keys, done);
     return done;

@@ -49,8 +49,11 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
         uint64_t *kept = ARENA_TAKE(memory, uint64_t, most_kept);
         uint32_t *copy = image.classes.data ? ARENA_TAKE(memory, uint32_t, labels) : NULL;
         if (memory->base)
-            all.images[slot] =
-                (nms_cpu_image){.job = job, .simd = nms_simd_for(team->level), .kept = kept, .labels = copy};
+            all.images[slot] = (nms_cpu_image){.job = job,
+                                               .simd = nms_simd_for(team->level),
+                                               .per_column = UINT64_MAX / GREATER(image.columns, 2) + 1,
+                                               .kept = kept,
+                                               .labels = copy};
     }
     return all;
 }

@@ -30,7 +30,8 @@ typedef struct nms_cpu_image {
     nms_image image;
     const op_job *job;
     const nms_simd *simd;
-    uint32_t *labels; /* a checked copy of `classes`, or NULL */
+    uint64_t per_column; /* 2^64 / columns, rounded up: a multiplication by it divides */
+    uint32_t *labels;    /* a checked copy of `classes`, or NULL */
     uint64_t *kept;
     uint32_t kept_count;
     nms_fault fault;
@@ -54,7 +55,9 @@ static inline nms_place nms_cpu_place(const nms_cpu_image *work, uint64_t key) {
     uint32_t element = nms_key_element(key), columns = work->image.columns;
     if (columns == 1)
         return (nms_place){element, 0, work->labels ? work->labels[element] : 0};
-    return (nms_place){element / columns, element % columns, element % columns};
+    uint32_t box = (uint32_t)((__extension__(unsigned __int128) work->per_column * element) >> 64),
+             column = element - box * columns;
+    return (nms_place){box, column, column};
 }
 
 #endif
