@@ -6,8 +6,31 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { FIRST_READ_BYTES = 1 << 16 };
+
+/* The files that have been read. Results have the names that people also give their inputs. */
+static struct stat *inputs;
+static size_t input_count;
+
+static bool remember_input(FILE *file, error *err) {
+    struct stat *grown = realloc(inputs, (input_count + 1) * sizeof *inputs);
+    if (!grown)
+        return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory to read it");
+    inputs = grown;
+    input_count += fstat(fileno(file), &inputs[input_count]) == 0;
+    return true;
+}
+
+bool npy_file_was_loaded(const char *path) {
+    struct stat file;
+    bool exists = stat(path, &file) == 0;
+    for (size_t i = 0; exists && i < input_count; i++)
+        if (inputs[i].st_dev == file.st_dev && inputs[i].st_ino == file.st_ino)
+            return true;
+    return false;
+}
 
 /* Parses as it goes, so that a huge or endless file of another kind is refused on its first bytes. */
 static bool read_array(FILE *file, unsigned char **bytes, stored_array *found, error *err) {
@@ -32,7 +55,8 @@ bool npy_file_load(const char *path, array_need need, array *loaded, error *err)
         return FAIL(err, KILN_SYSTEM, "cannot be opened: %s", strerror(errno));
     unsigned char *bytes = NULL;
     stored_array found;
-    bool converted = read_array(file, &bytes, &found, err) && array_convert(&found, need, loaded, err);
+    bool converted = remember_input(file, err) && read_array(file, &bytes, &found, err) &&
+                     array_convert(&found, need, loaded, err);
     free(bytes);
     if (!is_standard_input)
         fclose(file);

@@ -7,6 +7,9 @@
 /* "-" is standard input. An error leaves the path for the caller to add. */
 bool npy_file_load(const char *path, array_need need, array *loaded, error *err);
 
+/* Under this name or any other. */
+bool npy_file_was_loaded(const char *path);
+
 /* `tensor` is contiguous. A failure leaves no part of a file behind. */
 bool npy_file_save(const char *path, const layout *tensor, const void *data, error *err);
 

@@ -27,7 +27,7 @@ bool result_tensor(const msgpack_object *value, descriptor *tensor) {
 }
 
 static outcome save_tensor(msgpack_zone *zone, msgpack_object_kv *entry, const descriptor *tensor,
-                           const char *folder) {
+                           const char *folder, bool only_check) {
     const msgpack_object_str *name = &entry->key.via.str;
     if (entry->key.type != MSGPACK_OBJECT_STR || name->size == 0 || memchr(name->ptr, '/', name->size) ||
         memchr(name->ptr, '\0', name->size))
@@ -37,6 +37,10 @@ static outcome save_tensor(msgpack_zone *zone, msgpack_object_kv *entry, const d
     if (!path)
         return FAILURE("there is no memory for a file's name");
     int length = snprintf(path, room, "%s/%.*s.npy", folder, (int)name->size, name->ptr);
+    if (npy_file_was_loaded(path))
+        return FAILURE("--save: %s is one of the inputs, and nothing was saved; choose another folder", path);
+    if (only_check)
+        return SUCCEEDED;
     error err;
     if (!npy_file_save(path, &tensor->layout, tensor->data, &err))
         return FAILURE("--save: %s: %s", path, err.message);
@@ -44,15 +48,20 @@ static outcome save_tensor(msgpack_zone *zone, msgpack_object_kv *entry, const d
     return SUCCEEDED;
 }
 
-outcome result_save(msgpack_unpacked *result, const char *folder) {
-    if (mkdir(folder, 0777) != 0 && errno != EEXIST)
-        return FAILURE("--save: the folder %s cannot be made: %s", folder, strerror(errno));
+static outcome save_tensors(msgpack_unpacked *result, const char *folder, bool only_check) {
     outcome status = SUCCEEDED;
     const msgpack_object_map *entries = &result->data.via.map;
     for (uint32_t i = 0; i < entries->size && status == SUCCEEDED; i++) {
         descriptor tensor;
         if (result_tensor(&entries->ptr[i].val, &tensor))
-            status = save_tensor(result->zone, &entries->ptr[i], &tensor, folder);
+            status = save_tensor(result->zone, &entries->ptr[i], &tensor, folder, only_check);
     }
     return status;
+}
+
+outcome result_save(msgpack_unpacked *result, const char *folder) {
+    if (mkdir(folder, 0777) != 0 && errno != EEXIST)
+        return FAILURE("--save: the folder %s cannot be made: %s", folder, strerror(errno));
+    outcome status = save_tensors(result, folder, true);
+    return status == SUCCEEDED ? save_tensors(result, folder, false) : status;
 }
