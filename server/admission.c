@@ -48,9 +48,6 @@ static void reply_to(request *call) {
     static const error late = {KILN_DEADLINE, "timeout_ms passed before the request was done"};
     connection *owner = call->connection;
     if (call->reply.length > 0) {
-        if (call->routed)
-            router_observe(&owner->server->routes, call, call->engine->device->backend,
-                           (double)(now_ns() - call->admitted_ns) / 1e3);
         connection_reply(owner, &call->reply);
     } else if (call->job.err.code != KILN_OK) {
         connection_refuse(owner, call->id, &call->job.err);
@@ -61,8 +58,21 @@ static void reply_to(request *call) {
     }
 }
 
+static void report_to_router(const request *call) {
+    router *routes = &call->connection->server->routes;
+    backend where = call->engine->device->backend;
+    uint64_t now = now_ns();
+    double elapsed_us = (double)(now - call->admitted_ns) / 1e3;
+    if (call->reply.length > 0)
+        router_observe(routes, call, where, elapsed_us);
+    else if (call->job.err.code == KILN_OK)
+        router_observe_stopped(routes, call, where, elapsed_us, now >= call->deadline_ns);
+}
+
 void admission_end(request *call) {
     connection *owner = call->connection;
+    if (call->routed)
+        report_to_router(call);
     reply_to(call);
     if (call->job.err.code == KILN_DEVICE)
         server_fail(owner->server, &call->job.err);

@@ -40,6 +40,7 @@ typedef struct connection {
     LIST_HEAD(, request) requests;
     LIST_HEAD(, cancellation) cancellations;
     LIST_HEAD(, mapping) mappings;
+    size_t imports_under_way;
 } connection;
 
 /* Takes the socket, also when it fails. */

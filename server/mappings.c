@@ -67,7 +67,7 @@ void mappings_drop_all(connection *owner) {
 }
 
 static bool check_room(const connection *owner, error *err) {
-    size_t count = 0;
+    size_t count = owner->imports_under_way;
     for (const mapping *entry = LIST_FIRST(&owner->mappings); entry; entry = LIST_NEXT(entry, in_connection))
         count++;
     return count < MAX_REGIONS ||
@@ -132,6 +132,7 @@ static void on_imported(uv_work_t *work, int status) {
     connection *owner = entry->waiting;
     entry->waiting = NULL;
     owner->in_flight--;
+    owner->imports_under_way--;
     if (entry->failure.code != KILN_OK) {
         connection_refuse(owner, entry->waiting_id, &entry->failure);
         free(entry);
@@ -170,6 +171,7 @@ bool method_map_cuda(invocation *asked, error *err) {
     mapping *entry = create(asked->from, err);
     if (!entry)
         return false;
+    asked->from->imports_under_way++;
     entry->region.home = gpu->device;
     memcpy(entry->handle, handle, DEVICE_HANDLE_BYTES);
     await_work(entry, asked);

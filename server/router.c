@@ -75,3 +75,10 @@ void router_observe(router *self, const request *call, backend where, double lat
     history->slowdowns[history->next] = fmax(latency_us, 1) / estimate(self, call, where);
     history->next = (history->next + 1) % ROUTE_MEMORY;
 }
+
+void router_observe_stopped(router *self, const request *call, backend where, double elapsed_us,
+                            bool missed_deadline) {
+    double at_least = missed_deadline ? ESTIMATE_ERROR * elapsed_us : elapsed_us;
+    if (at_least > estimate(self, call, where) * slowdown(&class_of(self, call)->history[where]))
+        router_observe(self, call, where, at_least);
+}

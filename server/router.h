@@ -35,4 +35,8 @@ backend router_choose(router *self, const request *call);
 /* Reports how long a request took that succeeded. */
 void router_observe(router *self, const request *call, backend where, double latency_us);
 
+/* Reports a request that was stopped after `elapsed_us`. That only says that its backend is no faster. */
+void router_observe_stopped(router *self, const request *call, backend where, double elapsed_us,
+                            bool missed_deadline);
+
 #endif

@@ -182,10 +182,10 @@ kiln_status kiln_nms(kiln_client *client, const kiln_tensor *boxes, const kiln_t
     kiln_status status = kiln_nms_call(client, boxes, scores, options, &call);
     kiln_nms_options chosen = KILN_NMS_OPTIONS_INIT;
     error err;
-    if (status == KILN_OK && read_options(options, &chosen, &err)) {
-        nms_room_offer(call, scores, &chosen);
+    if (status == KILN_OK && read_options(options, &chosen, &err))
+        status = nms_room_offer(call, scores, &chosen);
+    if (status == KILN_OK)
         status = kiln_run(call);
-    }
     if (status == KILN_OK)
         status = kiln_nms_result(call, detections);
     if (status != KILN_OK)

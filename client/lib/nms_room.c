@@ -24,28 +24,32 @@ static double most_rows_of_an_image(const kiln_call *call, const kiln_tensor *sc
     return options->padded ? (double)options->max_total : capped(rows, options->max_total, 1);
 }
 
-static char *reserve(kiln_client *client, size_t bytes) {
+static kiln_status reserve(kiln_client *client, size_t bytes) {
     kiln_region **room = &client->result_room;
     if (*room && (*room)->references > 1)
-        return NULL;
+        return KILN_OVERLOADED;
     if (*room && (*room)->size < bytes) {
         kiln_region_free(*room);
         *room = NULL;
     }
-    return *room || kiln_region_create(client, 2 * bytes, room) == KILN_OK ? (*room)->data : NULL;
+    return *room ? KILN_OK : kiln_region_create(client, 2 * bytes, room);
 }
 
-void nms_room_offer(kiln_call *call, const kiln_tensor *scores, const kiln_nms_options *options) {
+kiln_status nms_room_offer(kiln_call *call, const kiln_tensor *scores, const kiln_nms_options *options) {
     static const char *const names[] = {"indices", "classes", "scores", "boxes"};
     /* A call that uses no region may be going to a daemon that cannot map any. */
     if (call->use_count == 0 || call->nms.images < 1 || call->nms.boxes_per_image < 1)
-        return;
+        return KILN_OK;
     double each = most_rows_of_an_image(call, scores, options), all = each * (double)call->nms.images;
     if (all < FEWEST_ROWS || all > MOST_ROWS)
-        return;
+        return KILN_OK;
     size_t column_bytes = (size_t)all * VALUE_BYTES, columns = options->return_boxes ? 4 : 3;
-    char *room = reserve(call->client, column_bytes * (options->return_boxes ? 3 + BOX_VALUES : 3));
-    for (size_t column = 0; room && column < columns; column++) {
+    kiln_status status = reserve(call->client, column_bytes * (options->return_boxes ? 3 + BOX_VALUES : 3));
+    if (status != KILN_OK)
+        return status == KILN_DEADLINE || status == KILN_NO_DAEMON || status == KILN_DISCONNECTED ? status
+                                                                                                  : KILN_OK;
+    const char *room = call->client->result_room->data;
+    for (size_t column = 0; column < columns; column++) {
         kiln_tensor place = {.dtype = column < 2 ? KILN_I32 : KILN_F32, .data = room + column * column_bytes};
         if (options->padded)
             place.shape[place.rank++] = call->nms.images;
@@ -54,4 +58,5 @@ void nms_room_offer(kiln_call *call, const kiln_tensor *scores, const kiln_nms_o
             place.shape[place.rank++] = BOX_VALUES;
         kiln_set_output(call, names[column], &place);
     }
+    return KILN_OK;
 }

@@ -135,24 +135,34 @@ static void plan_outputs(op_job *job, const nms_image *image) {
 }
 
 /* Microseconds for one image, of whose scores this share passes the threshold. */
-static double image_cost(const nms_image *image, backend where, double passing) {
+static double image_cost(const nms_image *image, backend where, double passing, bool vectorised) {
     double scores = (double)image->box_count * image->columns,
            candidates = nms_most_candidates(image) * passing;
-    double examined = fmin(candidates, 4.0 * nms_most_kept(image));
+    bool stops_early = where == BACKEND_CPU || image->max_total <= 1024 || image->max_per_class <= 1024;
+    double examined = stops_early ? fmin(candidates, 4.0 * nms_most_kept(image)) : candidates;
     double filled =
         (double)image->padded_rows + image->threshold_count + (image->columns ? 0 : image->box_count);
     if (where == BACKEND_CUDA)
         return 0.2 + 5e-5 * scores + 3e-3 * examined + 2e-4 * filled;
-    return 0.5 + 2e-4 * scores + 0.01 * candidates + (examined < 1000 ? 0.04 : 0.2) * examined +
-           2e-3 * filled;
+    return 0.5 + 2e-4 * scores + 0.01 * scores * (vectorised ? passing : 1.0) +
+           (examined < 1000 ? 0.04 : 0.2) * examined + 2e-3 * filled;
+}
+
+static bool scores_lie_side_by_side(const op_job *job) {
+    const layout *scores = layout_of(job, NMS_SCORES);
+    bool found = false;
+    for (int axis = 0; axis < scores->rank; axis++)
+        found |= scores->strides[axis] == 1;
+    return found && scores->dtype != KILN_F64;
 }
 
 static void plan_costs(op_job *job, const nms_image *image) {
     double images = (double)nms_image_count(job);
     double passing = job->args[NMS_SCORE_THRESHOLD].present ? USUAL_SHARE_PASSING : 1.0;
-    job->cost_us[BACKEND_CPU] = images * image_cost(image, BACKEND_CPU, passing);
-    job->cost_us[BACKEND_CUDA] = images * image_cost(image, BACKEND_CUDA, passing);
-    job->worst_cpu_us = images * image_cost(image, BACKEND_CPU, 1.0);
+    bool vectorised = scores_lie_side_by_side(job);
+    job->cost_us[BACKEND_CPU] = images * image_cost(image, BACKEND_CPU, passing, vectorised);
+    job->cost_us[BACKEND_CUDA] = images * image_cost(image, BACKEND_CUDA, passing, vectorised);
+    job->worst_cpu_us = images * image_cost(image, BACKEND_CPU, 1.0, vectorised);
 }
 
 static bool plan(op_job *job) {

@@ -140,6 +140,21 @@ TEST(a_low_cap_on_many_candidates) {
     run_random(8000000, scaled(10), 1, 0, widen);
 }
 
+static void cap_past_the_list(nms_case *asked, uint64_t *seed) {
+    *asked = (nms_case){.scene = one_in(seed, 2) ? SCATTERED : CLUSTERED,
+                        .images = 1,
+                        .boxes = 7000,
+                        .columns = 2,
+                        .max_per_class = NO_CAP};
+    asked->iou = one_in(seed, 2) ? 0.05F : 0.6F;
+    asked->agnostic = one_in(seed, 3);
+    asked->max_total = 1025 + random_below(seed, 100);
+}
+
+TEST(a_high_cap_on_many_more_candidates) {
+    run_random(12000000, scaled(16), 1, 0, cap_past_the_list);
+}
+
 static void many_long_classes(nms_case *asked, uint64_t *seed) {
     (void)seed;
     *asked = (nms_case){.scene = CLUSTERED,
@@ -246,6 +261,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(long_segments),
         cmocka_unit_test(class_caps_that_bind_late),
         cmocka_unit_test(a_low_cap_on_many_candidates),
+        cmocka_unit_test(a_high_cap_on_many_more_candidates),
         cmocka_unit_test(many_long_segments_at_once),
         cmocka_unit_test(more_images_than_one_pass_takes),
         cmocka_unit_test(bad_data_fails_its_own_request_and_no_other),

@@ -59,6 +59,16 @@ TEST(one_stall_changes_nothing) {
     assert_int_equal(send_requests(world, 10, 200, 80, 0), 10);
 }
 
+TEST(missed_deadlines_count_against_a_backend_and_early_cancels_do_not) {
+    simulation *world = simulate(200, 40);
+    for (int i = 0; i < ROUTE_MEMORY; i++)
+        router_observe_stopped(&world->routes, &world->call, BACKEND_CPU, 1, false);
+    assert_int_equal(router_choose(&world->routes, &world->call), BACKEND_CUDA);
+    for (int i = 0; i < 2; i++)
+        router_observe_stopped(&world->routes, &world->call, BACKEND_CUDA, 150, true);
+    assert_int_equal(router_choose(&world->routes, &world->call), BACKEND_CPU);
+}
+
 TEST(sizes_are_judged_apart) {
     simulation *world = simulate(200, 40);
     send_requests(world, 10, 200, 2000, 0);
@@ -74,6 +84,7 @@ int main(void) {
         cmocka_unit_test(a_busy_gpu_loses_its_traffic_at_once_and_costs_little_after),
         cmocka_unit_test(a_gpu_that_is_free_again_wins_slow_traffic_back),
         cmocka_unit_test(one_stall_changes_nothing),
+        cmocka_unit_test(missed_deadlines_count_against_a_backend_and_early_cancels_do_not),
         cmocka_unit_test(sizes_are_judged_apart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,9 @@
 /* The CPU backend: takes a job's images in groups, an image to a thread, and writes their results. */
+#include "kernels/common/sort.h"
 #include "kernels/nms/cpu/stages.h"
 
 enum { MAX_GROUP = 256, GROUP_KEYS = 1 << 22 };
+enum { CANDIDATES_PER_KEPT = 6, WIDENING = 8 };
 
 /* Below this, waking other threads costs more than it saves. */
 #define LEAST_COST_TO_SHARE_US 100.0
@@ -69,11 +71,21 @@ void nms_cpu_measure(op_batch *batch) {
 static void find_kept(void *context, size_t slot, unsigned lane) {
     group *all = context;
     nms_cpu_image *work = &all->images[slot];
-    work->kept_count = 0;
+    nms_scratch *scratch = &all->scratch[lane];
+    uint32_t cap = work->image.max_total;
     work->fault = (nms_fault){NMS_NO_FAULT, NMS_NO_FAULT, 0};
-    size_t candidates = nms_cpu_filter(work, &all->scratch[lane]);
-    if (candidates > 0)
-        nms_cpu_suppress(work, &all->scratch[lane], candidates);
+    /* Past the list's limit the walk cannot stop early by itself, so it is given the best candidates, and
+     * more if those do not fill the cap. */
+    for (size_t tried = (size_t)cap * CANDIDATES_PER_KEPT;; tried *= WIDENING) {
+        size_t found = nms_cpu_filter(work, scratch), taken = found;
+        if (cap > NMS_LIST_LIMIT && found / 2 > tried)
+            taken = sort_best_first(scratch->candidates, scratch->spare, found, tried);
+        work->kept_count = 0;
+        if (taken > 0)
+            nms_cpu_suppress(work, scratch, taken);
+        if (taken == found || work->kept_count == cap)
+            return;
+    }
 }
 
 static void write_results(void *context, size_t slot, unsigned lane) {

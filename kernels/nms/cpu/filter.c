@@ -58,7 +58,7 @@ static inline void consider(filter *state, const line *stretch, uint32_t place) 
 
     if (image->best_class) {
         uint64_t *best = &state->keys[element / image->columns];
-        if (score >= state->least_floor)
+        if (score >= state->least_floor && (!*best || score >= nms_key_score(*best)))
             *best = GREATER(*best, nms_key(score, element));
         return;
     }

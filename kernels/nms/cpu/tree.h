@@ -1,6 +1,6 @@
 /* A spatial index over the candidates of one segment. Each kept box strikes out what it overlaps, and parts
- * of the tree with nothing left are never entered again. It adapts to the data and not to a grid, so no
- * spread of sizes or positions makes it slow. */
+ * of the tree with nothing left are never entered again. It follows the data and not a grid, so a wide spread
+ * of sizes or positions does not slow it. */
 #ifndef KILN_NMS_CPU_TREE_H
 #define KILN_NMS_CPU_TREE_H
 
