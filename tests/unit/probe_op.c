@@ -28,8 +28,10 @@ static void run(op_batch *batch) {
             continue;
         probe *self = (probe *)((char *)job - offsetof(request, job));
         size_t overflow = (size_t)job->args[PROBE_OVERFLOW].integer;
-        self->batch_size = batch->count;
-        self->stream = batch->stream;
+        if (batch->slice == 0) {
+            self->batch_size = batch->count;
+            self->stream = batch->stream;
+        }
         self->running = true;
         if (self->gives_up_at_once) {
             atomic_store(&job->stop, true);
