@@ -22,15 +22,22 @@ void batcher_destroy(batcher *self) {
     pthread_mutex_destroy(&self->lock);
 }
 
+/* A signal costs the loop about as much as decoding a request, so one is under way at a time. */
+static bool claim_a_sleeper(batcher *self) {
+    bool claimed = !self->spinning && !self->waking && self->sleeping > 0;
+    self->waking |= claimed;
+    return claimed;
+}
+
 void batcher_push(batcher *self, request *call) {
     pthread_mutex_lock(&self->lock);
     TAILQ_INSERT_TAIL(&self->queue, call, in_queue);
     call->queued = true;
     rhythm_note_arrival(&self->beat, call->admitted_ns);
-    bool watched = self->spinning;
+    bool wakes = claim_a_sleeper(self);
     pthread_mutex_unlock(&self->lock);
     atomic_fetch_add(&self->arrivals, 1);
-    if (!watched)
+    if (wakes)
         pthread_cond_signal(&self->wake);
 }
 
@@ -62,11 +69,11 @@ static request *first_to_run(const batcher *self) {
 static batch_ticket gather(batcher *self, request *first, request **calls) {
     batch_ticket ticket = {.is_long = cost_of(self, first) > BATCH_BUDGET_US};
     double cost = 0;
-    for (request *call = first, *next; call && ticket.count < self->rules.max_batch && cost < BATCH_BUDGET_US;
-         call = next) {
+    for (request *call = first, *next;
+         call && ticket.count < self->rules.max_batch && cost < self->rules.full_us; call = next) {
         next = TAILQ_NEXT(call, in_queue);
         bool joins = call->op == first->op && call->job.batch_key == first->job.batch_key &&
-                     cost + cost_of(self, call) <= BATCH_BUDGET_US;
+                     cost + cost_of(self, call) <= self->rules.full_us;
         if (call != first && !joins)
             continue;
         unqueue(self, call);
@@ -88,10 +95,13 @@ static void poll_unlocked(batcher *self, uint64_t end_ns) {
 }
 
 static bool sleep_until(batcher *self, uint64_t end_ns) {
-    if (end_ns == NEVER)
-        return pthread_cond_wait(&self->wake, &self->lock) == 0;
     struct timespec end = {(time_t)(end_ns / 1000000000), (long)(end_ns % 1000000000)};
-    return pthread_cond_timedwait(&self->wake, &self->lock, &end) == 0;
+    self->sleeping++;
+    int result = end_ns == NEVER ? pthread_cond_wait(&self->wake, &self->lock)
+                                 : pthread_cond_timedwait(&self->wake, &self->lock, &end);
+    self->sleeping--;
+    self->waking = false;
+    return result == 0;
 }
 
 /* The worker that was busy last polls for a while, and again when the next request is due. */
@@ -120,7 +130,7 @@ batch_ticket batcher_take(batcher *self, batch_ticket last, request **calls, uin
     self->long_running -= last.is_long;
     request *first = await_request(self, last.count > 0, give_up_ns);
     batch_ticket ticket = first ? gather(self, first, calls) : (batch_ticket){.closed = self->closed};
-    bool more = first_to_run(self) != NULL;
+    bool more = first_to_run(self) && claim_a_sleeper(self);
     pthread_mutex_unlock(&self->lock);
     if (more)
         pthread_cond_signal(&self->wake);

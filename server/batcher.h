@@ -6,14 +6,15 @@
 #include "server/request.h"
 #include "server/rhythm.h"
 
-/* A batch grows to this estimated cost. A request that costs more is long: it runs alone, and long requests
- * never fill every worker. */
+/* A GPU's batch grows to this estimated cost. A request that costs more is long: it runs alone, and long
+ * requests never fill every worker. */
 #define BATCH_BUDGET_US 1000.0
 
 typedef struct batcher_rules {
     backend backend;
     size_t max_batch;
     size_t max_long;
+    double full_us; /* a batch takes no more once it costs this much */
     uint64_t spin_ns;
 
     /* Called when a request is thought to be near; may be NULL. */
@@ -29,6 +30,8 @@ typedef struct batcher {
     atomic_uint arrivals;
     size_t long_running;
     bool spinning; /* one idle worker polls, and spares the others a wake-up */
+    size_t sleeping;
+    bool waking; /* a sleeper has been signalled; it wakes the next if it leaves work behind */
     bool closed;
     rhythm beat;
 } batcher;

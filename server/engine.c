@@ -9,6 +9,9 @@
 #define IDLE_BEFORE_TRIM_NS UINT64_C(10000000000)
 #define KEPT_WHEN_IDLE_BYTES ((size_t)64 << 20)
 
+/* The CPU runs a batch's requests in turn, so it joins only as many as take the time of one wake-up. */
+#define CPU_BATCH_US 70.0
+
 /* A GPU's answer is worth polling for longer than a client's next request. */
 enum { DEVICE_SPINS = 4 };
 
@@ -104,7 +107,8 @@ bool engine_start(engine *self, device *target, const config *settings, completi
     *self = (engine){.device = target, .done = done, .spin_ns = settings->spin_us * 1000};
     memory_pool_init(&self->pool, target);
     batcher_init(&self->queue, &(batcher_rules){.backend = target->backend,
-                                                .max_batch = is_cpu ? 1 : settings->max_batch,
+                                                .max_batch = settings->max_batch,
+                                                .full_us = is_cpu ? CPU_BATCH_US : BATCH_BUDGET_US,
                                                 .max_long = workers > 1 ? workers - 1 : 1,
                                                 .spin_ns = self->spin_ns,
                                                 .on_expected = done.expect,
