@@ -3,11 +3,20 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
+enum { ALIGNMENT = 128, HUGE_PAGE = 2 << 20 };
+
+/* Large workspaces are read at random, which small pages make a TLB miss each time. */
 static void *allocate(device *self, memory_kind kind, size_t bytes) {
     (void)self, (void)kind;
     void *memory;
-    return posix_memalign(&memory, 128, bytes) == 0 ? memory : NULL;
+    bool large = bytes >= (size_t)4 * HUGE_PAGE;
+    if (posix_memalign(&memory, large ? HUGE_PAGE : ALIGNMENT, bytes) != 0)
+        return NULL;
+    if (large)
+        madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
 }
 
 static void release(device *self, memory_kind kind, void *memory) {

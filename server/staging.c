@@ -11,10 +11,6 @@
  */
 enum { LARGEST_PINNED_INPUT = 256 << 10, LARGEST_PINNED_OUTPUT = 4 << 20 };
 
-/* From here on the copy engine, which is slower to start, brings a pinned input over sooner than a kernel
- * reads it. */
-enum { SMALLEST_COPIED_FROM_REGION = 2 << 20 };
-
 static size_t offset_in_region(const binding *bound) {
     return (size_t)(bound->address - bound->region->base);
 }
@@ -41,18 +37,11 @@ static size_t contiguous_bytes(const layout *tensor) {
     return (size_t)tensor->shape[0] * output_row_bytes(tensor);
 }
 
-static bool is_worth_copying(const binding *bound, const device *target) {
-    size_t used = (size_t)layout_elements(&bound->layout) * dtype_size(bound->layout.dtype);
-    return target->table->pin && bound->region && !bound->region->home &&
-           bound->span >= SMALLEST_COPIED_FROM_REGION && used >= bound->span / 2;
-}
-
 void staging_measure(request *call, memory_pool *pool, arena *arenas) {
     for (size_t i = 0; i < call->op->param_count; i++) {
         binding *bound = &call->inputs[i];
         bound->placement = choose(bound, pool, LARGEST_PINNED_INPUT, bound->span);
-        if (is_worth_copying(bound, pool->device))
-            bound->placement = PLACED_ON_DEVICE;
+
         place(bound, arenas, bound->span);
     }
     for (size_t i = 0; i < call->op->result_count; i++) {

@@ -120,12 +120,18 @@ inline int __popc(unsigned bits) {
 inline int __clz(int bits) {
     return __builtin_clz(bits);
 }
+inline int __clzll(long long bits) {
+    return __builtin_clzll(bits);
+}
 inline int __ffs(int bits) {
     return __builtin_ffs(bits);
 }
 
 template <typename T> T atomicAdd(T *place, T value) {
     return emulator::replace<T>(place, *place + value);
+}
+template <typename T> T atomicOr(T *place, T value) {
+    return emulator::replace<T>(place, *place | value);
 }
 template <typename T> T atomicMin(T *place, T value) {
     return emulator::replace(place, value < *place ? value : *place);

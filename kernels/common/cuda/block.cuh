@@ -60,6 +60,16 @@ DEVICE unsigned warp_sum(unsigned value) {
 }
 #endif
 
+DEVICE unsigned warp_or(unsigned bits) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    return __reduce_or_sync(ALL_LANES, bits);
+#else
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        bits |= __shfl_xor_sync(ALL_LANES, bits, distance);
+    return bits;
+#endif
+}
+
 DEVICE unsigned warp_inclusive_sum(unsigned value) {
     for (unsigned distance = 1; distance < WARP; distance *= 2) {
         unsigned earlier = __shfl_up_sync(ALL_LANES, value, distance);

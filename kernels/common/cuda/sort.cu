@@ -6,7 +6,7 @@
 
 constexpr unsigned MERGE_THREADS = 256;
 constexpr unsigned LANES_PER_KEY = 4;
-constexpr unsigned SEARCHES_AT_ONCE = KEY_SORT_WAYS / LANES_PER_KEY;
+constexpr unsigned MOST_SEARCHES = KEY_SORT_WAYS / LANES_PER_KEY;
 constexpr unsigned KEYS_PER_BLOCK = MERGE_THREADS / LANES_PER_KEY;
 
 static __global__ void __launch_bounds__(KEY_SORT_RUN)
@@ -25,11 +25,12 @@ static __global__ void __launch_bounds__(KEY_SORT_RUN)
 
 // How many keys are greater than `key` in this lane's share of the runs, which hold `count` keys between
 // them.
+template <unsigned SEARCHES>
 DEVICE uint32_t count_greater(const uint64_t *keys, uint32_t count, uint32_t run, uint64_t key) {
-    uint32_t greater[SEARCHES_AT_ONCE] = {};
+    uint32_t greater[SEARCHES] = {};
     auto advance = [&](uint32_t step) {
 #pragma unroll
-        for (unsigned search = 0; search < SEARCHES_AT_ONCE; search++) {
+        for (unsigned search = 0; search < SEARCHES; search++) {
             uint64_t first =
                 static_cast<uint64_t>(search * LANES_PER_KEY + threadIdx.x % LANES_PER_KEY) * run;
             uint64_t probe = first + greater[search] + step - 1;
@@ -58,8 +59,11 @@ static __global__ void __launch_bounds__(MERGE_THREADS)
          first += gridDim.y * KEYS_PER_BLOCK) {
         const uint32_t index = first + threadIdx.x / LANES_PER_KEY;
         const uint64_t key = from[LESSER(index, list.count - 1)], start = first & ~(merged - 1);
-        uint32_t place =
-            count_greater(from + start, static_cast<uint32_t>(LESSER(merged, list.count - start)), run, key);
+        const auto count = static_cast<uint32_t>(LESSER(merged, list.count - start));
+        const uint32_t searches = (count - 1) / run / LANES_PER_KEY + 1;
+        uint32_t place = searches == 1   ? count_greater<1>(from + start, count, run, key)
+                         : searches == 2 ? count_greater<2>(from + start, count, run, key)
+                                         : count_greater<MOST_SEARCHES>(from + start, count, run, key);
         for (int distance = 1; distance < static_cast<int>(LANES_PER_KEY); distance *= 2)
             place += __shfl_xor_sync(ALL_LANES, place, distance);
         if (index < list.count && threadIdx.x % LANES_PER_KEY == 0)

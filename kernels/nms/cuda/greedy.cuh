@@ -94,19 +94,30 @@ DEVICE nms_box tile_box(const greedy_memory &memory, uint32_t index) {
     return join_box(memory.tile_corners[index], memory.tile_tags[index]);
 }
 
-template <unsigned WARPS>
+// Each thread takes one box of the tile past a few others, so that the exact test runs only for its near
+// ones.
+template <unsigned TILE>
 DEVICE void compare_tile(greedy_memory &memory, uint32_t size, const greedy_rules &rules) {
-    for (uint32_t first = 0; first < size; first += WARP) {
-        const uint32_t column = first + lane_index();
-        const nms_box better = tile_box(memory, LESSER(column, size - 1));
-        for (uint32_t row = first + warp_index(); row < size; row += WARPS) {
-            const nms_box worse = tile_box(memory, row);
-            const uint32_t overlaps =
-                lanes_where(column < row && nms_suppresses(&better, &worse, &rules.overlap));
-            if (lane_index() == 0)
-                memory.overlaps[first / WARP][row] = overlaps;
-        }
+    constexpr unsigned COLUMNS = TILE / THREADS_PER_TILE_PLACE;
+    const uint32_t row = threadIdx.x % TILE, first = threadIdx.x / TILE * COLUMNS;
+    if (row >= size || first >= row)
+        return;
+    const nms_box worse = tile_box(memory, row);
+    uint32_t near = 0, overlaps = 0;
+#pragma unroll
+    for (unsigned k = 0; k < COLUMNS; k++) {
+        const nms_box better = tile_box(memory, LESSER(first + k, size - 1));
+        const bool may = nms_may_overlap(&better, &worse),
+                   competes = nms_compete(&better, &worse, &rules.overlap);
+        near |= static_cast<uint32_t>(may && competes) << k;
     }
+    for (near &= (1U << LESSER(row - first, COLUMNS)) - 1; near; near &= near - 1) {
+        const uint32_t k = __ffs(static_cast<int>(near)) - 1;
+        const nms_box better = tile_box(memory, first + k);
+        overlaps |= static_cast<uint32_t>(nms_does_overlap(&better, &worse, &rules.overlap)) << k;
+    }
+    if (overlaps)
+        atomicOr(&memory.overlaps[first / WARP][row], overlaps << first % WARP);
 }
 
 // Decides 32 candidates in rounds, and returns the lanes kept. One that is not open is dropped already.
@@ -181,11 +192,13 @@ DEVICE uint32_t suppress_greedily(contender own, greedy_memory &memory, uint32_t
             memory.tile_corners[rank] = corners_of(own.box);
             memory.tile_tags[rank] = tags_of(own.box);
             memory.tile_notes[rank] = own.class_count;
+            for (unsigned word = 0; word < TILE / WARP; word++)
+                memory.overlaps[word][rank] = 0;
             own.standing = false;
         }
         __syncthreads();
 
-        compare_tile<THREADS / WARP>(memory, size, rules);
+        compare_tile<TILE>(memory, size, rules);
         __syncthreads();
         if (warp == 0)
             settle_tile<TILE / WARP>(memory, size, kept_count, rules);

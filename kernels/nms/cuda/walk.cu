@@ -9,6 +9,7 @@ constexpr uint32_t MOST_EXAMINED = 12288;
 
 constexpr unsigned SAMPLES_PER_THREAD = 4;
 constexpr unsigned KEY_BITS = 64;
+constexpr unsigned TALLY_WORDS = KEY_BITS + 4; // one for each step of the search, and the survey's
 
 // What a slice is aimed at where the aim is uncertain.
 template <unsigned THREADS> constexpr uint32_t SAFE_SLICE = THREADS * 13 / 16;
@@ -17,11 +18,35 @@ struct walk_memory {
     greedy_memory greedy;
     uint64_t kept_keys[NMS_WALK_KEPT];
     nms_gpu_image work;
-    uint32_t tallies[KEY_BITS], selected, first_kept;
+    uint32_t tallies[TALLY_WORDS], selected, first_kept;
 };
 
+// The bits that some sample has set, and those that some sample has clear. Only a bit in both can tell any
+// apart.
+struct sample_bits {
+    uint64_t set, clear;
+};
+
+DEVICE sample_bits survey(const uint64_t (&samples)[SAMPLES_PER_THREAD], uint32_t *words) {
+    sample_bits own = {};
+#pragma unroll
+    for (uint64_t key : samples) {
+        own.set |= key;
+        own.clear |= key ? ~key : 0;
+    }
+    const uint64_t halves[4] = {own.set, own.set >> 32, own.clear, own.clear >> 32};
+#pragma unroll
+    for (unsigned k = 0; k < 4; k++) {
+        const uint32_t any = warp_or(static_cast<uint32_t>(halves[k]));
+        if (lane_index() == 0)
+            atomicOr(&words[k], any);
+    }
+    __syncthreads();
+    return {words[0] | uint64_t{words[1]} << 32, words[2] | uint64_t{words[3]} << 32};
+}
+
 // A key with nearly THREADS of the keys below `upper` at or above it. A long list is only sampled, and then
-// it aims lower; only the speed depends on how good it is. `tallies` has a word for each bit of a key.
+// it aims lower; only the speed depends on how good it is. `tallies` has TALLY_WORDS.
 template <unsigned THREADS>
 DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t upper, uint32_t *tallies) {
     constexpr uint32_t SAMPLES = THREADS * SAMPLES_PER_THREAD;
@@ -42,15 +67,19 @@ DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t up
             best[k] = key < upper && key > best[k] ? key : best[k];
         }
     }
-    if (threadIdx.x < KEY_BITS)
+    if (threadIdx.x < TALLY_WORDS)
         tallies[threadIdx.x] = 0;
     __syncthreads();
 
     const uint32_t most =
         sampled ? static_cast<uint32_t>(static_cast<float>(SAFE_SLICE<THREADS>) / spacing) : THREADS;
+    const sample_bits bits = survey(best, tallies + KEY_BITS);
+    const uint64_t shared = bits.set & ~bits.clear;
     uint64_t pivot = 0;
-    for (int bit = KEY_BITS - 1; bit >= 0; bit--) {
-        const uint64_t trial = pivot | UINT64_C(1) << bit;
+    for (uint64_t open = bits.set & bits.clear; open;) {
+        const int bit = static_cast<int>(KEY_BITS) - 1 - __clzll(static_cast<long long>(open));
+        open ^= UINT64_C(1) << bit;
+        const uint64_t trial = pivot | shared | UINT64_C(1) << bit;
         uint32_t above = 0;
 #pragma unroll
         for (uint64_t key : best)
