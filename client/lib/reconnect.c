@@ -105,12 +105,12 @@ static const char *reason_not_to_resend(const flight *request) {
         return "reconnect_ms is 0";
     if (request->losses > MAX_RESENDS)
         return "that has happened to it too often; see the daemon's log";
+    if (call_output_overlaps_input(request->call))
+        return "its output overlaps an input; fill the input again, and submit it anew";
     if (!flight_is_written(request))
         return NULL;
     if (request->met_device_failure)
         return "the GPU had failed on it before; see the daemon's log";
-    if (call_output_overlaps_input(request->call))
-        return "its output overlaps an input; fill the input again, and submit it anew";
     return NULL;
 }
 
@@ -163,7 +163,8 @@ void reconnect_after_loss(kiln_client *client, const char *cause) {
 bool reconnect_after_refusal(flight *request, kiln_status refusal) {
     kiln_client *client = request->call->client;
     client->wire.state = CONNECTION_DRAINING;
-    if (request->cancelled || request->call->internal || client->options.reconnect_ms == 0)
+    if (request->cancelled || request->call->internal || client->options.reconnect_ms == 0 ||
+        call_output_overlaps_input(request->call))
         return false;
     if (refusal == KILN_DEVICE) {
         if (reason_not_to_resend(request) || request->met_device_failure)

@@ -64,6 +64,24 @@ static void a_call_in_place_is_not_resent(void **state) {
     mock_expect_nothing(mock); /* nor is a region unmapped where it was never mapped */
 }
 
+static void a_call_in_place_is_not_resent_even_if_it_was_cut_short(void **state) {
+    mock_daemon *mock = *state;
+    kiln_region *region = mock_region(mock, 64, 1);
+    kiln_tensor both = floats(kiln_region_data(region), 4);
+    void *bulk = calloc(1, MORE_THAN_A_SOCKET_HOLDS);
+    kiln_call *call = new_call(mock->client, "work");
+    kiln_set_tensor(call, "x", &both);
+    kiln_set_output(call, "y", &both);
+    kiln_set_bytes(call, "bulk", bulk, MORE_THAN_A_SOCKET_HOLDS);
+    free(bulk);
+    assert_ok(kiln_submit(call));
+    mock_peek_id(mock);
+    mock_hang_up(mock);
+    assert_fails(kiln_wait(call, PATIENCE_MS), KILN_DISCONNECTED, "its output overlaps an input");
+    kiln_call_free(call);
+    kiln_region_free(region);
+}
+
 static void an_idle_client_reconnects_without_sigpipe(void **state) {
     mock_daemon *mock = *state;
     kiln_region *region = mock_region(mock, 64, 1);
@@ -79,10 +97,10 @@ static void an_idle_client_reconnects_without_sigpipe(void **state) {
 static void shutting_down_is_resent_once_the_others_are_answered(void **state) {
     mock_daemon *mock = *state;
     kiln_region *region = mock_region(mock, 64, 1);
-    kiln_call *admitted = submitted(mock->client, "admitted"), *in_place = submit_in_place(mock, region);
+    kiln_call *admitted = submitted(mock->client, "admitted"), *refused = submit_with_output(mock, region, 4);
     uint64_t admitted_id = mock_expect(mock, "admitted");
     mock_refuse(mock, mock_expect(mock, "work"), "shutting_down", "draining");
-    assert_int_equal(kiln_wait(in_place, 0), KILN_PENDING);
+    assert_int_equal(kiln_wait(refused, 0), KILN_PENDING);
     kiln_call *late = submitted(mock->client, "late");
     mock_answer(mock, admitted_id, "value", 1);
     mock_expect_end(mock);
@@ -90,7 +108,7 @@ static void shutting_down_is_resent_once_the_others_are_answered(void **state) {
 
     restart_and_map(mock, 2);
     answer_and_free(mock, late, "late");
-    answer_and_free(mock, in_place, "work");
+    answer_and_free(mock, refused, "work");
     kiln_call_free(admitted);
     kiln_region_free(region);
 }
@@ -265,6 +283,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         MOCK_TEST(lost_calls_are_resent_with_new_region_ids),
         MOCK_TEST(a_call_in_place_is_not_resent),
+        MOCK_TEST(a_call_in_place_is_not_resent_even_if_it_was_cut_short),
         MOCK_TEST(an_idle_client_reconnects_without_sigpipe),
         MOCK_TEST(shutting_down_is_resent_once_the_others_are_answered),
         MOCK_TEST(a_call_that_keeps_killing_the_daemon_is_given_up),
