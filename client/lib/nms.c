@@ -10,7 +10,6 @@ enum { BOX_VALUES = 4 };
 
 static const char *const box_formats[] = {
     [KILN_XYXY] = "xyxy", [KILN_XYWH] = "xywh", [KILN_CXCYWH] = "cxcywh"};
-static const char *const backends[] = {[KILN_BACKEND_CPU] = "cpu", [KILN_BACKEND_CUDA] = "cuda"};
 
 static bool read_options(const kiln_nms_options *given, kiln_nms_options *options, error *err) {
     if (!options_read(options, offsetof(kiln_nms_options, reserved), given, "KILN_NMS_OPTIONS_INIT", err))
@@ -18,15 +17,7 @@ static bool read_options(const kiln_nms_options *given, kiln_nms_options *option
     if ((size_t)options->box_format >= sizeof box_formats / sizeof *box_formats)
         return FAIL(err, KILN_BAD_ARGUMENT, "options.box_format: found %d, expected a kiln_box_format",
                     (int)options->box_format);
-    if ((size_t)options->backend >= sizeof backends / sizeof *backends)
-        return FAIL(err, KILN_BAD_ARGUMENT, "options.backend: found %d, expected a kiln_backend",
-                    (int)options->backend);
-    return true;
-}
-
-static void set_flag(kiln_call *call, const char *name, bool value) {
-    if (value)
-        kiln_set_bool(call, name, true);
+    return options_check_backend(options->backend, err);
 }
 
 static void set_options(kiln_call *call, const kiln_nms_options *options) {
@@ -37,31 +28,25 @@ static void set_options(kiln_call *call, const kiln_nms_options *options) {
         kiln_set_int(call, "max_total", options->max_total);
     if (options->box_format != KILN_XYXY)
         kiln_set_string(call, "box_format", box_formats[options->box_format]);
-    if (options->backend != KILN_BACKEND_AUTO)
-        kiln_set_string(call, "backend", backends[options->backend]);
-    set_flag(call, "best_class", options->best_class);
-    set_flag(call, "class_agnostic", options->class_agnostic);
-    set_flag(call, "return_boxes", options->return_boxes);
-    set_flag(call, "padded", options->padded);
+    options_set_backend(call, options->backend);
+    options_set_flag(call, "best_class", options->best_class);
+    options_set_flag(call, "class_agnostic", options->class_agnostic);
+    options_set_flag(call, "return_boxes", options->return_boxes);
+    options_set_flag(call, "padded", options->padded);
     if (options->score_thresholds)
         kiln_set_tensor(call, "score_threshold", options->score_thresholds);
     else if (options->score_threshold != KILN_NO_THRESHOLD)
         kiln_set_float(call, "score_threshold", options->score_threshold);
-    if (options->classes)
-        kiln_set_tensor(call, "classes", options->classes);
-    if (options->objectness)
-        kiln_set_tensor(call, "objectness", options->objectness);
+    options_set_tensor(call, "classes", options->classes);
+    options_set_tensor(call, "objectness", options->objectness);
 }
 
-kiln_status kiln_nms_call(kiln_client *client, const kiln_tensor *boxes, const kiln_tensor *scores,
-                          const kiln_nms_options *options, kiln_call **call) {
-    if (call)
-        *call = NULL;
-    if (!client || !boxes || !scores || !call)
-        return REPORT_NULL("client, boxes, scores and call");
-    kiln_nms_options chosen = KILN_NMS_OPTIONS_INIT;
+/* Leaves the options that it has read in `chosen`. */
+static kiln_status make_call(kiln_client *client, const kiln_tensor *boxes, const kiln_tensor *scores,
+                             const kiln_nms_options *options, kiln_nms_options *chosen, kiln_call **call) {
+    *chosen = (kiln_nms_options)KILN_NMS_OPTIONS_INIT;
     error err;
-    if (!read_options(options, &chosen, &err))
+    if (!read_options(options, chosen, &err))
         return report(&err);
     kiln_call *fresh;
     kiln_status status = kiln_call_create(client, "nms", &fresh);
@@ -69,7 +54,7 @@ kiln_status kiln_nms_call(kiln_client *client, const kiln_tensor *boxes, const k
         return status;
 
     /* The largest goes last, so that the request's buffer does not move once it is large. */
-    set_options(fresh, &chosen);
+    set_options(fresh, chosen);
     kiln_set_tensor(fresh, "boxes", boxes);
     kiln_set_tensor(fresh, "scores", scores);
     if (!call_is_well_formed(fresh, &err)) {
@@ -78,11 +63,21 @@ kiln_status kiln_nms_call(kiln_client *client, const kiln_tensor *boxes, const k
     }
     bool batched = boxes->rank > 2;
     fresh->nms = (nms_request){.known = true,
-                               .return_boxes = chosen.return_boxes,
+                               .return_boxes = chosen->return_boxes,
                                .images = batched ? boxes->shape[0] : 1,
                                .boxes_per_image = boxes->shape[batched ? 1 : 0]};
     *call = fresh;
     return KILN_OK;
+}
+
+kiln_status kiln_nms_call(kiln_client *client, const kiln_tensor *boxes, const kiln_tensor *scores,
+                          const kiln_nms_options *options, kiln_call **call) {
+    if (call)
+        *call = NULL;
+    if (!client || !boxes || !scores || !call)
+        return REPORT_NULL("client, boxes, scores and call");
+    kiln_nms_options chosen;
+    return make_call(client, boxes, scores, options, &chosen, call);
 }
 
 static int64_t element_count(const kiln_tensor *tensor) {
@@ -178,11 +173,10 @@ kiln_status kiln_nms(kiln_client *client, const kiln_tensor *boxes, const kiln_t
         *detections = NULL;
     if (!client || !boxes || !scores || !detections)
         return REPORT_NULL("client, boxes, scores and detections");
-    kiln_call *call;
-    kiln_status status = kiln_nms_call(client, boxes, scores, options, &call);
-    kiln_nms_options chosen = KILN_NMS_OPTIONS_INIT;
-    error err;
-    if (status == KILN_OK && read_options(options, &chosen, &err))
+    kiln_call *call = NULL;
+    kiln_nms_options chosen;
+    kiln_status status = make_call(client, boxes, scores, options, &chosen, &call);
+    if (status == KILN_OK)
         status = nms_room_offer(call, scores, &chosen);
     if (status == KILN_OK)
         status = kiln_run(call);
