@@ -51,6 +51,7 @@ void call_release(kiln_call *call) {
     reply_free(&call->answer);
     client_release(call->client);
     free(call->uses);
+    free(call->destinations);
     free(call);
 }
 

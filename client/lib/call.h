@@ -28,6 +28,13 @@ typedef struct region_use {
     layout layout;
 } region_use;
 
+/* Memory outside every region, to which a result is copied from the reply. */
+typedef struct destination {
+    const char *name;
+    layout layout;
+    char *data;
+} destination;
+
 /* What kiln_nms_call asked for, to hold the reply to. */
 typedef struct nms_request {
     bool known;
@@ -49,6 +56,8 @@ struct kiln_call {
     request_part parts[PART_COUNT];
     region_use *uses;
     size_t use_count;
+    destination *destinations;
+    size_t destination_count;
     kiln_region *region_to_map; /* whose memfd, if it has one, goes with the request */
 
     /* The library's own call: it goes ahead of the others, has no owner and ends with its connection. */

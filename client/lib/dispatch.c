@@ -1,6 +1,7 @@
 #include "client/lib/dispatch.h"
 
 #include "client/lib/clock.h"
+#include "client/lib/destination.h"
 #include "client/lib/errors.h"
 #include "client/lib/reconnect.h"
 #include "client/lib/region.h"
@@ -130,6 +131,9 @@ static void deliver(kiln_client *client, flight *request, reply *answer, error *
         client->wire.served |= !call->internal;
         if (call->on_reply)
             call->on_reply(call, answer, outcome);
+        /* Whoever abandons a call may have freed its destinations. */
+        if (outcome->code == KILN_OK && !request->abandoned)
+            destinations_fill(call, answer, outcome);
     } else if (reconnect_after_refusal(request, outcome->code)) {
         reply_free(answer);
         return;

@@ -87,9 +87,14 @@ static char *gather(const layout *tensor, int axis, size_t size, char *to, const
     return to + length * size;
 }
 
-static bool is_safe_to_copy(const kiln_client *client, const descriptor *tensor) {
+bool tensor_is_on_host(const kiln_client *client, const descriptor *tensor, const char *name, error *err) {
     bool worth_asking = client->handles_gpu_memory || tensor->span >= ALWAYS_PROBED_BYTES;
-    return !worth_asking || tensor->span == 0 || host_memory_is_readable(tensor->data);
+    if (!worth_asking || tensor->span == 0 || host_memory_is_readable(tensor->data))
+        return true;
+    return FAIL(err, KILN_BAD_ARGUMENT,
+                "%s.data: found %p, which is in no region of this client and cannot be read; for GPU memory, "
+                "call kiln_region_map_cuda first",
+                name, (const void *)tensor->data);
 }
 
 static void write_copy(kiln_call *call, writer *out, const char *name, const descriptor *tensor) {
@@ -105,14 +110,8 @@ static void write_copy(kiln_call *call, writer *out, const char *name, const des
                   bytes);
         return;
     }
-    if (!is_safe_to_copy(call->client, tensor)) {
-        error_set(
-            err, KILN_BAD_ARGUMENT,
-            "%s.data: found %p, which is in no region of this client and cannot be read; for GPU memory, "
-            "call kiln_region_map_cuda first",
-            name, (const void *)tensor->data);
+    if (!tensor_is_on_host(call->client, tensor, name, err))
         return;
-    }
     layout sent = tensor->layout;
     if (!compact)
         layout_make_contiguous(&sent);

@@ -9,4 +9,7 @@
 /* Checks a tensor without reading its data. Errors speak of the argument `name`. */
 bool tensor_describe(const kiln_tensor *tensor, const char *name, descriptor *described, error *err);
 
+/* Catches a device pointer that lies in no region, before it is copied from or to. */
+bool tensor_is_on_host(const kiln_client *client, const descriptor *tensor, const char *name, error *err);
+
 #endif

@@ -300,6 +300,37 @@ static void results_on_the_gpu_are_described_and_the_others_checked(void **state
     kiln_region_free(region);
 }
 
+static void a_loss_passes_gpu_memory_by_reference_and_brings_its_costs_to_the_host(void **state) {
+    mock_daemon *mock = *state;
+    kiln_region *region = gpu_region(mock, REGION);
+    float cost = 0;
+    kiln_tensor logits = kiln_tensor_of(gpu + 64, KILN_BF16, 3, (int64_t[]){1, 4, 8});
+    kiln_tensor labels = kiln_tensor_of(gpu, KILN_I64, 2, (int64_t[]){1, 2}), loss = floats(&cost, 1);
+    kiln_call *call;
+    assert_ok(kiln_ctc_loss_call(mock->client, &logits, &labels, NULL, &loss, &logits, &call));
+    assert_ok(kiln_submit(call));
+    writer reply = mock_begin_reply(mock_expect(mock, "ctc_loss"), 2);
+    descriptor grad = mock_output(mock, "grad");
+    assert_int_equal(mock_tensor(mock, "labels").region, REGION);
+    assert_int_equal(mock_tensor(mock, "logits").offset, 64);
+    assert_true(grad.region == REGION && grad.offset == 64);
+    write_string(&reply, "grad");
+    descriptor_write_region(&reply, &grad.layout, REGION, grad.offset);
+    write_string(&reply, "loss");
+    memcpy(descriptor_write_inline(&reply, &(layout){KILN_F32, 1, {1}, {1}}, sizeof cost), &(float){2.5F},
+           sizeof cost);
+    mock_send_reply(mock, &reply);
+    assert_ok(kiln_wait(call, PATIENCE_MS));
+    assert_true(cost == 2.5F);
+    kiln_call_free(call);
+    kiln_region_free(region);
+
+    kiln_tensor on_host = kiln_tensor_of(&cost, KILN_F32, 3, (int64_t[]){1, 1, 1}), unmapped = floats(gpu, 1);
+    labels = kiln_tensor_of(NULL, KILN_I32, 2, (int64_t[]){1, 0});
+    assert_fails(kiln_ctc_loss(mock->client, &on_host, &labels, NULL, &unmapped, NULL), KILN_BAD_ARGUMENT,
+                 "in no region");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         MOCK_TEST(tensors_go_by_reference_within_the_size_that_the_daemon_gave),
@@ -312,6 +343,7 @@ int main(void) {
         MOCK_TEST(an_unmapping_never_reaches_the_next_daemon),
         MOCK_TEST(an_unmapped_host_region_is_ordinary_memory),
         MOCK_TEST(results_on_the_gpu_are_described_and_the_others_checked),
+        MOCK_TEST(a_loss_passes_gpu_memory_by_reference_and_brings_its_costs_to_the_host),
     };
     return cmocka_run_group_tests(tests, reserve_gpu_addresses, NULL);
 }

@@ -8,17 +8,22 @@ static_assert(sizeof(kiln_tensor) == 120);
 static_assert(offsetof(kiln_options, spin_us) == 28);
 static_assert(offsetof(kiln_nms_options, padded) == 75);
 static_assert(offsetof(kiln_detections, call) == 56);
+static_assert(offsetof(kiln_loss_options, zero_infinity) == 81);
 #endif
 
 // A later field must not fall into padding, which older programs leave uninitialised.
 static_assert(offsetof(kiln_options, spin_us) + sizeof(kiln_options::spin_us) == sizeof(kiln_options));
 static_assert(offsetof(kiln_nms_options, reserved) + sizeof(kiln_nms_options::reserved) ==
               sizeof(kiln_nms_options));
+static_assert(offsetof(kiln_loss_options, reserved) + sizeof(kiln_loss_options::reserved) ==
+              sizeof(kiln_loss_options));
 
 int main() {
     const kiln_options options = KILN_OPTIONS_INIT;
     const kiln_nms_options nms = KILN_NMS_OPTIONS_INIT;
-    bool initialised = options.struct_size == sizeof options && nms.max_total == KILN_NO_LIMIT;
+    const kiln_loss_options losses = KILN_LOSS_OPTIONS_INIT;
+    bool initialised = options.struct_size == sizeof options && nms.max_total == KILN_NO_LIMIT &&
+                       losses.timeout_ms == KILN_FOREVER;
     bool linked = std::strcmp(kiln_version(), KILN_VERSION) == 0 &&
                   std::strcmp(kiln_status_name(KILN_NO_DAEMON), "no_daemon") == 0;
     return initialised && linked ? 0 : 1;

@@ -94,7 +94,15 @@ typedef struct kiln_tensor {
     const void *data;
 } kiln_tensor;
 
+/* Keeps GCC from warning about memory for a result that has not been initialised. */
+#if __GNUC__ >= 11 && !defined(__clang__)
+#define KILN_UNREAD(argument) __attribute__((access(none, argument)))
+#else
+#define KILN_UNREAD(argument)
+#endif
+
 /* A contiguous tensor. */
+KILN_UNREAD(1)
 KILN_API kiln_tensor kiln_tensor_of(const void *data, kiln_dtype dtype, int32_t rank, const int64_t *shape);
 
 /* ---- The generic call ----
@@ -229,6 +237,82 @@ typedef struct kiln_yolo_views {
 /* `head` is [B, 4 + C + E, N] or [4 + C + E, N], with any strides. Its memory is not read. */
 KILN_API kiln_status kiln_yolo_views_of(const kiln_tensor *head, int64_t classes, int64_t extras,
                                         kiln_yolo_views *views);
+
+/* ---- Sequence losses and forced alignment: see docs/client.md ----
+ *
+ * B items have T frames, U labels and V symbols; `labels` is [B, U], padded. Results are written to tensors
+ * of the caller's, in a region or anywhere else on the host, with any strides. A result that is not wanted
+ * may be NULL, and so may `options`. Losses and scores are f32, or f64 for f64 input. */
+
+/* An option that a method lacks must keep its default. */
+typedef struct kiln_loss_options {
+    size_t struct_size;
+    const kiln_tensor *input_lengths; /* [B]; NULL: T */
+    const kiln_tensor *label_lengths; /* [B]; NULL: U */
+    const kiln_tensor *grad_scale;    /* [B] f32: multiplies each item's gradient */
+    const kiln_tensor *starts;        /* rnnt_loss: [B, T], each frame's first node in a pruned lattice */
+    int64_t blank;                    /* negative: counts from the end */
+    int64_t prune_width;              /* rnnt_simple_loss: the nodes a frame that its `starts` allow for */
+    double fastemit;                  /* rnnt_loss: weighs label arcs by 1 + fastemit in the gradient */
+    double clamp;                     /* rnnt_loss: clips the gradient before grad_scale; 0: not at all */
+    kiln_backend backend;
+    int32_t timeout_ms; /* after which the daemon drops the request */
+    bool normalized;    /* the input is log-probabilities already */
+    bool zero_infinity; /* an item with no alignment has loss 0, not +inf */
+    bool reserved[6];   /* leaves no padding at the end for a later field to fall into */
+} kiln_loss_options;
+
+#define KILN_LOSS_OPTIONS_INIT                                                                              \
+    {                                                                                                       \
+        sizeof(kiln_loss_options), NULL, NULL, NULL, NULL, 0, 0, 0.0, 0.0, KILN_BACKEND_AUTO, KILN_FOREVER, \
+            false, false, {                                                                                 \
+            false                                                                                           \
+        }                                                                                                   \
+    }
+
+/* These four block like kiln_run. */
+
+/* `logits` is [B, T, V] and `loss` [B]. `grad` has the type and shape of `logits`, and may be `logits`
+ * itself; if it is NULL, no gradient is computed. */
+KILN_API kiln_status kiln_ctc_loss(kiln_client *client, const kiln_tensor *logits, const kiln_tensor *labels,
+                                   const kiln_loss_options *options, const kiln_tensor *loss,
+                                   const kiln_tensor *grad);
+
+/* The same for `logits` of [B, T, U + 1, V], or of [B, T, R, V] with options.starts. */
+KILN_API kiln_status kiln_rnnt_loss(kiln_client *client, const kiln_tensor *logits, const kiln_tensor *labels,
+                                    const kiln_loss_options *options, const kiln_tensor *loss,
+                                    const kiln_tensor *grad);
+
+/* The best alignment's symbols in `path`, [B, T] i32, their log-probabilities in `frame_scores`, [B, T], and
+ * the sum of those in `score`, [B]. */
+KILN_API kiln_status kiln_ctc_align(kiln_client *client, const kiln_tensor *logits, const kiln_tensor *labels,
+                                    const kiln_loss_options *options, const kiln_tensor *path,
+                                    const kiln_tensor *frame_scores, const kiln_tensor *score);
+
+/* The RNN-T loss of the logits am(t) + lm(u), for `am` of [B, T, V] and `lm` of [B, U + 1, V]. Each gradient
+ * has the type and shape of its input. `starts`, [B, T] i32, needs options.prune_width. */
+KILN_API kiln_status kiln_rnnt_simple_loss(kiln_client *client, const kiln_tensor *am, const kiln_tensor *lm,
+                                           const kiln_tensor *labels, const kiln_loss_options *options,
+                                           const kiln_tensor *loss, const kiln_tensor *am_grad,
+                                           const kiln_tensor *lm_grad, const kiln_tensor *starts);
+
+/* These make the same calls for kiln_submit. The results are in place when a call finishes with KILN_OK.
+ * Keep their memory until it has finished or been freed; the kiln_tensors need not last. */
+KILN_API kiln_status kiln_ctc_loss_call(kiln_client *client, const kiln_tensor *logits,
+                                        const kiln_tensor *labels, const kiln_loss_options *options,
+                                        const kiln_tensor *loss, const kiln_tensor *grad, kiln_call **call);
+KILN_API kiln_status kiln_rnnt_loss_call(kiln_client *client, const kiln_tensor *logits,
+                                         const kiln_tensor *labels, const kiln_loss_options *options,
+                                         const kiln_tensor *loss, const kiln_tensor *grad, kiln_call **call);
+KILN_API kiln_status kiln_ctc_align_call(kiln_client *client, const kiln_tensor *logits,
+                                         const kiln_tensor *labels, const kiln_loss_options *options,
+                                         const kiln_tensor *path, const kiln_tensor *frame_scores,
+                                         const kiln_tensor *score, kiln_call **call);
+KILN_API kiln_status kiln_rnnt_simple_loss_call(kiln_client *client, const kiln_tensor *am,
+                                                const kiln_tensor *lm, const kiln_tensor *labels,
+                                                const kiln_loss_options *options, const kiln_tensor *loss,
+                                                const kiln_tensor *am_grad, const kiln_tensor *lm_grad,
+                                                const kiln_tensor *starts, kiln_call **call);
 
 #ifdef __cplusplus
 }
