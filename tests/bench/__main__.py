@@ -1,6 +1,7 @@
 """Times kiln beside its peers on a private daemon, and checks the answers. KILN_BUILD names the build."""
 
 import argparse
+import fnmatch
 import json
 import os
 import shlex
@@ -23,7 +24,8 @@ def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     parser.add_argument(
         "--rows",
-        help=f"some of {', '.join(known_rows)}, joined by commas; default: all that suit this machine",
+        help=f"some of {', '.join(known_rows)}, or patterns such as 'loss-*-f32', joined by commas; "
+        "default: all that suit this machine",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure there")
     parser.add_argument("--kiln-only", action="store_true", help="leave the peers out")
@@ -31,10 +33,11 @@ def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
         "--daemon-args", nargs=argparse.REMAINDER, default=[], help="the rest of the line goes to kilnd"
     )
     arguments = parser.parse_args()
-    arguments.rows = arguments.rows.split(",") if arguments.rows else []
+    patterns = arguments.rows.split(",") if arguments.rows else []
     arguments.daemon_args = [word for words in arguments.daemon_args for word in shlex.split(words)]
-    if unknown := [row for row in arguments.rows if row not in known_rows]:
+    if unknown := [pattern for pattern in patterns if not fnmatch.filter(known_rows, pattern)]:
         parser.error(f"--rows: found {', '.join(unknown)}; expected some of {', '.join(known_rows)}")
+    arguments.rows = [row for pattern in patterns for row in fnmatch.filter(known_rows, pattern)]
     return arguments
 
 

@@ -2,7 +2,6 @@
 
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from ctypes import POINTER, byref
@@ -12,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tests.bench.live_crew import KILN, NETWORK, Block
+from tests.bench.crew import answer_one
 from tests.bench.live_head import SETTINGS, head_request
 from tests.bench.live_network import Network
+from tests.bench.live_times import KILN, NETWORK, Block
 from tests.support import libkiln
 from tests.support.compare import assert_same
 from tests.support.cuda_driver import driver
@@ -132,11 +132,7 @@ def serve(parent: Connection, detector: Detector) -> None:
             for _ in range(QUEUED_WHILE_BUSY):
                 detector.busy_with.launch()
             detector.busy_with.finish()
-        method, arguments = parent.recv()
-        try:
-            parent.send((None, getattr(detector, method)(*arguments)))
-        except Exception:
-            parent.send((traceback.format_exc(), None))
+        answer_one(parent, detector)
 
 
 if __name__ == "__main__":

@@ -4,14 +4,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.bench.live_crew import KILN, NETWORK, PEER, Block, Crew
+from tests.bench.crew import Crew
 from tests.bench.timing import Timing, summarise
+
+DETECTOR = "tests.bench.live_detector"
+NETWORK, KILN, PEER = "network", "kiln", "torchvision"
 
 ROUNDS = 3
 BLOCK_S = 0.08
 
 # More, for each image that is in the works.
 BLOCK_S_PER_IMAGE = 0.0015
+
+
+@dataclass(frozen=True)
+class Block:
+    """One process's frames of one kind, in a row."""
+
+    frames_us: list[float]
+    calls_us: list[float]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from typing import Any
 
 from tests.bench.load_generator import Load, run_load
 from tests.bench.load_neighbour import open_neighbour
+from tests.bench.loss_cases import CASES
+from tests.bench.loss_session import LossSession
 from tests.bench.markdown import microseconds
 from tests.bench.stage import Stage
 from tests.support.daemon import Daemon
@@ -20,6 +22,8 @@ CLIENTS_P99_US = 2000
 PIPELINED_PER_SECOND = 100_000
 NEIGHBOURED_P99_US = 1000
 BATCHING_SPEED_UP = 2
+
+NEIGHBOURS_LOSS = "loss-rnnt-long-f32"
 
 # As many as the daemon takes from one connection.
 DEPTH = 256
@@ -53,6 +57,24 @@ def beside_neighbour(stage: Stage, gpu_reads: bool) -> Finding:
         f"{_latency(load)}; {neighbour.rounds:,} mappings",
         load.p99_us <= NEIGHBOURED_P99_US,
         asdict(load) | {"mappings": neighbour.rounds},
+    )
+
+
+def beside_loss(stage: Stage, backend: str) -> Finding:
+    with LossSession([*stage.arguments, "--backend", backend]) as session:
+        session.ask_with_daemon("start_looping", CASES[NEIGHBOURS_LOSS])
+        with session.daemon.connect() as connection:
+            before = connection.stats()
+            load = run_load(session.daemon, "serve")
+            after = connection.stats()
+        losses = session.ask("stop_looping")
+    # The losses lie in GPU memory, so whatever ran on the CPU was serve.
+    on_cpu = after["cpu_requests"] - before["cpu_requests"]
+    return Finding(
+        f"{_latency(load)}; {load.replies:,} replies, and with warm-up {on_cpu:,} from the CPU; "
+        f"each loss {microseconds(losses.median_us)} µs",
+        load.p99_us <= NEIGHBOURED_P99_US,
+        asdict(load) | {"cpu_requests": on_cpu, "losses": asdict(losses)},
     )
 
 

@@ -7,7 +7,7 @@ import subprocess
 from importlib import metadata
 from pathlib import Path
 
-PACKAGES = ("numpy", "msgpack", "torch", "torchvision", "onnxruntime")
+PACKAGES = ("numpy", "msgpack", "torch", "torchvision", "torchaudio", "onnxruntime")
 
 
 def describe_machine() -> dict[str, str]:

@@ -1,17 +1,12 @@
 #include "tests/bench/round_trip.h"
 
+#include "tests/bench/stopwatch.h"
+
 #include <string.h>
-#include <time.h>
 
 enum { OUTPUT_COUNT = 4, ELEMENT_BYTES = 4 };
 
 static const char *const output_names[OUTPUT_COUNT] = {"counts", "indices", "classes", "scores"};
-
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 static bool same_bits(const void *got, const void *expected, int64_t elements) {
     return elements == 0 || memcmp(got, expected, (size_t)elements * ELEMENT_BYTES) == 0;
@@ -60,7 +55,7 @@ kiln_status round_trip_time(const round_trip *trip, size_t count, double *micros
         kiln_status status =
             trip->outputs ? nms_into_region(trip, &detections)
                           : kiln_nms(trip->client, trip->boxes, trip->scores, trip->options, &detections);
-        microseconds[i] = (double)(now_ns() - start) / 1000;
+        microseconds[i] = microseconds_since(start);
         if (status != KILN_OK)
             return status;
 

@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tests.bench import markdown
+from tests.bench.crew import START_PATIENCE_S, Crew
 from tests.bench.kiln_times import time_from_region
-from tests.bench.live_crew import START_PATIENCE_S, Crew
 from tests.bench.live_head import head_of
+from tests.bench.live_times import DETECTOR
 from tests.bench.stage import Stage
 from tests.bench.suite import Suite
 from tests.bench.timing import Timing
@@ -62,7 +63,7 @@ class BusySuite(Suite):
         if not self.stage.gpu:
             return
         # A daemon of its own, as what its router learns here would follow it into other tables.
-        with Crew(1) as crew, Daemon(*self.stage.arguments, "--backend", "auto") as daemon:
+        with Crew(DETECTOR, 1) as crew, Daemon(*self.stage.arguments, "--backend", "auto") as daemon:
             self._times = time_beside(crew, daemon)
             print(f"{ROW}: {markdown.line(_cells(self._times))}", flush=True)
 

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tests.bench import markdown, mps
-from tests.bench.live_crew import START_PATIENCE_S, Crew
+from tests.bench.crew import START_PATIENCE_S, Crew
 from tests.bench.live_head import head_and_answer
-from tests.bench.live_times import Frames, LiveTimes, time_live
+from tests.bench.live_times import DETECTOR, Frames, LiveTimes, time_live
 from tests.bench.stage import Stage
 from tests.bench.suite import Suite
 from tests.support.daemon import Daemon
@@ -67,9 +67,12 @@ class LiveSuite(Suite):
             if shared and control:
                 with self.attempt("starting MPS"):
                     service = stack.enter_context(mps.private_mps(control))
-                    joined = service, stack.enter_context(Crew(_crew_size(shared), service.environment))
+                    joined = (
+                        service,
+                        stack.enter_context(Crew(DETECTOR, _crew_size(shared), service.environment)),
+                    )
             if plain:
-                with self.attempt("live"), Crew(_crew_size(plain)) as crew:
+                with self.attempt("live"), Crew(DETECTOR, _crew_size(plain)) as crew:
                     self._time_cases(plain, crew, None)
             if joined:
                 with self.attempt("live under MPS"):

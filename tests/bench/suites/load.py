@@ -41,6 +41,18 @@ SCENARIOS = {
         partial(load_rows.beside_neighbour, gpu_reads=True),
         needs_gpu=True,
     ),
+    "load-loss": Scenario(
+        "serve, beside a client that loops RNN-T long",
+        f"p99 ≤ {load_rows.NEIGHBOURED_P99_US:,} µs",
+        partial(load_rows.beside_loss, backend="auto"),
+        needs_gpu=True,
+    ),
+    "load-loss-cuda": Scenario(
+        "serve, forced to the GPU, beside that client",
+        f"p99 ≤ {load_rows.NEIGHBOURED_P99_US:,} µs",
+        partial(load_rows.beside_loss, backend="cuda"),
+        needs_gpu=True,
+    ),
     "load-batching": Scenario(
         "pipelined small on the GPU, against batches of one",
         f"≥ {load_rows.BATCHING_SPEED_UP}x",

@@ -1,4 +1,4 @@
-"""Starts detector processes, and has them all do the same thing at once."""
+"""Starts worker processes that use PyTorch, and has them all do the same thing at once."""
 
 import os
 import socket
@@ -6,14 +6,12 @@ import struct
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
 from tests.support.settings import ROOT
-
-NETWORK, KILN, PEER = "network", "kiln", "torchvision"
 
 # A first start may read gigabytes of libraries from a cold disk.
 START_PATIENCE_S = 90
@@ -23,24 +21,16 @@ PATIENCE_S = 20
 ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
-@dataclass(frozen=True)
-class Block:
-    """One process's frames of one kind, in a row."""
-
-    frames_us: list[float]
-    calls_us: list[float]
-
-
 class Crew:
-    """Returns at once; the processes load their libraries side by side."""
+    """Returns at once; the processes load their libraries side by side. Each runs `module`."""
 
-    def __init__(self, size: int, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(self, module: str, size: int, environment: Mapping[str, str] | None = None) -> None:
         inherited = {name: value for name, value in os.environ.items() if name not in ALLOCATOR_SETTINGS}
         self._environment = inherited | {"OMP_NUM_THREADS": "1"} | dict(environment or {})
         self._processes: list[subprocess.Popen[bytes]] = []
         self._pipes: list[Connection] = []
         for _ in range(size):
-            self._start_one()
+            self._start_one(module)
 
     def __enter__(self) -> "Crew":
         return self
@@ -49,9 +39,9 @@ class Crew:
         self.stop()
 
     def ask(self, count: int, method: str, *arguments: Any, patience_s: float = PATIENCE_S) -> list[Any]:
-        """Runs a method of live_detector.Detector in the first `count` processes."""
+        """Runs a method of the worker in the first `count` processes."""
         if not self._pipes:
-            raise RuntimeError("the detectors were stopped after an earlier failure")
+            raise RuntimeError("the workers were stopped after an earlier failure")
         try:
             for pipe in self._pipes[:count]:
                 pipe.send((method, arguments))
@@ -59,17 +49,17 @@ class Crew:
             replies = [self._receive(pipe, deadline) for pipe in self._pipes[:count]]
         except (OSError, EOFError) as error:
             statuses = [process.poll() for process in self._processes]
-            self.stop()
-            raise RuntimeError(f"a detector died or hung in {method}; exit statuses {statuses}") from error
+            self.stop(patience_s=0)
+            raise RuntimeError(f"a worker died or hung in {method}; exit statuses {statuses}") from error
         for failure, _ in replies:
             if failure:
-                raise RuntimeError(f"a detector failed in {method}:\n{failure}")
+                raise RuntimeError(f"a worker failed in {method}:\n{failure}")
         return [result for _, result in replies]
 
-    def stop(self) -> None:
+    def stop(self, patience_s: float = PATIENCE_S) -> None:
         while self._pipes:
             self._pipes.pop().close()
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + patience_s
         while self._processes:
             process = self._processes.pop()
             try:
@@ -78,10 +68,10 @@ class Crew:
                 process.kill()
                 process.wait(PATIENCE_S)
 
-    def _start_one(self) -> None:
+    def _start_one(self, module: str) -> None:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            command = [sys.executable, "-m", "tests.bench.live_detector", str(theirs.fileno())]
+            command = [sys.executable, "-m", module, str(theirs.fileno())]
             self._processes.append(
                 subprocess.Popen(
                     command,
@@ -100,3 +90,12 @@ class Crew:
         if not pipe.poll(max(deadline - time.monotonic(), 0)):
             raise TimeoutError
         return pipe.recv()
+
+
+def answer_one(parent: Connection, worker: object) -> None:
+    """The other end of Crew.ask."""
+    method, arguments = parent.recv()
+    try:
+        parent.send((None, getattr(worker, method)(*arguments)))
+    except Exception:
+        parent.send((traceback.format_exc(), None))

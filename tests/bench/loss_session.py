@@ -1,0 +1,60 @@
+"""A daemon and a loss worker. Each is started when it is needed, and again after it has failed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tests.bench.crew import START_PATIENCE_S, Crew
+from tests.bench.stage import CPU_ONLY_THREADS
+from tests.support.daemon import Daemon
+from tests.support.settings import PATIENCE_S
+
+WORKER = "tests.bench.loss_worker"
+THREADS = {"OMP_NUM_THREADS": str(CPU_ONLY_THREADS), "MKL_NUM_THREADS": str(CPU_ONLY_THREADS)}
+
+
+class LossSession:
+    def __init__(self, daemon_arguments: Sequence[str]) -> None:
+        self._arguments = daemon_arguments
+        self._daemon: Daemon | None = None
+        self._crew: Crew | None = None
+
+    def __enter__(self) -> "LossSession":
+        # It loads PyTorch while the daemon opens the GPU.
+        self._crew = Crew(WORKER, 1, THREADS)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop_worker()
+        if self._daemon:
+            self._daemon.stop()
+
+    @property
+    def daemon(self) -> Daemon:
+        self._daemon = self._daemon or Daemon(*self._arguments)
+        return self._daemon
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """Runs a method of loss_worker.Worker."""
+        self._crew = self._crew or Crew(WORKER, 1, THREADS)
+        try:
+            self._crew.ask(1, "check_device", patience_s=START_PATIENCE_S)
+        except RuntimeError:
+            self._stop_worker()
+            self._crew = Crew(WORKER, 1, THREADS)
+            self._crew.ask(1, "check_device", patience_s=START_PATIENCE_S)
+        return self._crew.ask(1, method, *arguments, patience_s=PATIENCE_S)[0]
+
+    def ask_with_daemon(self, method: str, *arguments: Any) -> Any:
+        """For a method that takes the socket's path first."""
+        daemon = self.daemon
+        try:
+            return self.ask(method, daemon.path, *arguments)
+        except RuntimeError as error:
+            daemon.kill()
+            self._daemon = None
+            raise RuntimeError(f"{error}\nThe daemon's log:\n{daemon.log}") from None
+
+    def _stop_worker(self) -> None:
+        if self._crew:
+            self._crew.stop()
+            self._crew = None

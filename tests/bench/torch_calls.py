@@ -1,0 +1,188 @@
+"""Calls of kiln on PyTorch's tensors, timed from C or from plain Python."""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from ctypes import POINTER, Structure, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tests.bench.python_client import plain_caller, values_of
+from tests.bench.timing import sampler_of
+from tests.support import libkiln
+from tests.support.arena import Arena
+from tests.support.cuda_driver import driver
+from tests.support.gpu_block import Allocation
+from tests.support.settings import BUILD, PATIENCE_S
+from tests.support.tensors import DTYPES, Array, Request, address
+from tests.support.wire import Connection
+
+TORCH_TYPES = {"f32": torch.float32, "f16": torch.float16, "i32": torch.int32}
+TYPE_NAMES = {dtype: name for name, dtype in TORCH_TYPES.items()}
+
+INPUT, OUTPUT, INTEGER = range(3)
+
+
+@dataclass(frozen=True)
+class Call:
+    """Its tensors are contiguous. `reply` names the result, one f32 an item, that comes in the reply."""
+
+    method: str
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+    reply: str = "loss"
+    integers: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def items(self) -> int:
+        return len(self.inputs["labels"])
+
+
+class TripArgument(Structure):
+    _fields_ = (("name", c_char_p), ("kind", c_int), ("integer", c_int64), ("tensor", libkiln.Tensor))
+
+
+class CallTrip(Structure):
+    _fields_ = (
+        ("client", c_void_p),
+        ("method", c_char_p),
+        ("arguments", POINTER(TripArgument)),
+        ("argument_count", c_size_t),
+        ("reply_name", c_char_p),
+        ("reply_length", c_int64),
+        ("replies", c_void_p),
+    )
+
+
+class Caller(ABC):
+    """Makes `calls` in order, as one round. GPU tensors are used in place, and others move into regions."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self._mapped: set[int] = set()
+        self._shared: dict[int, Any] = {}
+        self.calls = [
+            replace(call, inputs=self._share_all(call.inputs), outputs=self._share_all(call.outputs))
+            for call in calls
+        ]
+        self.replies: list[Array] = []
+
+    @abstractmethod
+    def sample(self, count: int) -> Sequence[float]:
+        """Raises unless the replies repeat bit for bit."""
+
+    @abstractmethod
+    def _map(self, allocation: Allocation) -> None: ...
+
+    @abstractmethod
+    def _region(self, size: int) -> Arena: ...
+
+    def _note(self, replies: list[Array]) -> None:
+        self.replies = self.replies or replies
+        if [reply.tobytes() for reply in replies] != [reply.tobytes() for reply in self.replies]:
+            raise AssertionError(f"the same request gave {self.replies}, and then {replies}")
+
+    def _share_all(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        for tensor in tensors.values():
+            if tensor.data_ptr() not in self._shared:
+                self._shared[tensor.data_ptr()] = self._share(tensor)
+        return {name: self._shared[tensor.data_ptr()] for name, tensor in tensors.items()}
+
+    def _share(self, tensor: Any) -> Any:
+        if not tensor.is_cuda:
+            room = self._region(tensor.nbytes).empty(tensor.shape, DTYPES[TYPE_NAMES[tensor.dtype]])
+            return torch.from_numpy(room).copy_(tensor)
+        # PyTorch puts several tensors into one allocation.
+        allocation = driver().allocation_holding(tensor.data_ptr())
+        if allocation.base not in self._mapped:
+            self._map(allocation)
+            self._mapped.add(allocation.base)
+        return tensor
+
+
+class CallerInC(Caller):
+    """Its regions go with `clean_up`."""
+
+    def __init__(self, clean_up: ExitStack, socket_path: Path, calls: Sequence[Call]) -> None:
+        self._clean_up = clean_up
+        self._client = clean_up.enter_context(libkiln.Client(socket_path))
+        super().__init__(calls)
+        self._loop = ctypes.CDLL(str(BUILD / "lib" / "libkiln_round_trip.so"))
+        self._trips = (CallTrip * len(calls))(*map(self._trip_of, self.calls))
+
+    def sample(self, count: int) -> Sequence[float]:
+        replies = [np.empty((count, call.items), np.float32) for call in self.calls]
+        for trip, room in zip(self._trips, replies, strict=True):
+            trip.replies = address(room)
+        times = (c_double * count)()
+        libkiln.check(self._loop.call_trip_time(self._trips, c_size_t(len(replies)), c_size_t(count), times))
+        for one_round in zip(*replies, strict=True):
+            self._note(list(one_round))
+        return list(times)
+
+    def _map(self, allocation: Allocation) -> None:
+        region = self._client.map_handle(allocation.handle, allocation.device, allocation.base)
+        self._clean_up.callback(libkiln.library().kiln_region_unmap, region, int(PATIENCE_S * 1000))
+
+    def _region(self, size: int) -> Arena:
+        return self._client.region(size)
+
+    def _trip_of(self, call: Call) -> CallTrip:
+        arguments = [
+            *(TripArgument(name.encode(), INPUT, 0, _tensor_of(t)) for name, t in call.inputs.items()),
+            *(TripArgument(name.encode(), OUTPUT, 0, _tensor_of(t)) for name, t in call.outputs.items()),
+            *(TripArgument(name.encode(), INTEGER, value) for name, value in call.integers.items()),
+        ]
+        listed = (TripArgument * len(arguments))(*arguments)
+        return CallTrip(
+            self._client.handle, call.method.encode(), listed, len(listed), call.reply.encode(), call.items
+        )
+
+
+class CallerInPython(Caller):
+    """Its regions go with `clean_up`."""
+
+    def __init__(self, clean_up: ExitStack, socket_path: Path, calls: Sequence[Call]) -> None:
+        self._clean_up = clean_up
+        self._connection = clean_up.enter_context(Connection(socket_path))
+        self._region_ids: dict[int, int] = {}  # by address
+        super().__init__(calls)
+        self._requests = [(call, self._request_of(call)) for call in self.calls]
+        self._send = plain_caller(self._connection)
+
+    def sample(self, count: int) -> Sequence[float]:
+        return sampler_of(self._go_round, self._note)(count)
+
+    def _go_round(self) -> list[Array]:
+        return [values_of(self._send(call.method, request)[call.reply]) for call, request in self._requests]
+
+    def _map(self, allocation: Allocation) -> None:
+        region = self._connection.call("region.map_cuda", allocation.parameters).unwrap()["region"]
+        self._clean_up.callback(self._connection.call, "region.unmap", {"region": region})
+        self._region_ids[allocation.base] = region
+
+    def _region(self, size: int) -> Arena:
+        region = self._connection.region(size)
+        self._region_ids[address(region.memory)] = region.id
+        return region
+
+    def _request_of(self, call: Call) -> Request:
+        inputs = {name: self._describe(tensor) for name, tensor in call.inputs.items()}
+        outputs = {name: self._describe(tensor) for name, tensor in call.outputs.items()}
+        return {**inputs, **call.integers, "out": outputs}
+
+    def _describe(self, tensor: Any) -> Request:
+        base = max(base for base in self._region_ids if base <= tensor.data_ptr())
+        place = {"region": self._region_ids[base], "offset": tensor.data_ptr() - base}
+        return {"dtype": TYPE_NAMES[tensor.dtype], "shape": list(tensor.shape), **place}
+
+
+def _tensor_of(tensor: Any) -> libkiln.Tensor:
+    dtype = list(DTYPES).index(TYPE_NAMES[tensor.dtype])
+    described = libkiln.Tensor(dtype=dtype, rank=tensor.dim(), data=tensor.data_ptr())
+    described.shape[: tensor.dim()] = list(tensor.shape)
+    return described
