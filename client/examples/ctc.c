@@ -15,8 +15,8 @@ typedef struct model {
 } model;
 
 static kiln_status learn_and_align(kiln_client *client, model *shared) {
-    float cost;
-    int32_t symbols[FRAMES];
+    float cost = 0;
+    int32_t symbols[FRAMES] = {0};
     const int64_t shape[] = {1, FRAMES, SYMBOLS};
     kiln_tensor logits = kiln_tensor_of(shared->logits, KILN_F32, 3, shape);
     kiln_tensor grad = kiln_tensor_of(shared->grad, KILN_F32, 3, shape);
