@@ -1,0 +1,76 @@
+"""A request for a loss, with what follows from it: its results' types, its padding and its right answer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tests.support import loss_reference
+from tests.support.tensors import DTYPES, Array, Request, Result
+from tests.support.wire import Connection
+
+GRADIENT_OF = {"logits": "grad", "am": "am_grad", "lm": "lm_grad"}
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    request: Request
+
+    def __or__(self, changes: Request) -> "Call":
+        """A change to None removes the parameter."""
+        merged = self.request | changes
+        return Call(self.method, {name: value for name, value in merged.items() if value is not None})
+
+    @property
+    def values(self) -> Result:
+        """The logits, or am and lm."""
+        return {name: self.request[name] for name in GRADIENT_OF if name in self.request}
+
+    @property
+    def lengths(self) -> tuple[Array, Array]:
+        """Each item's frames and labels."""
+        batch, frames = next(iter(self.values.values())).shape[:2]
+        return (
+            self.request.get("input_lengths", np.full(batch, frames)),
+            self.request.get("label_lengths", np.full(batch, self.request["labels"].shape[1])),
+        )
+
+    def run(self, connection: Connection) -> Result:
+        result: Result = connection.call(self.method, self.request).unwrap()
+        return result
+
+    def expected(self) -> Result:
+        result: Result = getattr(loss_reference, self.method)(**self.request)
+        return result
+
+    def padding(self, name: str) -> Array:
+        """Which rows of logits, am or lm lie past their item's lengths."""
+        frames, labels = self.lengths
+        item, row, *node = np.indices(self.request[name].shape[:-1], sparse=True)
+        past = row > labels[item] if name == "lm" else row >= frames[item]
+        if node:
+            first = self.request["starts"][item, row] if "starts" in self.request else 0
+            past = past | (first > labels[item] - node[0])
+        return np.asarray(past)
+
+    def results_like(self) -> Result:
+        """Arrays in the shape and type of each result, which hold no memory."""
+        first = next(iter(self.values.values()))
+        score, by_frame = DTYPES["f64" if first.dtype == DTYPES["f64"] else "f32"], first.shape[:2]
+        if self.method == "ctc_align":
+            forms = {"path": (by_frame, DTYPES["i32"]), "frame_scores": (by_frame, score)}
+            forms["score"] = (by_frame[:1], score)
+        else:
+            forms = {"loss": (by_frame[:1], score)}
+            if self.request.get("grad", True):
+                forms |= {GRADIENT_OF[name]: (each.shape, each.dtype) for name, each in self.values.items()}
+        if "prune_width" in self.request:
+            forms["starts"] = (by_frame, DTYPES["i32"])
+        return {name: np.broadcast_to(np.zeros((), dtype), shape) for name, (shape, dtype) in forms.items()}
+
+
+def pipeline(connection: Connection, calls: list[Call]) -> list[int]:
+    """In one write, so that they queue up in the daemon. Gives their ids."""
+    packed = [connection.pack(call.method, call.request) for call in calls]
+    connection.send(b"".join(message for _, message in packed))
+    return [request_id for request_id, _ in packed]
