@@ -48,6 +48,7 @@ typedef struct op_tensor {
 typedef struct op_arg {
     bool present;
     bool is_tensor;
+    bool on_gpu;     /* the tensor lies in a GPU's own memory */
     int64_t integer; /* also a boolean, or the index of a choice */
     double real;
     op_tensor tensor;
@@ -59,6 +60,7 @@ typedef struct op_arg {
 typedef struct op_output {
     bool produced;
     bool ragged;
+    const op_arg *may_replace; /* an input whose very memory it may be given */
     op_tensor tensor;
     int64_t rows;
 } op_output;
@@ -66,13 +68,18 @@ typedef struct op_output {
 typedef struct op_job {
     op_arg args[OP_MAX_PARAMS];
     op_output outputs[OP_MAX_RESULTS];
-    double cost_us[BACKEND_COUNT]; /* from shapes alone, on a typical machine, without launch costs */
-    double worst_cpu_us;           /* the same, for the least favourable data */
-    uint64_t batch_key;            /* jobs of one operator may share a batch if this is equal */
-    atomic_bool stop;              /* nobody wants the answer any more */
-    bool finished;                 /* the backend is done with the job's memory */
+    double cost_us[BACKEND_COUNT];    /* from shapes alone, on a typical machine, without launch costs */
+    double worst_cpu_us;              /* the same, for the least favourable data */
+    double latency_us[BACKEND_COUNT]; /* on top of the cost: dependent steps, which a batch takes together */
+    uint64_t batch_key;               /* jobs of one operator may share a batch if this is equal */
+    atomic_bool stop;                 /* nobody wants the answer any more */
+    bool finished;                    /* the backend is done with the job's memory */
     error err;
 } op_job;
+
+static inline double op_job_duration_us(const op_job *job, backend where) {
+    return job->cost_us[where] + job->latency_us[where];
+}
 
 static inline bool op_job_stopped(const op_job *job) {
     return atomic_load_explicit(&job->stop, memory_order_relaxed);
@@ -129,6 +136,9 @@ typedef struct op {
     size_t param_count;
     const char *const *results;
     size_t result_count;
+
+    /* The backends differ in the last bits, so the same request always goes to the same one. */
+    bool routed_by_shape;
 
     /* Checks the arguments against each other, without reading tensor data, and fills in the outputs, the
      * costs and the batch key. On failure it sets job->err. */

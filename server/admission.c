@@ -93,6 +93,8 @@ static void stop(request *call, kiln_status reason) {
     atomic_store(&call->job.stop, true);
     if (batcher_withdraw(&call->engine->queue, call))
         admission_end(call);
+    else if (reason == KILN_SHUTTING_DOWN && call->overwrites_input)
+        call->stop_reason = KILN_CANCELLED; /* it has started, so it is not safe to send again */
 }
 
 void admission_stop_all(connection *owner, kiln_status reason) {
@@ -169,11 +171,14 @@ static bool choose_engine(server *self, request *call) {
     }
     engine *cpu = self->engines[BACKEND_CPU];
     engine *gpu = call->op->backends[BACKEND_CUDA].run ? self->engines[BACKEND_CUDA] : NULL;
-    call->routed = call->asked_backend == ANY_BACKEND && cpu && gpu && !is_tiny(call);
+    bool has_choice = call->asked_backend == ANY_BACKEND && cpu && gpu && !is_tiny(call);
+    call->routed = has_choice && !call->op->routed_by_shape;
     if (call->asked_backend != ANY_BACKEND)
         call->engine = call->asked_backend == BACKEND_CPU ? cpu : gpu;
     else if (call->routed)
         call->engine = self->engines[router_choose(&self->routes, call)];
+    else if (has_choice)
+        call->engine = self->engines[router_choose_by_shape(&self->routes, call)];
     else
         call->engine = cpu ? cpu : gpu;
     return call->engine || FAIL(&call->job.err, KILN_UNSUPPORTED,

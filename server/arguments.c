@@ -101,7 +101,10 @@ static bool read_tensor(request *call, size_t index, const msgpack_object *value
     binding *bound = &call->inputs[index];
     if (!arguments_bind(value, param->name, regions, bound, &call->job.err))
         return false;
-    call->job.args[index] = (op_arg){.present = true, .is_tensor = true, .tensor.layout = bound->layout};
+    call->job.args[index] = (op_arg){.present = true,
+                                     .is_tensor = true,
+                                     .on_gpu = bound->region && bound->region->home,
+                                     .tensor.layout = bound->layout};
     if (param->dtypes >> bound->layout.dtype & 1)
         return true;
     phrase expected = {""};

@@ -59,20 +59,25 @@ static double cost_of(const batcher *self, const request *call) {
     return call->job.cost_us[self->rules.backend];
 }
 
+static bool is_long(const batcher *self, const request *call) {
+    return op_job_duration_us(&call->job, self->rules.backend) > BATCH_BUDGET_US;
+}
+
 static request *first_to_run(const batcher *self) {
     request *call = TAILQ_FIRST(&self->queue);
-    while (call && self->long_running == self->rules.max_long && cost_of(self, call) > BATCH_BUDGET_US)
+    while (call && self->long_running == self->rules.max_long && is_long(self, call))
         call = TAILQ_NEXT(call, in_queue);
     return call;
 }
 
 static batch_ticket gather(batcher *self, request *first, request **calls) {
-    batch_ticket ticket = {.is_long = cost_of(self, first) > BATCH_BUDGET_US};
+    batch_ticket ticket = {.is_long = is_long(self, first)};
     double cost = 0;
     for (request *call = first, *next;
          call && ticket.count < self->rules.max_batch && cost < self->rules.full_us; call = next) {
         next = TAILQ_NEXT(call, in_queue);
         bool joins = call->op == first->op && call->job.batch_key == first->job.batch_key &&
+                     !ticket.is_long && !is_long(self, call) &&
                      cost + cost_of(self, call) <= self->rules.full_us;
         if (call != first && !joins)
             continue;

@@ -11,6 +11,9 @@ typedef enum memory_kind {
     MEMORY_KIND_COUNT
 } memory_kind;
 
+/* A GPU starts the blocks of urgent streams first. It evicts none that runs, so kernels keep theirs short. */
+typedef enum stream_priority { STREAM_URGENT, STREAM_BULK, STREAM_PRIORITY_COUNT } stream_priority;
+
 enum { DEVICE_HANDLE_BYTES = 64, DEVICE_UUID_BYTES = 16 };
 
 typedef struct device device;
@@ -21,7 +24,7 @@ typedef struct device_table {
     void (*release)(device *self, memory_kind kind, void *memory);
 
     /* Also makes the calling thread this device's. */
-    bool (*open_stream)(device *self, void **stream, error *err);
+    bool (*open_stream)(device *self, stream_priority priority, void **stream, error *err);
     void (*close_stream)(device *self, void *stream);
 
     /* Between any host memory and the device. A failure shows in the next wait. */

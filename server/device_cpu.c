@@ -24,8 +24,8 @@ static void release(device *self, memory_kind kind, void *memory) {
     free(memory);
 }
 
-static bool open_stream(device *self, void **stream, error *err) {
-    (void)self, (void)err;
+static bool open_stream(device *self, stream_priority priority, void **stream, error *err) {
+    (void)self, (void)priority, (void)err;
     *stream = NULL;
     return true;
 }

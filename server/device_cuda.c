@@ -33,10 +33,13 @@ static void release(device *self, memory_kind kind, void *memory) {
     succeeded(kind == MEMORY_DEVICE ? cudaFree(memory) : cudaFreeHost(memory));
 }
 
-static bool open_stream(device *self, void **stream, error *err) {
+static bool open_stream(device *self, stream_priority priority, void **stream, error *err) {
     (void)self;
-    return check(cudaSetDevice(0), err) &&
-           check(cudaStreamCreateWithFlags((cudaStream_t *)stream, cudaStreamNonBlocking), err);
+    int least, greatest;
+    return check(cudaSetDevice(0), err) && check(cudaDeviceGetStreamPriorityRange(&least, &greatest), err) &&
+           check(cudaStreamCreateWithPriority((cudaStream_t *)stream, cudaStreamNonBlocking,
+                                              priority == STREAM_URGENT ? greatest : least),
+                 err);
 }
 
 static void close_stream(device *self, void *stream) {

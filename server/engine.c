@@ -74,13 +74,16 @@ static void *work(void *argument) {
         .pool = &self->pool, .team = self->team, .spin_ns = DEVICE_SPINS * self->spin_ns, .done = self->done};
     error err;
     pthread_setname_np(pthread_self(), target->backend == BACKEND_CPU ? "kiln-cpu" : "kiln-stream");
-    bool opened = target->table->open_stream(target, &stream.stream, &err);
-    if (!opened || (target->backend != BACKEND_CPU && !warm_up(&stream, &err)))
+    stream_priority opened = 0;
+    while (opened < STREAM_PRIORITY_COUNT &&
+           target->table->open_stream(target, opened, &stream.streams[opened], &err))
+        opened++;
+    if (opened < STREAM_PRIORITY_COUNT || (target->backend != BACKEND_CPU && !warm_up(&stream, &err)))
         record_fault(self, &err);
     sem_post(&self->worker_ready);
     serve(self, &stream);
-    if (opened)
-        target->table->close_stream(target, stream.stream);
+    while (opened > 0)
+        target->table->close_stream(target, stream.streams[--opened]);
     return NULL;
 }
 

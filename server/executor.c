@@ -3,6 +3,14 @@
 #include "server/config.h"
 #include "server/staging.h"
 
+#include <math.h>
+
+/* A batch that fills the device for longer gives way to those that do not. */
+#define LONGEST_URGENT_US 100.0
+
+/* Waking from a sleep takes tens of microseconds, which count for little after a longer wait than this. */
+#define LONGEST_POLLED_US 1500.0
+
 typedef enum outcome { RAN, OUT_OF_MEMORY, DEVICE_FAILED } outcome;
 
 typedef struct run {
@@ -11,6 +19,7 @@ typedef struct run {
     request **calls; /* NULL where one has completed */
     size_t left;
     op_batch batch;
+    uint64_t spin_ns;
     memory_block *staged[MEMORY_KIND_COUNT], *spaces[OP_SPACE_COUNT];
     error *err;
 } run;
@@ -42,6 +51,7 @@ static bool prepare(run *state, const op_backend *entry) {
     entry->measure(&state->batch);
     if (!supply_spaces(state))
         return false;
+    atomic_store(&state->executor->pool->last_workspace, state->batch.memory[OP_WORKSPACE].wanted);
     for (size_t i = 0; i < state->batch.count; i++)
         staging_measure(state->calls[i], state->executor->pool, arenas);
     for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
@@ -59,8 +69,7 @@ static bool prepare(run *state, const op_backend *entry) {
 }
 
 static bool wait_for_stream(run *state) {
-    return state->device->table->wait(state->device, state->batch.stream, state->executor->spin_ns,
-                                      state->err);
+    return state->device->table->wait(state->device, state->batch.stream, state->spin_ns, state->err);
 }
 
 /* A job that ends in its first slice has not been waited for, and its inputs may still be on their way. */
@@ -105,6 +114,19 @@ static outcome run_slices(run *state, const op_backend *entry) {
     }
 }
 
+static void choose_stream(run *state) {
+    backend where = state->device->backend;
+    double cost_us = 0, latency_us = 0;
+    for (size_t i = 0; i < state->batch.count; i++) {
+        cost_us += state->batch.jobs[i]->cost_us[where];
+        latency_us = fmax(latency_us, state->batch.jobs[i]->latency_us[where]);
+    }
+    state->batch.stream = state->executor->streams[cost_us > LONGEST_URGENT_US ? STREAM_BULK : STREAM_URGENT];
+    state->spin_ns = state->executor->spin_ns;
+    if (state->spin_ns > 0 && cost_us + latency_us < LONGEST_POLLED_US)
+        state->spin_ns += (uint64_t)(1.5e3 * (cost_us + latency_us));
+}
+
 static outcome attempt(const executor *self, request **calls, size_t count, error *err) {
     op_job *jobs[MAX_BATCH];
     for (size_t i = 0; i < count; i++)
@@ -113,8 +135,9 @@ static outcome attempt(const executor *self, request **calls, size_t count, erro
                  .device = self->pool->device,
                  .calls = calls,
                  .left = count,
-                 .batch = {.jobs = jobs, .count = count, .stream = self->stream, .team = self->team},
+                 .batch = {.jobs = jobs, .count = count, .team = self->team},
                  .err = err};
+    choose_stream(&state);
     outcome result = run_slices(&state, &calls[0]->op->backends[state.device->backend]);
     for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
         memory_give_back(self->pool, state.staged[kind]);

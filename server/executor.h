@@ -13,7 +13,7 @@ typedef struct completion {
 
 typedef struct executor {
     memory_pool *pool;
-    void *stream;
+    void *streams[STREAM_PRIORITY_COUNT];
     const op_team *team;
     uint64_t spin_ns;
     completion done; /* zeros where the caller looks at the requests itself afterwards */

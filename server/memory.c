@@ -70,6 +70,12 @@ static memory_block *allocate(memory_pool *pool, memory_kind kind, size_t bytes)
     return block;
 }
 
+static void note_use(memory_pool *pool, size_t bytes) {
+    size_t in_use = atomic_fetch_add(&pool->in_use, bytes) + bytes, most = atomic_load(&pool->most_in_use);
+    while (most < in_use && !atomic_compare_exchange_weak(&pool->most_in_use, &most, in_use))
+        continue;
+}
+
 memory_block *memory_take(memory_pool *pool, memory_kind kind, size_t bytes, error *err) {
     size_t budget = pool->device->budget[kind];
     const char *what = pool->device->backend == BACKEND_CPU ? "host"
@@ -89,12 +95,16 @@ memory_block *memory_take(memory_pool *pool, memory_kind kind, size_t bytes, err
     }
     if (!block)
         error_set(err, KILN_OUT_OF_MEMORY, "%zu bytes of %s memory could not be allocated", bytes, what);
+    else if (kind == MEMORY_DEVICE)
+        note_use(pool, block->bytes);
     return block;
 }
 
 void memory_give_back(memory_pool *pool, memory_block *block) {
     if (!block)
         return;
+    if (block->kind == MEMORY_DEVICE)
+        atomic_fetch_sub(&pool->in_use, block->bytes);
     pthread_mutex_lock(&pool->lock);
     memory_block **link = &pool->idle;
     while (*link && (*link)->bytes < block->bytes)

@@ -18,6 +18,8 @@ typedef struct memory_pool {
     pthread_mutex_t lock;
     memory_block *idle;                    /* smallest first */
     atomic_size_t held[MEMORY_KIND_COUNT]; /* in use or idle; pinned regions count too */
+    atomic_size_t in_use, most_in_use;     /* of the device's own memory */
+    atomic_size_t last_workspace;          /* what the latest batch asked for */
     atomic_uint_least64_t allocations, frees;
 } memory_pool;
 

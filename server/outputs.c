@@ -33,16 +33,32 @@ static bool share_memory(const binding *a, const binding *b) {
     return b->region && layouts_overlap(&a->layout, (uintptr_t)a->address, &b->layout, (uintptr_t)b->address);
 }
 
+/* The stride of an axis with one entry means nothing. */
+static bool lies_exactly_on(const binding *a, const binding *b) {
+    bool same =
+        a->address == b->address && a->layout.dtype == b->layout.dtype && a->layout.rank == b->layout.rank;
+    for (int axis = 0; same && axis < a->layout.rank; axis++)
+        same = a->layout.shape[axis] == b->layout.shape[axis] &&
+               (a->layout.shape[axis] == 1 || a->layout.strides[axis] == b->layout.strides[axis]);
+    return same;
+}
+
 static bool check_apart(request *call, size_t index, const char *name) {
     const binding *bound = &call->outputs[index];
     error *err = &call->job.err;
     if (layout_overlaps_itself(&bound->layout))
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "%s: its strides make it overlap itself, expected a place for each element", name);
-    for (size_t i = 0; i < call->op->param_count; i++)
-        if (share_memory(bound, &call->inputs[i]))
-            return FAIL(err, KILN_BAD_ARGUMENT, "%s: overlaps the input %s, expected memory of its own", name,
-                        call->op->params[i].name);
+    for (size_t i = 0; i < call->op->param_count; i++) {
+        if (!share_memory(bound, &call->inputs[i]))
+            continue;
+        bool replaceable = call->job.outputs[index].may_replace == &call->job.args[i];
+        if (!replaceable || !lies_exactly_on(bound, &call->inputs[i]))
+            return FAIL(err, KILN_BAD_ARGUMENT, "%s: overlaps the input %s, expected memory of its own%s",
+                        name, call->op->params[i].name,
+                        replaceable ? ", or the same offset, shape and strides" : "");
+        call->overwrites_input = true;
+    }
     for (size_t i = 0; i < index; i++)
         if (share_memory(bound, &call->outputs[i]))
             return FAIL(err, KILN_BAD_ARGUMENT, "%s: overlaps out.%s, expected memory of its own", name,

@@ -30,6 +30,7 @@ typedef struct request {
     int asked_backend; /* a backend, or ANY_BACKEND */
     uint64_t deadline_ns;
     size_t max_reply_bytes;
+    bool overwrites_input;
     writer reply; /* empty unless the job succeeded */
 
     /* The batcher's, under its lock. */

@@ -28,7 +28,12 @@ static route_class *class_of(router *self, const request *call) {
 }
 
 static double estimate(const router *self, const request *call, backend where) {
-    return self->launch_us[where] + call->job.cost_us[where];
+    return self->launch_us[where] + op_job_duration_us(&call->job, where);
+}
+
+backend router_choose_by_shape(const router *self, const request *call) {
+    return estimate(self, call, BACKEND_CPU) <= estimate(self, call, BACKEND_CUDA) ? BACKEND_CPU
+                                                                                   : BACKEND_CUDA;
 }
 
 /* The median, so that one stall, such as the first pinning of a region, changes nothing. */

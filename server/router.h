@@ -32,6 +32,9 @@ typedef struct router {
 /* Takes call->admitted_ns as the time. */
 backend router_choose(router *self, const request *call);
 
+/* From the estimates alone, so always the same for the same request. */
+backend router_choose_by_shape(const router *self, const request *call);
+
 /* Reports how long a request took that succeeded. */
 void router_observe(router *self, const request *call, backend where, double latency_us);
 

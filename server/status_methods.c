@@ -91,6 +91,8 @@ bool method_stats(invocation *asked, error *err) {
         {"device_allocs", gpu ? gpu->pool.allocations : 0},
         {"device_frees", gpu ? gpu->pool.frees : 0},
         {"device_bytes", gpu ? gpu->pool.held[MEMORY_DEVICE] : 0},
+        {"device_bytes_peak", gpu ? gpu->pool.most_in_use : 0},
+        {"device_bytes_last", gpu ? gpu->pool.last_workspace : 0},
         {"pinned_bytes", gpu ? gpu->pool.held[MEMORY_PINNED] : 0},
         {"in_flight", self->admitted},
         {"connections", self->connection_count},

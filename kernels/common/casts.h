@@ -26,6 +26,11 @@ PORTABLE float float_of_bf16(uint16_t brain) {
 
 /* Rounds to nearest, ties to even. */
 PORTABLE uint16_t f16_of_float(float value) {
+#ifdef __CUDA_ARCH__
+    uint16_t half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+    return half;
+#else
     uint32_t sign = bits_of_float(value) >> 16 & 0x8000, magnitude = bits_of_float(value) & 0x7fffffff;
     if (magnitude >= 143U << 23)
         return (uint16_t)(sign | (magnitude > 0x7f800000 ? 0x7e00U : 0x7c00U));
@@ -33,14 +38,21 @@ PORTABLE uint16_t f16_of_float(float value) {
     if (magnitude < 113U << 23)
         return (uint16_t)(sign | (bits_of_float(float_of_bits(magnitude) + 0.5F) - bits_of_float(0.5F)));
     return (uint16_t)(sign | (magnitude - (112U << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13);
+#endif
 }
 
 /* Rounds to nearest, ties to even. */
 PORTABLE uint16_t bf16_of_float(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    uint16_t brain;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(brain) : "f"(value));
+    return brain;
+#else
     uint32_t bits = bits_of_float(value);
     if ((bits & 0x7fffffff) > 0x7f800000)
         return (uint16_t)(bits >> 16 | 0x40);
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+#endif
 }
 
 PORTABLE float load_float(const void *data, kiln_dtype dtype, int64_t index) {
@@ -50,6 +62,21 @@ PORTABLE float load_float(const void *data, kiln_dtype dtype, int64_t index) {
         return (float)((const double *)data)[index];
     uint16_t narrow = ((const uint16_t *)data)[index];
     return dtype == KILN_F16 ? float_of_f16(narrow) : float_of_bf16(narrow);
+}
+
+PORTABLE double load_double(const void *data, kiln_dtype dtype, int64_t index) {
+    return dtype == KILN_F64 ? ((const double *)data)[index] : (double)load_float(data, dtype, index);
+}
+
+/* A half is rounded from the float32. */
+PORTABLE void store_double(void *data, kiln_dtype dtype, int64_t index, double value) {
+    if (dtype == KILN_F64)
+        ((double *)data)[index] = value;
+    else if (dtype == KILN_F32)
+        ((float *)data)[index] = (float)value;
+    else
+        ((uint16_t *)data)[index] =
+            dtype == KILN_F16 ? f16_of_float((float)value) : bf16_of_float((float)value);
 }
 
 PORTABLE int64_t load_integer(const void *data, kiln_dtype dtype, int64_t index) {

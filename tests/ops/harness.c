@@ -39,7 +39,7 @@ harness harness_open(const char *backend_name) {
         skip_all("the processor has no such instruction set", level == CPU_LEVEL_COUNT);
     error err;
     harness self = {.device = on_gpu ? device_open_cuda(&err) : device_open_cpu()};
-    if (!self.device || !self.device->table->open_stream(self.device, &self.stream, &err))
+    if (!self.device || !self.device->table->open_stream(self.device, STREAM_URGENT, &self.stream, &err))
         skip_all(err.message, getenv("KILN_REQUIRE_GPU") != NULL);
     self.team = team_open(LANES, on_gpu ? CPU_PORTABLE : level);
     return self;

@@ -26,8 +26,8 @@ static void release(device *self, memory_kind kind, void *memory) {
     free(memory);
 }
 
-static bool open_stream(device *self, void **stream, error *err) {
-    (void)self;
+static bool open_stream(device *self, stream_priority priority, void **stream, error *err) {
+    (void)self, (void)priority;
     if (mock_gpu.streams_fail)
         return FAIL(err, KILN_DEVICE, "the mock has no stream");
     *stream = malloc(1);

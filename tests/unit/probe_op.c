@@ -52,8 +52,14 @@ static void run(op_batch *batch) {
 
 static const op_param params[] = {{.name = "input"}, {.name = "workspace"}, {.name = "overflow"}};
 static const char *const results[] = {"copy"};
-static const op probe_op = {"probe", params, COUNT_OF(params), results,
-                            1,       plan,   no_sample,        {{measure, run}, {measure, run}}};
+static const op probe_op = {.name = "probe",
+                            .params = params,
+                            .param_count = COUNT_OF(params),
+                            .results = results,
+                            .result_count = 1,
+                            .plan = plan,
+                            .sample = no_sample,
+                            .backends = {{measure, run}, {measure, run}}};
 
 const op *const op_registry[] = {&probe_op, NULL};
 

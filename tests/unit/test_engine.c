@@ -28,7 +28,7 @@ static bool try_start(uint64_t streams, uint64_t max_batch, error *err) {
 static void start(uint64_t streams, uint64_t max_batch) {
     error err;
     assert_true(try_start(streams, max_batch, &err));
-    assert_int_equal(mock_gpu.live_streams, streams);
+    assert_int_equal(mock_gpu.live_streams, streams * STREAM_PRIORITY_COUNT);
 }
 
 static int stop(void **state) {

@@ -1,0 +1,111 @@
+/* From a job's arguments to its problem, and from a fault in its data to its error. */
+#include "kernels/loss/loss.h"
+
+#include <inttypes.h>
+
+/* A tensor of rank 3 has frames or rows, and not both. */
+static loss_values values_of(const op_tensor *tensor, bool has_frames) {
+    const int64_t *strides = tensor->layout.strides;
+    if (tensor->layout.rank == 4)
+        return (loss_values){tensor->data, strides[0], strides[1], strides[2], strides[3]};
+    return (loss_values){tensor->data, strides[0], has_frames ? strides[1] : 0, has_frames ? 0 : strides[1],
+                         strides[2]};
+}
+
+static loss_list list_of(const op_tensor *tensor, bool present) {
+    const layout *shape = &tensor->layout;
+    return (loss_list){tensor->data, shape->strides[0], shape->rank > 1 ? shape->strides[1] : 0, shape->dtype,
+                       present};
+}
+
+static loss_list given_list(const op_job *job, enum loss_param param) {
+    return list_of(&job->args[param].tensor, job->args[param].present);
+}
+
+static loss_list result_list(const op_job *job, int result) {
+    return list_of(&job->outputs[result].tensor, job->outputs[result].produced);
+}
+
+static void add_settings(loss_problem *problem, const op_arg *args) {
+    const layout *logits = &args[LOSS_LOGITS].tensor.layout;
+    int64_t blank = args[LOSS_BLANK].integer;
+    problem->dtype = logits->dtype;
+    problem->items = (uint32_t)logits->shape[0];
+    problem->frames = (uint32_t)logits->shape[1];
+    problem->rows = logits->rank == 4 ? (uint32_t)logits->shape[2] : 1;
+    problem->classes = (uint32_t)logits->shape[logits->rank - 1];
+    problem->blank = (uint32_t)(blank < 0 ? blank + problem->classes : blank);
+    problem->most_labels = (uint32_t)args[LOSS_LABELS].tensor.layout.shape[1];
+    problem->with_grad = problem->kind != LOSS_ALIGN && (!args[LOSS_GRAD].present || args[LOSS_GRAD].integer);
+    problem->label_boost = 1.0 + args[LOSS_FASTEMIT].real;
+    problem->clamp = args[LOSS_CLAMP].present ? args[LOSS_CLAMP].real : (double)INFINITY;
+    if (problem->kind == LOSS_SIMPLE) {
+        problem->rows = (uint32_t)args[LOSS_LM].tensor.layout.shape[1];
+        problem->prune_width = (uint32_t)args[LOSS_PRUNE_WIDTH].integer;
+    } else {
+        problem->normalized = args[LOSS_NORMALIZED].integer;
+        problem->zero_infinity = args[LOSS_ZERO_INFINITY].integer;
+    }
+    if (problem->kind == LOSS_SIMPLE || (problem->kind == LOSS_RNNT && !args[LOSS_STARTS].present))
+        problem->most_labels = LESSER(problem->most_labels, problem->rows - 1);
+}
+
+loss_problem loss_problem_of(const op_job *job, loss_kind kind) {
+    loss_problem problem = {.kind = kind,
+                            .logits = values_of(&job->args[LOSS_LOGITS].tensor, true),
+                            .labels = given_list(job, LOSS_LABELS),
+                            .input_lengths = given_list(job, LOSS_INPUT_LENGTHS),
+                            .label_lengths = given_list(job, LOSS_LABEL_LENGTHS),
+                            .grad_scale = given_list(job, LOSS_GRAD_SCALE),
+                            .starts = given_list(job, LOSS_STARTS)};
+    add_settings(&problem, job->args);
+    if (kind == LOSS_ALIGN) {
+        problem.path = result_list(job, ALIGN_OUT_PATH);
+        problem.frame_scores = result_list(job, ALIGN_OUT_FRAME_SCORES);
+        problem.loss = result_list(job, ALIGN_OUT_SCORE);
+        return problem;
+    }
+    problem.loss = result_list(job, LOSS_OUT_LOSS);
+    problem.grad = values_of(&job->outputs[LOSS_OUT_GRAD].tensor, true);
+    if (kind == LOSS_SIMPLE) {
+        problem.lm = values_of(&job->args[LOSS_LM].tensor, false);
+        problem.lm_grad = values_of(&job->outputs[LOSS_OUT_LM_GRAD].tensor, false);
+        problem.starts = result_list(job, LOSS_OUT_STARTS);
+    }
+    return problem;
+}
+
+static void refuse_prune_width(error *err, const loss_problem *problem, const loss_fault *fault) {
+    loss_lengths lengths = fault->lengths;
+    if (lengths.frames == 0)
+        error_set(err, KILN_BAD_ARGUMENT,
+                  "prune_width: found %" PRIu32 ", and no width serves item %" PRIu32 ", which has %" PRIu32
+                  " labels and no frames",
+                  problem->prune_width, fault->item, lengths.labels);
+    else
+        error_set(err, KILN_BAD_ARGUMENT,
+                  "prune_width: found %" PRIu32 ", expected at least %" PRIu64 " for item %" PRIu32
+                  ", which has %" PRIu32 " labels in %" PRIu32 " frames",
+                  problem->prune_width, divide_up(lengths.labels, lengths.frames) + 1, fault->item,
+                  lengths.labels, lengths.frames);
+}
+
+void loss_refuse(op_job *job, const loss_problem *problem, const loss_fault *fault) {
+    bool of_frames = fault->kind == LOSS_BAD_INPUT_LENGTH;
+    if (fault->kind == LOSS_BAD_PRUNE_WIDTH)
+        refuse_prune_width(&job->err, problem, fault);
+    else if (fault->kind == LOSS_BAD_LABEL)
+        error_set(&job->err, KILN_BAD_ARGUMENT,
+                  "labels[%" PRIu32 ", %" PRIu32 "]: found %" PRId64 ", expected a class from 0 to %" PRIu32
+                  " other than the blank, %" PRIu32,
+                  fault->item, fault->position, fault->found, problem->classes - 1, problem->blank);
+    else if (fault->kind == LOSS_BAD_START)
+        error_set(&job->err, KILN_BAD_ARGUMENT,
+                  "starts[%" PRIu32 ", %" PRIu32 "]: found %" PRId64 ", expected at least 0", fault->item,
+                  fault->position, fault->found);
+    else
+        error_set(&job->err, KILN_BAD_ARGUMENT,
+                  "%s[%" PRIu32 "]: found %" PRId64 ", expected a length from 0 to %" PRIu32,
+                  of_frames ? "input_lengths" : "label_lengths", fault->item, fault->found,
+                  of_frames ? problem->frames : problem->most_labels);
+}

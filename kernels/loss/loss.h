@@ -1,0 +1,48 @@
+/* What the descriptors and backends of the losses share on the host. */
+#ifndef KILN_LOSS_LOSS_H
+#define KILN_LOSS_LOSS_H
+
+#include "kernels/loss/problem.h"
+#include "kernels/op.h"
+
+/* ctc_align, ctc_loss and rnnt_loss each take a longer first part of these. */
+enum loss_param {
+    LOSS_LOGITS,
+    LOSS_LABELS,
+    LOSS_INPUT_LENGTHS,
+    LOSS_LABEL_LENGTHS,
+    LOSS_BLANK,
+    LOSS_NORMALIZED,
+    LOSS_ZERO_INFINITY,
+    LOSS_GRAD,
+    LOSS_GRAD_SCALE,
+    LOSS_FASTEMIT,
+    LOSS_CLAMP,
+    LOSS_STARTS,
+    LOSS_PARAM_COUNT,
+
+    /* rnnt_simple_loss has these in the place of three that it does not take. */
+    LOSS_AM = LOSS_LOGITS,
+    LOSS_LM = LOSS_NORMALIZED,
+    LOSS_PRUNE_WIDTH = LOSS_ZERO_INFINITY
+};
+
+enum { LOSS_OUT_LOSS, LOSS_OUT_GRAD, LOSS_OUT_LM_GRAD, LOSS_OUT_STARTS };
+
+enum { ALIGN_OUT_PATH, ALIGN_OUT_FRAME_SCORES, ALIGN_OUT_SCORE };
+
+extern const op ctc_loss_op, ctc_align_op, rnnt_loss_op, rnnt_simple_loss_op;
+
+extern const op_param loss_params[LOSS_PARAM_COUNT], simple_loss_params[LOSS_FASTEMIT];
+
+/* Checks the shapes, and fills in the outputs, the costs and the batch key. */
+bool loss_plan(op_job *job, loss_kind kind);
+bool loss_sample(op_job *job, unsigned index, loss_kind kind);
+
+/* Of a planned job. Its pointers and the strides of its results hold only once the job runs. */
+loss_problem loss_problem_of(const op_job *job, loss_kind kind);
+
+/* Gives the job the error that `fault` describes. */
+void loss_refuse(op_job *job, const loss_problem *problem, const loss_fault *fault);
+
+#endif

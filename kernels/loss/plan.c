@@ -1,0 +1,161 @@
+/* Checks a loss request's shapes, and gives its results and its costs. */
+#include "kernels/loss/loss.h"
+
+#include <inttypes.h>
+
+/* Zero strides let a few bytes describe any amount of work. */
+#define MOST_VALUES 0x1p40
+
+/* Leaves 32 bits room for a sum of two sizes, and for rounding one up. */
+enum { LARGEST_SIZE = 1 << 30 };
+
+static const layout *layout_of(const op_job *job, enum loss_param param) {
+    return &job->args[param].tensor.layout;
+}
+
+static const char *name_of(loss_kind kind, enum loss_param param) {
+    return (kind == LOSS_SIMPLE ? simple_loss_params : loss_params)[param].name;
+}
+
+static bool refuse_shape(op_job *job, loss_kind kind, enum loss_param param, const char *expected) {
+    phrase beside = {""};
+    if (param != LOSS_LOGITS)
+        phrase_append(&beside, " beside %s of %s", name_of(kind, LOSS_LOGITS),
+                      layout_shape_phrase(layout_of(job, LOSS_LOGITS)).text);
+    return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s%s", name_of(kind, param),
+                layout_shape_phrase(layout_of(job, param)).text, expected, beside.text);
+}
+
+static bool check_shape(op_job *job, loss_kind kind, enum loss_param param, int rank, const char *expected) {
+    const layout *tensor = layout_of(job, param);
+    if (!job->args[param].present)
+        return true;
+    if (tensor->rank != rank || tensor->shape[0] != layout_of(job, LOSS_LOGITS)->shape[0])
+        return refuse_shape(job, kind, param, expected);
+    for (int axis = 0; axis < rank; axis++)
+        if (tensor->shape[axis] > LARGEST_SIZE)
+            return FAIL(&job->err, KILN_TOO_LARGE, "%s: found the shape %s and the limit for a size is %d",
+                        name_of(kind, param), layout_shape_phrase(tensor).text, LARGEST_SIZE);
+    return true;
+}
+
+static bool check_shapes(op_job *job, loss_kind kind) {
+    const char *logits = kind != LOSS_RNNT                ? "[B, T, V]"
+                         : job->args[LOSS_STARTS].present ? "[B, T, R, V]"
+                                                          : "[B, T, U + 1, V]";
+    if (!check_shape(job, kind, LOSS_LOGITS, kind == LOSS_RNNT ? 4 : 3, logits) ||
+        !check_shape(job, kind, LOSS_LABELS, 2, "[B, U]") ||
+        !check_shape(job, kind, LOSS_INPUT_LENGTHS, 1, "[B]") ||
+        !check_shape(job, kind, LOSS_LABEL_LENGTHS, 1, "[B]") ||
+        !check_shape(job, kind, LOSS_GRAD_SCALE, 1, "[B]") ||
+        !check_shape(job, kind, LOSS_STARTS, 2, "[B, T]"))
+        return false;
+    if (job->args[LOSS_STARTS].present &&
+        layout_of(job, LOSS_STARTS)->shape[1] != layout_of(job, LOSS_LOGITS)->shape[1])
+        return refuse_shape(job, kind, LOSS_STARTS, "[B, T]");
+    return true;
+}
+
+static bool check_lm(op_job *job) {
+    const layout *am = layout_of(job, LOSS_AM), *lm = layout_of(job, LOSS_LM);
+    if (!check_shape(job, LOSS_SIMPLE, LOSS_LM, 3, "[B, U + 1, V]"))
+        return false;
+    if (lm->shape[2] != am->shape[2])
+        return refuse_shape(job, LOSS_SIMPLE, LOSS_LM, "[B, U + 1, V]");
+    return lm->dtype == am->dtype ||
+           FAIL(&job->err, KILN_BAD_ARGUMENT, "lm.dtype: found %s, expected %s, as am has",
+                dtype_name(lm->dtype), dtype_name(am->dtype));
+}
+
+/* Rows to spare are padding. Labels to spare are too, where lengths say how many count. */
+static bool check_rows(op_job *job, loss_kind kind, enum loss_param param, int axis) {
+    bool all_count = !job->args[LOSS_LABEL_LENGTHS].present && !job->args[LOSS_STARTS].present;
+    int64_t least = 1 + (all_count ? layout_of(job, LOSS_LABELS)->shape[1] : 0);
+    if (layout_of(job, param)->shape[axis] >= least)
+        return true;
+    phrase expected = {""};
+    phrase_append(&expected, "at least %" PRId64 " along axis %d%s", least, axis,
+                  all_count ? ", one more than the labels" : "");
+    return refuse_shape(job, kind, param, expected.text);
+}
+
+static bool check_settings(op_job *job, loss_kind kind) {
+    const layout *logits = layout_of(job, LOSS_LOGITS);
+    int64_t classes = logits->shape[logits->rank - 1], blank = job->args[LOSS_BLANK].integer;
+    if (classes == 0)
+        return refuse_shape(job, kind, LOSS_LOGITS, "at least one class, for the blank");
+    if (blank < -classes || blank >= classes)
+        return FAIL(&job->err, KILN_BAD_ARGUMENT,
+                    "blank: found %" PRId64 ", expected a class from %" PRId64 " to %" PRId64, blank,
+                    -classes, classes - 1);
+    if (job->args[LOSS_CLAMP].present && job->args[LOSS_CLAMP].real <= 0)
+        return FAIL(&job->err, KILN_BAD_ARGUMENT,
+                    "clamp: found %g, expected a number above 0; leave it out to clip nothing",
+                    job->args[LOSS_CLAMP].real);
+    return true;
+}
+
+static op_output result(bool produced, kiln_dtype dtype, const layout *shape, int rank) {
+    op_output output = {.produced = produced, .tensor.layout = {.dtype = dtype, .rank = rank}};
+    memcpy(output.tensor.layout.shape, shape->shape, (size_t)rank * sizeof *shape->shape);
+    return output;
+}
+
+static void plan_outputs(op_job *job, const loss_problem *problem) {
+    const layout *logits = layout_of(job, LOSS_LOGITS);
+    kiln_dtype wide = problem->dtype == KILN_F64 ? KILN_F64 : KILN_F32;
+    if (problem->kind == LOSS_ALIGN) {
+        job->outputs[ALIGN_OUT_PATH] = result(true, KILN_I32, logits, 2);
+        job->outputs[ALIGN_OUT_FRAME_SCORES] = result(true, wide, logits, 2);
+        job->outputs[ALIGN_OUT_SCORE] = result(true, wide, logits, 1);
+        return;
+    }
+    job->outputs[LOSS_OUT_LOSS] = result(true, wide, logits, 1);
+    job->outputs[LOSS_OUT_GRAD] = result(problem->with_grad, problem->dtype, logits, logits->rank);
+    if (problem->kind == LOSS_SIMPLE) {
+        job->outputs[LOSS_OUT_LM_GRAD] =
+            result(problem->with_grad, problem->dtype, layout_of(job, LOSS_LM), 3);
+        job->outputs[LOSS_OUT_STARTS] = result(problem->prune_width > 0, KILN_I32, logits, 2);
+    } else {
+        job->outputs[LOSS_OUT_GRAD].may_replace = &job->args[LOSS_LOGITS];
+    }
+}
+
+static bool plan_costs(op_job *job, const loss_problem *problem) {
+    bool is_ctc = problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
+    double items = problem->items, frames = problem->frames, lanes = problem->most_labels + 1.0;
+    double values = items * frames * problem->rows * problem->classes, stored = values;
+    double nodes = items * (frames + 1) * lanes, steps = is_ctc ? frames : frames + lanes;
+    if (problem->kind == LOSS_SIMPLE)
+        stored = items * (frames + problem->rows) * problem->classes;
+    if (problem->prune_width > 0)
+        values += nodes * LESSER(problem->prune_width, lanes);
+    if (values + stored + nodes > 2 * MOST_VALUES)
+        return FAIL(&job->err, KILN_TOO_LARGE,
+                    "%s: the request has %.0f values and nodes, and the limit is %.0f",
+                    name_of(problem->kind, LOSS_LOGITS), (values + stored + nodes) / 2, MOST_VALUES);
+
+    bool exact = problem->dtype == KILN_F64;
+    double passes = !problem->with_grad ? 1 : is_ctc ? 2 : 3;
+    double bytes_per_us = job->args[LOSS_LOGITS].on_gpu ? 2.5e6 : 4e4;
+    job->cost_us[BACKEND_CUDA] = 1 + passes * stored * (double)dtype_size(problem->dtype) / bytes_per_us +
+                                 (problem->kind == LOSS_SIMPLE ? 5e-7 * values : 0) + 3e-5 * nodes +
+                                 2e-3 * items;
+    job->latency_us[BACKEND_CUDA] = (exact ? 1 : 0.2) * steps;
+    job->cost_us[BACKEND_CPU] = 1 +
+                                (exact ? 5 : 1) * (3e-4 * passes * (values + stored) / 2 + 0.015 * nodes) +
+                                0.03 * items * (frames + 1) * problem->rows;
+    job->worst_cpu_us = job->cost_us[BACKEND_CPU];
+    return true;
+}
+
+bool loss_plan(op_job *job, loss_kind kind) {
+    if (!check_shapes(job, kind) || !check_settings(job, kind) ||
+        (kind == LOSS_RNNT && !check_rows(job, kind, LOSS_LOGITS, 2)) ||
+        (kind == LOSS_SIMPLE && !(check_lm(job) && check_rows(job, kind, LOSS_LM, 1))))
+        return false;
+    loss_problem problem = loss_problem_of(job, kind);
+    plan_outputs(job, &problem);
+    job->batch_key = problem.dtype;
+    return plan_costs(job, &problem);
+}

@@ -1,0 +1,151 @@
+/* One request for a loss or an alignment as the backends see it, and the rules that they share. */
+#ifndef KILN_LOSS_PROBLEM_H
+#define KILN_LOSS_PROBLEM_H
+
+#include "kernels/common/casts.h"
+#include "kernels/common/log_sum.h"
+
+typedef enum loss_kind { LOSS_CTC, LOSS_ALIGN, LOSS_RNNT, LOSS_SIMPLE } loss_kind;
+
+/* [item, frame, row, class]. An axis that the tensor lacks has the stride 0. */
+typedef struct loss_values {
+    void *data;
+    int64_t item_stride, frame_stride, row_stride, class_stride;
+} loss_values;
+
+/* [item] or [item, position] */
+typedef struct loss_list {
+    void *data;
+    int64_t item_stride, position_stride;
+    kiln_dtype dtype;
+    bool present;
+} loss_list;
+
+typedef struct loss_problem {
+    loss_kind kind;
+    kiln_dtype dtype; /* of the values and their gradients */
+    uint32_t items, frames, classes;
+    uint32_t rows;        /* in a frame of the logits: 1 for CTC; for the simple loss, those of lm */
+    uint32_t most_labels; /* that an item may have */
+    uint32_t blank;
+    uint32_t prune_width; /* 0: the simple loss gives no starts */
+    bool normalized, zero_infinity, with_grad;
+    double label_boost; /* 1 + fastemit */
+    double clamp;       /* infinite for none */
+
+    loss_values logits, lm; /* the simple loss has am for its logits */
+    loss_list labels, input_lengths, label_lengths, grad_scale;
+    loss_list starts; /* given to RNN-T; a result of the simple loss */
+
+    loss_values grad, lm_grad; /* grad may be the logits themselves */
+    loss_list loss;            /* an alignment's score */
+    loss_list path, frame_scores;
+} loss_problem;
+
+/* An item's own lengths, once checked. */
+typedef struct loss_lengths {
+    uint32_t frames, labels;
+} loss_lengths;
+
+typedef enum loss_fault_kind {
+    LOSS_SOUND,
+    LOSS_BAD_INPUT_LENGTH,
+    LOSS_BAD_LABEL_LENGTH,
+    LOSS_BAD_PRUNE_WIDTH,
+    LOSS_BAD_LABEL,
+    LOSS_BAD_START
+} loss_fault_kind;
+
+/* A request is refused for the first fault of its first faulty item, in the order of the kinds above. */
+typedef struct loss_fault {
+    loss_fault_kind kind;
+    uint32_t item, position;
+    int64_t found;
+    loss_lengths lengths;
+} loss_fault;
+
+PORTABLE int64_t loss_row_offset(const loss_values *values, uint32_t item, uint32_t frame, uint32_t row) {
+    return item * values->item_stride + frame * values->frame_stride + row * values->row_stride;
+}
+
+PORTABLE int64_t loss_list_offset(const loss_list *list, uint32_t item, uint32_t position) {
+    return item * list->item_stride + position * list->position_stride;
+}
+
+/* The caller may rewrite a list at any time, so each entry is read once, checked, and then kept. */
+PORTABLE int64_t loss_list_read(const loss_list *list, uint32_t item, uint32_t position) {
+    int64_t offset = loss_list_offset(list, item, position);
+    return list->dtype == KILN_I32 ? ((const volatile int32_t *)list->data)[offset]
+                                   : ((const volatile int64_t *)list->data)[offset];
+}
+
+PORTABLE void loss_list_write_index(const loss_list *list, uint32_t item, uint32_t position, int32_t index) {
+    ((int32_t *)list->data)[loss_list_offset(list, item, position)] = index;
+}
+
+PORTABLE void loss_list_write_value(const loss_list *list, uint32_t item, uint32_t position, double value) {
+    store_double(list->data, list->dtype, loss_list_offset(list, item, position), value);
+}
+
+/* The lengths are in the result if its kind is LOSS_SOUND. */
+PORTABLE loss_fault loss_check_lengths(const loss_problem *problem, uint32_t item) {
+    int64_t frames = problem->frames, labels = problem->most_labels;
+    if (problem->input_lengths.present)
+        frames = loss_list_read(&problem->input_lengths, item, 0);
+    if (problem->label_lengths.present)
+        labels = loss_list_read(&problem->label_lengths, item, 0);
+    loss_fault fault = {LOSS_SOUND, item, 0, 0, {(uint32_t)frames, (uint32_t)labels}};
+    if (frames < 0 || frames > problem->frames) {
+        fault.kind = LOSS_BAD_INPUT_LENGTH;
+        fault.found = frames;
+    } else if (labels < 0 || labels > problem->most_labels) {
+        fault.kind = LOSS_BAD_LABEL_LENGTH;
+        fault.found = labels;
+    } else if (problem->prune_width > 0 && frames * (problem->prune_width - 1) < labels) {
+        fault.kind = LOSS_BAD_PRUNE_WIDTH;
+    }
+    return fault;
+}
+
+PORTABLE bool loss_is_label(const loss_problem *problem, int64_t label) {
+    return label >= 0 && label < problem->classes && label != problem->blank;
+}
+
+/* Every start past the labels closes its frame alike. `start` is not negative. */
+PORTABLE uint32_t loss_bounded_start(int64_t start, uint32_t labels) {
+    return start > labels ? labels + 1 : (uint32_t)start;
+}
+
+PORTABLE double loss_grad_scale(const loss_problem *problem, uint32_t item) {
+    const loss_list *scales = &problem->grad_scale;
+    return scales->present ? load_double(scales->data, KILN_F32, loss_list_offset(scales, item, 0)) : 1.0;
+}
+
+/* What an item reports. Its log-likelihood is NaN if it holds a NaN or +inf, and LOG_ZERO with no alignment.
+ */
+PORTABLE double loss_of_likelihood(const loss_problem *problem, double log_likelihood) {
+    if (log_likelihood == LOG_ZERO && problem->zero_infinity)
+        return 0.0;
+    if (log_likelihood > 0 && !problem->normalized)
+        return 0.0;
+    return problem->kind == LOSS_ALIGN ? log_likelihood : 0.0 - log_likelihood;
+}
+
+/* What softmax needs of a row. log p(v) = (x(v) - peak) - log1p(rest).
+ *
+ * The peak's own 1 is left out of the sum, so that a confident row keeps its small probabilities, and the
+ * small gradient of its peak, to their relative accuracy. */
+typedef struct loss_row_sum {
+    double peak; /* the greatest value; LOG_ZERO for a closed row */
+    double rest; /* the sum of exp(x - peak) over all but one greatest value; NaN with a NaN or +inf */
+} loss_row_sum;
+
+PORTABLE double loss_row_shift(const loss_problem *problem, loss_row_sum row) {
+    return problem->normalized || row.peak == LOG_ZERO ? 0.0 : row.peak;
+}
+
+PORTABLE double loss_row_log_sum(const loss_problem *problem, loss_row_sum row) {
+    return problem->normalized || row.peak == LOG_ZERO ? 0.0 : log1p(row.rest);
+}
+
+#endif

@@ -1,0 +1,53 @@
+/* The parameters of the losses, and the requests that warm them up. */
+#include "kernels/loss/loss.h"
+
+#define LABELS_AND_LENGTHS                                                              \
+    [LOSS_LABELS] = {"labels", PARAM_TENSOR, .required = true, .dtypes = LABEL_DTYPES}, \
+    [LOSS_INPUT_LENGTHS] = {"input_lengths", PARAM_TENSOR, .dtypes = LABEL_DTYPES},     \
+    [LOSS_LABEL_LENGTHS] = {"label_lengths", PARAM_TENSOR, .dtypes = LABEL_DTYPES},     \
+    [LOSS_BLANK] = {"blank", PARAM_INT, .min = -INFINITY, .max = INFINITY}
+
+#define GRADIENT_SETTINGS                                                                                \
+    [LOSS_GRAD] = {.name = "grad", .kind = PARAM_BOOL}, [LOSS_GRAD_SCALE] = {"grad_scale", PARAM_TENSOR, \
+                                                                             .dtypes = 1 << KILN_F32}
+
+const op_param loss_params[LOSS_PARAM_COUNT] = {
+    [LOSS_LOGITS] = {"logits", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES},
+    LABELS_AND_LENGTHS,
+    [LOSS_NORMALIZED] = {.name = "normalized", .kind = PARAM_BOOL},
+    [LOSS_ZERO_INFINITY] = {.name = "zero_infinity", .kind = PARAM_BOOL},
+    GRADIENT_SETTINGS,
+    [LOSS_FASTEMIT] = {"fastemit", PARAM_FLOAT, .min = 0, .max = 1e30},
+    [LOSS_CLAMP] = {"clamp", PARAM_FLOAT, .min = -INFINITY, .max = INFINITY},
+    [LOSS_STARTS] = {"starts", PARAM_TENSOR, .dtypes = LABEL_DTYPES},
+};
+
+const op_param simple_loss_params[LOSS_FASTEMIT] = {
+    [LOSS_AM] = {"am", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES},
+    LABELS_AND_LENGTHS,
+    [LOSS_LM] = {"lm", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES},
+    [LOSS_PRUNE_WIDTH] = {"prune_width", PARAM_INT, .min = 1, .max = 1e9},
+    GRADIENT_SETTINGS,
+};
+
+static op_arg tensor_arg(layout shape) {
+    return (op_arg){.present = true, .is_tensor = true, .tensor.layout = shape};
+}
+
+/* Each type has kernels of its own. The labels will be zeros, so the blank is the last class. */
+bool loss_sample(op_job *job, unsigned index, loss_kind kind) {
+    static const kiln_dtype dtypes[] = {KILN_F32, KILN_F16, KILN_BF16, KILN_F64};
+    if (index >= sizeof dtypes / sizeof dtypes[0])
+        return false;
+    layout values = {.dtype = dtypes[index], .rank = kind == LOSS_RNNT ? 4 : 3, .shape = {1, 2, 2, 2}};
+    job->args[LOSS_LOGITS] = tensor_arg(values);
+    job->args[LOSS_LABELS] = tensor_arg((layout){.dtype = KILN_I32, .rank = 2, .shape = {1, 1}});
+    job->args[LOSS_BLANK] = (op_arg){.present = true, .integer = -1};
+    if (kind == LOSS_RNNT)
+        job->args[LOSS_STARTS] = tensor_arg((layout){.dtype = KILN_I32, .rank = 2, .shape = {1, 2}});
+    if (kind == LOSS_SIMPLE) {
+        job->args[LOSS_LM] = tensor_arg(values);
+        job->args[LOSS_PRUNE_WIDTH] = (op_arg){.present = true, .integer = 2};
+    }
+    return true;
+}
