@@ -11,7 +11,10 @@ static inline const char *cpu_level_name(cpu_level level) {
 /* The highest that the processor and the kernel support. */
 static inline cpu_level cpu_level_here(void) {
 #ifdef __x86_64__
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi") || !__builtin_cpu_supports("bmi2"))
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi") ||
+        !__builtin_cpu_supports("bmi2") ||
+        !__builtin_cpu_supports(
+            "fma")) /* every processor with these has F16C, which clang cannot ask about */
         return CPU_PORTABLE;
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") ? CPU_AVX512 : CPU_AVX2;
 #else

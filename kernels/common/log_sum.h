@@ -11,9 +11,13 @@
 
 #define LOG_ZERO (-(double)INFINITY)
 
-/* Fused where that is sure to be one instruction. */
+/* Fused where that is sure to be one instruction. A file that is compiled for such a processor says so. */
+#if defined(__aarch64__) && !defined(KILN_HAVE_FMA)
+#define KILN_HAVE_FMA
+#endif
+
 PORTABLE float multiply_add(float a, float b, float c) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) || defined(KILN_HAVE_FMA)
     return fmaf(a, b, c);
 #else
     return a * b + c;
@@ -23,21 +27,21 @@ PORTABLE float multiply_add(float a, float b, float c) {
 /* For x up to 0. Exactly 1 at 0, and 0 below about -87; NaN stays NaN. Has no branch, so that it vectorises.
  */
 PORTABLE float quick_exp(float x) {
-    float power = x * 1.44269504F;
+    const float log2_e = 1.44269504F;
 #ifdef __CUDA_ARCH__
+    float power = x * log2_e;
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
     return power;
 #else
-    const float rounder = 0x1.8p23F;
-    float rounded = power + rounder, rest = power - (rounded - rounder);
-    float sum = 0.000153533692F;
-    sum = sum * rest + 0.0013398875F;
-    sum = sum * rest + 0.00961843692F;
-    sum = sum * rest + 0.0555033237F;
-    sum = sum * rest + 0.240226477F;
-    sum = sum * rest + 0.693147182F;
-    sum = (sum * rest + 1.0F) * float_of_bits((bits_of_float(rounded) + 127) << 23);
-    return float_of_bits(bits_of_float(sum) & (power < -126.0F ? 0 : UINT32_MAX));
+    const float rounder = 0x1.8p23F + 127; /* leaves a biased exponent in the lowest bits */
+    float rounded = multiply_add(x, log2_e, rounder), rest = multiply_add(x, log2_e, rounder - rounded);
+    float sum = multiply_add(0.000153533692F, rest, 0.0013398875F);
+    sum = multiply_add(sum, rest, 0.00961843692F);
+    sum = multiply_add(sum, rest, 0.0555033237F);
+    sum = multiply_add(sum, rest, 0.240226477F);
+    sum = multiply_add(sum, rest, 0.693147182F);
+    sum = multiply_add(sum, rest, 1.0F) * float_of_bits(bits_of_float(rounded) << 23);
+    return float_of_bits(bits_of_float(sum) & (x < -87.0F ? 0 : UINT32_MAX));
 #endif
 }
 
@@ -61,7 +65,13 @@ PORTABLE double log_add(double a, double b, bool exact) {
         return greater + log1p(exp(gap > -800.0 ? gap : -800.0));
     }
     float gap = -fabsf((float)(a - b));
-    return greater + (double)quick_log1p(quick_exp(gap > -100.0F ? gap : -100.0F));
+#ifdef __CUDA_ARCH__
+    float share = quick_exp(gap > -100.0F ? gap : -100.0F);
+#else
+    /* GCC would make a branch of a choice, and then not vectorise. */
+    float share = float_of_bits(bits_of_float(quick_exp(gap)) & (gap >= -87.0F ? UINT32_MAX : 0));
+#endif
+    return greater + (double)quick_log1p(share);
 }
 
 #endif

@@ -1,0 +1,95 @@
+/* The most probable CTC path, by Viterbi's algorithm. */
+#include "kernels/ctc/cpu/lattice.h"
+#include "kernels/ctc/ctc.h"
+#include "kernels/loss/cpu/method.h"
+
+typedef struct align_work {
+    ctc_lattice lattice;
+    ctc_sweep sweep;
+    uint8_t *moves; /* [frame, lane] */
+} align_work;
+
+static void *lay_out(arena *memory, const loss_problem *problem) {
+    align_work work = {.lattice = ctc_lattice_lay_out(memory, problem)};
+    work.sweep = ctc_sweep_lay_out(memory, problem, true);
+    work.moves = ARENA_TAKE(memory, uint8_t, ctc_most_lanes(problem) * problem->frames);
+    return loss_place(memory, &work, sizeof work);
+}
+
+static uint8_t *moves_at(const align_work *work, uint32_t frame) {
+    return work->moves + (size_t)frame * work->lattice.lanes;
+}
+
+static void find_moves(void *context, loss_part part) {
+    (void)part;
+    align_work *work = context;
+    const ctc_lattice *lattice = &work->lattice;
+    if (!lattice->fits || lattice->item.spoiled)
+        return;
+    ctc_sweep_begin(&work->sweep, lattice);
+    for (uint32_t frame = 0; frame < lattice->item.lengths.frames && loss_goes_on(&lattice->item); frame++) {
+        loss_range band = ctc_band(lattice, frame);
+        ctc_step step = ctc_sweep_advance(&work->sweep, lattice, frame);
+        uint8_t *moves = moves_at(work, frame);
+        /* Logits that change under us can lead the walk back out of the band. */
+        memset(moves, 0, band.first);
+        memset(moves + band.end, 0, lattice->lanes - band.end);
+        lattice->item.simd->ctc_best(&step, band.end - band.first, moves + band.first);
+    }
+}
+
+static void write_frame(const loss_item *item, uint32_t frame, int32_t column, double score) {
+    loss_list_write_index(&item->problem->path, item->index, frame, column);
+    loss_list_write_value(&item->problem->frame_scores, item->index, frame, score);
+}
+
+/* State 2j is lane j's blank, and 2j + 1 its label. Returns the path's score. */
+static double walk_back(const align_work *work, uint32_t state) {
+    const ctc_lattice *lattice = &work->lattice;
+    double total = 0;
+    for (uint32_t frame = lattice->item.lengths.frames; frame-- > 0 && loss_goes_on(&lattice->item);) {
+        uint32_t lane = state / 2, moves = moves_at(work, frame)[lane];
+        uint32_t slot = state % 2 ? lattice->slot_of[lane + 1] : CTC_BLANK_SLOT;
+        uint32_t move = state % 2 ? moves >> 1 : moves & 1;
+        double score = ctc_emissions_at(lattice, frame)[slot] - lattice->norms[frame].log_sum;
+        write_frame(&lattice->item, frame, (int32_t)lattice->class_of[slot], score);
+        total += score;
+        state -= LESSER(move, state);
+    }
+    return total;
+}
+
+static void write_path(void *context, loss_part part) {
+    (void)part;
+    const align_work *work = context;
+    const loss_item *item = &work->lattice.item;
+    const uint32_t last = item->lengths.labels;
+    double on_blank = LOG_ZERO, on_label = LOG_ZERO;
+    if (work->lattice.fits && !item->spoiled) {
+        on_blank = work->sweep.now.blanks[last];
+        on_label = work->sweep.now.labels[last];
+    }
+    bool found = on_blank > LOG_ZERO || on_label > LOG_ZERO, ends_on_blank = last == 0 || on_blank > on_label;
+    loss_report(item, found ? walk_back(work, 2 * last - !ends_on_blank) : LOG_ZERO);
+    for (uint32_t frame = found ? item->lengths.frames : 0;
+         frame < item->problem->frames && loss_goes_on(item); frame++)
+        write_frame(item, frame, -1, 0);
+}
+
+static const loss_stage stages[] = {
+    {ctc_assign_slots, LOSS_WHOLE},
+    {ctc_gather_emissions, LOSS_BY_ROWS},
+    {find_moves, LOSS_WHOLE},
+    {write_path, LOSS_WHOLE},
+    {0},
+};
+
+static const loss_method method = {LOSS_ALIGN, lay_out, stages};
+
+void ctc_align_cpu_measure(op_batch *batch) {
+    loss_cpu_measure(batch, &method);
+}
+
+void ctc_align_cpu_run(op_batch *batch) {
+    loss_cpu_run(batch, &method);
+}

@@ -1,0 +1,138 @@
+/* Takes a job's items through a method's stages: an item to a thread, and the last few a part to a thread. */
+#include "kernels/loss/cpu/lists.h"
+#include "kernels/loss/cpu/method.h"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+/* Below these, waking other threads costs more than it saves. Stages wake them once each. */
+#define LEAST_COST_TO_SHARE_US 100.0
+#define LEAST_COST_TO_SPLIT_US 400.0
+
+/* With this many tasks for each thread, little time is lost waiting for the last. */
+enum { TASKS_PER_LANE = 4 };
+
+typedef struct schedule {
+    const loss_method *method;
+    const op_job *job;
+    const op_team *team;
+    loss_problem problem;
+    loss_lists lists;
+    unsigned lanes;
+    void **works; /* one for each item in progress */
+
+    const loss_stage *stage; /* that the threads are sharing */
+    unsigned parts;
+} schedule;
+
+static schedule lay_out(arena *memory, const op_job *job, const op_team *team, const loss_method *method) {
+    schedule plan = {.method = method,
+                     .job = job,
+                     .team = team,
+                     .problem = loss_problem_of(job, method->kind),
+                     .lanes = job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? team->lanes : 1};
+    unsigned at_once = LESSER(plan.lanes, plan.problem.items);
+    plan.lists = loss_lists_lay_out(memory, &plan.problem);
+    plan.works = ARENA_TAKE(memory, void *, at_once);
+    for (unsigned slot = 0; slot < at_once; slot++) {
+        void *work = method->lay_out(memory, &plan.problem);
+        if (plan.works)
+            plan.works[slot] = work;
+    }
+    return plan;
+}
+
+void loss_cpu_measure(op_batch *batch, const loss_method *method) {
+    for (size_t i = 0; i < batch->count; i++) {
+        arena memory = {0};
+        lay_out(&memory, batch->jobs[i], batch->team, method);
+        batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, memory.used);
+    }
+}
+
+static void begin_item(const schedule *plan, size_t index, loss_item *item) {
+    const loss_problem *problem = &plan->problem;
+    const loss_lists *lists = &plan->lists;
+    *item = (loss_item){.problem = problem,
+                        .simd = loss_simd_for(plan->team->level),
+                        .job = plan->job,
+                        .index = (uint32_t)index,
+                        .lengths = lists->lengths[index],
+                        .labels = lists->labels + index * problem->most_labels,
+                        .starts = lists->starts ? lists->starts + index * problem->frames : NULL,
+                        .exact = problem->dtype == KILN_F64,
+                        .grad_scale = loss_grad_scale(problem, (uint32_t)index)};
+}
+
+/* Unlikely paths underflow all the time, and a subnormal result costs some processors a hundred cycles. */
+static void run_part(const loss_stage *stage, loss_item *item, loss_part part) {
+    if (!loss_goes_on(item))
+        return;
+#ifdef __x86_64__
+    unsigned modes = _mm_getcsr();
+    _mm_setcsr(item->exact ? modes : modes | _MM_FLUSH_ZERO_ON);
+    stage->run(item, part);
+    _mm_setcsr(modes);
+#else
+    stage->run(item, part);
+#endif
+}
+
+static unsigned parts_of(const loss_stage *stage, unsigned wanted) {
+    return stage->split == LOSS_WHOLE ? 1 : stage->split == LOSS_BY_DIRECTION ? 2 : wanted;
+}
+
+static void run_item(void *context, size_t index, unsigned lane) {
+    const schedule *plan = context;
+    if (op_job_stopped(plan->job))
+        return;
+    begin_item(plan, index, plan->works[lane]);
+    for (const loss_stage *stage = plan->method->stages; stage->run; stage++)
+        for (loss_part part = {0, parts_of(stage, 1)}; part.index < part.count; part.index++)
+            run_part(stage, plan->works[lane], part);
+}
+
+static void run_shared_part(void *context, size_t index, unsigned lane) {
+    (void)lane;
+    const schedule *plan = context;
+    run_part(plan->stage, plan->works[index / plan->parts],
+             (loss_part){(unsigned)(index % plan->parts), plan->parts});
+}
+
+static void run_tasks(schedule *plan, size_t count, op_task *task) {
+    if (plan->lanes > 1 && count > 1) {
+        plan->team->run(plan->team, count, task, plan);
+        return;
+    }
+    for (size_t index = 0; index < count && !op_job_stopped(plan->job); index++)
+        task(plan, index, 0);
+}
+
+static void run_split(schedule *plan, size_t first, unsigned count) {
+    for (unsigned slot = 0; slot < count; slot++)
+        begin_item(plan, first + slot, plan->works[slot]);
+    for (plan->stage = plan->method->stages; plan->stage->run; plan->stage++) {
+        plan->parts = parts_of(plan->stage, TASKS_PER_LANE * plan->lanes / count);
+        run_tasks(plan, (size_t)count * plan->parts, run_shared_part);
+    }
+}
+
+static void run_items(schedule *plan) {
+    uint32_t items = plan->problem.items, split = items % plan->lanes;
+    if (items >= TASKS_PER_LANE * plan->lanes ||
+        plan->job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SPLIT_US * items)
+        split = 0;
+    run_tasks(plan, items - split, run_item);
+    if (split > 0)
+        run_split(plan, items - split, split);
+}
+
+void loss_cpu_run(op_batch *batch, const loss_method *method) {
+    op_job *job = batch->jobs[batch->slice];
+    arena memory = {batch->memory[OP_WORKSPACE].data, 0};
+    schedule plan = lay_out(&memory, job, batch->team, method);
+    if (plan.works && loss_lists_copy(&plan.lists, job, &plan.problem))
+        run_items(&plan);
+    job->finished = true;
+}

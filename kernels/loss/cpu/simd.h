@@ -1,0 +1,105 @@
+/* The inner loops of the losses, as a table of functions. */
+#ifndef KILN_LOSS_CPU_SIMD_H
+#define KILN_LOSS_CPU_SIMD_H
+
+#include "kernels/common/cpu_level.h"
+#include "kernels/loss/problem.h"
+
+#include <stddef.h>
+
+enum {
+    LOSS_LEAST_WIDTH = 16, /* of float rows: the widest vector */
+    LOSS_LANE_GROUP = 8,   /* a lattice's loops take a multiple of this many lanes */
+    LOSS_TILE = 64         /* the side of a matrix product's tiles */
+};
+
+static inline size_t loss_whole_groups(size_t lanes) {
+    return divide_up(lanes, LOSS_LANE_GROUP) * LOSS_LANE_GROUP;
+}
+
+typedef struct loss_floats {
+    float *data;
+    int64_t pitch;
+    uint32_t rows, width;
+} loss_floats;
+
+/* log p(v) = (x(v) - shift) - log_sum */
+typedef struct loss_norm {
+    double shift, log_sum;
+} loss_norm;
+
+/* A row becomes min(exp(x - shift) * factor, clamp) * scale. */
+typedef struct loss_softmax {
+    const loss_norm *norms; /* for each row */
+    const double *factors;  /* for each row */
+    double clamp, scale;
+} loss_softmax;
+
+/* A CTC lane is a blank and the label that comes after it, as a sweep goes. */
+typedef struct ctc_lanes {
+    double *blanks, *labels;
+} ctc_lanes;
+
+typedef struct ctc_step {
+    ctc_lanes before;
+    const double *labels_behind; /* the label that comes before each lane's blank */
+    const int64_t *may_skip;     /* not 0 where that label and the lane's differ */
+    double blank_emission;
+    const double *label_emissions;
+    ctc_lanes after;
+} ctc_step;
+
+/* A value for each of the two arcs that leave, or enter, the nodes on an RNN-T diagonal. */
+typedef struct rnnt_arcs {
+    double *blanks, *labels;
+} rnnt_arcs;
+
+/* Any strides, and at most LOSS_TILE each way. */
+typedef struct loss_matrix {
+    const double *data;
+    size_t row_stride, column_stride;
+    uint32_t rows, columns;
+} loss_matrix;
+
+typedef double loss_tile[LOSS_TILE][LOSS_TILE];
+
+typedef struct loss_simd {
+    /* Between f16 or bf16 and float32. */
+    void (*widen)(const uint16_t *from, kiln_dtype dtype, size_t count, float *to);
+    void (*narrow)(const float *from, kiln_dtype dtype, size_t count, uint16_t *to);
+
+    /* `ahead` is the distance, in floats, to what will be wanted next. */
+    void (*sum_rows)(const loss_floats *rows, int64_t ahead, loss_row_sum *sums);
+    bool (*all_below_infinity)(const loss_floats *rows);
+    /* `to` may be `from`. */
+    void (*softmax_rows)(const loss_floats *from, const loss_floats *to, const loss_softmax *softmax);
+
+    /* In place, and to float64's accuracy. */
+    void (*exp_each)(double *values, size_t count);
+    void (*log1p_each)(double *values, size_t count);
+
+    /* Turns two arrays of logarithms into weights of at most 1, and returns what makes them sum to 1. */
+    double (*weigh)(double *first, double *second, size_t count, bool exact);
+    void (*add)(const double *first, const double *second, size_t count, double *sums);
+
+    /* `arrived` gets the sums before they emit. */
+    void (*ctc_sum)(const ctc_step *step, size_t count, ctc_lanes arrived, bool exact);
+    /* A move's bit 0 is how many states back the blank came from, and the bits above are the label's. */
+    void (*ctc_best)(const ctc_step *step, size_t count, uint8_t *moves);
+
+    void (*rnnt_forward)(rnnt_arcs entering, rnnt_arcs arcs, size_t count, double *sums, rnnt_arcs leaving,
+                         bool exact);
+    /* `later` are the next diagonal's sums, and have one more. */
+    void (*rnnt_backward)(const double *later, rnnt_arcs arcs, size_t count, double *sums, bool exact);
+    /* Adds to each arc the sums at both of its ends. */
+    void (*rnnt_join)(const double *earlier, const double *later, size_t count, rnnt_arcs arcs);
+
+    /* sums += left x right, in at least the first `columns`. */
+    void (*multiply)(const loss_matrix *left, loss_tile right, uint32_t columns, loss_tile sums);
+} loss_simd;
+
+extern const loss_simd loss_simd_portable, loss_simd_avx2, loss_simd_avx512;
+
+const loss_simd *loss_simd_for(cpu_level level);
+
+#endif

@@ -1,0 +1,15 @@
+/* The inner loops with the vectors that every processor has. */
+#define LANES 4
+#define LEVEL
+#define LEVEL_TABLE loss_simd_portable
+#include "kernels/loss/cpu/loops.h"
+
+VECTOR floats floats_of_f16(const uint16_t *from) {
+    return (floats){float_of_f16(from[0]), float_of_f16(from[1]), float_of_f16(from[2]),
+                    float_of_f16(from[3])};
+}
+
+VECTOR void store_f16(uint16_t *to, floats values) {
+    for (int lane = 0; lane < LANES; lane++)
+        to[lane] = f16_of_float(values[lane]);
+}

@@ -1,0 +1,55 @@
+/* The simple loss, whose logits am(t) + lm(u) are never stored.
+ *
+ * The softmax's normaliser and both gradients are matrix products of the two sides' exponentials. These are
+ * taken in float64, a tile at a time. A node whose product underflows even so is summed directly. */
+#ifndef KILN_RNNT_CPU_SIMPLE_H
+#define KILN_RNNT_CPU_SIMPLE_H
+
+#include "kernels/loss/cpu/softmax.h"
+#include "kernels/rnnt/cpu/lattice.h"
+
+/* am, with a row for each frame, or lm, with one for each node of a frame. */
+typedef struct simple_side {
+    loss_block values; /* within the item's length */
+    loss_norm *norms;  /* only their shifts are used */
+    size_t node_stride;
+} simple_side;
+
+typedef struct simple_node {
+    rnnt_pair taken;
+    loss_norm direct; /* where it has no product */
+} simple_node;
+
+typedef struct simple_work {
+    rnnt_lattice lattice;
+    simple_side am, lm;
+    simple_node *nodes; /* [frame, node], as are the next two */
+    double *products;   /* 0 where one underflows */
+    double *weights;    /* the occupancy over the product */
+    atomic_bool has_direct_nodes;
+    uint32_t *starts; /* [frame] */
+} simple_work;
+
+static inline size_t simple_node_at(const simple_work *work, uint32_t frame, uint32_t node) {
+    return frame * work->am.node_stride + node;
+}
+
+static inline double simple_logit(const simple_work *work, uint32_t frame, uint32_t node, uint32_t column) {
+    return loss_read(&work->am.values, frame, column) + loss_read(&work->lm.values, node, column);
+}
+
+static inline loss_range simple_tile_from(uint32_t first, uint32_t end) {
+    return (loss_range){first, LESSER(first + LOSS_TILE, end)};
+}
+
+/* exp(x - shift) of some rows, from a class on. Columns past the last class hold 0. */
+void simple_exponentials(const loss_simd *simd, const simple_side *side, loss_range rows,
+                         uint32_t first_class, loss_tile tile);
+
+/* Stages. */
+void simple_gather_arcs(void *work, loss_part part);
+void simple_write_gradients(void *work, loss_part part);
+void simple_choose_starts(void *work, loss_part part);
+void simple_write_starts(void *work, loss_part part);
+
+#endif

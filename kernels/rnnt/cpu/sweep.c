@@ -1,0 +1,120 @@
+/* The sums over a lattice. Each sweep keeps its own as far as the middle, and from there on meets the
+ * other's. */
+#include "kernels/rnnt/cpu/lattice.h"
+
+static bool is_open(const rnnt_lattice *lattice) {
+    return lattice->connected && !lattice->item.spoiled;
+}
+
+static uint32_t diagonal_count(const rnnt_lattice *lattice) {
+    return lattice->item.lengths.frames + lattice->item.lengths.labels;
+}
+
+static size_t held_count(const rnnt_lattice *lattice) {
+    return (size_t)lattice->item.lengths.labels + LOSS_LANE_GROUP + 2;
+}
+
+static rnnt_arcs arcs_of(const rnnt_lattice *lattice, const rnnt_diagonal *diagonal) {
+    int64_t cell = diagonal->origin + diagonal->first;
+    return (rnnt_arcs){lattice->arcs.blanks + cell, lattice->arcs.labels + cell};
+}
+
+static double *kept_of(const rnnt_lattice *lattice, const rnnt_diagonal *diagonal) {
+    return lattice->kept + (diagonal->origin + diagonal->first);
+}
+
+static void meet(const rnnt_lattice *lattice, rnnt_diagonal *diagonal, const double *earlier,
+                 const double *later) {
+    const loss_item *item = &lattice->item;
+    rnnt_arcs arcs = arcs_of(lattice, diagonal);
+    item->simd->rnnt_join(earlier, later, diagonal->lanes, arcs);
+    diagonal->share = item->simd->weigh(arcs.blanks, arcs.labels, diagonal->lanes, item->exact);
+}
+
+static void begin_forward(rnnt_lattice *lattice) {
+    rnnt_forward *sweep = &lattice->forward;
+    loss_close(sweep->entering.blanks, held_count(lattice));
+    loss_close(sweep->entering.labels, held_count(lattice));
+    loss_close(sweep->leaving.blanks, held_count(lattice));
+    loss_close(sweep->leaving.labels, held_count(lattice));
+    sweep->entering.blanks[0] = 0;
+}
+
+static void step_forward(rnnt_lattice *lattice, const rnnt_diagonal *diagonal, double *sums) {
+    rnnt_forward *sweep = &lattice->forward;
+    const rnnt_arcs entering = sweep->entering, leaving = sweep->leaving;
+    const uint32_t first = diagonal->first;
+    leaving.labels[first] = LOG_ZERO;
+    lattice->item.simd->rnnt_forward((rnnt_arcs){entering.blanks + first, entering.labels + first},
+                                     arcs_of(lattice, diagonal), diagonal->lanes, sums,
+                                     (rnnt_arcs){leaving.blanks + first, leaving.labels + first + 1},
+                                     lattice->item.exact);
+    sweep->entering = leaving;
+    sweep->leaving = entering;
+}
+
+static void begin_backward(rnnt_lattice *lattice) {
+    loss_close(lattice->backward.later, held_count(lattice));
+    loss_close(lattice->backward.spare, held_count(lattice));
+    lattice->backward.later[lattice->item.lengths.labels] = 0;
+}
+
+/* Returns the sums that the diagonal's arcs lead to. Those below its first node are still LOG_ZERO. */
+static const double *step_backward(rnnt_lattice *lattice, const rnnt_diagonal *diagonal) {
+    rnnt_backward *sweep = &lattice->backward;
+    double *later = sweep->later, *sums = sweep->spare;
+    lattice->item.simd->rnnt_backward(later + diagonal->first, arcs_of(lattice, diagonal), diagonal->lanes,
+                                      sums + diagonal->first, lattice->item.exact);
+    sweep->later = sums;
+    sweep->spare = later;
+    return later + diagonal->first;
+}
+
+void rnnt_sweep_to_middle(void *work, loss_part part) {
+    rnnt_lattice *lattice = work;
+    const loss_item *item = &lattice->item;
+    const bool keeps = rnnt_wants_occupancies(item->problem);
+    const uint32_t count = diagonal_count(lattice);
+    if (is_open(lattice) && part.index == 0) {
+        begin_forward(lattice);
+        for (uint32_t index = 0; index < count / 2 && loss_goes_on(item); index++) {
+            const rnnt_diagonal *diagonal = &lattice->diagonals[index];
+            step_forward(lattice, diagonal, keeps ? kept_of(lattice, diagonal) : lattice->forward.spare);
+        }
+    } else if (is_open(lattice) && keeps) {
+        begin_backward(lattice);
+        for (uint32_t index = count; index-- > count / 2 && loss_goes_on(item);) {
+            const rnnt_diagonal *diagonal = &lattice->diagonals[index];
+            memcpy(kept_of(lattice, diagonal), step_backward(lattice, diagonal),
+                   diagonal->lanes * sizeof(double));
+        }
+    }
+}
+
+void rnnt_sweep_from_middle(void *work, loss_part part) {
+    rnnt_lattice *lattice = work;
+    const loss_item *item = &lattice->item;
+    const bool meets = rnnt_wants_occupancies(item->problem);
+    const uint32_t count = diagonal_count(lattice);
+    if (is_open(lattice) && part.index == 0) {
+        for (uint32_t index = count / 2; index < count && loss_goes_on(item); index++) {
+            rnnt_diagonal *diagonal = &lattice->diagonals[index];
+            step_forward(lattice, diagonal, lattice->forward.spare);
+            if (meets)
+                meet(lattice, diagonal, lattice->forward.spare, kept_of(lattice, diagonal));
+        }
+    } else if (is_open(lattice) && meets) {
+        for (uint32_t index = count / 2; index-- > 0 && loss_goes_on(item);) {
+            rnnt_diagonal *diagonal = &lattice->diagonals[index];
+            meet(lattice, diagonal, kept_of(lattice, diagonal), step_backward(lattice, diagonal));
+        }
+    }
+}
+
+void rnnt_report(void *work, loss_part part) {
+    (void)part;
+    rnnt_lattice *lattice = work;
+    lattice->log_likelihood =
+        is_open(lattice) ? lattice->forward.entering.blanks[lattice->item.lengths.labels] : LOG_ZERO;
+    loss_report(&lattice->item, lattice->log_likelihood);
+}
