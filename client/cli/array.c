@@ -27,6 +27,8 @@ void array_free(array *tensor) {
 
 static kiln_dtype choose_dtype(const stored_array *stored, array_need need) {
     size_t size = stored->element_bytes;
+    if (need == NEED_F32)
+        return KILN_F32;
     if (stored->kind == ELEMENT_FLOAT && need != NEED_LABELS)
         return size == 2 ? KILN_F16 : size == 4 ? KILN_F32 : KILN_F64;
     if (need == NEED_VALUES)
@@ -57,11 +59,16 @@ static void store_bits(array *to, int64_t index, uint64_t bits) {
         ((uint64_t *)to->data)[index] = bits;
 }
 
-static bool float_to_label(size_t size, uint64_t *bits, error *err) {
+static double float_value(size_t size, uint64_t bits) {
     double value;
-    memcpy(&value, bits, sizeof value);
+    memcpy(&value, &bits, sizeof value);
     if (size < sizeof value)
-        value = size == 2 ? float_of_f16((uint16_t)*bits) : float_of_bits((uint32_t)*bits);
+        value = size == 2 ? float_of_f16((uint16_t)bits) : float_of_bits((uint32_t)bits);
+    return value;
+}
+
+static bool float_to_label(size_t size, uint64_t *bits, error *err) {
+    double value = float_value(size, *bits);
     if (!(fabs(value) < 0x1p63) || value != trunc(value))
         return FAIL(err, KILN_BAD_ARGUMENT, "is %.*g, expected a whole number that int64 holds",
                     size < sizeof value ? FLT_DECIMAL_DIG : DBL_DECIMAL_DIG, value);
@@ -81,6 +88,10 @@ static bool integer_to_value(bool negative, uint64_t *bits, error *err) {
 
 /* Turns the bits of a stored element into those of the same number as `dtype`. */
 static bool convert_bits(const stored_array *stored, kiln_dtype dtype, uint64_t *bits, error *err) {
+    if (stored->kind == ELEMENT_FLOAT && dtype == KILN_F32) {
+        *bits = bits_of_float((float)float_value(stored->element_bytes, *bits));
+        return true;
+    }
     if (stored->kind == ELEMENT_FLOAT)
         return float_to_label(stored->element_bytes, bits, err);
     if (stored->kind == ELEMENT_BOOL)

@@ -19,6 +19,7 @@ typedef struct stored_array {
 typedef enum array_need {
     NEED_EITHER, /* floats are values, and the rest labels */
     NEED_VALUES, /* floats keep their width, and the rest becomes f32 */
+    NEED_F32,    /* floats of any width are rounded to it */
     NEED_LABELS  /* i32 for the types that it holds, else i64 */
 } array_need;
 
@@ -31,7 +32,7 @@ typedef struct array {
 /* Of zeros. The shape must have passed layout_span. */
 bool array_create(kiln_dtype dtype, int rank, const int64_t *shape, array *made, error *err);
 
-/* Refuses an element that the needed type does not hold exactly. */
+/* Refuses an integer or a label that the needed type does not hold exactly. */
 bool array_convert(const stored_array *stored, array_need need, array *converted, error *err);
 
 size_t array_bytes(const array *tensor);

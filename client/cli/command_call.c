@@ -1,5 +1,6 @@
 /* kiln call. */
 #include "client/cli/command.h"
+#include "client/cli/loss_request.h"
 #include "client/cli/nms_request.h"
 #include "client/cli/number.h"
 #include "client/cli/present.h"
@@ -11,7 +12,7 @@
 
 /* The methods whose tensors are converted without being asked for. */
 static array_need need_of(const char *method, const char *name) {
-    return strcmp(method, "nms") == 0 ? nms_request_need(name) : NEED_EITHER;
+    return strcmp(method, "nms") == 0 ? nms_request_need(name) : loss_request_need(method, name);
 }
 
 static bool names_tensor(const char *text) {
