@@ -21,8 +21,17 @@ add_dependencies(client_daemon kilnd)
 
 kiln_test(client_daemon test_daemon.c client_daemon kiln)
 target_compile_definitions(test_client_daemon PRIVATE
-    EXAMPLE="$<TARGET_FILE:kiln_example_nms>" DEMO="$<TARGET_FILE:kiln_demo>")
-add_dependencies(test_client_daemon kiln_example_nms kiln_demo)
+    EXAMPLE="$<TARGET_FILE:kiln_example_nms>" CTC_EXAMPLE="$<TARGET_FILE:kiln_example_ctc>"
+    DEMO="$<TARGET_FILE:kiln_demo>")
+add_dependencies(test_client_daemon kiln_example_nms kiln_example_ctc kiln_demo)
+
+kiln_test(client_losses test_losses.c client_daemon kiln)
+
+# At configure time, so that clang-tidy finds it before anything is built.
+include(extract_code.cmake)
+extract_code(${PROJECT_SOURCE_DIR}/docs/warp.md ${CMAKE_CURRENT_BINARY_DIR}/warp_page.inc)
+kiln_test(client_warp test_warp.c client_daemon kiln)
+target_include_directories(test_client_warp PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 kiln_test(client_allocation test_allocation.c client_daemon kiln_objects)
 target_link_options(test_client_allocation PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free)

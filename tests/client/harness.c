@@ -1,6 +1,7 @@
 #include "tests/client/harness.h"
 
 #include <dirent.h>
+#include <math.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +13,12 @@ void check_status(kiln_status status, kiln_status expected, const char *text, co
     print_error("found %s (%s), expected %s (%s)\n", kiln_status_name(status), kiln_last_error(),
                 kiln_status_name(expected), text);
     _fail(file, line);
+}
+
+void assert_all_near(const float *found, const float *expected, int count) {
+    for (int i = 0; i < count; i++)
+        if (!(fabsf(found[i] - expected[i]) <= 1e-5F))
+            fail_msg("value %d: found %.9g, expected %.9g", i, found[i], expected[i]);
 }
 
 socket_place socket_place_make(void) {

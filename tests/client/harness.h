@@ -21,6 +21,9 @@ enum { PATIENCE_MS = 30000 };
 #define assert_fails(status, expected, text) check_status(status, expected, text, __FILE__, __LINE__)
 void check_status(kiln_status status, kiln_status expected, const char *text, const char *file, int line);
 
+/* To float32's accuracy; NaN is near nothing. */
+void assert_all_near(const float *found, const float *expected, int count);
+
 /* A socket's path in a private, temporary folder. */
 typedef struct socket_place {
     char folder[32];

@@ -2,6 +2,8 @@
 #include "client/lib/client.h"
 #include "tests/client/daemon.h"
 
+#include <math.h>
+
 static struct {
     long made;
     long first_to_fail;
@@ -78,6 +80,19 @@ static void suppress(kiln_client *client, float *shared, int64_t padded_rows) {
     kiln_call_free(call);
 }
 
+static void take_a_loss(kiln_client *client, float *shared) {
+    static const float zeros[2];
+    float cost = 0;
+    kiln_tensor logits = kiln_tensor_of(zeros, KILN_F32, 3, (int64_t[]){1, 1, 2}), grad = logits;
+    kiln_tensor labels = kiln_tensor_of((int32_t[]){1}, KILN_I32, 2, (int64_t[]){1, 1}),
+                loss = floats(&cost, 1);
+    grad.data = shared;
+    if (!succeeds(kiln_ctc_loss(client, &logits, &labels, NULL, &loss, &grad)))
+        return;
+    assert_all_near(&cost, &(float){logf(2)}, 1);
+    assert_all_near(shared, (float[]){0.5F, -0.5F}, 2);
+}
+
 static void use_the_library(const real_daemon *kilnd) {
     kiln_options options = options_for(&kilnd->place);
     options.reconnect_ms = 0;
@@ -86,6 +101,7 @@ static void use_the_library(const real_daemon *kilnd) {
     if (!succeeds(kiln_connect(&options, &client)))
         return;
     if (succeeds(kiln_region_create(client, sizeof(float) * (4 * BOXES + ROWS_OF_A_LARGE_REPLY), &region))) {
+        take_a_loss(client, kiln_region_data(region));
         suppress(client, kiln_region_data(region), ROWS_OF_A_LARGE_REPLY);
         shutdown(client->wire.socket, SHUT_RDWR);
         suppress(client, kiln_region_data(region), PAIRS);

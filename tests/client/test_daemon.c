@@ -314,6 +314,21 @@ static void the_examples_run(void **state) {
     assert_non_null(strstr(demo, "Round trip:"));
 }
 
+static void the_ctc_example_learns_its_word(void **state) {
+    const char *output = output_of(*state, CTC_EXAMPLE);
+    /* 1001 of the 5^10 paths spell the word. */
+    assert_non_null(strstr(output, "step 0: loss 9.19\n"));
+    assert_non_null(strstr(output, "step 100: loss 0.0"));
+    const char *path = strstr(output, "alignment: ");
+    require(path);
+    char word[32] = "";
+    size_t length = 0;
+    for (path += strlen("alignment: "); *path && length + 1 < sizeof word; path++)
+        if (*path != '-' && *path != path[-1])
+            word[length++] = *path;
+    assert_string_equal(word, "hello\n");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         DAEMON_TEST(views_of_one_table_give_boxes_and_padding),
@@ -327,6 +342,7 @@ int main(void) {
         DAEMON_TEST(descriptors_and_regions_stay_flat),
         DAEMON_TEST(threads_keep_their_errors_apart),
         DAEMON_TEST(the_examples_run),
+        DAEMON_TEST(the_ctc_example_learns_its_word),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,11 @@
+# Writes the C blocks of a Markdown page to `output`, so that a test compiles the very code that is shown.
+function(extract_code page output)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+    file(READ ${page} rest)
+    set(code "")
+    while(rest MATCHES "```c\n([^`]*)```(.*)")
+        string(APPEND code "${CMAKE_MATCH_1}")
+        set(rest "${CMAKE_MATCH_2}")
+    endwhile()
+    file(WRITE ${output} "${code}")
+endfunction()
