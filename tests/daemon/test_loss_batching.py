@@ -1,0 +1,163 @@
+"""A loss's bits do not depend on its company, or on when it is sent."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.support import reference
+from tests.support.compare import assert_same
+from tests.support.daemon import Daemon
+from tests.support.loss_batches import KINDS, LOGIT_LOSSES, ragged_batch, typed
+from tests.support.loss_calls import pipeline
+from tests.support.loss_compare import assert_right
+from tests.support.loss_places import everywhere
+from tests.support.scenes import scene
+from tests.support.tensors import VALUE_TYPES
+
+on_the_gpu = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+each_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def random_call(kind, seed, small):
+    rng = np.random.default_rng(seed)
+    labels = int(rng.choice([0, 3, 17] if small else [0, 3, 17, 40, 140]))
+    sizes = {
+        "batch": int(rng.integers(1, 4)),
+        "frames": int(rng.integers(1, 12) + (0 if kind in ("rnnt", "simple") else 2 * labels)),
+        "labels": labels,
+        "classes": int(rng.choice([5, 33] if small or labels > 17 else [5, 33, 200, 1100])),
+    }
+    call = typed(ragged_batch(kind, seed, **sizes), rng.choice(["f32", "f32", *VALUE_TYPES]))
+    options = {} if kind == "align" else {"grad": rng.random() < 0.8}
+    options |= {"prune_width": labels + 1} if kind == "simple" else {"normalized": rng.random() < 0.3}
+    if kind != "align" and rng.random() < 0.5:
+        options["grad_scale"] = rng.uniform(0.5, 2, sizes["batch"]).astype(np.float32)
+    if kind in ("rnnt", "pruned") and rng.random() < 0.5:
+        options |= {"fastemit": rng.random(), "clamp": 0.05 + rng.random()}
+    return call | options
+
+
+def answers(connection, calls):
+    return [connection.wait(request_id).unwrap() for request_id in pipeline(connection, calls)]
+
+
+@each_kind
+def test_pipelined_requests_equal_the_same_alone(connection, emulated, kind):
+    calls = [random_call(kind, seed, emulated) for seed in range(8 if emulated else 20)]
+    alone = [call.run(connection) for call in calls]
+    for result, call in zip(alone, calls, strict=True):
+        assert_right(result, call)
+    for order in [1] if emulated else [1, -1]:
+        for result, expected in zip(answers(connection, calls[::order]), alone[::order], strict=True):
+            assert_same(result, expected)
+
+
+def test_many_clients_equal_one_alone(daemon, connection, emulated):
+    calls = [random_call(kind, seed, emulated) for kind in KINDS for seed in range(2 if emulated else 8)]
+    alone = [call.run(connection) for call in calls]
+    boxes = reference.nms(scene())
+
+    def run_client(seed):
+        order = np.random.default_rng(seed).permutation(len(calls))[: len(calls) // 2]
+        with daemon.connect() as own:
+            ids = pipeline(own, [calls[which] for which in order])
+            assert_same(own.nms(scene()), boxes)
+            for request_id, which in zip(ids, order, strict=True):
+                assert_same(own.wait(request_id).unwrap(), alone[which])
+
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(run_client, range(6)))
+
+
+def test_the_narrowest_daemon_gives_the_same_bits(connection, backend, emulated):
+    calls = [random_call(kind, seed, emulated) for kind in KINDS for seed in range(1 if emulated else 6)]
+    narrow = ["--threads", "1", "--streams", "1", "--max-batch", "1"]
+    with Daemon("--backend", backend, *narrow) as daemon, daemon.connect() as other:
+        for result, call in zip(answers(other, calls), calls, strict=True):
+            assert_same(result, call.run(connection))
+
+
+@pytest.fixture(scope="module")
+def portable():
+    with Daemon("--backend", "cpu", "--cpu-level", "portable") as daemon, daemon.connect() as connection:
+        yield connection
+
+
+@each_kind
+def test_the_portable_cpu_level_is_as_accurate(portable, kind):
+    for seed in range(8):
+        call = random_call(kind, seed, small=False)
+        assert_right(call.run(portable), call)
+
+
+@pytest.mark.xfail(reason="the portable level rounds the losses differently from the vector levels")
+def test_every_cpu_level_gives_the_same_bits(portable, cpu_connection):
+    for call in (random_call(kind, seed, small=False) for kind in KINDS for seed in range(4)):
+        assert_same(call.run(portable), call.run(cpu_connection))
+
+
+@everywhere
+@each_kind
+def test_a_failing_request_spares_its_neighbours(place, kind):
+    good = ragged_batch(kind)
+    failures = [
+        ({"labels": np.zeros_like(good.request["labels"])}, "bad_argument"),
+        ({"input_lengths": good.request["input_lengths"] + 1}, "bad_argument"),
+        ({"label_lengths": -1 - good.request["label_lengths"]}, "bad_argument"),
+        ({"timeout_ms": 0}, "deadline"),
+    ] * 2
+    expected = good.run(place.connection)
+    calls = [call for fault, _ in failures for call in (good, good | fault)]
+    placed = [place.put(call, in_place=kind in LOGIT_LOSSES) for call in calls]
+    replies = [place.connection.wait(request_id) for request_id in pipeline(place.connection, placed)]
+    assert [reply.code for reply in replies[1::2]] == [code for _, code in failures]
+    for reply in replies[::2]:
+        assert_same(reply.unwrap(), expected)
+
+
+@on_the_gpu
+@each_kind
+def test_small_requests_of_several_clients_share_launches(emulated, kind):
+    """Each client has one request in flight, so a batch of several spans clients."""
+    calls = [ragged_batch(kind, seed, batch=1, frames=9 + seed) for seed in range(8 if emulated else 16)]
+    rounds = 2 if emulated else 20
+    with Daemon("--backend", "cuda", "--streams", "1") as daemon, daemon.connect() as connection:
+        alone = [call.run(connection) for call in calls]
+        clients = [daemon.connect() for _ in calls]
+        before = connection.stats()
+        for _ in range(rounds):
+            packed = [own.pack(call.method, call.request) for own, call in zip(clients, calls, strict=True)]
+            for own, (_, message) in zip(clients, packed, strict=True):
+                own.socket.sendall(message)
+            for own, (request_id, _), expected in zip(clients, packed, alone, strict=True):
+                assert_same(own.wait(request_id).unwrap(), expected)
+        after = connection.stats()
+        for own in clients:
+            own.socket.close()
+    assert after["cuda_requests"] - before["cuda_requests"] == rounds * len(calls)
+    assert 0 < after["batches"] - before["batches"] < rounds * len(calls)
+
+
+@on_the_gpu
+def test_a_steady_load_allocates_no_device_memory(connection):
+    def allocations_after_a_round():
+        for kind in KINDS * 2:
+            ragged_batch(kind).run(connection)
+        return connection.stats()["device_allocs"]
+
+    assert allocations_after_a_round() == allocations_after_a_round() > 0
+
+
+def test_auto_sends_a_shape_the_same_way_every_time(backend, emulated):
+    """NMS would have tried the other backend within this many requests."""
+    sizes, repeats = ([4, 32], 3) if emulated else ([4, 32, 200], 70 if backend == "cuda" else 3)
+    with Daemon() as daemon, daemon.connect() as connection:
+        for kind in KINDS:
+            for frames in sizes:
+                call = ragged_batch(kind, frames=frames, labels=min(frames // 2, 12), classes=28)
+                before = connection.stats()["cuda_requests"]
+                first, *others = [call.run(connection) for _ in range(repeats)]
+                for result in others + answers(connection, [call] * 2):
+                    assert_same(result, first)
+                assert connection.stats()["cuda_requests"] - before in (0, repeats + 2)
