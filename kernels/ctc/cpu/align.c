@@ -43,14 +43,19 @@ static void write_frame(const loss_item *item, uint32_t frame, int32_t column, d
     loss_list_write_value(&item->problem->frame_scores, item->index, frame, score);
 }
 
+static uint32_t states_back(uint8_t moves, bool on_label) {
+    if (on_label && moves & CTC_LABEL_SKIPS)
+        return 2;
+    return moves & (on_label ? CTC_LABEL_STEPS : CTC_BLANK_STEPS) ? 1 : 0;
+}
+
 /* State 2j is lane j's blank, and 2j + 1 its label. Returns the path's score. */
 static double walk_back(const align_work *work, uint32_t state) {
     const ctc_lattice *lattice = &work->lattice;
     double total = 0;
     for (uint32_t frame = lattice->item.lengths.frames; frame-- > 0 && loss_goes_on(&lattice->item);) {
-        uint32_t lane = state / 2, moves = moves_at(work, frame)[lane];
+        uint32_t lane = state / 2, move = states_back(moves_at(work, frame)[lane], state % 2);
         uint32_t slot = state % 2 ? lattice->slot_of[lane + 1] : CTC_BLANK_SLOT;
-        uint32_t move = state % 2 ? moves >> 1 : moves & 1;
         double score = ctc_emissions_at(lattice, frame)[slot] - lattice->norms[frame].log_sum;
         write_frame(&lattice->item, frame, (int32_t)lattice->class_of[slot], score);
         total += score;

@@ -49,7 +49,7 @@ void ctc_assign_slots(void *work, loss_part part) {
         return;
     lattice->lanes = (uint32_t)loss_whole_groups(count + 1);
     for (uint32_t lane = 0; lane < lattice->lanes; lane++)
-        lattice->may_skip[lane] = lane > 0 && lane < count && labels[lane - 1] != labels[lane];
+        lattice->may_skip[lane] = lane > 0 && lane < count && labels[lane - 1] != labels[lane] ? -1 : 0;
     for (uint32_t label = 0; label <= lattice->lanes; label++)
         lattice->slot_of[label] = CTC_CLOSED_SLOT;
 

@@ -1,6 +1,7 @@
 #include "kernels/loss/cpu/block.h"
 
 enum { FILL_STRETCH = 1 << 16 }; /* elements between looks at `stop` */
+enum { PREFETCH_FLOATS = 1024 };
 
 static void fill_line(const loss_item *item, const loss_block *block, int64_t offset, int64_t count,
                       double value) {
@@ -40,11 +41,13 @@ static uint16_t *halves_at(const loss_block *block, uint32_t row) {
     return (uint16_t *)block->data + loss_offset_in(block, row, 0);
 }
 
+/* A single row is a piece of a long one. */
 loss_floats loss_floats_for(const loss_block *block, float *spare) {
     uint32_t width = GREATER(block->classes, LOSS_LEAST_WIDTH);
-    if (is_usable(block))
-        return (loss_floats){(float *)block->data + block->offset, block->row_stride, block->rows, width};
-    return (loss_floats){spare, width, block->rows, width};
+    if (!is_usable(block))
+        return (loss_floats){spare, width, block->rows, width, 0};
+    return (loss_floats){(float *)block->data + block->offset, block->row_stride, block->rows, width,
+                         block->rows > 1 ? block->rows * block->row_stride : PREFETCH_FLOATS};
 }
 
 void loss_load_floats(const loss_simd *simd, const loss_block *block, const loss_floats *floats) {

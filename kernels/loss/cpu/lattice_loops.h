@@ -81,13 +81,19 @@ LEVEL static void ctc_sum(const ctc_step *step, size_t count, ctc_lanes arrived,
 /* A tie goes to the least move. */
 LEVEL static void ctc_best(const ctc_step *given, size_t count, uint8_t *moves) {
     const ctc_step step = *given;
-    INDEPENDENT for (size_t i = 0; i < count; i++) {
-        double blank = step.before.blanks[i], label = step.before.labels[i], behind = step.labels_behind[i];
-        double near = GREATER(blank, label), far = step.may_skip[i] ? behind : LOG_ZERO;
-        int64_t blank_move = behind > blank ? 1 : 0, near_move = blank > label ? 2 : 0;
-        moves[i] = (uint8_t)(blank_move | (far > near ? 4 : near_move));
-        step.after.blanks[i] = GREATER(behind, blank) + step.blank_emission;
-        step.after.labels[i] = GREATER(far, near) + step.label_emissions[i];
+    const wide_masks closed = (wide_masks)((doubles){0} + LOG_ZERO);
+    for (size_t i = 0; i < count; i += WIDE_LANES) {
+        doubles blank = load_doubles(step.before.blanks + i), label = load_doubles(step.before.labels + i);
+        doubles behind = load_doubles(step.labels_behind + i), near = greater_doubles(blank, label);
+        wide_masks may_skip;
+        memcpy(&may_skip, step.may_skip + i, sizeof may_skip);
+        doubles far = (doubles)((may_skip & (wide_masks)behind) | (~may_skip & closed));
+        wide_masks bits = ((behind > blank) & CTC_BLANK_STEPS) | ((blank > label) & CTC_LABEL_STEPS) |
+                          ((far > near) & CTC_LABEL_SKIPS);
+        store_lowest_bytes(moves + i, bits);
+        store_doubles(step.after.blanks + i, greater_doubles(behind, blank) + step.blank_emission);
+        store_doubles(step.after.labels + i,
+                      greater_doubles(far, near) + load_doubles(step.label_emissions + i));
     }
 }
 

@@ -57,7 +57,7 @@ VECTOR double rest_of(const float *row, size_t last, masks own, float peak, int6
     for (size_t i = 0; i < last; i += LANES) {
         __builtin_prefetch(row + i + ahead);
         gaps = load_floats(row + i) - peak;
-        sums += only(~(gaps == 0), exp_floats(gaps));
+        sums += only(gaps != 0, exp_floats(gaps));
         ties += gaps == 0;
     }
     float peaks = -sum_of_lanes(__builtin_convertvector(ties, floats));
@@ -65,7 +65,7 @@ VECTOR double rest_of(const float *row, size_t last, masks own, float peak, int6
 }
 
 /* All the peaks come first, so that a short row does not wait for its own. */
-LEVEL static void sum_rows(const loss_floats *rows, int64_t ahead, loss_row_sum *sums) {
+LEVEL static void sum_rows(const loss_floats *rows, loss_row_sum *sums) {
     const loss_floats all = *rows;
     const size_t last = all.width - LANES;
     const masks own = own_lanes(all.width);
@@ -73,7 +73,7 @@ LEVEL static void sum_rows(const loss_floats *rows, int64_t ahead, loss_row_sum 
         sums[row].peak = peak_of(all.data + row * all.pitch, last);
     for (uint32_t row = 0; row < all.rows; row++) {
         float peak = sums[row].peak == LOG_ZERO ? 0 : (float)sums[row].peak;
-        sums[row].rest = rest_of(all.data + row * all.pitch, last, own, peak, ahead);
+        sums[row].rest = rest_of(all.data + row * all.pitch, last, own, peak, all.ahead);
     }
 }
 
@@ -97,13 +97,17 @@ LEVEL static void softmax_rows(const loss_floats *from, const loss_floats *to, c
     const size_t last = from->width - LANES;
     const floats clamp = (floats){0} + (float)softmax->clamp;
     const float scale = (float)softmax->scale;
+    const int64_t read_ahead = from->ahead, write_ahead = to->ahead;
     for (uint32_t row = 0; row < from->rows; row++) {
         const float *values = from->data + row * from->pitch;
         float *results = to->data + row * to->pitch;
         float shift = (float)softmax->norms[row].shift, factor = (float)softmax->factors[row];
         floats ending = softmax_of(values + last, shift, factor, clamp, scale);
-        for (size_t i = 0; i < last; i += LANES)
+        for (size_t i = 0; i < last; i += LANES) {
+            __builtin_prefetch(values + i + read_ahead);
+            __builtin_prefetch(results + i + write_ahead, 1);
             store_floats(results + i, softmax_of(values + i, shift, factor, clamp, scale));
+        }
         store_floats(results + last, ending);
     }
 }

@@ -21,6 +21,7 @@ typedef struct loss_floats {
     float *data;
     int64_t pitch;
     uint32_t rows, width;
+    int64_t ahead; /* the distance to what will be wanted next, for prefetching */
 } loss_floats;
 
 /* log p(v) = (x(v) - shift) - log_sum */
@@ -43,11 +44,14 @@ typedef struct ctc_lanes {
 typedef struct ctc_step {
     ctc_lanes before;
     const double *labels_behind; /* the label that comes before each lane's blank */
-    const int64_t *may_skip;     /* not 0 where that label and the lane's differ */
+    const int64_t *may_skip;     /* all ones where that label and the lane's differ */
     double blank_emission;
     const double *label_emissions;
     ctc_lanes after;
 } ctc_step;
+
+/* How the best paths came into a lane's two states, unless they stayed there. A skip goes before a step. */
+enum ctc_move { CTC_BLANK_STEPS = 1, CTC_LABEL_STEPS = 2, CTC_LABEL_SKIPS = 4 };
 
 /* A value for each of the two arcs that leave, or enter, the nodes on an RNN-T diagonal. */
 typedef struct rnnt_arcs {
@@ -68,8 +72,7 @@ typedef struct loss_simd {
     void (*widen)(const uint16_t *from, kiln_dtype dtype, size_t count, float *to);
     void (*narrow)(const float *from, kiln_dtype dtype, size_t count, uint16_t *to);
 
-    /* `ahead` is the distance, in floats, to what will be wanted next. */
-    void (*sum_rows)(const loss_floats *rows, int64_t ahead, loss_row_sum *sums);
+    void (*sum_rows)(const loss_floats *rows, loss_row_sum *sums);
     bool (*all_below_infinity)(const loss_floats *rows);
     /* `to` may be `from`. */
     void (*softmax_rows)(const loss_floats *from, const loss_floats *to, const loss_softmax *softmax);
@@ -84,7 +87,6 @@ typedef struct loss_simd {
 
     /* `arrived` gets the sums before they emit. */
     void (*ctc_sum)(const ctc_step *step, size_t count, ctc_lanes arrived, bool exact);
-    /* A move's bit 0 is how many states back the blank came from, and the bits above are the label's. */
     void (*ctc_best)(const ctc_step *step, size_t count, uint8_t *moves);
 
     void (*rnnt_forward)(rnnt_arcs entering, rnnt_arcs arcs, size_t count, double *sums, rnnt_arcs leaving,

@@ -29,7 +29,7 @@ static loss_row_sum sum_exactly(const loss_simd *simd, const loss_block *piece, 
     return sum;
 }
 
-static void sum_piece(const loss_item *item, const loss_block *piece, int64_t ahead, loss_row_sum *sums) {
+static void sum_piece(const loss_item *item, const loss_block *piece, loss_row_sum *sums) {
     if (item->exact) {
         for (uint32_t row = 0; row < piece->rows; row++)
             sums[row] = sum_exactly(item->simd, piece, row);
@@ -39,7 +39,7 @@ static void sum_piece(const loss_item *item, const loss_block *piece, int64_t ah
     loss_floats floats = loss_floats_for(piece, spare);
     loss_load_floats(item->simd, piece, &floats);
     if (!item->problem->normalized) {
-        item->simd->sum_rows(&floats, floats.data == spare ? 0 : ahead, sums);
+        item->simd->sum_rows(&floats, sums);
         return;
     }
     loss_row_sum verdict = {0, item->simd->all_below_infinity(&floats) ? 0 : NAN};
@@ -52,7 +52,7 @@ static loss_row_sum sum_long_row(const loss_item *item, const loss_block *row) {
     for (uint32_t first = 0; first < row->classes && loss_goes_on(item); first += PIECE_CLASSES) {
         loss_block piece = loss_some_classes(*row, first, PIECE_CLASSES);
         loss_row_sum more = {LOG_ZERO, 0};
-        sum_piece(item, &piece, PIECE_CLASSES, &more);
+        sum_piece(item, &piece, &more);
         sum = loss_join_sums(sum, more);
     }
     return sum;
@@ -64,7 +64,7 @@ void loss_find_norms(loss_item *item, const loss_block *logits, loss_norm *norms
     if (logits->classes > PIECE_CLASSES)
         sums[0] = sum_long_row(item, logits);
     else
-        sum_piece(item, logits, logits->rows * logits->row_stride, sums);
+        sum_piece(item, logits, sums);
     for (uint32_t row = 0; row < logits->rows; row++) {
         if (isnan(sums[row].rest))
             item->spoiled = true;

@@ -18,6 +18,7 @@ enum { WIDE_LANES = LANES / 2 };
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t masks __attribute__((vector_size(4 * LANES)));
 typedef double doubles __attribute__((vector_size(4 * LANES)));
+typedef int64_t wide_masks __attribute__((vector_size(4 * LANES)));
 typedef float four_floats __attribute__((vector_size(16)));
 
 /* The level's file defines these. */
@@ -42,6 +43,11 @@ VECTOR doubles load_doubles(const double *from) {
 
 VECTOR void store_doubles(double *to, doubles values) {
     memcpy(to, &values, sizeof values);
+}
+
+VECTOR void store_lowest_bytes(uint8_t *to, wide_masks values) {
+    for (int lane = 0; lane < WIDE_LANES; lane++)
+        to[lane] = (uint8_t)values[lane];
 }
 
 VECTOR floats only(masks wanted, floats values) {

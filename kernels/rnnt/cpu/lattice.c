@@ -31,14 +31,14 @@ static bool find_windows(rnnt_lattice *lattice) {
     const loss_item *item = &lattice->item;
     const uint32_t frames = item->lengths.frames, nodes = item->lengths.labels + 1;
     loss_range *windows = lattice->windows;
-    for (uint32_t frame = 0, first = 0; frame < frames; frame++)
+    for (uint32_t frame = 0, first = 0; frame < frames && loss_goes_on(item); frame++)
         windows[frame].first = first = GREATER(first, rnnt_given_nodes(item, frame).first);
-    for (uint32_t frame = frames, end = nodes; frame-- > 0;) {
+    for (uint32_t frame = frames, end = nodes; frame-- > 0 && loss_goes_on(item);) {
         windows[frame].end = end = LESSER(end, rnnt_given_nodes(item, frame).end);
         if (end <= (frame + 1 < frames ? windows[frame + 1].first : nodes - 1))
             return false;
     }
-    return frames > 0 && windows[0].first == 0 && windows[frames - 1].first < nodes;
+    return loss_goes_on(item) && frames > 0 && windows[0].first == 0 && windows[frames - 1].first < nodes;
 }
 
 static void place_diagonals(rnnt_lattice *lattice) {
@@ -67,6 +67,4 @@ void rnnt_shape_lattice(void *work, loss_part part) {
     lattice->connected = find_windows(lattice);
     if (lattice->connected)
         place_diagonals(lattice);
-    else
-        memset(lattice->windows, 0, lattice->item.lengths.frames * sizeof *lattice->windows);
 }

@@ -26,7 +26,7 @@ typedef struct rnnt_backward {
 
 typedef struct rnnt_lattice {
     loss_item item;
-    bool connected;      /* the frames' windows leave a way through; if not, they are empty */
+    bool connected;      /* the frames' windows leave a way through; if not, nothing below is set */
     loss_range *windows; /* [frame]: the nodes that a whole path can pass */
     rnnt_diagonal *diagonals;
     rnnt_arcs arcs; /* [cell]: log-probabilities, and weights once the sweeps have met */

@@ -37,7 +37,7 @@ static inline rnnt_pair read_arcs(const loss_item *item, const loss_block *logit
 static void gather_block(rnnt_work *work, uint32_t frame, loss_range nodes) {
     loss_item *item = &work->lattice.item;
     const loss_block logits = block_of(item, &item->problem->logits, frame, nodes);
-    const loss_range window = work->lattice.windows[frame];
+    const loss_range window = work->lattice.connected ? work->lattice.windows[frame] : (loss_range){0, 0};
     loss_norm *norms = norms_of(work, frame, nodes.first);
     loss_find_norms(item, &logits, norms);
     for (uint32_t node = GREATER(nodes.first, window.first); node < LESSER(nodes.end, window.end); node++) {

@@ -38,11 +38,11 @@ void simple_choose_starts(void *context, loss_part part) {
 static void connect_windows(const loss_item *item, uint32_t *starts) {
     const uint32_t frames = item->lengths.frames, reach = item->problem->prune_width - 1;
     starts[frames - 1] = last_start(item);
-    for (uint32_t frame = frames - 1; frame-- > 0;)
+    for (uint32_t frame = frames - 1; frame-- > 0 && loss_goes_on(item);)
         starts[frame] = LESSER(starts[frame], starts[frame + 1]);
-    for (uint32_t frame = frames - 1; frame-- > 0;)
+    for (uint32_t frame = frames - 1; frame-- > 0 && loss_goes_on(item);)
         starts[frame] = GREATER(starts[frame] + reach, starts[frame + 1]) - reach;
-    for (uint32_t frame = 0; frame < frames; frame++)
+    for (uint32_t frame = 0; frame < frames && loss_goes_on(item); frame++)
         starts[frame] = (uint32_t)LESSER(starts[frame], (uint64_t)frame * reach);
 }
 
