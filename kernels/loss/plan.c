@@ -121,6 +121,20 @@ static void plan_outputs(op_job *job, const loss_problem *problem) {
     }
 }
 
+/* For one thread with AVX2. */
+static double cpu_cost_us(const loss_problem *problem, double values, double stored) {
+    double items = problem->items, frames = problem->frames, lanes = problem->most_labels + 1.0;
+    bool is_ctc = problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
+    double nodes = items * frames * (is_ctc ? lanes : fmin(lanes, problem->rows));
+    double steps = items * (is_ctc ? frames : frames + lanes);
+    double rows_us = 4.5e-4 * stored + 0.015 * stored / problem->classes;
+    double sweep_us = (problem->kind == LOSS_ALIGN ? 0.4 : 1) * (0.0045 * nodes + 0.08 * steps);
+    double pass_us = (problem->dtype == KILN_F64 ? 6 : 1) * (rows_us + sweep_us);
+    if (problem->kind == LOSS_SIMPLE)
+        pass_us += 1.5e-4 * values + 2e-3 * stored + 0.008 * nodes + 0.5 * items;
+    return 1 + 0.5 * items + (problem->with_grad ? 2 : 1) * pass_us;
+}
+
 static bool plan_costs(op_job *job, const loss_problem *problem) {
     bool is_ctc = problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
     double items = problem->items, frames = problem->frames, lanes = problem->most_labels + 1.0;
@@ -142,10 +156,9 @@ static bool plan_costs(op_job *job, const loss_problem *problem) {
                                  (problem->kind == LOSS_SIMPLE ? 5e-7 * values : 0) + 3e-5 * nodes +
                                  2e-3 * items;
     job->latency_us[BACKEND_CUDA] = (exact ? 1 : 0.2) * steps;
-    job->cost_us[BACKEND_CPU] = 1 +
-                                (exact ? 5 : 1) * (3e-4 * passes * (values + stored) / 2 + 0.015 * nodes) +
-                                0.03 * items * (frames + 1) * problem->rows;
-    job->worst_cpu_us = job->cost_us[BACKEND_CPU];
+    job->cost_us[BACKEND_CPU] = cpu_cost_us(problem, values, stored);
+    /* Where all its products underflow, the simple loss takes an exponential for each value. */
+    job->worst_cpu_us = job->cost_us[BACKEND_CPU] + (problem->kind == LOSS_SIMPLE ? 0.03 * values : 0);
     return true;
 }
 

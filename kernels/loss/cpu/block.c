@@ -1,7 +1,7 @@
 #include "kernels/loss/cpu/block.h"
 
 enum { FILL_STRETCH = 1 << 16 }; /* elements between looks at `stop` */
-enum { PREFETCH_FLOATS = 1024 };
+enum { PREFETCH_CLASSES = 1024 };
 
 static void fill_line(const loss_item *item, const loss_block *block, int64_t offset, int64_t count,
                       double value) {
@@ -41,13 +41,24 @@ static uint16_t *halves_at(const loss_block *block, uint32_t row) {
     return (uint16_t *)block->data + loss_offset_in(block, row, 0);
 }
 
-/* A single row is a piece of a long one. */
+/* A single row is a piece of a long one. A prefetch past the tensor's end does no harm. */
+static loss_preview preview_after(const loss_block *block, const float *spare) {
+    const int64_t size = block->dtype == KILN_F32 ? 4 : 2;
+    if (block->class_stride != 1)
+        return (loss_preview){(const char *)spare, 0, 0};
+    int64_t distance = block->rows > 1 ? block->rows * block->row_stride : PREFETCH_CLASSES;
+    return (loss_preview){(const char *)block->data + (block->offset + distance) * size,
+                          block->rows > 1 ? block->row_stride * size : 0, size};
+}
+
 loss_floats loss_floats_for(const loss_block *block, float *spare) {
     uint32_t width = GREATER(block->classes, LOSS_LEAST_WIDTH);
-    if (!is_usable(block))
-        return (loss_floats){spare, width, block->rows, width, 0};
-    return (loss_floats){(float *)block->data + block->offset, block->row_stride, block->rows, width,
-                         block->rows > 1 ? block->rows * block->row_stride : PREFETCH_FLOATS};
+    loss_floats floats = {spare, width, block->rows, width, preview_after(block, spare)};
+    if (is_usable(block)) {
+        floats.data = (float *)block->data + block->offset;
+        floats.pitch = block->row_stride;
+    }
+    return floats;
 }
 
 void loss_load_floats(const loss_simd *simd, const loss_block *block, const loss_floats *floats) {
@@ -94,7 +105,7 @@ void loss_read_row(const loss_simd *simd, const loss_block *block, uint32_t row,
             values[column] = loss_read(&line, 0, column) - shift;
         return;
     }
-    float spare[LOSS_TILE];
+    float spare[LOSS_TILE] = {0};
     const loss_floats floats = loss_floats_for(&line, spare);
     loss_load_floats(simd, &line, &floats);
     for (uint32_t column = 0; column < line.classes; column++)
@@ -109,7 +120,7 @@ void loss_write_row(const loss_simd *simd, const loss_block *block, uint32_t row
             loss_write(&line, 0, column, values[column] * scale);
         return;
     }
-    float spare[LOSS_TILE];
+    float spare[LOSS_TILE] = {0};
     const loss_floats floats = loss_floats_for(&line, spare);
     for (uint32_t column = 0; column < line.classes; column++)
         floats.data[column] = (float)(values[column] * scale);

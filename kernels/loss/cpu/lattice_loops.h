@@ -6,6 +6,7 @@
 
 /* No lane of the loop that follows reads what another writes. */
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* the exact loops call the C library, and stay scalar */
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define INDEPENDENT _Pragma("GCC ivdep")
@@ -62,7 +63,7 @@ VECTOR void ctc_sum_lanes(ctc_step step, size_t count, ctc_lanes arrived, bool e
         double blank = step.before.blanks[i], both = log_add(blank, step.labels_behind[i], exact);
         arrived.blanks[i] = both;
         step.after.blanks[i] = both + step.blank_emission;
-        arrived.labels[i] = step.may_skip[i] ? both : blank;
+        arrived.labels[i] = chosen((uint64_t)step.may_skip[i], both, blank);
     }
     INDEPENDENT for (size_t i = 0; i < count; i++) {
         double label = log_add(step.before.labels[i], arrived.labels[i], exact);

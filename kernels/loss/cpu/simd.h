@@ -17,11 +17,18 @@ static inline size_t loss_whole_groups(size_t lanes) {
     return divide_up(lanes, LOSS_LANE_GROUP) * LOSS_LANE_GROUP;
 }
 
+/* The caller's memory that will be wanted next, which a loop prefetches as it goes. Its strides are in bytes.
+ */
+typedef struct loss_preview {
+    const char *data;
+    int64_t row_stride, column_stride;
+} loss_preview;
+
 typedef struct loss_floats {
     float *data;
     int64_t pitch;
     uint32_t rows, width;
-    int64_t ahead; /* the distance to what will be wanted next, for prefetching */
+    loss_preview next;
 } loss_floats;
 
 /* log p(v) = (x(v) - shift) - log_sum */

@@ -29,6 +29,7 @@ static loss_row_sum sum_exactly(const loss_simd *simd, const loss_block *piece, 
     return sum;
 }
 
+/* `sums` come as zeros. Normalised rows are only searched for what spoils an item. */
 static void sum_piece(const loss_item *item, const loss_block *piece, loss_row_sum *sums) {
     if (item->exact) {
         for (uint32_t row = 0; row < piece->rows; row++)
@@ -42,16 +43,15 @@ static void sum_piece(const loss_item *item, const loss_block *piece, loss_row_s
         item->simd->sum_rows(&floats, sums);
         return;
     }
-    loss_row_sum verdict = {0, item->simd->all_below_infinity(&floats) ? 0 : NAN};
-    for (uint32_t row = 0; row < piece->rows; row++)
-        sums[row] = verdict;
+    if (!item->simd->all_below_infinity(&floats))
+        sums[0].rest = NAN;
 }
 
-static loss_row_sum sum_long_row(const loss_item *item, const loss_block *row) {
+static loss_row_sum sum_long_row(const loss_item *item, loss_block row) {
     loss_row_sum sum = {LOG_ZERO, 0};
-    for (uint32_t first = 0; first < row->classes && loss_goes_on(item); first += PIECE_CLASSES) {
-        loss_block piece = loss_some_classes(*row, first, PIECE_CLASSES);
-        loss_row_sum more = {LOG_ZERO, 0};
+    for (uint32_t first = 0; first < row.classes && loss_goes_on(item); first += PIECE_CLASSES) {
+        loss_block piece = loss_some_classes(row, first, PIECE_CLASSES);
+        loss_row_sum more = {0};
         sum_piece(item, &piece, &more);
         sum = loss_join_sums(sum, more);
     }
@@ -61,17 +61,19 @@ static loss_row_sum sum_long_row(const loss_item *item, const loss_block *row) {
 void loss_find_norms(loss_item *item, const loss_block *logits, loss_norm *norms) {
     loss_row_sum sums[LOSS_MOST_BLOCK_ROWS];
     double log_sums[LOSS_MOST_BLOCK_ROWS];
-    if (logits->classes > PIECE_CLASSES)
-        sums[0] = sum_long_row(item, logits);
+    const loss_block block = *logits;
+    memset(sums, 0, block.rows * sizeof *sums);
+    if (block.classes > PIECE_CLASSES)
+        sums[0] = sum_long_row(item, block);
     else
-        sum_piece(item, logits, sums);
-    for (uint32_t row = 0; row < logits->rows; row++) {
+        sum_piece(item, &block, sums);
+    for (uint32_t row = 0; row < block.rows; row++) {
         if (isnan(sums[row].rest))
             item->spoiled = true;
         log_sums[row] = item->problem->normalized ? 0 : sums[row].rest;
     }
-    item->simd->log1p_each(log_sums, logits->rows);
-    for (uint32_t row = 0; row < logits->rows; row++)
+    item->simd->log1p_each(log_sums, block.rows);
+    for (uint32_t row = 0; row < block.rows; row++)
         norms[row] = (loss_norm){loss_row_shift(item->problem, sums[row]), log_sums[row]};
 }
 

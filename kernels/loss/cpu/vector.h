@@ -6,11 +6,12 @@
 
 #define VECTOR LEVEL static inline __attribute__((always_inline))
 
-/* Becomes vector instructions. Unrolled first, the loop would never reach GCC's vectoriser. */
+/* A loop over `lane` that becomes vector instructions. Unrolled first, the loop would never reach GCC's
+ * vectoriser. */
 #ifdef __clang__
-#define EACH_LANE(lane, count) _Pragma("unroll") for (int lane = 0; (lane) < (count); (lane)++)
+#define EACH_LANE(count) _Pragma("unroll") for (int lane = 0; lane < (count); lane++)
 #else
-#define EACH_LANE(lane, count) _Pragma("GCC unroll 1") for (int lane = 0; (lane) < (count); (lane)++)
+#define EACH_LANE(count) _Pragma("GCC unroll 1") for (int lane = 0; lane < (count); lane++)
 #endif
 
 enum { WIDE_LANES = LANES / 2 };
@@ -24,6 +25,23 @@ typedef float four_floats __attribute__((vector_size(16)));
 /* The level's file defines these. */
 VECTOR floats floats_of_f16(const uint16_t *from);
 VECTOR void store_f16(uint16_t *to, floats values);
+
+VECTOR uint64_t bits_of_double(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+VECTOR double double_of_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Every instruction set has this for vectors, which not all can compare as 64-bit integers. */
+VECTOR double chosen(uint64_t mask, double if_set, double if_clear) {
+    return double_of_bits((mask & bits_of_double(if_set)) | (~mask & bits_of_double(if_clear)));
+}
 
 VECTOR floats load_floats(const float *from) {
     floats values;
@@ -56,25 +74,25 @@ VECTOR floats only(masks wanted, floats values) {
 
 VECTOR floats greater_floats(floats a, floats b) {
     floats greater;
-    EACH_LANE(lane, LANES) greater[lane] = GREATER(a[lane], b[lane]);
+    EACH_LANE(LANES) greater[lane] = GREATER(a[lane], b[lane]);
     return greater;
 }
 
 VECTOR floats lesser_floats(floats a, floats b) {
     floats lesser;
-    EACH_LANE(lane, LANES) lesser[lane] = LESSER(a[lane], b[lane]);
+    EACH_LANE(LANES) lesser[lane] = LESSER(a[lane], b[lane]);
     return lesser;
 }
 
 VECTOR doubles greater_doubles(doubles a, doubles b) {
     doubles greater;
-    EACH_LANE(lane, WIDE_LANES) greater[lane] = GREATER(a[lane], b[lane]);
+    EACH_LANE(WIDE_LANES) greater[lane] = GREATER(a[lane], b[lane]);
     return greater;
 }
 
 VECTOR floats exp_floats(floats powers) {
     floats values;
-    EACH_LANE(lane, LANES) values[lane] = quick_exp(powers[lane]);
+    EACH_LANE(LANES) values[lane] = quick_exp(powers[lane]);
     return values;
 }
 
@@ -92,7 +110,7 @@ VECTOR float sum_of_lanes(floats values) {
 
 VECTOR four_floats greater_four(four_floats a, four_floats b) {
     four_floats greater;
-    EACH_LANE(lane, 4) greater[lane] = GREATER(a[lane], b[lane]);
+    EACH_LANE(4) greater[lane] = GREATER(a[lane], b[lane]);
     return greater;
 }
 

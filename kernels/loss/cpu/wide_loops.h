@@ -9,18 +9,6 @@
 
 enum { MANTISSA_BITS = 52, EXPONENT_BIAS = 1023 };
 
-VECTOR uint64_t bits_of_double(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-VECTOR double double_of_bits(uint64_t bits) {
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 VECTOR double wide_multiply_add(double a, double b, double c) {
 #ifdef KILN_HAVE_FMA
     return fma(a, b, c);
@@ -60,7 +48,7 @@ VECTOR double wide_exp(double x) {
     double rounded = wide_multiply_add(x, M_LOG2E, rounder), exponent = rounded - rounder;
     double rest = wide_multiply_add(exponent, -LN2_LOW, wide_multiply_add(exponent, -LN2_HIGH, x));
     double value = polynomial(taylor, 7, rest) * double_of_bits(bits_of_double(rounded) << MANTISSA_BITS);
-    return double_of_bits(bits_of_double(value) & (x < -700 ? 0 : UINT64_MAX));
+    return chosen(0 - (bits_of_double(x + 700) >> 63), 0, value);
 }
 
 /* For x from 0 up. With 1 + x = m 2^k and m near 1, log m = 2 atanh((m - 1) / (m + 1)). */
@@ -89,7 +77,7 @@ enum { PATCH_ROWS = 4, PATCH_VECTORS = 2, PATCH_COLUMNS = PATCH_VECTORS * WIDE_L
 
 VECTOR doubles add_product(doubles sums, double factor, doubles values) {
     doubles result;
-    EACH_LANE(lane, WIDE_LANES) result[lane] = wide_multiply_add(factor, values[lane], sums[lane]);
+    EACH_LANE(WIDE_LANES) result[lane] = wide_multiply_add(factor, values[lane], sums[lane]);
     return result;
 }
 

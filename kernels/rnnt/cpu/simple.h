@@ -47,9 +47,9 @@ void simple_exponentials(const loss_simd *simd, const simple_side *side, loss_ra
                          uint32_t first_class, loss_tile tile);
 
 /* Stages. */
-void simple_gather_arcs(void *work, loss_part part);
-void simple_write_gradients(void *work, loss_part part);
-void simple_choose_starts(void *work, loss_part part);
-void simple_write_starts(void *work, loss_part part);
+void simple_gather_arcs(void *context, loss_part part);
+void simple_write_gradients(void *context, loss_part part);
+void simple_choose_starts(void *context, loss_part part);
+void simple_write_starts(void *context, loss_part part);
 
 #endif
