@@ -8,8 +8,8 @@
 /* A batch that fills the device for longer gives way to those that do not. */
 #define LONGEST_URGENT_US 100.0
 
-/* Waking from a sleep takes tens of microseconds, which count for little after a longer wait than this. */
-#define LONGEST_POLLED_US 1500.0
+/* A sleep on the GPU can end hundreds of microseconds late, which counts for little only after this long. */
+#define LONGEST_POLLED_US 10000.0
 
 typedef enum outcome { RAN, OUT_OF_MEMORY, DEVICE_FAILED } outcome;
 

@@ -74,4 +74,16 @@ PORTABLE double log_add(double a, double b, bool exact) {
     return greater + (double)quick_log1p(share);
 }
 
+/* As log_add(log_add(a, b), c), in little more than the time of one addition. */
+PORTABLE double log_add_three(double a, double b, double c, bool exact) {
+    if (exact)
+        return log_add(log_add(a, b, true), c, true);
+    double higher = a > b ? a : b, lower = a > b ? b : a, greatest = higher > c ? higher : c;
+    float near = -fabsf((float)(higher - c)), far = (float)(lower - greatest);
+    float rest = quick_exp(near > -100.0F ? near : -100.0F) + quick_exp(far > -100.0F ? far : -100.0F);
+    bool halved = rest > 1.0F;
+    return greatest + (double)(quick_log1p(halved ? multiply_add(rest, 0.5F, -0.5F) : rest) +
+                               (halved ? 0.693147181F : 0.0F));
+}
+
 #endif

@@ -153,8 +153,8 @@ static bool plan_costs(op_job *job, const loss_problem *problem) {
     double passes = !problem->with_grad ? 1 : is_ctc ? 2 : 3;
     double bytes_per_us = job->args[LOSS_LOGITS].on_gpu ? 2.5e6 : 4e4;
     job->cost_us[BACKEND_CUDA] = 1 + passes * stored * (double)dtype_size(problem->dtype) / bytes_per_us +
-                                 (problem->kind == LOSS_SIMPLE ? 5e-7 * values : 0) + 3e-5 * nodes +
-                                 2e-3 * items;
+                                 (problem->kind == LOSS_SIMPLE ? 2e-6 * values : 0) +
+                                 (is_ctc ? 2e-5 : 3e-5) * nodes + 2e-3 * items;
     job->latency_us[BACKEND_CUDA] = (exact ? 1 : 0.2) * steps;
     job->cost_us[BACKEND_CPU] = cpu_cost_us(problem, values, stored);
     /* Where all its products underflow, the simple loss takes an exponential for each value. */

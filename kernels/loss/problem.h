@@ -56,13 +56,21 @@ typedef enum loss_fault_kind {
     LOSS_BAD_START
 } loss_fault_kind;
 
-/* A request is refused for the first fault of its first faulty item, in the order of the kinds above. */
+/* An item's first, in the order of the kinds above. */
 typedef struct loss_fault {
     loss_fault_kind kind;
     uint32_t item, position;
     int64_t found;
     loss_lengths lengths;
 } loss_fault;
+
+/* A request is refused for the fault of least rank: that of its first faulty item, or else, of those that
+ * need a greater prune_width, that of the neediest. */
+PORTABLE uint64_t loss_fault_rank(const loss_fault *fault) {
+    uint64_t need =
+        fault->lengths.frames > 0 ? divide_up(fault->lengths.labels, fault->lengths.frames) : INT32_MAX;
+    return (fault->kind == LOSS_BAD_PRUNE_WIDTH ? (UINT32_MAX - need) << 32 : 0) | fault->item;
+}
 
 PORTABLE int64_t loss_row_offset(const loss_values *values, uint32_t item, uint32_t frame, uint32_t row) {
     return item * values->item_stride + frame * values->frame_stride + row * values->row_stride;

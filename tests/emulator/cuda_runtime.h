@@ -114,6 +114,12 @@ template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
 template <typename T> T __shfl_up_sync(unsigned, T value, unsigned distance) {
     return emulator::shuffle(value, threadIdx.x % 32 >= distance ? threadIdx.x - distance : threadIdx.x);
 }
+template <typename T> T __ldcs(const T *from) {
+    return *from;
+}
+template <typename T> void __stcs(T *to, T value) {
+    *to = value;
+}
 inline int __popc(unsigned bits) {
     return __builtin_popcount(bits);
 }

@@ -114,7 +114,10 @@ static void load(trial *state, const op *method, op_job *job) {
             continue;
         layout_make_contiguous(&output->tensor.layout);
         output->rows = output->ragged ? 0 : output->tensor.layout.shape[0];
-        output->tensor.data = allocate(state, MEMORY_DEVICE, span_of(&output->tensor.layout), true);
+        if (state->harness->in_place && output->may_replace)
+            output->tensor = output->may_replace->tensor;
+        else
+            output->tensor.data = allocate(state, MEMORY_DEVICE, span_of(&output->tensor.layout), true);
     }
 }
 

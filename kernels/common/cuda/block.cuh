@@ -28,6 +28,15 @@ static inline unsigned blocks_each(uint64_t needed, uint64_t items) {
     return static_cast<unsigned>(GREATER(LESSER(needed, share), 1));
 }
 
+// A pointer that was read from memory could point anywhere, which makes its accesses slower and orders them
+// with those to shared memory.
+template <typename T> DEVICE T *in_global_memory(T *pointer) {
+#ifdef __CUDA_ARCH__
+    __builtin_assume(__isGlobal(pointer));
+#endif
+    return pointer;
+}
+
 DEVICE unsigned lane_index() {
     return threadIdx.x % WARP;
 }

@@ -1,0 +1,36 @@
+/* The stages of `ctc_loss` and `ctc_align` on the GPU. */
+#include "kernels/loss/cuda/backend.h"
+#include "kernels/ctc/ctc.h"
+#include "kernels/ctc/cuda/stages.h"
+
+static uint64_t occupancy_blocks(const loss_work *work) {
+    return divide_up(work->problem.with_grad ? GREATER(work->problem.frames, 1) : 1, LOSS_WARPS);
+}
+
+static const loss_program loss = {LOSS_CTC,
+                                  {{loss_one_block, loss_launch_admit, 0.02, false},
+                                   {loss_row_blocks, ctc_launch_emissions, 0.8, false},
+                                   {loss_sweep_blocks, ctc_launch_sweep, 0.3, true},
+                                   {occupancy_blocks, ctc_launch_occupancies, 0.3, false}}};
+
+static const loss_program align = {LOSS_ALIGN,
+                                   {{loss_one_block, loss_launch_admit, 0.02, false},
+                                    {loss_row_blocks, ctc_launch_emissions, 0.8, false},
+                                    {loss_sweep_blocks, ctc_launch_best_sweep, 0.3, true},
+                                    {loss_one_block, ctc_launch_trace, 0.1, false}}};
+
+void ctc_loss_cuda_measure(op_batch *batch) {
+    loss_cuda_measure(batch, &loss);
+}
+
+void ctc_loss_cuda_run(op_batch *batch) {
+    loss_cuda_run(batch, &loss);
+}
+
+void ctc_align_cuda_measure(op_batch *batch) {
+    loss_cuda_measure(batch, &align);
+}
+
+void ctc_align_cuda_run(op_batch *batch) {
+    loss_cuda_run(batch, &align);
+}

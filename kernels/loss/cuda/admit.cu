@@ -1,0 +1,117 @@
+// Copies what later kernels index by into the workspace, checking it on the way.
+#include "kernels/loss/cuda/place.cuh"
+
+constexpr unsigned HINTS = 1024;
+
+static __global__ void __launch_bounds__(LOSS_THREADS) post(const loss_work *posted, loss_work *works) {
+    block_copy(&works[blockIdx.x], &posted[blockIdx.x]);
+}
+
+// `accept` says whether an entry is valid, and keeps it. The first that is not becomes the fault.
+template <typename Accept>
+DEVICE void check_list(const loss_list &list, uint32_t count, loss_fault_kind kind, loss_fault *fault,
+                       Accept accept) {
+    __shared__ uint32_t first_bad;
+    if (threadIdx.x == 0)
+        first_bad = LOSS_NONE;
+    __syncthreads();
+    const bool was_sound = fault->kind == LOSS_SOUND;
+    uint32_t position = threadIdx.x;
+    int64_t found = 0;
+    for (; position < count; position += LOSS_THREADS) {
+        found = loss_list_read(&list, fault->item, position);
+        if (!accept(position, found)) {
+            atomicMin(&first_bad, position);
+            break;
+        }
+    }
+    __syncthreads();
+    if (position == first_bad && was_sound) {
+        fault->kind = kind;
+        fault->position = position;
+        fault->found = found;
+    }
+    __syncthreads();
+}
+
+// Gives each distinct label a column, after the blank's. Their order has no effect on any result.
+DEVICE uint32_t assign_columns(const loss_work &work, uint32_t item, uint32_t count) {
+    __shared__ uint32_t no_earlier_than[HINTS], columns;
+    const uint32_t *labels = lanes_of(work, work.labels, item);
+    uint32_t *column_of = lanes_of(work, work.column_of, item),
+             *class_of = row_of(work.class_of, item, 1, 0, work.columns);
+    auto first_like = [&](uint32_t position) {
+        uint32_t label = labels[position], first = no_earlier_than[label % HINTS];
+        while (labels[first] != label)
+            first++;
+        return first;
+    };
+    for (unsigned hint = threadIdx.x; hint < HINTS; hint += LOSS_THREADS)
+        no_earlier_than[hint] = LOSS_NONE;
+    if (threadIdx.x == 0) {
+        columns = 1;
+        class_of[0] = work.problem.blank;
+    }
+    __syncthreads();
+    for (uint32_t position = threadIdx.x; position < count; position += LOSS_THREADS)
+        atomicMin(&no_earlier_than[labels[position] % HINTS], position);
+    __syncthreads();
+    for (uint32_t position = threadIdx.x; position < count; position += LOSS_THREADS)
+        if (first_like(position) == position)
+            class_of[column_of[position] = atomicAdd(&columns, 1U)] = labels[position];
+    __syncthreads();
+    for (uint32_t position = threadIdx.x; position < count; position += LOSS_THREADS)
+        if (uint32_t first = first_like(position); first != position)
+            column_of[position] = column_of[first];
+    return columns;
+}
+
+static __global__ void __launch_bounds__(LOSS_THREADS) admit(loss_launch launched) {
+    __shared__ loss_work work;
+    __shared__ loss_fault fault;
+    const loss_place place = find_place(launched, &work);
+    const loss_problem &problem = work.problem;
+    if (threadIdx.x == 0)
+        fault = loss_check_lengths(&problem, place.item);
+    __syncthreads();
+    const loss_lengths lengths = fault.kind == LOSS_SOUND ? fault.lengths : loss_lengths{0, 0};
+    const bool is_ctc = problem.kind == LOSS_CTC || problem.kind == LOSS_ALIGN;
+    const bool hopeless = is_ctc ? lengths.labels > lengths.frames : lengths.frames == 0;
+
+    check_list(problem.labels, lengths.labels, LOSS_BAD_LABEL, &fault, [&](uint32_t position, int64_t label) {
+        if (position < work.lanes)
+            lanes_of(work, work.labels, place.item)[position] = static_cast<uint32_t>(label);
+        return loss_is_label(&problem, label);
+    });
+    if (problem.kind == LOSS_RNNT && problem.starts.present)
+        check_list(problem.starts, lengths.frames, LOSS_BAD_START, &fault,
+                   [&](uint32_t frame, int64_t start) {
+                       *row_of(work.starts, place.item, problem.frames, frame, 1) =
+                           loss_bounded_start(GREATER(start, 0), lengths.labels);
+                       return start >= 0;
+                   });
+
+    loss_item item = {{lengths.frames, is_ctc && hopeless ? 0 : lengths.labels},
+                      0,
+                      hopeless,
+                      false,
+                      false,
+                      LOG_ZERO,
+                      fault};
+    if (is_ctc && fault.kind == LOSS_SOUND)
+        item.columns = assign_columns(work, place.item, item.lengths.labels);
+    if (threadIdx.x != 0)
+        return;
+    work.items[place.item] = item;
+    if (fault.kind != LOSS_SOUND)
+        atomicMin(&launched.works[place.job].least_fault_rank,
+                  static_cast<unsigned long long>(loss_fault_rank(&fault)));
+}
+
+void loss_launch_post(const loss_work *posted, const loss_launch *batch) {
+    launch(post, batch->work_count, LOSS_THREADS, batch->stream, posted, batch->works);
+}
+
+void loss_launch_admit(const loss_launch *part) {
+    launch(admit, part->blocks, LOSS_THREADS, part->stream, *part);
+}

@@ -1,0 +1,144 @@
+#include "kernels/loss/cuda/backend.h"
+
+#include "kernels/loss/cuda/lay_out.h"
+
+/* Deadlines and cancellations are seen between slices, each of which ends in a wait for the stream. */
+#define SLICE_US 5000.0
+
+/* A narrower chunk takes less time for a step, and more waves. */
+enum { QUICK_CHUNK = 256, LONE_CHUNK_STEPS = 4096, MOST_BLOCKS = 1 << 30, FEWEST_BLOCKS = 1024 };
+
+/* Lives in the mailbox from slice to slice. */
+typedef struct progress {
+    loss_launch next; /* where the next launch starts */
+    uint64_t blocks[LOSS_MOST_STAGES];
+    uint32_t waves;
+    double cost_us, latency_us;
+    loss_work *posted;
+} progress;
+
+uint64_t loss_one_block(const loss_work *work) {
+    (void)work;
+    return 1;
+}
+
+uint64_t loss_row_blocks(const loss_work *work) {
+    return divide_up((uint64_t)work->problem.frames * work->problem.rows, work->tiling.rows);
+}
+
+uint64_t loss_sweep_blocks(const loss_work *work) {
+    return (uint64_t)work->directions * work->chunks;
+}
+
+/* Chunks of one width serve the whole batch. No result depends on that width. */
+static void choose_chunks(loss_launch *all, const op_batch *batch, loss_kind kind) {
+    uint32_t lanes = 1;
+    for (size_t i = 0; i < batch->count; i++) {
+        loss_problem problem = loss_problem_of(batch->jobs[i], kind);
+        lanes = GREATER(lanes, loss_lanes_of(&problem));
+    }
+    uint64_t chunks = lanes > LOSS_WIDEST_CHUNK ? divide_up(lanes, QUICK_CHUNK) : 1;
+    all->chunk_lanes = (uint32_t)divide_up(divide_up(lanes, chunks), 32) * 32;
+    all->wave_steps = chunks > 1 ? LOSS_EDGE_STEPS : LONE_CHUNK_STEPS;
+}
+
+static void count_blocks(progress *state, loss_work *work, const loss_program *program) {
+    for (size_t stage = 0; stage < LOSS_MOST_STAGES && program->stages[stage].launch; stage++) {
+        work->first_block[stage] = state->blocks[stage];
+        work->blocks_per_item[stage] = program->stages[stage].blocks_per_item(work);
+        state->blocks[stage] += work->problem.items * work->blocks_per_item[stage];
+    }
+    uint64_t waves = divide_up(GREATER(work->steps, 1), state->next.wave_steps) + work->chunks - 1;
+    state->waves = GREATER(state->waves, (uint32_t)waves);
+}
+
+/* Only measures, where the arenas have no base. */
+static progress lay_out_batch(const op_batch *batch, const loss_program *program, arena *mailbox,
+                              arena *workspace) {
+    ARENA_TAKE(mailbox, progress, 1);
+    progress state = {.posted = ARENA_TAKE(mailbox, loss_work, batch->count),
+                      .next = {.works = ARENA_TAKE(workspace, loss_work, batch->count),
+                               .work_count = (uint32_t)batch->count,
+                               .stream = batch->stream}};
+    loss_fault *verdicts = ARENA_TAKE(mailbox, loss_fault, batch->count);
+    choose_chunks(&state.next, batch, program->kind);
+    for (size_t i = 0; i < batch->count; i++) {
+        const op_job *job = batch->jobs[i];
+        loss_work work = {.problem = loss_problem_of(job, program->kind)};
+        loss_lay_out(&work, state.next.chunk_lanes, workspace);
+        if (!mailbox->base)
+            continue;
+        count_blocks(&state, &work, program);
+        state.next.dtype = work.problem.dtype;
+        state.cost_us += job->cost_us[BACKEND_CUDA];
+        state.latency_us = fmax(state.latency_us, job->latency_us[BACKEND_CUDA]);
+        work.verdict = &verdicts[i];
+        work.verdict->kind = LOSS_SOUND;
+        state.posted[i] = work;
+    }
+    return state;
+}
+
+void loss_cuda_measure(op_batch *batch, const loss_program *program) {
+    arena mailbox = {0}, workspace = {0};
+    lay_out_batch(batch, program, &mailbox, &workspace);
+    batch->memory[OP_MAILBOX].wanted = mailbox.used;
+    batch->memory[OP_WORKSPACE].wanted = workspace.used;
+}
+
+static bool has_stages_left(const progress *state, const loss_program *program) {
+    return state->next.stage < LOSS_MOST_STAGES && program->stages[state->next.stage].launch;
+}
+
+/* Launches as much of the current stage as fits in `room_us`, and returns its estimated time. */
+static double launch_next(progress *state, const loss_stage *stage, double room_us) {
+    loss_launch *next = &state->next;
+    uint64_t blocks = state->blocks[next->stage];
+    uint32_t waves = stage->in_waves ? state->waves : 1;
+    double spent_us = 0;
+    if (blocks > 0) {
+        double block_us = stage->share * state->cost_us / waves / (double)blocks;
+        double fitting = fmin(fmax(room_us / block_us, FEWEST_BLOCKS), MOST_BLOCKS);
+        next->blocks = (uint32_t)LESSER(blocks - next->first_block, (uint64_t)fitting);
+        stage->launch(next);
+        next->first_block += next->blocks;
+        spent_us = block_us * next->blocks + (stage->in_waves ? state->latency_us / waves : 0);
+    }
+    if (next->first_block == blocks) {
+        next->first_block = 0;
+        next->wave = (next->wave + 1) % waves;
+        next->stage += next->wave == 0;
+    }
+    return spent_us;
+}
+
+static bool any_is_wanted(const progress *state, const op_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++)
+        if (!op_job_stopped(batch->jobs[i]) && state->posted[i].verdict->kind == LOSS_SOUND)
+            return true;
+    return false;
+}
+
+/* All at once, since the jobs share every launch. */
+static void finish_jobs(const progress *state, const op_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++) {
+        const loss_work *work = &state->posted[i];
+        if (work->verdict->kind != LOSS_SOUND)
+            loss_refuse(batch->jobs[i], &work->problem, work->verdict);
+        batch->jobs[i]->finished = true;
+    }
+}
+
+void loss_cuda_run(op_batch *batch, const loss_program *program) {
+    progress *state = batch->memory[OP_MAILBOX].data;
+    if (batch->slice == 0) {
+        *state = lay_out_batch(batch, program, &(arena){(char *)state, 0},
+                               &(arena){batch->memory[OP_WORKSPACE].data, 0});
+        loss_launch_post(state->posted, &state->next);
+    } else if (!has_stages_left(state, program) || !any_is_wanted(state, batch)) {
+        finish_jobs(state, batch);
+        return;
+    }
+    for (double room_us = SLICE_US; room_us > 0 && has_stages_left(state, program);)
+        room_us -= launch_next(state, &program->stages[state->next.stage], room_us);
+}

@@ -1,0 +1,101 @@
+#include "kernels/loss/cuda/lay_out.h"
+
+#include "proto/layout.h"
+
+/* The most threads on a row, and the most logits in a block. CTC reads a row again to write its gradient, so
+ * its blocks take no more than the cache holds. */
+enum { CTC_GROUP_PER_BYTE = 32, CTC_BLOCK_BYTES = 16 << 10, RNNT_GROUP = 64, RNNT_BLOCK_BYTES = 64 << 10 };
+
+enum { WIDEST_LOAD = 16, BLOCKS_TO_FILL_A_GPU = 2048 };
+
+static bool is_ctc(const loss_problem *problem) {
+    return problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
+}
+
+uint32_t loss_lanes_of(const loss_problem *problem) {
+    return 1 + (is_ctc(problem) ? LESSER(problem->most_labels, problem->frames) : problem->most_labels);
+}
+
+/* The low bits that are set in some row's address, in values. */
+static uint64_t misalignment(const loss_problem *problem, const loss_values *values) {
+    return (uintptr_t)values->data / dtype_size(problem->dtype) | (values->class_stride != 1) |
+           (uint64_t)(problem->items > 1 ? values->item_stride : 0) |
+           (uint64_t)(problem->frames > 1 ? values->frame_stride : 0) |
+           (uint64_t)(problem->rows > 1 ? values->row_stride : 0);
+}
+
+/* The pack and the group set the order of a row's sum, so nothing else in the batch may bear on them. */
+static loss_tiling tiling_of(const loss_problem *problem) {
+    uint64_t bits =
+        problem->classes | WIDEST_LOAD / dtype_size(problem->dtype) | misalignment(problem, &problem->logits);
+    uint64_t widest_group = is_ctc(problem) ? CTC_GROUP_PER_BYTE * dtype_size(problem->dtype) : RNNT_GROUP;
+    uint64_t most_values = is_ctc(problem) ? CTC_BLOCK_BYTES / dtype_size(problem->dtype)
+                                           : RNNT_BLOCK_BYTES / dtype_size(problem->dtype);
+    uint64_t group =
+        LESSER(power_of_two_at_least(divide_up(problem->classes, LOSS_VALUES_PER_THREAD)), widest_group);
+    uint64_t all_rows = (uint64_t)problem->items * problem->frames * problem->rows;
+    uint64_t rows = LESSER(most_values / problem->classes, all_rows / BLOCKS_TO_FILL_A_GPU);
+    uint64_t most_rows = LOSS_THREADS / divide_up(group, 32), at_once = LOSS_THREADS / group;
+    return (loss_tiling){.pack = (uint32_t)(bits & -bits),
+                         .group = (uint32_t)group,
+                         .rows = (uint32_t)(GREATER(LESSER(rows, most_rows) / at_once, 1) * at_once)};
+}
+
+static void lay_out_sweep(loss_work *work, arena *workspace) {
+    size_t items = work->problem.items;
+    work->carried = ARENA_TAKE(workspace, loss_pair, items * work->directions * work->lanes);
+    size_t edges = work->chunks > 1 ? items * work->directions * work->chunks : 0;
+    work->edges = ARENA_TAKE(workspace, double, edges * 2 * LOSS_EDGE_STEPS);
+}
+
+static void lay_out_ctc(loss_work *work, arena *workspace) {
+    size_t items = work->problem.items, frames = items * work->problem.frames;
+    bool aligns = work->problem.kind == LOSS_ALIGN;
+    work->column_of = ARENA_TAKE(workspace, uint32_t, items * work->lanes);
+    work->class_of = ARENA_TAKE(workspace, uint32_t, items * work->columns);
+    work->emissions = ARENA_TAKE(workspace, double, frames * work->columns);
+    for (int direction = LOSS_FORWARD; direction <= LOSS_BACKWARD; direction++)
+        work->states[direction] =
+            ARENA_TAKE(workspace, loss_pair, work->directions == 2 ? frames * work->lanes : 0);
+    work->row_sums = ARENA_TAKE(workspace, loss_row_sum, aligns ? frames : 0);
+    work->moves = ARENA_TAKE(workspace, uint8_t, aligns ? items * work->steps * work->lanes : 0);
+}
+
+static void lay_out_rnnt(loss_work *work, arena *workspace) {
+    const loss_problem *problem = &work->problem;
+    size_t items = problem->items, frames = items * problem->frames, nodes = frames * work->lanes;
+    work->anchor_count = work->directions == 2 ? (uint32_t)divide_up(work->steps, LOSS_ANCHOR_STEPS) : 0;
+    work->anchors = ARENA_TAKE(workspace, double, items * work->anchor_count);
+    for (int direction = LOSS_FORWARD; direction <= LOSS_BACKWARD; direction++)
+        work->sums[direction] = ARENA_TAKE(workspace, double, work->directions == 2 ? nodes : 0);
+    work->arcs = ARENA_TAKE(workspace, loss_pair, nodes);
+    work->starts = ARENA_TAKE(workspace, uint32_t, problem->starts.present ? frames : 0);
+    if (problem->kind == LOSS_RNNT) {
+        work->row_sums = ARENA_TAKE(workspace, loss_row_sum, problem->with_grad ? frames * problem->rows : 0);
+        return;
+    }
+    work->row_sums = ARENA_TAKE(workspace, loss_row_sum, frames + items * problem->rows);
+    work->normalisers = ARENA_TAKE(workspace, loss_normaliser, nodes);
+    work->flow_totals = ARENA_TAKE(workspace, loss_pair, frames + items * work->lanes);
+    work->flows = ARENA_TAKE(workspace, loss_pair, work->directions == 2 ? nodes : 0);
+}
+
+void loss_lay_out(loss_work *work, uint32_t chunk_lanes, arena *workspace) {
+    const loss_problem *problem = &work->problem;
+    work->lanes = loss_lanes_of(problem);
+    work->steps = problem->frames + (is_ctc(problem) ? 1 : work->lanes - 1);
+    work->columns = LESSER(work->lanes, problem->classes);
+    work->chunks = (uint32_t)divide_up(work->lanes, chunk_lanes);
+    work->directions = problem->with_grad || problem->prune_width > 0 ? 2 : 1;
+    work->tiling = tiling_of(problem);
+    uint64_t bits = work->tiling.pack | (problem->with_grad ? misalignment(problem, &problem->grad) : 0);
+    work->tiling.grad_pack = (uint32_t)(bits & -bits);
+    work->least_fault_rank = UINT64_MAX;
+    work->items = ARENA_TAKE(workspace, loss_item, problem->items);
+    work->labels = ARENA_TAKE(workspace, uint32_t, (size_t)problem->items * work->lanes);
+    lay_out_sweep(work, workspace);
+    if (is_ctc(problem))
+        lay_out_ctc(work, workspace);
+    else
+        lay_out_rnnt(work, workspace);
+}

@@ -1,0 +1,89 @@
+/* The stages of `rnnt_loss` and `rnnt_simple_loss` on the GPU. */
+#include "kernels/loss/cuda/backend.h"
+#include "kernels/rnnt/cuda/stages.h"
+#include "kernels/rnnt/rnnt.h"
+
+static uint64_t node_blocks(const loss_work *work) {
+    return divide_up((uint64_t)work->problem.frames * work->lanes, RNNT_NODES_PER_BLOCK);
+}
+
+static uint64_t closing_blocks(const loss_work *work) {
+    return work->problem.starts.present ? node_blocks(work) : 0;
+}
+
+static uint64_t settle_blocks(const loss_work *work) {
+    return GREATER(divide_up(work->anchor_count, LOSS_WARPS), 1);
+}
+
+static uint64_t gradient_blocks(const loss_work *work) {
+    return work->problem.with_grad ? loss_row_blocks(work) : 0;
+}
+
+static const loss_program loss = {LOSS_RNNT,
+                                  {{loss_one_block, loss_launch_admit, 0.02, false},
+                                   {closing_blocks, rnnt_launch_close, 0.1, false},
+                                   {loss_row_blocks, rnnt_launch_arcs, 0.4, false},
+                                   {loss_sweep_blocks, rnnt_launch_sweep, 0.1, true},
+                                   {settle_blocks, rnnt_launch_settle, 0.02, false},
+                                   {gradient_blocks, rnnt_launch_gradient, 0.6, false}}};
+
+static uint64_t tiles(uint64_t length) {
+    return divide_up(length, LOSS_PRODUCT_TILE);
+}
+
+static uint64_t peak_blocks(const loss_work *work) {
+    return divide_up((uint64_t)work->problem.frames + work->lanes, LOSS_WARPS);
+}
+
+static uint64_t simple_arc_blocks(const loss_work *work) {
+    return tiles(work->problem.frames) * tiles(work->lanes);
+}
+
+static uint64_t flow_blocks(const loss_work *work) {
+    return work->directions == 2 ? node_blocks(work) : 0;
+}
+
+static uint64_t total_blocks(const loss_work *work) {
+    return work->problem.with_grad ? peak_blocks(work) : 0;
+}
+
+static uint64_t simple_gradient_blocks(const loss_work *work) {
+    const loss_problem *problem = &work->problem;
+    return problem->with_grad ? (tiles(problem->frames) + tiles(problem->rows)) * tiles(problem->classes) : 0;
+}
+
+static uint64_t window_blocks(const loss_work *work) {
+    return work->problem.prune_width > 0 ? divide_up(work->problem.frames, LOSS_WARPS) : 0;
+}
+
+static uint64_t start_blocks(const loss_work *work) {
+    return work->problem.prune_width > 0;
+}
+
+static const loss_program simple = {LOSS_SIMPLE,
+                                    {{loss_one_block, loss_launch_admit, 0.02, false},
+                                     {peak_blocks, simple_launch_peaks, 0.1, false},
+                                     {simple_arc_blocks, simple_launch_arcs, 0.4, false},
+                                     {loss_sweep_blocks, rnnt_launch_sweep, 0.1, true},
+                                     {settle_blocks, rnnt_launch_settle, 0.02, false},
+                                     {flow_blocks, simple_launch_flows, 0.1, false},
+                                     {total_blocks, simple_launch_totals, 0.05, false},
+                                     {simple_gradient_blocks, simple_launch_gradients, 0.7, false},
+                                     {window_blocks, simple_launch_windows, 0.1, false},
+                                     {start_blocks, simple_launch_starts, 0.02, false}}};
+
+void rnnt_loss_cuda_measure(op_batch *batch) {
+    loss_cuda_measure(batch, &loss);
+}
+
+void rnnt_loss_cuda_run(op_batch *batch) {
+    loss_cuda_run(batch, &loss);
+}
+
+void rnnt_simple_loss_cuda_measure(op_batch *batch) {
+    loss_cuda_measure(batch, &simple);
+}
+
+void rnnt_simple_loss_cuda_run(op_batch *batch) {
+    loss_cuda_run(batch, &simple);
+}

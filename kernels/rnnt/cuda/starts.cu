@@ -1,0 +1,80 @@
+// The windows of pruned RNN-T: each frame's best, and then those moved until a path fits through them.
+#include "kernels/rnnt/cuda/nodes.cuh"
+
+DEVICE uint32_t last_start(loss_lengths lengths, uint32_t width) {
+    return lengths.labels + 1 > width ? lengths.labels + 1 - width : 0;
+}
+
+// A warp to a frame.
+static __global__ void __launch_bounds__(LOSS_THREADS) choose_windows(loss_launch launched) {
+    __shared__ loss_work work;
+    const loss_place place = find_place(launched, &work);
+    if (is_refused(work, place))
+        return;
+    const loss_lengths lengths = work.items[place.item].lengths;
+    const uint32_t frame = static_cast<uint32_t>(place.part) * LOSS_WARPS + warp_index();
+    if (frame >= lengths.frames)
+        return;
+    const uint32_t width = work.problem.prune_width, last = last_start(lengths, width);
+    const loss_pair *flows = frame_of(work, work.flows, place.item, frame);
+    double best = LOG_ZERO;
+    uint32_t best_start = 0;
+    auto consider = [&](double worth, uint32_t start) {
+        if (worth > best || (worth == best && start < best_start)) {
+            best = worth;
+            best_start = start;
+        }
+    };
+    for (uint32_t start = lane_index(); last > 0 && start <= last; start += WARP) {
+        double inside = 0;
+        for (uint32_t lane = start; lane < start + width; lane++)
+            inside += flows[lane].blank;
+        consider(inside - (start > 0 ? flows[start - 1].label : 0.0), start);
+    }
+    for (int distance = WARP / 2; distance > 0; distance /= 2) {
+        const double worth = __shfl_xor_sync(ALL_LANES, best, distance);
+        consider(worth, __shfl_xor_sync(ALL_LANES, best_start, distance));
+    }
+    if (lane_index() == 0)
+        *row_of(work.starts, place.item, work.problem.frames, frame, 1) =
+            frame + 1 == lengths.frames ? last : best_start;
+}
+
+// A warp to an item, from its last frame back.
+static __global__ void __launch_bounds__(WARP) join_windows(loss_launch launched) {
+    __shared__ loss_work work;
+    const loss_place place = find_place(launched, &work);
+    if (is_refused(work, place))
+        return;
+    const loss_problem &problem = work.problem;
+    const loss_lengths lengths = work.items[place.item].lengths;
+    const uint32_t reach = problem.prune_width - 1, last = last_start(lengths, problem.prune_width);
+    const uint32_t *chosen = row_of(work.starts, place.item, problem.frames, 0, 1);
+    auto write = [&](uint32_t frame, uint32_t start, uint64_t frames_before) {
+        loss_list_write_index(&problem.starts, place.item, frame,
+                              static_cast<int32_t>(LESSER(start, frames_before * reach)));
+    };
+    uint32_t least_after = last, start = 0;
+    for (uint32_t left = lengths.frames; left > 0; left -= LESSER(left, WARP)) {
+        const uint32_t frame = left - 1 - lane_index(), count = LESSER(left, WARP);
+        uint32_t own = lane_index() < count ? chosen[frame] : 0;
+        for (uint32_t back = 0; back < count; back++) {
+            const uint32_t wanted = from_lane(own, back);
+            least_after = LESSER(least_after, wanted);
+            start = start > least_after + reach ? start - reach : least_after;
+            own = back == lane_index() ? start : own;
+        }
+        if (lane_index() < count)
+            write(frame, own, frame);
+    }
+    for (uint32_t frame = lengths.frames + lane_index(); frame < problem.frames; frame += WARP)
+        write(frame, last, lengths.frames > 0 ? lengths.frames - 1 : 0);
+}
+
+void simple_launch_windows(const loss_launch *part) {
+    launch(choose_windows, part->blocks, LOSS_THREADS, part->stream, *part);
+}
+
+void simple_launch_starts(const loss_launch *part) {
+    launch(join_windows, part->blocks, WARP, part->stream, *part);
+}

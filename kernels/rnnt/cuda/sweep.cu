@@ -1,0 +1,75 @@
+// The RNN-T lattice, a diagonal at a step. The backward sweep counts its lanes and steps from the last node.
+#include "kernels/loss/cuda/sweep.cuh"
+#include "kernels/rnnt/cuda/nodes.cuh"
+
+// Forward, the state is the node's sum with each of its arcs. Backward, both halves are the node's sum.
+template <bool EXACT, bool BACKWARD> struct rnnt_lane {
+    using input = loss_pair;
+
+    const loss_pair *arcs;
+    double *sums;
+    uint32_t lanes, frames;
+    uint32_t lane, live_steps, stored_steps;
+    uint32_t fetch_row, store_row;
+
+    __device__ __forceinline__ rnnt_lane(const loss_work &work, const sweep_tile &tile, loss_lengths lengths)
+        : lanes(work.lanes), frames(lengths.frames), lane(tile.lane),
+          live_steps(lane <= lengths.labels ? frames : 0),
+          stored_steps(work.directions == 2 ? live_steps : 0) {
+        const uint32_t position = lane > lengths.labels ? 0 : BACKWARD ? lengths.labels - lane : lane;
+        arcs = frame_of(work, work.arcs, tile.item, 0) + position;
+        sums = frame_of(work, work.sums[BACKWARD], tile.item, 0) + position;
+        fetch_row = store_row =
+            row_of_diagonal(BACKWARD ? frames - 1 + lengths.labels - tile.begin : tile.begin, frames);
+    }
+
+    __device__ __forceinline__ uint64_t take_row(uint32_t &row) const {
+        const uint64_t offset = static_cast<uint64_t>(row) * lanes;
+        row = BACKWARD ? (row == 0 ? frames : row) - 1 : row + 1 == frames ? 0 : row + 1;
+        return offset;
+    }
+
+    __device__ __forceinline__ input fetch(uint32_t step) {
+        const uint64_t offset = take_row(fetch_row);
+        input found = {LOG_ZERO, LOG_ZERO};
+        if (step - lane < live_steps)
+            found = arcs[offset];
+        return found;
+    }
+
+    __device__ __forceinline__ void advance(uint32_t step, input arc, double from_left, loss_pair &state) {
+        const double sum = BACKWARD ? log_add(state.blank + arc.blank, from_left + arc.label, EXACT)
+                                    : log_add(state.blank, from_left, EXACT);
+        state = BACKWARD ? loss_pair{sum, sum} : loss_pair{sum + arc.blank, sum + arc.label};
+        const uint64_t offset = take_row(store_row);
+        if (step - lane < stored_steps)
+            sums[offset] = sum;
+    }
+};
+
+template <bool EXACT>
+static __global__ void __launch_bounds__(LOSS_WIDEST_CHUNK) sweep_rnnt(loss_launch launched) {
+    __shared__ loss_work work;
+    const loss_place place = find_place(launched, &work);
+    if (is_refused(work, place))
+        return;
+    loss_item &item = work.items[place.item];
+    const loss_lengths lengths = item.lengths;
+    sweep_tile tile;
+    if (!find_tile(&tile, launched, work, place, item, lengths.frames + lengths.labels, lengths.frames))
+        return;
+    if (tile.direction == LOSS_BACKWARD) {
+        rnnt_lane<EXACT, true> lane(work, tile, lengths);
+        sweep<SWEEP_DEPTH<EXACT>>(work, tile, lane);
+        return;
+    }
+    rnnt_lane<EXACT, false> lane(work, tile, lengths);
+    const loss_pair state = sweep<SWEEP_DEPTH<EXACT>>(work, tile, lane);
+    if (!tile.pauses && tile.lane == lengths.labels)
+        item.log_likelihood = state.blank;
+}
+
+void rnnt_launch_sweep(const loss_launch *part) {
+    launch(part->dtype == KILN_F64 ? sweep_rnnt<true> : sweep_rnnt<false>, part->blocks, part->chunk_lanes,
+           part->stream, *part);
+}

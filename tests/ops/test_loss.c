@@ -1,0 +1,273 @@
+/* Holds one backend of the losses to the plain references, on seeded random requests, alone and in batches.
+ * Usage: test_loss portable|avx2|avx512|cuda [PERCENT], as for test_nms. */
+#include "tests/ops/harness.h"
+#include "tests/ops/loss_case.h"
+#include "tests/support/testing.h"
+
+static const op *const methods[] = {&ctc_loss_op, &ctc_align_op, &rnnt_loss_op, &rnnt_simple_loss_op};
+
+static harness backend_under_test;
+static long effort = 100;
+
+static uint64_t scaled(long cases) {
+    return (uint64_t)(cases * effort + 99) / 100;
+}
+
+static double result_at(const loss_case *asked, int result, int64_t index) {
+    const op_tensor *tensor = &asked->job.outputs[result].tensor;
+    int64_t at = offset_of_element(&tensor->layout, index);
+    return tensor->layout.dtype == KILN_I32 ? ((const int32_t *)tensor->data)[at]
+                                            : load_double(tensor->data, tensor->layout.dtype, at);
+}
+
+static void check_score(const loss_case *asked, uint64_t number, double found, double due) {
+    double tolerance = asked->dtype == KILN_F64 ? 1e-11 : 2e-6;
+    due = isinf(due) && asked->zero_infinity ? 0 : due;
+    if (isnan(due) ? !isnan(found) : !(found == due || fabs(found - due) <= tolerance * (1 + fabs(due))))
+        fail_msg("case %lu, kind %d, type %d: found %.12g for %.12g", number, asked->kind, asked->dtype,
+                 found, due);
+}
+
+/* Each entry is within the rounding of its type, and what is left beyond that is small in the whole. */
+static void check_gradient(const loss_case *asked, uint64_t number, int result, int64_t item,
+                           const double *due, int64_t count) {
+    double rounding = asked->dtype == KILN_F16 ? 0x1p-11 : asked->dtype == KILN_BF16 ? 0x1p-8 : 0;
+    double least = asked->dtype == KILN_F16 ? 0x1p-25 : 0, scale = asked->scales[item], excess = 0, norm = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double found = result_at(asked, result, item * count + i), right = due[i] * scale;
+        if (isnan(right) != isnan(found))
+            fail_msg("case %lu, kind %d: entry %ld of item %ld is %g for %g", number, asked->kind, i, item,
+                     found, right);
+        if (isnan(right))
+            continue;
+        excess += pow(fmax(fabs(found - right) - fmax(rounding * fabs(right), least), 0), 2);
+        norm += right * right;
+    }
+    /* The reference itself is no nearer than this, where it takes the difference of two numbers near 1. */
+    double noise = 1e-9 * fabs(scale);
+    if (!(sqrt(excess) <= (asked->dtype == KILN_F64 ? 1e-10 : 1e-5) * sqrt(norm) + noise))
+        fail_msg("case %lu, kind %d, type %d, style %d, %ld x %ld x %ld: the gradient is off by %g of %g",
+                 number, asked->kind, asked->dtype, asked->style, asked->frames, asked->most_labels,
+                 asked->classes, sqrt(excess), sqrt(norm));
+}
+
+static void check_item(const loss_case *asked, uint64_t number, int64_t item) {
+    int64_t frames = asked->frames, lm_count = asked->rows * asked->classes;
+    int64_t count = frames * (asked->lm ? asked->classes : lm_count);
+    loss_answer due = {.grad = test_memory((size_t)count, sizeof(double)),
+                       .lm_grad = test_memory((size_t)lm_count, sizeof(double)),
+                       .frame_scores = test_memory((size_t)frames, sizeof(double)),
+                       .path = test_memory((size_t)frames, sizeof(int32_t)),
+                       .starts = test_memory((size_t)frames, sizeof(int32_t))};
+    (asked->kind < LOSS_RNNT ? ctc_reference : rnnt_reference)(asked, item, &due);
+    bool aligns = asked->kind == LOSS_ALIGN;
+    check_score(asked, number, result_at(asked, aligns ? ALIGN_OUT_SCORE : LOSS_OUT_LOSS, item), due.loss);
+    for (int64_t t = 0; aligns && t < frames; t++) {
+        assert_int_equal((int32_t)result_at(asked, ALIGN_OUT_PATH, item * frames + t), due.path[t]);
+        check_score(asked, number, result_at(asked, ALIGN_OUT_FRAME_SCORES, item * frames + t),
+                    due.frame_scores[t]);
+    }
+    for (int64_t t = 0; asked->lm && asked->width > 0 && !due.starts_are_close && t < frames; t++)
+        assert_int_equal((int32_t)result_at(asked, LOSS_OUT_STARTS, item * frames + t), due.starts[t]);
+    if (asked->with_grad)
+        check_gradient(asked, number, LOSS_OUT_GRAD, item, due.grad, count);
+    if (asked->with_grad && asked->lm)
+        check_gradient(asked, number, LOSS_OUT_LM_GRAD, item, due.lm_grad, lm_count);
+    void *arrays[] = {due.grad, due.lm_grad, due.frame_scores, due.path, due.starts};
+    for (size_t i = 0; i < COUNT_OF(arrays); i++)
+        free(arrays[i]);
+}
+
+static void run(loss_case *cases, size_t count) {
+    op_job *jobs[HARNESS_MOST_JOBS];
+    for (size_t i = 0; i < count; i++) {
+        loss_case_rewind(&cases[i]);
+        jobs[i] = &cases[i].job;
+    }
+    harness_run(&backend_under_test, methods[cases->kind], jobs, count);
+}
+
+static void check_and_free(loss_case *asked, uint64_t number) {
+    assert_string_equal(asked->job.err.message, "");
+    for (int64_t item = 0; item < asked->items; item++)
+        check_item(asked, number, item);
+    harness_free_outputs(&asked->job);
+    loss_case_free(asked);
+}
+
+static void try_one(loss_case asked, uint64_t number, uint64_t *seed) {
+    loss_case_build(&asked, seed);
+    backend_under_test.in_place = one_in(seed, 3);
+    run(&asked, 1);
+    check_and_free(&asked, number);
+}
+
+static void try_sizes(long cases, int64_t frames, int64_t labels, int64_t classes) {
+    for (uint64_t number = 0; number < COUNT_OF(methods) * scaled(cases); number++) {
+        uint64_t seed = number * 1000003 + (uint64_t)classes;
+        try_one(loss_case_draw(&seed, (loss_kind)(number % COUNT_OF(methods)), frames, labels, classes),
+                number, &seed);
+    }
+}
+
+TEST(tiny_lattices) {
+    try_sizes(150, 6, 3, 6);
+}
+
+TEST(lattices_of_several_warps_and_anchors) {
+    try_sizes(30, 150, 70, 40);
+}
+
+TEST(wide_rows) {
+    try_sizes(30, 12, 4, 700);
+    try_sizes(10, 5, 2, 9000);
+}
+
+/* Around the widths at which a GPU cuts the lanes, with no frames to spare and with many, and with more
+ * distinct labels than it adds up at a time. */
+TEST(many_labels) {
+    static const int64_t sizes[][3] = {{900, 800, 30}, {384, 384, 1200}, {3, 1030, 2},
+                                       {700, 383, 3},  {448, 447, 3000}, {1300, 768, 5}};
+    for (uint64_t number = 0; number < COUNT_OF(methods) * scaled(COUNT_OF(sizes)); number++) {
+        uint64_t seed = number;
+        loss_case asked = loss_case_draw(&seed, (loss_kind)(number % COUNT_OF(methods)), 0, 0, 1);
+        const int64_t *size = sizes[number / COUNT_OF(methods) % COUNT_OF(sizes)];
+        asked.items = 1 + asked.ragged;
+        asked.frames = asked.kind < LOSS_RNNT ? size[0] : LESSER(size[0], 300 / (1 + size[2] / 8));
+        asked.frames = GREATER(asked.frames, 1);
+        asked.most_labels = size[1];
+        asked.classes = size[2];
+        asked.blank = asked.classes / 2;
+        asked.style = one_in(&seed, 2) ? MILD : SMALL_INTEGERS;
+        asked.poisoned = false;
+        try_one(asked, number, &seed);
+    }
+}
+
+static void draw_batch(loss_case *cases, size_t count, loss_kind kind, uint64_t *seed) {
+    for (size_t i = 0; i < count; i++) {
+        cases[i] = loss_case_draw(seed, kind, 40, i == 1 ? 45 : 12, i == 2 ? 600 : 30);
+        cases[i].dtype = cases[0].dtype;
+        loss_case_build(&cases[i], seed);
+    }
+}
+
+static void assert_same_bits(const op_output *a, const op_output *b) {
+    uint64_t span = 0;
+    assert_true(!a->produced || layout_span(&a->tensor.layout, &span));
+    if (span > 0)
+        assert_memory_equal(a->tensor.data, b->tensor.data, span);
+}
+
+TEST(a_batch_gives_each_request_the_bits_that_it_gets_alone) {
+    enum { COUNT = 6 };
+    backend_under_test.in_place = false;
+    for (uint64_t number = 0; number < COUNT_OF(methods) * scaled(5); number++) {
+        uint64_t seed = number;
+        loss_case *cases = test_memory(COUNT, sizeof *cases);
+        draw_batch(cases, COUNT, (loss_kind)(number % COUNT_OF(methods)), &seed);
+        run(cases, COUNT);
+        for (size_t i = 0; i < COUNT; i++) {
+            op_job together = cases[i].job;
+            run(&cases[i], 1);
+            for (size_t result = 0; result < OP_MAX_RESULTS; result++)
+                assert_same_bits(&together.outputs[result], &cases[i].job.outputs[result]);
+            harness_free_outputs(&together);
+            check_and_free(&cases[i], number);
+        }
+        free(cases);
+    }
+}
+
+static void overwrite(loss_case *asked, int param, int64_t index, int64_t value) {
+    const layout *shape = &asked->job.args[param].tensor.layout;
+    if (shape->dtype == KILN_I32)
+        ((int32_t *)asked->stored[param])[offset_of_element(shape, index)] = (int32_t)value;
+    else
+        ((int64_t *)asked->stored[param])[offset_of_element(shape, index)] = value;
+}
+
+TEST(bad_data_fails_its_own_request_and_leaves_its_logits) {
+    static const struct {
+        int param;
+        int64_t index, value;
+        const char *message;
+    } faults[] = {
+        {LOSS_INPUT_LENGTHS, 1, 9, "input_lengths[1]: found 9, expected a length from 0 to 8"},
+        {LOSS_INPUT_LENGTHS, 2, -1, "input_lengths[2]: found -1"},
+        {LOSS_LABEL_LENGTHS, 1, 5, "label_lengths[1]: found 5, expected a length from 0 to 4"},
+        {LOSS_LABELS, 5, 2, "labels[1, 1]: found 2, expected a class from 0 to 5 other than the blank, 2"},
+        {LOSS_LABELS, 8, 6, "labels[2, 0]: found 6"},
+        {LOSS_LABELS, 3, INT32_MIN, "labels[0, 3]: found -2147483648"}};
+    backend_under_test.in_place = true;
+    for (uint64_t number = 0; number < COUNT_OF(methods) * COUNT_OF(faults); number++) {
+        uint64_t seed = number;
+        size_t which = number / COUNT_OF(methods);
+        loss_kind kind = (loss_kind)(number % COUNT_OF(methods));
+        loss_case *cases = test_memory(3, sizeof *cases), *bad = &cases[1];
+        for (size_t i = 0; i < 3; i++) {
+            cases[i] = (loss_case){.kind = kind,
+                                   .items = 3,
+                                   .frames = 8,
+                                   .most_labels = 4,
+                                   .classes = 6,
+                                   .blank = 2,
+                                   .ragged = true,
+                                   .with_grad = kind != LOSS_ALIGN};
+            loss_case_build(&cases[i], &seed);
+        }
+        for (int64_t item = 0; item < 3; item++) {
+            overwrite(bad, LOSS_LABEL_LENGTHS, item, 4);
+            for (int64_t u = 0; u < 4; u++)
+                overwrite(bad, LOSS_LABELS, item * 4 + u, item == 2 && u == 3 ? -5 : 1); /* a later fault */
+        }
+        overwrite(bad, faults[which].param, faults[which].index, faults[which].value);
+        run(cases, 3);
+        assert_int_equal(bad->job.err.code, KILN_BAD_ARGUMENT);
+        assert_contains(bad->job.err.message, faults[which].message);
+        if (kind == LOSS_CTC || kind == LOSS_RNNT)
+            assert_same_bits(&bad->job.outputs[LOSS_OUT_GRAD],
+                             &(op_output){.tensor.data = bad->stored[LOSS_LOGITS]});
+        harness_free_outputs(&bad->job);
+        loss_case_free(bad);
+        check_and_free(&cases[0], number);
+        check_and_free(&cases[2], number);
+        free(cases);
+    }
+}
+
+static size_t workspace_for(loss_kind kind, int64_t classes) {
+    op_job *job = test_memory(1, sizeof *job);
+    assert_true(loss_sample(job, 0, kind));
+    for (op_arg *arg = job->args; arg < job->args + LOSS_PARAM_COUNT; arg++)
+        if (arg->is_tensor && arg->tensor.layout.rank > 2)
+            arg->tensor.layout.shape[arg->tensor.layout.rank - 1] = classes;
+    assert_true(methods[kind]->plan(job));
+    op_batch batch = {.jobs = &job, .count = 1, .team = backend_under_test.team};
+    methods[kind]->backends[backend_under_test.device->backend].measure(&batch);
+    free(job);
+    return batch.memory[OP_WORKSPACE].wanted;
+}
+
+TEST(the_workspace_does_not_grow_with_the_classes) {
+    for (loss_kind kind = LOSS_CTC; kind <= LOSS_SIMPLE; kind++)
+        assert_int_equal(workspace_for(kind, 10), workspace_for(kind, 10000000));
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(tiny_lattices),
+        cmocka_unit_test(lattices_of_several_warps_and_anchors),
+        cmocka_unit_test(wide_rows),
+        cmocka_unit_test(many_labels),
+        cmocka_unit_test(a_batch_gives_each_request_the_bits_that_it_gets_alone),
+        cmocka_unit_test(bad_data_fails_its_own_request_and_leaves_its_logits),
+        cmocka_unit_test(the_workspace_does_not_grow_with_the_classes),
+    };
+    const char *full = getenv("KILN_FULL");
+    effort = (argc > 2 ? strtol(argv[2], NULL, 10) : 100) * (full && *full == '1' ? 3 : 1);
+    backend_under_test = harness_open(argc > 1 ? argv[1] : "portable");
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    harness_close(&backend_under_test);
+    return failures != 0;
+}
