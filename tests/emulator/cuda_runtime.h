@@ -114,9 +114,6 @@ template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
 template <typename T> T __shfl_up_sync(unsigned, T value, unsigned distance) {
     return emulator::shuffle(value, threadIdx.x % 32 >= distance ? threadIdx.x - distance : threadIdx.x);
 }
-template <typename T> T __ldcs(const T *from) {
-    return *from;
-}
 template <typename T> void __stcs(T *to, T value) {
     *to = value;
 }

@@ -77,19 +77,12 @@ template <typename Element, unsigned WIDTH> struct alignas(WIDTH * sizeof(typena
     typename Element::stored at[WIDTH];
 };
 
-// For what is not used again soon, so that the cache keeps what is.
 template <typename Pack>
 using bits_of_pack = std::conditional_t<
     sizeof(Pack) == 16, uint4,
     std::conditional_t<sizeof(Pack) == 8, uint2, std::conditional_t<sizeof(Pack) == 4, uint32_t, uint16_t>>>;
 
-template <typename Pack> DEVICE Pack load_for_the_last_time(const void *from) {
-    const auto bits = __ldcs(static_cast<const bits_of_pack<Pack> *>(from));
-    Pack values;
-    memcpy(&values, &bits, sizeof values);
-    return values;
-}
-
+// Leaves the cache to the logits that are about to be read again.
 template <typename Pack> DEVICE void store_and_forget(void *to, Pack values) {
     bits_of_pack<Pack> bits;
     memcpy(&bits, &values, sizeof bits);

@@ -68,7 +68,7 @@ DEVICE void write_gradient_rows(const loss_work &work, const row_recipe<Element>
 #pragma unroll
             for (unsigned i = 0; i < AT_ONCE; i++, reading.advance())
                 if (const auto *logits = reading.row < rows ? recipes[reading.row].logits : nullptr)
-                    packs[i] = load_for_the_last_time<packed>(
+                    packs[i] = *reinterpret_cast<const packed *>(
                         address_of_pack<WIDTH>(logits, reading.column, stride));
 #pragma unroll
             for (unsigned i = 0; i < AT_ONCE; i++, writing.advance()) {
