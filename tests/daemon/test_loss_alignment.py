@@ -58,6 +58,6 @@ def test_no_alignment(connection, zero_infinity):
     assert (result["path"][1:] == -1).all() and not result["frame_scores"][1:].any()
 
 
-def test_a_long_recording_does_not_drift(at_speed, connection):
+def test_a_long_recording_does_not_drift(connection):
     call = full_batch("align", batch=1, frames=6000, labels=600, classes=30)
     assert_right(call.run(connection), call)

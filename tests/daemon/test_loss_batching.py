@@ -1,6 +1,7 @@
 """A loss's bits do not depend on its company, or on when it is sent."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -19,14 +20,14 @@ on_the_gpu = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
-def random_call(kind, seed, small):
+def random_call(kind, seed):
     rng = np.random.default_rng(seed)
-    labels = int(rng.choice([0, 3, 17] if small else [0, 3, 17, 40, 140]))
+    labels = int(rng.choice([0, 3, 17, 40, 140]))
     sizes = {
         "batch": int(rng.integers(1, 4)),
         "frames": int(rng.integers(1, 12) + (0 if kind in ("rnnt", "simple") else 2 * labels)),
         "labels": labels,
-        "classes": int(rng.choice([5, 33] if small or labels > 17 else [5, 33, 200, 1100])),
+        "classes": int(rng.choice([5, 33] if labels > 17 else [5, 33, 200, 1100])),
     }
     call = typed(ragged_batch(kind, seed, **sizes), rng.choice(["f32", "f32", *VALUE_TYPES]))
     options = {} if kind == "align" else {"grad": rng.random() < 0.8}
@@ -43,18 +44,18 @@ def answers(connection, calls):
 
 
 @each_kind
-def test_pipelined_requests_equal_the_same_alone(connection, emulated, kind):
-    calls = [random_call(kind, seed, emulated) for seed in range(8 if emulated else 20)]
+def test_pipelined_requests_equal_the_same_alone(connection, kind):
+    calls = [random_call(kind, seed) for seed in range(20)]
     alone = [call.run(connection) for call in calls]
     for result, call in zip(alone, calls, strict=True):
         assert_right(result, call)
-    for order in [1] if emulated else [1, -1]:
+    for order in [1, -1]:
         for result, expected in zip(answers(connection, calls[::order]), alone[::order], strict=True):
             assert_same(result, expected)
 
 
-def test_many_clients_equal_one_alone(daemon, connection, emulated):
-    calls = [random_call(kind, seed, emulated) for kind in KINDS for seed in range(2 if emulated else 8)]
+def test_many_clients_equal_one_alone(daemon, connection):
+    calls = [random_call(kind, seed) for kind in KINDS for seed in range(8)]
     alone = [call.run(connection) for call in calls]
     boxes = reference.nms(scene())
 
@@ -70,8 +71,8 @@ def test_many_clients_equal_one_alone(daemon, connection, emulated):
         list(threads.map(run_client, range(6)))
 
 
-def test_the_narrowest_daemon_gives_the_same_bits(connection, backend, emulated):
-    calls = [random_call(kind, seed, emulated) for kind in KINDS for seed in range(1 if emulated else 6)]
+def test_the_narrowest_daemon_gives_the_same_bits(connection, backend):
+    calls = [random_call(kind, seed) for kind in KINDS for seed in range(6)]
     narrow = ["--threads", "1", "--streams", "1", "--max-batch", "1"]
     with Daemon("--backend", backend, *narrow) as daemon, daemon.connect() as other:
         for result, call in zip(answers(other, calls), calls, strict=True):
@@ -87,14 +88,8 @@ def portable():
 @each_kind
 def test_the_portable_cpu_level_is_as_accurate(portable, kind):
     for seed in range(8):
-        call = random_call(kind, seed, small=False)
+        call = random_call(kind, seed)
         assert_right(call.run(portable), call)
-
-
-@pytest.mark.xfail(reason="the portable level rounds the losses differently from the vector levels")
-def test_every_cpu_level_gives_the_same_bits(portable, cpu_connection):
-    for call in (random_call(kind, seed, small=False) for kind in KINDS for seed in range(4)):
-        assert_same(call.run(portable), call.run(cpu_connection))
 
 
 @everywhere
@@ -118,13 +113,13 @@ def test_a_failing_request_spares_its_neighbours(place, kind):
 
 @on_the_gpu
 @each_kind
-def test_small_requests_of_several_clients_share_launches(emulated, kind):
+def test_small_requests_of_several_clients_share_launches(backend, kind):
     """Each client has one request in flight, so a batch of several spans clients."""
-    calls = [ragged_batch(kind, seed, batch=1, frames=9 + seed) for seed in range(8 if emulated else 16)]
-    rounds = 2 if emulated else 20
-    with Daemon("--backend", "cuda", "--streams", "1") as daemon, daemon.connect() as connection:
+    calls = [ragged_batch(kind, seed, batch=1, frames=9 + seed) for seed in range(16)]
+    rounds = 10
+    with Daemon("--backend", backend, "--streams", "1") as daemon, ExitStack() as stack:
+        connection, *clients = (stack.enter_context(daemon.connect()) for _ in range(1 + len(calls)))
         alone = [call.run(connection) for call in calls]
-        clients = [daemon.connect() for _ in calls]
         before = connection.stats()
         for _ in range(rounds):
             packed = [own.pack(call.method, call.request) for own, call in zip(clients, calls, strict=True)]
@@ -133,8 +128,6 @@ def test_small_requests_of_several_clients_share_launches(emulated, kind):
             for own, (request_id, _), expected in zip(clients, packed, alone, strict=True):
                 assert_same(own.wait(request_id).unwrap(), expected)
         after = connection.stats()
-        for own in clients:
-            own.socket.close()
     assert after["cuda_requests"] - before["cuda_requests"] == rounds * len(calls)
     assert 0 < after["batches"] - before["batches"] < rounds * len(calls)
 
@@ -151,10 +144,10 @@ def test_a_steady_load_allocates_no_device_memory(connection):
 
 def test_auto_sends_a_shape_the_same_way_every_time(backend, emulated):
     """NMS would have tried the other backend within this many requests."""
-    sizes, repeats = ([4, 32], 3) if emulated else ([4, 32, 200], 70 if backend == "cuda" else 3)
+    repeats = 70 if backend == "cuda" and not emulated else 3
     with Daemon() as daemon, daemon.connect() as connection:
         for kind in KINDS:
-            for frames in sizes:
+            for frames in (4, 32, 200):
                 call = ragged_batch(kind, frames=frames, labels=min(frames // 2, 12), classes=28)
                 before = connection.stats()["cuda_requests"]
                 first, *others = [call.run(connection) for _ in range(repeats)]

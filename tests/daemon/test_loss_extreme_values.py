@@ -161,9 +161,9 @@ def confidently_right(method, margin, frames):
 @pytest.mark.parametrize("margin", [8, 15, 20, 40, 200])
 @pytest.mark.parametrize("method", ["ctc_loss", "rnnt_loss"])
 def test_confidently_right(connection, method, margin):
-    frames = 24
-    # The answer tends to 0, so each frame may be off by one rounding of a probability near 1.
-    losses = checked_scores(connection, confidently_right(method, margin, frames), floor=frames * 2**-24)
+    # Past some margin the answer is below what even the reference resolves.
+    floor = 1e-12 if margin > 20 else 0
+    losses = checked_scores(connection, confidently_right(method, margin, frames=24), floor)
     assert (losses >= 0).all()
 
 

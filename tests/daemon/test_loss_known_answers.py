@@ -79,12 +79,12 @@ def test_more_labels_than_a_block_has_threads(connection):
     assert_right(result, call)
 
 
-def test_results_do_not_vary_between_runs(connection, emulated):
+def test_results_do_not_vary_between_runs(connection):
     call = ctc(300, 3, [1, 2] * 50)
     first = call.run(connection)
     assert_answer(first, 55.546963)
     assert_right(first, call)
-    for _ in range(1 if emulated else 100):
+    for _ in range(100):
         assert_same(call.run(connection), first)
 
 
@@ -116,7 +116,7 @@ def test_fastemit(connection):
 
 
 @pytest.mark.parametrize(("frames", "length"), [(1500, 1100), (9500, 9000)] if FULL else [(1500, 1100)])
-def test_ctc_has_no_limit_on_labels(at_speed, connection, frames, length):
+def test_ctc_has_no_limit_on_labels(connection, frames, length):
     labels = np.random.default_rng(0).integers(1, 40, length)
     repeats = int((labels[1:] == labels[:-1]).sum())
     result = ctc(frames, 40, labels).run(connection)

@@ -74,8 +74,8 @@ def test_a_deadline_ends_a_long_loss(at_speed, connection, kind):
 
 
 @each_kind
-def test_cancelling_some_of_a_queue_spares_the_rest(connection, emulated, kind):
-    call = ragged_batch(kind) if emulated else ragged_batch(kind, frames=100, labels=20)
+def test_cancelling_some_of_a_queue_spares_the_rest(connection, kind):
+    call = ragged_batch(kind, frames=100, labels=20)
     expected = call.run(connection)
     ids = pipeline(connection, [call] * 12)
     for cancel in connection.submit_all("cancel", [{"id": request_id} for request_id in ids[::2]]):

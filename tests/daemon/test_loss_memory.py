@@ -119,19 +119,14 @@ def test_the_gradient_over_strided_logits(place, kind, dtype, layout):
 @in_each_region
 @pytest.mark.parametrize("normalized", [False, True])
 @each_logit_loss
-def test_the_gradient_over_wide_rows(place, emulated, kind, normalized):
-    sizes = (
-        {"batch": 2, "frames": 5, "labels": 2, "classes": 1100}
-        if emulated
-        else {"frames": 6, "labels": 2, "classes": 20_000}
-    )
-    call = ragged_batch(kind, **sizes) | {"normalized": normalized}
+def test_the_gradient_over_wide_rows(place, kind, normalized):
+    call = ragged_batch(kind, frames=6, labels=2, classes=20_000) | {"normalized": normalized}
     assert_right(place.put(call, in_place=True).run(place.connection), call)
 
 
 @in_each_region
 @pytest.mark.parametrize("kind", ["ctc", "rnnt"])
-def test_megabytes_inline_equal_those_in_a_region(at_speed, place, kind):
+def test_megabytes_inline_equal_those_in_a_region(place, kind):
     call = ragged_batch(kind, batch=4, frames=300 if kind == "ctc" else 60, classes=1000)
     inline = call.run(place.connection)
     assert_right(inline, call)

@@ -87,7 +87,6 @@ def test_too_narrow_a_window_is_refused_with_the_least_width(place):
     assert np.isfinite(windows_of(call, starts, 4).run(place.connection)["loss"]).all()
 
 
-@pytest.mark.xfail(reason="the message names the need of the first item that is short", strict=True)
 def test_the_least_width_serves_the_whole_batch(connection):
     call = with_lengths(full_batch("simple", labels=9), [4, 2, 3], [8, 9, 9]) | {"prune_width": 2}
     assert "expected at least 6" in connection.call(call.method, call.request).message
@@ -137,7 +136,7 @@ def test_am_and_lm_may_close_a_node_between_them(connection):
     assert np.isfinite(result["loss"]).all()
 
 
-def test_the_simple_loss_at_a_models_size(at_speed, connection):
+def test_the_simple_loss_at_a_models_size(connection):
     call = ragged_batch("simple", batch=2, frames=200, labels=70, classes=300)
     assert_right(call.run(connection), call)
 

@@ -48,9 +48,9 @@ def test_the_blank_may_be_the_only_class(connection, kind):
 
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
 @each_kind
-def test_class_counts(connection, emulated, kind, dtype):
-    counts = [3, 8, 33, 64, 257, 1030] if emulated else [*around(4, 16, 32, 256, 1024), 8200]
-    more = [*around(8, 64, 128, 512, 2048, 4096), 20_001, 70_000] if FULL and not emulated else []
+def test_class_counts(connection, kind, dtype):
+    counts = [*around(4, 16, 32, 256, 1024), 8200]
+    more = [*around(8, 64, 128, 512, 2048, 4096), 20_001, 70_000] if FULL else []
     for classes in counts + more:
         call = ragged_batch(kind, classes, batch=2, frames=5, labels=2, classes=classes)
         call.request["labels"][0, 0] = classes - 1
@@ -58,9 +58,9 @@ def test_class_counts(connection, emulated, kind, dtype):
 
 
 @each_kind
-def test_label_counts(connection, emulated, kind):
-    counts = [15, 16, 32, 65] if emulated else [*around(16, 32, 64), 127, 128, 256]
-    for labels in counts + ([255, 511, 512, 1023, 1024, 2050] if FULL and not emulated else []):
+def test_label_counts(connection, kind):
+    counts = [*around(16, 32, 64), 127, 128, 256]
+    for labels in counts + ([255, 511, 512, 1023, 1024, 2050] if FULL else []):
         frames = {"rnnt": 7, "simple": 7, "pruned": labels}.get(kind, labels * 5 // 4 + 3)
         call = full_batch(kind, labels, batch=2, frames=frames, labels=labels, classes=23)
         assert_aligns_and_is_right(
@@ -69,14 +69,14 @@ def test_label_counts(connection, emulated, kind):
 
 
 @each_kind
-def test_frame_counts(connection, emulated, kind):
-    for frames in [2, 33, 130] if emulated else [2, *around(16, 32, 64, 256), 2100]:
+def test_frame_counts(connection, kind):
+    for frames in [2, *around(16, 32, 64, 256), 2100]:
         assert_aligns_and_is_right(connection, ragged_batch(kind, frames, batch=2, frames=frames, labels=1))
 
 
 @each_kind
-def test_many_items(connection, emulated, kind):
-    call = ragged_batch(kind, batch=40 if emulated else 300, frames=5, labels=2)
+def test_many_items(connection, kind):
+    call = ragged_batch(kind, batch=300, frames=5, labels=2)
     assert_aligns_and_is_right(connection, call)
 
 

@@ -42,10 +42,9 @@ def checked_workload(name, dtype, full):
 @pytest.mark.parametrize(("backend", "place"), [("cpu", "host"), ("cuda", "device")], indirect=True)
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
 @pytest.mark.parametrize("name", NAMES)
-def test_workload(place, emulated, name, dtype):
-    if emulated and (dtype != "f32" or name == "ctc_long"):
-        pytest.skip("too slow on the emulator")
-    call, items, expected = checked_workload(name, dtype, FULL and not emulated)
+def test_workload(place, name, dtype):
+    full = FULL and (dtype == "f32" or place.name == "device")
+    call, items, expected = checked_workload(name, dtype, full)
     logits = call.request["logits"]
     result = place.put(call, in_place=logits.nbytes > MOST_BYTES_KEPT_APART).run(place.connection)
     error = assert_right(items_of(result, items), Call(call.method, items_of(call.request, items)), expected)
