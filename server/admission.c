@@ -46,13 +46,16 @@ static void answer_cancellations(connection *owner, uint64_t target) {
 static void reply_to(request *call) {
     static const error cancelled = {KILN_CANCELLED, "the request was cancelled"};
     static const error late = {KILN_DEADLINE, "timeout_ms passed before the request was done"};
+    static const error cut_off = {
+        KILN_CANCELLED, "the daemon is shutting down, and stopped the request while it wrote over its input"};
     connection *owner = call->connection;
     if (call->reply.length > 0) {
         connection_reply(owner, &call->reply);
     } else if (call->job.err.code != KILN_OK) {
         connection_refuse(owner, call->id, &call->job.err);
     } else if (call->stop_reason == KILN_SHUTTING_DOWN) {
-        connection_refuse(owner, call->id, &shutting_down);
+        connection_refuse(owner, call->id,
+                          call->was_interrupted && call->overwrites_input ? &cut_off : &shutting_down);
     } else {
         connection_refuse(owner, call->id, call->stop_reason == KILN_CANCELLED ? &cancelled : &late);
     }
@@ -93,8 +96,8 @@ static void stop(request *call, kiln_status reason) {
     atomic_store(&call->job.stop, true);
     if (batcher_withdraw(&call->engine->queue, call))
         admission_end(call);
-    else if (reason == KILN_SHUTTING_DOWN && call->overwrites_input)
-        call->stop_reason = KILN_CANCELLED; /* it has started, so it is not safe to send again */
+    else
+        call->was_interrupted = true;
 }
 
 void admission_stop_all(connection *owner, kiln_status reason) {

@@ -2,6 +2,8 @@
 
 #include "server/clock.h"
 
+#include <math.h>
+
 void batcher_init(batcher *self, const batcher_rules *rules) {
     *self = (batcher){.rules = *rules};
     TAILQ_INIT(&self->queue);
@@ -29,7 +31,18 @@ static bool claim_a_sleeper(batcher *self) {
     return claimed;
 }
 
+/* A worst case that is far from the estimate counts too. */
+static unsigned tier_of(const op_job *job, backend where) {
+    double time_us =
+        fmax(op_job_duration_us(job, where), where == BACKEND_CPU ? job->worst_cpu_us / TIER_RATIO : 0);
+    unsigned tier = 0;
+    for (; tier + 1 < TIER_COUNT && time_us > BATCH_BUDGET_US; tier++)
+        time_us /= TIER_RATIO;
+    return tier;
+}
+
 void batcher_push(batcher *self, request *call) {
+    call->tier = tier_of(&call->job, self->rules.backend);
     pthread_mutex_lock(&self->lock);
     TAILQ_INSERT_TAIL(&self->queue, call, in_queue);
     call->queued = true;
@@ -59,33 +72,36 @@ static double cost_of(const batcher *self, const request *call) {
     return call->job.cost_us[self->rules.backend];
 }
 
-static bool is_long(const batcher *self, const request *call) {
-    return op_job_duration_us(&call->job, self->rules.backend) > BATCH_BUDGET_US;
+static bool has_worker_for(const batcher *self, unsigned tier) {
+    for (unsigned from = 1; from <= tier; from++)
+        if (self->running_from[from] > 0 && self->running_from[from] + from >= self->rules.workers)
+            return false;
+    return true;
 }
 
 static request *first_to_run(const batcher *self) {
     request *call = TAILQ_FIRST(&self->queue);
-    while (call && self->long_running == self->rules.max_long && is_long(self, call))
+    while (call && !has_worker_for(self, call->tier))
         call = TAILQ_NEXT(call, in_queue);
     return call;
 }
 
 static batch_ticket gather(batcher *self, request *first, request **calls) {
-    batch_ticket ticket = {.is_long = is_long(self, first)};
+    batch_ticket ticket = {.tier = first->tier};
     double cost = 0;
     for (request *call = first, *next;
          call && ticket.count < self->rules.max_batch && cost < self->rules.full_us; call = next) {
         next = TAILQ_NEXT(call, in_queue);
         bool joins = call->op == first->op && call->job.batch_key == first->job.batch_key &&
-                     !ticket.is_long && !is_long(self, call) &&
-                     cost + cost_of(self, call) <= self->rules.full_us;
+                     ticket.tier == 0 && call->tier == 0 && cost + cost_of(self, call) <= self->rules.full_us;
         if (call != first && !joins)
             continue;
         unqueue(self, call);
         cost += cost_of(self, call);
         calls[ticket.count++] = call;
     }
-    self->long_running += ticket.is_long;
+    for (unsigned from = 1; from <= ticket.tier; from++)
+        self->running_from[from]++;
     return ticket;
 }
 
@@ -132,7 +148,8 @@ static request *await_request(batcher *self, bool was_busy, uint64_t give_up_ns)
 
 batch_ticket batcher_take(batcher *self, batch_ticket last, request **calls, uint64_t give_up_ns) {
     pthread_mutex_lock(&self->lock);
-    self->long_running -= last.is_long;
+    for (unsigned from = 1; from <= last.tier; from++)
+        self->running_from[from]--;
     request *first = await_request(self, last.count > 0, give_up_ns);
     batch_ticket ticket = first ? gather(self, first, calls) : (batch_ticket){.closed = self->closed};
     bool more = first_to_run(self) && claim_a_sleeper(self);

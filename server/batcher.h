@@ -6,14 +6,18 @@
 #include "server/request.h"
 #include "server/rhythm.h"
 
-/* A GPU's batch grows to this estimated cost. A request that costs more is long: it runs alone, and long
- * requests never fill every worker. */
+/* A GPU's batch grows to this estimated cost. A request that takes longer runs alone. */
 #define BATCH_BUDGET_US 1000.0
+
+/* Requests fall into tiers by their time: the first ends at the budget, and each next one at 20 times the
+ * last. A tier and those above it leave a worker to each tier below, so nothing waits for what is much
+ * longer. */
+enum { TIER_COUNT = 4, TIER_RATIO = 20 };
 
 typedef struct batcher_rules {
     backend backend;
     size_t max_batch;
-    size_t max_long;
+    size_t workers;
     double full_us; /* a batch takes no more once it costs this much */
     uint64_t spin_ns;
 
@@ -28,8 +32,8 @@ typedef struct batcher {
     pthread_cond_t wake;
     TAILQ_HEAD(, request) queue;
     atomic_uint arrivals;
-    size_t long_running;
-    bool spinning; /* one idle worker polls, and spares the others a wake-up */
+    size_t running_from[TIER_COUNT]; /* batches of that tier or above */
+    bool spinning;                   /* one idle worker polls, and spares the others a wake-up */
     size_t sleeping;
     bool waking; /* a sleeper has been signalled; it wakes the next if it leaves work behind */
     bool closed;
@@ -38,7 +42,7 @@ typedef struct batcher {
 
 typedef struct batch_ticket {
     size_t count;
-    bool is_long;
+    unsigned tier;
     bool closed;
 } batch_ticket;
 

@@ -104,15 +104,15 @@ static bool start_workers(engine *self, size_t count, error *err) {
 }
 
 bool engine_start(engine *self, device *target, const config *settings, completion done, error *err) {
-    /* The CPU has a worker to spare, so that short requests get past long ones on all its threads. */
+    /* The CPU has workers to spare, so that short requests get past long ones on all its threads. */
     bool is_cpu = target->backend == BACKEND_CPU;
-    size_t workers = is_cpu ? settings->threads + 1 : settings->streams;
+    size_t workers = is_cpu ? settings->threads + TIER_COUNT - 1 : settings->streams;
     *self = (engine){.device = target, .done = done, .spin_ns = settings->spin_us * 1000};
     memory_pool_init(&self->pool, target);
     batcher_init(&self->queue, &(batcher_rules){.backend = target->backend,
                                                 .max_batch = settings->max_batch,
                                                 .full_us = is_cpu ? CPU_BATCH_US : BATCH_BUDGET_US,
-                                                .max_long = workers > 1 ? workers - 1 : 1,
+                                                .workers = workers,
                                                 .spin_ns = self->spin_ns,
                                                 .on_expected = done.expect,
                                                 .context = done.context});

@@ -36,6 +36,7 @@ typedef struct request {
     /* The batcher's, under its lock. */
     TAILQ_ENTRY(request) in_queue;
     bool queued;
+    unsigned tier;
 
     struct request *next_completed;
 
@@ -48,6 +49,7 @@ typedef struct request {
     size_t weight; /* the bytes that it counts for among those in flight */
     uint64_t admitted_ns;
     kiln_status stop_reason;
+    bool was_interrupted; /* stopped after a worker took it */
 } request;
 
 #endif

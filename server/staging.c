@@ -11,6 +11,8 @@
  */
 enum { LARGEST_PINNED_INPUT = 256 << 10, LARGEST_PINNED_OUTPUT = 4 << 20 };
 
+enum { WIDEST_LOAD = 16 };
+
 static size_t offset_in_region(const binding *bound) {
     return (size_t)(bound->address - bound->region->base);
 }
@@ -29,7 +31,11 @@ static placement choose(const binding *bound, memory_pool *pool, size_t largest_
 static void *place(const binding *bound, arena *arenas, size_t bytes) {
     if (bound->placement == PLACED_IN_PLACE)
         return bound->address;
-    return arena_take(&arenas[bound->placement == PLACED_PINNED ? MEMORY_PINNED : MEMORY_DEVICE], bytes, 1);
+    /* A result may depend on alignment, and must not depend on whether a region could be pinned. */
+    size_t skew = bound->region ? offset_in_region(bound) % WIDEST_LOAD : 0;
+    char *start = arena_take(&arenas[bound->placement == PLACED_PINNED ? MEMORY_PINNED : MEMORY_DEVICE],
+                             skew + bytes, 1);
+    return start ? start + skew : NULL;
 }
 
 /* An input is staged with its strides, an output without. */

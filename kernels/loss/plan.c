@@ -9,6 +9,9 @@
 /* Leaves 32 bits room for a sum of two sizes, and for rounding one up. */
 enum { LARGEST_SIZE = 1 << 30 };
 
+/* A GPU cannot stop within a row. */
+enum { MOST_CLASSES = 1 << 24 };
+
 static const layout *layout_of(const op_job *job, enum loss_param param) {
     return &job->args[param].tensor.layout;
 }
@@ -84,6 +87,9 @@ static bool check_settings(op_job *job, loss_kind kind) {
     int64_t classes = logits->shape[logits->rank - 1], blank = job->args[LOSS_BLANK].integer;
     if (classes == 0)
         return refuse_shape(job, kind, LOSS_LOGITS, "at least one class, for the blank");
+    if (classes > MOST_CLASSES)
+        return FAIL(&job->err, KILN_TOO_LARGE, "%s: found %" PRId64 " classes and the limit is %d",
+                    name_of(kind, LOSS_LOGITS), classes, MOST_CLASSES);
     if (blank < -classes || blank >= classes)
         return FAIL(&job->err, KILN_BAD_ARGUMENT,
                     "blank: found %" PRId64 ", expected a class from %" PRId64 " to %" PRId64, blank,
@@ -132,7 +138,7 @@ static double cpu_cost_us(const loss_problem *problem, double values, double sto
     double pass_us = (problem->dtype == KILN_F64 ? 6 : 1) * (rows_us + sweep_us);
     if (problem->kind == LOSS_SIMPLE)
         pass_us += 1.5e-4 * values + 2e-3 * stored + 0.008 * nodes + 0.5 * items;
-    return 1 + 0.5 * items + (problem->with_grad ? 2 : 1) * pass_us;
+    return 1 + items * (0.5 + 3e-3 * lanes) + (problem->with_grad ? 2 : 1) * pass_us;
 }
 
 static bool plan_costs(op_job *job, const loss_problem *problem) {
@@ -154,8 +160,8 @@ static bool plan_costs(op_job *job, const loss_problem *problem) {
     double bytes_per_us = job->args[LOSS_LOGITS].on_gpu ? 2.5e6 : 4e4;
     job->cost_us[BACKEND_CUDA] = 1 + passes * stored * (double)dtype_size(problem->dtype) / bytes_per_us +
                                  (problem->kind == LOSS_SIMPLE ? 2e-6 * values : 0) +
-                                 (is_ctc ? 2e-5 : 3e-5) * nodes + 2e-3 * items;
-    job->latency_us[BACKEND_CUDA] = (exact ? 1 : 0.2) * steps;
+                                 (is_ctc ? 2e-5 : 3e-5) * nodes + items * (2e-3 + 1e-4 * lanes);
+    job->latency_us[BACKEND_CUDA] = (exact ? 1 : 0.2) * steps + 4e-3 * lanes;
     job->cost_us[BACKEND_CPU] = cpu_cost_us(problem, values, stored);
     /* Where all its products underflow, the simple loss takes an exponential for each value. */
     job->worst_cpu_us = job->cost_us[BACKEND_CPU] + (problem->kind == LOSS_SIMPLE ? 0.03 * values : 0);

@@ -254,6 +254,20 @@ TEST(the_workspace_does_not_grow_with_the_classes) {
         assert_int_equal(workspace_for(kind, 10), workspace_for(kind, 10000000));
 }
 
+/* Zero strides must not let a long request pass for one that the daemon's loop may run itself. */
+TEST(labels_count_for_the_cost_even_without_frames) {
+    op_job *job = test_memory(1, sizeof *job);
+    assert_true(loss_sample(job, 0, LOSS_CTC));
+    job->args[LOSS_LOGITS].tensor.layout.shape[1] = 0;
+    job->args[LOSS_LABELS].tensor.layout.shape[1] = 1 << 30;
+    assert_true(ctc_loss_op.plan(job));
+    assert_true(op_job_duration_us(job, BACKEND_CPU) > 1e6 && op_job_duration_us(job, BACKEND_CUDA) > 1e6);
+    job->args[LOSS_LOGITS].tensor.layout.shape[2] = (1 << 24) + 1;
+    assert_false(ctc_loss_op.plan(job));
+    assert_string_equal(job->err.message, "logits: found 16777217 classes and the limit is 16777216");
+    free(job);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tiny_lattices),
@@ -262,6 +276,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(many_labels),
         cmocka_unit_test(a_batch_gives_each_request_the_bits_that_it_gets_alone),
         cmocka_unit_test(bad_data_fails_its_own_request_and_leaves_its_logits),
+        cmocka_unit_test(labels_count_for_the_cost_even_without_frames),
         cmocka_unit_test(the_workspace_does_not_grow_with_the_classes),
     };
     const char *full = getenv("KILN_FULL");

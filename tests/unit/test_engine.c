@@ -118,6 +118,19 @@ TEST(a_batch_keeps_to_one_key_and_to_its_budget) {
         expect_answer(probes[1 + i], queued[i].batch_size);
 }
 
+TEST(a_request_does_not_wait_for_much_longer_ones) {
+    start(4, 64);
+    occupy_a_stream(LONG_US * TIER_RATIO);
+    occupy_a_stream(LONG_US * TIER_RATIO);
+    probe *third = submit(create(1, LONG_US * TIER_RATIO));
+    expect_answer(submit(create(1, LONG_US)), 1);
+    occupy_a_stream(LONG_US);
+    expect_answer(submit(create(1, SHORT_US)), 1);
+    assert_false(third->running);
+    probes[0]->held = false;
+    expect_answer(third, 1);
+}
+
 TEST(long_requests_leave_a_stream_free) {
     start(2, 64);
     probe *first = occupy_a_stream(LONG_US), *second = submit(create(1, LONG_US));
@@ -274,6 +287,7 @@ int main(void) {
         ENGINE_TEST(idle_streams_take_requests_one_by_one),
         ENGINE_TEST(a_backlog_is_merged_up_to_the_limit),
         ENGINE_TEST(a_batch_keeps_to_one_key_and_to_its_budget),
+        ENGINE_TEST(a_request_does_not_wait_for_much_longer_ones),
         ENGINE_TEST(long_requests_leave_a_stream_free),
         ENGINE_TEST(a_request_is_answered_while_its_neighbour_goes_on),
         ENGINE_TEST(withdrawn_and_late_requests_never_run),

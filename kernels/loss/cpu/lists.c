@@ -31,12 +31,14 @@ static loss_fault copy_item(const loss_lists *lists, const op_job *job, const lo
 }
 
 bool loss_lists_copy(const loss_lists *lists, op_job *job, const loss_problem *problem) {
+    loss_fault chosen = {.kind = LOSS_SOUND};
     for (uint32_t item = 0; item < problem->items && !op_job_stopped(job); item++) {
         loss_fault fault = copy_item(lists, job, problem, item);
-        if (fault.kind != LOSS_SOUND) {
-            loss_refuse(job, problem, &fault);
-            return false;
-        }
+        if (fault.kind != LOSS_SOUND &&
+            (chosen.kind == LOSS_SOUND || loss_fault_rank(&fault) < loss_fault_rank(&chosen)))
+            chosen = fault;
     }
-    return !op_job_stopped(job);
+    if (chosen.kind != LOSS_SOUND)
+        loss_refuse(job, problem, &chosen);
+    return chosen.kind == LOSS_SOUND && !op_job_stopped(job);
 }

@@ -6,7 +6,7 @@
 #define SLICE_US 5000.0
 
 /* A narrower chunk takes less time for a step, and more waves. */
-enum { QUICK_CHUNK = 128, LONE_CHUNK_STEPS = 4096, MOST_BLOCKS = 1 << 30, FEWEST_BLOCKS = 1024 };
+enum { QUICK_CHUNK = 128, LONE_CHUNK_STEPS = 4096, MOST_BLOCKS = 1 << 30, FEWEST_BLOCKS = 128 };
 
 /* Lives in the mailbox from slice to slice. */
 typedef struct progress {

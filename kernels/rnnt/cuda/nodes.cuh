@@ -58,8 +58,10 @@ DEVICE loss_pair flows_of(const loss_work &work, uint32_t item, loss_lengths len
     const double after_label = lane < lengths.labels ? after[1] : LOG_ZERO;
     const double before = frame_of(work, work.sums[LOSS_FORWARD], item, row)[lane];
     const double anchor = anchor_near(work, item, frame + lane);
-    return {occupancy(before + (arcs.blank + after_blank) - anchor),
-            occupancy(before + (arcs.label + after_label) - anchor)};
+    const loss_pair flows = {occupancy(before + (arcs.blank + after_blank) - anchor),
+                             occupancy(before + (arcs.label + after_label) - anchor)};
+    // Only sums so large that their rounding shows give more than 1.
+    return flows.blank + flows.label > 1.001 ? loss_pair{flows.blank, 1.0 - flows.blank} : flows;
 }
 
 #endif
