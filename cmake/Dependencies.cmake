@@ -13,9 +13,11 @@ endfunction()
 
 kiln_find(libuv uv.h uv)
 kiln_find(msgpack msgpack.h msgpack-c msgpackc) # renamed in version 6
+kiln_find(libsystemd systemd/sd-daemon.h systemd)
+kiln_find(inih ini.h inih)
 kiln_find(cmocka cmocka.h cmocka)
 
-foreach(name libuv msgpack)
+foreach(name libuv msgpack libsystemd inih)
     if(NOT TARGET deps::${name})
         message(FATAL_ERROR "${name} is missing. On Debian or Ubuntu, ./run build installs it.")
     endif()

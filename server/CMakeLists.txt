@@ -1,10 +1,8 @@
 # Links neither the kernels nor a GPU's table, so that the tests can bring their own.
-add_library(kiln_server STATIC
-    admission.c arguments.c batcher.c config.c connection.c device.c device_cpu.c dispatch.c engine.c executor.c
-    inbox.c
-    listener.c log.c mappings.c memory.c outbox.c outputs.c region.c reply.c router.c server.c staging.c
-    status_methods.c team.c warm_up.c)
-target_link_libraries(kiln_server PUBLIC kiln_proto deps::libuv Threads::Threads m)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/(main|device_cuda|device_no_cuda)\\.c$")
+add_library(kiln_server STATIC ${sources})
+target_link_libraries(kiln_server PUBLIC kiln_proto deps::libuv deps::libsystemd deps::inih Threads::Threads m)
 
 add_library(kiln_gpu STATIC)
 if(KILN_HAVE_CUDA)

@@ -1,5 +1,7 @@
 #include "server/config.h"
 
+#include "server/device.h"
+
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -55,7 +57,23 @@ config config_defaults(void) {
                     .max_batch = 64,
                     .spin_us = 500,
                     .drain_ms = 10000,
-                    .max_message_bytes = UINT64_C(256) << 20};
+                    .log_level = LOG_LEVEL_INFO,
+                    .hang_ms = 30000,
+                    .stall_ms = 2000,
+                    .idle_ms = 10000,
+                    .max_message_bytes = UINT64_C(256) << 20,
+                    .max_work_ms = 600000,
+                    .max_requests_in_flight = 256,
+                    .max_bytes_in_flight = UINT64_C(64) << 20,
+                    .max_regions = 1024,
+                    .max_region_bytes = UINT64_C(1) << 40,
+                    .max_connections = 4096,
+                    .max_total_requests = 16384,
+                    .max_total_bytes = host_memory_bytes() / 8,
+                    .max_total_regions = 32768,
+                    .max_total_region_bytes = UINT64_C(32) << 40,
+                    .max_host_memory = host_memory_bytes() / 2,
+                    .max_pinned_memory = host_memory_bytes() / 4};
 }
 
 static bool set_number(config *settings, const number_option *option, const char *text, error *err) {
@@ -103,7 +121,7 @@ static bool apply(config *settings, int option, const char *word, error *err) {
     if (option == CPU_LEVEL)
         return set_cpu_level(settings, optarg, err);
     if (option == SOCKET && *optarg) {
-        settings->socket_path = optarg;
+        snprintf(settings->socket_path, sizeof settings->socket_path, "%s", optarg);
         return true;
     }
     return FAIL(err, KILN_BAD_ARGUMENT, "%s %s; see kilnd --help", word,

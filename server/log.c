@@ -3,7 +3,15 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-void log_line(const char *format, ...) {
+static log_level least_shown = LOG_LEVEL_INFO;
+
+void log_set_level(log_level least) {
+    least_shown = least;
+}
+
+void log_line(log_level level, const char *format, ...) {
+    if (level > least_shown)
+        return;
     char line[1024];
     va_list arguments;
     va_start(arguments, format);

@@ -45,12 +45,13 @@ static bool start_engines(server *self, engine *engines, error *err) {
     if (settings->backend != CHOOSE_CUDA && !start_engine(self, engines, device_open_cpu(), err))
         return false;
     if (has_gpu)
-        log_line(
-            "backend cuda: %s, %" PRIu64 " streams%s", engines[BACKEND_CUDA].device->name, settings->streams,
-            settings->backend == CHOOSE_AUTO ? "; the cpu takes the requests that it finishes sooner" : "");
+        log_line(LOG_LEVEL_INFO, "backend cuda: %s, %" PRIu64 " streams%s",
+                 engines[BACKEND_CUDA].device->name, settings->streams,
+                 settings->backend == CHOOSE_AUTO ? "; the cpu takes the requests that it finishes sooner"
+                                                  : "");
     else
-        log_line("backend cpu: %" PRIu64 " threads, %s; not using a GPU: %s", settings->threads,
-                 cpu_level_name(settings->cpu_level), no_gpu.message);
+        log_line(LOG_LEVEL_INFO, "backend cpu: %" PRIu64 " threads, %s; not using a GPU: %s",
+                 settings->threads, cpu_level_name(settings->cpu_level), no_gpu.message);
     return true;
 }
 
@@ -63,13 +64,15 @@ int main(int argc, char **argv) {
     config_outcome outcome = config_parse(&settings, argc, argv, &err);
     if (outcome == CONFIG_DONE)
         return EXIT_SUCCESS;
-    if (outcome == CONFIG_REFUSED || !address_resolve(settings.socket_path, &where, &err)) {
-        log_line("%s", err.message);
+    if (outcome == CONFIG_REFUSED ||
+        !address_resolve(*settings.socket_path ? settings.socket_path : NULL, &where, &err)) {
+        log_line(LOG_LEVEL_ERROR, "%s", err.message);
         return EXIT_USAGE;
     }
+    log_set_level(settings.log_level);
     prepare_process();
     if (!server_init(&self, &settings, &err)) {
-        log_line("%s", err.message);
+        log_line(LOG_LEVEL_ERROR, "%s", err.message);
         return EXIT_FAILURE;
     }
 
@@ -81,8 +84,9 @@ int main(int argc, char **argv) {
 
     uint64_t allocations = engines[BACKEND_CUDA].pool.allocations, frees = engines[BACKEND_CUDA].pool.frees;
     if (served)
-        log_line("stopped; device allocations %" PRIu64 ", frees %" PRIu64, allocations, frees);
+        log_line(LOG_LEVEL_INFO, "stopped; device allocations %" PRIu64 ", frees %" PRIu64, allocations,
+                 frees);
     else
-        log_line("%s", err.message);
+        log_line(LOG_LEVEL_ERROR, "%s", err.message);
     return served && !self.failed && allocations == frees ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -40,7 +40,8 @@ static void on_connection(uv_poll_t *poll, int status, int events) {
 
 static void give_up_draining(uv_timer_t *timer) {
     server *self = timer->data;
-    log_line("closing %zu connections that have not taken their replies", self->connection_count);
+    log_line(LOG_LEVEL_WARNING, "closing %zu connections that have not taken their replies",
+             self->connection_count);
     for (connection *client = LIST_FIRST(&self->connections); client; client = LIST_NEXT(client, in_server))
         connection_break(client);
     server_settle(self);
@@ -77,13 +78,13 @@ static void shut_inputs(server *self) {
 
 void server_fail(server *self, const error *fault) {
     if (!self->failed)
-        log_line("%s; exiting, since only a new process can use it again", fault->message);
+        log_line(LOG_LEVEL_ERROR, "%s; exiting, since only a new process can use it again", fault->message);
     self->failed = true;
     start_draining(self);
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
-    log_line("shutting down on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
+    log_line(LOG_LEVEL_INFO, "shutting down on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
     start_draining(handle->data);
 }
 
@@ -160,7 +161,7 @@ bool server_run(server *self, const address *where, error *err) {
     }
     self->accepting.data = self;
     uv_poll_start(&self->accepting, UV_READABLE, on_connection);
-    log_line("listening on %s", where->socket.sun_path);
+    log_line(LOG_LEVEL_INFO, "listening on %s", where->socket.sun_path);
 
     while (!self->draining || !LIST_EMPTY(&self->connections) || self->region_count > 0) {
         if (self->draining && self->admitted == 0 && !self->inputs_shut)
