@@ -1,152 +1,149 @@
+/* Reads the command line, lays it over the file, and checks the settings against each other. */
 #include "server/config.h"
 
-#include "server/device.h"
+#include "proto/address.h"
+#include "server/config_file.h"
+#include "server/config_print.h"
+#include "server/config_value.h"
 
-#include <errno.h>
 #include <getopt.h>
-#include <inttypes.h>
-#include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-static const char usage[] =
-    "Usage: kilnd [OPTION]...\n"
-    "Serves kiln's operators on a Unix socket, in the foreground, until SIGTERM or SIGINT.\n"
-    "\n"
-    "  --socket PATH          default: $KILN_SOCKET, else $XDG_RUNTIME_DIR/kiln.sock,\n"
-    "                         else /tmp/kiln-UID/kiln.sock\n"
-    "  --backend NAME         auto (default): the GPU where there is one, and the CPU where it is faster\n"
-    "                         cpu: never the GPU; cuda: always the GPU\n"
-    "  --threads N            CPU threads (default: the cores, up to 16)\n"
-    "  --cpu-level NAME       portable, avx2 or avx512 (default: the best that the processor has)\n"
-    "  --streams N            CUDA streams (default 4)\n"
-    "  --max-batch N          requests that may share launches (default 64)\n"
-    "  --spin-us N            how long threads poll before they sleep (default 500)\n"
-    "  --drain-ms N           how long admitted requests may run on after SIGTERM (default 10000)\n"
-    "  --max-message-bytes N  of a request, and of a reply (default 268435456)\n"
-    "  --help, --version\n"
-    "\n"
-    "Example: kilnd --socket /tmp/kiln.sock --backend cuda\n";
+enum { HELP = 256, VERSION, CONFIG, CONFIG_IF_EXISTS, CHECK_CONFIG, FIRST_SETTING };
 
-typedef struct number_option {
-    const char *name;
-    size_t offset;
-    uint64_t least, most;
-} number_option;
+typedef struct command_line {
+    const char *values[SETTING_COUNT];
+    const char *file;
+    bool file_is_optional, check, help, version;
+} command_line;
 
-static const number_option numbers[] = {
-    {"threads", offsetof(config, threads), 1, 1024},
-    {"streams", offsetof(config, streams), 1, 64},
-    {"max-batch", offsetof(config, max_batch), 1, MAX_BATCH},
-    {"spin-us", offsetof(config, spin_us), 0, 1000000},
-    {"drain-ms", offsetof(config, drain_ms), 0, 86400000},
-    {"max-message-bytes", offsetof(config, max_message_bytes), 1024, UINT32_MAX},
-};
-
-enum { NUMBER_COUNT = sizeof numbers / sizeof numbers[0], DEFAULT_MOST_THREADS = 16 };
-enum { SOCKET = 256, BACKEND, CPU_LEVEL, HELP, VERSION, FIRST_NUMBER };
-
-config config_defaults(void) {
-    cpu_set_t allowed;
-    int cores =
-        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : DEFAULT_MOST_THREADS;
-    return (config){.threads = (uint64_t)(cores < DEFAULT_MOST_THREADS ? cores : DEFAULT_MOST_THREADS),
-                    .cpu_level = cpu_level_here(),
-                    .streams = 4,
-                    .max_batch = 64,
-                    .spin_us = 500,
-                    .drain_ms = 10000,
-                    .log_level = LOG_LEVEL_INFO,
-                    .hang_ms = 30000,
-                    .stall_ms = 2000,
-                    .idle_ms = 10000,
-                    .max_message_bytes = UINT64_C(256) << 20,
-                    .max_work_ms = 600000,
-                    .max_requests_in_flight = 256,
-                    .max_bytes_in_flight = UINT64_C(64) << 20,
-                    .max_regions = 1024,
-                    .max_region_bytes = UINT64_C(1) << 40,
-                    .max_connections = 4096,
-                    .max_total_requests = 16384,
-                    .max_total_bytes = host_memory_bytes() / 8,
-                    .max_total_regions = 32768,
-                    .max_total_region_bytes = UINT64_C(32) << 40,
-                    .max_host_memory = host_memory_bytes() / 2,
-                    .max_pinned_memory = host_memory_bytes() / 4};
+static bool refuse_word(const char *word, error *err) {
+    phrase name = {""};
+    const char *start = word + strspn(word, "-");
+    phrase_append(&name, "%.*s", (int)strcspn(start, "="), start);
+    const setting *nearest = setting_nearest(name.text);
+    if (nearest)
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s is not an option; did you mean --%s?", word, nearest->name);
+    return FAIL(err, KILN_BAD_ARGUMENT, "%s is not an option; see kilnd --help", word);
 }
 
-static bool set_number(config *settings, const number_option *option, const char *text, error *err) {
-    char *end;
-    errno = 0;
-    uint64_t value = strtoull(text, &end, 10);
-    if (*text < '0' || *text > '9' || *end || errno || value < option->least || value > option->most)
-        return FAIL(err, KILN_BAD_ARGUMENT,
-                    "--%s: found %s, expected a whole number from %" PRIu64 " to %" PRIu64, option->name,
-                    phrase_quote(text, strlen(text)).text, option->least, option->most);
-    memcpy((char *)settings + option->offset, &value, sizeof value);
+static bool apply_flag(const setting *which, const char *text, config *settings, error *err) {
+    error why;
+    return setting_read(which, text, settings, &why) ||
+           FAIL(err, KILN_BAD_ARGUMENT, "--%s: %s", which->name, why.message);
+}
+
+static bool take_option(command_line *given, int option, const char *word, error *err) {
+    bool names_file = option == CONFIG || option == CONFIG_IF_EXISTS;
+    if (option == ':' || (names_file && !*optarg))
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s needs a value; see kilnd --help", word);
+    if (option >= FIRST_SETTING) {
+        config trial; /* a value is checked even if a later flag replaces it */
+        given->values[option - FIRST_SETTING] = optarg;
+        return apply_flag(&config_table[option - FIRST_SETTING], optarg, &trial, err);
+    }
+    if (names_file) {
+        if (given->file)
+            return FAIL(err, KILN_BAD_ARGUMENT, "%s: only one file is read, and %s is already named", word,
+                        config_file_label(given->file).text);
+        given->file = optarg;
+        given->file_is_optional = option == CONFIG_IF_EXISTS;
+    } else if (option == CHECK_CONFIG) {
+        given->check = true;
+    } else if (option == HELP || option == 'h') {
+        given->help = true;
+    } else if (option == VERSION) {
+        given->version = true;
+    } else {
+        return refuse_word(word, err);
+    }
     return true;
 }
 
-static bool set_backend(config *settings, const char *text, error *err) {
-    static const char *const names[] = {[CHOOSE_AUTO] = "auto", [CHOOSE_CPU] = "cpu", [CHOOSE_CUDA] = "cuda"};
-    for (int choice = CHOOSE_AUTO; choice <= CHOOSE_CUDA; choice++) {
-        if (strcmp(text, names[choice]) == 0) {
-            settings->backend = (backend_choice)choice;
-            return true;
-        }
+static bool read_command_line(command_line *given, int argc, char **argv, error *err) {
+    struct option options[FIRST_SETTING - HELP + SETTING_COUNT + 1] = {
+        {"help", no_argument, NULL, HELP},
+        {"version", no_argument, NULL, VERSION},
+        {"config", required_argument, NULL, CONFIG},
+        {"config-if-exists", required_argument, NULL, CONFIG_IF_EXISTS},
+        {"check-config", no_argument, NULL, CHECK_CONFIG},
+    };
+    for (int i = 0; i < SETTING_COUNT; i++)
+        options[FIRST_SETTING - HELP + i] =
+            (struct option){config_table[i].name, required_argument, NULL, FIRST_SETTING + i};
+
+    while (optind < argc && !given->help && !given->version) {
+        const char *word = argv[optind];
+        if (!take_option(given, getopt_long(argc, argv, "+:h", options, NULL), word, err))
+            return false;
     }
-    return FAIL(err, KILN_BAD_ARGUMENT, "--backend: found %s, expected auto, cpu or cuda",
-                phrase_quote(text, strlen(text)).text);
+    return true;
 }
 
-static bool set_cpu_level(config *settings, const char *text, error *err) {
-    phrase supported = {""};
-    for (cpu_level level = CPU_PORTABLE; level <= cpu_level_here(); level++) {
-        if (strcmp(text, cpu_level_name(level)) == 0) {
-            settings->cpu_level = level;
-            return true;
-        }
-        phrase_append(&supported, "%s%s", level == CPU_PORTABLE ? "" : ", ", cpu_level_name(level));
-    }
-    return FAIL(err, KILN_BAD_ARGUMENT, "--cpu-level: found %s, expected one that this processor has: %s",
-                phrase_quote(text, strlen(text)).text, supported.text);
+static bool is_given(setting_origin origin) {
+    return origin.flag || origin.line;
 }
 
-static bool apply(config *settings, int option, const char *word, error *err) {
-    if (option >= FIRST_NUMBER)
-        return set_number(settings, &numbers[option - FIRST_NUMBER], optarg, err);
-    if (option == BACKEND)
-        return set_backend(settings, optarg, err);
-    if (option == CPU_LEVEL)
-        return set_cpu_level(settings, optarg, err);
-    if (option == SOCKET && *optarg) {
-        snprintf(settings->socket_path, sizeof settings->socket_path, "%s", optarg);
+static phrase describe(const setting *which, const config *settings, setting_origin origin,
+                       const char *file) {
+    phrase said = {""};
+    phrase_append(&said, "%s%s %.30s", origin.flag ? "--" : "", which->name,
+                  setting_show(which, settings).text);
+    if (origin.line)
+        phrase_append(&said, " (%s:%u)", strlen(file) > 100 ? basename(file) : file, origin.line);
+    return said;
+}
+
+/* The memory for all messages has to hold one. Whichever of the two was left at its default gives way. */
+static bool fit_message(config *settings, const setting_origin *origins, const char *file, error *err) {
+    const setting *one = setting_named("max-message-bytes"), *all = setting_named("max-total-bytes");
+    setting_origin of_one = origins[one - config_table], of_all = origins[all - config_table];
+    if (settings->max_message_bytes <= settings->max_total_bytes)
         return true;
+    if (!is_given(of_all))
+        settings->max_total_bytes = settings->max_message_bytes;
+    else if (!is_given(of_one))
+        settings->max_message_bytes = settings->max_total_bytes;
+    else
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s cannot hold one message of %s",
+                    describe(all, settings, of_all, file).text, describe(one, settings, of_one, file).text);
+    return true;
+}
+
+static bool gather(config *settings, setting_origin *origins, const command_line *given, error *err) {
+    if (given->file && !config_file_read(settings, origins, given->file, given->file_is_optional, err))
+        return false;
+    for (size_t i = 0; i < SETTING_COUNT; i++) {
+        if (!given->values[i])
+            continue;
+        if (!apply_flag(&config_table[i], given->values[i], settings, err))
+            return false;
+        origins[i] = (setting_origin){.flag = !setting_is_automatic(&config_table[i], given->values[i])};
     }
-    return FAIL(err, KILN_BAD_ARGUMENT, "%s %s; see kilnd --help", word,
-                option == '?' ? "is not an option" : "needs a value");
+    return fit_message(settings, origins, given->file ? given->file : "", err);
+}
+
+static bool print_in_force(config settings, const setting_origin *origins, error *err) {
+    address where;
+    if (!address_resolve(settings.socket_path, &where, err))
+        return false;
+    snprintf(settings.socket_path, sizeof settings.socket_path, "%s", where.socket.sun_path);
+    config_print_settings(&settings, origins);
+    return true;
 }
 
 config_outcome config_parse(config *settings, int argc, char **argv, error *err) {
-    struct option options[FIRST_NUMBER - SOCKET + NUMBER_COUNT + 1] = {
-        {"socket", required_argument, NULL, SOCKET},       {"backend", required_argument, NULL, BACKEND},
-        {"cpu-level", required_argument, NULL, CPU_LEVEL}, {"help", no_argument, NULL, HELP},
-        {"version", no_argument, NULL, VERSION},
-    };
-    for (int i = 0; i < NUMBER_COUNT; i++)
-        options[FIRST_NUMBER - SOCKET + i] =
-            (struct option){numbers[i].name, required_argument, NULL, FIRST_NUMBER + i};
-
-    while (optind < argc) {
-        const char *word = argv[optind];
-        int option = getopt_long(argc, argv, "+:h", options, NULL);
-        if (option == HELP || option == 'h' || option == VERSION) {
-            fputs(option == VERSION ? "kilnd " KILN_VERSION "\n" : usage, stdout);
-            return CONFIG_DONE;
-        }
-        if (!apply(settings, option == -1 ? '?' : option, word, err))
-            return CONFIG_REFUSED;
-    }
-    return CONFIG_SERVE;
+    command_line given = {0};
+    setting_origin origins[SETTING_COUNT] = {0};
+    if (!read_command_line(&given, argc, argv, err))
+        return CONFIG_REFUSED;
+    if (given.help)
+        config_print_help();
+    else if (given.version)
+        puts("kilnd " KILN_VERSION);
+    else if (!gather(settings, origins, &given, err) ||
+             (given.check && !print_in_force(*settings, origins, err)))
+        return CONFIG_REFUSED;
+    return given.help || given.version || given.check ? CONFIG_DONE : CONFIG_SERVE;
 }

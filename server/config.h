@@ -48,7 +48,8 @@ typedef enum config_outcome { CONFIG_SERVE, CONFIG_DONE, CONFIG_REFUSED } config
 
 config config_defaults(void);
 
-/* CONFIG_DONE after it has printed the help or the version. */
+/* Applies the file, then the flags. CONFIG_DONE after it has printed the help, the version or the settings.
+ */
 config_outcome config_parse(config *settings, int argc, char **argv, error *err);
 
 #endif
