@@ -28,8 +28,9 @@ def repeated_row(kind, batch, frames, labels, classes):
 
 
 def endless(kind):
-    """Nearly the most work that one request may ask for, 2^40 values, in little memory."""
-    return repeated_row(kind, 60, 1 << (14 if kind in ("ctc", "align") else 13), 1, 1 << 20)
+    """In little memory, most of the work that one request may ask for: 8 minutes, by the CPU's estimate."""
+    batch = 20 if kind == "simple" else 60
+    return repeated_row(kind, batch, 1 << (14 if kind in ("ctc", "align") else 13), 1, 1 << 20)
 
 
 def assert_still_serves(connection, kind):

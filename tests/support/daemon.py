@@ -7,7 +7,7 @@ import socket
 import struct
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,9 @@ from tests.support.waiting import eventually
 from tests.support.wire import Connection
 
 FAREWELL = re.compile(r"^kilnd: stopped; device allocations (\d+), frees (\d+)$", re.MULTILINE)
+
+# Moves the socket from standard input to where sd_listen_fds looks.
+ACTIVATE = ("sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null', "sh")
 
 
 class DaemonFailed(Exception):
@@ -32,11 +35,21 @@ class DaemonRefused(DaemonFailed):
 
 
 class Daemon:
-    """Serves once it is made. Given `environment`, it is not told `path`, only expected there."""
+    """Serves once it is made. Given `environment`, it is not told `path`, only expected there.
+
+    Given `held`, a listening socket, it inherits that as from systemd, and may still be warming up.
+    """
 
     def __init__(
-        self, *arguments: str, path: Path | None = None, environment: Mapping[str, str] | None = None
+        self,
+        *arguments: str,
+        path: Path | None = None,
+        environment: Mapping[str, str] | None = None,
+        command: Sequence[str] = (*DAEMON_PREFIX, str(DAEMON)),
+        held: socket.socket | None = None,
     ) -> None:
+        if held:
+            path, command, environment = Path(held.getsockname()), (*ACTIVATE, *command), environment or {}
         self._folder = tempfile.TemporaryDirectory(prefix="kiln-")
         self._log_path = Path(self._folder.name, "log")
         self._final_log: str | None = None
@@ -49,9 +62,9 @@ class Daemon:
         told = ["--socket", str(self.path)] if environment is None else []
         with self._log_path.open("wb") as log:
             self._process = subprocess.Popen(
-                [*DAEMON_PREFIX, str(DAEMON), *told, *arguments],
+                [*command, *told, *arguments],
                 env=private | dict(environment or {}),
-                stdin=subprocess.DEVNULL,
+                stdin=held.fileno() if held else subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
             )
@@ -85,15 +98,19 @@ class Daemon:
             self._terminated = True
             self._signal(signal.SIGTERM)
 
-    def wait(self) -> None:
-        """Raises, with the log, unless the daemon ends cleanly."""
+    def exit_status(self) -> int:
+        """Waits for the daemon to end."""
         try:
             status = self._process.wait(PATIENCE_S)
         except subprocess.TimeoutExpired:
             self.kill()
             raise DaemonFailed(f"kilnd did not stop:\n{self.log}") from None
         self._clean_up()
-        if status != 0:
+        return status
+
+    def wait(self) -> None:
+        """Raises, with the log, unless the daemon ends cleanly."""
+        if (status := self.exit_status()) != 0:
             raise DaemonFailed(f"kilnd exited with {status}:\n{self.log}")
         farewell = FAREWELL.search(self.log)
         if not farewell or farewell[1] != farewell[2]:
@@ -132,6 +149,11 @@ class Daemon:
     def _clean_up(self) -> None:
         self._final_log = self.log
         self._folder.cleanup()
+
+
+def options(**settings: object) -> list[str]:
+    """max_batch=1 gives --max-batch 1."""
+    return [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
 
 
 def run_to_exit(*arguments: str) -> subprocess.CompletedProcess[str]:

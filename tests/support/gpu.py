@@ -50,13 +50,13 @@ class MockGpu(Gpu):
         request = endless()
         return request | {"boxes": request["boxes"][:, :8], "scores": request["scores"][:, :8, :8]}
 
-    def allocate(self, size: int) -> GpuBlock:
+    def allocate(self, size: int, device: bytes = MOCK_UUID) -> GpuBlock:
         descriptor = self._clean_up.enter_context(memfd(size))
         memory = map_bytes(descriptor, size)
         handle = struct.pack("<4sii", b"mock", os.getpid(), descriptor).ljust(HANDLE_BYTES, b"\0")
         # Like a real device pointer, the base faults if the client reads it.
         reserved = self._clean_up.enter_context(mmap.mmap(-1, size, prot=PROT_NONE))
-        allocation = Allocation(handle, MOCK_UUID, address(np.frombuffer(reserved, np.uint8)))
+        allocation = Allocation(handle, device, address(np.frombuffer(reserved, np.uint8)))
         return GpuBlock(
             allocation,
             size,

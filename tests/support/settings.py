@@ -14,6 +14,7 @@ DATA = Path(os.environ.get("KILN_DATA") or ROOT.parent / "shared" / "data")
 DAEMON_PREFIX = shlex.split(os.environ.get("KILN_DAEMON_PREFIX", ""))
 FULL = os.environ.get("KILN_FULL") == "1"
 REQUIRE_GPU = os.environ.get("KILN_REQUIRE_GPU") == "1"
+REQUIRE_TOOLS = os.environ.get("KILN_REQUIRE_TOOLS") == "1"
 
 # Only ever reached by a hang. A prefix is a checker that slows the daemon a hundredfold.
 PATIENCE_S = 900.0 if DAEMON_PREFIX else 60.0
