@@ -1,14 +1,16 @@
 # Objects of their own, so that a test can link them against a failing allocator.
 add_library(kiln_objects OBJECT
-    lib/call.c lib/client.c lib/destination.c lib/dispatch.c lib/errors.c lib/flight.c lib/host_memory.c
+    lib/call.c lib/client.c lib/copying.c lib/destination.c lib/dispatch.c lib/errors.c lib/flight.c lib/host_memory.c
     lib/id_table.c lib/inbox.c lib/list.c lib/loss_options.c lib/losses.c lib/nms.c lib/nms_room.c lib/notifier.c
-    lib/options.c lib/reconnect.c lib/region.c lib/reply.c lib/result.c lib/tensor.c lib/transport.c lib/wait.c
+    lib/options.c lib/overload.c lib/reconnect.c lib/region.c lib/reply.c lib/result.c lib/tensor.c lib/transport.c lib/wait.c
     lib/yolo.c)
 target_include_directories(kiln_objects PUBLIC include)
 target_link_libraries(kiln_objects PUBLIC kiln_proto Threads::Threads)
 
 add_library(kiln SHARED)
-target_include_directories(kiln PUBLIC include ${PROJECT_SOURCE_DIR}/proto/include)
+add_library(kiln::kiln ALIAS kiln)
+target_include_directories(kiln PUBLIC
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/proto/include>)
 target_link_libraries(kiln PRIVATE kiln_objects)
 target_link_options(kiln PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

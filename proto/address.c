@@ -1,5 +1,6 @@
 #include "proto/address.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@ bool address_resolve(const char *path, address *resolved, error *err) {
     if (!is_set(path))
         path = getenv("KILN_SOCKET");
 
+    resolved->is_default = !is_set(path);
     int length;
     if (is_set(path)) {
         length = snprintf(text, room, "%s", path);
@@ -30,4 +32,12 @@ bool address_resolve(const char *path, address *resolved, error *err) {
                     "the socket path %s... has %d bytes and Linux allows %zu; choose a shorter one", text,
                     length, room - 1);
     return true;
+}
+
+address address_or_system_service(const address *resolved) {
+    static const address service = {.socket = {AF_UNIX, "/run/kiln/kiln.sock"}};
+    if (!resolved->is_default || access(resolved->socket.sun_path, F_OK) == 0)
+        return *resolved;
+    /* A folder that is closed to this user counts, so that the error says which group to join. */
+    return access(service.socket.sun_path, F_OK) == 0 || errno == EACCES ? service : *resolved;
 }

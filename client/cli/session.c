@@ -60,11 +60,17 @@ static outcome place_tensors(session *opened, const char *transport) {
     if (strcmp(transport, "inline") == 0 || bytes <= (automatic ? MOST_INLINE_BYTES : 0))
         return SUCCEEDED;
     kiln_status status = kiln_region_create(opened->client, bytes, &opened->region);
-    /* A proxy passes no descriptors. */
-    if (status == KILN_UNSUPPORTED && automatic)
-        return SUCCEEDED;
+    kiln_region_mode mode = KILN_REGIONS_SHARED;
+    if (status == KILN_OK && automatic)
+        status = kiln_region_mode_of(opened->client, &mode);
     if (status != KILN_OK)
         return CALL_FAILURE(status);
+    /* Behind a proxy the region would only add a copy. */
+    if (mode == KILN_REGIONS_COPIED) {
+        kiln_region_free(opened->region);
+        opened->region = NULL;
+        return SUCCEEDED;
+    }
     for (size_t i = 0; i < request->count; i++)
         if (request->items[i].kind == PARAMETER_TENSOR)
             memcpy(place_of(opened, i), request->items[i].tensor.data,

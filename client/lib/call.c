@@ -94,9 +94,13 @@ bool call_is_well_formed(const kiln_call *call, error *err) {
     return true;
 }
 
-void call_stamp(kiln_call *call, uint32_t id) {
+void call_stamp_id(writer *request, uint32_t id) {
     id = htobe32(id);
-    memcpy(call->parts[PART_PARAMETERS].encoded.bytes + ID_AT, &id, sizeof id);
+    memcpy(request->bytes + ID_AT, &id, sizeof id);
+}
+
+void call_stamp(kiln_call *call, uint32_t id) {
+    call_stamp_id(&call->parts[PART_PARAMETERS].encoded, id);
     for (request_part *part = call->parts; part < call->parts + PART_COUNT; part++) {
         uint16_t entries = htobe16((uint16_t)part->entries);
         if (entries > 0)

@@ -22,7 +22,9 @@ typedef struct request_part {
 typedef struct region_use {
     kiln_region *region;
     part_kind part;
-    size_t id_at;     /* where the region's id lies in that part */
+    size_t name_length;
+    size_t value_at;  /* where its descriptor begins in that part, which is where its name ends */
+    size_t id_at;     /* where the region's id lies, which ends the descriptor */
     uint64_t sent_id; /* the id at the latest sending, by which the reply names the region */
     uint64_t offset;
     layout layout;
@@ -62,6 +64,7 @@ struct kiln_call {
 
     /* The library's own call: it goes ahead of the others, has no owner and ends with its connection. */
     bool internal;
+    bool dispensable; /* not worth waiting for an overloaded daemon */
     /* Sees each final reply, even after the owner has gone, and may change the outcome. */
     void (*on_reply)(kiln_call *call, const reply *answer, error *outcome);
 
@@ -84,6 +87,9 @@ bool call_is_well_formed(const kiln_call *call, error *err);
 
 /* Fills in what changes from one sending to the next: the id, the sizes of the maps and the regions' ids. */
 void call_stamp(kiln_call *call, uint32_t id);
+
+/* Gives a new id to a copy of the request. */
+void call_stamp_id(writer *request, uint32_t id);
 
 bool call_uses_region(const kiln_call *call, const kiln_region *region);
 

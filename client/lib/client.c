@@ -72,7 +72,10 @@ static kiln_client *client_new(const kiln_options *options, const address *daemo
 
 static bool dial_patiently(kiln_client *client, error *err) {
     int64_t start = clock_now(), pause = 0;
+    const address asked = client->daemon;
     for (;;) {
+        /* The choice then stands: a restart of this user's daemon must not move its calls to another. */
+        client->daemon = address_or_system_service(&asked);
         dial_result result = transport_dial(&client->daemon, &client->wire.socket, err);
         if (result == DIAL_CONNECTED)
             return true;

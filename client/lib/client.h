@@ -14,14 +14,20 @@ typedef enum connection_state {
     CONNECTION_DRAINING, /* takes no new call, and is dropped after its last reply */
 } connection_state;
 
+/* Whether descriptors reach the daemon. The first region.map on a connection tells. */
+typedef enum sharing { SHARING_UNKNOWN, SHARING_ASKED, SHARING_DIRECT, SHARING_BY_COPY } sharing;
+
 /* What is forgotten when the socket closes. */
 typedef struct connection {
     connection_state state;
     int socket;
     inbox in;
     bool unwritable;
-    bool served;          /* it has given some call its final answer */
-    bool refused_by_size; /* a `too_large` may be why it closes */
+    sharing sharing;
+    bool has_shared; /* a host region has been mapped, which settles `sharing` */
+    int64_t dialled_at;
+    bool served;          /* it has given some call its final answer, or used up one of its tries */
+    bool refused_message; /* a refusal, and no crash, may be why it closes */
 } connection;
 
 struct kiln_client {
@@ -35,6 +41,9 @@ struct kiln_client {
     uint64_t connection_number; /* changes when the socket closes, which outdates every region's id */
     int64_t dial_at;
     int64_t dial_pause;
+    int64_t resume_at; /* 0, or the end of the pause that follows `overloaded` */
+    int64_t overload_pause;
+    bool copies_regions; /* on the latest connection that has told */
 
     /* Each flight is in one of these. */
     list urgent; /* the library's own */

@@ -70,22 +70,6 @@ static const char *find_source(const destination *place, const reply *answer, er
     return NULL;
 }
 
-/* Copies the axes from `axis` on, a row at a time where it can, and returns the end of what it has read. */
-static const char *scatter(const layout *tensor, int axis, size_t size, char *to, const char *from) {
-    if (axis == tensor->rank) {
-        memcpy(to, from, size);
-        return from + size;
-    }
-    size_t length = (size_t)tensor->shape[axis], step = (size_t)tensor->strides[axis] * size;
-    if (axis + 1 == tensor->rank && step == size) {
-        memcpy(to, from, length * size);
-        return from + length * size;
-    }
-    for (size_t i = 0; i < length; i++)
-        from = scatter(tensor, axis + 1, size, to + i * step, from);
-    return from;
-}
-
 bool destinations_fill(const kiln_call *call, const reply *answer, error *err) {
     for (size_t i = 0; i < call->destination_count; i++)
         if (!find_source(&call->destinations[i], answer, err))
@@ -93,8 +77,8 @@ bool destinations_fill(const kiln_call *call, const reply *answer, error *err) {
     for (size_t i = 0; i < call->destination_count; i++) {
         const destination *place = &call->destinations[i];
         const char *source = find_source(place, answer, err);
-        if (source && layout_elements(&place->layout) > 0)
-            scatter(&place->layout, 0, dtype_size(place->layout.dtype), place->data, source);
+        if (source)
+            tensor_scatter(&place->layout, place->data, source);
     }
     return true;
 }

@@ -1,8 +1,10 @@
 #include "client/lib/dispatch.h"
 
 #include "client/lib/clock.h"
+#include "client/lib/copying.h"
 #include "client/lib/destination.h"
 #include "client/lib/errors.h"
+#include "client/lib/overload.h"
 #include "client/lib/reconnect.h"
 #include "client/lib/region.h"
 #include "client/lib/transport.h"
@@ -19,7 +21,15 @@ static flight *next_to_write(const kiln_client *client) {
         return client->writing;
     if (!list_is_empty(&client->urgent))
         return flight_first(&client->urgent);
-    return client->wire.state == CONNECTION_READY ? flight_first(&client->queued) : NULL;
+    if (client->wire.state != CONNECTION_READY || client->resume_at != 0)
+        return NULL;
+    flight *next = flight_first(&client->queued), *oldest = flight_first(&client->sent);
+    return next && oldest && (reconnect_suspects(next) || reconnect_suspects(oldest)) ? NULL : next;
+}
+
+int64_t dispatch_due_at(const kiln_client *client) {
+    return client->resume_at != 0 && !list_is_empty(&client->queued) ? client->resume_at
+                                                                     : reconnect_due_at(client);
 }
 
 bool dispatch_wants_to_write(const kiln_client *client) {
@@ -37,8 +47,12 @@ static void stop_writing(kiln_client *client) {
 static bool clear_regions(flight *request) {
     kiln_call *call = request->call;
     bool ready = true;
+    error err;
+    if (call->region_to_map && !region_review_request(call->region_to_map, &ready, &err)) {
+        flight_end(request, &err, NULL);
+        return false;
+    }
     for (size_t i = 0; i < call->use_count; i++) {
-        error err;
         if (!region_ensure_mapping(call->uses[i].region, &err)) {
             flight_end(request, &err, NULL);
             return false;
@@ -54,6 +68,10 @@ static ssize_t send_rest(const flight *request) {
     const kiln_call *call = request->call;
     struct iovec parts[PART_COUNT];
     size_t count = 0, skip = request->written;
+    if (request->copy_bytes > 0) {
+        parts[0] = (struct iovec){request->copy.bytes + skip, request->copy_bytes - skip};
+        return transport_send(call->client->wire.socket, parts, 1, -1);
+    }
     for (int part = 0; part < PART_COUNT; part++) {
         size_t bytes = request->part_bytes[part];
         if (skip < bytes)
@@ -83,7 +101,11 @@ static bool write_some(kiln_client *client, flight *request) {
         if (!clear_regions(request))
             return true;
         id = id_table_fresh_id(&client->ids);
-        call_stamp(request->call, id);
+        error err;
+        if (!flight_prepare(request, id, &err)) {
+            flight_end(request, &err, NULL);
+            return true;
+        }
     }
     ssize_t sent = send_rest(request);
     if (sent < 0) {
@@ -99,11 +121,13 @@ static bool write_some(kiln_client *client, flight *request) {
     }
     request->written += (size_t)sent;
     client->writing = flight_is_written(request) ? NULL : request;
+    if (!client->writing && request->copy_bytes > 0)
+        writer_free(&request->copy);
     return true;
 }
 
 bool dispatch_send(kiln_client *client) {
-    int64_t dial_at = reconnect_due_at(client);
+    int64_t dial_at = overload_is_pausing(client) ? NEVER : reconnect_due_at(client);
     if (dial_at != NEVER && clock_now() >= dial_at)
         reconnect_dial(client);
     bool moved = false;
@@ -121,22 +145,36 @@ static void reject_peer(kiln_client *client, const char *fault) {
     reconnect_fail_everything(client, &err);
 }
 
+static void take_results(const flight *request, reply *answer, error *outcome) {
+    if (request->copy_bytes > 0)
+        copying_take_reply(request->call, answer, outcome);
+    else
+        destinations_fill(request->call, answer, outcome);
+}
+
 static void deliver(kiln_client *client, flight *request, reply *answer, error *outcome) {
     kiln_call *call = request->call;
-    if (request == client->writing)
-        stop_writing(client); /* the daemon refused it early, and no message can follow half of one */
-    client->wire.refused_by_size |= outcome->code == KILN_TOO_LARGE && !call->internal;
+    kiln_status code = outcome->code;
+    bool early = request == client->writing;
+    if (early)
+        stop_writing(client); /* no message can follow half of one */
+    client->wire.refused_message |=
+        !call->internal && (code == KILN_TOO_LARGE || (code == KILN_OVERLOADED && early));
 
-    if (outcome->code != KILN_SHUTTING_DOWN && outcome->code != KILN_DEVICE) {
+    bool going_away = code == KILN_SHUTTING_DOWN || code == KILN_DEVICE;
+    if ((going_away || code == KILN_OVERLOADED) && reconnect_after_refusal(request, code)) {
+        reply_free(answer);
+        return;
+    }
+    if (!going_away) {
         client->wire.served |= !call->internal;
         if (call->on_reply)
             call->on_reply(call, answer, outcome);
+        if (outcome->code == KILN_OK && !call->internal)
+            client->overload_pause = 0;
         /* Whoever abandons a call may have freed its destinations. */
         if (outcome->code == KILN_OK && !request->abandoned)
-            destinations_fill(call, answer, outcome);
-    } else if (reconnect_after_refusal(request, outcome->code)) {
-        reply_free(answer);
-        return;
+            take_results(request, answer, outcome);
     }
     flight_end(request, outcome, answer);
 }
@@ -149,7 +187,7 @@ static void take_reply(kiln_client *client) {
     if (!reply_decode(&answer, &outcome)) {
         reject_peer(client, outcome.message);
     } else if (id == 0 && outcome.code != KILN_OK) {
-        reconnect_after_loss(client, outcome.message); /* the daemon objects to the connection itself */
+        reconnect_after_dismissal(client, &outcome);
     } else if (!request || (request == client->writing && outcome.code == KILN_OK)) {
         error_set(&outcome, KILN_BAD_REPLY, "no request with the id %" PRIu64 " awaits an answer", id);
         reject_peer(client, outcome.message);
@@ -206,7 +244,7 @@ void dispatch_notify(kiln_client *client) {
     if (client->events.epoll < 0)
         return;
     bool drained = client->wire.state == CONNECTION_DRAINING && list_is_empty(&client->sent);
-    int64_t wake_at = drained || !list_is_empty(&client->finished) ? 0 : reconnect_due_at(client);
+    int64_t wake_at = drained || !list_is_empty(&client->finished) ? 0 : dispatch_due_at(client);
     notifier_watch(&client->events, client->wire.socket, dispatch_wants_to_write(client), wake_at);
 }
 

@@ -12,6 +12,9 @@ bool dispatch_receive(kiln_client *client);
 
 bool dispatch_wants_to_write(const kiln_client *client);
 
+/* When dispatch_send next has work that the socket does not announce; NEVER if it has none. */
+int64_t dispatch_due_at(const kiln_client *client);
+
 /* The last step of a public function: brings the event descriptor up to date. */
 void dispatch_notify(kiln_client *client);
 

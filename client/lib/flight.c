@@ -1,6 +1,7 @@
 #include "client/lib/flight.h"
 
 #include "client/lib/client.h"
+#include "client/lib/copying.h"
 #include "client/lib/errors.h"
 #include "client/lib/region.h"
 
@@ -13,7 +14,31 @@ flight *flight_first(const list *queue) {
 }
 
 bool flight_is_written(const flight *request) {
+    if (request->copy_bytes > 0)
+        return request->written == request->copy_bytes;
     return request->written == request->part_bytes[PART_PARAMETERS] + request->part_bytes[PART_OUTPUTS];
+}
+
+static void drop_copy(flight *request) {
+    if (request->copy.bytes)
+        writer_free(&request->copy);
+    request->copy_bytes = 0;
+}
+
+bool flight_prepare(flight *request, uint32_t id, error *err) {
+    kiln_call *call = request->call;
+    if (call->use_count == 0 || call->client->wire.sharing != SHARING_BY_COPY) {
+        drop_copy(request);
+        call_stamp(call, id);
+    } else if (request->copy_bytes > 0) {
+        call_stamp_id(&request->copy, id);
+    } else {
+        call_stamp(call, id);
+        if (!copying_write_request(call, &request->copy, err))
+            return false;
+        request->copy_bytes = request->copy.length;
+    }
+    return true;
 }
 
 static bool has_its_regions(const kiln_call *call, error *err) {
@@ -76,6 +101,7 @@ static void leave_connection(flight *request) {
         client->writing = NULL;
     request->id = 0;
     request->written = 0;
+    drop_copy(request);
 }
 
 void flight_recall(flight *request, list *queue) {

@@ -19,19 +19,27 @@ typedef struct flight {
     struct flight *next_in_bucket;
     size_t written;
 
+    /* Where regions work by copying, this is sent in place of the call's parts. */
+    writer copy;       /* freed once it is written */
+    size_t copy_bytes; /* 0 unless the request is such a copy */
+
     bool cancelled;
     bool abandoned;
 
     int losses; /* of connections that carried it */
     bool met_device_failure;
-    kiln_status setback; /* why it last came back to wait; KILN_OK if it never did */
-    int64_t give_up_at;  /* 0 unless it waits for a daemon */
+    kiln_status setback;      /* why it last came back to wait; KILN_OK if it never did */
+    int64_t give_up_at;       /* 0 unless it waits for a daemon */
+    int64_t overloaded_until; /* when it stops trying; 0 unless it has been refused as `overloaded` */
 } flight;
 
 /* NULL if the queue is empty. */
 flight *flight_first(const list *queue);
 
 bool flight_is_written(const flight *request);
+
+/* Chooses what is sent, and gives it the id. May be repeated until the first byte is written. */
+bool flight_prepare(flight *request, uint32_t id, error *err);
 
 /* Queues the call. Like every function here, it does no I/O. */
 bool flight_start(kiln_call *call, error *err);

@@ -32,13 +32,14 @@ static kiln_status reserve(kiln_client *client, size_t bytes) {
         kiln_region_free(*room);
         *room = NULL;
     }
-    return *room ? KILN_OK : kiln_region_create(client, 2 * bytes, room);
+    return *room ? KILN_OK : region_create_dispensable(client, 2 * bytes, room);
 }
 
 kiln_status nms_room_offer(kiln_call *call, const kiln_tensor *scores, const kiln_nms_options *options) {
     static const char *const names[] = {"indices", "classes", "scores", "boxes"};
     /* A call that uses no region may be going to a daemon that cannot map any. */
-    if (call->use_count == 0 || call->nms.images < 1 || call->nms.boxes_per_image < 1)
+    if (call->use_count == 0 || call->client->wire.sharing == SHARING_BY_COPY || call->nms.images < 1 ||
+        call->nms.boxes_per_image < 1)
         return KILN_OK;
     double each = most_rows_of_an_image(call, scores, options), all = each * (double)call->nms.images;
     if (all < FEWEST_ROWS || all > MOST_ROWS)

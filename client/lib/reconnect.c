@@ -2,6 +2,7 @@
 
 #include "client/lib/clock.h"
 #include "client/lib/errors.h"
+#include "client/lib/overload.h"
 #include "client/lib/transport.h"
 
 #include <unistd.h>
@@ -40,10 +41,11 @@ void reconnect_fail_everything(kiln_client *client, const error *outcome) {
 
 static void give_up(flight *request, const error *obstacle) {
     error outcome = *obstacle;
-    if (request->setback != KILN_OK)
+    if (request->setback != KILN_OK && request->setback != obstacle->code)
         error_set(&outcome, request->setback, "%s, and then %s",
                   request->setback == KILN_DEVICE          ? "kilnd's GPU failed"
                   : request->setback == KILN_SHUTTING_DOWN ? "kilnd shut down"
+                  : request->setback == KILN_OVERLOADED    ? "kilnd was overloaded"
                                                            : "the connection broke",
                   obstacle->message);
     flight_end(request, &outcome, NULL);
@@ -69,8 +71,17 @@ static void review_waiting(kiln_client *client, const error *obstacle, bool dial
 static void greeted(kiln_call *call, const reply *answer, error *outcome) {
     (void)answer;
     (void)outcome;
-    if (call->client->wire.state == CONNECTION_GREETING)
-        call->client->wire.state = CONNECTION_READY;
+    kiln_client *client = call->client;
+    if (client->wire.state != CONNECTION_GREETING)
+        return;
+    client->wire.state = CONNECTION_READY;
+    /* A daemon that was warming up behind a held socket has not been away. */
+    int64_t warm_up = clock_now() - client->wire.dialled_at;
+    for (list *link = client->queued.next; link != &client->queued; link = link->next) {
+        flight *request = LIST_ITEM(link, flight, link);
+        if (request->give_up_at != 0 && request->give_up_at != NEVER)
+            request->give_up_at += warm_up;
+    }
 }
 
 /* A dying daemon, or a proxy with none behind it, still accepts connections. Calls wait for proof of life,
@@ -85,6 +96,7 @@ static bool greet(kiln_client *client, error *err) {
         return false;
     }
     client->wire.state = CONNECTION_GREETING;
+    client->wire.dialled_at = clock_now();
     return true;
 }
 
@@ -99,13 +111,18 @@ void reconnect_dial(kiln_client *client) {
         review_waiting(client, &obstacle, true);
 }
 
+/* A request that was sent as a copy has given the daemon no way to the caller's memory. */
+static bool may_have_spoilt_its_input(const flight *request) {
+    return request->copy_bytes == 0 && call_output_overlaps_input(request->call);
+}
+
 /* NULL if it may be sent again. */
 static const char *reason_not_to_resend(const flight *request) {
     if (request->call->client->options.reconnect_ms == 0)
         return "reconnect_ms is 0";
     if (request->losses > MAX_RESENDS)
         return "that has happened to it too often; see the daemon's log";
-    if (call_output_overlaps_input(request->call))
+    if (may_have_spoilt_its_input(request))
         return "its output overlaps an input; fill the input again, and submit it anew";
     if (!flight_is_written(request))
         return NULL;
@@ -114,16 +131,19 @@ static const char *reason_not_to_resend(const flight *request) {
     return NULL;
 }
 
-static void recall_or_end(flight *request, const char *cause, list *survivors) {
+static void recall_or_end(flight *request, const error *cause, list *survivors) {
+    bool overloaded = cause->code == KILN_OVERLOADED;
     const char *reason = reason_not_to_resend(request);
     error outcome;
     if (request->cancelled || request->call->internal) {
         error_set(&outcome, KILN_CANCELLED, "the call was cancelled");
     } else if (reason) {
-        error_set(&outcome, KILN_DISCONNECTED, "%s, and the call was not sent again because %s", cause,
+        error_set(&outcome, cause->code, "%s, and the call was not sent again because %s", cause->message,
                   reason);
+    } else if (overloaded && !overload_may_retry(request)) {
+        outcome = *cause;
     } else {
-        request->setback = request->met_device_failure ? KILN_DEVICE : KILN_DISCONNECTED;
+        request->setback = request->met_device_failure ? KILN_DEVICE : cause->code;
         request->give_up_at = 0;
         flight_recall(request, survivors);
         return;
@@ -131,20 +151,23 @@ static void recall_or_end(flight *request, const char *cause, list *survivors) {
     flight_end(request, &outcome, NULL);
 }
 
-void reconnect_after_loss(kiln_client *client, const char *cause) {
-    bool served = client->wire.served;
-    /* Bystanders of a refused message are not charged. That cannot go on for ever: each refusal ends a call.
-     */
-    int charge = client->wire.refused_by_size ? 0 : 1;
-    error obstacle;
-    error_set(&obstacle, KILN_NO_DAEMON, "no daemon at %s took the call (%s); check that kilnd is running",
-              client->options.socket_path, cause);
+/* `cause` is KILN_OVERLOADED or KILN_DISCONNECTED. */
+static void start_over(kiln_client *client, const error *cause) {
+    bool served = client->wire.served, overloaded = cause->code == KILN_OVERLOADED;
+    /* Bystanders of a refusal are not charged. That cannot go on for ever: what is refused runs out. */
+    bool charges = !client->wire.refused_message && !overloaded;
+    error obstacle = *cause;
+    if (!overloaded)
+        error_set(&obstacle, KILN_NO_DAEMON,
+                  "no daemon at %s took the call (%s); check that kilnd is running",
+                  client->options.socket_path, cause->message);
     hang_up(client);
 
     list survivors;
     list_init(&survivors);
     for (flight *request; (request = flight_first(&client->sent));) {
-        request->losses += charge;
+        request->losses += charges;
+        served |= charges && !request->call->internal;
         recall_or_end(request, cause, &survivors);
     }
     end_all(&client->urgent, &obstacle);
@@ -160,19 +183,44 @@ void reconnect_after_loss(kiln_client *client, const char *cause) {
     review_waiting(client, &obstacle, false);
 }
 
+void reconnect_after_loss(kiln_client *client, const char *cause) {
+    error loss;
+    error_set(&loss, KILN_DISCONNECTED, "%s", cause);
+    start_over(client, &loss);
+}
+
+void reconnect_after_dismissal(kiln_client *client, const error *objection) {
+    if (objection->code != KILN_OVERLOADED) {
+        reconnect_after_loss(client, objection->message);
+        return;
+    }
+    overload_back_off(client);
+    start_over(client, objection);
+}
+
 bool reconnect_after_refusal(flight *request, kiln_status refusal) {
     kiln_client *client = request->call->client;
-    client->wire.state = CONNECTION_DRAINING;
+    if (refusal != KILN_OVERLOADED)
+        client->wire.state = CONNECTION_DRAINING;
+    client->wire.served |= refusal == KILN_DEVICE && !request->call->internal;
     if (request->cancelled || request->call->internal || client->options.reconnect_ms == 0 ||
-        call_output_overlaps_input(request->call))
+        may_have_spoilt_its_input(request))
         return false;
     if (refusal == KILN_DEVICE) {
-        if (reason_not_to_resend(request) || request->met_device_failure)
+        if (request->met_device_failure || request->losses >= MAX_RESENDS)
             return false;
         request->met_device_failure = true;
+        request->give_up_at = 0;
+    } else if (refusal == KILN_OVERLOADED) {
+        if (!overload_may_retry(request))
+            return false;
+        overload_back_off(client);
         request->give_up_at = 0;
     }
     request->setback = refusal;
     flight_recall(request, &client->held);
+    /* To the front of the queue, so that newer calls cannot starve it. */
+    if (refusal == KILN_OVERLOADED)
+        list_prepend_all(&client->queued, &client->held);
     return true;
 }

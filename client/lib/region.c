@@ -4,18 +4,29 @@
 #include "client/lib/dispatch.h"
 #include "client/lib/errors.h"
 #include "client/lib/host_memory.h"
+#include "client/lib/overload.h"
 #include "client/lib/wait.h"
 #include "proto/value.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+enum { PROBE_BYTES = 1 };
+
 static bool is_mapped(const kiln_region *region) {
     return region->mapped_on == region->client->connection_number;
 }
 
+static bool is_copied(const kiln_region *region) {
+    return !region->on_gpu && region->client->wire.sharing == SHARING_BY_COPY;
+}
+
+static bool knows_sharing(const kiln_client *client) {
+    return client->wire.sharing == SHARING_DIRECT || client->wire.sharing == SHARING_BY_COPY;
+}
+
 bool region_is_ready(const kiln_region *region) {
-    return is_mapped(region) && region->stray_writers == 0;
+    return (is_mapped(region) && region->stray_writers == 0) || is_copied(region);
 }
 
 /* Those that still lack a region are held again when their turn comes. */
@@ -36,9 +47,23 @@ static void fail_held_calls(const kiln_region *region, const error *refusal) {
     for (list *link = held->next, *next; link != held; link = next) {
         next = link->next;
         flight *request = LIST_ITEM(link, flight, link);
-        if (call_uses_region(request->call, region))
+        if (!call_uses_region(request->call, region))
+            continue;
+        if (refusal->code == KILN_OVERLOADED && overload_may_retry(request))
+            overload_back_off(region->client);
+        else
             flight_end(request, &outcome, NULL);
     }
+    release_held_calls(region->client);
+}
+
+/* The daemon looks for the descriptor first, so any other answer to region.map shows that it came. */
+static void learn_sharing(kiln_client *client, kiln_status answer) {
+    if (client->wire.sharing == SHARING_BY_COPY || client->wire.has_shared)
+        return;
+    client->wire.has_shared = answer == KILN_OK;
+    client->copies_regions = answer == KILN_UNSUPPORTED;
+    client->wire.sharing = client->copies_regions ? SHARING_BY_COPY : SHARING_DIRECT;
 }
 
 static void learn_size(kiln_region *region, const reply *answer, error *outcome) {
@@ -54,6 +79,13 @@ static void on_map_reply(kiln_call *call, const reply *answer, error *outcome) {
     kiln_region *region = call->region_to_map;
     int64_t id = 0;
     region->requested_on = 0;
+    if (!region->on_gpu)
+        learn_sharing(region->client, outcome->code);
+    if (is_copied(region)) {
+        outcome->code = KILN_OK;
+        release_held_calls(region->client);
+        return;
+    }
     if (outcome->code == KILN_OK && (!value_as_int(reply_find(answer, "region"), &id) || id < 0))
         error_set(outcome, KILN_BAD_REPLY, "the reply to region.map holds no region id");
     if (outcome->code == KILN_OK && region->size == 0)
@@ -83,8 +115,59 @@ static kiln_call *new_map_call(kiln_region *region) {
     return call;
 }
 
+static kiln_region *region_new(kiln_client *client, const kiln_region *memory, error *err) {
+    kiln_region *region = malloc(sizeof *region);
+    if (!region) {
+        error_no_memory(err, "a region");
+        return NULL;
+    }
+    *region = *memory;
+    if (!region->on_gpu && !host_memory_share(region->size, &region->data, &region->memfd, err)) {
+        free(region);
+        return NULL;
+    }
+    region->references = 1;
+    region->client = client;
+    client->references++;
+    list_init(&region->link);
+    list_move_to_end(&client->regions, &region->link);
+    return region;
+}
+
+/* A CUDA handle crosses a proxy, but means nothing on another host. So a small host region goes first. */
+static bool check_for_proxy(kiln_client *client, error *err) {
+    if (client->wire.sharing == SHARING_BY_COPY)
+        return FAIL(
+            err, KILN_UNSUPPORTED,
+            "%s leads through a proxy, which GPU memory cannot cross; copy the tensors to the host, or "
+            "connect to the socket of a kilnd on this machine",
+            client->options.socket_path);
+    if (client->wire.sharing != SHARING_UNKNOWN)
+        return true;
+    kiln_region *probe = region_new(client, &(kiln_region){.size = PROBE_BYTES}, err);
+    if (!probe)
+        return false;
+    bool asked = flight_start_internal(new_map_call(probe));
+    region_release(probe);
+    if (asked)
+        client->wire.sharing = SHARING_ASKED;
+    else
+        error_no_memory(err, "a region");
+    return asked;
+}
+
+bool region_review_request(kiln_region *region, bool *ready, error *outcome) {
+    outcome->code = KILN_OK;
+    if (!region->on_gpu)
+        return !is_copied(region);
+    *ready &= knows_sharing(region->client);
+    return check_for_proxy(region->client, outcome);
+}
+
 bool region_ensure_mapping(kiln_region *region, error *err) {
-    if (is_mapped(region) || region->requested_on == region->client->connection_number)
+    if (region->on_gpu && region->client->wire.sharing != SHARING_DIRECT)
+        return check_for_proxy(region->client, err);
+    if (is_mapped(region) || is_copied(region) || region->requested_on == region->client->connection_number)
         return true;
     if (!flight_start_internal(new_map_call(region))) {
         error_no_memory(err, "mapping a region again");
@@ -126,42 +209,25 @@ void region_release(kiln_region *region) {
     free(region);
 }
 
-static kiln_region *region_new(kiln_client *client, const kiln_region *memory, error *err) {
-    kiln_region *region = malloc(sizeof *region);
-    if (!region) {
-        error_no_memory(err, "a region");
-        return NULL;
-    }
-    *region = *memory;
-    if (!region->on_gpu && !host_memory_share(region->size, &region->data, &region->memfd, err)) {
-        free(region);
-        return NULL;
-    }
-    region->references = 1;
-    region->client = client;
-    client->references++;
-    list_init(&region->link);
-    list_move_to_end(&client->regions, &region->link);
-    return region;
-}
-
-static kiln_status map_and_wait(kiln_region *region) {
+static kiln_status map_and_wait(kiln_region *region, bool dispensable) {
     kiln_call *call = new_map_call(region);
     if (!call) {
         error_no_memory(thread_error(), "a region");
         return KILN_OUT_OF_MEMORY;
     }
+    call->dispensable = dispensable;
     kiln_status status = kiln_run(call);
     kiln_call_free(call);
     return status;
 }
 
-static kiln_status open_region(kiln_client *client, const kiln_region *memory, kiln_region **region) {
+static kiln_status open_region(kiln_client *client, const kiln_region *memory, bool dispensable,
+                               kiln_region **region) {
     error err;
     kiln_region *fresh = client_is_usable(client, &err) ? region_new(client, memory, &err) : NULL;
     if (!fresh)
         return report(&err);
-    kiln_status status = map_and_wait(fresh);
+    kiln_status status = map_and_wait(fresh, dispensable);
     if (status == KILN_OK)
         *region = fresh;
     else
@@ -176,7 +242,28 @@ kiln_status kiln_region_create(kiln_client *client, size_t size, kiln_region **r
         return REPORT_NULL("client and region");
     if (size == 0 || size > PTRDIFF_MAX)
         return REPORT(KILN_BAD_ARGUMENT, "size: found %zu, expected 1 to %td bytes", size, PTRDIFF_MAX);
-    return open_region(client, &(kiln_region){.size = size}, region);
+    return open_region(client, &(kiln_region){.size = size}, false, region);
+}
+
+kiln_status region_create_dispensable(kiln_client *client, size_t size, kiln_region **region) {
+    return open_region(client, &(kiln_region){.size = size}, true, region);
+}
+
+kiln_status kiln_region_mode_of(kiln_client *client, kiln_region_mode *mode) {
+    if (!client || !mode)
+        return REPORT_NULL("client and mode");
+    error err;
+    if (!client_is_usable(client, &err))
+        return report(&err);
+    if (!knows_sharing(client)) {
+        kiln_region *probe;
+        kiln_status status = kiln_region_create(client, PROBE_BYTES, &probe);
+        kiln_region_free(probe);
+        if (status != KILN_OK && !knows_sharing(client))
+            return status;
+    }
+    *mode = client->copies_regions ? KILN_REGIONS_COPIED : KILN_REGIONS_SHARED;
+    return KILN_OK;
 }
 
 kiln_status kiln_region_map_cuda(kiln_client *client, const void *handle, const void *device, void *base,
@@ -189,7 +276,7 @@ kiln_status kiln_region_map_cuda(kiln_client *client, const void *handle, const 
     memcpy(memory.allocation.handle, handle, KILN_CUDA_HANDLE_BYTES);
     memcpy(memory.allocation.device, device, KILN_CUDA_UUID_BYTES);
     client->handles_gpu_memory = true;
-    return open_region(client, &memory, region);
+    return open_region(client, &memory, false, region);
 }
 
 void *kiln_region_data(const kiln_region *region) {

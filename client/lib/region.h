@@ -42,6 +42,13 @@ kiln_region *region_holding(const kiln_client *client, const void *data, uint64_
 /* Has it mapped on the present connection, unless that is done or under way. */
 bool region_ensure_mapping(kiln_region *region, error *err);
 
+/* Looks at a request to map it before that is sent, and clears `ready` if it has to wait. False if it is not
+ * to be sent at all; `outcome`, which may be KILN_OK, then ends it. */
+bool region_review_request(kiln_region *region, bool *ready, error *outcome);
+
+/* kiln_region_create for a region that the caller can do without, so an overloaded daemon is asked once. */
+kiln_status region_create_dispensable(kiln_client *client, size_t size, kiln_region **region);
+
 /* Whether a call that uses it may be sent. */
 bool region_is_ready(const kiln_region *region);
 

@@ -87,6 +87,27 @@ static char *gather(const layout *tensor, int axis, size_t size, char *to, const
     return to + length * size;
 }
 
+/* Copies the axes from `axis` on, a row at a time where it can, and returns the end of what it has read. */
+static const char *scatter(const layout *tensor, int axis, size_t size, char *to, const char *from) {
+    if (axis == tensor->rank) {
+        memcpy(to, from, size);
+        return from + size;
+    }
+    size_t length = (size_t)tensor->shape[axis], step = (size_t)tensor->strides[axis] * size;
+    if (axis + 1 == tensor->rank && step == size) {
+        memcpy(to, from, length * size);
+        return from + length * size;
+    }
+    for (size_t i = 0; i < length; i++)
+        from = scatter(tensor, axis + 1, size, to + i * step, from);
+    return from;
+}
+
+void tensor_scatter(const layout *tensor, char *to, const char *contiguous) {
+    if (layout_elements(tensor) > 0)
+        scatter(tensor, 0, dtype_size(tensor->dtype), to, contiguous);
+}
+
 bool tensor_is_on_host(const kiln_client *client, const descriptor *tensor, const char *name, error *err) {
     bool worth_asking = client->handles_gpu_memory || tensor->span >= ALWAYS_PROBED_BYTES;
     if (!worth_asking || tensor->span == 0 || host_memory_is_readable(tensor->data))
@@ -97,31 +118,39 @@ bool tensor_is_on_host(const kiln_client *client, const descriptor *tensor, cons
                 name, (const void *)tensor->data);
 }
 
-static void write_copy(kiln_call *call, writer *out, const char *name, const descriptor *tensor) {
-    error *err = &call->setter_failure;
-    size_t size = dtype_size(tensor->layout.dtype);
-    uint64_t dense = (uint64_t)layout_elements(&tensor->layout) * size;
-    /* Sending a few gaps along costs less than gathering around them. */
-    bool compact = tensor->span <= dense + dense / 2;
-    uint64_t bytes = compact ? tensor->span : dense;
-    if (bytes > UINT32_MAX) {
-        error_set(err, KILN_TOO_LARGE,
-                  "%s: found %" PRIu64 " bytes, and a copy must be under 4 GiB; put it in a region", name,
-                  bytes);
-        return;
-    }
-    if (!tensor_is_on_host(call->client, tensor, name, err))
-        return;
+/* Sending a few gaps along costs less than gathering around them. */
+static uint64_t inline_bytes(const descriptor *tensor) {
+    uint64_t dense = (uint64_t)layout_elements(&tensor->layout) * dtype_size(tensor->layout.dtype);
+    return tensor->span <= dense + dense / 2 ? tensor->span : dense;
+}
+
+bool tensor_write_inline(writer *out, const descriptor *tensor, const char *name, error *err) {
+    uint64_t bytes = inline_bytes(tensor);
+    if (bytes > UINT32_MAX)
+        return FAIL(
+            err, KILN_TOO_LARGE,
+            "%s: found %" PRIu64
+            " bytes, and a copy must be under 4 GiB; put it in a region that is shared with the daemon",
+            name, bytes);
+    bool compact = bytes == tensor->span;
     layout sent = tensor->layout;
     if (!compact)
         layout_make_contiguous(&sent);
     char *space = descriptor_write_inline(out, &sent, (size_t)bytes);
     if (!space || bytes == 0)
-        return;
+        return true;
     if (compact)
         memcpy(space, tensor->data, (size_t)bytes);
     else
-        gather(&tensor->layout, 0, size, space, tensor->data);
+        gather(&tensor->layout, 0, dtype_size(sent.dtype), space, tensor->data);
+    return true;
+}
+
+static void write_copy(kiln_call *call, writer *out, const char *name, const descriptor *tensor) {
+    error *err = &call->setter_failure;
+    /* One that is too large is refused as that, wherever it lies. */
+    if (inline_bytes(tensor) > UINT32_MAX || tensor_is_on_host(call->client, tensor, name, err))
+        tensor_write_inline(out, tensor, name, err);
 }
 
 static void write_reference(kiln_call *call, part_kind part, const char *name, descriptor *tensor,
@@ -138,10 +167,16 @@ static void write_reference(kiln_call *call, part_kind part, const char *name, d
         error_no_memory(&call->setter_failure, "the request");
         return;
     }
+    size_t value_at = call->parts[part].encoded.length;
     size_t id_at = descriptor_write_region(&call->parts[part].encoded, &tensor->layout, 0, tensor->offset);
     call->uses = uses;
-    uses[call->use_count++] = (region_use){
-        .region = region, .part = part, .id_at = id_at, .offset = tensor->offset, .layout = tensor->layout};
+    uses[call->use_count++] = (region_use){.region = region,
+                                           .part = part,
+                                           .name_length = strlen(name),
+                                           .value_at = value_at,
+                                           .id_at = id_at,
+                                           .offset = tensor->offset,
+                                           .layout = tensor->layout};
     region->references++;
 }
 

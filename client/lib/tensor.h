@@ -12,4 +12,10 @@ bool tensor_describe(const kiln_tensor *tensor, const char *name, descriptor *de
 /* Catches a device pointer that lies in no region, before it is copied from or to. */
 bool tensor_is_on_host(const kiln_client *client, const descriptor *tensor, const char *name, error *err);
 
+/* Writes a copy of the tensor's values: with its strides, or packed where its gaps are large. */
+bool tensor_write_inline(writer *out, const descriptor *tensor, const char *name, error *err);
+
+/* Copies contiguous values to the places that the strides of `tensor` give. */
+void tensor_scatter(const layout *tensor, char *to, const char *contiguous);
+
 #endif

@@ -3,7 +3,6 @@
 #include "client/lib/clock.h"
 #include "client/lib/dispatch.h"
 #include "client/lib/errors.h"
-#include "client/lib/reconnect.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -13,7 +12,7 @@
 enum { CANCEL_GRACE_MS = 100 };
 
 static void sleep_until_ready(const kiln_client *client, int64_t now, int64_t deadline) {
-    int64_t dial_at = reconnect_due_at(client), wake_at = dial_at < deadline ? dial_at : deadline;
+    int64_t due_at = dispatch_due_at(client), wake_at = due_at < deadline ? due_at : deadline;
     struct timespec left = clock_timespec(wake_at > now ? wake_at - now : 0);
     struct pollfd ready = {client->wire.socket, dispatch_wants_to_write(client) ? POLLIN | POLLOUT : POLLIN,
                            0};
@@ -94,6 +93,7 @@ kiln_status kiln_submit(kiln_call *call) {
 static void time_out(kiln_call *call) {
     kiln_client *client = call->client;
     const char *stage = call->flight->id != 0                    ? "kilnd did not answer"
+                        : call->flight->overloaded_until != 0    ? "kilnd was overloaded, and found no room"
                         : client->wire.state == CONNECTION_READY ? "kilnd was still busy with earlier calls"
                                                                  : "no daemon came back";
     flight_cancel(call->flight);

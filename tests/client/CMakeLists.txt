@@ -14,7 +14,7 @@ add_test(NAME client_library COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJDUMP
     -DLIBRARY=$<TARGET_FILE:kiln> -DHEADER=${PROJECT_SOURCE_DIR}/client/include/kiln/kiln.h
     -P ${CMAKE_CURRENT_SOURCE_DIR}/check_library.cmake)
 
-add_library(client_daemon STATIC daemon.c)
+add_library(client_daemon STATIC daemon.c relay.c)
 target_compile_definitions(client_daemon PRIVATE KILND="$<TARGET_FILE:kilnd>")
 target_link_libraries(client_daemon PUBLIC client_harness)
 add_dependencies(client_daemon kilnd)
@@ -26,6 +26,7 @@ target_compile_definitions(test_client_daemon PRIVATE
 add_dependencies(test_client_daemon kiln_example_nms kiln_example_ctc kiln_demo)
 
 kiln_test(client_losses test_losses.c client_daemon kiln)
+kiln_test(client_proxy test_proxy.c client_daemon kiln)
 
 # At configure time, so that clang-tidy finds it before anything is built.
 include(extract_code.cmake)

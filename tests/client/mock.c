@@ -126,7 +126,7 @@ static void drop_latest_request(mock_daemon *mock) {
     mock->request_bytes = 0;
 }
 
-uint64_t mock_expect(mock_daemon *mock, const char *method) {
+static const msgpack_object *read_request(mock_daemon *mock) {
     drop_latest_request(mock);
     frame_scanner scanner = {0};
     error err;
@@ -139,9 +139,29 @@ uint64_t mock_expect(mock_daemon *mock, const char *method) {
     require(mock->request.data.type == MSGPACK_OBJECT_ARRAY && mock->request.data.via.array.size == 4);
     const msgpack_object *fields = mock->request.data.via.array.ptr;
     require(fields[0].type == MSGPACK_OBJECT_POSITIVE_INTEGER && fields[0].via.u64 == 0);
+    require(fields[3].type == MSGPACK_OBJECT_ARRAY && fields[3].via.array.size == 1);
+    return fields;
+}
+
+/* Before a connection's first CUDA region, the client maps and unmaps one byte to look for a proxy. */
+static bool serve_probe(mock_daemon *mock, const msgpack_object *fields) {
+    enum { PROBE_REGION = 987654 };
+    bool is_probe =
+        (value_is_string(&fields[2], "region.map") && mock_uint(mock, "size") == 1) ||
+        (value_is_string(&fields[2], "region.unmap") && mock_uint(mock, "region") == PROBE_REGION);
+    if (is_probe) {
+        mock_answer(mock, fields[1].via.u64, "region", PROBE_REGION);
+        close_if_open(&mock->descriptor);
+    }
+    return is_probe;
+}
+
+uint64_t mock_expect(mock_daemon *mock, const char *method) {
+    const msgpack_object *fields = read_request(mock);
+    while (serve_probe(mock, fields))
+        fields = read_request(mock);
     if (!value_is_string(&fields[2], method))
         fail_msg("found %s, expected a request for %s", value_phrase(&fields[2]).text, method);
-    require(fields[3].type == MSGPACK_OBJECT_ARRAY && fields[3].via.array.size == 1);
     return fields[1].via.u64;
 }
 

@@ -139,7 +139,7 @@ static void errors_keep_their_code_and_lose_control_characters(void **state) {
         const char *text;
     } cases[] = {
         {"bad_argument", "boxes:\n\x1b[0m", KILN_BAD_ARGUMENT, "boxes:??[0m"},
-        {"overloaded", endless, KILN_OVERLOADED, "xxxx"},
+        {"out_of_memory", endless, KILN_OUT_OF_MEMORY, "xxxx"},
         {"too_large", "out.indices", KILN_TOO_LARGE, "out.indices"},
         {"ok", "fine", KILN_BAD_REPLY, "\"ok\", a code that this libkiln does not know: fine"},
     };

@@ -39,10 +39,10 @@ KILN_API const char *kiln_last_error(void);
 
 typedef struct kiln_options {
     size_t struct_size;
-    const char *socket_path; /* NULL: $KILN_SOCKET, else the daemon's default */
+    const char *socket_path; /* NULL: $KILN_SOCKET, else this user's daemon, else the system's */
     int32_t timeout_ms;      /* of every blocking call that takes no time-out of its own */
     int32_t connect_ms;      /* how long kiln_connect waits for a daemon that is not up yet */
-    int32_t reconnect_ms;    /* how long calls wait for a daemon that went away; 0: they fail at once */
+    int32_t reconnect_ms;    /* how long calls wait for a daemon that is away or overloaded; 0: not at all */
     int32_t spin_us;         /* how long a wait polls before it sleeps; 0 saves CPU and adds latency */
 } kiln_options;
 
@@ -60,6 +60,14 @@ KILN_API void kiln_close(kiln_client *client);
 
 /* The memory starts as zeros. It is mapped again by itself after the daemon restarts. */
 KILN_API kiln_status kiln_region_create(kiln_client *client, size_t size, kiln_region **region);
+
+/* Behind a proxy, memory cannot be shared. Host regions then work by copying: inputs are read when the
+ * request is sent, and outputs are written once it has succeeded. CUDA regions are KILN_UNSUPPORTED. */
+typedef enum kiln_region_mode { KILN_REGIONS_SHARED = 0, KILN_REGIONS_COPIED = 1 } kiln_region_mode;
+
+/* The mode of the present connection; the next one may differ. Blocks like kiln_run if no region has shown
+ * it. */
+KILN_API kiln_status kiln_region_mode_of(kiln_client *client, kiln_region_mode *mode);
 
 #define KILN_CUDA_HANDLE_BYTES 64
 #define KILN_CUDA_UUID_BYTES 16

@@ -1,0 +1,29 @@
+#include "client/lib/overload.h"
+
+#include "client/lib/clock.h"
+
+#define FIRST_PAUSE (2 * MILLISECOND)
+#define LONGEST_PAUSE (256 * MILLISECOND)
+
+void overload_back_off(kiln_client *client) {
+    if (overload_is_pausing(client))
+        return;
+    int64_t now = clock_now(), pause = client->overload_pause ? 2 * client->overload_pause : FIRST_PAUSE;
+    client->overload_pause = pause < LONGEST_PAUSE ? pause : LONGEST_PAUSE;
+    /* Clients that were refused together must not come back together. The clock's low bits are the dice. */
+    uint64_t half = (uint64_t)client->overload_pause / 2, dice = (uint64_t)now * UINT64_C(0x9e3779b97f4a7c15);
+    client->resume_at = now + (int64_t)(half + (dice >> 32) % half);
+}
+
+bool overload_is_pausing(kiln_client *client) {
+    if (client->resume_at != 0 && clock_now() >= client->resume_at)
+        client->resume_at = 0;
+    return client->resume_at != 0;
+}
+
+bool overload_may_retry(flight *request) {
+    int64_t now = clock_now();
+    if (request->overloaded_until == 0)
+        request->overloaded_until = clock_after(now, request->call->client->options.reconnect_ms);
+    return now < request->overloaded_until && !request->call->dispensable;
+}
