@@ -236,13 +236,19 @@ bool setting_read(const setting *which, const char *text, config *settings, erro
     }
 }
 
+static bool is_ascii(const char *text) {
+    while (*text && isascii((unsigned char)*text))
+        text++;
+    return !*text;
+}
+
 setting_text setting_show(const setting *which, const config *settings) {
     const char *text, *quote = "";
     phrase quantity;
     switch (which->kind) {
     case SETTING_PATH:
         text = *settings->socket_path ? settings->socket_path : "auto";
-        if (strpbrk(text, QUOTED_IN_PATHS))
+        if (strpbrk(text, QUOTED_IN_PATHS) || !is_ascii(text)) /* it may hold one of Unicode's blanks */
             quote = strchr(text, '"') ? "'" : "\"";
         break;
     case SETTING_DEVICES:

@@ -82,8 +82,9 @@ def test_an_explicit_conflict_names_both_sides(check):
     )
 
 
-def test_what_is_printed_reads_back_the_same(check, folder):
-    flags = ["--socket", f"{folder}/it's #1", "--devices", f"{UUID},1", "--hang-ms", "1001"]
+@pytest.mark.parametrize("name", ["it's #1", "no\u00a0break"])
+def test_what_is_printed_reads_back_the_same(check, folder, name):
+    flags = ["--socket", f"{folder}/{name}", "--devices", f"{UUID},1", "--hang-ms", "1001"]
     assert check.values(file=check.run(*flags).stdout) == check.values(*flags)
 
 
