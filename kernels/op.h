@@ -73,6 +73,7 @@ typedef struct op_job {
     double latency_us[BACKEND_COUNT]; /* on top of the cost: dependent steps, which a batch takes together */
     uint64_t batch_key;               /* jobs of one operator may share a batch if this is equal */
     atomic_bool stop;                 /* nobody wants the answer any more */
+    atomic_bool *pulse;               /* optional: set by each look at `stop`, as a sign of life */
     bool finished;                    /* the backend is done with the job's memory */
     error err;
 } op_job;
@@ -82,6 +83,8 @@ static inline double op_job_duration_us(const op_job *job, backend where) {
 }
 
 static inline bool op_job_stopped(const op_job *job) {
+    if (job->pulse && !atomic_load_explicit(job->pulse, memory_order_relaxed))
+        atomic_store_explicit(job->pulse, true, memory_order_relaxed);
     return atomic_load_explicit(&job->stop, memory_order_relaxed);
 }
 

@@ -3,13 +3,12 @@
 #include "proto/value.h"
 #include "server/arguments.h"
 #include "server/clock.h"
+#include "server/engine_choice.h"
 #include "server/mappings.h"
+#include "server/quota.h"
 #include "server/server.h"
 
 #include <stdlib.h>
-
-/* A request that cannot take longer runs on the loop: two thread hops would cost about as much. */
-#define LONGEST_ON_THE_LOOP_US 40.0
 
 /* A `cancel` that waits for its request to end. */
 typedef struct cancellation {
@@ -43,40 +42,35 @@ static void answer_cancellations(connection *owner, uint64_t target) {
     }
 }
 
-static void reply_to(request *call) {
+static const error *error_of(const request *call) {
     static const error cancelled = {KILN_CANCELLED, "the request was cancelled"};
     static const error late = {KILN_DEADLINE, "timeout_ms passed before the request was done"};
     static const error cut_off = {
         KILN_CANCELLED, "the daemon is shutting down, and stopped the request while it wrote over its input"};
-    connection *owner = call->connection;
-    if (call->reply.length > 0) {
-        connection_reply(owner, &call->reply);
-    } else if (call->job.err.code != KILN_OK) {
-        connection_refuse(owner, call->id, &call->job.err);
-    } else if (call->stop_reason == KILN_SHUTTING_DOWN) {
-        connection_refuse(owner, call->id,
-                          call->was_interrupted && call->overwrites_input ? &cut_off : &shutting_down);
-    } else {
-        connection_refuse(owner, call->id, call->stop_reason == KILN_CANCELLED ? &cancelled : &late);
-    }
+    if (call->job.err.code != KILN_OK)
+        return &call->job.err;
+    if (call->stop_reason == KILN_SHUTTING_DOWN)
+        return call->started_ns && call->overwrites_input ? &cut_off : &shutting_down;
+    return call->stop_reason == KILN_CANCELLED ? &cancelled : &late;
 }
 
-static void report_to_router(const request *call) {
-    router *routes = &call->connection->server->routes;
+static void measure(metrics *counts, const request *call) {
     backend where = call->engine->device->backend;
-    uint64_t now = now_ns();
-    double elapsed_us = (double)(now - call->admitted_ns) / 1e3;
-    if (call->reply.length > 0)
-        router_observe(routes, call, where, elapsed_us);
-    else if (call->job.err.code == KILN_OK)
-        router_observe_stopped(routes, call, where, elapsed_us, now >= call->deadline_ns);
+    if (call->started_ns)
+        metrics_time_request(counts, call->op->name, where, call->started_ns - call->admitted_ns,
+                             now_ns() - call->started_ns);
+    if (call->batch_size)
+        metrics_count_batch(counts, call->op->name, where, call->batch_size);
 }
 
 void admission_end(request *call) {
     connection *owner = call->connection;
-    if (call->routed)
-        report_to_router(call);
-    reply_to(call);
+    engine_choice_review(owner->server, call);
+    measure(owner->server->metrics, call);
+    if (call->reply.length > 0)
+        connection_reply(owner, &call->reply);
+    else
+        connection_refuse(owner, call->id, call->op->name, error_of(call));
     if (call->job.err.code == KILN_DEVICE)
         server_fail(owner->server, &call->job.err);
     LIST_REMOVE(call, in_connection);
@@ -96,8 +90,6 @@ static void stop(request *call, kiln_status reason) {
     atomic_store(&call->job.stop, true);
     if (batcher_withdraw(&call->engine->queue, call))
         admission_end(call);
-    else
-        call->was_interrupted = true;
 }
 
 void admission_stop_all(connection *owner, kiln_status reason) {
@@ -153,69 +145,36 @@ static void on_deadline(uv_timer_t *timer) {
     server_settle(self);
 }
 
-static bool is_tiny(const request *call) {
-    return call->job.worst_cpu_us <= LONGEST_ON_THE_LOOP_US;
-}
-
-static bool lies_on_a_gpu(const binding *bindings, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (bindings[i].region && bindings[i].region->home)
-            return true;
-    return false;
-}
-
-static bool choose_engine(server *self, request *call) {
-    if (lies_on_a_gpu(call->inputs, call->op->param_count) ||
-        lies_on_a_gpu(call->outputs, call->op->result_count)) {
-        if (call->asked_backend == BACKEND_CPU)
-            return FAIL(&call->job.err, KILN_UNSUPPORTED,
-                        "backend: found \"cpu\", which cannot reach a tensor in a CUDA region");
-        call->asked_backend = BACKEND_CUDA;
-    }
-    engine *cpu = self->engines[BACKEND_CPU];
-    engine *gpu = call->op->backends[BACKEND_CUDA].run ? self->engines[BACKEND_CUDA] : NULL;
-    bool has_choice = call->asked_backend == ANY_BACKEND && cpu && gpu && !is_tiny(call);
-    call->routed = has_choice && !call->op->routed_by_shape;
-    if (call->asked_backend != ANY_BACKEND)
-        call->engine = call->asked_backend == BACKEND_CPU ? cpu : gpu;
-    else if (call->routed)
-        call->engine = self->engines[router_choose(&self->routes, call)];
-    else if (has_choice)
-        call->engine = self->engines[router_choose_by_shape(&self->routes, call)];
-    else
-        call->engine = cpu ? cpu : gpu;
-    return call->engine || FAIL(&call->job.err, KILN_UNSUPPORTED,
-                                "backend: found \"%s\", and this daemon serves %s only from the %s",
-                                cpu ? "cuda" : "cpu", call->op->name, cpu ? "CPU" : "GPU");
-}
-
-/* A reply's bound is usually far above its size, so it counts only up to a share of what may be in flight. */
-static size_t reply_weight(const request *call) {
-    size_t bound = 0, most = MAX_BYTES_IN_FLIGHT / 16;
+/* A ragged result's bound is usually far above its size, so it counts only up to a share of what may be in
+ * flight. */
+static size_t reply_weight(const request *call, const config *limits) {
+    size_t fixed = 0, ragged = 0, most = limits->max_bytes_in_flight / 16;
     for (size_t i = 0; i < call->op->result_count; i++)
-        bound += call->outputs[i].region ? 0 : call->outputs[i].span;
-    return bound < most ? bound : most;
+        *(call->job.outputs[i].ragged ? &ragged : &fixed) +=
+            call->outputs[i].region ? 0 : call->outputs[i].span;
+    return fixed + (ragged < most ? ragged : most);
+}
+
+static bool check(invocation *asked, request *call) {
+    server *self = asked->from->server;
+    if (!arguments_read(call, asked->params, &(region_finder){mappings_find, asked->from}) ||
+        !engine_choose(self, call))
+        return false;
+    call->weight = asked->message.length + reply_weight(call, &self->settings);
+    return quota_admit_work(self, call) && quota_admit_one_more(self, &call->job.err) &&
+           quota_find_room(asked->from, call->weight, &call->job.err);
 }
 
 static void enlist(request *call, invocation *asked) {
     connection *owner = call->connection = asked->from;
     call->message = asked->message.owner;
     asked->message.owner = NULL;
-    call->weight = asked->message.length + reply_weight(call);
+    call->client_turns_us = owner->turns_us[call->engine - owner->server->engines.slots];
     for_each_region(call, mappings_hold);
     LIST_INSERT_HEAD(&owner->requests, call, in_connection);
     owner->in_flight++;
     owner->bytes_in_flight += call->weight;
     owner->server->admitted++;
-}
-
-/* With more requests waiting behind it, the loop does better to hand it on, where there are cores for that.
- */
-static bool runs_on_the_loop(const request *call) {
-    const connection *owner = call->connection;
-    bool pipelined = !inbox_is_empty(&owner->in) || owner->in_flight > 1;
-    return call->engine->device->backend == BACKEND_CPU && is_tiny(call) &&
-           !(pipelined && owner->server->settings.threads > 2);
 }
 
 bool admission_admit(invocation *asked, const op *method, error *err) {
@@ -227,8 +186,7 @@ bool admission_admit(invocation *asked, const op *method, error *err) {
     call->op = method;
     call->admitted_ns = now_ns();
     call->max_reply_bytes = self->settings.max_message_bytes;
-    if (!arguments_read(call, asked->params, &(region_finder){mappings_find, asked->from}) ||
-        !choose_engine(self, call)) {
+    if (!check(asked, call)) {
         *err = call->job.err;
         free(call);
         return false;
@@ -241,6 +199,7 @@ bool admission_admit(invocation *asked, const op *method, error *err) {
         admission_end(call);
     } else {
         watch_deadline(self, call->deadline_ns, call->admitted_ns);
+        watch_work(self);
         engine_submit(call->engine, call);
     }
     return true;

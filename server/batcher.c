@@ -4,9 +4,13 @@
 
 #include <math.h>
 
+/* What any request costs around its work. */
+#define LEAST_TURN_US 5.0
+
 void batcher_init(batcher *self, const batcher_rules *rules) {
     *self = (batcher){.rules = *rules};
-    TAILQ_INIT(&self->queue);
+    for (unsigned tier = 0; tier < TIER_COUNT; tier++)
+        TAILQ_INIT(&self->queues[tier].requests);
     pthread_mutexattr_t adaptive; /* held for moments, so a sleep would cost more than the wait */
     pthread_mutexattr_init(&adaptive);
     pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
@@ -41,11 +45,43 @@ static unsigned tier_of(const op_job *job, backend where) {
     return tier;
 }
 
+static double cost_of(const batcher *self, const request *call) {
+    return call->job.cost_us[self->rules.backend];
+}
+
+/* Searches from the nearer end: a newcomer belongs near the front, and a backlog grows at the back. */
+static void insert_in_turn(fair_queue *queue, request *call) {
+    request *before = TAILQ_LAST(&queue->requests, request_list);
+    if (call->turn_us - queue->now_us < queue->end_us - call->turn_us) {
+        before = NULL;
+        for (request *next = TAILQ_FIRST(&queue->requests); next && next->turn_us <= call->turn_us;
+             next = TAILQ_NEXT(next, in_queue))
+            before = next;
+    }
+    while (before && before->turn_us > call->turn_us)
+        before = TAILQ_PREV(before, request_list, in_queue);
+    if (before)
+        TAILQ_INSERT_AFTER(&queue->requests, before, call, in_queue);
+    else
+        TAILQ_INSERT_HEAD(&queue->requests, call, in_queue);
+}
+
+static void enqueue(batcher *self, request *call) {
+    fair_queue *queue = &self->queues[call->tier];
+    if (TAILQ_EMPTY(&queue->requests))
+        queue->now_us = queue->end_us;
+    double *client_us = call->client_turns_us ? &call->client_turns_us[call->tier] : &(double){0};
+    call->turn_us = fmax(queue->now_us, *client_us);
+    *client_us = call->turn_us + LEAST_TURN_US + op_job_duration_us(&call->job, self->rules.backend);
+    insert_in_turn(queue, call);
+    queue->end_us = fmax(queue->end_us, *client_us);
+    call->queued = true;
+}
+
 void batcher_push(batcher *self, request *call) {
     call->tier = tier_of(&call->job, self->rules.backend);
     pthread_mutex_lock(&self->lock);
-    TAILQ_INSERT_TAIL(&self->queue, call, in_queue);
-    call->queued = true;
+    enqueue(self, call);
     rhythm_note_arrival(&self->beat, call->admitted_ns);
     bool wakes = claim_a_sleeper(self);
     pthread_mutex_unlock(&self->lock);
@@ -55,7 +91,7 @@ void batcher_push(batcher *self, request *call) {
 }
 
 static void unqueue(batcher *self, request *call) {
-    TAILQ_REMOVE(&self->queue, call, in_queue);
+    TAILQ_REMOVE(&self->queues[call->tier].requests, call, in_queue);
     call->queued = false;
 }
 
@@ -68,10 +104,6 @@ bool batcher_withdraw(batcher *self, request *call) {
     return was_queued;
 }
 
-static double cost_of(const batcher *self, const request *call) {
-    return call->job.cost_us[self->rules.backend];
-}
-
 static bool has_worker_for(const batcher *self, unsigned tier) {
     for (unsigned from = 1; from <= tier; from++)
         if (self->running_from[from] > 0 && self->running_from[from] + from >= self->rules.workers)
@@ -79,21 +111,26 @@ static bool has_worker_for(const batcher *self, unsigned tier) {
     return true;
 }
 
+/* Of those that are first in their tiers, the oldest. */
 static request *first_to_run(const batcher *self) {
-    request *call = TAILQ_FIRST(&self->queue);
-    while (call && !has_worker_for(self, call->tier))
-        call = TAILQ_NEXT(call, in_queue);
-    return call;
+    request *oldest = NULL;
+    for (unsigned tier = 0; tier < TIER_COUNT && has_worker_for(self, tier); tier++) {
+        request *first = TAILQ_FIRST(&self->queues[tier].requests);
+        if (first && (!oldest || first->admitted_ns < oldest->admitted_ns))
+            oldest = first;
+    }
+    return oldest;
 }
 
 static batch_ticket gather(batcher *self, request *first, request **calls) {
     batch_ticket ticket = {.tier = first->tier};
+    self->queues[ticket.tier].now_us = first->turn_us;
     double cost = 0;
     for (request *call = first, *next;
          call && ticket.count < self->rules.max_batch && cost < self->rules.full_us; call = next) {
         next = TAILQ_NEXT(call, in_queue);
         bool joins = call->op == first->op && call->job.batch_key == first->job.batch_key &&
-                     ticket.tier == 0 && call->tier == 0 && cost + cost_of(self, call) <= self->rules.full_us;
+                     ticket.tier == 0 && cost + cost_of(self, call) <= self->rules.full_us;
         if (call != first && !joins)
             continue;
         unqueue(self, call);

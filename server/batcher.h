@@ -26,11 +26,18 @@ typedef struct batcher_rules {
     void *context;
 } batcher_rules;
 
+/* Start-time fair queueing. A client's request gets its turn where that client's last one ends, on a clock
+ * that counts estimated cost, so a newcomer goes before a backlog. */
+typedef struct fair_queue {
+    TAILQ_HEAD(request_list, request) requests; /* by turn */
+    double now_us, end_us;
+} fair_queue;
+
 typedef struct batcher {
     batcher_rules rules;
     pthread_mutex_t lock;
     pthread_cond_t wake;
-    TAILQ_HEAD(, request) queue;
+    fair_queue queues[TIER_COUNT];
     atomic_uint arrivals;
     size_t running_from[TIER_COUNT]; /* batches of that tier or above */
     bool spinning;                   /* one idle worker polls, and spares the others a wake-up */

@@ -1,11 +1,15 @@
 #include "server/connection.h"
 
 #include "server/admission.h"
+#include "server/clock.h"
 #include "server/dispatch.h"
+#include "server/log.h"
 #include "server/mappings.h"
+#include "server/quota.h"
 #include "server/reply.h"
 #include "server/server.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -25,6 +29,8 @@ void connection_break(connection *self) {
 }
 
 void connection_reply(connection *self, writer *reply) {
+    if (self->out.bytes == 0)
+        self->moved_ns = now_ns();
     if (self->phase >= CONNECTION_CLOSING)
         writer_free(reply);
     else if (!outbox_add(&self->out, reply))
@@ -38,17 +44,22 @@ void connection_reply_empty(connection *self, uint64_t id) {
     connection_reply(self, &reply);
 }
 
-void connection_refuse(connection *self, uint64_t id, const error *err) {
+void connection_refuse(connection *self, uint64_t id, const char *method, const error *err) {
     writer reply = {0};
     reply_error(&reply, id, err);
     self->server->errors++;
+    metrics_count_error(self->server->metrics, method, err->code);
+    log_line(LOG_LEVEL_DEBUG, "process %d, request %" PRIu64 ": %s: %s", self->process, id,
+             status_name(err->code), err->message);
     connection_reply(self, &reply);
 }
 
 /* One request alone never is, however large, so that its `cancel` gets through. */
 static bool is_saturated(const connection *self) {
     size_t bytes = self->out.bytes + (self->in_flight > 1 ? self->bytes_in_flight : 0);
-    return self->in_flight >= MAX_REQUESTS_IN_FLIGHT || bytes >= MAX_BYTES_IN_FLIGHT;
+    const config *limits = &self->server->settings;
+    return self->in_flight >= limits->max_requests_in_flight || bytes >= limits->max_bytes_in_flight ||
+           (self->out.bytes > BYTES_ALWAYS_GRANTED && self->server->bytes_held > limits->max_total_bytes);
 }
 
 static void stop_reading(connection *self) {
@@ -58,7 +69,8 @@ static void stop_reading(connection *self) {
 
 static void refuse_and_stop(connection *self, uint64_t id, const error *err) {
     self->server->requests++;
-    connection_refuse(self, id, err);
+    metrics_count_request(self->server->metrics, NULL);
+    connection_refuse(self, id, NULL, err);
     stop_reading(self);
 }
 
@@ -101,7 +113,14 @@ static void receive(connection *self) {
     /* Messages may be left from a pause, and come before anything new. */
     handle_messages(self);
     for (int reads = 0; reads < READS_PER_TURN && event == INBOX_FILLED && wants_input(self); reads++) {
+        error no_room;
+        if (inbox_growth(&self->in) > 0 && !quota_find_room(self, inbox_growth(&self->in), &no_room)) {
+            refuse_and_stop(self, inbox_peek_id(&self->in), &no_room);
+            return;
+        }
         event = inbox_receive(&self->in, self->socket);
+        if (event != INBOX_NOTHING && self->out.bytes == 0)
+            self->moved_ns = now_ns();
         self->input_ended = event == INBOX_END;
         if (event == INBOX_NO_MEMORY)
             refuse_and_stop(self, inbox_peek_id(&self->in), &no_memory);
@@ -121,11 +140,13 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
 
 /* With nothing to read or write, it waits for priority data, which no client sends: libuv reports a hang-up
  * as whatever was asked for, and that tells a client that has gone from one that has only stopped writing. */
-static void watch(connection *self) {
+static void await_events(connection *self) {
     int events = (wants_input(self) ? UV_READABLE : 0) | (self->out.bytes ? UV_WRITABLE : 0);
     events = events ? events : UV_PRIORITIZED;
     if (events != self->events && uv_poll_start(&self->poll, events, on_ready) != 0)
         connection_break(self);
+    if (events & ~self->events & UV_READABLE)
+        self->moved_ns = now_ns();
     self->events = events;
 }
 
@@ -151,7 +172,10 @@ static void exchange(connection *self) {
     do {
         handle_messages(self);
         paused = is_saturated(self);
+        size_t unsent = self->out.bytes;
         self->broken = self->broken || !outbox_flush(&self->out, self->socket);
+        if (self->out.bytes > 0 && self->out.bytes < unsent)
+            self->moved_ns = now_ns();
     } while (paused && !is_saturated(self) && !self->broken);
 }
 
@@ -162,15 +186,35 @@ void connection_settle(connection *self) {
             (self->phase == CONNECTION_FINISHING && self->in_flight == 0 && self->out.bytes == 0))
             start_closing(self);
         else
-            watch(self);
+            await_events(self);
     }
+    quota_account(self);
     if (self->phase == CONNECTION_CLOSED && self->in_flight == 0 && !self->touched) {
         LIST_REMOVE(self, in_server);
         free(self);
     }
 }
 
+static void turn_away(server *owner, int socket) {
+    error full;
+    error_set(&full, KILN_OVERLOADED,
+              "this would be connection number %zu and the limit, max_connections, is %" PRIu64,
+              owner->connection_count + 1, owner->settings.max_connections);
+    if (owner->connections_refused++ == 0)
+        log_line(LOG_LEVEL_WARNING, "refusing a client: %s", full.message);
+    writer reply = {0};
+    reply_error(&reply, 0, &full);
+    if (!reply.failed)
+        send(socket, reply.bytes, reply.length, MSG_NOSIGNAL);
+    writer_free(&reply);
+    close(socket);
+}
+
 void connection_open(server *owner, int socket) {
+    if (owner->connection_count >= owner->settings.max_connections) {
+        turn_away(owner, socket);
+        return;
+    }
     connection *self = calloc(1, sizeof *self);
     if (!self || uv_poll_init(&owner->loop, &self->poll, socket) != 0) {
         free(self);
@@ -180,6 +224,9 @@ void connection_open(server *owner, int socket) {
     /* Room for a usual reply in one send; the kernel grants what its own limit allows. */
     int buffer_bytes = 2 << 20;
     setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &buffer_bytes, sizeof buffer_bytes);
+    struct ucred peer = {0};
+    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    self->process = peer.pid;
     self->server = owner;
     self->socket = socket;
     self->poll.data = self;

@@ -5,14 +5,12 @@
 #ifndef KILN_SERVER_CONNECTION_H
 #define KILN_SERVER_CONNECTION_H
 
+#include "server/engines.h"
 #include "server/inbox.h"
 #include "server/outbox.h"
 
 #include <sys/queue.h>
 #include <uv.h>
-
-/* Past either of these a connection is not read, until replies have been made and sent. */
-enum { MAX_REQUESTS_IN_FLIGHT = 256, MAX_BYTES_IN_FLIGHT = 64 << 20 };
 
 typedef struct server server;
 
@@ -31,16 +29,20 @@ typedef struct connection {
     connection_phase phase;
 
     int socket;
+    int process; /* the client's, for the log */
     uv_poll_t poll;
     int events;
     inbox in;
     outbox out;
+    uint64_t moved_ns; /* since when the daemon has been waiting for the client, if it is */
+    size_t bytes_held; /* as the server last counted them */
+    double turns_us[ENGINE_SLOTS][TIER_COUNT];
 
     size_t in_flight, bytes_in_flight; /* replies owed, and the memory behind them */
     LIST_HEAD(, request) requests;
     LIST_HEAD(, cancellation) cancellations;
     LIST_HEAD(, mapping) mappings;
-    size_t imports_under_way;
+    size_t region_count, region_bytes; /* imports under way count too */
 } connection;
 
 /* Takes the socket, also when it fails. */
@@ -55,6 +57,8 @@ void connection_break(connection *self);
 /* Empties the writer. */
 void connection_reply(connection *self, writer *reply);
 void connection_reply_empty(connection *self, uint64_t id);
-void connection_refuse(connection *self, uint64_t id, const error *err);
+
+/* `method` is as for the metrics. */
+void connection_refuse(connection *self, uint64_t id, const char *method, const error *err);
 
 #endif

@@ -46,16 +46,17 @@ typedef struct device_table {
 struct device {
     const device_table *table;
     backend backend; /* whose entry points run on it */
+    int ordinal;     /* a GPU's number, as CUDA counts them */
     char name[256];
     uint8_t uuid[DEVICE_UUID_BYTES];
-    size_t budget[MEMORY_KIND_COUNT];
+    size_t capacity[MEMORY_KIND_COUNT];
     double launch_us; /* what a batch costs here before any work */
 };
 
 device *device_open_cpu(void);
 
-/* NULL, with the reason, where there is no GPU that this build can use. */
-device *device_open_cuda(error *err);
+/* The GPUs, of which the first stream opens a context. With a count of 0 it gives the reason. */
+device *device_list_gpus(size_t *count, error *err);
 
 /* As nvidia-smi prints it. */
 phrase device_uuid_phrase(const uint8_t *uuid);

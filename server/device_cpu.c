@@ -52,7 +52,6 @@ device *device_open_cpu(void) {
                                        .copy = copy,
                                        .wait = wait_for};
     static device cpu = {.table = &table, .backend = BACKEND_CPU, .name = "cpu", .launch_us = 3};
-    cpu.budget[MEMORY_DEVICE] = host_memory_bytes() / 2;
-    cpu.budget[MEMORY_PINNED] = host_memory_bytes() / 4;
+    cpu.capacity[MEMORY_DEVICE] = cpu.capacity[MEMORY_PINNED] = host_memory_bytes();
     return &cpu;
 }

@@ -1,5 +1,6 @@
-/* The first GPU as a device. */
+/* The GPUs as devices. */
 #include "server/clock.h"
+#include "server/config.h"
 #include "server/device.h"
 
 #include <cuda.h>
@@ -22,21 +23,23 @@ static bool check(cudaError_t result, error *err) {
 static void *allocate(device *self, memory_kind kind, size_t bytes) {
     (void)self;
     void *memory;
-    return succeeded(kind == MEMORY_DEVICE ? cudaMalloc(&memory, bytes)
-                                           : cudaHostAlloc(&memory, bytes, cudaHostAllocMapped))
+    return succeeded(kind == MEMORY_DEVICE
+                         ? cudaMalloc(&memory, bytes)
+                         : cudaHostAlloc(&memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable))
                ? memory
                : NULL;
 }
 
 static void release(device *self, memory_kind kind, void *memory) {
-    (void)self;
+    succeeded(cudaSetDevice(self->ordinal));
     succeeded(kind == MEMORY_DEVICE ? cudaFree(memory) : cudaFreeHost(memory));
 }
 
 static bool open_stream(device *self, stream_priority priority, void **stream, error *err) {
-    (void)self;
     int least, greatest;
-    return check(cudaSetDevice(0), err) && check(cudaDeviceGetStreamPriorityRange(&least, &greatest), err) &&
+    return check(cudaSetDevice(self->ordinal), err) &&
+           check(cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync), err) &&
+           check(cudaDeviceGetStreamPriorityRange(&least, &greatest), err) &&
            check(cudaStreamCreateWithPriority((cudaStream_t *)stream, cudaStreamNonBlocking,
                                               priority == STREAM_URGENT ? greatest : least),
                  err);
@@ -67,7 +70,7 @@ static bool wait_for(device *self, void *stream, uint64_t spin_ns, error *err) {
 static bool pin(device *self, void *memory, size_t bytes) {
     (void)self;
     void *on_device = NULL;
-    if (!succeeded(cudaHostRegister(memory, bytes, cudaHostRegisterMapped)))
+    if (!succeeded(cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable)))
         return false;
     if (succeeded(cudaHostGetDevicePointer(&on_device, memory, 0)) && on_device == memory)
         return true;
@@ -76,7 +79,7 @@ static bool pin(device *self, void *memory, size_t bytes) {
 }
 
 static void unpin(device *self, void *memory) {
-    (void)self;
+    succeeded(cudaSetDevice(self->ordinal));
     succeeded(cudaHostUnregister(memory));
 }
 
@@ -97,15 +100,14 @@ static address_range_function *find_address_range(void) {
 }
 
 static void close_import(device *self, void *memory) {
-    (void)self;
-    succeeded(cudaSetDevice(0));
+    succeeded(cudaSetDevice(self->ordinal));
     succeeded(cudaIpcCloseMemHandle(memory));
 }
 
 static bool import(device *self, const uint8_t *handle, void **memory, size_t *bytes, error *err) {
     cudaIpcMemHandle_t exported;
     memcpy(&exported, handle, sizeof exported);
-    cudaError_t result = cudaSetDevice(0);
+    cudaError_t result = cudaSetDevice(self->ordinal);
     if (result == cudaSuccess)
         result = cudaIpcOpenMemHandle(memory, exported, cudaIpcMemLazyEnablePeerAccess);
     if (!succeeded(result))
@@ -124,26 +126,33 @@ static bool import(device *self, const uint8_t *handle, void **memory, size_t *b
     return true;
 }
 
-device *device_open_cuda(error *err) {
+static cudaError_t describe(device *gpu, int ordinal) {
     static const device_table table = {allocate, release, open_stream, close_stream, copy,
                                        wait_for, pin,     unpin,       import,       close_import};
-    static device first = {.table = &table, .backend = BACKEND_CUDA, .launch_us = 45};
     struct cudaDeviceProp properties;
-    cudaError_t result = cudaGetDeviceProperties(&properties, 0);
-    if (result == cudaSuccess)
-        result = cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync);
-    if (result == cudaSuccess)
-        result = cudaFree(NULL);
-    if (!succeeded(result)) {
+    cudaError_t result = cudaGetDeviceProperties(&properties, ordinal);
+    if (result != cudaSuccess)
+        return result;
+    *gpu = (device){.table = &table, .backend = BACKEND_CUDA, .ordinal = ordinal, .launch_us = 45};
+    snprintf(gpu->name, sizeof gpu->name, "%s", properties.name);
+    memcpy(gpu->uuid, properties.uuid.bytes, sizeof gpu->uuid);
+    gpu->capacity[MEMORY_DEVICE] = properties.totalGlobalMem;
+    gpu->capacity[MEMORY_PINNED] = host_memory_bytes();
+    return cudaSuccess;
+}
+
+device *device_list_gpus(size_t *count, error *err) {
+    static device gpus[MAX_GPUS];
+    int found = 0;
+    cudaError_t result = cudaGetDeviceCount(&found);
+    found = found < MAX_GPUS ? found : MAX_GPUS;
+    for (int ordinal = 0; result == cudaSuccess && ordinal < found; ordinal++)
+        result = describe(&gpus[ordinal], ordinal);
+    *count = succeeded(result) ? (size_t)found : 0;
+    if (*count == 0)
         error_set(err, KILN_UNSUPPORTED, "%s",
                   result == cudaErrorInsufficientDriver
                       ? "no NVIDIA driver is installed, or it is older than this build's CUDA"
-                      : cudaGetErrorString(result));
-        return NULL;
-    }
-    snprintf(first.name, sizeof first.name, "%s", properties.name);
-    memcpy(first.uuid, properties.uuid.bytes, sizeof first.uuid);
-    first.budget[MEMORY_DEVICE] = properties.totalGlobalMem;
-    first.budget[MEMORY_PINNED] = host_memory_bytes() / 4;
-    return &first;
+                      : cudaGetErrorString(result == cudaSuccess ? cudaErrorNoDevice : result));
+    return gpus;
 }

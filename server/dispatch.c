@@ -2,6 +2,7 @@
 
 #include "proto/value.h"
 #include "server/admission.h"
+#include "server/health.h"
 #include "server/mappings.h"
 #include "server/server.h"
 #include "server/status_methods.h"
@@ -9,9 +10,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-const builtin builtins[] = {
+static const builtin builtins[] = {
     {"info", method_info, false},
     {"stats", method_stats, false},
+    {"metrics", method_metrics, false},
+    {"health", method_health, false},
     {"cancel", method_cancel, false},
     {"region.map", method_map, true},
     {"region.map_cuda", method_map_cuda, false},
@@ -23,6 +26,13 @@ const error shutting_down = {KILN_SHUTTING_DOWN,
                              "the daemon is shutting down; the request may be sent again"};
 
 enum { TYPE, ID, METHOD, PARAMS, PART_COUNT };
+
+const char *method_name(size_t index) {
+    size_t operators = 0;
+    while (op_registry[operators])
+        operators++;
+    return index < operators ? op_registry[index]->name : builtins[index - operators].name;
+}
 
 static bool refuse_part(const char *part, const msgpack_object *found, const char *expected, error *err) {
     return FAIL(err, KILN_BAD_REQUEST, "%s: found %s, expected %s", part, value_phrase(found).text, expected);
@@ -59,6 +69,7 @@ static bool call_method(const msgpack_object *parts, invocation *asked, error *e
         served++;
     while (own->name && !value_is_string(name, own->name))
         own++;
+    asked->method = *served ? (*served)->name : own->name;
     if (own->takes_descriptor)
         asked->descriptor = inbox_take_descriptor(&asked->from->in);
 
@@ -95,7 +106,8 @@ void dispatch(connection *from) {
     error err;
     if (!decode(&asked.message, &from->server->zone, &whole, &err) || !check_envelope(&whole, &err) ||
         !call_method(whole.via.array.ptr, &asked, &err))
-        connection_refuse(from, asked.id, &err);
+        connection_refuse(from, asked.id, asked.method, &err);
+    metrics_count_request(from->server->metrics, asked.method);
     msgpack_zone_clear(&from->server->zone);
     free(asked.message.owner);
     if (asked.descriptor >= 0)

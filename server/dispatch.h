@@ -9,6 +9,7 @@
 typedef struct invocation {
     connection *from;
     uint64_t id;
+    const char *method;           /* the daemon's own name for it; NULL if it has none */
     const msgpack_object *params; /* a map */
     message message;              /* a method that keeps it sets its owner to NULL */
     int descriptor;               /* -1 if none came; closed afterwards */
@@ -21,8 +22,8 @@ typedef struct builtin {
     bool takes_descriptor;
 } builtin;
 
-/* Ends with a name of NULL. */
-extern const builtin builtins[];
+/* Of the operators and then the builtins; NULL past the last. */
+const char *method_name(size_t index);
 
 extern const error shutting_down;
 

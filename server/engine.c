@@ -6,7 +6,6 @@
 
 #include <stdlib.h>
 
-#define IDLE_BEFORE_TRIM_NS UINT64_C(10000000000)
 #define KEPT_WHEN_IDLE_BYTES ((size_t)64 << 20)
 
 /* The CPU runs a batch's requests in turn, so it joins only as many as take the time of one wake-up. */
@@ -40,38 +39,70 @@ static size_t weed_out(engine *self, request **calls, size_t count) {
     return left;
 }
 
+static void note_start(engine *self, request **calls, size_t count, atomic_bool *pulse) {
+    uint64_t now = now_ns();
+    size_t clients = 0;
+    request *first = NULL;
+    for (size_t i = 0; i < count; i++) {
+        calls[i]->job.pulse = pulse;
+        calls[i]->started_ns = now;
+        clients += !calls[i]->is_probe;
+        first = first || calls[i]->is_probe ? first : calls[i];
+    }
+    if (!first)
+        return;
+    first->batch_size = clients;
+    atomic_fetch_add(&self->batches, 1);
+    atomic_fetch_add(&self->requests, clients);
+}
+
 static void run_batch(engine *self, const executor *stream, request **calls, size_t count) {
     count = weed_out(self, calls, count);
     if (count == 0)
         return;
-    atomic_fetch_add(&self->batches, 1);
-    atomic_fetch_add(&self->requests, count);
+    note_start(self, calls, count, stream->pulse);
     error fault;
     if (!executor_run(stream, calls, count, &fault))
         record_fault(self, &fault);
 }
 
-static void serve(engine *self, const executor *stream) {
+static void serve(worker *own, const executor *stream) {
+    engine *self = own->engine;
     request *calls[MAX_BATCH];
     batch_ticket ticket = {0};
-    uint64_t batches_seen = 0;
-    while (!ticket.closed) {
-        ticket =
-            batcher_take(&self->queue, ticket, calls, ticket.count ? now_ns() + IDLE_BEFORE_TRIM_NS : NEVER);
-        if (ticket.count > 0) {
-            run_batch(self, stream, calls, ticket.count);
-            batches_seen = atomic_load(&self->batches);
-        } else if (batches_seen == atomic_load(&self->batches)) {
-            memory_trim(&self->pool, KEPT_WHEN_IDLE_BYTES);
-        }
+    for (uint64_t trim_ns = NEVER; !ticket.closed;) {
+        ticket = batcher_take(&self->queue, ticket, calls, trim_ns);
+        atomic_store_explicit(&own->pulse, true, memory_order_relaxed);
+        atomic_store_explicit(&own->busy, true, memory_order_release);
+        run_batch(self, stream, calls, ticket.count);
+        uint64_t now = now_ns();
+        if (now >= trim_ns)
+            trim_ns = memory_trim(&self->pool, KEPT_WHEN_IDLE_BYTES, self->idle_ns);
+        else if (ticket.count > 0 && trim_ns == NEVER)
+            trim_ns = now + self->idle_ns;
+        atomic_store_explicit(&own->busy, false, memory_order_release);
     }
 }
 
+size_t engine_count_hung(engine *self, uint64_t now, uint64_t limit_ns) {
+    size_t hung = 0;
+    for (worker *one = self->workers; one < self->workers + self->worker_count; one++) {
+        if (!atomic_load(&one->busy) || atomic_exchange(&one->pulse, false))
+            one->seen_alive_ns = now;
+        hung += now - one->seen_alive_ns >= limit_ns;
+    }
+    return hung;
+}
+
 static void *work(void *argument) {
-    engine *self = argument;
+    worker *own = argument;
+    engine *self = own->engine;
     device *target = self->device;
-    executor stream = {
-        .pool = &self->pool, .team = self->team, .spin_ns = DEVICE_SPINS * self->spin_ns, .done = self->done};
+    executor stream = {.pool = &self->pool,
+                       .team = self->team,
+                       .spin_ns = DEVICE_SPINS * self->spin_ns,
+                       .pulse = &own->pulse,
+                       .done = self->done};
     error err;
     pthread_setname_np(pthread_self(), target->backend == BACKEND_CPU ? "kiln-cpu" : "kiln-stream");
     stream_priority opened = 0;
@@ -81,7 +112,7 @@ static void *work(void *argument) {
     if (opened < STREAM_PRIORITY_COUNT || (target->backend != BACKEND_CPU && !warm_up(&stream, &err)))
         record_fault(self, &err);
     sem_post(&self->worker_ready);
-    serve(self, &stream);
+    serve(own, &stream);
     while (opened > 0)
         target->table->close_stream(target, stream.streams[--opened]);
     return NULL;
@@ -89,8 +120,10 @@ static void *work(void *argument) {
 
 static bool start_workers(engine *self, size_t count, error *err) {
     while (self->worker_count < count) {
-        if (!self->workers || !self->team ||
-            pthread_create(&self->workers[self->worker_count], NULL, work, self) != 0)
+        worker *added = self->workers ? &self->workers[self->worker_count] : NULL;
+        if (added)
+            added->engine = self;
+        if (!added || !self->team || pthread_create(&added->thread, NULL, work, added) != 0)
             return FAIL(err, KILN_OUT_OF_MEMORY, "the worker threads could not be started");
         self->worker_count++;
         while (sem_wait(&self->worker_ready) != 0)
@@ -107,8 +140,11 @@ bool engine_start(engine *self, device *target, const config *settings, completi
     /* The CPU has workers to spare, so that short requests get past long ones on all its threads. */
     bool is_cpu = target->backend == BACKEND_CPU;
     size_t workers = is_cpu ? settings->threads + TIER_COUNT - 1 : settings->streams;
-    *self = (engine){.device = target, .done = done, .spin_ns = settings->spin_us * 1000};
-    memory_pool_init(&self->pool, target);
+    *self = (engine){.device = target,
+                     .done = done,
+                     .spin_ns = settings->spin_us * 1000,
+                     .idle_ns = settings->idle_ms * 1000000};
+    memory_pool_init(&self->pool, target, settings);
     batcher_init(&self->queue, &(batcher_rules){.backend = target->backend,
                                                 .max_batch = settings->max_batch,
                                                 .full_us = is_cpu ? CPU_BATCH_US : BATCH_BUDGET_US,
@@ -133,14 +169,14 @@ void engine_submit(engine *self, request *call) {
 void engine_run_here(engine *self, request *call) {
     const op_team alone = {.lanes = 1, .level = self->team->level};
     error fault;
-    atomic_fetch_add(&self->requests, 1);
+    note_start(self, &call, 1, NULL);
     executor_run(&(executor){.pool = &self->pool, .team = &alone}, &call, 1, &fault);
 }
 
 void engine_stop(engine *self) {
     batcher_close(&self->queue);
     for (size_t i = 0; i < self->worker_count; i++)
-        pthread_join(self->workers[i], NULL);
+        pthread_join(self->workers[i].thread, NULL);
     free(self->workers);
     if (self->team)
         team_close(self->team);

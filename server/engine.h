@@ -8,15 +8,22 @@
 
 #include <semaphore.h>
 
+typedef struct worker {
+    struct engine *engine;
+    pthread_t thread;
+    atomic_bool busy, pulse;
+    uint64_t seen_alive_ns; /* the loop's */
+} worker;
+
 typedef struct engine {
     device *device;
     memory_pool pool;
     batcher queue;
     op_team *team;
     completion done;
-    uint64_t spin_ns;
+    uint64_t spin_ns, idle_ns;
 
-    pthread_t *workers;
+    worker *workers;
     size_t worker_count;
     sem_t worker_ready;
 
@@ -34,6 +41,9 @@ void engine_submit(engine *self, request *call);
 
 /* Runs a request on the calling thread, for a device that needs no stream. It does not complete. */
 void engine_run_here(engine *self, request *call);
+
+/* The workers that are busy, and have shown no progress in the calls of the last `limit_ns`. */
+size_t engine_count_hung(engine *self, uint64_t now, uint64_t limit_ns);
 
 /* Lets the queue run empty and frees the memory. The counters can still be read. */
 void engine_stop(engine *self);

@@ -102,6 +102,8 @@ static outcome run_slices(run *state, const op_backend *entry) {
     if (!prepare(state, entry))
         return OUT_OF_MEMORY;
     for (;; state->batch.slice++) {
+        if (state->executor->pulse)
+            atomic_store_explicit(state->executor->pulse, true, memory_order_relaxed);
         entry->run(&state->batch);
         if (!finish_copies(state) || !retire_finished(state))
             return DEVICE_FAILED;

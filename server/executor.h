@@ -16,7 +16,8 @@ typedef struct executor {
     void *streams[STREAM_PRIORITY_COUNT];
     const op_team *team;
     uint64_t spin_ns;
-    completion done; /* zeros where the caller looks at the requests itself afterwards */
+    atomic_bool *pulse; /* optional: set at each slice */
+    completion done;    /* zeros where the caller looks at the requests itself afterwards */
 } executor;
 
 /* The requests are of one operator. Each completes with a reply, with its job's error, or, if it was stopped,

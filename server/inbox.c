@@ -15,7 +15,20 @@ void inbox_destroy(inbox *self) {
     *self = (inbox){0};
 }
 
+size_t inbox_extra_bytes(const inbox *self) {
+    return self->capacity > USUAL_CAPACITY ? self->capacity - USUAL_CAPACITY : 0;
+}
+
 /* Grows with the bytes that have come, never with the size that a message claims. */
+static size_t next_capacity(const inbox *self) {
+    size_t held = self->end - self->start, wanted = self->scanner.length > held ? self->scanner.length : held;
+    return held < self->capacity ? self->capacity : (wanted < 4 * held ? wanted : 4 * held) + USUAL_CAPACITY;
+}
+
+size_t inbox_growth(const inbox *self) {
+    return self->capacity > 0 ? next_capacity(self) - self->capacity : 0;
+}
+
 static bool make_room(inbox *self) {
     if (self->start > 0) {
         memmove(self->bytes, self->bytes + self->start, self->end - self->start);
@@ -24,8 +37,7 @@ static bool make_room(inbox *self) {
     }
     if (self->end < self->capacity)
         return true;
-    size_t capacity = self->scanner.length > self->end ? self->scanner.length : self->end;
-    capacity = (capacity < 4 * self->end ? capacity : 4 * self->end) + USUAL_CAPACITY;
+    size_t capacity = next_capacity(self);
     char *bytes = realloc(self->bytes, capacity);
     if (!bytes)
         return false;

@@ -40,6 +40,10 @@ typedef struct message {
 
 void inbox_destroy(inbox *self);
 
+/* What it holds beyond the buffer that any connection has, and what the next read would add to that. */
+size_t inbox_extra_bytes(const inbox *self);
+size_t inbox_growth(const inbox *self);
+
 /* One read. INBOX_FILLED: it took all the room there was, so more may be waiting. */
 inbox_event inbox_receive(inbox *self, int socket);
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 static int open_socket(void) {
@@ -59,7 +60,22 @@ static bool bind_and_listen(listener *self, error *err) {
     return false;
 }
 
+static bool inherit(listener *self, int count, error *err) {
+    self->inherited = true;
+    self->socket = SD_LISTEN_FDS_START;
+    if (count != 1 || sd_is_socket_unix(self->socket, SOCK_STREAM, 1, NULL, 0) <= 0)
+        return FAIL(err, KILN_SYSTEM,
+                    "socket activation passed %d descriptors, expected one listening Unix stream socket",
+                    count);
+    getsockname(self->socket, (struct sockaddr *)&self->where.socket,
+                &(socklen_t){sizeof self->where.socket - 1});
+    return true;
+}
+
 bool listener_open(listener *self, const address *where, error *err) {
+    int passed = sd_listen_fds(0);
+    if (passed > 0)
+        return inherit(self, passed, err);
     self->where = *where;
     address copy = *where;
     const char *directory = dirname(copy.socket.sun_path);
@@ -80,6 +96,7 @@ bool listener_open(listener *self, const address *where, error *err) {
 void listener_withdraw(const listener *self) {
     struct stat file;
     const char *path = self->where.socket.sun_path;
-    if (lstat(path, &file) == 0 && file.st_dev == self->file.st_dev && file.st_ino == self->file.st_ino)
+    if (!self->inherited && lstat(path, &file) == 0 && file.st_dev == self->file.st_dev &&
+        file.st_ino == self->file.st_ino)
         unlink(path);
 }

@@ -8,6 +8,7 @@
 
 typedef struct listener {
     int socket;
+    bool inherited; /* from a service manager, which keeps it for the next daemon */
     address where;
     struct stat file;
 } listener;

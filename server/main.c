@@ -1,4 +1,5 @@
 /* kilnd: starts the engines, serves, and stops them. */
+#include "server/figures.h"
 #include "server/log.h"
 #include "server/server.h"
 
@@ -25,39 +26,8 @@ static void prepare_process(void) {
 #endif
 }
 
-static bool start_engine(server *self, engine *engines, device *target, error *err) {
-    if (!target ||
-        !engine_start(&engines[target->backend], target, &self->settings, server_completion(self), err))
-        return false;
-    self->engines[target->backend] = &engines[target->backend];
-    self->routes.launch_us[target->backend] = target->launch_us;
-    return true;
-}
-
-static bool start_engines(server *self, engine *engines, error *err) {
-    const config *settings = &self->settings;
-    error no_gpu = {.message = "--backend cpu"};
-    bool has_gpu =
-        settings->backend != CHOOSE_CPU && start_engine(self, engines, device_open_cuda(&no_gpu), &no_gpu);
-    if (settings->backend == CHOOSE_CUDA && !has_gpu)
-        return FAIL(err, KILN_UNSUPPORTED, "--backend cuda needs a GPU, and none can be used: %s",
-                    no_gpu.message);
-    if (settings->backend != CHOOSE_CUDA && !start_engine(self, engines, device_open_cpu(), err))
-        return false;
-    if (has_gpu)
-        log_line(LOG_LEVEL_INFO, "backend cuda: %s, %" PRIu64 " streams%s",
-                 engines[BACKEND_CUDA].device->name, settings->streams,
-                 settings->backend == CHOOSE_AUTO ? "; the cpu takes the requests that it finishes sooner"
-                                                  : "");
-    else
-        log_line(LOG_LEVEL_INFO, "backend cpu: %" PRIu64 " threads, %s; not using a GPU: %s",
-                 settings->threads, cpu_level_name(settings->cpu_level), no_gpu.message);
-    return true;
-}
-
 int main(int argc, char **argv) {
     static server self;
-    static engine engines[BACKEND_COUNT];
     config settings = config_defaults();
     address where;
     error err;
@@ -76,13 +46,14 @@ int main(int argc, char **argv) {
         return EXIT_FAILURE;
     }
 
-    bool served = start_engines(&self, engines, &err) && server_run(&self, &where, &err);
-    for (int i = 0; i < BACKEND_COUNT; i++)
-        if (self.engines[i])
-            engine_stop(self.engines[i]);
+    bool served =
+        engines_start(&self.engines, &self.settings, device_list_gpus, server_completion(&self), &err) &&
+        server_run(&self, &where, &err);
+    engines_stop(&self.engines);
+    figures last = figures_of(&self);
     server_destroy(&self);
 
-    uint64_t allocations = engines[BACKEND_CUDA].pool.allocations, frees = engines[BACKEND_CUDA].pool.frees;
+    uint64_t allocations = last.device_allocs, frees = last.device_frees;
     if (served)
         log_line(LOG_LEVEL_INFO, "stopped; device allocations %" PRIu64 ", frees %" PRIu64, allocations,
                  frees);

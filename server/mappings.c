@@ -13,11 +13,14 @@ typedef struct mapping {
     server *server;
     LIST_ENTRY(mapping) in_connection;
     size_t holders;
+    size_t host_bytes;
     uv_work_t work;
     connection *waiting; /* for the reply to region.map_cuda or region.unmap */
     uint64_t waiting_id;
 
     /* While a GPU's allocation is being opened. */
+    const char *method;
+    size_t slot;
     uint8_t handle[DEVICE_HANDLE_BYTES];
     error failure;
 } mapping;
@@ -38,15 +41,20 @@ static void close_region(uv_work_t *work) {
     region_close(work->data);
 }
 
+static void discard(mapping *entry) {
+    entry->server->region_count--;
+    entry->server->region_bytes -= entry->host_bytes;
+    free(entry);
+}
+
 static void forget(uv_work_t *work, int status) {
     (void)status;
     mapping *entry = work->data;
-    entry->server->region_count--;
     if (entry->waiting) {
         entry->waiting->in_flight--;
         connection_reply_empty(entry->waiting, entry->waiting_id);
     }
-    free(entry);
+    discard(entry);
 }
 
 void mappings_release(region *shared) {
@@ -56,39 +64,64 @@ void mappings_release(region *shared) {
     uv_queue_work(&entry->server->loop, &entry->work, close_region, forget);
 }
 
-static void drop(mapping *entry) {
+static void disown(connection *owner, const mapping *entry) {
+    owner->region_count--;
+    owner->region_bytes -= entry->host_bytes;
+}
+
+static void drop(connection *owner, mapping *entry) {
+    disown(owner, entry);
     LIST_REMOVE(entry, in_connection);
     mappings_release(&entry->region);
 }
 
 void mappings_drop_all(connection *owner) {
     while (!LIST_EMPTY(&owner->mappings))
-        drop(LIST_FIRST(&owner->mappings));
+        drop(owner, LIST_FIRST(&owner->mappings));
 }
 
-static bool check_room(const connection *owner, error *err) {
-    size_t count = owner->imports_under_way;
-    for (const mapping *entry = LIST_FIRST(&owner->mappings); entry; entry = LIST_NEXT(entry, in_connection))
-        count++;
-    return count < MAX_REGIONS ||
-           FAIL(err, KILN_TOO_LARGE, "this would be the connection's region number %zu and the limit is %d",
-                count + 1, MAX_REGIONS);
+static bool check_room(const connection *owner, uint64_t bytes, error *err) {
+    const server *all = owner->server;
+    const config *limits = &all->settings;
+    if (owner->region_count >= limits->max_regions)
+        return FAIL(err, KILN_TOO_LARGE,
+                    "this would be the connection's region number %zu and the limit is %" PRIu64,
+                    owner->region_count + 1, limits->max_regions);
+    if (bytes > limits->max_region_bytes - owner->region_bytes)
+        return FAIL(err, KILN_TOO_LARGE,
+                    "size: the connection's regions would take %.0f bytes and the limit, max_region_bytes, "
+                    "is %" PRIu64,
+                    (double)bytes + (double)owner->region_bytes, limits->max_region_bytes);
+    if (all->region_count >= limits->max_total_regions)
+        return FAIL(
+            err, KILN_OVERLOADED,
+            "this would be region number %zu of all clients and the limit, max_total_regions, is %" PRIu64,
+            all->region_count + 1, limits->max_total_regions);
+    return bytes <= limits->max_total_region_bytes - all->region_bytes ||
+           FAIL(err, KILN_OVERLOADED,
+                "the regions of all clients would take %.0f bytes and the limit, max_total_region_bytes, is "
+                "%" PRIu64,
+                (double)bytes + (double)all->region_bytes, limits->max_total_region_bytes);
 }
 
-static mapping *create(connection *owner, error *err) {
-    if (!check_room(owner, err))
+static mapping *create(connection *owner, size_t host_bytes, error *err) {
+    if (!check_room(owner, host_bytes, err))
         return NULL;
     mapping *entry = malloc(sizeof *entry);
-    if (entry)
-        *entry = (mapping){.server = owner->server, .holders = 1, .work.data = entry};
-    else
+    if (!entry) {
         error_set(err, KILN_OUT_OF_MEMORY, "there is no memory for another region");
+        return NULL;
+    }
+    *entry = (mapping){.server = owner->server, .holders = 1, .host_bytes = host_bytes, .work.data = entry};
+    owner->region_count++;
+    owner->region_bytes += host_bytes;
+    owner->server->region_count++;
+    owner->server->region_bytes += host_bytes;
     return entry;
 }
 
 static void announce(mapping *entry, connection *owner, uint64_t id) {
     entry->region.id = ++entry->server->last_region_id;
-    entry->server->region_count++;
     LIST_INSERT_HEAD(&owner->mappings, entry, in_connection);
     writer reply = {0};
     reply_begin_result(&reply, id, entry->region.home ? 2 : 1);
@@ -106,9 +139,12 @@ bool method_map(invocation *asked, error *err) {
         return FAIL(err, KILN_UNSUPPORTED,
                     "region.map: no descriptor came with the request; send a memfd by SCM_RIGHTS with its "
                     "first byte, or, through a proxy, send tensors inline");
-    mapping *entry = create(asked->from, err);
-    if (!entry || !region_open(&entry->region, asked->descriptor, size, err)) {
-        free(entry);
+    mapping *entry = region_check(asked->descriptor, size, err) ? create(asked->from, size, err) : NULL;
+    if (!entry)
+        return false;
+    if (!region_open(&entry->region, asked->descriptor, size, err)) {
+        disown(asked->from, entry);
+        discard(entry);
         return false;
     }
     announce(entry, asked->from, asked->id);
@@ -123,7 +159,13 @@ static void await_work(mapping *entry, const invocation *asked) {
 
 static void import_region(uv_work_t *work) {
     mapping *entry = work->data;
-    region_import(&entry->region, entry->region.home, entry->handle, &entry->failure);
+    engines *all = &entry->server->engines;
+    error cause;
+    if (engines_open(all, entry->slot, &cause))
+        region_import(&entry->region, all->devices[entry->slot], entry->handle, &entry->failure);
+    else
+        error_set(&entry->failure, KILN_UNSUPPORTED, "device: GPU %d cannot be opened: %s",
+                  all->devices[entry->slot]->ordinal, cause.message);
 }
 
 static void on_imported(uv_work_t *work, int status) {
@@ -132,15 +174,15 @@ static void on_imported(uv_work_t *work, int status) {
     connection *owner = entry->waiting;
     entry->waiting = NULL;
     owner->in_flight--;
-    owner->imports_under_way--;
     if (entry->failure.code != KILN_OK) {
-        connection_refuse(owner, entry->waiting_id, &entry->failure);
-        free(entry);
+        connection_refuse(owner, entry->waiting_id, entry->method, &entry->failure);
+        disown(owner, entry);
+        discard(entry);
         return;
     }
     announce(entry, owner, entry->waiting_id);
     if (owner->phase >= CONNECTION_CLOSING)
-        drop(entry);
+        drop(owner, entry);
 }
 
 static const uint8_t *read_bin(const msgpack_object *value, const char *name, size_t bytes,
@@ -163,16 +205,20 @@ bool method_map_cuda(invocation *asked, error *err) {
                : NULL;
     if (!uuid)
         return false;
-    const engine *gpu = asked->from->server->engines[BACKEND_CUDA];
-    if (!gpu || memcmp(uuid, gpu->device->uuid, DEVICE_UUID_BYTES) != 0)
-        return FAIL(err, KILN_UNSUPPORTED, "device: found %s, and this daemon uses %s",
+    const engines *all = &asked->from->server->engines;
+    size_t slot = engines_slot_of(all, uuid);
+    if (slot == CPU_SLOT)
+        return FAIL(err, KILN_UNSUPPORTED, "device: found %s, and this daemon uses %s%s",
                     device_uuid_phrase(uuid).text,
-                    gpu ? device_uuid_phrase(gpu->device->uuid).text : "no GPU");
-    mapping *entry = create(asked->from, err);
+                    all->slot_count > FIRST_GPU_SLOT
+                        ? device_uuid_phrase(all->devices[FIRST_GPU_SLOT]->uuid).text
+                        : "no GPU",
+                    all->slot_count > FIRST_GPU_SLOT + 1 ? " and the others that info lists" : "");
+    mapping *entry = create(asked->from, 0, err);
     if (!entry)
         return false;
-    asked->from->imports_under_way++;
-    entry->region.home = gpu->device;
+    entry->method = asked->method;
+    entry->slot = slot;
     memcpy(entry->handle, handle, DEVICE_HANDLE_BYTES);
     await_work(entry, asked);
     uv_queue_work(&entry->server->loop, &entry->work, import_region, on_imported);
@@ -189,6 +235,6 @@ bool method_unmap(invocation *asked, error *err) {
             err, KILN_BAD_ARGUMENT,
             "region: found the unknown region %" PRIu64 ", expected one that this connection has mapped", id);
     await_work(entry, asked);
-    drop(entry);
+    drop(asked->from, entry);
     return true;
 }

@@ -6,8 +6,6 @@
 #include "server/dispatch.h"
 #include "server/region.h"
 
-enum { MAX_REGIONS = 1024 }; /* for one connection */
-
 bool method_map(invocation *asked, error *err);
 bool method_map_cuda(invocation *asked, error *err);
 bool method_unmap(invocation *asked, error *err);

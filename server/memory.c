@@ -1,33 +1,53 @@
 #include "server/memory.h"
 
+#include "kernels/common/portable.h"
+#include "server/clock.h"
+
 #include <stdlib.h>
 
 enum { SMALLEST_BLOCK = 256 << 10, HARMLESS_WASTE = 4 << 20 };
 
-void memory_pool_init(memory_pool *pool, device *owner) {
-    *pool = (memory_pool){.device = owner};
+static atomic_size_t pinned_for_all_gpus;
+
+void memory_pool_init(memory_pool *pool, device *owner, const config *settings) {
+    bool is_cpu = owner->backend == BACKEND_CPU;
+    uint64_t own = is_cpu ? settings->max_host_memory : settings->max_gpu_memory;
+    uint64_t pinned = is_cpu ? settings->max_host_memory : settings->max_pinned_memory;
+    *pool = (memory_pool){.device = owner,
+                          .budget = {LESSER(own ? own : UINT64_MAX, owner->capacity[MEMORY_DEVICE]),
+                                     LESSER(pinned, owner->capacity[MEMORY_PINNED])}};
     pthread_mutex_init(&pool->lock, NULL);
 }
 
 void memory_pool_destroy(memory_pool *pool) {
-    memory_trim(pool, 0);
+    memory_trim(pool, 0, 0);
     pthread_mutex_destroy(&pool->lock);
 }
 
+static bool is_shared(const memory_pool *pool, memory_kind kind) {
+    return kind == MEMORY_PINNED && pool->device->backend != BACKEND_CPU;
+}
+
 static bool reserve(memory_pool *pool, memory_kind kind, size_t bytes, size_t limit) {
-    size_t held = atomic_load(&pool->held[kind]);
-    while (held <= limit && bytes <= limit - held)
-        if (atomic_compare_exchange_weak(&pool->held[kind], &held, held + bytes))
-            return true;
-    return false;
+    atomic_size_t *counter = is_shared(pool, kind) ? &pinned_for_all_gpus : &pool->held[kind];
+    size_t held = atomic_load(counter);
+    do
+        if (held > limit || bytes > limit - held)
+            return false;
+    while (!atomic_compare_exchange_weak(counter, &held, held + bytes));
+    if (is_shared(pool, kind))
+        atomic_fetch_add(&pool->held[kind], bytes);
+    return true;
 }
 
 static void unreserve(memory_pool *pool, memory_kind kind, size_t bytes) {
+    if (is_shared(pool, kind))
+        atomic_fetch_sub(&pinned_for_all_gpus, bytes);
     atomic_fetch_sub(&pool->held[kind], bytes);
 }
 
 bool memory_reserve_pin(memory_pool *pool, size_t bytes) {
-    return reserve(pool, MEMORY_PINNED, bytes, pool->device->budget[MEMORY_PINNED] / 2);
+    return reserve(pool, MEMORY_PINNED, bytes, pool->budget[MEMORY_PINNED] / 2);
 }
 
 void memory_unreserve_pin(memory_pool *pool, size_t bytes) {
@@ -56,7 +76,7 @@ static memory_block *take_idle(memory_pool *pool, memory_kind kind, size_t bytes
 }
 
 static memory_block *allocate(memory_pool *pool, memory_kind kind, size_t bytes) {
-    if (!reserve(pool, kind, bytes, pool->device->budget[kind]))
+    if (!reserve(pool, kind, bytes, pool->budget[kind]))
         return NULL;
     memory_block *block = malloc(sizeof *block);
     void *data = block ? pool->device->table->allocate(pool->device, kind, bytes) : NULL;
@@ -76,25 +96,29 @@ static void note_use(memory_pool *pool, size_t bytes) {
         continue;
 }
 
+static const char *name_of(const memory_pool *pool, memory_kind kind) {
+    return pool->device->backend == BACKEND_CPU ? "host" : kind == MEMORY_DEVICE ? "GPU" : "pinned";
+}
+
+bool memory_could_supply(const memory_pool *pool, memory_kind kind, size_t bytes, error *err) {
+    return bytes <= pool->budget[kind] ||
+           FAIL(err, KILN_TOO_LARGE, "the request needs %zu bytes of %s memory and the limit is %zu", bytes,
+                name_of(pool, kind), pool->budget[kind]);
+}
+
 memory_block *memory_take(memory_pool *pool, memory_kind kind, size_t bytes, error *err) {
-    size_t budget = pool->device->budget[kind];
-    const char *what = pool->device->backend == BACKEND_CPU ? "host"
-                       : kind == MEMORY_DEVICE              ? "GPU"
-                                                            : "pinned";
-    if (bytes > budget) {
-        error_set(err, KILN_TOO_LARGE, "the request needs %zu bytes of %s memory and the limit is %zu", bytes,
-                  what, budget);
+    if (!memory_could_supply(pool, kind, bytes, err))
         return NULL;
-    }
     memory_block *block = take_idle(pool, kind, bytes);
     if (!block)
         block = allocate(pool, kind, size_class(bytes));
     if (!block) {
-        memory_trim(pool, 0);
+        memory_trim(pool, 0, 0);
         block = allocate(pool, kind, bytes);
     }
     if (!block)
-        error_set(err, KILN_OUT_OF_MEMORY, "%zu bytes of %s memory could not be allocated", bytes, what);
+        error_set(err, KILN_OUT_OF_MEMORY, "%zu bytes of %s memory could not be allocated", bytes,
+                  name_of(pool, kind));
     else if (kind == MEMORY_DEVICE)
         note_use(pool, block->bytes);
     return block;
@@ -105,6 +129,7 @@ void memory_give_back(memory_pool *pool, memory_block *block) {
         return;
     if (block->kind == MEMORY_DEVICE)
         atomic_fetch_sub(&pool->in_use, block->bytes);
+    block->idle_since_ns = now_ns();
     pthread_mutex_lock(&pool->lock);
     memory_block **link = &pool->idle;
     while (*link && (*link)->bytes < block->bytes)
@@ -114,13 +139,22 @@ void memory_give_back(memory_pool *pool, memory_block *block) {
     pthread_mutex_unlock(&pool->lock);
 }
 
-void memory_trim(memory_pool *pool, size_t keep_bytes) {
+uint64_t memory_trim(memory_pool *pool, size_t keep_bytes, uint64_t idle_ns) {
     pthread_mutex_lock(&pool->lock);
-    memory_block **link = &pool->idle;
+    uint64_t now = now_ns(), next_due = NEVER;
+    memory_block **link = &pool->idle, *surplus = NULL;
     for (size_t kept = 0; *link && kept + (*link)->bytes <= keep_bytes; link = &(*link)->next)
         kept += (*link)->bytes;
-    memory_block *surplus = *link;
-    *link = NULL;
+    for (memory_block *block; (block = *link);) {
+        if (block->idle_since_ns + idle_ns > now) {
+            next_due = LESSER(next_due, block->idle_since_ns + idle_ns);
+            link = &block->next;
+        } else {
+            *link = block->next;
+            block->next = surplus;
+            surplus = block;
+        }
+    }
     pthread_mutex_unlock(&pool->lock);
 
     while (surplus) {
@@ -131,4 +165,5 @@ void memory_trim(memory_pool *pool, size_t keep_bytes) {
         atomic_fetch_add(&pool->frees, 1);
         free(block);
     }
+    return next_due;
 }

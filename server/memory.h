@@ -2,6 +2,7 @@
 #ifndef KILN_SERVER_MEMORY_H
 #define KILN_SERVER_MEMORY_H
 
+#include "server/config.h"
 #include "server/device.h"
 
 #include <pthread.h>
@@ -11,10 +12,12 @@ typedef struct memory_block {
     void *data;
     size_t bytes;
     memory_kind kind;
+    uint64_t idle_since_ns;
 } memory_block;
 
 typedef struct memory_pool {
     device *device;
+    size_t budget[MEMORY_KIND_COUNT]; /* all GPUs share that for pinned memory */
     pthread_mutex_t lock;
     memory_block *idle;                    /* smallest first */
     atomic_size_t held[MEMORY_KIND_COUNT]; /* in use or idle; pinned regions count too */
@@ -23,18 +26,22 @@ typedef struct memory_pool {
     atomic_uint_least64_t allocations, frees;
 } memory_pool;
 
-void memory_pool_init(memory_pool *pool, device *owner);
+void memory_pool_init(memory_pool *pool, device *owner, const config *settings);
 
 /* Every block has been given back by now. */
 void memory_pool_destroy(memory_pool *pool);
+
+/* False if not even the whole budget is enough. */
+bool memory_could_supply(const memory_pool *pool, memory_kind kind, size_t bytes, error *err);
 
 memory_block *memory_take(memory_pool *pool, memory_kind kind, size_t bytes, error *err);
 
 /* Takes NULL too. */
 void memory_give_back(memory_pool *pool, memory_block *block);
 
-/* Frees idle blocks, but for the smallest ones up to `keep_bytes` in all. */
-void memory_trim(memory_pool *pool, size_t keep_bytes);
+/* Frees the blocks that have been idle for `idle_ns`, but for the smallest ones up to `keep_bytes` in all.
+ * Returns when the next will have been, or NEVER. */
+uint64_t memory_trim(memory_pool *pool, size_t keep_bytes, uint64_t idle_ns);
 
 /* Counts a region's pinned bytes against the budget. Regions get only half of it, since they can be copied
  * instead, and the pool cannot do without. */

@@ -13,7 +13,7 @@
 enum { PIECE_BYTES = 2 << 20 };
 
 /* A file that shrinks, or one on huge pages that have run out, would kill the daemon with SIGBUS. */
-static bool check_file(int descriptor, size_t size, error *err) {
+bool region_check(int descriptor, size_t size, error *err) {
     int seals = fcntl(descriptor, F_GET_SEALS);
     struct statfs system;
     struct stat file;
@@ -34,8 +34,6 @@ static bool check_file(int descriptor, size_t size, error *err) {
 }
 
 bool region_open(region *shared, int descriptor, size_t size, error *err) {
-    if (!check_file(descriptor, size, err))
-        return false;
     *shared = (region){.size = size, .writable = true};
     shared->base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (shared->base == MAP_FAILED && (errno == EACCES || errno == EPERM)) {
@@ -89,7 +87,7 @@ bool region_pin(region *shared, memory_pool *pool, size_t offset, size_t bytes) 
         shared->piece_is_pinned = calloc(piece_count(shared), sizeof *shared->piece_is_pinned);
         shared->pinned_for = pool;
     }
-    bool pinned = shared->piece_is_pinned && bytes <= pool->device->budget[MEMORY_PINNED];
+    bool pinned = shared->piece_is_pinned && bytes <= pool->budget[MEMORY_PINNED];
     for (size_t piece = offset / PIECE_BYTES; pinned && piece * PIECE_BYTES < offset + bytes; piece++)
         pinned = shared->piece_is_pinned[piece] || pin_piece(shared, piece);
     pthread_mutex_unlock(&shared->pin_lock);

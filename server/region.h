@@ -18,7 +18,9 @@ typedef struct region {
     bool refuses_pinning;
 } region;
 
-/* The descriptor stays the caller's. */
+bool region_check(int descriptor, size_t size, error *err);
+
+/* After region_check. The descriptor stays the caller's. */
 bool region_open(region *shared, int descriptor, size_t size, error *err);
 
 /* Like region_close, not for the loop's thread. */

@@ -31,12 +31,19 @@ typedef struct request {
     uint64_t deadline_ns;
     size_t max_reply_bytes;
     bool overwrites_input;
-    writer reply; /* empty unless the job succeeded */
+    bool is_probe; /* of a health check, and without a connection */
+    writer reply;  /* empty unless the job succeeded */
 
     /* The batcher's, under its lock. */
     TAILQ_ENTRY(request) in_queue;
     bool queued;
     unsigned tier;
+    double turn_us;
+    double *client_turns_us; /* for each tier, where the client's last request ends; may be NULL */
+
+    /* The worker's. */
+    uint64_t started_ns; /* 0 if it never ran */
+    size_t batch_size;   /* in a batch's first request alone */
 
     struct request *next_completed;
 
@@ -49,7 +56,6 @@ typedef struct request {
     size_t weight; /* the bytes that it counts for among those in flight */
     uint64_t admitted_ns;
     kiln_status stop_reason;
-    bool was_interrupted; /* stopped after a worker took it */
 } request;
 
 #endif

@@ -2,13 +2,18 @@
 
 #include "server/admission.h"
 #include "server/clock.h"
+#include "server/health.h"
 #include "server/log.h"
 
 #include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-enum { ACCEPT_RETRY_MS = 100, LAST_REPLIES_MS = 2000, ZONE_BYTES = 8192 };
+enum { ACCEPT_RETRY_MS = 100, LAST_REPLIES_MS = 2000, CLEAN_UP_MS = 800, ZONE_BYTES = 8192 };
 
 static void on_connection(uv_poll_t *poll, int status, int events);
 
@@ -55,12 +60,29 @@ static void stop_admitted(uv_timer_t *timer) {
     server_settle(self);
 }
 
+static void exit_at_once(int number) {
+    (void)number;
+    static const char why[] = "kilnd: a worker has not stopped in time; exiting without it\n";
+    (void)!write(STDERR_FILENO, why, sizeof why - 1);
+    _exit(EXIT_FAILURE);
+}
+
+/* By a signal, since any thread may be the one that is stuck. */
+static void exit_within(uint64_t limit_ms) {
+    signal(SIGALRM, exit_at_once);
+    struct itimerval limit = {.it_value = {(time_t)(limit_ms / 1000), (suseconds_t)(limit_ms % 1000 * 1000)}};
+    setitimer(ITIMER_REAL, &limit, NULL);
+}
+
 static void start_draining(server *self) {
     if (self->draining)
         return;
     self->draining = true;
+    sd_notify(0, "STOPPING=1");
+    exit_within(self->settings.drain_ms + LAST_REPLIES_MS + CLEAN_UP_MS);
     listener_withdraw(&self->entrance);
-    accept_all(self);
+    if (!self->entrance.inherited)
+        accept_all(self);
     uv_timer_stop(&self->accept_retry);
     uv_close((uv_handle_t *)&self->accepting, NULL);
     close(self->entrance.socket);
@@ -97,7 +119,10 @@ static void end_completed(server *self) {
     }
     for (request *call = oldest, *next; call; call = next) {
         next = call->next_completed;
-        admission_end(call);
+        if (call->is_probe)
+            health_end_probe(self, call);
+        else
+            admission_end(call);
     }
 }
 
@@ -151,6 +176,10 @@ static void turn(server *self) {
 }
 
 bool server_run(server *self, const address *where, error *err) {
+    for (size_t slot = 0; slot <= FIRST_GPU_SLOT && slot < self->engines.slot_count; slot++)
+        self->routes.launch_us[self->engines.devices[slot]->backend] = self->engines.devices[slot]->launch_us;
+    if (self->settings.metrics_port && !(self->scraped = metrics_listener_open(self, err)))
+        return false;
     if (!listener_open(&self->entrance, where, err))
         return false;
     int status = uv_poll_init(&self->loop, &self->accepting, self->entrance.socket);
@@ -161,9 +190,12 @@ bool server_run(server *self, const address *where, error *err) {
     }
     self->accepting.data = self;
     uv_poll_start(&self->accepting, UV_READABLE, on_connection);
-    log_line(LOG_LEVEL_INFO, "listening on %s", where->socket.sun_path);
+    log_line(LOG_LEVEL_INFO, "listening on %s", self->entrance.where.socket.sun_path);
+    watch_start(self);
+    sd_notify(0, "READY=1");
 
-    while (!self->draining || !LIST_EMPTY(&self->connections) || self->region_count > 0) {
+    while (!self->draining || !LIST_EMPTY(&self->connections) || self->region_count > 0 ||
+           self->admitted > 0) {
         if (self->draining && self->admitted == 0 && !self->inputs_shut)
             shut_inputs(self);
         turn(self);
@@ -172,7 +204,7 @@ bool server_run(server *self, const address *where, error *err) {
 }
 
 bool server_init(server *self, const config *settings, error *err) {
-    *self = (server){.settings = *settings, .next_deadline_ns = NEVER};
+    *self = (server){.settings = *settings, .next_deadline_ns = NEVER, .metrics = metrics_create()};
     int status = uv_loop_init(&self->loop);
     if (status == 0)
         status = uv_async_init(&self->loop, &self->wake, on_wake);
@@ -182,7 +214,7 @@ bool server_init(server *self, const config *settings, error *err) {
         if (status == 0)
             status = uv_signal_start(&self->signals[i], on_signal, i == 0 ? SIGTERM : SIGINT);
     }
-    if (status != 0 || !msgpack_zone_init(&self->zone, ZONE_BYTES))
+    if (status != 0 || !self->metrics || !msgpack_zone_init(&self->zone, ZONE_BYTES))
         return FAIL(err, KILN_SYSTEM, "the event loop cannot be set up: %s",
                     uv_strerror(status ? status : UV_ENOMEM));
     uv_timer_init(&self->loop, &self->accept_retry);
@@ -199,8 +231,10 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 }
 
 void server_destroy(server *self) {
+    metrics_listener_close(self->scraped);
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
     msgpack_zone_destroy(&self->zone);
+    metrics_destroy(self->metrics);
 }

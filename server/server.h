@@ -3,15 +3,21 @@
 #define KILN_SERVER_SERVER_H
 
 #include "server/connection.h"
-#include "server/engine.h"
+#include "server/engines.h"
 #include "server/listener.h"
+#include "server/metrics.h"
+#include "server/metrics_listener.h"
 #include "server/router.h"
+#include "server/watch.h"
 
 #include <msgpack.h>
 
 struct server {
     config settings;
-    engine *engines[BACKEND_COUNT]; /* NULL where a backend is not in use */
+    engines engines;
+    watch watch;
+    metrics *metrics;
+    metrics_listener *scraped; /* NULL without one */
     router routes;
 
     uv_loop_t loop;
@@ -28,10 +34,11 @@ struct server {
     uv_async_t wake;
 
     LIST_HEAD(, connection) connections, touched;
+    LIST_HEAD(, health_check) health_checks;
     bool draining, inputs_shut, failed;
 
-    uint64_t requests, errors, last_region_id;
-    size_t admitted, connection_count, region_count;
+    uint64_t requests, errors, last_region_id, connections_refused, connections_evicted;
+    size_t admitted, connection_count, region_count, region_bytes, bytes_held;
 };
 
 /* From here on a termination signal is kept for server_run. */

@@ -1,24 +1,12 @@
 #include "server/status_methods.h"
 
 #include "proto/value.h"
-#include "server/mappings.h"
+#include "server/figures.h"
 #include "server/reply.h"
 #include "server/server.h"
 
-typedef struct figure {
-    const char *name;
-    uint64_t value;
-} figure;
-
-#define COUNT_OF(array) (sizeof(array) / sizeof(array)[0])
-
-static void write_figures(writer *out, const figure *figures, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        write_uint_field(out, figures[i].name, figures[i].value);
-}
-
-static void write_backends(writer *out, const server *self) {
-    const engine *cpu = self->engines[BACKEND_CPU], *gpu = self->engines[BACKEND_CUDA];
+static void write_backends(writer *out, engines *all) {
+    const engine *cpu = engines_at(all, CPU_SLOT), *gpu = engines_at(all, FIRST_GPU_SLOT);
     write_string(out, "backends");
     write_array(out, (size_t)(cpu != NULL) + (gpu != NULL));
     if (cpu)
@@ -27,52 +15,76 @@ static void write_backends(writer *out, const server *self) {
         write_string(out, "cuda");
 
     write_string(out, "devices");
-    write_array(out, gpu != NULL);
-    if (gpu) {
-        write_map(out, 4);
-        write_string_field(out, "name", gpu->device->name);
-        write_string_field(out, "uuid", device_uuid_phrase(gpu->device->uuid).text);
-        write_uint_field(out, "memory_bytes", gpu->device->budget[MEMORY_DEVICE]);
-        write_uint_field(out, "streams", gpu->worker_count);
+    write_array(out, all->slot_count - FIRST_GPU_SLOT);
+    for (size_t slot = FIRST_GPU_SLOT; slot < all->slot_count; slot++) {
+        const device *chosen = all->devices[slot];
+        write_map(out, 6);
+        write_string_field(out, "name", chosen->name);
+        write_string_field(out, "uuid", device_uuid_phrase(chosen->uuid).text);
+        write_uint_field(out, "number", (uint64_t)chosen->ordinal);
+        write_uint_field(out, "memory_bytes", chosen->capacity[MEMORY_DEVICE]);
+        write_uint_field(out, "streams", all->settings->streams);
+        write_string(out, "open");
+        write_bool(out, engines_at(all, slot) != NULL);
     }
 }
 
 static void write_methods(writer *out) {
-    size_t operators = 0, own = 0;
-    while (op_registry[operators])
-        operators++;
-    while (builtins[own].name)
-        own++;
+    size_t count = 0;
+    while (method_name(count))
+        count++;
     write_string(out, "methods");
-    write_array(out, operators + own);
-    for (size_t i = 0; i < operators + own; i++)
-        write_string(out, i < operators ? op_registry[i]->name : builtins[i - operators].name);
+    write_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        write_string(out, method_name(i));
+}
+
+#define SETTING(name) \
+    { #name, settings->name }
+
+static void write_limits(writer *out, const config *settings, const engine *gpu) {
+    const struct {
+        const char *name;
+        uint64_t value;
+    } limits[] = {
+        SETTING(max_message_bytes),
+        {"max_message_values", FRAME_MAX_VALUES},
+        {"max_message_depth", FRAME_MAX_DEPTH},
+        SETTING(max_work_ms),
+        SETTING(max_requests_in_flight),
+        SETTING(max_bytes_in_flight),
+        SETTING(max_regions),
+        SETTING(max_region_bytes),
+        {"max_pending_descriptors", INBOX_DESCRIPTORS},
+        SETTING(max_connections),
+        SETTING(max_total_requests),
+        SETTING(max_total_bytes),
+        SETTING(max_total_regions),
+        SETTING(max_total_region_bytes),
+        SETTING(max_host_memory),
+        SETTING(max_pinned_memory),
+        {"max_gpu_memory", gpu ? gpu->pool.budget[MEMORY_DEVICE] : settings->max_gpu_memory},
+        SETTING(max_batch),
+    };
+    write_string(out, "limits");
+    write_map(out, sizeof limits / sizeof limits[0]);
+    for (size_t i = 0; i < sizeof limits / sizeof limits[0]; i++)
+        write_uint_field(out, limits[i].name, limits[i].value);
 }
 
 bool method_info(invocation *asked, error *err) {
     if (!value_match_keys(asked->params, "info", NULL, 0, NULL, err))
         return false;
-    const server *self = asked->from->server;
-    const figure limits[] = {
-        {"max_message_bytes", self->settings.max_message_bytes},
-        {"max_message_values", FRAME_MAX_VALUES},
-        {"max_message_depth", FRAME_MAX_DEPTH},
-        {"max_requests_in_flight", MAX_REQUESTS_IN_FLIGHT},
-        {"max_bytes_in_flight", MAX_BYTES_IN_FLIGHT},
-        {"max_regions", MAX_REGIONS},
-        {"max_batch", self->settings.max_batch},
-    };
+    server *self = asked->from->server;
     writer out = {0};
     reply_begin_result(&out, asked->id, 8);
     write_string_field(&out, "version", KILN_VERSION);
     write_uint_field(&out, "protocol", PROTOCOL_VERSION);
-    write_backends(&out, self);
+    write_backends(&out, &self->engines);
     write_uint_field(&out, "threads", self->settings.threads);
     write_string_field(&out, "cpu_level", cpu_level_name(self->settings.cpu_level));
     write_methods(&out);
-    write_string(&out, "limits");
-    write_map(&out, COUNT_OF(limits));
-    write_figures(&out, limits, COUNT_OF(limits));
+    write_limits(&out, &self->settings, engines_at(&self->engines, FIRST_GPU_SLOT));
     connection_reply(asked->from, &out);
     return true;
 }
@@ -80,27 +92,11 @@ bool method_info(invocation *asked, error *err) {
 bool method_stats(invocation *asked, error *err) {
     if (!value_match_keys(asked->params, "stats", NULL, 0, NULL, err))
         return false;
-    const server *self = asked->from->server;
-    const engine *cpu = self->engines[BACKEND_CPU], *gpu = self->engines[BACKEND_CUDA];
-    const figure figures[] = {
-        {"requests", self->requests},
-        {"errors", self->errors},
-        {"cpu_requests", cpu ? cpu->requests : 0},
-        {"cuda_requests", gpu ? gpu->requests : 0},
-        {"batches", gpu ? gpu->batches : 0},
-        {"device_allocs", gpu ? gpu->pool.allocations : 0},
-        {"device_frees", gpu ? gpu->pool.frees : 0},
-        {"device_bytes", gpu ? gpu->pool.held[MEMORY_DEVICE] : 0},
-        {"device_bytes_peak", gpu ? gpu->pool.most_in_use : 0},
-        {"device_bytes_last", gpu ? gpu->pool.last_workspace : 0},
-        {"pinned_bytes", gpu ? gpu->pool.held[MEMORY_PINNED] : 0},
-        {"in_flight", self->admitted},
-        {"connections", self->connection_count},
-        {"regions", self->region_count},
-    };
+    figures all = figures_of(asked->from->server);
     writer out = {0};
-    reply_begin_result(&out, asked->id, COUNT_OF(figures));
-    write_figures(&out, figures, COUNT_OF(figures));
+    reply_begin_result(&out, asked->id, FIGURE_COUNT);
+    for (const figure_kind *kind = figure_kinds; kind < figure_kinds + FIGURE_COUNT; kind++)
+        write_uint_field(&out, kind->name, figure_value(&all, kind));
     connection_reply(asked->from, &out);
     return true;
 }

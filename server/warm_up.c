@@ -1,5 +1,6 @@
 #include "server/warm_up.h"
 
+#include "server/clock.h"
 #include "server/outputs.h"
 
 #include <stdlib.h>
@@ -20,26 +21,32 @@ static bool give_zeros(request *call) {
     return true;
 }
 
-static bool run_sample(const executor *stream, request *call, error *err) {
-    request *batch = call;
-    if (give_zeros(call) && call->op->plan(&call->job) && outputs_bind(call, NULL, NULL))
-        executor_run(stream, &batch, 1, err);
+bool sample_prepare(request *call, unsigned index) {
+    call->max_reply_bytes = UINT32_MAX;
+    call->deadline_ns = NEVER;
+    return call->op->sample(&call->job, index) && give_zeros(call) && call->op->plan(&call->job) &&
+           outputs_bind(call, NULL, NULL);
+}
+
+void sample_free(request *call) {
     for (size_t i = 0; i < call->op->param_count; i++)
         free(call->inputs[i].address);
     writer_free(&call->reply);
-    *err = call->job.err;
-    return err->code == KILN_OK;
 }
 
 bool warm_up(const executor *stream, error *err) {
     executor silent = *stream;
     silent.done = (completion){0};
     for (const op *const *method = op_registry; *method; method++) {
-        for (unsigned index = 0; (*method)->backends[stream->pool->device->backend].run; index++) {
-            request call = {.op = *method, .max_reply_bytes = UINT32_MAX};
-            if (!call.op->sample(&call.job, index))
-                break;
-            if (!run_sample(&silent, &call, err))
+        bool more = (*method)->backends[stream->pool->device->backend].run;
+        for (unsigned index = 0; more; index++) {
+            request call = {.op = *method}, *batch = &call;
+            more = sample_prepare(&call, index);
+            if (more)
+                executor_run(&silent, &batch, 1, err);
+            sample_free(&call);
+            *err = call.job.err;
+            if (err->code != KILN_OK)
                 return false;
         }
     }

@@ -1,10 +1,14 @@
+/* Runs the operators' samples, so that no client pays for loading kernels or for first allocations. */
 #ifndef KILN_SERVER_WARM_UP_H
 #define KILN_SERVER_WARM_UP_H
 
 #include "server/executor.h"
 
-/* Runs every operator's samples, so that the first client pays for no module load, and so that a GPU which
- * this build has no code for is found out at the start. */
+/* Makes a request of call->op's sample. False past the last one, and, with the job's error, without memory.
+ * sample_free follows either way. */
+bool sample_prepare(request *call, unsigned index);
+void sample_free(request *call);
+
 bool warm_up(const executor *stream, error *err);
 
 #endif

@@ -38,8 +38,9 @@ harness harness_open(const char *backend_name) {
     if (!on_gpu && level > cpu_level_here())
         skip_all("the processor has no such instruction set", level == CPU_LEVEL_COUNT);
     error err;
-    harness self = {.device = on_gpu ? device_open_cuda(&err) : device_open_cpu()};
-    if (!self.device || !self.device->table->open_stream(self.device, STREAM_URGENT, &self.stream, &err))
+    size_t count = 1;
+    harness self = {.device = on_gpu ? device_list_gpus(&count, &err) : device_open_cpu()};
+    if (count == 0 || !self.device->table->open_stream(self.device, STREAM_URGENT, &self.stream, &err))
         skip_all(err.message, getenv("KILN_REQUIRE_GPU") != NULL);
     self.team = team_open(LANES, on_gpu ? CPU_PORTABLE : level);
     return self;

@@ -7,13 +7,24 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+enum { MOST_MOCKS = 8, POISONOUS_BYTES = 256 << 10 };
+
 mock_gpu_state mock_gpu;
+
+static atomic_bool has_failed[MOST_MOCKS];
+
+static bool is_injected(const char *fault) {
+    const char *folder = getenv("KILN_MOCK_FAULTS");
+    char path[1024];
+    return folder && snprintf(path, sizeof path, "%s/%s", folder, fault) > 0 && access(path, F_OK) == 0;
+}
 
 /* Never zeros, which would hide a read of what nothing wrote. */
 static void *allocate(device *self, memory_kind kind, size_t bytes) {
-    (void)self, (void)kind;
+    (void)self;
     void *memory;
-    if ((mock_gpu.largest_allocation && bytes > mock_gpu.largest_allocation) ||
+    if ((kind == MEMORY_DEVICE && is_injected("no_memory")) ||
+        (mock_gpu.largest_allocation && bytes > mock_gpu.largest_allocation) ||
         posix_memalign(&memory, 128, bytes) != 0)
         return NULL;
     mock_gpu.live_allocations++;
@@ -42,16 +53,22 @@ static void close_stream(device *self, void *stream) {
 }
 
 static void copy(device *self, void *stream, void *to, const void *from, size_t bytes) {
-    (void)self, (void)stream;
+    (void)stream;
+    if (bytes > POISONOUS_BYTES && is_injected("poison"))
+        has_failed[self->ordinal] = true;
     mock_gpu.copies++;
     mock_gpu.copies_since_wait++;
     memcpy(to, from, bytes);
 }
 
 static bool wait_for(device *self, void *stream, uint64_t spin_ns, error *err) {
-    (void)self, (void)stream, (void)spin_ns;
+    (void)stream, (void)spin_ns;
     mock_gpu.copies_since_wait = 0;
-    return !mock_gpu.waits_fail || FAIL(err, KILN_DEVICE, "the mock failed");
+    while (is_injected("hang"))
+        usleep(1000);
+    if (is_injected("fail"))
+        has_failed[self->ordinal] = true;
+    return !(mock_gpu.waits_fail || has_failed[self->ordinal]) || FAIL(err, KILN_DEVICE, "the mock failed");
 }
 
 static bool pin(device *self, void *memory, size_t bytes) {
@@ -97,15 +114,23 @@ static void close_import(device *self, void *memory) {
     munmap(length, *length);
 }
 
-device *device_open_cuda(error *err) {
-    (void)err;
+device *device_list_gpus(size_t *count, error *err) {
     static const device_table table = {allocate, release, open_stream, close_stream, copy,
                                        wait_for, pin,     unpin,       import,       close_import};
-    static device mock = {.table = &table,
-                          .backend = BACKEND_CUDA,
-                          .name = "mock",
-                          .uuid = "kiln-mock-gpu-00",
-                          .budget = {(size_t)4 << 30, (size_t)1 << 30},
-                          .launch_us = 45};
-    return &mock;
+    static device mocks[MOST_MOCKS];
+    const char *asked = getenv("KILN_MOCK_GPUS");
+    *count = asked ? strtoul(asked, NULL, 10) % (MOST_MOCKS + 1) : 1;
+    for (size_t i = 0; i < *count; i++) {
+        mocks[i] = (device){.table = &table,
+                            .backend = BACKEND_CUDA,
+                            .ordinal = (int)i,
+                            .name = "mock",
+                            .uuid = "kiln-mock-gpu-00",
+                            .capacity = {(size_t)4 << 30, (size_t)1 << 30},
+                            .launch_us = 45};
+        mocks[i].uuid[DEVICE_UUID_BYTES - 1] += (uint8_t)i;
+    }
+    if (*count == 0)
+        error_set(err, KILN_UNSUPPORTED, "the mock has no GPU");
+    return mocks;
 }

@@ -1,5 +1,9 @@
 /* Takes the place of the GPU's device table: host memory that poses as a GPU's, with faults on demand.
- * Its IPC handles are "mock", then a process id and the number of a memfd open in that process, as int32. */
+ * Its IPC handles are "mock", then a process id and the number of a memfd open in that process, as int32.
+ *
+ * KILN_MOCK_GPUS is how many there are. KILN_MOCK_FAULTS names a folder, in which files inject faults: `hang`
+ * blocks every wait, `fail` makes the next a sticky error, `poison` has any copy of over 256 KiB cause one,
+ * and `no_memory` fails allocations. */
 #ifndef KILN_TESTS_MOCK_GPU_H
 #define KILN_TESTS_MOCK_GPU_H
 

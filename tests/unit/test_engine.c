@@ -21,8 +21,8 @@ static bool try_start(uint64_t streams, uint64_t max_batch, error *err) {
     config settings = config_defaults();
     settings.streams = streams;
     settings.max_batch = max_batch;
-    return engine_start(&gpu, device_open_cuda(err), &settings, (completion){.complete = probe_complete},
-                        err);
+    return engine_start(&gpu, device_list_gpus(&(size_t){0}, err), &settings,
+                        (completion){.complete = probe_complete}, err);
 }
 
 static void start(uint64_t streams, uint64_t max_batch) {
@@ -129,6 +129,25 @@ TEST(a_request_does_not_wait_for_much_longer_ones) {
     assert_false(third->running);
     probes[0]->held = false;
     expect_answer(third, 1);
+}
+
+TEST(a_newcomer_goes_before_a_backlog) {
+    static double greedy_turns[TIER_COUNT], newcomer_turns[TIER_COUNT];
+    start(1, 1);
+    probe *blocker = occupy_a_stream(SHORT_US), *backlog[4], *newcomer = create(1, SHORT_US);
+    for (size_t i = 0; i < COUNT_OF(backlog); i++) {
+        backlog[i] = create(1, SHORT_US);
+        backlog[i]->call.client_turns_us = greedy_turns;
+        backlog[i]->held = i > 0;
+        submit(backlog[i]);
+    }
+    newcomer->call.client_turns_us = newcomer_turns;
+    submit(newcomer);
+    blocker->held = false;
+    expect_answer(newcomer, 1);
+    assert_true(backlog[0]->completed);
+    await(&backlog[1]->running);
+    assert_false(backlog[2]->running);
 }
 
 TEST(long_requests_leave_a_stream_free) {
@@ -288,6 +307,7 @@ int main(void) {
         ENGINE_TEST(a_backlog_is_merged_up_to_the_limit),
         ENGINE_TEST(a_batch_keeps_to_one_key_and_to_its_budget),
         ENGINE_TEST(a_request_does_not_wait_for_much_longer_ones),
+        ENGINE_TEST(a_newcomer_goes_before_a_backlog),
         ENGINE_TEST(long_requests_leave_a_stream_free),
         ENGINE_TEST(a_request_is_answered_while_its_neighbour_goes_on),
         ENGINE_TEST(withdrawn_and_late_requests_never_run),

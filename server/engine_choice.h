@@ -1,0 +1,16 @@
+/* Where a request runs. For the loop's thread. */
+#ifndef KILN_SERVER_ENGINE_CHOICE_H
+#define KILN_SERVER_ENGINE_CHOICE_H
+
+#include "server/connection.h"
+#include "server/request.h"
+
+/* Sets call->engine, or the job's error. */
+bool engine_choose(server *self, request *call);
+
+/* Tells the router how a request that has ended did. */
+void engine_choice_review(server *self, const request *call);
+
+bool runs_on_the_loop(const request *call);
+
+#endif
