@@ -1,0 +1,11 @@
+add_executable(kiln_soak
+    bad_input.c crowd.c daemon.c example.c example_losses.c example_nms.c exchange.c main.c rewriter.c soak.c
+    well_behaved.c wire.c)
+target_link_libraries(kiln_soak PRIVATE kiln_proto m)
+
+# A short one. The full soak is kiln_soak with its defaults.
+set(options --requests 20000)
+if(KILN_SANITIZE)
+    list(APPEND options --ignore-memory)
+endif()
+add_test(NAME soak COMMAND kiln_soak ${options} $<TARGET_FILE:kilnd> --backend cpu)
