@@ -1,8 +1,6 @@
 """Fixtures for the losses, and for daemons with settings of their own."""
 
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
@@ -41,14 +39,24 @@ def start(clean_up):
     return lambda **settings: clean_up.enter_context(Daemon(*options(backend="cpu", **settings)))
 
 
-@pytest.fixture
-def start_emulated(clean_up, tmp_path):
-    """The same on mock GPUs, unless the test has taken its exit status."""
+@pytest.fixture(scope="session")
+def make_emulated(tmp_path_factory):
     if not EMULATED.exists():
         pytest.skip("this build has no kilnd_emulated")
-    return lambda **settings: clean_up.enter_context(
-        EmulatedDaemon(Path(tempfile.mkdtemp(dir=tmp_path)), **settings)
-    )
+    return lambda **settings: EmulatedDaemon(tmp_path_factory.mktemp("faults"), **settings)
+
+
+@pytest.fixture
+def start_emulated(clean_up, make_emulated):
+    """The same on mock GPUs, unless the test has taken its exit status."""
+    return lambda **settings: clean_up.enter_context(make_emulated(**settings))
+
+
+@pytest.fixture(scope="session")
+def mock_daemon(make_emulated):
+    """One worker on one mock GPU, with batches of up to 4, for tests that leave it serving."""
+    with make_emulated(max_batch=4) as daemon:
+        yield daemon
 
 
 @pytest.fixture

@@ -73,7 +73,9 @@ def test_the_loop_answers_while_long_work_runs(cpu_daemon, cpu_connection):
 
 
 def test_cancel_gets_past_a_request_that_could_have_a_huge_reply(cpu_connection):
-    running = cpu_connection.submit("nms", endless() | {"max_total": None})
+    # With fewer images, as without a cap each counts for more of max_work_ms.
+    fewer = {name: endless()[name][:2048] for name in ("boxes", "scores")}
+    running = cpu_connection.submit("nms", endless() | fewer | {"max_total": None})
     assert cpu_connection.call("cancel", {"id": running}).unwrap() == {}
     assert cpu_connection.wait(running).code == "cancelled"
 

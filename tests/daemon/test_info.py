@@ -20,6 +20,14 @@ def test_info(connection, backend, params):
     assert info["limits"]["max_message_bytes"] == 256 << 20
 
 
+def test_health_names_what_it_checked(connection):
+    health, info = (connection.call(method).unwrap() for method in ("health", "info"))
+    assert health["status"] == "ok"
+    expected = [device["name"] for device in info["devices"] if device["open"]] or ["cpu"]
+    assert [each["device"] for each in health["checked"]] == expected
+    assert all(each["us"] >= 0 for each in health["checked"])
+
+
 def test_every_listed_method_exists(cpu_connection):
     for method in cpu_connection.call("info").unwrap()["methods"]:
         assert cpu_connection.call(method).code != "unknown_method"

@@ -12,10 +12,11 @@ from tests.support.serving import MIB, ballast, small_request
 
 
 @pytest.fixture(params=["cpu", "mock"])
-def start_narrow(request):
+def narrow(request):
     """With one worker, the next request gets the buffers of the last."""
-    start = request.getfixturevalue("start" if request.param == "cpu" else "start_emulated")
-    return lambda: start(threads=1, streams=1)
+    if request.param == "mock":
+        return request.getfixturevalue("mock_daemon")
+    return request.getfixturevalue("start")(threads=1)
 
 
 def one_score_in(region_id):
@@ -39,18 +40,16 @@ def test_a_region_does_not_pass_to_the_next_connection(cpu_daemon):
             assert_out_of_reach(heir, region.id)
 
 
-def test_a_region_of_gpu_memory_belongs_to_its_connection(start_emulated, connect, clean_up):
-    daemon = start_emulated()
-    block = clean_up.enter_context(gpu_of(daemon.path)).allocate(4096)
-    owner = connect(daemon)
+def test_a_region_of_gpu_memory_belongs_to_its_connection(mock_daemon, connect, clean_up):
+    block = clean_up.enter_context(gpu_of(mock_daemon.path)).allocate(4096)
+    owner = connect(mock_daemon)
     region_id = owner.call("region.map_cuda", block.allocation.parameters).unwrap()["region"]
-    assert_out_of_reach(connect(daemon), region_id)
+    assert_out_of_reach(connect(mock_daemon), region_id)
     assert owner.call("nms", one_score_in(region_id)).code == "ok"
 
 
-def test_padding_holds_nothing_of_an_earlier_reply(start_narrow, connect):
-    daemon = start_narrow()
-    owner, stranger = connect(daemon), connect(daemon)
+def test_padding_holds_nothing_of_an_earlier_reply(narrow, connect):
+    owner, stranger = connect(narrow), connect(narrow)
     settings = {"padded": True, "max_total": 64, "return_boxes": True, "iou_threshold": 1}
     full = scene(images=2, boxes=64, classes=1) | settings | {"score_threshold": None}
     for _ in range(3):
@@ -60,9 +59,8 @@ def test_padding_holds_nothing_of_an_earlier_reply(start_narrow, connect):
         assert values == {"counts": [0], "indices": [-1], "classes": [-1], "scores": [0], "boxes": [0]}
 
 
-def test_spare_room_in_a_region_gets_nothing_of_an_earlier_reply(start_narrow, connect):
-    daemon = start_narrow()
-    owner, stranger = connect(daemon), connect(daemon)
+def test_spare_room_in_a_region_gets_nothing_of_an_earlier_reply(narrow, connect):
+    owner, stranger = connect(narrow), connect(narrow)
     full = scene(images=1, boxes=64, classes=1) | {"iou_threshold": 1, "score_threshold": None}
     secrets = owner.nms(full)["scores"]
     region = stranger.region(4 * bytes_for({"scores": secrets}))
@@ -74,9 +72,8 @@ def test_spare_room_in_a_region_gets_nothing_of_an_earlier_reply(start_narrow, c
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_padded_loss_is_the_same_whatever_ran_before(start_narrow, connect, kind):
-    daemon = start_narrow()
-    owner, stranger = connect(daemon), connect(daemon)
+def test_a_padded_loss_is_the_same_whatever_ran_before(narrow, connect, kind):
+    owner, stranger = connect(narrow), connect(narrow)
     padded = ragged_batch(kind)
     first = padded.run(stranger)
     for seed in (1, 2):

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import reference
 from tests.support.compare import assert_same
+from tests.support.daemon import Daemon, options
 from tests.support.loss_batches import KINDS, METHOD_OF, ragged_batch, value_shapes
 from tests.support.loss_calls import Call, pipeline
 from tests.support.loss_compare import assert_right
@@ -96,13 +97,15 @@ def refusal_between_two_answers(connection, kind, huge):
     return refused
 
 
-@each_kind
-def test_a_request_too_big_for_memory_is_refused_alone(connection, kind):
-    # CTC's loss alone need not keep the lattice.
-    huge = repeated_row(kind, 1, 3 << 19, 1 << 18, 2) | ({"grad": True} if kind == "ctc" else {})
-    refused = refusal_between_two_answers(connection, kind, huge)
-    assert refused.code in ("too_large", "out_of_memory")
-    assert "memory" in refused.message
+def test_a_request_too_big_for_memory_is_refused_alone(backend):
+    # With the usual limit on work, that would refuse it first.
+    with Daemon(*options(backend=backend, max_work_ms=10**9)) as daemon, daemon.connect() as connection:
+        for kind in KINDS:
+            # CTC's loss alone need not keep the lattice.
+            huge = repeated_row(kind, 1, 3 << 19, 1 << 18, 2) | ({"grad": True} if kind == "ctc" else {})
+            refused = refusal_between_two_answers(connection, kind, huge)
+            assert refused.code in ("too_large", "out_of_memory"), kind
+            assert "memory" in refused.message, kind
 
 
 @pytest.mark.parametrize("sizes", [(1 << 10, 1 << 24, 1 << 24), (2, 1 << 33, 1), (1, 2, 1 << 33)], ids=str)

@@ -5,10 +5,13 @@ import select
 import socket
 from pathlib import Path
 
+import pytest
+
 from tests.support import memfd, reference
 from tests.support.arena import bytes_for
 from tests.support.compare import assert_same
 from tests.support.scenes import scene
+from tests.support.serving import KIB, is_sanitized, resident_bytes
 from tests.support.settings import FULL
 from tests.support.waiting import eventually
 
@@ -52,6 +55,23 @@ def test_descriptors_and_mappings_return_to_their_start(daemon, connection, back
         visit(daemon, manner % 5)
     assert eventually(settled)
     assert eventually(lambda: open_descriptors(daemon) <= start)
+
+
+def test_memory_returns_to_its_start_after_thousands_of_visits(start, connect):
+    daemon = start(spin_us=0)
+    if is_sanitized(daemon):
+        pytest.skip("a sanitizer keeps freed memory, and finds leaks by itself")
+    monitor = connect(daemon)
+
+    def resident_after(visits):
+        for manner in range(visits):
+            visit(daemon, manner % 5)
+        assert eventually(lambda: monitor.stats()["connections"] == 1)
+        assert eventually(lambda: monitor.stats()["message_bytes"] == monitor.stats()["region_bytes"] == 0)
+        return resident_bytes(daemon)
+
+    warm = resident_after(200)
+    assert resident_after(2000) - warm < 512 * KIB
 
 
 def send_until_stalled(connection, request, at_most):
