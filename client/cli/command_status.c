@@ -3,24 +3,46 @@
 #include "client/cli/present.h"
 #include "client/cli/session.h"
 
-static outcome show(const command_line *line, const char *method) {
+#include <stdio.h>
+
+static const option_group format_options = {
+    "Format", (const option[]){
+                  {"prometheus", OPTION_FLAG, .help = "print the metrics in Prometheus's text format"},
+                  {0},
+              }};
+
+static outcome present_metrics(const command_line *line, kiln_call *call) {
+    (void)line;
+    const char *text;
+    if (kiln_result_string(call, "text", &text) != KILN_OK)
+        return CALL_FAILURE(KILN_BAD_REPLY);
+    fputs(text, stdout);
+    return SUCCEEDED;
+}
+
+static outcome show(const command_line *line, const char *method,
+                    outcome (*present)(const command_line *, kiln_call *)) {
     static const parameters none;
     if (line->operand_count > 0)
         return MISUSE("found \"%s\", expected only options", line->operands[0]);
     exchange done;
     outcome status = session_exchange(line, method, &none, &done);
     if (status == SUCCEEDED)
-        status = present_result(line, done.call);
+        status = present(line, done.call);
     kiln_call_free(done.call);
     return status;
 }
 
 static outcome run_info(const command_line *line) {
-    return show(line, "info");
+    return show(line, "info", present_result);
 }
 
 static outcome run_stats(const command_line *line) {
-    return show(line, "stats");
+    if (!options_find(line, "prometheus"))
+        return show(line, "stats", present_result);
+    if (options_find(line, "json"))
+        return MISUSE("found --prometheus and --json, expected one of them");
+    return show(line, "metrics", present_metrics);
 }
 
 const command info_command = {
@@ -38,7 +60,7 @@ const command stats_command = {
     .summary = "the daemon's counters",
     .synopsis = "[OPTION]...",
     .description = "Prints the daemon's totals since it started, and what it holds now.",
-    .examples = "  kiln stats --json",
-    .groups = {&common_options},
+    .examples = "  kiln stats --json\n  kiln stats --prometheus",
+    .groups = {&format_options, &common_options},
     .run = run_stats,
 };

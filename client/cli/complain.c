@@ -24,6 +24,8 @@ static const char *advice(kiln_status status) {
     case KILN_SHUTTING_DOWN:
     case KILN_DEVICE:
         return "See the daemon's log, and try again once kilnd is running.";
+    case KILN_OVERLOADED:
+        return "Try again later, or raise the daemon's limits.";
     case KILN_BAD_REPLY:
         return "Check that the socket is kilnd's.";
     default:

@@ -14,7 +14,7 @@ enum {
 const option_group common_options = {
     "General", (const option[]){
                    {"json", OPTION_FLAG, .help = "print JSON"},
-                   {"socket", OPTION_PATH, "PATH", .help = "default: $KILN_SOCKET, else the same as kilnd's"},
+                   {"socket", OPTION_PATH, "PATH", .help = SOCKET_HELP},
                    {"timeout-ms", OPTION_INTEGER, "N", "give up on a request after that long (default 60000)",
                     .parameter = "timeout_ms", .min = 0, .max = 2e9},
                    {"help", OPTION_FLAG, .help = "print this"},

@@ -6,6 +6,8 @@
 
 #include <kiln/kiln.h>
 
+#define SOCKET_HELP "default: $KILN_SOCKET, else your kilnd's, else the system's"
+
 /* Of every command, and of those that send tensors. */
 extern const option_group common_options, tensor_options;
 

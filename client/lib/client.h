@@ -41,7 +41,7 @@ struct kiln_client {
     uint64_t connection_number; /* changes when the socket closes, which outdates every region's id */
     int64_t dial_at;
     int64_t dial_pause;
-    int64_t resume_at; /* 0, or the end of the pause that follows `overloaded` */
+    int64_t resume_at; /* 0, or the end of a pause in sending calls */
     int64_t overload_pause;
     bool copies_regions; /* on the latest connection that has told */
 

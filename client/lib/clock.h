@@ -21,6 +21,11 @@ static inline int64_t clock_after(int64_t start, int32_t timeout_ms) {
     return timeout_ms < 0 ? NEVER : start + timeout_ms * MILLISECOND;
 }
 
+/* A length of time below `limit`, which differs among clients: the low bits of the moment are the dice. */
+static inline int64_t clock_jitter(int64_t now, int64_t limit) {
+    return (int64_t)(((uint64_t)now * UINT64_C(0x9e3779b97f4a7c15) >> 32) % (uint64_t)limit);
+}
+
 static inline struct timespec clock_timespec(int64_t nanoseconds) {
     return (struct timespec){.tv_sec = nanoseconds / SECOND, .tv_nsec = nanoseconds % SECOND};
 }

@@ -10,9 +10,9 @@ void overload_back_off(kiln_client *client) {
         return;
     int64_t now = clock_now(), pause = client->overload_pause ? 2 * client->overload_pause : FIRST_PAUSE;
     client->overload_pause = pause < LONGEST_PAUSE ? pause : LONGEST_PAUSE;
-    /* Clients that were refused together must not come back together. The clock's low bits are the dice. */
-    uint64_t half = (uint64_t)client->overload_pause / 2, dice = (uint64_t)now * UINT64_C(0x9e3779b97f4a7c15);
-    client->resume_at = now + (int64_t)(half + (dice >> 32) % half);
+    /* Clients that were refused together must not come back together. */
+    int64_t half = client->overload_pause / 2;
+    client->resume_at = now + half + clock_jitter(now, half);
 }
 
 bool overload_is_pausing(kiln_client *client) {

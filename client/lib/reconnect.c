@@ -10,6 +10,10 @@
 /* A request that kills the daemon must not go on killing its successors. */
 enum { MAX_RESENDS = 3 };
 
+/* After `device`, clients come back at random within this time. Otherwise each one's only resend would reach
+ * the new daemon together with the request that poisoned the old one. */
+#define DEVICE_RESEND_SPREAD (250 * MILLISECOND)
+
 static void hang_up(kiln_client *client) {
     connection *wire = &client->wire;
     if (wire->socket >= 0) {
@@ -76,11 +80,13 @@ static void greeted(kiln_call *call, const reply *answer, error *outcome) {
         return;
     client->wire.state = CONNECTION_READY;
     /* A daemon that was warming up behind a held socket has not been away. */
-    int64_t warm_up = clock_now() - client->wire.dialled_at;
+    int64_t now = clock_now(), warm_up = now - client->wire.dialled_at;
     for (list *link = client->queued.next; link != &client->queued; link = link->next) {
         flight *request = LIST_ITEM(link, flight, link);
         if (request->give_up_at != 0 && request->give_up_at != NEVER)
             request->give_up_at += warm_up;
+        if (request->met_device_failure)
+            client->resume_at = now + clock_jitter(now, DEVICE_RESEND_SPREAD);
     }
 }
 

@@ -11,6 +11,7 @@ from tests.support.scenes import scene
 WORKING = {
     "nms": ["[[0,0,1,1]]", "[1]", "--iou=0.5"],
     "call": ["info"],
+    "health": [],
     "info": [],
     "stats": [],
     "bench": ["--count=1", "--warm-up=0"],
@@ -41,6 +42,8 @@ def test_version(kiln):
         ("", "a command is missing"),
         ("frobnicate", "frobnicate is not a command"),
         ("--json info", "options come after the command"),
+        ("health extra", '"extra"'),
+        ("stats --prometheus --json", "one of them"),
         ("info extra", '"extra"'),
         ("info --iou=0.5", "--iou is not an option"),
         ("info -x", "-x is not an option"),

@@ -14,7 +14,7 @@ add_test(NAME client_library COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJDUMP
     -DLIBRARY=$<TARGET_FILE:kiln> -DHEADER=${PROJECT_SOURCE_DIR}/client/include/kiln/kiln.h
     -P ${CMAKE_CURRENT_SOURCE_DIR}/check_library.cmake)
 
-add_library(client_daemon STATIC daemon.c relay.c)
+add_library(client_daemon STATIC daemon.c relay.c supervisor.c)
 target_compile_definitions(client_daemon PRIVATE KILND="$<TARGET_FILE:kilnd>")
 target_link_libraries(client_daemon PUBLIC client_harness)
 add_dependencies(client_daemon kilnd)
@@ -27,6 +27,17 @@ add_dependencies(test_client_daemon kiln_example_nms kiln_example_ctc kiln_demo)
 
 kiln_test(client_losses test_losses.c client_daemon kiln)
 kiln_test(client_proxy test_proxy.c client_daemon kiln)
+
+kiln_test(client_default_socket test_default_socket.c client_daemon kiln_objects)
+target_link_options(test_client_default_socket PRIVATE LINKER:--wrap=access,--wrap=connect)
+
+kiln_test(client_restarts test_restarts.c client_daemon kiln)
+target_compile_definitions(test_client_restarts PRIVATE KILND="$<TARGET_FILE:kilnd>")
+# Each start of the emulated daemon takes most of a second, and far longer under a sanitizer.
+if(TARGET kilnd_emulated AND NOT KILN_SANITIZE)
+    target_compile_definitions(test_client_restarts PRIVATE KILND_EMULATED="$<TARGET_FILE:kilnd_emulated>")
+    add_dependencies(test_client_restarts kilnd_emulated)
+endif()
 
 # At configure time, so that clang-tidy finds it before anything is built.
 include(extract_code.cmake)

@@ -279,6 +279,115 @@ static void without_reconnect_ms_calls_fail_at_once_and_later_ones_work(void **s
     answer_and_free(mock, refused, "work");
 }
 
+static void calls_under_suspicion_travel_alone(void **state) {
+    mock_daemon *mock = *state;
+    kiln_call *poison = submitted(mock->client, "poison"), *innocent = submitted(mock->client, "innocent");
+    uint64_t first = mock_expect(mock, "poison"), second = mock_expect(mock, "innocent");
+    mock_refuse(mock, first, "device", "fault");
+    mock_refuse(mock, second, "device", "fault");
+    mock_expect_end(mock);
+    mock_restart(mock);
+    mock_refuse(mock, mock_expect(mock, "poison"), "device", "fault");
+    mock_expect_end(mock);
+    assert_fails(kiln_wait(poison, 0), KILN_DEVICE, "fault");
+    mock_restart(mock);
+    answer_and_free(mock, innocent, "innocent");
+    kiln_call_free(poison);
+}
+
+static void a_call_outlives_a_neighbour_that_kills_without_a_reply(void **state) {
+    mock_daemon *mock = *state;
+    kiln_call *poison = submitted(mock->client, "poison"), *innocent = submitted(mock->client, "innocent");
+    for (int daemon = 0; daemon < 4; daemon++) {
+        mock_expect(mock, "poison");
+        if (daemon < 2)
+            mock_expect(mock, "innocent");
+        mock_restart(mock);
+    }
+    answer_and_free(mock, innocent, "innocent");
+    assert_fails(kiln_wait(poison, 0), KILN_DISCONNECTED, "too often");
+    kiln_call_free(poison);
+}
+
+static void a_long_warm_up_does_not_use_up_reconnect_ms(void **state) {
+    mock_daemon *mock = *state;
+    enum { RECONNECT_MS = 500 };
+    reconnect_within(mock, RECONNECT_MS);
+    kiln_call *call = submitted(mock->client, "work");
+    mock_accept(mock);
+    uint64_t greeting = mock_expect(mock, "info");
+    assert_int_equal(kiln_wait(call, RECONNECT_MS + 1), KILN_PENDING);
+    mock_answer(mock, greeting, "protocol", PROTOCOL_VERSION);
+    mock_refuse(mock, mock_expect(mock, "work"), "shutting_down", "draining");
+    mock_expect_end(mock);
+    assert_int_equal(kiln_wait(call, 0), KILN_PENDING);
+    mock_restart(mock);
+    answer_and_free(mock, call, "work");
+}
+
+static void overloaded_is_retried_from_an_event_loop(void **state) {
+    mock_daemon *mock = *state;
+    mock->obeys_event_descriptor = true;
+    kiln_call *call = submitted(mock->client, "work");
+    for (int refusal = 0; refusal < 5; refusal++)
+        mock_refuse(mock, mock_expect(mock, "work"), "overloaded", "busy");
+    answer_and_free(mock, call, "work");
+}
+
+static void overloaded_is_retried_with_pauses_until_patience_ends(void **state) {
+    mock_daemon *mock = *state;
+    reconnect_within(mock, 100);
+    kiln_call *call = submitted(mock->client, "work");
+    int tries = 0;
+    while (kiln_wait(call, 1) == KILN_PENDING) {
+        if (is_readable(mock->peer, 0)) {
+            mock_refuse(mock, mock_expect(mock, "work"), "overloaded", "busy");
+            tries++;
+        }
+    }
+    assert_fails(kiln_wait(call, 0), KILN_OVERLOADED, "busy");
+    assert_in_range(tries, 2, 8); /* pauses of at least 1, 2, 4, ... ms */
+    kiln_call_free(call);
+}
+
+static void a_connection_refused_as_overloaded_costs_no_resend(void **state) {
+    mock_daemon *mock = *state;
+    kiln_call *call = submitted(mock->client, "work");
+    for (int refusal = 0; refusal < 5; refusal++) {
+        mock_expect(mock, "work");
+        mock_refuse(mock, 0, "overloaded", "too many connections");
+        mock_expect_end(mock);
+        mock_restart(mock);
+    }
+    answer_and_free(mock, call, "work");
+
+    reconnect_within(mock, 20);
+    call = submitted(mock->client, "work");
+    mock_refuse(mock, 0, "overloaded", "too many connections");
+    while (kiln_wait(call, 1) == KILN_PENDING) {
+        if (is_readable(mock->listener, 0)) {
+            mock_accept(mock);
+            mock_refuse(mock, 0, "overloaded", "too many connections");
+        }
+    }
+    assert_fails(kiln_wait(call, 0), KILN_OVERLOADED, "too many connections");
+    kiln_call_free(call);
+}
+
+static void an_overloaded_mapping_is_retried_but_no_call_in_place(void **state) {
+    mock_daemon *mock = *state;
+    kiln_region *region = mock_region(mock, 64, 1);
+    mock_hang_up(mock);
+    kiln_call *call = submit_in_place(mock, region);
+    mock_restart(mock);
+    mock_refuse(mock, mock_expect(mock, "region.map"), "overloaded", "too many regions");
+    mock_answer(mock, mock_expect(mock, "region.map"), "region", 2);
+    mock_refuse(mock, mock_expect(mock, "work"), "overloaded", "busy");
+    assert_fails(kiln_wait(call, PATIENCE_MS), KILN_OVERLOADED, "busy");
+    kiln_call_free(call);
+    kiln_region_free(region);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         MOCK_TEST(lost_calls_are_resent_with_new_region_ids),
@@ -296,6 +405,13 @@ int main(void) {
         MOCK_TEST(calls_give_up_after_reconnect_ms),
         MOCK_TEST(a_peer_that_only_hangs_up_is_given_up),
         MOCK_TEST(without_reconnect_ms_calls_fail_at_once_and_later_ones_work),
+        MOCK_TEST(calls_under_suspicion_travel_alone),
+        MOCK_TEST(a_call_outlives_a_neighbour_that_kills_without_a_reply),
+        MOCK_TEST(a_long_warm_up_does_not_use_up_reconnect_ms),
+        MOCK_TEST(overloaded_is_retried_from_an_event_loop),
+        MOCK_TEST(overloaded_is_retried_with_pauses_until_patience_ends),
+        MOCK_TEST(a_connection_refused_as_overloaded_costs_no_resend),
+        MOCK_TEST(an_overloaded_mapping_is_retried_but_no_call_in_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,58 @@
+/* kiln health. */
+#include "client/cli/command.h"
+#include "client/cli/present.h"
+#include "client/cli/session.h"
+
+#include <string.h>
+
+enum { DEFAULT_LIMIT_MS = 5000 };
+
+static const option_group health_options = {
+    "General", (const option[]){
+                   {"json", OPTION_FLAG, .help = "print JSON"},
+                   {"socket", OPTION_PATH, "PATH", .help = SOCKET_HELP},
+                   {"timeout-ms", OPTION_INTEGER, "N", "fail without an answer by then (default 5000)",
+                    .parameter = "timeout_ms", .min = 0, .max = 2e9},
+                   {"help", OPTION_FLAG, .help = "print this"},
+                   {0},
+               }};
+
+static outcome check(const command_line *line, kiln_call *call) {
+    const char *verdict;
+    kiln_status status = kiln_run(call);
+    if (status != KILN_OK)
+        return CALL_FAILURE(status);
+    if (kiln_result_string(call, "status", &verdict) != KILN_OK || strcmp(verdict, "ok") != 0)
+        return FAILURE("the daemon answered, but its status is not \"ok\"; see `kiln call health`");
+    return present_result(line, call);
+}
+
+static outcome run_health(const command_line *line) {
+    static const parameters none;
+    if (line->operand_count > 0)
+        return MISUSE("found \"%s\", expected only options", line->operands[0]);
+    kiln_options settings = session_settings(line);
+    settings.timeout_ms = (int32_t)options_integer(line, "timeout-ms", DEFAULT_LIMIT_MS);
+    settings.reconnect_ms = 0; /* a second try would report on the next daemon */
+    session opened;
+    kiln_call *call = NULL;
+    outcome status = session_open(line, &settings, "health", &none, &opened);
+    if (status == SUCCEEDED)
+        status = session_prepare(&opened, &call);
+    if (status == SUCCEEDED)
+        status = check(line, call);
+    kiln_call_free(call);
+    session_close(&opened);
+    return status;
+}
+
+const command health_command = {
+    .name = "health",
+    .summary = "whether the daemon's workers answer",
+    .synopsis = "[OPTION]...",
+    .description = "Has the daemon run a small request on every device in use. Exits with 0 if all of them\n"
+                   "answer in time, and with 1 if not.",
+    .examples = "  kiln health --timeout-ms 2000",
+    .groups = {&health_options},
+    .run = run_health,
+};
