@@ -1,0 +1,31 @@
+"""Fixtures for the tests of kiln as it is installed and deployed."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from tests.support.settings import BUILD
+from tests.system.tools import run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def plain_build_only() -> None:
+    if "\nKILN_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text():
+        pytest.skip("what is deployed is the build without sanitizers")
+
+
+@pytest.fixture
+def folder() -> Iterator[Path]:
+    """Short enough for sockets, which tmp_path is not."""
+    with tempfile.TemporaryDirectory(prefix="kiln-") as name:
+        yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The build under test, installed. The space must survive in every file that names it."""
+    installed = tmp_path_factory.mktemp("installed") / "a prefix"
+    run("cmake", "--install", BUILD, "--prefix", installed)
+    return installed

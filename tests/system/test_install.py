@@ -1,0 +1,150 @@
+"""kiln away from its checkout: from the .deb, from a clone, and inside another project's build."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.settings import BUILD, ROOT
+from tests.system.process import Process
+from tests.system.tools import need, run
+from tests.system.units import start_command, unit_folder
+
+KEPT = "box 1, score 0.90\nbox 2, score 0.70\n"
+JOBS = str(len(os.sched_getaffinity(0)))
+
+
+def consumer_in(folder):
+    source = shutil.copytree(Path(__file__).parent / "consumer", folder / "consumer")
+    shutil.copy(ROOT / "client/examples/nms.c", source)
+    return source
+
+
+def build_with_cmake(source, *definitions):
+    run("cmake", "-S", source, "-B", source / "build", "-G", "Ninja", *definitions)
+    run("cmake", "--build", source / "build", "--parallel", JOBS, "--target", "consumer")
+    return source / "build/consumer"
+
+
+def build_with_pkg_config(source, prefix):
+    (description,) = prefix.glob("lib*/**/kiln.pc")
+    search = {"PKG_CONFIG_LIBDIR": str(description.parent), "PKG_CONFIG_PATH": ""}
+    flags = shlex.split(run("pkg-config", "--cflags", "--libs", "kiln", environment=search))
+    run("cc", source / "nms.c", "-o", source / "nms", *flags, f"-Wl,-rpath,{description.parents[1]}")
+    return source / "nms"
+
+
+def assert_serves_nms(prefix, folder, programs):
+    path = folder / "kiln.sock"
+    environment = {"KILN_SOCKET": str(path)}
+    with Process(prefix / "bin/kilnd", environment=environment) as daemon:
+        daemon.wait_for_socket(path)
+        for program in programs:
+            assert run(program, environment=environment) == KEPT
+        arguments = ["nms", "[[0,0,10,10], [1,1,11,11]]", "[0.8, 0.9]", "--iou", "0.5"]
+        assert "kept 1" in run(prefix / "bin/kiln", *arguments, environment=environment)
+        assert daemon.stop() == 0
+
+
+def assert_is_usable(prefix, folder):
+    source = consumer_in(folder)
+    programs = [
+        build_with_pkg_config(source, prefix),
+        build_with_cmake(source, f"-DCMAKE_PREFIX_PATH={prefix}"),
+    ]
+    for program in (*programs, prefix / "bin/kiln"):
+        assert f"libkiln.so.0 => {prefix}/" in run("ldd", program)
+    assert_serves_nms(prefix, folder, programs)
+
+
+@pytest.fixture(scope="module")
+def deb(tmp_path_factory):
+    need("dpkg-shlibdeps")
+    need("file")
+    output = tmp_path_factory.mktemp("deb")
+    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", output)
+    (package,) = output.glob("kiln_*.deb")
+    return package
+
+
+@pytest.fixture
+def url():
+    """What it gives is the last commit, without the changes in the working tree."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    return ROOT.as_uri()
+
+
+def test_the_deb_serves_nms(deb, folder):
+    run("dpkg-deb", "--extract", deb, folder / "root")
+    assert_is_usable(folder / "root/usr", folder)
+    unit = unit_folder(folder / "root/usr") / "kilnd.service"
+    assert start_command(unit, folder)[0] == "/usr/bin/kilnd"
+
+
+def test_the_deb_depends_on_its_libraries_and_on_no_driver(deb):
+    depends = run("dpkg-deb", "--field", deb, "Depends")
+    for library in ("libc6", "libuv1", "libmsgpack", "libsystemd0", "libinih1"):
+        assert library in depends
+    assert not re.search("cuda|nvidia|kiln", depends)
+
+
+def test_dpkg_installs_upgrades_and_purges_it(deb, folder):
+    root = folder / "root"
+    (root / "var/lib/dpkg").mkdir(parents=True)
+    configuration = root / "etc/kiln/kilnd.conf"
+    enabled = root / "etc/systemd/system/sockets.target.wants/kilnd.socket"
+    need("systemd-sysusers")
+
+    def dpkg(*arguments):
+        # The scripts run outside the empty root, and find it in DPKG_ROOT.
+        forced = "--force-script-chrootless,depends,not-root,bad-path"
+        run("dpkg", f"--root={root}", f"--log={folder}/log", forced, *arguments)
+
+    dpkg("--install", deb)
+    assert "kiln:" in (root / "etc/passwd").read_text()
+    assert enabled.is_symlink()
+    assert run(root / "usr/bin/kilnd", "--config", configuration, "--check-config")
+
+    configuration.write_text("threads = 3\n")
+    enabled.unlink()
+    dpkg("--install", deb)
+    assert not enabled.is_symlink()
+
+    dpkg("--remove", "kiln")
+    assert not (root / "usr/bin/kilnd").exists()
+    assert configuration.read_text() == "threads = 3\n"
+    dpkg("--purge", "kiln")
+    assert [path for path in root.rglob("*kiln*")] == []
+
+
+def test_installing_to_usr_keeps_an_existing_configuration(folder):
+    configuration = folder / "etc/kiln/kilnd.conf"
+    configuration.parent.mkdir(parents=True)
+    configuration.write_text("threads = 3\n")
+    run("cmake", "--install", BUILD, "--prefix", "/usr", environment={"DESTDIR": str(folder)})
+    assert (folder / "usr/bin/kilnd").exists()
+    assert configuration.read_text() == "threads = 3\n"
+
+
+def test_a_clone_installs_and_serves_nms(url, folder):
+    clone, prefix = folder / "clone", folder / "prefix"
+    run("git", "clone", "--quiet", url, clone)
+    options = ["-DKILN_CUDA=OFF", "-DKILN_TESTS=OFF", f"-DCMAKE_INSTALL_PREFIX={prefix}"]
+    run("cmake", "-S", clone, "-B", clone / "build", "-G", "Ninja", *options)
+    run("cmake", "--build", clone / "build", "--parallel", JOBS, "--target", "kilnd", "kiln_command")
+    run("cmake", "--install", clone / "build")
+    shutil.rmtree(clone)
+    assert_is_usable(prefix, folder)
+    assert start_command(unit_folder(prefix) / "kilnd.service", folder)[0] == f"{prefix}/bin/kilnd"
+
+
+def test_another_project_fetches_the_library(url, prefix, folder):
+    commit = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
+    source = consumer_in(folder)
+    program = build_with_cmake(source, f"-DKILN_URL={url}", f"-DKILN_COMMIT={commit}")
+    assert_serves_nms(prefix, folder, [program])
+    assert "\nCMAKE_BUILD_TYPE:STRING=\n" in (source / "build/CMakeCache.txt").read_text()
