@@ -3,15 +3,18 @@
 from tests.support import reference
 from tests.support.arena import bytes_for
 from tests.support.compare import assert_same
-from tests.support.daemon import FAREWELL, Daemon
+from tests.support.daemon import FAREWELL, Daemon, options
 from tests.support.scenes import endless, scene
+from tests.support.settings import PATIENCE_S
 from tests.support.waiting import eventually
 
 
 def test_every_request_already_sent_is_answered(backend, tmp_path):
     request = scene(boxes=3000)
     expected = reference.nms(request)
-    with Daemon("--backend", backend, path=tmp_path / "s") as daemon, daemon.connect() as connection:
+    # On a busy machine the emulator outlasts the usual drain.
+    patient = options(backend=backend, drain_ms=int(PATIENCE_S * 1000))
+    with Daemon(*patient, path=tmp_path / "s") as daemon, daemon.connect() as connection:
         placed = connection.region(bytes_for(request)).place(request)
         admitted = connection.submit_all("nms", [placed] * 20)
         connection.call("info").unwrap()

@@ -19,6 +19,7 @@ from tests.support.serving import (
 from tests.support.waiting import eventually
 
 TOTAL = 16 * MIB
+LARGE = 7 * MIB // 2
 TIGHT = {"max_total_bytes": TOTAL, "max_message_bytes": 4 * MIB, "max_bytes_in_flight": 4 * MIB}
 
 
@@ -80,8 +81,15 @@ def test_they_give_way_to_a_client_that_behaves(start, connect, misbehave):
     assert_serves(idle)
     for client in stalled:
         misbehave(client)
-    assert_same(call_until_admitted(daemon, ballast(7 * MIB // 2)), small_answer())
-    assert any(map(was_closed, stalled))
+
+    def room_has_run_out():
+        stats = idle.stats()
+        return stats["message_bytes"] > TOTAL - LARGE or stats["connections_evicted"] > 0
+
+    assert eventually(room_has_run_out)
+    assert_same(call_until_admitted(daemon, ballast(LARGE)), small_answer())
+    assert idle.stats()["connections_evicted"] > 0
+    assert eventually(lambda: any(map(was_closed, stalled)))
     assert not was_closed(idle)
 
 
@@ -105,7 +113,7 @@ def test_what_they_held_is_free_once_they_leave(start, connect, misbehave):
             misbehave(client)
             monitor.call("info").unwrap()
         assert eventually(lambda: monitor.stats()["connections"] == 1)
-    assert_same(call_until_admitted(daemon, ballast(7 * MIB // 2)), small_answer())
+    assert_same(call_until_admitted(daemon, ballast(LARGE)), small_answer())
 
 
 def test_claimed_sizes_alone_lock_nobody_out(start, connect):
@@ -113,4 +121,4 @@ def test_claimed_sizes_alone_lock_nobody_out(start, connect):
     for _ in range(12):
         client = connect(daemon)
         client.send(client.pack("nms", ballast(3 * MIB))[1][:1000])
-    assert_same(call_until_admitted(daemon, ballast(7 * MIB // 2)), small_answer())
+    assert_same(call_until_admitted(daemon, ballast(LARGE)), small_answer())

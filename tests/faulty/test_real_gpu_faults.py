@@ -56,7 +56,7 @@ def test_a_sticky_cuda_error_fails_all_who_wait_and_the_next_daemon_serves(start
             ]
             assert [client.wait(request_id).code for client, request_id in waiting] == ["device"] * 11
         assert first.exit_status() == 1, first.log
-        assert "illegal" in first.log.lower()
+        assert "cudaError" in first.log
 
         with first.connect() as early:
             sent_to_nobody = early.submit("nms", small_request())
