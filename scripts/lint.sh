@@ -8,7 +8,7 @@ sources() {
 }
 
 sources '*.c' '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
-shellcheck -x run .ci/run scripts/*.sh
+shellcheck -x run .ci/run scripts/*.sh haproxy/make-certificates cmake/debian/p* tests/fuzz/run
 ruff check
 ruff format --check
 mypy

@@ -195,26 +195,7 @@ void connection_settle(connection *self) {
     }
 }
 
-static void turn_away(server *owner, int socket) {
-    error full;
-    error_set(&full, KILN_OVERLOADED,
-              "this would be connection number %zu and the limit, max_connections, is %" PRIu64,
-              owner->connection_count + 1, owner->settings.max_connections);
-    if (owner->connections_refused++ == 0)
-        log_line(LOG_LEVEL_WARNING, "refusing a client: %s", full.message);
-    writer reply = {0};
-    reply_error(&reply, 0, &full);
-    if (!reply.failed)
-        send(socket, reply.bytes, reply.length, MSG_NOSIGNAL);
-    writer_free(&reply);
-    close(socket);
-}
-
 void connection_open(server *owner, int socket) {
-    if (owner->connection_count >= owner->settings.max_connections) {
-        turn_away(owner, socket);
-        return;
-    }
     connection *self = calloc(1, sizeof *self);
     if (!self || uv_poll_init(&owner->loop, &self->poll, socket) != 0) {
         free(self);

@@ -26,7 +26,9 @@ static void resume_accepting(uv_timer_t *timer) {
 static bool accept_all(server *self) {
     for (;;) {
         int socket = accept4(self->entrance.socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (socket >= 0)
+        if (socket >= 0 && self->connection_count >= self->settings.max_connections)
+            doorstep_turn_away(self, socket);
+        else if (socket >= 0)
             connection_open(self, socket);
         else if (errno != EINTR && errno != ECONNABORTED)
             return errno == EAGAIN;
@@ -217,6 +219,7 @@ bool server_init(server *self, const config *settings, error *err) {
     if (status != 0 || !self->metrics || !msgpack_zone_init(&self->zone, ZONE_BYTES))
         return FAIL(err, KILN_SYSTEM, "the event loop cannot be set up: %s",
                     uv_strerror(status ? status : UV_ENOMEM));
+    doorstep_init(&self->turned_away, &self->loop);
     uv_timer_init(&self->loop, &self->accept_retry);
     uv_timer_init(&self->loop, &self->deadline_timer);
     uv_timer_init(&self->loop, &self->drain_timer);
@@ -231,6 +234,7 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 }
 
 void server_destroy(server *self) {
+    doorstep_clear(&self->turned_away);
     metrics_listener_close(self->scraped);
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);

@@ -3,6 +3,7 @@
 #define KILN_SERVER_SERVER_H
 
 #include "server/connection.h"
+#include "server/doorstep.h"
 #include "server/engines.h"
 #include "server/listener.h"
 #include "server/metrics.h"
@@ -24,6 +25,7 @@ struct server {
     msgpack_zone zone; /* of the message being decoded */
     listener entrance;
     uv_poll_t accepting;
+    doorstep turned_away;
     uv_timer_t accept_retry, deadline_timer, drain_timer;
     uv_signal_t signals[2];
     uint64_t next_deadline_ns, last_busy_ns;
