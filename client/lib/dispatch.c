@@ -23,8 +23,8 @@ static flight *next_to_write(const kiln_client *client) {
         return flight_first(&client->urgent);
     if (client->wire.state != CONNECTION_READY || client->resume_at != 0)
         return NULL;
-    flight *next = flight_first(&client->queued), *oldest = flight_first(&client->sent);
-    return next && oldest && (reconnect_suspects(next) || reconnect_suspects(oldest)) ? NULL : next;
+    flight *next = flight_first(&client->queued), *oldest = next ? flight_first(&client->sent) : NULL;
+    return oldest && (reconnect_suspects(next) || reconnect_suspects(oldest)) ? NULL : next;
 }
 
 int64_t dispatch_due_at(const kiln_client *client) {

@@ -4,10 +4,6 @@ void list_init(list *head) {
     head->next = head->previous = head;
 }
 
-bool list_is_empty(const list *head) {
-    return head->next == head;
-}
-
 void list_remove(list *item) {
     item->previous->next = item->next;
     item->next->previous = item->previous;

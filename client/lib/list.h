@@ -14,8 +14,11 @@ typedef struct list {
 #define LIST_ITEM(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 void list_init(list *head);
-bool list_is_empty(const list *head);
 void list_remove(list *item);
+
+static inline bool list_is_empty(const list *head) {
+    return head->next == head;
+}
 
 /* Takes `item` out of the list that it was in. */
 void list_move_to_end(list *head, list *item);

@@ -1,7 +1,5 @@
 #include "client/lib/overload.h"
 
-#include "client/lib/clock.h"
-
 #define FIRST_PAUSE (2 * MILLISECOND)
 #define LONGEST_PAUSE (256 * MILLISECOND)
 
@@ -13,12 +11,6 @@ void overload_back_off(kiln_client *client) {
     /* Clients that were refused together must not come back together. */
     int64_t half = client->overload_pause / 2;
     client->resume_at = now + half + clock_jitter(now, half);
-}
-
-bool overload_is_pausing(kiln_client *client) {
-    if (client->resume_at != 0 && clock_now() >= client->resume_at)
-        client->resume_at = 0;
-    return client->resume_at != 0;
 }
 
 bool overload_may_retry(flight *request) {

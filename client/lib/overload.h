@@ -3,12 +3,17 @@
 #define KILN_CLIENT_OVERLOAD_H
 
 #include "client/lib/client.h"
+#include "client/lib/clock.h"
 
 /* Starts a pause, longer than the last one, unless one is under way. */
 void overload_back_off(kiln_client *client);
 
 /* Whether the client's calls have to wait. Ends a pause whose time is up. */
-bool overload_is_pausing(kiln_client *client);
+static inline bool overload_is_pausing(kiln_client *client) {
+    if (client->resume_at != 0 && clock_now() >= client->resume_at)
+        client->resume_at = 0;
+    return client->resume_at != 0;
+}
 
 /* Whether a flight that has been refused has patience left. It counts from the first refusal. */
 bool overload_may_retry(flight *request);

@@ -32,7 +32,9 @@ kiln_test(client_default_socket test_default_socket.c client_daemon kiln_objects
 target_link_options(test_client_default_socket PRIVATE LINKER:--wrap=access,--wrap=connect)
 
 kiln_test(client_restarts test_restarts.c client_daemon kiln)
-target_compile_definitions(test_client_restarts PRIVATE KILND="$<TARGET_FILE:kilnd>")
+string(LENGTH "${KILN_SANITIZE}" sanitized)
+target_compile_definitions(test_client_restarts PRIVATE
+    KILND="$<TARGET_FILE:kilnd>" RESTARTS=$<IF:$<BOOL:${sanitized}>,2,10>)
 # Each start of the emulated daemon takes most of a second, and far longer under a sanitizer.
 if(TARGET kilnd_emulated AND NOT KILN_SANITIZE)
     target_compile_definitions(test_client_restarts PRIVATE KILND_EMULATED="$<TARGET_FILE:kilnd_emulated>")

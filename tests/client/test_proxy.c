@@ -114,7 +114,8 @@ static void a_client_tells_its_mode_with_no_region(void **state) {
 
 static void outputs_land_in_columns_and_leave_the_rest_alone(void **state) {
     routes *both = *state;
-    for (const route *way = &both->direct; way; way = way == &both->direct ? &both->proxied : NULL) {
+    for (int proxied = 0; proxied < 2; proxied++) {
+        const route *way = proxied ? &both->proxied : &both->direct;
         kiln_call *call = nms_call(way);
         kiln_tensor indices = column(way->data + RESULTS_AT, KILN_I32, BOXES, 3), found;
         kiln_tensor scores = column(way->data + RESULTS_AT + 1, KILN_F32, BOXES, 3);
@@ -189,7 +190,7 @@ static void run_and_free(kiln_call *call, kiln_status expected, const char *text
 
 static void a_gradient_replaces_its_logits(void **state) {
     routes *both = *state;
-    float direct[ITEMS], proxied[ITEMS];
+    float direct[ITEMS] = {0}, proxied[ITEMS] = {0};
     run_and_free(ctc_in_place(&both->proxied, SYMBOLS, proxied), KILN_BAD_ARGUMENT, "labels");
     assert_regions_alike(both);
     run_and_free(ctc_in_place(&both->direct, 2, direct), KILN_OK, "");
@@ -232,7 +233,8 @@ static void bad_outputs_are_refused_alike_and_nothing_is_written(void **state) {
         {"indices", 8192, BOXES, 1, KILN_I32, KILN_BAD_ARGUMENT, "indices"},
     };
     /* A shared region is undefined after an error, so it is compared first. */
-    for (const route *way = &both->proxied; way; way = way == &both->proxied ? &both->direct : NULL) {
+    for (int proxied = 1; proxied >= 0; proxied--) {
+        const route *way = proxied ? &both->proxied : &both->direct;
         for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
             kiln_call *call = nms_call(way);
             kiln_tensor good = column(way->data + RESULTS_AT, KILN_I32, BOXES, 1);
@@ -242,7 +244,7 @@ static void bad_outputs_are_refused_alike_and_nothing_is_written(void **state) {
             kiln_set_output(call, cases[i].name, &bad);
             run_and_free(call, cases[i].status, cases[i].text);
         }
-        if (way == &both->proxied)
+        if (proxied)
             assert_regions_alike(both);
     }
 }

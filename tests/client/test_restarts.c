@@ -90,7 +90,8 @@ static void caller_open(caller *user, const supervisor *init, bool has_gpu) {
     assert_ok(kiln_region_create(user->client, (DEPTH + 1) * sizeof(workspace), &user->host));
     workspace *host = kiln_region_data(user->host), *gpu = has_gpu ? map_mock_gpu_memory(user) : host;
     for (int i = 0; i < DEPTH; i++)
-        prepare(&user->slots[i], user->client, i % KIND_COUNT, (i < KIND_COUNT ? host : gpu) + i);
+        prepare(&user->slots[i], user->client, (call_kind)(i % KIND_COUNT),
+                (i < KIND_COUNT ? host : gpu) + i);
     prepare(&user->witness, user->client, IN_PLACE, host + DEPTH);
 }
 
@@ -214,12 +215,12 @@ static void restart_under_load(const char *title, const char *program, int blow,
 
 static void sigterm_loses_no_call(void **state) {
     (void)state;
-    restart_under_load("SIGTERM", KILND, SIGTERM, 10, 50);
+    restart_under_load("SIGTERM", KILND, SIGTERM, RESTARTS, 50);
 }
 
 static void sigkill_loses_no_call(void **state) {
     (void)state;
-    restart_under_load("SIGKILL", KILND, SIGKILL, 10, 50);
+    restart_under_load("SIGKILL", KILND, SIGKILL, RESTARTS, 50);
 }
 
 static void a_client_past_the_limit_gets_in_when_another_leaves(void **state) {
