@@ -12,12 +12,14 @@ enum { MAX_REPLY_BYTES = 1 << 20 };
 
 static _Alignas(8) char memory[3][SMALL_REGION_BYTES];
 static device gpu;
-static region regions[REGION_COUNT];
+static region *regions;
 
 /* The large regions have addresses and no memory: planning must not read tensor data. */
 static void set_up_regions(void) {
     char *nowhere = (char *)(UINT64_C(1) << 56); // NOLINT(performance-no-int-to-ptr)
     const size_t large = (size_t)1 << 46;
+    regions = calloc(REGION_COUNT, sizeof *regions);
+    REQUIRE(regions);
     regions[FLOAT_REGION] = (region){.base = memory[0], .size = SMALL_REGION_BYTES, .writable = true};
     regions[LABEL_REGION] = (region){.base = memory[1], .size = SMALL_REGION_BYTES};
     regions[OUTPUT_REGION] = (region){.base = memory[2], .size = SMALL_REGION_BYTES, .writable = true};
@@ -96,7 +98,7 @@ static const op *find_op(const msgpack_object *whole, const msgpack_object **par
 }
 
 bool request_read(request *call, const msgpack_object *whole) {
-    if (!regions[FLOAT_REGION].base)
+    if (!regions)
         set_up_regions();
     const msgpack_object *params = NULL;
     *call = (request){.op = find_op(whole, &params), .max_reply_bytes = MAX_REPLY_BYTES};

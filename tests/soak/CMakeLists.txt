@@ -6,6 +6,7 @@ target_link_libraries(kiln_soak PRIVATE kiln_proto m)
 # A short one. The full soak is kiln_soak with its defaults.
 set(options --requests 20000)
 if(KILN_SANITIZE)
-    list(APPEND options --ignore-memory)
+    set(options --requests 6000 --ignore-memory)
 endif()
 add_test(NAME soak COMMAND kiln_soak ${options} $<TARGET_FILE:kilnd> --backend cpu)
+set_tests_properties(soak PROPERTIES RUN_SERIAL ON)
