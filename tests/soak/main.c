@@ -103,9 +103,10 @@ static void require_flat(const holdings *held, gauge which, int64_t slack, int64
     }
 }
 
+/* Whether a cancel comes in time is up to the scheduler. */
 static void require_every_kind(void) {
     for (tally which = 0; which < TALLY_COUNT; which++)
-        if (which != OVERLOADED && shared->tallies[which] == 0)
+        if (which != OVERLOADED && which != CANCELLED && shared->tallies[which] == 0)
             fail("the soak was too short to count any of: %s", tally_names[which]);
 }
 

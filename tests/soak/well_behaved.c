@@ -101,7 +101,7 @@ static size_t fill_slots(client *self, bool may_start) {
     for (slot *call = self->slots; call < self->slots + SLOTS; call++) {
         if (may_start && !call->id && !call->cancel_id)
             start(self, call);
-        if (call->id && !call->cancelled && one_in(call->sample.large ? 8 : 100))
+        if (call->id && !call->cancelled && one_in(call->sample.large ? 4 : 100))
             cancel(self, call);
         if (!call->id && !call->cancel_id)
             continue;
