@@ -164,8 +164,8 @@ static void import_region(uv_work_t *work) {
     if (engines_open(all, entry->slot, &cause))
         region_import(&entry->region, all->devices[entry->slot], entry->handle, &entry->failure);
     else
-        error_set(&entry->failure, KILN_UNSUPPORTED, "device: GPU %d cannot be opened: %s",
-                  all->devices[entry->slot]->ordinal, cause.message);
+        error_set(&entry->failure, cause.code == KILN_OUT_OF_MEMORY ? cause.code : KILN_UNSUPPORTED,
+                  "device: GPU %d cannot be opened: %s", all->devices[entry->slot]->ordinal, cause.message);
 }
 
 static void on_imported(uv_work_t *work, int status) {
