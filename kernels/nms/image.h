@@ -4,7 +4,7 @@
 #define KILN_NMS_IMAGE_H
 
 #include "kernels/common/casts.h"
-#include "kernels/nms/rules.h"
+#include "kernels/nms/variants.h"
 
 typedef struct nms_input {
     const void *data; /* NULL where it was not given */
@@ -26,6 +26,7 @@ typedef struct nms_image {
     float floor; /* see nms_floor_above; -inf where there are thresholds by class */
     nms_overlap overlap;
     nms_format format;
+    nms_softness soft;
     uint32_t max_per_class; /* NMS_NO_CAP wherever it cannot bind */
     uint32_t max_total;
     bool best_class;
@@ -33,6 +34,7 @@ typedef struct nms_image {
 
     int32_t *count;
     nms_output indices, labels, kept_scores, kept_boxes;
+    nms_output parents; /* a row for each box */
     bool padded;
     int64_t padded_rows; /* with `padded`, the outputs start at this image's own first row */
 } nms_image;
@@ -56,6 +58,25 @@ PORTABLE uint32_t nms_most_kept(const nms_image *image) {
     uint64_t by_class = image->classes.data ? NMS_NO_CAP : (uint64_t)image->max_per_class * image->columns;
     uint32_t most = LESSER(nms_most_candidates(image), image->max_total);
     return (uint32_t)LESSER(most, by_class);
+}
+
+PORTABLE int nms_coordinates(const nms_image *image) {
+    return image->format == NMS_CXCYWHA ? 5 : 4;
+}
+
+/* Plain NMS has kernels of its own, which know no other test of overlap. */
+PORTABLE bool nms_is_plain(const nms_image *image) {
+    return image->overlap.measure == NMS_IOU && image->format != NMS_CXCYWHA;
+}
+
+/* The entries that overlap.rotated needs, and the one of a box. */
+PORTABLE uint32_t nms_rotated_count(const nms_image *image) {
+    return image->format == NMS_CXCYWHA ? image->box_count * (image->boxes_per_class ? image->columns : 1)
+                                        : 0;
+}
+
+PORTABLE uint32_t nms_box_place(const nms_image *image, uint32_t box, uint32_t column) {
+    return image->boxes_per_class ? box * image->columns + column : box;
 }
 
 /* Whether to walk all classes in one order, which stops early at a low max_total, and not class by class.
@@ -99,6 +120,16 @@ PORTABLE void nms_load_box(const nms_image *image, uint32_t box, uint32_t column
     for (int coordinate = 0; coordinate < 4; coordinate++)
         given[coordinate] =
             load_float(boxes->data, boxes->dtype, first + coordinate * boxes->coordinate_stride);
+}
+
+PORTABLE float nms_load_angle(const nms_image *image, uint32_t box, uint32_t column) {
+    const nms_input *boxes = &image->boxes;
+    int64_t offset = box * boxes->box_stride + column * boxes->column_stride + 4 * boxes->coordinate_stride;
+    return image->format == NMS_CXCYWHA ? load_float(boxes->data, boxes->dtype, offset) : 0.0F;
+}
+
+PORTABLE void nms_store_parent(const nms_image *image, uint32_t box, int32_t parent) {
+    ((int32_t *)image->parents.data)[box * image->parents.row_stride] = parent;
 }
 
 PORTABLE void nms_store_row(const nms_image *image, int64_t row, int32_t index, int32_t label, float score) {

@@ -7,6 +7,9 @@
  * faults on the host as it would on a GPU. */
 #define GIVEN ((void *)16)
 
+#define DEFAULT_SOFT_THRESHOLD 0.001F
+#define DEFAULT_SIGMA 0.5F
+
 static int box_axis(const op_job *job) {
     return job->args[NMS_BOXES].tensor.layout.rank == 2 ? 0 : 1;
 }
@@ -40,13 +43,20 @@ nms_image nms_settings_of(const op_job *job) {
         .box_count = (uint32_t)boxes->shape[axis],
         .columns = scores->rank > axis + 1 ? (uint32_t)scores->shape[axis + 1] : 1,
         .threshold_count = threshold->is_tensor ? (uint32_t)threshold->tensor.layout.shape[0] : 0,
-        .floor =
-            threshold->present && !threshold->is_tensor ? nms_floor_above((float)threshold->real) : -INFINITY,
-        .overlap = nms_overlap_of((float)args[NMS_IOU_THRESHOLD].real, args[NMS_CLASS_AGNOSTIC].integer),
         .format = (nms_format)args[NMS_BOX_FORMAT].integer,
         .padded = args[NMS_PADDED].integer,
         .padded_rows = args[NMS_PADDED].integer ? args[NMS_MAX_TOTAL].integer : 0,
     };
+    image.soft = (nms_softness){args[NMS_SOFT].present ? (nms_decay)args[NMS_SOFT].integer : NMS_HARD,
+                                args[NMS_SIGMA].present ? (float)args[NMS_SIGMA].real : DEFAULT_SIGMA};
+    image.floor =
+        threshold->present && !threshold->is_tensor ? nms_floor_above((float)threshold->real) : -INFINITY;
+    if (!threshold->present && image.soft.decay != NMS_HARD)
+        image.floor = nms_floor_above(DEFAULT_SOFT_THRESHOLD);
+    image.overlap = nms_overlap_of(image.soft.decay == NMS_GAUSSIAN ? 0 : (float)args[NMS_IOU_THRESHOLD].real,
+                                   args[NMS_CLASS_AGNOSTIC].integer, (nms_measure)args[NMS_OVERLAP].integer,
+                                   image.format);
+    image.parents.data = args[NMS_RETURN_PARENTS].integer ? GIVEN : NULL;
     image.best_class = args[NMS_BEST_CLASS].integer && image.columns > 1;
     image.boxes_per_class = boxes->rank == 4 && image.columns != 1;
     settle_caps(&image, job);
@@ -106,6 +116,11 @@ nms_image nms_image_of(const op_job *job, int64_t index) {
     image.labels = output_of(job, NMS_OUT_CLASSES, index);
     image.kept_scores = output_of(job, NMS_OUT_SCORES, index);
     image.kept_boxes = output_of(job, NMS_OUT_BOXES, index);
+    if (image.parents.data) {
+        const op_tensor *parents = &job->outputs[NMS_OUT_PARENTS].tensor;
+        image.parents = (nms_output){.data = element_at(parents, index * parents->layout.strides[0]),
+                                     .row_stride = parents->layout.strides[box_axis(job)]};
+    }
     return image;
 }
 

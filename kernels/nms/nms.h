@@ -19,6 +19,10 @@ enum nms_param {
     NMS_CLASS_AGNOSTIC,
     NMS_RETURN_BOXES,
     NMS_PADDED,
+    NMS_OVERLAP,
+    NMS_SOFT,
+    NMS_SIGMA,
+    NMS_RETURN_PARENTS,
     NMS_PARAM_COUNT
 };
 
@@ -28,6 +32,7 @@ enum nms_result {
     NMS_OUT_CLASSES,
     NMS_OUT_SCORES,
     NMS_OUT_BOXES,
+    NMS_OUT_PARENTS,
     NMS_RESULT_COUNT
 };
 
@@ -40,6 +45,8 @@ int64_t nms_image_count(const op_job *job);
 nms_image nms_settings_of(const op_job *job);
 
 nms_image nms_image_of(const op_job *job, int64_t index);
+
+void nms_plan_costs(op_job *job, const nms_image *image);
 
 /* Gives the job the error that `fault` describes, if it describes one. */
 bool nms_accept_fault(op_job *job, int64_t image, const nms_fault *fault);

@@ -6,16 +6,15 @@
 /* Zero strides let a few bytes describe any amount of work. */
 #define MAX_SCORES_PER_REQUEST (INT64_C(1) << 36)
 
-/* Of a detector's scores, about so many pass its threshold. */
-#define USUAL_SHARE_PASSING 0.02
-
 static const char *const formats[] = {
-    [NMS_XYXY] = "xyxy", [NMS_XYWH] = "xywh", [NMS_CXCYWH] = "cxcywh", NULL};
+    [NMS_XYXY] = "xyxy", [NMS_XYWH] = "xywh", [NMS_CXCYWH] = "cxcywh", [NMS_CXCYWHA] = "cxcywha", NULL};
+static const char *const measures[] = {[NMS_IOU] = "iou", [NMS_IOS] = "ios", [NMS_DIOU] = "diou", NULL};
+static const char *const decays[] = {[NMS_LINEAR] = "linear", [NMS_GAUSSIAN] = "gaussian", NULL};
 
 static const op_param params[NMS_PARAM_COUNT] = {
     [NMS_BOXES] = {"boxes", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES},
     [NMS_SCORES] = {"scores", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES},
-    [NMS_IOU_THRESHOLD] = {"iou_threshold", PARAM_FLOAT, .required = true, .min = 0, .max = 1},
+    [NMS_IOU_THRESHOLD] = {"iou_threshold", PARAM_FLOAT, .min = 0, .max = 1},
     [NMS_SCORE_THRESHOLD] = {"score_threshold", PARAM_FLOAT_OR_TENSOR, .dtypes = VALUE_DTYPES,
                              .min = -INFINITY, .max = INFINITY},
     [NMS_MAX_TOTAL] = {"max_total", PARAM_INT, .min = 0, .max = INFINITY},
@@ -27,9 +26,14 @@ static const op_param params[NMS_PARAM_COUNT] = {
     [NMS_CLASS_AGNOSTIC] = {.name = "class_agnostic", .kind = PARAM_BOOL},
     [NMS_RETURN_BOXES] = {.name = "return_boxes", .kind = PARAM_BOOL},
     [NMS_PADDED] = {.name = "padded", .kind = PARAM_BOOL},
+    [NMS_OVERLAP] = {"overlap", PARAM_CHOICE, .choices = measures},
+    [NMS_SOFT] = {"soft", PARAM_CHOICE, .choices = decays},
+    [NMS_SIGMA] = {"sigma", PARAM_FLOAT, .min = 1e-30, .max = 1e30},
+    [NMS_RETURN_PARENTS] = {.name = "return_parents", .kind = PARAM_BOOL},
 };
 
-static const char *const results[NMS_RESULT_COUNT] = {"counts", "indices", "classes", "scores", "boxes"};
+static const char *const results[NMS_RESULT_COUNT] = {"counts", "indices", "classes",
+                                                      "scores", "boxes",   "parents"};
 
 static const layout *layout_of(const op_job *job, enum nms_param param) {
     return &job->args[param].tensor.layout;
@@ -106,10 +110,46 @@ static bool check_classes(op_job *job, const layout *per_box) {
     return true;
 }
 
+static bool check_variants(op_job *job) {
+    const op_arg *args = job->args, *threshold = &args[NMS_SCORE_THRESHOLD];
+    bool soft = args[NMS_SOFT].present, gaussian = soft && args[NMS_SOFT].integer == NMS_GAUSSIAN;
+    if (!args[NMS_IOU_THRESHOLD].present && !gaussian)
+        return FAIL(&job->err, KILN_BAD_ARGUMENT, "iou_threshold: missing, expected a number from 0 to 1");
+    if (args[NMS_SIGMA].present && !gaussian)
+        return FAIL(&job->err, KILN_BAD_ARGUMENT,
+                    "sigma: found without soft \"gaussian\", expected only with it");
+    if (args[NMS_OVERLAP].integer == NMS_DIOU && (soft || args[NMS_BOX_FORMAT].integer == NMS_CXCYWHA))
+        return FAIL(&job->err, KILN_BAD_ARGUMENT,
+                    "overlap: found \"diou\" beside %s, expected \"iou\" or \"ios\"",
+                    soft ? "soft" : "rotated boxes");
+    if (soft && args[NMS_RETURN_PARENTS].integer)
+        return FAIL(&job->err, KILN_BAD_ARGUMENT,
+                    "return_parents: found beside soft, expected only without it");
+    if (soft && threshold->present && !threshold->is_tensor && threshold->real < 0)
+        return FAIL(&job->err, KILN_BAD_ARGUMENT,
+                    "score_threshold: found %g beside soft, expected at least 0", threshold->real);
+    return true;
+}
+
+static bool check_image(op_job *job, const nms_image *image) {
+    if (image->parents.data && image->columns != 1)
+        return FAIL(&job->err, KILN_BAD_ARGUMENT,
+                    "return_parents: found beside %" PRIu32 " scores per box, expected only with one",
+                    image->columns);
+    return nms_rotated_count(image) <= NMS_MOST_ROTATED ||
+           FAIL(&job->err, KILN_TOO_LARGE, "boxes: an image has %" PRIu32 " rotated ones and the limit is %d",
+                nms_rotated_count(image), NMS_MOST_ROTATED);
+}
+
 static bool check_arguments(op_job *job) {
     const layout *boxes = layout_of(job, NMS_BOXES);
-    if (boxes->rank < 2 || boxes->rank > 4 || boxes->shape[boxes->rank - 1] != 4)
-        return refuse_shape(job, NMS_BOXES, "[N, 4], [B, N, 4] or [B, N, C, 4]", NULL);
+    bool rotated = job->args[NMS_BOX_FORMAT].integer == NMS_CXCYWHA;
+    if (!check_variants(job))
+        return false;
+    if (boxes->rank < 2 || boxes->rank > 4 || boxes->shape[boxes->rank - 1] != 4 + rotated)
+        return refuse_shape(
+            job, NMS_BOXES,
+            rotated ? "[N, 5], [B, N, 5] or [B, N, C, 5]" : "[N, 4], [B, N, 4] or [B, N, C, 4]", NULL);
     if (job->args[NMS_PADDED].integer && !job->args[NMS_MAX_TOTAL].present)
         return FAIL(&job->err, KILN_BAD_ARGUMENT, "padded: found without max_total, expected with it");
     layout per_box = leading(boxes, boxes->rank == 2 ? 1 : 2);
@@ -125,52 +165,27 @@ static void plan_outputs(op_job *job, const nms_image *image) {
     layout rows = {.rank = 1, .shape = {images * nms_most_kept(image)}};
     if (image->padded)
         rows = (layout){.rank = 2, .shape = {images, image->padded_rows}};
-    for (int result = NMS_OUT_INDICES; result < NMS_RESULT_COUNT; result++) {
+    for (int result = NMS_OUT_INDICES; result <= NMS_OUT_BOXES; result++) {
         rows.dtype = result < NMS_OUT_SCORES ? KILN_I32 : KILN_F32;
         if (result == NMS_OUT_BOXES)
-            rows.shape[rows.rank++] = 4;
+            rows.shape[rows.rank++] = nms_coordinates(image);
         job->outputs[result] = (op_output){.produced = true, .ragged = !image->padded, .tensor.layout = rows};
     }
     job->outputs[NMS_OUT_BOXES].produced = job->args[NMS_RETURN_BOXES].integer;
-}
-
-/* Microseconds for one image, of whose scores this share passes the threshold. */
-static double image_cost(const nms_image *image, backend where, double passing, bool vectorised) {
-    double scores = (double)image->box_count * image->columns,
-           candidates = nms_most_candidates(image) * passing;
-    bool stops_early = where == BACKEND_CPU || image->max_total <= 1024 || image->max_per_class <= 1024;
-    double examined = stops_early ? fmin(candidates, 4.0 * nms_most_kept(image)) : candidates;
-    double filled =
-        (double)image->padded_rows + image->threshold_count + (image->columns ? 0 : image->box_count);
-    if (where == BACKEND_CUDA)
-        return 0.2 + 5e-5 * scores + 3e-3 * examined + 2e-4 * filled;
-    return 0.5 + 2e-4 * scores + 0.01 * scores * (vectorised ? passing : 1.0) +
-           (examined < 1000 ? 0.04 : 0.2) * examined + 2e-3 * filled;
-}
-
-static bool scores_lie_side_by_side(const op_job *job) {
-    const layout *scores = layout_of(job, NMS_SCORES);
-    bool found = false;
-    for (int axis = 0; axis < scores->rank; axis++)
-        found |= scores->strides[axis] == 1;
-    return found && scores->dtype != KILN_F64;
-}
-
-static void plan_costs(op_job *job, const nms_image *image) {
-    double images = (double)nms_image_count(job);
-    double passing = job->args[NMS_SCORE_THRESHOLD].present ? USUAL_SHARE_PASSING : 1.0;
-    bool vectorised = scores_lie_side_by_side(job);
-    job->cost_us[BACKEND_CPU] = images * image_cost(image, BACKEND_CPU, passing, vectorised);
-    job->cost_us[BACKEND_CUDA] = images * image_cost(image, BACKEND_CUDA, passing, vectorised);
-    job->worst_cpu_us = images * image_cost(image, BACKEND_CPU, 1.0, vectorised);
+    job->outputs[NMS_OUT_PARENTS] =
+        (op_output){.produced = image->parents.data != NULL, .tensor.layout = *layout_of(job, NMS_SCORES)};
+    job->outputs[NMS_OUT_PARENTS].tensor.layout.dtype = KILN_I32;
 }
 
 static bool plan(op_job *job) {
     if (!check_arguments(job))
         return false;
     nms_image image = nms_settings_of(job);
+    if (!check_image(job, &image))
+        return false;
     plan_outputs(job, &image);
-    plan_costs(job, &image);
+    nms_plan_costs(job, &image);
+    job->batch_key = image.soft.decay != NMS_HARD ? 2 : !nms_is_plain(&image);
     return true;
 }
 
@@ -178,8 +193,10 @@ static bool plan(op_job *job) {
 static bool sample(op_job *job, unsigned index) {
     static const struct {
         int64_t boxes, columns;
-        bool best_class;
-    } samples[] = {{64, 512, false}, {5000, 2, false}, {64, 2, true}};
+        enum nms_param flag; /* set to 1, if it is past the tensors */
+    } samples[] = {{64, 512, NMS_BOXES},       {5000, 2, NMS_BOXES},   {64, 2, NMS_BEST_CLASS},
+                   {64, 512, NMS_OVERLAP},     {5000, 2, NMS_OVERLAP}, {64, 2, NMS_SOFT},
+                   {64, 1, NMS_RETURN_PARENTS}};
     if (index >= sizeof samples / sizeof samples[0])
         return false;
     op_arg matrix = {
@@ -188,7 +205,8 @@ static bool sample(op_job *job, unsigned index) {
     matrix.tensor.layout.shape[1] = samples[index].columns;
     job->args[NMS_SCORES] = matrix;
     job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
-    job->args[NMS_BEST_CLASS] = (op_arg){.present = true, .integer = samples[index].best_class};
+    if (samples[index].flag != NMS_BOXES)
+        job->args[samples[index].flag] = (op_arg){.present = true, .integer = 1};
     return true;
 }
 

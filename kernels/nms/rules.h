@@ -47,12 +47,18 @@ PORTABLE float nms_floor_above(float threshold) {
 
 /* ---- Overlap ---- */
 
-typedef enum nms_format { NMS_XYXY, NMS_XYWH, NMS_CXCYWH } nms_format;
+typedef enum nms_format { NMS_XYXY, NMS_XYWH, NMS_CXCYWH, NMS_CXCYWHA } nms_format;
+
+typedef enum nms_measure { NMS_IOU, NMS_IOS, NMS_DIOU } nms_measure;
+
+typedef struct nms_rotated nms_rotated;
 
 typedef struct nms_overlap {
     float threshold;
-    float share;         /* just under t / (1 + t) */
+    float share;         /* just under t / (1 + t); 0 where no share of the areas is sure */
     uint32_t label_mask; /* 0 where classes suppress each other */
+    nms_measure measure;
+    nms_rotated *rotated; /* the backend's, with room for each box; NULL for upright ones */
 } nms_overlap;
 
 /* IoU > t means I > (A + B) * t / (1 + t). So each box carries its share of that sum as `bound`, a little
@@ -63,10 +69,14 @@ typedef struct nms_box {
     uint32_t label;
 } nms_box;
 
-PORTABLE nms_overlap nms_overlap_of(float threshold, bool class_agnostic) {
+PORTABLE nms_overlap nms_overlap_of(float threshold, bool class_agnostic, nms_measure measure,
+                                    nms_format format) {
     nms_overlap overlap;
+    bool has_share = threshold >= NMS_SAFELY_NORMAL && measure != NMS_IOS && format != NMS_CXCYWHA;
+    overlap.measure = measure;
+    overlap.rotated = NULL;
     overlap.threshold = threshold;
-    overlap.share = threshold < NMS_SAFELY_NORMAL ? 0.0F : threshold / (1.0F + threshold) * 0.99999F;
+    overlap.share = has_share ? threshold / (1.0F + threshold) * 0.99999F : 0.0F;
     overlap.label_mask = class_agnostic ? 0 : UINT32_MAX;
     return overlap;
 }
@@ -131,7 +141,7 @@ PORTABLE bool nms_may_overlap(const nms_box *a, const nms_box *b) {
     return nms_intersection(a, b) > a->bound + b->bound;
 }
 
-/* The definition, for a pair that may overlap. */
+/* The definition of plain NMS, for a pair that may overlap. */
 PORTABLE bool nms_does_overlap(const nms_box *a, const nms_box *b, const nms_overlap *overlap) {
     float shared = nms_intersection(a, b);
     return shared / ((nms_area(a) + nms_area(b)) - shared) > overlap->threshold;
@@ -139,10 +149,6 @@ PORTABLE bool nms_does_overlap(const nms_box *a, const nms_box *b, const nms_ove
 
 PORTABLE bool nms_compete(const nms_box *a, const nms_box *b, const nms_overlap *overlap) {
     return ((a->label ^ b->label) & overlap->label_mask) == 0;
-}
-
-PORTABLE bool nms_suppresses(const nms_box *a, const nms_box *b, const nms_overlap *overlap) {
-    return nms_may_overlap(a, b) && nms_compete(a, b, overlap) && nms_does_overlap(a, b, overlap);
 }
 
 #endif

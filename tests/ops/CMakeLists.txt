@@ -17,5 +17,5 @@ function(kiln_op_test name effort emulated_effort)
     endif()
 endfunction()
 
-kiln_op_test(nms 50 20 nms_case.c nms_reference.c)
+kiln_op_test(nms 50 20 nms_case.c nms_reference.c nms_overlap_reference.c)
 kiln_op_test(loss 100 30 loss_case.c ctc_reference.c rnnt_reference.c)

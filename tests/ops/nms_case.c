@@ -67,10 +67,23 @@ static void draw_box(const nms_case *self, uint64_t *seed, int64_t number, float
     }
 }
 
+/* On a lattice the boxes lie far from the origin, and many share edges. */
+static void turn(const nms_case *self, uint64_t *seed, float box[5]) {
+    static const float angles[] = {0, 0, 0.1F, 0.1F, 1.57079637F, 3.14159274F, -0.785398185F};
+    bool shares_edges = self->scene == ON_A_LATTICE || self->scene == IDENTICAL || self->scene == CHAINED;
+    box[4] = one_in(seed, 500) ? NAN : shares_edges ? RANDOM_PICK(seed, angles) : 14 * random_unit(seed) - 7;
+    for (int axis = 0; self->scene == ON_A_LATTICE && axis < 2; axis++)
+        box[axis] += 30000;
+}
+
 static void fill_boxes(nms_case *self, uint64_t *seed, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
-        float *box = self->box_values + 4 * i;
+        float *box = self->box_values + nms_case_coordinates(self) * i;
         draw_box(self, seed, i / (self->per_class_boxes ? self->columns : 1) % self->boxes, box);
+        if (self->format == NMS_CXCYWHA) {
+            turn(self, seed, box);
+            continue;
+        }
         for (int axis = 0; axis < 2; axis++) {
             box[axis + 2] += self->format == NMS_XYXY ? box[axis] : 0;
             box[axis] += self->format == NMS_CXCYWH ? box[axis + 2] / 2 : 0;
@@ -163,6 +176,10 @@ static void give_scalars(nms_case *self) {
     args[NMS_BEST_CLASS].integer = self->best_class;
     args[NMS_CLASS_AGNOSTIC].integer = self->agnostic;
     args[NMS_RETURN_BOXES].integer = self->return_boxes;
+    args[NMS_OVERLAP].integer = self->measure;
+    args[NMS_SOFT] = (op_arg){.present = self->soft, .integer = self->gaussian ? NMS_GAUSSIAN : NMS_LINEAR};
+    args[NMS_SIGMA] = (op_arg){.present = self->gaussian, .real = self->sigma};
+    args[NMS_RETURN_PARENTS].integer = self->return_parents;
     args[NMS_PADDED].integer = self->padded;
 }
 
@@ -179,12 +196,12 @@ void nms_case_fill(nms_case *self, uint64_t *seed) {
     bool batched = self->images != 1 || self->per_class_boxes || one_in(seed, 2);
     layout per_box = extended(batched ? extended((layout){0}, self->images) : (layout){0}, self->boxes);
     layout per_score = extended(per_box, self->columns),
-           boxes = extended(self->per_class_boxes ? per_score : per_box, 4);
+           boxes = extended(self->per_class_boxes ? per_score : per_box, nms_case_coordinates(self));
     int64_t count = layout_elements(&per_box);
     give_scalars(self);
 
     self->box_values = test_memory((size_t)layout_elements(&boxes), sizeof(float));
-    fill_boxes(self, seed, layout_elements(&boxes) / 4);
+    fill_boxes(self, seed, layout_elements(&boxes) / nms_case_coordinates(self));
     give_tensor(self, seed, NMS_BOXES, boxes, self->box_values);
     self->scores = draw_scores(self, seed, layout_elements(&per_score));
     bool flat = self->columns == 1 && !self->per_class_boxes && one_in(seed, 2);

@@ -25,7 +25,9 @@ typedef struct nms_case {
     bool best_class, agnostic, return_boxes, padded;
     scene scene;
     nms_format format;
-    float iou, threshold;
+    nms_measure measure;
+    bool soft, gaussian, return_parents;
+    float iou, threshold, sigma;
     int64_t max_total, max_per_class;
 
     /* Contiguous, and exactly what the job's tensors hold. */
@@ -42,6 +44,16 @@ typedef struct nms_row {
     const float *box;
 } nms_row;
 
+typedef struct nms_outline {
+    float low[2], high[2];
+    const float *given;
+    bool valid;
+} nms_outline;
+
+static inline int64_t nms_case_coordinates(const nms_case *self) {
+    return self->format == NMS_CXCYWHA ? 5 : 4;
+}
+
 /* Random settings for up to `most_boxes` boxes an image; a test may change them before nms_case_fill. */
 nms_case nms_case_draw(uint64_t *seed, int64_t most_boxes);
 
@@ -52,5 +64,12 @@ void nms_case_free(nms_case *self);
 
 /* Greedy NMS as the protocol words it, sharing no code with the backends. Returns the rows kept. */
 size_t nms_reference(const nms_case *self, int64_t image, nms_row *kept);
+
+/* Given the rows that nms_reference kept. */
+void nms_reference_parents(const nms_case *self, int64_t image, const nms_row *kept, size_t count,
+                           int32_t *parents);
+
+nms_outline nms_outline_of(const float *box, nms_format format);
+float nms_reference_overlap(const nms_case *self, const nms_outline *a, const nms_outline *b);
 
 #endif

@@ -1,39 +1,6 @@
 #include "tests/ops/nms_case.h"
 #include "tests/support/testing.h"
 
-typedef struct corners {
-    float low[2], high[2];
-    bool valid;
-} corners;
-
-static corners corners_of(const float *box, nms_format format) {
-    corners made = {.valid = true};
-    for (int axis = 0; axis < 2; axis++) {
-        float start = box[axis], other = box[axis + 2];
-        float from = format == NMS_CXCYWH ? start - other / 2 : start;
-        float to = format == NMS_XYXY ? other : format == NMS_XYWH ? start + other : start + other / 2;
-        made.valid &= !isnan(from) && !isnan(to);
-        made.low[axis] = from < to ? from : to;
-        made.high[axis] = from < to ? to : from;
-    }
-    return made;
-}
-
-static float iou_of(const corners *a, const corners *b) {
-    float sides[2];
-    for (int axis = 0; axis < 2; axis++) {
-        float low = a->low[axis] > b->low[axis] ? a->low[axis] : b->low[axis];
-        float high = a->high[axis] < b->high[axis] ? a->high[axis] : b->high[axis];
-        if (high <= low)
-            return 0;
-        sides[axis] = high - low;
-    }
-    float shared = sides[0] * sides[1];
-    float area_a = (a->high[0] - a->low[0]) * (a->high[1] - a->low[1]);
-    float area_b = (b->high[0] - b->low[0]) * (b->high[1] - b->low[1]);
-    return shared / ((area_a + area_b) - shared);
-}
-
 static int walk_order(const void *left, const void *right) {
     const nms_row *a = left, *b = right;
     if (a->score != b->score)
@@ -48,11 +15,14 @@ static nms_row row_at(const nms_case *self, int64_t image, int64_t box, int64_t 
     float score = self->scores[element];
     return (nms_row){(int32_t)box, (int32_t)(self->label_range ? self->labels[place] : column),
                      self->has_objectness ? score * self->objectness[place] : score,
-                     self->box_values + 4 * (self->per_class_boxes ? element : place)};
+                     self->box_values +
+                         nms_case_coordinates(self) * (self->per_class_boxes ? element : place)};
 }
 
 static bool is_candidate(const nms_case *self, const nms_row *row) {
-    if (isnan(row->score) || !corners_of(row->box, self->format).valid)
+    if (isnan(row->score) || !nms_outline_of(row->box, self->format).valid)
+        return false;
+    if (self->soft && !(row->score > (self->has_threshold || self->has_thresholds ? 0 : 0.001F)))
         return false;
     if (self->has_thresholds)
         return row->score > self->thresholds[row->label];
@@ -77,23 +47,78 @@ static size_t list_candidates(const nms_case *self, int64_t image, nms_row *rows
     return count;
 }
 
+static float decayed(const nms_case *self, const nms_row *kept, const nms_row *row) {
+    nms_outline one = nms_outline_of(kept->box, self->format), other = nms_outline_of(row->box, self->format);
+    float overlap =
+        kept->label == row->label || self->agnostic ? nms_reference_overlap(self, &one, &other) : 0;
+    if (self->gaussian)
+        return overlap > 0 ? row->score * (float)exp(-(double)overlap * overlap / self->sigma) : row->score;
+    return overlap > self->iou ? row->score * (1 - overlap) : row->score;
+}
+
+static size_t soften(const nms_case *self, nms_row *rows, size_t candidates) {
+    size_t count = 0;
+    for (; count < candidates && (int64_t)count != self->max_total && self->max_per_class != 0; count++) {
+        size_t best = count, left = count + 1;
+        for (size_t i = count; i < candidates; i++)
+            best = walk_order(&rows[i], &rows[best]) < 0 ? i : best;
+        nms_row kept = rows[best];
+        rows[best] = rows[count];
+        rows[count] = kept;
+        int64_t classmates = 0;
+        for (size_t i = 0; i <= count; i++)
+            classmates += rows[i].label == kept.label;
+        for (size_t i = count + 1; i < candidates; i++) {
+            nms_row row = rows[i];
+            row.score = decayed(self, &kept, &row);
+            if ((row.score == rows[i].score || is_candidate(self, &row)) &&
+                (row.label != kept.label || classmates != self->max_per_class))
+                rows[left++] = row;
+        }
+        candidates = left;
+    }
+    return count;
+}
+
+void nms_reference_parents(const nms_case *self, int64_t image, const nms_row *kept, size_t count,
+                           int32_t *parents) {
+    nms_outline *outlines = test_memory(count, sizeof *outlines);
+    for (size_t i = 0; i < count; i++)
+        outlines[i] = nms_outline_of(kept[i].box, self->format);
+    for (int64_t box = 0; box < self->boxes; box++) {
+        nms_row row = row_at(self, image, box, 0);
+        nms_outline own = nms_outline_of(row.box, self->format);
+        parents[box] = -1;
+        for (size_t i = 0, end = is_candidate(self, &row) ? count : 0; i < end && parents[box] < 0; i++)
+            if ((kept[i].label == row.label || self->agnostic) &&
+                nms_reference_overlap(self, &outlines[i], &own) > self->iou)
+                parents[box] = kept[i].index;
+    }
+    for (size_t i = 0; i < count; i++)
+        parents[kept[i].index] = kept[i].index;
+    free(outlines);
+}
+
 size_t nms_reference(const nms_case *self, int64_t image, nms_row *kept) {
     size_t candidates = list_candidates(self, image, kept), count = 0;
-    corners *kept_corners = test_memory(candidates, sizeof *kept_corners);
+    if (self->soft)
+        return soften(self, kept, candidates);
+    nms_outline *outlines = test_memory(candidates, sizeof *outlines);
     for (size_t next = 0; next < candidates && (int64_t)count != self->max_total; next++) {
-        corners own = corners_of(kept[next].box, self->format);
+        nms_outline own = nms_outline_of(kept[next].box, self->format);
         int64_t classmates = 0;
         bool dropped = false;
         for (size_t i = 0; i < count && !dropped; i++) {
             bool same_class = kept[i].label == kept[next].label;
             classmates += same_class;
-            dropped = (same_class || self->agnostic) && iou_of(&kept_corners[i], &own) > self->iou;
+            dropped =
+                (same_class || self->agnostic) && nms_reference_overlap(self, &outlines[i], &own) > self->iou;
         }
         if (!dropped && classmates != self->max_per_class) {
-            kept_corners[count] = own;
+            outlines[count] = own;
             kept[count++] = kept[next];
         }
     }
-    free(kept_corners);
+    free(outlines);
     return count;
 }

@@ -21,14 +21,26 @@ static bool row_matches(const nms_case *asked, size_t row, const nms_row *due) {
         ((const int32_t *)output(asked, NMS_OUT_INDICES))[row] == due->index &&
         ((const int32_t *)output(asked, NMS_OUT_CLASSES))[row] == due->label &&
         bits_of_float(((const float *)output(asked, NMS_OUT_SCORES))[row]) == bits_of_float(due->score);
-    for (size_t i = 0; asked->return_boxes && i < 4; i++)
-        same &= bits_of_float(((const float *)output(asked, NMS_OUT_BOXES))[4 * row + i]) ==
+    for (size_t i = 0, width = (size_t)nms_case_coordinates(asked); asked->return_boxes && i < width; i++)
+        same &= bits_of_float(((const float *)output(asked, NMS_OUT_BOXES))[width * row + i]) ==
                 bits_of_float(due->box[i]);
     return same;
 }
 
+static void check_parents(const nms_case *asked, uint64_t number, int64_t image, const nms_row *kept,
+                          size_t count) {
+    const int32_t *found = (const int32_t *)output(asked, NMS_OUT_PARENTS) + image * asked->boxes;
+    int32_t *due = test_memory((size_t)asked->boxes, sizeof *due);
+    nms_reference_parents(asked, image, kept, count, due);
+    for (int64_t box = 0; box < asked->boxes; box++)
+        if (found[box] != due[box])
+            fail_msg("case %lu, scene %d: box %ld has the parent %d for %d", number, asked->scene, box,
+                     found[box], due[box]);
+    free(due);
+}
+
 static void check(const nms_case *asked, uint64_t number) {
-    static const float no_box[4];
+    static const float no_box[5];
     static const nms_row padding = {-1, -1, 0, no_box};
     nms_row *due = test_memory((size_t)(asked->boxes * asked->columns), sizeof *due);
     size_t row = 0;
@@ -45,6 +57,8 @@ static void check(const nms_case *asked, uint64_t number) {
             fail_msg("case %lu, scene %d, %ld x %ld, IoU %g: image %ld keeps %d for %zu, right up to row %zu",
                      number, asked->scene, asked->boxes, asked->columns, asked->iou, image, count, kept,
                      right);
+        if (asked->return_parents)
+            check_parents(asked, number, image, due, kept);
         row += rows;
     }
     assert_int_equal(asked->job.outputs[NMS_OUT_INDICES].rows, asked->padded ? (size_t)asked->images : row);
@@ -105,6 +119,63 @@ static void lengthen(nms_case *asked, uint64_t *seed) {
     asked->columns = asked->columns > 3 || asked->columns == 0 ? 2 : asked->columns;
     asked->boxes = 2100 + random_below(seed, 12000 / asked->columns);
     asked->threshold = 0.01F;
+}
+
+static void want_parents(nms_case *asked, uint64_t *seed) {
+    (void)seed;
+    asked->columns = 1;
+    asked->return_parents = true;
+}
+
+static void vary_overlap(nms_case *asked, uint64_t *seed) {
+    bool rotated = asked->scene != EXTREME && one_in(seed, 2);
+    asked->format = rotated ? NMS_CXCYWHA : asked->format;
+    asked->measure = one_in(seed, 3) ? NMS_IOS : rotated ? NMS_IOU : NMS_DIOU;
+    asked->return_parents = asked->columns == 1 && one_in(seed, 2);
+}
+
+static void make_soft(nms_case *asked, uint64_t *seed) {
+    asked->format = asked->scene != EXTREME && one_in(seed, 5) ? NMS_CXCYWHA : asked->format;
+    asked->measure = one_in(seed, 5) ? NMS_IOS : NMS_IOU;
+    asked->soft = true;
+    asked->gaussian = one_in(seed, 2);
+    asked->sigma = one_in(seed, 2) ? 0.5F : 0.03F;
+    asked->threshold = fabsf(asked->threshold);
+}
+
+static void lengthen_and_vary(nms_case *asked, uint64_t *seed) {
+    lengthen(asked, seed);
+    asked->boxes = LESSER(asked->boxes, 5000);
+    asked->scene = asked->scene == THIN ? CLUSTERED : asked->scene;
+    vary_overlap(asked, seed);
+}
+
+/* More turns than a GPU takes in one launch. */
+static void lengthen_and_soften(nms_case *asked, uint64_t *seed) {
+    *asked = (nms_case){.images = 1,
+                        .boxes = 2300,
+                        .columns = 1 + random_below(seed, 2),
+                        .scene = SCATTERED,
+                        .iou = 0.1F,
+                        .max_total = NO_CAP,
+                        .max_per_class = NO_CAP};
+    make_soft(asked, seed);
+}
+
+TEST(parents_of_plain_boxes) {
+    run_random(12000000, scaled(120), 4, 900, want_parents);
+}
+
+TEST(other_overlaps_and_rotated_boxes) {
+    run_random(13000000, scaled(400), 8, 120, vary_overlap);
+    run_random(14000000, scaled(40), 1, 1500, vary_overlap);
+    run_random(15000000, scaled(12), 1, 0, lengthen_and_vary);
+}
+
+TEST(soft_suppression) {
+    run_random(16000000, scaled(400), 8, 100, make_soft);
+    run_random(17000000, scaled(30), 2, 700, make_soft);
+    run_random(18000000, scaled(3), 1, 0, lengthen_and_soften);
 }
 
 static void lengthen_without_caps(nms_case *asked, uint64_t *seed) {
@@ -259,6 +330,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(requests_with_different_settings_in_one_batch),
         cmocka_unit_test(boxes_without_any_class),
         cmocka_unit_test(long_segments),
+        cmocka_unit_test(parents_of_plain_boxes),
+        cmocka_unit_test(other_overlaps_and_rotated_boxes),
+        cmocka_unit_test(soft_suppression),
         cmocka_unit_test(class_caps_that_bind_late),
         cmocka_unit_test(a_low_cap_on_many_candidates),
         cmocka_unit_test(a_high_cap_on_many_more_candidates),

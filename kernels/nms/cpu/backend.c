@@ -25,8 +25,15 @@ static nms_scratch lay_out_scratch(arena *memory, const nms_image *image) {
     scratch.floors = ARENA_TAKE(memory, float, image->threshold_count);
     scratch.kept_list = ARENA_TAKE(memory, nms_box, NMS_LIST_LIMIT + NMS_STRIKE_BLOCKS * NMS_BLOCK_LANES);
     scratch.class_counts = ARENA_TAKE(memory, nms_class_count, nms_cpu_class_slots(image, candidates));
-    size_t indexed = image->max_total > NMS_LIST_LIMIT ? longest_segment : 0;
-    nms_tree_lay_out(&scratch.tree, memory, indexed);
+    bool soft = image->soft.decay != NMS_HARD;
+    size_t indexed = image->max_total > NMS_LIST_LIMIT && !soft ? longest_segment : 0;
+    size_t softened = soft ? GREATER(longest_segment, LESSER(candidates, NMS_FEWEST_TO_SPLIT)) : 0;
+    scratch.rotated =
+        nms_rotated_count(image) ? ARENA_TAKE(memory, nms_rotated, nms_rotated_count(image)) : NULL;
+    scratch.heap = ARENA_TAKE(memory, nms_pending, softened);
+    scratch.softening =
+        ARENA_TAKE(memory, nms_block, divide_up(LESSER(softened, image->max_total), NMS_BLOCK_LANES));
+    nms_tree_lay_out(&scratch.tree, memory, image->parents.data ? image->box_count : indexed);
     nms_graph_lay_out(&scratch.graph, memory, indexed);
     return scratch;
 }
@@ -42,6 +49,12 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
     all.capacity = LESSER(GREATER(all.capacity, all.lanes), images);
     all.scratch = ARENA_TAKE(memory, nms_scratch, all.lanes);
     all.images = ARENA_TAKE(memory, nms_cpu_image, all.capacity);
+    const nms_simd *simd = nms_simd_for(team->level);
+    nms_simd *for_variants = ARENA_TAKE(memory, nms_simd, 1);
+    if (memory->base && !nms_is_plain(&image)) {
+        *for_variants = nms_simd_for_variants(simd);
+        simd = for_variants;
+    }
     for (unsigned lane = 0; lane < all.lanes; lane++) {
         nms_scratch scratch = lay_out_scratch(memory, &image);
         if (memory->base)
@@ -52,7 +65,7 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
         uint32_t *copy = image.classes.data ? ARENA_TAKE(memory, uint32_t, labels) : NULL;
         if (memory->base)
             all.images[slot] = (nms_cpu_image){.job = job,
-                                               .simd = nms_simd_for(team->level),
+                                               .simd = simd,
                                                .per_column = UINT64_MAX / GREATER(image.columns, 2) + 1,
                                                .kept = kept,
                                                .labels = copy};
@@ -68,17 +81,14 @@ void nms_cpu_measure(op_batch *batch) {
     }
 }
 
-static void find_kept(void *context, size_t slot, unsigned lane) {
-    group *all = context;
-    nms_cpu_image *work = &all->images[slot];
-    nms_scratch *scratch = &all->scratch[lane];
+static void find_kept(nms_cpu_image *work, nms_scratch *scratch) {
     uint32_t cap = work->image.max_total;
     work->fault = (nms_fault){NMS_NO_FAULT, NMS_NO_FAULT, 0};
     /* Past the list's limit the walk cannot stop early by itself, so it is given the best candidates, and
      * more if those do not fill the cap. */
     for (size_t tried = (size_t)cap * CANDIDATES_PER_KEPT;; tried *= WIDENING) {
         size_t found = nms_cpu_filter(work, scratch), taken = found;
-        if (cap > NMS_LIST_LIMIT && found / 2 > tried)
+        if (cap > NMS_LIST_LIMIT && found / 2 > tried && work->image.soft.decay == NMS_HARD)
             taken = sort_best_first(scratch->candidates, scratch->spare, found, tried);
         work->kept_count = 0;
         if (taken > 0)
@@ -88,6 +98,15 @@ static void find_kept(void *context, size_t slot, unsigned lane) {
     }
 }
 
+static void solve(void *context, size_t slot, unsigned lane) {
+    group *all = context;
+    nms_cpu_image *work = &all->images[slot];
+    work->image.overlap.rotated = all->scratch[lane].rotated;
+    find_kept(work, &all->scratch[lane]);
+    if (work->image.parents.data)
+        nms_cpu_find_parents(work, &all->scratch[lane]);
+}
+
 static void write_results(void *context, size_t slot, unsigned lane) {
     (void)lane;
     const nms_cpu_image *work = &((const group *)context)->images[slot];
@@ -95,17 +114,19 @@ static void write_results(void *context, size_t slot, unsigned lane) {
     *image.count = (int32_t)work->kept_count;
     for (int64_t rank = 0; rank < GREATER(work->kept_count, image.padded_rows); rank++) {
         int64_t row = work->first_row + rank;
-        float given[4] = {0};
+        float given[5] = {0};
         if (rank < work->kept_count) {
             nms_place place = nms_cpu_place(work, work->kept[rank]);
             nms_store_row(&image, row, (int32_t)place.box, (int32_t)place.label,
                           nms_key_score(work->kept[rank]));
-            if (image.kept_boxes.data)
+            if (image.kept_boxes.data) {
                 nms_load_box(&image, place.box, place.column, given);
+                given[4] = nms_load_angle(&image, place.box, place.column);
+            }
         } else {
             nms_store_row(&image, row, -1, -1, 0);
         }
-        for (int coordinate = 0; image.kept_boxes.data && coordinate < 4; coordinate++)
+        for (int coordinate = 0; image.kept_boxes.data && coordinate < nms_coordinates(&image); coordinate++)
             nms_store_coordinate(&image, row, coordinate, given[coordinate]);
     }
 }
@@ -128,7 +149,7 @@ static void run_job(op_job *job, const op_batch *batch) {
         size_t count = LESSER((size_t)(images - first), all.capacity);
         for (size_t slot = 0; slot < count; slot++)
             all.images[slot].image = nms_image_of(job, first + (int64_t)slot);
-        for_each_image(&all, batch->team, count, find_kept);
+        for_each_image(&all, batch->team, count, solve);
         for (size_t slot = 0; slot < count; slot++) {
             if (nms_accept_fault(job, first + (int64_t)slot, &all.images[slot].fault))
                 return;

@@ -6,7 +6,7 @@ typedef struct search {
     nms_graph *graph;
     const nms_tree *tree;
     uint32_t edge_count, most_edges;
-    const atomic_bool *stop;
+    const op_job *job;
 } search;
 
 static uint32_t most_edges(size_t boxes) {
@@ -27,7 +27,7 @@ static void add_edge(search *state, size_t slot, size_t other_slot) {
 }
 
 static bool gives_up(const search *state) {
-    return state->edge_count > state->most_edges || *state->stop;
+    return state->edge_count > state->most_edges || op_job_stopped(state->job);
 }
 
 /* Pairs `lanes` of one block with another block of its level, or with the later lanes of itself. */
@@ -58,8 +58,8 @@ static void pair_blocks(search *state, int level, size_t place, uint32_t lanes, 
     }
 }
 
-bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count, const atomic_bool *stop) {
-    search state = {.graph = graph, .tree = tree, .most_edges = most_edges(count), .stop = stop};
+bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count, const op_job *job) {
+    search state = {.graph = graph, .tree = tree, .most_edges = most_edges(count), .job = job};
     memset(graph->first_edge, 0, count * sizeof *graph->first_edge);
     pair_blocks(&state, tree->root_level, 0, ~0U, 0);
     if (gives_up(&state))

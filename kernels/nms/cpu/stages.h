@@ -6,13 +6,20 @@
 #include "kernels/nms/nms.h"
 
 enum {
-    NMS_LIST_LIMIT = 1024,    /* kept boxes that a walk compares one by one, before it turns to the tree */
-    NMS_LABEL_SEGMENTS = 1024 /* labels, which may be any number, are spread over this many segments */
+    NMS_LIST_LIMIT = 1024,     /* kept boxes that a walk compares one by one, before it turns to the tree */
+    NMS_FEWEST_TO_SPLIT = 256, /* candidates, into segments */
+    NMS_LABEL_SEGMENTS = 1024  /* labels, which may be any number, are spread over this many segments */
 };
 
 typedef struct nms_class_count {
     uint32_t label, kept;
 } nms_class_count;
+
+/* A candidate of Soft-NMS, with its score after so many kept boxes. */
+typedef struct nms_pending {
+    uint64_t key;
+    size_t met;
+} nms_pending;
 
 /* One thread's working memory. */
 typedef struct nms_scratch {
@@ -23,6 +30,9 @@ typedef struct nms_scratch {
     nms_class_count *class_counts;
     nms_tree tree;
     nms_graph graph;
+    nms_rotated *rotated;
+    nms_pending *heap;
+    nms_block *softening; /* the boxes that Soft-NMS has kept */
 } nms_scratch;
 
 /* One image on its way. `labels` and `kept` last until its results are written. */
@@ -47,6 +57,9 @@ size_t nms_cpu_class_slots(const nms_image *image, size_t candidates);
 /* Fills work->kept, best first. */
 void nms_cpu_suppress(nms_cpu_image *work, nms_scratch *scratch, size_t candidates);
 
+/* After nms_cpu_suppress. */
+void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch);
+
 typedef struct nms_place {
     uint32_t box, column, label;
 } nms_place;
@@ -59,5 +72,22 @@ static inline nms_place nms_cpu_place(const nms_cpu_image *work, uint64_t key) {
              column = element - box * columns;
     return (nms_place){box, column, column};
 }
+
+/* Apart, to keep plain NMS's loops small. */
+bool nms_cpu_load_variant(const nms_image *image, nms_place place, nms_box *box);
+
+/* False where the box is no candidate. */
+static inline bool nms_cpu_load_candidate(const nms_cpu_image *work, uint64_t key, nms_box *box) {
+    nms_place place = nms_cpu_place(work, key);
+    box->label = place.label;
+    if (__builtin_expect(!nms_is_plain(&work->image), 0))
+        return nms_cpu_load_variant(&work->image, place, box);
+    float given[4];
+    nms_load_box(&work->image, place.box, place.column, given);
+    return nms_make_box(given, work->image.format, &work->image.overlap, box);
+}
+
+/* The loops of `plain`, with a `strike` that knows every measure. */
+nms_simd nms_simd_for_variants(const nms_simd *plain);
 
 #endif

@@ -1,59 +1,15 @@
 /* The greedy walk. A segment is sorted only as far as it is walked, and taken in chunks, from which each kept
  * box strikes out what it overlaps. Once many are kept and many remain, the tree takes over. */
 #include "kernels/common/sort.h"
-#include "kernels/nms/cpu/stages.h"
+#include "kernels/nms/cpu/walk.h"
 
-enum { TREE_PAYS_FROM = 256, FEWEST_TO_SPLIT = 256, STOP_CHECK_PERIOD = 1024 };
+enum { TREE_PAYS_FROM = 256, STOP_CHECK_PERIOD = 1024 };
 enum { CHUNK = NMS_STRIKE_BLOCKS * NMS_BLOCK_LANES };
-
-typedef struct walk {
-    nms_cpu_image *work;
-    nms_scratch *scratch;
-    size_t class_slots; /* 0 where classes need no counting */
-    uint64_t *keys, *spare;
-    size_t count, next;
-    uint32_t room; /* how many more the segment may keep */
-    size_t listed;
-} walk;
 
 size_t nms_cpu_class_slots(const nms_image *image, size_t candidates) {
     if (image->max_per_class == NMS_NO_CAP)
         return 0;
     return power_of_two_at_least(2 * (image->classes.data ? candidates : LESSER(image->columns, candidates)));
-}
-
-static uint32_t scramble(uint32_t label) {
-    return (uint32_t)(label * UINT64_C(0x9e3779b97f4a7c15) >> 32);
-}
-
-/* The slot of a class; a free one has kept nothing. */
-static nms_class_count *class_count_of(const walk *state, uint32_t label) {
-    for (size_t slot = scramble(label);; slot++) {
-        nms_class_count *count = &state->scratch->class_counts[slot & (state->class_slots - 1)];
-        if (count->kept == 0 || count->label == label)
-            return count;
-    }
-}
-
-static bool class_is_full(const walk *state, uint32_t label) {
-    return state->class_slots && class_count_of(state, label)->kept >= state->work->image.max_per_class;
-}
-
-static void keep(walk *state, uint64_t key, uint32_t label) {
-    state->work->kept[state->work->kept_count++] = key;
-    state->room--;
-    if (state->class_slots) {
-        nms_class_count *count = class_count_of(state, label);
-        *count = (nms_class_count){label, count->kept + 1};
-    }
-}
-
-static inline bool load_candidate(const nms_cpu_image *work, uint64_t key, nms_box *box) {
-    nms_place place = nms_cpu_place(work, key);
-    float given[4];
-    nms_load_box(&work->image, place.box, place.column, given);
-    box->label = place.label;
-    return nms_make_box(given, work->image.format, &work->image.overlap, box);
 }
 
 static bool goes_on(const walk *state, size_t position, size_t end) {
@@ -77,7 +33,7 @@ static void walk_chunk(walk *state, size_t size) {
     for (size_t i = 0; i < size; i++) {
         nms_box box;
         standing[i / NMS_BLOCK_LANES] |=
-            (uint16_t)(load_candidate(work, keys[i], &box) << i % NMS_BLOCK_LANES);
+            (uint16_t)(nms_cpu_load_candidate(work, keys[i], &box) << i % NMS_BLOCK_LANES);
         nms_blocks_append(blocks, i, &box);
     }
     for (size_t i = 0; i < state->listed; i++)
@@ -121,15 +77,15 @@ static void walk_with_tree(walk *state) {
     sort_best_first(keys, state->spare, left, left);
     for (size_t i = 0; goes_on(state, i, left); i++) {
         keys[count] = keys[i];
-        count += load_candidate(state->work, keys[i], &tree->boxes[count]);
+        count += nms_cpu_load_candidate(state->work, keys[i], &tree->boxes[count]);
     }
-    if (!nms_tree_build(tree, count, &state->work->image.overlap, state->work->simd, &state->work->job->stop))
+    if (!nms_tree_build(tree, count, &state->work->image.overlap, state->work->simd, state->work->job))
         return;
     for (size_t i = 0; i < state->listed; i++)
         nms_tree_strike_out(tree, &state->scratch->kept_list[i]);
 
     nms_graph *graph = &state->scratch->graph;
-    bool sparse = nms_graph_build(graph, tree, count, &state->work->job->stop);
+    bool sparse = nms_graph_build(graph, tree, count, state->work->job);
     for (size_t i = 0; goes_on(state, i, count); i++) {
         if (!(sparse ? nms_graph_stands(graph, i) : nms_tree_take(tree, i)) ||
             class_is_full(state, tree->boxes[i].label))
@@ -143,6 +99,10 @@ static void walk_with_tree(walk *state) {
 }
 
 static void walk_segment(walk state) {
+    if (state.work->image.soft.decay != NMS_HARD) {
+        nms_cpu_soften(&state);
+        return;
+    }
     walk_with_list(&state);
     if (state.next < state.count && state.room > 0 && !op_job_stopped(state.work->job))
         walk_with_tree(&state);
@@ -198,7 +158,7 @@ void nms_cpu_suppress(nms_cpu_image *work, nms_scratch *scratch, size_t candidat
                   .room = image->max_total};
     memset(scratch->class_counts, 0, whole.class_slots * sizeof *scratch->class_counts);
     bool one_class = image->columns == 1 && !work->labels;
-    if (one_class || candidates < FEWEST_TO_SPLIT || nms_walks_jointly(image))
+    if (one_class || candidates < NMS_FEWEST_TO_SPLIT || nms_walks_jointly(image))
         walk_segment(whole);
     else
         walk_by_class(whole);

@@ -58,12 +58,12 @@ static void tile_group(const tiling *state, uint64_t *order, size_t start, size_
     }
 }
 
-void nms_tile(const nms_box *boxes, uint64_t *order, uint64_t *spare, size_t count, const atomic_bool *stop) {
+void nms_tile(const nms_box *boxes, uint64_t *order, uint64_t *spare, size_t count, const op_job *job) {
     tiling state = {boxes, spare};
     for (size_t i = 0; i < count; i++)
         order[i] = (uint64_t)size_group(box_of(&state, order[i])) << 32 | (uint32_t)order[i];
     sort_by_high_half(order, spare, count);
-    for (size_t start = 0, end = 0; start < count && !*stop; start = end) {
+    for (size_t start = 0, end = 0; start < count && !op_job_stopped(job); start = end) {
         while (end < count && order[end] >> 32 == order[start] >> 32)
             end++;
         tile_group(&state, order, start, end);

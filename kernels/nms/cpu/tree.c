@@ -6,6 +6,7 @@ enum { PREFETCH_AHEAD = 16 };
 
 void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity) {
     size_t blocks = capacity / (NMS_BLOCK_LANES - 1) + NMS_TREE_MAX_LEVELS;
+    tree->struck = NULL;
     tree->boxes = ARENA_TAKE(memory, nms_box, capacity);
     tree->slots = ARENA_TAKE(memory, uint32_t, capacity);
     tree->order = ARENA_TAKE(memory, uint64_t, capacity);
@@ -33,7 +34,7 @@ static nms_box enclose(const nms_block *block, uint32_t lanes) {
 }
 
 bool nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, const nms_simd *simd,
-                    const atomic_bool *stop) {
+                    const op_job *job) {
     tree->simd = simd;
     tree->overlap = *overlap;
     size_t members = 0;
@@ -42,8 +43,8 @@ bool nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, co
         if (!nms_is_inert(&tree->boxes[index]))
             tree->order[members++] = index;
     }
-    nms_tile(tree->boxes, tree->order, tree->spare, members, stop);
-    if (*stop)
+    nms_tile(tree->boxes, tree->order, tree->spare, members, job);
+    if (op_job_stopped(job))
         return false;
 
     tree->level_start[0] = 0;
@@ -86,7 +87,10 @@ static bool strike_under(nms_tree *tree, int level, size_t place, const nms_box 
     size_t index = tree->level_start[level] + place;
     uint16_t *standing = &tree->standing[index];
     if (level == 0) {
+        uint32_t before = *standing;
         tree->simd->strike(&tree->blocks[index], standing, 1, kept, &tree->overlap);
+        for (uint32_t lanes = tree->struck ? before ^ *standing : 0; lanes; lanes &= lanes - 1)
+            *tree->struck++ = tree->order[place * NMS_BLOCK_LANES + (size_t)__builtin_ctz(lanes)];
         return *standing == 0;
     }
     for (uint32_t near = tree->simd->near(&tree->blocks[index], kept) & *standing; near; near &= near - 1) {

@@ -6,8 +6,7 @@
 
 #include "kernels/common/arena.h"
 #include "kernels/nms/cpu/simd.h"
-
-#include <stdatomic.h>
+#include "kernels/op.h"
 
 enum { NMS_TREE_MAX_LEVELS = 8 };
 
@@ -25,13 +24,14 @@ typedef struct nms_tree {
     int root_level;
     const nms_simd *simd;
     nms_overlap overlap;
+    uint64_t *struck; /* if set, the entries of `order` that are struck out go there, and it moves on */
 } nms_tree;
 
 void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity);
 
-/* False if it gave up because `stop` was set. */
+/* False if it gave up because the job was stopped. */
 bool nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, const nms_simd *simd,
-                    const atomic_bool *stop);
+                    const op_job *job);
 
 static inline bool nms_tree_stands(const nms_tree *tree, size_t index) {
     uint32_t slot = tree->slots[index];

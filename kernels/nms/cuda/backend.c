@@ -87,6 +87,10 @@ static void extend(nms_extent *extent, nms_gpu_image *work) {
     extent->most_boxes = GREATER(extent->most_boxes, image->box_count);
     extent->longest_segment = GREATER(extent->longest_segment, work->segment_capacity);
     extent->most_rows = GREATER(extent->most_rows, rows);
+    extent->plain = nms_is_plain(image);
+    extent->soft = image->soft.decay != NMS_HARD;
+    if (image->parents.data)
+        extent->most_children = GREATER(extent->most_children, image->box_count);
     if (work->best)
         extent->most_best = GREATER(extent->most_best, image->box_count);
     if (work->kept.spare)
@@ -121,15 +125,23 @@ static void fill_pass(progress *state, const op_batch *batch) {
     }
 }
 
+static void emit(progress *state, const op_batch *batch, bool swept) {
+    nms_launch_emit(&state->pass, &state->extent, swept, batch->stream);
+    nms_launch_parents(&state->pass, &state->extent, swept, batch->stream);
+    state->phase = EMITTING;
+}
+
 static void start_pass(progress *state, const op_batch *batch) {
     fill_pass(state, batch);
     if (state->pass.image_count == 0)
         return;
     nms_launch_stage(&state->pass, &state->extent, batch->stream);
     nms_launch_filter(&state->pass, &state->extent, batch->stream);
-    nms_launch_walk(&state->pass, &state->extent, batch->stream);
-    nms_launch_emit(&state->pass, &state->extent, false, batch->stream);
-    state->phase = EMITTING;
+    if (state->extent.soft)
+        nms_launch_soften(&state->pass, &state->extent, false, batch->stream);
+    else
+        nms_launch_walk(&state->pass, &state->extent, batch->stream);
+    emit(state, batch, false);
 }
 
 static void read_reports(const progress *state, const op_batch *batch) {
@@ -153,6 +165,7 @@ static size_t lay_out_sweeps(progress *state, void *memory) {
     arena overflow = {memory, 0};
     nms_sweeps *all = &state->sweeps;
     *all = (nms_sweeps){.count = *pass->deferred_count,
+                        .plain = state->extent.plain,
                         .posted = all->posted,
                         .images = pass->images,
                         .kept = pass->tables->kept};
@@ -188,7 +201,17 @@ static void sweep_on(progress *state, const op_batch *batch) {
     }
     state->phase = state->wave < needed ? SWEEPING : EMITTING;
     if (state->phase == EMITTING)
-        nms_launch_emit(&state->pass, &state->extent, true, batch->stream);
+        emit(state, batch, true);
+}
+
+/* If nobody waits for the rest, what has been kept so far ends the pass. */
+static void soften_on(progress *state, const op_batch *batch) {
+    bool wanted = false;
+    for (uint32_t i = 0; i < state->pass.image_count; i++)
+        wanted |= is_wanted(batch->jobs[state->origins[i].job]);
+    if (wanted)
+        nms_launch_soften(&state->pass, &state->extent, true, batch->stream);
+    emit(state, batch, !wanted);
 }
 
 static void start_batch(progress *state, const op_batch *batch) {
@@ -205,7 +228,9 @@ void nms_cuda_run(op_batch *batch) {
     if (batch->slice == 0)
         start_batch(state, batch);
 
-    if (state->phase == EMITTING && *state->pass.deferred_count > 0) {
+    if (state->phase == EMITTING && *state->pass.deferred_count > 0 && state->extent.soft) {
+        soften_on(state, batch);
+    } else if (state->phase == EMITTING && *state->pass.deferred_count > 0) {
         batch->memory[OP_OVERFLOW].wanted = lay_out_sweeps(state, NULL);
         state->phase = AWAITING_MEMORY;
     } else if (state->phase == EMITTING) {

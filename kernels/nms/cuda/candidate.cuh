@@ -27,13 +27,39 @@ DEVICE void load_given(const nms_gpu_image &work, const candidate_place &place, 
     given[3] = staged.w;
 }
 
-// False where the box has a NaN corner.
-DEVICE bool load_candidate(const nms_gpu_image &work, uint64_t key, nms_box &box) {
+// False where the box has a NaN corner. With PLAIN, here and below, a kernel is compiled without the
+// variants.
+template <bool PLAIN> DEVICE bool load_candidate(const nms_gpu_image &work, uint64_t key, nms_box &box) {
     candidate_place place = place_of(work, key);
-    float given[4];
+    const nms_image &image = work.image;
+    float given[5];
     load_given(work, place, given);
     box.label = place.label;
-    return nms_make_box(given, work.image.format, &work.image.overlap, &box);
+    if (PLAIN)
+        return nms_make_box(given, image.format, &image.overlap, &box);
+    given[4] = nms_load_angle(&image, place.box, place.column);
+    return nms_make_variant_box(given, nms_box_place(&image, place.box, place.column), image.format,
+                                &image.overlap, &box);
+}
+
+// A call, since it is long and has many callers.
+template <int = 0>
+static __device__ __attribute__((noinline)) bool variant_does_overlap(nms_box a, nms_box b,
+                                                                      nms_overlap overlap) {
+    return nms_variant_does_overlap(&a, &b, &overlap);
+}
+
+// For a pair that may overlap.
+template <bool PLAIN>
+DEVICE bool does_overlap(const nms_box &a, const nms_box &b, const nms_overlap &overlap) {
+    if constexpr (PLAIN)
+        return nms_does_overlap(&a, &b, &overlap);
+    else
+        return variant_does_overlap(a, b, overlap);
+}
+
+template <bool PLAIN> DEVICE bool suppresses(const nms_box &a, const nms_box &b, const nms_overlap &overlap) {
+    return nms_may_overlap(&a, &b) && nms_compete(&a, &b, &overlap) && does_overlap<PLAIN>(a, b, overlap);
 }
 
 // Boxes are stored as corners and tags, so that one takes two wide loads.

@@ -20,6 +20,15 @@ DEVICE void report(const nms_pass &pass, const nms_gpu_image &work, uint32_t cou
     *work.image.count = static_cast<int32_t>(count);
 }
 
+DEVICE float coordinate_of(const nms_gpu_image &work, uint64_t key, int coordinate) {
+    const candidate_place place = place_of(work, key);
+    if (coordinate == 4)
+        return nms_load_angle(&work.image, place.box, place.column);
+    float given[4];
+    load_given(work, place, given);
+    return coordinate < 2 ? (coordinate == 0 ? given[0] : given[1]) : coordinate == 2 ? given[2] : given[3];
+}
+
 static __global__ void __launch_bounds__(THREADS) emit(nms_pass pass, bool swept) {
     __shared__ nms_gpu_image work;
     const uint32_t deferred = swept ? 0 : pass.tables->deferred_count;
@@ -48,13 +57,12 @@ static __global__ void __launch_bounds__(THREADS) emit(nms_pass pass, bool swept
                       static_cast<int32_t>(place.label), nms_key_score(keys[rank]));
     }
     // A thread for each coordinate, since scattered writes across PCIe are slow.
-    for (int64_t value = first; image.kept_boxes.data && value < 4 * rows; value += stride) {
-        float given[4] = {};
-        if (value / 4 < count)
-            load_given(work, place_of(work, keys[value / 4]), given);
-        const auto coordinate = static_cast<int>(value % 4);
-        const float low = coordinate == 0 ? given[0] : given[1], high = coordinate == 2 ? given[2] : given[3];
-        nms_store_coordinate(&image, first_row + value / 4, coordinate, coordinate < 2 ? low : high);
+    const int coordinates = nms_coordinates(&image);
+    for (int64_t value = first; image.kept_boxes.data && value < coordinates * rows; value += stride) {
+        const int64_t rank = coordinates == 4 ? value / 4 : value / 5;
+        const auto coordinate = static_cast<int>(value - rank * coordinates);
+        nms_store_coordinate(&image, first_row + rank, coordinate,
+                             rank < count ? coordinate_of(work, keys[rank], coordinate) : 0.0F);
     }
 }
 

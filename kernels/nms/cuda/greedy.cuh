@@ -54,6 +54,7 @@ DEVICE uint32_t likely_classmates(const greedy_memory &memory, uint32_t first, u
 }
 
 // Every lane of the warp calls this, for the kept boxes from `first` up to `end`.
+template <bool PLAIN>
 DEVICE void meet_kept(contender &own, const greedy_memory &memory, uint32_t first, uint32_t end,
                       const greedy_rules &rules) {
     for (; first < end && lanes_where(own.standing); first += WARP) {
@@ -80,7 +81,7 @@ DEVICE void meet_kept(contender &own, const greedy_memory &memory, uint32_t firs
         for (; near && own.standing; near &= near - 1) {
             const nms_box kept = kept_box(memory, first + __ffs(static_cast<int>(near)) - 1);
             own.standing = !(nms_compete(&kept, &own.box, &rules.overlap) &&
-                             nms_does_overlap(&kept, &own.box, &rules.overlap));
+                             does_overlap<PLAIN>(kept, own.box, rules.overlap));
         }
         if (rules.class_cap != NMS_NO_CAP) {
             for (uint32_t i = 0; i < count; i++)
@@ -96,7 +97,7 @@ DEVICE nms_box tile_box(const greedy_memory &memory, uint32_t index) {
 
 // Each thread takes one box of the tile past a few others, so that the exact test runs only for its near
 // ones.
-template <unsigned TILE>
+template <unsigned TILE, bool PLAIN>
 DEVICE void compare_tile(greedy_memory &memory, uint32_t size, const greedy_rules &rules) {
     constexpr unsigned COLUMNS = TILE / THREADS_PER_TILE_PLACE;
     const uint32_t row = threadIdx.x % TILE, first = threadIdx.x / TILE * COLUMNS;
@@ -114,7 +115,7 @@ DEVICE void compare_tile(greedy_memory &memory, uint32_t size, const greedy_rule
     for (near &= (1U << LESSER(row - first, COLUMNS)) - 1; near; near &= near - 1) {
         const uint32_t k = __ffs(static_cast<int>(near)) - 1;
         const nms_box better = tile_box(memory, first + k);
-        overlaps |= static_cast<uint32_t>(nms_does_overlap(&better, &worse, &rules.overlap)) << k;
+        overlaps |= static_cast<uint32_t>(does_overlap<PLAIN>(better, worse, rules.overlap)) << k;
     }
     if (overlaps)
         atomicOr(&memory.overlaps[first / WARP][row], overlaps << first % WARP);
@@ -171,7 +172,7 @@ DEVICE void settle_tile(greedy_memory &memory, uint32_t size, uint32_t kept_befo
 
 // The candidates have met the `kept_count` boxes kept so far. Returns this one's place among the kept, or
 // NOT_KEPT.
-template <unsigned THREADS>
+template <unsigned THREADS, bool PLAIN>
 DEVICE uint32_t suppress_greedily(contender own, greedy_memory &memory, uint32_t &kept_count,
                                   const greedy_rules &rules) {
     constexpr unsigned TILE = THREADS / THREADS_PER_TILE_PLACE;
@@ -198,7 +199,7 @@ DEVICE uint32_t suppress_greedily(contender own, greedy_memory &memory, uint32_t
         }
         __syncthreads();
 
-        compare_tile<TILE>(memory, size, rules);
+        compare_tile<TILE, PLAIN>(memory, size, rules);
         __syncthreads();
         if (warp == 0)
             settle_tile<TILE / WARP>(memory, size, kept_count, rules);
@@ -208,7 +209,7 @@ DEVICE uint32_t suppress_greedily(contender own, greedy_memory &memory, uint32_t
         result = in_tile ? memory.tile_notes[rank] : result;
         kept_count = memory.kept_count;
         if (kept_count < rules.room)
-            meet_kept(own, memory, first, kept_count, rules);
+            meet_kept<PLAIN>(own, memory, first, kept_count, rules);
     }
     return result;
 }

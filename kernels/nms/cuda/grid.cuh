@@ -49,8 +49,8 @@ struct grid_search {
 
     __device__ grid_search(const nms_sweep &sweep, int axis, float from, float to, float area) : low(from) {
         // The slack covers rounding, which is relative only away from tiny areas and thresholds.
-        bool reliable =
-            sweep.overlap.threshold >= 1e-3F && area >= NMS_SAFELY_NORMAL && to - from >= NMS_SAFELY_NORMAL;
+        bool reliable = sweep.overlap.share > 0 && sweep.overlap.threshold >= 1e-3F &&
+                        area >= NMS_SAFELY_NORMAL && to - from >= NMS_SAFELY_NORMAL;
         share = reliable ? 0.99F * sweep.overlap.threshold : 0.0F;
         last_start = to - share * (to - from);
         first_level = GREATER(level_of(share * (to - from)), sweep.levels.least[axis]);

@@ -5,11 +5,16 @@ enum { MOST_SEGMENTS = 1 << 16 };
 
 enum { VECTOR_BYTES = 16, SWEEPS_THAT_FILL_THE_GPU = 16 };
 
+static bool is_soft(const nms_image *image) {
+    return image->soft.decay != NMS_HARD;
+}
+
 static void choose_segments(nms_gpu_image *work) {
     const nms_image *image = &work->image;
     uint32_t candidates = nms_most_candidates(image);
     bool joint = candidates <= NMS_WALK_KEPT || image->columns == 1 || image->columns > MOST_SEGMENTS ||
-                 image->best_class || nms_walks_jointly(image);
+                 image->best_class ||
+                 (is_soft(image) ? image->overlap.label_mask == 0 : nms_walks_jointly(image));
     work->segments = joint ? 1 : image->columns;
     work->segment_capacity = joint ? candidates : image->box_count;
     work->segment_cap = joint ? nms_most_kept(image) : LESSER(image->max_total, image->max_per_class);
@@ -28,6 +33,11 @@ void nms_lay_out_image(nms_gpu_image *work, arena *workspace) {
     work->best = image->best_class ? ARENA_TAKE(workspace, uint64_t, boxes) : NULL;
     work->candidates = ARENA_TAKE(workspace, uint64_t, (size_t)work->segments * work->segment_capacity);
     work->candidate_counts = ARENA_TAKE(workspace, uint32_t, (size_t)work->segments * NMS_COUNTER_STRIDE);
+    size_t softened = is_soft(image) ? (size_t)work->segments * work->segment_capacity : 0;
+    work->soft_boxes = ARENA_TAKE(workspace, nms_box, softened);
+    work->classmates = ARENA_TAKE(workspace, uint32_t, work->class_cap != NMS_NO_CAP ? softened : 0);
+    if (nms_rotated_count(image))
+        work->image.overlap.rotated = ARENA_TAKE(workspace, nms_rotated, nms_rotated_count(image));
     /* By the time the classes are merged, their candidates are no longer needed. */
     work->kept =
         (key_list){.keys = ARENA_TAKE(workspace, uint64_t, (size_t)work->segments * work->segment_cap),

@@ -13,10 +13,11 @@ struct pairing {
     uint32_t index, found;
 };
 
+template <bool PLAIN>
 DEVICE void note_blockers(const nms_sweep &sweep, pairing &own, const nms_box &other, uint32_t other_index) {
     if (!lanes_where(nms_may_overlap(&other, &own.box)))
         return;
-    const bool blocks = other_index < own.index && nms_suppresses(&other, &own.box, &sweep.overlap);
+    const bool blocks = other_index < own.index && suppresses<PLAIN>(other, own.box, sweep.overlap);
     const uint32_t blockers = lanes_where(blocks), place = own.found + __popc(blockers & lanes_below());
     if (blocks && place < NMS_BLOCKERS)
         sweep.blockers[own.index * NMS_BLOCKERS + place] = static_cast<uint16_t>(other_index);
@@ -27,6 +28,7 @@ DEVICE void note_blockers(const nms_sweep &sweep, pairing &own, const nms_box &o
     }
 }
 
+template <bool PLAIN>
 DEVICE void pair_with_tile(const nms_sweep &sweep, pairing (&own)[PER_WARP], const float4 *corners,
                            const uint2 *tags, uint32_t tile_start) {
     for (uint32_t start = 0; start < TILE && tile_start + start < own[PER_WARP - 1].index;
@@ -49,11 +51,11 @@ DEVICE void pair_with_tile(const nms_sweep &sweep, pairing (&own)[PER_WARP], con
         for (unsigned k = 0; k < AHEAD; k++)
 #pragma unroll
             for (pairing &one : own)
-                note_blockers(sweep, one, others[k], tile_start + start + k * WARP + lane_index());
+                note_blockers<PLAIN>(sweep, one, others[k], tile_start + start + k * WARP + lane_index());
     }
 }
 
-static __global__ void __launch_bounds__(THREADS) pair(nms_sweeps all, uint32_t wave) {
+template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) pair(nms_sweeps all, uint32_t wave) {
     __shared__ nms_sweep sweep;
     __shared__ float4 corners[TILE];
     __shared__ uint2 tags[TILE];
@@ -84,7 +86,7 @@ static __global__ void __launch_bounds__(THREADS) pair(nms_sweeps all, uint32_t 
             tags[k * THREADS + threadIdx.x] = tags_of(loaded[k]);
         }
         __syncthreads();
-        pair_with_tile(sweep, own, corners, tags, start);
+        pair_with_tile<PLAIN>(sweep, own, corners, tags, start);
     }
 #pragma unroll
     for (const pairing &one : own)
@@ -93,5 +95,6 @@ static __global__ void __launch_bounds__(THREADS) pair(nms_sweeps all, uint32_t 
 }
 
 void nms_launch_pair(const nms_sweeps *all, uint32_t wave, void *stream) {
-    launch(pair, dim3(all->count, all->widest_wave / PER_BLOCK), THREADS, stream, *all, wave);
+    launch(all->plain ? pair<true> : pair<false>, dim3(all->count, all->widest_wave / PER_BLOCK), THREADS,
+           stream, *all, wave);
 }

@@ -7,6 +7,8 @@
  *   walk    one block per segment selects, sorts and suppresses, slice by slice, until its cap is reached
  *   emit    merges each image's segments and writes the results
  *
+ * Soft-NMS has `soften` in place of the walk, and `parents` follows the emit where they are wanted.
+ *
  * A segment is one class of an image, or the whole image. One that keeps too many boxes for a single block is
  * deferred; the host then sizes memory for it, and the whole GPU sweeps it in waves before the emit. */
 #ifndef KILN_NMS_CUDA_PASS_H
@@ -50,6 +52,8 @@ typedef struct nms_gpu_image {
     uint64_t *best; /* with best_class: each box's best key */
     uint64_t *candidates;
     uint32_t *candidate_counts;
+    nms_box *soft_boxes; /* Soft-NMS: one for each candidate */
+    uint32_t *classmates;
     key_list kept;
     uint32_t segments, segment_capacity;
     uint32_t segment_cap; /* on the boxes that a segment keeps */
@@ -95,8 +99,16 @@ typedef struct nms_pass {
 typedef struct nms_extent {
     uint32_t filter_blocks, segments;
     uint32_t most_boxes, most_best, longest_segment, longest_to_merge;
+    uint32_t most_children; /* the boxes of an image that wants their parents */
     uint64_t most_rows;
+    bool plain, soft; /* a batch's jobs agree on these */
 } nms_extent;
+
+/* Large blocks finish one segment sooner; small ones share a multiprocessor, which pays when there are many.
+ */
+static inline bool has_many_short_segments(const nms_extent *extent) {
+    return extent->longest_segment <= 256 || (extent->segments > 128 && extent->longest_segment <= 32768);
+}
 
 /* A kept box in its cell's chain. */
 typedef struct nms_node {
@@ -132,6 +144,7 @@ typedef struct nms_sweep {
 
 typedef struct nms_sweeps {
     uint32_t count, longest, widest_wave;
+    bool plain;
     nms_sweep *posted; /* in the mailbox; the others are on the device */
     nms_sweep *sweeps;
     key_list *lists;
@@ -146,9 +159,11 @@ extern "C" {
 void nms_launch_stage(const nms_pass *pass, const nms_extent *extent, void *stream);
 void nms_launch_filter(const nms_pass *pass, const nms_extent *extent, void *stream);
 void nms_launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream);
+void nms_launch_soften(const nms_pass *pass, const nms_extent *extent, bool resumed, void *stream);
 
 /* Before the sweeps it only reports the deferrals, if there are any. */
 void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream);
+void nms_launch_parents(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream);
 
 void nms_launch_sweep_start(const nms_sweeps *all, void *stream);
 void nms_launch_screen(const nms_sweeps *all, uint32_t wave, void *stream);

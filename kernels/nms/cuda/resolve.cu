@@ -53,6 +53,7 @@ DEVICE void check_listed(waiter &own, const verdicts &known, uint32_t own_word) 
 }
 
 // The warp looks on for the candidate in `lane`, up to the first overlap that is not dropped.
+template <bool PLAIN>
 DEVICE void scan_on(waiter &own, unsigned lane, const nms_sweep &sweep, const verdicts &known,
                     uint32_t own_word) {
     const uint32_t index = own_word * WARP + lane, from = from_lane(own.unscanned, lane);
@@ -63,7 +64,7 @@ DEVICE void scan_on(waiter &own, unsigned lane, const nms_sweep &sweep, const ve
             other_index >= from && other_index < index && !(known.dropped[word] >> lane_index() & 1);
         if (blocks) {
             const nms_box other = wave_box(sweep, other_index);
-            blocks = nms_suppresses(&other, &box, &sweep.overlap);
+            blocks = suppresses<PLAIN>(other, box, sweep.overlap);
         }
         const uint32_t blockers = lanes_where(blocks);
         if (!blockers && word < own_word)
@@ -78,6 +79,7 @@ DEVICE void scan_on(waiter &own, unsigned lane, const nms_sweep &sweep, const ve
 }
 
 // Rounds within a warp need no barrier, so a chain of boxes advances 32 links for each round of the block.
+template <bool PLAIN>
 DEVICE void resolve_tile(waiter own, const nms_sweep &sweep, verdicts &known, uint32_t word) {
     const uint32_t index = word * WARP + lane_index();
     uint32_t kept = 0, undecided = lanes_where(own.open);
@@ -94,7 +96,7 @@ DEVICE void resolve_tile(waiter own, const nms_sweep &sweep, verdicts &known, ui
         own.open &= !(own.in_warp & kept);
         uint32_t lanes = lanes_where(own.open && !own.pending && own.unscanned < index);
         for (; lanes; lanes &= lanes - 1)
-            scan_on(own, __ffs(static_cast<int>(lanes)) - 1, sweep, known, word);
+            scan_on<PLAIN>(own, __ffs(static_cast<int>(lanes)) - 1, sweep, known, word);
 
         const bool unblocked = !own.pending && own.unscanned >= index;
         for (uint32_t ready = ALL_LANES; ready;) {
@@ -111,15 +113,16 @@ DEVICE void resolve_tile(waiter own, const nms_sweep &sweep, verdicts &known, ui
 }
 
 // A class cap makes each verdict depend on all earlier ones of its class, so such a wave is walked greedily.
-DEVICE void resolve_greedily(const nms_sweep &sweep, verdicts &known, uint32_t length) {
+template <bool PLAIN> DEVICE void resolve_greedily(const nms_sweep &sweep, verdicts &known, uint32_t length) {
     __shared__ greedy_memory memory;
     contender own = {};
     if (threadIdx.x < length)
         own = {wave_box(sweep, threadIdx.x), sweep.notes[threadIdx.x], sweep.notes[threadIdx.x] != DROPPED};
     uint32_t count = 0;
-    uint32_t kept = lanes_where(suppress_greedily<THREADS>(own, memory, count,
-                                                           {sweep.overlap, sweep.class_cap, THREADS,
-                                                            sweep.overlap.label_mask != 0}) != NOT_KEPT);
+    uint32_t kept =
+        lanes_where(suppress_greedily<THREADS, PLAIN>(own, memory, count,
+                                                      {sweep.overlap, sweep.class_cap, THREADS,
+                                                       sweep.overlap.label_mask != 0}) != NOT_KEPT);
     if (lane_index() == 0)
         known.kept[warp_index()] = kept;
 }
@@ -202,6 +205,7 @@ DEVICE void commit(const nms_sweeps &all, nms_sweep &sweep, const verdicts &know
             result[first_kept + ranks[tile]] = keys[tile];
 }
 
+template <bool PLAIN>
 static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32_t wave) {
     __shared__ nms_sweep sweep;
     __shared__ verdicts known;
@@ -210,13 +214,13 @@ static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32
     if (length == 0)
         return;
     if (sweep.class_cap != NMS_NO_CAP) {
-        resolve_greedily(sweep, known, length);
+        resolve_greedily<PLAIN>(sweep, known, length);
     } else {
         waiter next = load_waiter(sweep, threadIdx.x, length);
         for (uint32_t tile = 0; tile < tiles; tile++) {
             const waiter own = next;
             next = load_waiter(sweep, (tile + 1) * THREADS + threadIdx.x, length);
-            resolve_tile(own, sweep, known, tile * WARP + warp_index());
+            resolve_tile<PLAIN>(own, sweep, known, tile * WARP + warp_index());
         }
     }
     __syncthreads();
@@ -224,5 +228,5 @@ static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32
 }
 
 void nms_launch_resolve(const nms_sweeps *all, uint32_t wave, void *stream) {
-    launch(resolve, dim3(all->count), THREADS, stream, *all, wave);
+    launch(all->plain ? resolve<true> : resolve<false>, dim3(all->count), THREADS, stream, *all, wave);
 }

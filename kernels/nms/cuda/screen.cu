@@ -17,12 +17,12 @@ static __global__ void __launch_bounds__(THREADS) open_sweeps(nms_sweeps all) {
 }
 
 // Returns the candidate's note.
-DEVICE uint32_t screen_against_all(const nms_sweep &sweep, const nms_box &box) {
+template <bool PLAIN> DEVICE uint32_t screen_against_all(const nms_sweep &sweep, const nms_box &box) {
     uint32_t classmates = 0;
     for (uint32_t first = 0; first < sweep.kept_count; first += WARP) {
         uint32_t index = first + lane_index();
         const nms_box kept = sweep.nodes[LESSER(index, sweep.kept_count - 1)].box;
-        if (lanes_where(nms_suppresses(&kept, &box, &sweep.overlap)))
+        if (lanes_where(suppresses<PLAIN>(kept, box, sweep.overlap)))
             return DROPPED;
         if (sweep.class_cap == NMS_NO_CAP)
             continue;
@@ -34,13 +34,13 @@ DEVICE uint32_t screen_against_all(const nms_sweep &sweep, const nms_box &box) {
 }
 
 // Where the cells are too many or a chain too long, reading every kept box is faster, and bounds the time.
-DEVICE uint32_t screen_through_grid(const nms_sweep &sweep, const nms_box &box) {
+template <bool PLAIN> DEVICE uint32_t screen_through_grid(const nms_sweep &sweep, const nms_box &box) {
     const grid_search along_x(sweep, 0, box.x1, box.x2, nms_area(&box)),
         along_y(sweep, 1, box.y1, box.y2, nms_area(&box));
     const uint64_t columns = along_x.cell_count(), rows = along_y.cell_count(),
                    affordable = sweep.kept_count / 4;
     if (columns > affordable || rows > affordable || columns * rows > affordable)
-        return screen_against_all(sweep, box);
+        return screen_against_all<PLAIN>(sweep, box);
 
     const auto cells = static_cast<uint32_t>(columns * rows), width = static_cast<uint32_t>(columns);
     uint32_t steps_left = WARP + sweep.kept_count / WARP;
@@ -55,13 +55,13 @@ DEVICE uint32_t screen_through_grid(const nms_sweep &sweep, const nms_box &box) 
         }
         while (lanes_where((next[0] & next[1]) != END_OF_CHAIN)) {
             if (steps_left-- == 0)
-                return screen_against_all(sweep, box);
+                return screen_against_all<PLAIN>(sweep, box);
             const nms_node nodes[2] = {sweep.nodes[next[0] == END_OF_CHAIN ? 0 : next[0]],
                                        sweep.nodes[next[1] == END_OF_CHAIN ? 0 : next[1]]};
             bool suppressed = false;
 #pragma unroll
             for (unsigned k = 0; k < 2; k++) {
-                suppressed |= nms_suppresses(&nodes[k].box, &box, &sweep.overlap);
+                suppressed |= suppresses<PLAIN>(nodes[k].box, box, sweep.overlap);
                 next[k] = next[k] == END_OF_CHAIN ? END_OF_CHAIN : nodes[k].next;
             }
             if (lanes_where(suppressed))
@@ -71,6 +71,7 @@ DEVICE uint32_t screen_through_grid(const nms_sweep &sweep, const nms_box &box) 
     return 0;
 }
 
+template <bool PLAIN>
 static __global__ void __launch_bounds__(THREADS) screen(nms_sweeps all, uint32_t wave) {
     __shared__ nms_sweep sweep;
     block_copy(&sweep, &all.sweeps[blockIdx.x]);
@@ -79,12 +80,13 @@ static __global__ void __launch_bounds__(THREADS) screen(nms_sweeps all, uint32_
         return;
 
     nms_box box;
-    uint32_t note = load_candidate(all.images[sweep.image], wave_keys(sweep, wave)[index], box) ? 0 : DROPPED;
+    uint32_t note =
+        load_candidate<PLAIN>(all.images[sweep.image], wave_keys(sweep, wave)[index], box) ? 0 : DROPPED;
     if (note != DROPPED && sweep.kept_count > 0) {
         if (sweep.class_cap != NMS_NO_CAP)
-            note = screen_against_all(sweep, box);
+            note = screen_against_all<PLAIN>(sweep, box);
         else if (!nms_is_inert(&box))
-            note = screen_through_grid(sweep, box);
+            note = screen_through_grid<PLAIN>(sweep, box);
     }
     if (note == DROPPED)
         box.bound = INFINITY;
@@ -102,5 +104,6 @@ void nms_launch_sweep_start(const nms_sweeps *all, void *stream) {
 }
 
 void nms_launch_screen(const nms_sweeps *all, uint32_t wave, void *stream) {
-    launch(screen, dim3(all->count, all->widest_wave / (THREADS / WARP)), THREADS, stream, *all, wave);
+    launch(all->plain ? screen<true> : screen<false>, dim3(all->count, all->widest_wave / (THREADS / WARP)),
+           THREADS, stream, *all, wave);
 }

@@ -1,5 +1,4 @@
 // Brings to the device what later kernels read more than once, and clears their counters.
-// The host is still launching the filter while this runs, so it adds next to nothing to a request's time.
 #include "kernels/nms/cuda/candidate.cuh"
 
 constexpr unsigned THREADS = 256;

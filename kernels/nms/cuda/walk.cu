@@ -126,25 +126,25 @@ DEVICE uint32_t select_keys(const uint64_t *keys, uint32_t count, uint64_t pivot
 }
 
 // Near the cap, only as many candidates start as should reach it, at the rate at which boxes have been kept.
-template <unsigned THREADS>
+template <unsigned THREADS, bool PLAIN>
 DEVICE void suppress_slice(walk_memory &memory, uint64_t key, uint32_t size, uint32_t examined,
                            uint32_t &kept_count, const greedy_rules &rules) {
     contender loaded = {};
-    loaded.standing = threadIdx.x < size && load_candidate(memory.work, key, loaded.box);
+    loaded.standing = threadIdx.x < size && load_candidate<PLAIN>(memory.work, key, loaded.box);
     for (uint32_t first = 0, end; first < size && kept_count < rules.room; first = end) {
         const uint32_t per_kept = kept_count ? 2 * (examined + first) / kept_count : 4;
         end = first + ((rules.room - kept_count) * per_kept + 2 * WARP) / WARP * WARP;
         contender own = loaded;
         own.standing &= threadIdx.x >= first && threadIdx.x < end;
-        meet_kept(own, memory.greedy, 0, kept_count, rules);
-        uint32_t place = suppress_greedily<THREADS>(own, memory.greedy, kept_count, rules);
+        meet_kept<PLAIN>(own, memory.greedy, 0, kept_count, rules);
+        uint32_t place = suppress_greedily<THREADS, PLAIN>(own, memory.greedy, kept_count, rules);
         if (place != NOT_KEPT)
             memory.kept_keys[place] = key;
     }
 }
 
 // False if the segment turns out to be too much for one block.
-template <unsigned THREADS>
+template <unsigned THREADS, bool PLAIN>
 DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t count, uint32_t &kept_count) {
 
     __shared__ uint64_t slice[THREADS];
@@ -178,14 +178,14 @@ DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t cou
             pivot = slice[SAFE_SLICE<THREADS> * THREADS / selected];
             continue;
         }
-        suppress_slice<THREADS>(memory, key, size, count - left, kept_count, rules);
+        suppress_slice<THREADS, PLAIN>(memory, key, size, count - left, kept_count, rules);
         left -= size;
         upper = pivot;
     }
     return !may_defer || kept_count < rules.room || kept_count == work.segment_cap;
 }
 
-template <unsigned THREADS>
+template <unsigned THREADS, bool PLAIN>
 static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass pass) {
     __shared__ walk_memory memory;
     const unsigned image = owner_of_block(pass.tables->first_segment, pass.image_count);
@@ -197,8 +197,8 @@ static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass 
         return;
 
     uint32_t kept_count = 0;
-    if (!walk_segment<THREADS>(memory, work.candidates + size_t{segment} * work.segment_capacity, count,
-                               kept_count)) {
+    if (!walk_segment<THREADS, PLAIN>(memory, work.candidates + size_t{segment} * work.segment_capacity,
+                                      count, kept_count)) {
         if (threadIdx.x == 0)
             pass.deferrals[atomicAdd(&pass.tables->deferred_count, 1U)] = {image, segment, count};
         return;
@@ -210,12 +210,11 @@ static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass 
         work.kept.keys[memory.first_kept + i] = memory.kept_keys[i];
 }
 
-// Large blocks finish one segment sooner; small ones share a multiprocessor, which pays when there are many.
 void nms_launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream) {
-    bool many_short =
-        extent->longest_segment <= 256 || (extent->segments > 128 && extent->longest_segment <= 32768);
-    if (many_short)
-        launch(walk<256>, dim3(extent->segments), 256, stream, *pass);
+    if (has_many_short_segments(extent))
+        launch(extent->plain ? walk<256, true> : walk<256, false>, dim3(extent->segments), 256, stream,
+               *pass);
     else
-        launch(walk<1024>, dim3(extent->segments), 1024, stream, *pass);
+        launch(extent->plain ? walk<1024, true> : walk<1024, false>, dim3(extent->segments), 1024, stream,
+               *pass);
 }

@@ -1,0 +1,35 @@
+/* Finds each dropped box's parent: the candidates go into the tree, and the kept boxes strike them out in
+ * order. */
+#include "kernels/nms/cpu/stages.h"
+
+void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch) {
+    const nms_image *image = &work->image;
+    nms_tree tree = scratch->tree;
+    for (uint32_t box = 0; box < image->box_count; box++) {
+        tree.boxes[box].bound = INFINITY;
+        nms_store_parent(image, box, -1);
+    }
+    /* The walk has used the list up. */
+    size_t candidates = nms_cpu_filter(work, scratch);
+    for (size_t i = 0; i < candidates; i++) {
+        nms_box *box = &tree.boxes[nms_key_element(scratch->candidates[i])];
+        if (!nms_cpu_load_candidate(work, scratch->candidates[i], box))
+            box->bound = INFINITY;
+    }
+    for (uint32_t rank = 0; rank < work->kept_count; rank++)
+        tree.boxes[nms_key_element(work->kept[rank])].bound = INFINITY;
+    if (work->fault.label_at != NMS_NO_FAULT ||
+        !nms_tree_build(&tree, image->box_count, &image->overlap, work->simd, work->job))
+        return;
+
+    for (uint32_t rank = 0; rank < work->kept_count && !op_job_stopped(work->job); rank++) {
+        int32_t parent = (int32_t)nms_key_element(work->kept[rank]);
+        nms_store_parent(image, (uint32_t)parent, parent);
+        nms_box kept;
+        tree.struck = tree.spare;
+        if (nms_cpu_load_candidate(work, work->kept[rank], &kept))
+            nms_tree_strike_out(&tree, &kept);
+        for (const uint64_t *child = tree.spare; child < tree.struck; child++)
+            nms_store_parent(image, (uint32_t)*child, parent);
+    }
+}

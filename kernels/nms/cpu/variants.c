@@ -1,0 +1,29 @@
+/* The two steps of the walk that differ for rotated boxes and for other measures of overlap. */
+#include "kernels/nms/cpu/stages.h"
+
+bool nms_cpu_load_variant(const nms_image *image, nms_place place, nms_box *box) {
+    float given[5];
+    nms_load_box(image, place.box, place.column, given);
+    given[4] = nms_load_angle(image, place.box, place.column);
+    return nms_make_variant_box(given, nms_box_place(image, place.box, place.column), image->format,
+                                &image->overlap, box);
+}
+
+static void strike(const nms_block *blocks, uint16_t *standing, size_t count, const nms_box *box,
+                   const nms_overlap *overlap) {
+    for (size_t i = 0; i < count; i++) {
+        for (uint32_t near = standing[i] ? nms_simd_portable.near(&blocks[i], box) & standing[i] : 0; near;
+             near &= near - 1) {
+            unsigned lane = (unsigned)__builtin_ctz(near);
+            nms_box other = nms_block_get(&blocks[i], lane);
+            if (nms_compete(box, &other, overlap) && nms_variant_does_overlap(box, &other, overlap))
+                standing[i] ^= (uint16_t)(1U << lane);
+        }
+    }
+}
+
+nms_simd nms_simd_for_variants(const nms_simd *plain) {
+    nms_simd loops = *plain;
+    loops.strike = strike;
+    return loops;
+}

@@ -1,0 +1,121 @@
+// Soft-NMS, in place of the walk. One block per segment keeps the best candidate, decays the others and finds
+// the next best in one pass, and so on. A segment that takes too long counts as deferred, and a later launch
+// goes on.
+#include "kernels/nms/cuda/candidate.cuh"
+
+constexpr uint32_t VISITS_PER_LAUNCH = 1 << 22;
+constexpr unsigned MOST_THREADS = 1024, FEW_THREADS = 256;
+
+// The words of a segment's counter.
+enum { CANDIDATES, ROOM };
+
+struct soft_segment {
+    uint64_t *keys; // 0 once a candidate is kept or gone
+    nms_box *boxes;
+    uint32_t *classmates; // the kept boxes of each one's class, where that has a cap
+    uint32_t count;
+};
+
+struct pick {
+    uint64_t key;
+    uint32_t index;
+};
+
+DEVICE bool passes(const nms_gpu_image &work, float score, uint32_t label) {
+    return score >= nms_soft_floor(work.floors ? work.floors[label] : work.image.floor);
+}
+
+DEVICE void load_segment(const nms_gpu_image &work, const soft_segment &segment) {
+    for (uint32_t i = threadIdx.x; i < segment.count; i += blockDim.x) {
+        nms_box box;
+        if (!load_candidate<false>(work, segment.keys[i], box) ||
+            !passes(work, nms_key_score(segment.keys[i]), box.label))
+            segment.keys[i] = 0;
+        segment.boxes[i] = box;
+        if (segment.classmates)
+            segment.classmates[i] = 0;
+    }
+}
+
+DEVICE uint64_t key_after(const nms_gpu_image &work, const soft_segment &segment, uint32_t i, uint64_t key,
+                          const nms_box &kept) {
+    const nms_box box = segment.boxes[i];
+    if (segment.classmates && box.label == kept.label && ++segment.classmates[i] >= work.class_cap)
+        return 0;
+    if (!nms_may_overlap(&kept, &box) || !nms_compete(&kept, &box, &work.image.overlap))
+        return key;
+    const float score = nms_decayed(nms_key_score(key), &kept, &box, &work.image.overlap, work.image.soft);
+    return passes(work, score, box.label) ? nms_key(score, nms_key_element(key)) : 0;
+}
+
+DEVICE pick best_in_warp(pick own) {
+    uint64_t best = own.key;
+    for (int distance = WARP / 2; distance > 0; distance /= 2) {
+        const uint64_t other = __shfl_xor_sync(ALL_LANES, best, distance);
+        best = GREATER(best, other);
+    }
+    return {best, from_lane(own.index, __ffs(static_cast<int>(lanes_where(own.key == best))) - 1)};
+}
+
+// Lets `last` act on the others, if it has a key, and returns the best of them. Calls take turns at two
+// buffers.
+DEVICE pick next_pick(const nms_gpu_image &work, const soft_segment &segment, pick last, pick *by_warp) {
+    const nms_box kept = last.key ? segment.boxes[last.index] : nms_box{};
+    pick own = {0, 0};
+    for (uint32_t i = threadIdx.x; i < segment.count; i += blockDim.x) {
+        const uint64_t before = segment.keys[i];
+        const uint64_t key = !before || !last.key ? before
+                             : i == last.index    ? 0
+                                                  : key_after(work, segment, i, before, kept);
+        if (key != before)
+            segment.keys[i] = key;
+        own = key > own.key ? pick{key, i} : own;
+    }
+    own = best_in_warp(own);
+    if (lane_index() == 0)
+        by_warp[warp_index()] = own;
+    __syncthreads();
+    return best_in_warp(lane_index() < blockDim.x / WARP ? by_warp[lane_index()] : pick{0, 0});
+}
+
+static __global__ void __launch_bounds__(MOST_THREADS) soften(nms_pass pass, bool resumed) {
+    __shared__ nms_gpu_image work;
+    __shared__ pick by_warp[2][WARP];
+    const unsigned image = owner_of_block(pass.tables->first_segment, pass.image_count);
+    block_copy(&work, &pass.images[image]);
+    const size_t index = blockIdx.x - work.first_segment, first = index * work.segment_capacity;
+    uint32_t *counter = work.candidate_counts + index * NMS_COUNTER_STRIDE;
+    const soft_segment segment = {work.candidates + first, work.soft_boxes + first,
+                                  work.class_cap != NMS_NO_CAP ? work.classmates : nullptr,
+                                  counter[CANDIDATES]};
+    uint32_t room = resumed ? counter[ROOM] : work.segment_cap;
+    if (segment.count == 0 || room == 0)
+        return;
+    if (!resumed)
+        load_segment(work, segment);
+
+    pick best = next_pick(work, segment, {0, 0}, by_warp[0]);
+    const uint32_t turns = 1 + VISITS_PER_LAUNCH / GREATER(segment.count, MOST_THREADS);
+    for (uint32_t turn = 1; turn <= turns && best.key && room > 0; turn++, room--) {
+        if (threadIdx.x == 0)
+            work.kept.keys[atomicAdd(&pass.tables->kept[image].count, 1U)] = best.key;
+        best = next_pick(work, segment, best, by_warp[turn % 2]);
+    }
+    if (threadIdx.x != 0)
+        return;
+    counter[ROOM] = best.key ? room : 0;
+    if (best.key && room > 0)
+        atomicAdd(&pass.tables->deferred_count, 1U);
+}
+
+static __global__ void __launch_bounds__(WARP) forget_deferrals(nms_pass pass) {
+    if (threadIdx.x == 0)
+        pass.tables->deferred_count = 0;
+}
+
+void nms_launch_soften(const nms_pass *pass, const nms_extent *extent, bool resumed, void *stream) {
+    if (resumed)
+        launch(forget_deferrals, 1, WARP, stream, *pass);
+    launch(soften, extent->segments, has_many_short_segments(extent) ? FEW_THREADS : MOST_THREADS, stream,
+           *pass, resumed);
+}
