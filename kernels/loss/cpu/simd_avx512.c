@@ -13,6 +13,6 @@ VECTOR floats floats_of_f16(const uint16_t *from) {
 }
 
 VECTOR void store_f16(uint16_t *to, floats values) {
-    _mm256_storeu_si256((__m256i *)to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+    _mm256_storeu_si256((__m256i *)to, _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT));
 }
 #endif
