@@ -20,6 +20,25 @@ size_t array_bytes(const array *tensor) {
     return (size_t)layout_elements(&tensor->layout) * dtype_size(tensor->layout.dtype);
 }
 
+double array_value(const array *tensor, int64_t index) {
+    if (index < 0 || index >= layout_elements(&tensor->layout))
+        return NAN;
+    switch (tensor->layout.dtype) {
+    case KILN_F16:
+        return float_of_f16(((const uint16_t *)tensor->data)[index]);
+    case KILN_BF16:
+        return float_of_bf16(((const uint16_t *)tensor->data)[index]);
+    case KILN_F32:
+        return ((const float *)tensor->data)[index];
+    case KILN_I32:
+        return ((const int32_t *)tensor->data)[index];
+    case KILN_I64:
+        return (double)((const int64_t *)tensor->data)[index];
+    default:
+        return ((const double *)tensor->data)[index];
+    }
+}
+
 void array_free(array *tensor) {
     free(tensor->data);
     tensor->data = NULL;

@@ -35,6 +35,9 @@ bool array_create(kiln_dtype dtype, int rank, const int64_t *shape, array *made,
 /* Refuses an integer or a label that the needed type does not hold exactly. */
 bool array_convert(const stored_array *stored, array_need need, array *converted, error *err);
 
+/* The element at a row-major position; NaN outside the array. */
+double array_value(const array *tensor, int64_t index);
+
 size_t array_bytes(const array *tensor);
 void array_free(array *tensor);
 

@@ -2,46 +2,68 @@
 #include "client/cli/command.h"
 #include "client/cli/nms_request.h"
 #include "client/cli/number.h"
+#include "client/cli/picture.h"
 #include "client/cli/present.h"
 #include "client/cli/session.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
-enum { BOX_VALUES = 4 };
+static const option_group picture_options = {
+    "Picture",
+    (const option[]){
+        {"svg", OPTION_PATH, "FILE", "draw the kept boxes over the dropped ones", .parameter = NULL},
+        {0},
+    }};
 
-static void print_heading(const kiln_detections *kept, const char *box_format) {
-    static const char *const corners[] = {"x1", "y1", "x2", "y2"}, *const sized[] = {"x", "y", "w", "h"},
-                             *const centred[] = {"cx", "cy", "w", "h"};
-    const char *const *names = strcmp(box_format, "xyxy") == 0   ? corners
-                               : strcmp(box_format, "xywh") == 0 ? sized
-                                                                 : centred;
+static void print_heading(const kiln_detections *kept, kiln_box_format format) {
+    static const char *const corners[] = {"x1", "y1", "x2", "y2", ""},
+                             *const sized[] = {"x", "y", "w", "h", ""},
+                             *const centred[] = {"cx", "cy", "w", "h", "angle"};
+    const char *const *names = format == KILN_XYXY ? corners : format == KILN_XYWH ? sized : centred;
     printf("%5s %8s %6s %13s", "image", "index", "class", "score");
-    for (int i = 0; kept->boxes && i < BOX_VALUES; i++)
+    for (int i = 0; i < kept->box_values; i++)
         printf(" %12s", names[i]);
+    if (kept->parents)
+        printf(" %8s", "children");
     putchar('\n');
 }
 
-static void print_row(const kiln_detections *kept, int64_t image, int64_t row) {
+static void print_row(const kiln_detections *kept, int64_t image, int64_t row, const int32_t *children) {
     printf("%5" PRId64 " %8" PRId32 " %6" PRId32 " %13s", image, kept->indices[row], kept->classes[row],
            number_of_float(kept->scores[row]).text);
-    for (int i = 0; kept->boxes && i < BOX_VALUES; i++)
-        printf(" %12s", number_of_float(kept->boxes[row * BOX_VALUES + i]).text);
+    for (int i = 0; i < kept->box_values; i++)
+        printf(" %12s", number_of_float(kept->boxes[row * kept->box_values + i]).text);
+    if (children)
+        printf(" %8" PRId32, children[kept->indices[row]]);
     putchar('\n');
 }
 
-static void print_table(const command_line *line, const kiln_detections *kept) {
-    bool padded = options_find(line, "padded");
-    print_heading(kept, options_text(line, "box-format", "xyxy"));
-    for (int64_t image = 0, first = 0; image < kept->images; image++) {
-        for (int64_t row = first; row < first + kept->counts[image]; row++)
-            print_row(kept, image, row);
-        first += padded ? kept->rows / kept->images : kept->counts[image];
-    }
+/* For each box of an image, how many others have it as their parent. NULL without memory. */
+static int32_t *count_children(const int32_t *parents, int64_t boxes) {
+    int32_t *children = calloc((size_t)boxes + 1, sizeof *children);
+    for (int64_t box = 0; children && box < boxes; box++)
+        if (parents[box] >= 0 && parents[box] != box)
+            children[parents[box]]++;
+    return children;
 }
 
-static outcome show(const command_line *line, const exchange *done) {
+static outcome print_table(const nms_input *input, const kiln_detections *kept) {
+    print_heading(kept, input->format);
+    for (int64_t image = 0, first = 0; image < kept->images; image++) {
+        int32_t *children = NULL;
+        if (kept->parents && !(children = count_children(kept->parents + image * input->count, input->count)))
+            return FAILURE("there is no memory to count each box's children; use --json or --save");
+        for (int64_t row = first; row < first + kept->counts[image]; row++)
+            print_row(kept, image, row, children);
+        free(children);
+        first += nms_input_rows_of(input, kept, image);
+    }
+    return SUCCEEDED;
+}
+
+static outcome show(const command_line *line, const parameters *request, const exchange *done) {
     const kiln_detections *kept;
     kiln_status found = kiln_nms_result(done->call, &kept);
     if (found != KILN_OK)
@@ -52,18 +74,23 @@ static outcome show(const command_line *line, const exchange *done) {
     fprintf(stderr, "kept %" PRId64 " in %.3f ms (%s)\n", total, (double)done->round_trip_ns / 1e6,
             done->transport);
 
+    nms_input input = nms_input_of(line, request);
+    const char *picture = options_text(line, "svg", NULL);
+    if ((picture || kept->parents) && !nms_input_fits(&input, kept))
+        return FAILURE("the result does not fit the boxes that were sent; check that the socket is kilnd's");
+    outcome status = picture ? picture_save(picture, &input, kept) : SUCCEEDED;
+    if (status != SUCCEEDED)
+        return status;
     if (options_find(line, "json"))
         return present_result(line, done->call);
-    outcome status = present_files(line, done->call);
-    if (status == SUCCEEDED)
-        print_table(line, kept);
-    return status;
+    status = present_files(line, done->call);
+    return status == SUCCEEDED ? print_table(&input, kept) : status;
 }
 
 static outcome run(const command_line *line) {
     if (line->operand_count != 2)
         return MISUSE("expected two files, BOXES and SCORES, and found %zu", line->operand_count);
-    if (!options_find(line, "iou"))
+    if (!options_find(line, "iou") && !nms_request_is_gaussian(line))
         return MISUSE("--iou is required, as in --iou 0.5");
     parameters request = {0};
     exchange done = {0};
@@ -71,7 +98,7 @@ static outcome run(const command_line *line) {
     if (status == SUCCEEDED)
         status = session_exchange(line, "nms", &request, &done);
     if (status == SUCCEEDED)
-        status = show(line, &done);
+        status = show(line, &request, &done);
     kiln_call_free(done.call);
     parameters_free(&request);
     return status;
@@ -85,8 +112,10 @@ const command nms_command = {
                    "\n"
                    "BOXES is [N,4] with SCORES [N] or [N,C]; [B,N,4] with [B,N] or [B,N,C]; or\n"
                    "[B,N,C,4] with [B,N,C]. These and every TENSOR are a .npy file, - for standard\n"
-                   "input, or a list such as '[0.3, 0.5]'. The time taken goes to standard error.",
-    .examples = "  kiln nms boxes.npy scores.npy --iou 0.45 --score 0.05 --max-total 300",
-    .groups = {&nms_options, &tensor_options, &common_options},
+                   "input, or a list such as '[0.3, 0.5]'. The time taken goes to standard error.\n"
+                   "Rotated boxes have 5 values, and --soft gaussian needs no --iou.",
+    .examples = "  kiln nms boxes.npy scores.npy --iou 0.45 --score 0.05 --max-total 300\n"
+                "  kiln nms boxes.npy scores.npy --soft gaussian --score 0.05 --svg kept.svg",
+    .groups = {&nms_options, &picture_options, &tensor_options, &common_options},
     .run = run,
 };

@@ -19,12 +19,20 @@ static const option options[] = {
      .parameter = "max_per_class", .min = 0, .max = INFINITY},
     {"max-total", OPTION_INTEGER, "N", "keep at most N in an image", .parameter = "max_total", .min = 0,
      .max = INFINITY},
-    {"box-format", OPTION_CHOICE, "xyxy|xywh|cxcywh", "default xyxy: two opposite corners",
-     .parameter = "box_format"},
+    {"box-format", OPTION_CHOICE, "xyxy|xywh|cxcywh|cxcywha",
+     "default xyxy, two corners; a: an angle in radians", .parameter = "box_format"},
+    {"overlap", OPTION_CHOICE, "iou|ios|diou", "default iou; ios divides by the smaller box",
+     .parameter = "overlap"},
+    {"soft", OPTION_CHOICE, "linear|gaussian", "Soft-NMS: lower the scores of overlapping boxes",
+     .parameter = "soft"},
+    {"sigma", OPTION_REAL, "S", "of --soft gaussian (default 0.5)", .parameter = "sigma", .min = 0,
+     .max = INFINITY},
     {"best-class", OPTION_FLAG, NULL, "a box competes only in its best class", .parameter = "best_class"},
     {"class-agnostic", OPTION_FLAG, NULL, "kept boxes suppress those of every class",
      .parameter = "class_agnostic"},
     {"return-boxes", OPTION_FLAG, NULL, "add the kept boxes to the result", .parameter = "return_boxes"},
+    {"return-parents", OPTION_FLAG, NULL, "add, for every box, the kept box that stands for it",
+     .parameter = "return_parents"},
     {"padded", OPTION_FLAG, NULL, "give each image --max-total rows in JSON and files",
      .parameter = "padded"},
     {"backend", OPTION_CHOICE, "cpu|cuda", "default: the daemon's choice", .parameter = "backend"},
@@ -37,9 +45,24 @@ static const char *const operand_names[] = {"boxes", "scores"};
 
 enum { OPERAND_COUNT = sizeof operand_names / sizeof *operand_names };
 
+bool nms_request_is_gaussian(const command_line *line) {
+    return strcmp(options_text(line, "soft", ""), "gaussian") == 0;
+}
+
+kiln_box_format nms_request_box_format(const command_line *line) {
+    const char *name = options_text(line, "box-format", "xyxy");
+    if (strcmp(name, "xyxy") == 0)
+        return KILN_XYXY;
+    if (strcmp(name, "xywh") == 0)
+        return KILN_XYWH;
+    return strcmp(name, "cxcywh") == 0 ? KILN_CXCYWH : KILN_CXCYWHA;
+}
+
 outcome nms_request_read(const command_line *line, parameters *request) {
     if (options_find(line, "padded") && !options_find(line, "max-total"))
         return MISUSE("--padded needs --max-total");
+    if (options_find(line, "sigma") && !nms_request_is_gaussian(line))
+        return MISUSE("--sigma needs --soft gaussian");
     outcome status = parameters_add_options(request, line, &nms_options);
     if (status == SUCCEEDED)
         status = parameters_add_options(request, line, &common_options);

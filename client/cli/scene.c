@@ -1,6 +1,8 @@
 #include "client/cli/scene.h"
 
-enum { BOXES_PER_OBJECT = 12, FRAME_PIXELS = 640 };
+#include "client/cli/nms_request.h"
+
+enum { BOXES_PER_OBJECT = 12, FRAME_PIXELS = 640, ROTATED_VALUES = 5 };
 
 const option_group scene_options = {
     "Generated scene",
@@ -31,26 +33,38 @@ static object random_object(uint64_t *state, int64_t classes) {
     return made;
 }
 
+/* The boxes of one object lean alike. */
+static void turn_corners(float *box, const object *seen, uint64_t *state) {
+    for (int axis = 0; axis < 2; axis++) {
+        box[2 + axis] -= box[axis];
+        box[axis] += box[2 + axis] / 2;
+    }
+    box[4] = seen->centre[0] / 100 + random_between(state, -0.1F, 0.1F);
+}
+
 /* Boxes crowd around objects, and score well only in their object's class. */
-static void fill(float *corners, float *scores, int64_t boxes, int64_t classes) {
+static void fill(float *corners, float *scores, int64_t boxes, int64_t classes, int64_t values) {
     uint64_t state = 1;
     object seen = {0};
-    for (int64_t box = 0; box < boxes; box++, corners += 4) {
+    for (int64_t box = 0; box < boxes; box++, corners += values) {
         if (box % BOXES_PER_OBJECT == 0)
             seen = random_object(&state, classes);
         for (int side = 0; side < 4; side++) {
             float reach = seen.size[side % 2] * random_between(&state, 0.35F, 0.65F);
             corners[side] = seen.centre[side % 2] + (side < 2 ? -reach : reach);
         }
+        if (values == ROTATED_VALUES)
+            turn_corners(corners, &seen, &state);
         for (int64_t class = 0; class < classes; class ++)
             *scores++ = random_between(&state, 0, class == seen.class ? 1 : 0.01F);
     }
 }
 
-static outcome add_zeros(parameters *request, const char *name, const int64_t shape[3], float **data) {
+static outcome add_zeros(parameters *request, const char *name, int rank, const int64_t *shape,
+                         float **data) {
     parameter value = {.kind = PARAMETER_TENSOR};
     error err;
-    if (!array_create(KILN_F32, 3, shape, &value.tensor, &err))
+    if (!array_create(KILN_F32, rank, shape, &value.tensor, &err))
         return FAILURE("the scene's %s: %s; ask for a smaller one", name, err.message);
     *data = value.tensor.data;
     return parameters_add(request, name, value);
@@ -60,11 +74,13 @@ outcome scene_generate(const command_line *line, parameters *request) {
     int64_t images = options_integer(line, "scene-images", 1),
             boxes = options_integer(line, "scene-boxes", 300),
             classes = options_integer(line, "scene-classes", 1);
+    int64_t values = nms_request_box_format(line) == KILN_CXCYWHA ? ROTATED_VALUES : 4;
+    int score_rank = classes == 1 && options_find(line, "return-parents") ? 2 : 3;
     float *corners, *scores;
-    outcome status = add_zeros(request, "boxes", (int64_t[]){images, boxes, 4}, &corners);
+    outcome status = add_zeros(request, "boxes", 3, (int64_t[]){images, boxes, values}, &corners);
     if (status == SUCCEEDED)
-        status = add_zeros(request, "scores", (int64_t[]){images, boxes, classes}, &scores);
+        status = add_zeros(request, "scores", score_rank, (int64_t[]){images, boxes, classes}, &scores);
     if (status == SUCCEEDED)
-        fill(corners, scores, images * boxes, classes);
+        fill(corners, scores, images * boxes, classes, values);
     return status;
 }

@@ -6,7 +6,7 @@
 
 extern const option_group scene_options;
 
-/* Adds `boxes` [B,N,4] and `scores` [B,N,C]. */
+/* Adds `boxes` [B,N,4], or [B,N,5] if rotated, and `scores` [B,N,C], or [B,N] for parents. */
 outcome scene_generate(const command_line *line, parameters *request);
 
 #endif

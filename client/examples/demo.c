@@ -1,4 +1,5 @@
-/* Makes up a detector's raw output in shared memory, has kilnd reduce it to objects, and times that. */
+/* Makes up a detector's raw output in shared memory, has kilnd reduce it to objects, and times that.
+ * Given a folder, it leaves the scene there as boxes.npy and scores.npy, for `kiln nms`. */
 #include <kiln/kiln.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -134,7 +135,28 @@ static kiln_status suppress_and_time(kiln_client *client, const scene *raw) {
     return KILN_OK;
 }
 
-int main(void) {
+static bool save_npy(const char *folder, const char *name, const void *values, int columns) {
+    /* Version 1.0, and the length of the padded dictionary that follows. */
+    static const char preamble[] = "\x93NUMPY\x01\x00\x76";
+    char path[4096], dictionary[0x76];
+    snprintf(path, sizeof path, "%s/%s.npy", folder, name);
+    snprintf(dictionary, sizeof dictionary, "{'descr': '<f4', 'fortran_order': False, 'shape': (%d, %d)}",
+             BOXES, columns);
+    FILE *file = fopen(path, "wb");
+    bool saved = file && fwrite(preamble, sizeof preamble, 1, file) == 1 &&
+                 fprintf(file, "%-*s\n", (int)sizeof dictionary - 1, dictionary) > 0 &&
+                 fwrite(values, sizeof(float) * (size_t)columns, BOXES, file) == BOXES;
+    saved = file && fclose(file) == 0 && saved;
+    if (!saved)
+        perror(path);
+    return saved;
+}
+
+static bool save_scene(const char *folder, const scene *raw) {
+    return save_npy(folder, "boxes", raw->boxes, 4) && save_npy(folder, "scores", raw->scores, CLASSES);
+}
+
+int main(int argc, char **argv) {
     kiln_options options = KILN_OPTIONS_INIT;
     options.connect_ms = DAEMON_START_MS;
     kiln_client *client;
@@ -150,7 +172,8 @@ int main(void) {
     }
     if (status != KILN_OK)
         fprintf(stderr, "%s: %s\n", kiln_status_name(status), kiln_last_error());
+    bool succeeded = status == KILN_OK && (argc < 2 || save_scene(argv[1], kiln_region_data(region)));
     kiln_region_free(region);
     kiln_close(client);
-    return status == KILN_OK ? 0 : 1;
+    return succeeded ? 0 : 1;
 }

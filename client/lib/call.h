@@ -41,6 +41,8 @@ typedef struct destination {
 typedef struct nms_request {
     bool known;
     bool return_boxes;
+    bool return_parents;
+    int64_t box_values;
     int64_t images;
     int64_t boxes_per_image;
 } nms_request;

@@ -6,18 +6,27 @@
 
 #include <inttypes.h>
 
-enum { BOX_VALUES = 4 };
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+enum { UPRIGHT_VALUES = 4, ROTATED_VALUES = 5 };
 
 static const char *const box_formats[] = {
-    [KILN_XYXY] = "xyxy", [KILN_XYWH] = "xywh", [KILN_CXCYWH] = "cxcywh"};
+    [KILN_XYXY] = "xyxy", [KILN_XYWH] = "xywh", [KILN_CXCYWH] = "cxcywh", [KILN_CXCYWHA] = "cxcywha"};
+static const char *const overlaps[] = {[KILN_OVERLAP_IOS] = "ios", [KILN_OVERLAP_DIOU] = "diou"};
+static const char *const decays[] = {[KILN_SOFT_LINEAR] = "linear", [KILN_SOFT_GAUSSIAN] = "gaussian"};
+
+static bool check_choice(const char *name, int value, size_t choices, error *err) {
+    return (size_t)value < choices ||
+           FAIL(err, KILN_BAD_ARGUMENT, "options.%s: found %d, expected a kiln_%s", name, value, name);
+}
 
 static bool read_options(const kiln_nms_options *given, kiln_nms_options *options, error *err) {
     if (!options_read(options, offsetof(kiln_nms_options, reserved), given, "KILN_NMS_OPTIONS_INIT", err))
         return false;
-    if ((size_t)options->box_format >= sizeof box_formats / sizeof *box_formats)
-        return FAIL(err, KILN_BAD_ARGUMENT, "options.box_format: found %d, expected a kiln_box_format",
-                    (int)options->box_format);
-    return options_check_backend(options->backend, err);
+    return check_choice("box_format", (int)options->box_format, COUNT(box_formats), err) &&
+           check_choice("overlap", (int)options->overlap, COUNT(overlaps), err) &&
+           check_choice("soft", (int)options->soft, COUNT(decays), err) &&
+           options_check_backend(options->backend, err);
 }
 
 static void set_options(kiln_call *call, const kiln_nms_options *options) {
@@ -28,10 +37,17 @@ static void set_options(kiln_call *call, const kiln_nms_options *options) {
         kiln_set_int(call, "max_total", options->max_total);
     if (options->box_format != KILN_XYXY)
         kiln_set_string(call, "box_format", box_formats[options->box_format]);
+    if (options->overlap != KILN_OVERLAP_IOU)
+        kiln_set_string(call, "overlap", overlaps[options->overlap]);
+    if (options->soft != KILN_SOFT_NONE)
+        kiln_set_string(call, "soft", decays[options->soft]);
+    if (options->sigma != 0)
+        kiln_set_float(call, "sigma", options->sigma);
     options_set_backend(call, options->backend);
     options_set_flag(call, "best_class", options->best_class);
     options_set_flag(call, "class_agnostic", options->class_agnostic);
     options_set_flag(call, "return_boxes", options->return_boxes);
+    options_set_flag(call, "return_parents", options->return_parents);
     options_set_flag(call, "padded", options->padded);
     if (options->score_thresholds)
         kiln_set_tensor(call, "score_threshold", options->score_thresholds);
@@ -62,10 +78,13 @@ static kiln_status make_call(kiln_client *client, const kiln_tensor *boxes, cons
         return report(&err);
     }
     bool batched = boxes->rank > 2;
-    fresh->nms = (nms_request){.known = true,
-                               .return_boxes = chosen->return_boxes,
-                               .images = batched ? boxes->shape[0] : 1,
-                               .boxes_per_image = boxes->shape[batched ? 1 : 0]};
+    fresh->nms =
+        (nms_request){.known = true,
+                      .return_boxes = chosen->return_boxes,
+                      .return_parents = chosen->return_parents,
+                      .box_values = chosen->box_format == KILN_CXCYWHA ? ROTATED_VALUES : UPRIGHT_VALUES,
+                      .images = batched ? boxes->shape[0] : 1,
+                      .boxes_per_image = boxes->shape[batched ? 1 : 0]};
     *call = fresh;
     return KILN_OK;
 }
@@ -131,6 +150,32 @@ static bool rows_are_sound(const kiln_detections *found, const kiln_tensor *indi
     return first == found->rows;
 }
 
+/* 0 if they do not fit the rows or the request. */
+static int64_t box_values_of(const kiln_tensor *boxes, int64_t rows, const nms_request *asked) {
+    bool rotated = boxes->rank > 0 && boxes->shape[boxes->rank - 1] == ROTATED_VALUES;
+    int64_t values = asked->known ? asked->box_values : rotated ? ROTATED_VALUES : UPRIGHT_VALUES;
+    return element_count(boxes) == rows * values ? values : 0;
+}
+
+static kiln_status read_parents(kiln_detections *found) {
+    const nms_request *asked = &found->call->nms;
+    if (!asked->return_parents && !reply_find(&found->call->answer, "parents"))
+        return KILN_OK;
+    kiln_tensor parents;
+    kiln_status status = read_column(found->call, "parents", KILN_I32, &parents);
+    if (status != KILN_OK)
+        return status;
+    int64_t all = element_count(&parents), each = found->images > 0 ? all / found->images : 0;
+    if (each * found->images != all || (asked->known && found->images > 0 && each != asked->boxes_per_image))
+        return REPORT(KILN_BAD_REPLY, "parents: found %" PRId64 " in the reply, expected one for each box",
+                      all);
+    found->parents = parents.data;
+    if (!call_finds_on_gpu(found->call, found->parents) && !indices_lie_within(found->parents, all, -1, each))
+        return REPORT(KILN_BAD_REPLY,
+                      "parents: expected each to be -1 or one of an image's %" PRId64 " boxes", each);
+    return KILN_OK;
+}
+
 kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections) {
     if (detections)
         *detections = NULL;
@@ -155,13 +200,15 @@ kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections)
                              .scores = scores.data,
                              .boxes = boxes.data,
                              .call = call};
+    found.box_values = has_boxes ? box_values_of(&boxes, found.rows, &call->nms) : 0;
     if (element_count(&classes) != found.rows || element_count(&scores) != found.rows ||
-        (has_boxes && element_count(&boxes) != found.rows * BOX_VALUES) ||
-        !rows_are_sound(&found, &indices, &call->nms))
+        (has_boxes && found.box_values == 0) || !rows_are_sound(&found, &indices, &call->nms))
         return REPORT(KILN_BAD_REPLY,
                       "the reply's %" PRId64 " counts and %" PRId64
                       " rows do not fit each other or the request",
                       found.images, found.rows);
+    if ((status = read_parents(&found)) != KILN_OK)
+        return status;
     call->detections = found;
     *detections = &call->detections;
     return KILN_OK;

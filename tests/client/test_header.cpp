@@ -8,6 +8,8 @@ static_assert(sizeof(kiln_tensor) == 120);
 static_assert(offsetof(kiln_options, spin_us) == 28);
 static_assert(offsetof(kiln_nms_options, padded) == 75);
 static_assert(offsetof(kiln_detections, call) == 56);
+static_assert(offsetof(kiln_nms_options, return_parents) == 92);
+static_assert(offsetof(kiln_detections, parents) == 72);
 static_assert(offsetof(kiln_loss_options, zero_infinity) == 81);
 #endif
 

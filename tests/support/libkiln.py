@@ -30,8 +30,13 @@ from tests.support.tensors import DTYPES, Array, Request, Result, address, eleme
 
 MAX_RANK = 6
 NO_LIMIT = -1
-BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
-BACKENDS = (None, "cpu", "cuda")
+# Each in the order of its enum.
+CHOICES: dict[str, tuple[str | None, ...]] = {
+    "box_format": ("xyxy", "xywh", "cxcywh", "cxcywha"),
+    "backend": (None, "cpu", "cuda"),
+    "overlap": ("iou", "ios", "diou"),
+    "soft": (None, "linear", "gaussian"),
+}
 
 
 class Options(Structure):
@@ -72,7 +77,11 @@ class NmsOptions(Structure):
         ("class_agnostic", c_bool),
         ("return_boxes", c_bool),
         ("padded", c_bool),
-        ("reserved", c_bool * 4),
+        ("overlap", c_int),
+        ("sigma", c_double),
+        ("soft", c_int),
+        ("return_parents", c_bool),
+        ("reserved", c_bool * 3),
     )
 
 
@@ -86,6 +95,8 @@ class Detections(Structure):
         ("scores", c_void_p),
         ("boxes", c_void_p),
         ("call", c_void_p),
+        ("box_values", c_int64),
+        ("parents", c_void_p),
     )
 
 
@@ -129,16 +140,14 @@ def yolo_views_of(head: Tensor, classes: int, extras: int) -> YoloViews:
 
 
 def nms_options_of(request: Request, describe: Callable[[Array], Tensor] = tensor_of) -> NmsOptions:
-    options = NmsOptions(ctypes.sizeof(NmsOptions), request["iou_threshold"], -math.inf, NO_LIMIT, NO_LIMIT)
-    options.box_format = BOX_FORMATS.index(request.get("box_format", "xyxy"))
-    options.backend = BACKENDS.index(request.get("backend"))
-    for name in request.keys() - {"boxes", "scores", "out", "box_format", "backend"}:
+    options = NmsOptions(ctypes.sizeof(NmsOptions), 0.5, -math.inf, NO_LIMIT, NO_LIMIT)
+    for name in request.keys() - {"boxes", "scores", "out"}:
         value = request[name]
         if isinstance(value, np.ndarray):
             field = "score_thresholds" if name == "score_threshold" else name
             setattr(options, field, ctypes.pointer(describe(value)))
         else:
-            setattr(options, name, value)
+            setattr(options, name, CHOICES[name].index(value) if name in CHOICES else value)
     return options
 
 
@@ -161,7 +170,9 @@ def copy_detections(found: Detections, request: Request) -> Result:
         "scores": _copy(found.scores, rows, DTYPES["f32"]),
     }
     if request.get("return_boxes"):
-        result["boxes"] = _copy(found.boxes, (*rows, 4), DTYPES["f32"])
+        result["boxes"] = _copy(found.boxes, (*rows, found.box_values), DTYPES["f32"])
+    if request.get("return_parents"):
+        result["parents"] = _copy(found.parents, request["scores"].shape, DTYPES["i32"])
     return result
 
 
@@ -242,7 +253,7 @@ class Client:
         fetched = Detections.from_buffer_copy(found)
         for block in self._blocks:
             block.download()
-            for name in ("counts", "indices", "classes", "scores", "boxes"):
+            for name in ("counts", "indices", "classes", "scores", "boxes", "parents"):
                 offset = (getattr(found, name) or 0) - block.allocation.base
                 if 0 <= offset < block.memory.size:
                     setattr(fetched, name, address(block.memory) + offset)

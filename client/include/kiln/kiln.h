@@ -174,14 +174,23 @@ KILN_API void *kiln_call_context(const kiln_call *call);
 
 /* ---- Non-maximum suppression: see docs/nms.md ---- */
 
-typedef enum kiln_box_format { KILN_XYXY = 0, KILN_XYWH = 1, KILN_CXCYWH = 2 } kiln_box_format;
+typedef enum kiln_box_format {
+    KILN_XYXY = 0,
+    KILN_XYWH = 1,
+    KILN_CXCYWH = 2,
+    KILN_CXCYWHA = 3 /* rotated: the fifth value is the width axis's angle, in radians */
+} kiln_box_format;
+
+typedef enum kiln_overlap { KILN_OVERLAP_IOU = 0, KILN_OVERLAP_IOS = 1, KILN_OVERLAP_DIOU = 2 } kiln_overlap;
+
+typedef enum kiln_soft { KILN_SOFT_NONE = 0, KILN_SOFT_LINEAR = 1, KILN_SOFT_GAUSSIAN = 2 } kiln_soft;
 
 typedef enum kiln_backend { KILN_BACKEND_AUTO = 0, KILN_BACKEND_CPU = 1, KILN_BACKEND_CUDA = 2 } kiln_backend;
 
 /* As a cap: none. */
 #define KILN_NO_LIMIT (-1)
 
-/* As a score threshold: every score but NaN is a candidate. */
+/* As a score threshold: every score but NaN is a candidate, or for Soft-NMS every one above 0.001. */
 #define KILN_NO_THRESHOLD (-__builtin_inf())
 
 typedef struct kiln_nms_options {
@@ -199,15 +208,20 @@ typedef struct kiln_nms_options {
     bool class_agnostic;
     bool return_boxes;
     bool padded;
-    bool reserved[4]; /* leaves no padding at the end for a later field to fall into */
+    kiln_overlap overlap;
+    double sigma; /* of KILN_SOFT_GAUSSIAN; 0: the default, 0.5 */
+    kiln_soft soft;
+    bool return_parents;
+    bool reserved[3]; /* leaves no padding at the end for a later field to fall into */
 } kiln_nms_options;
 
-#define KILN_NMS_OPTIONS_INIT                                                                             \
-    {                                                                                                     \
-        sizeof(kiln_nms_options), 0.5, KILN_NO_THRESHOLD, KILN_NO_LIMIT, KILN_NO_LIMIT, NULL, NULL, NULL, \
-            KILN_XYXY, KILN_BACKEND_AUTO, false, false, false, false, {                                   \
-            false                                                                                         \
-        }                                                                                                 \
+#define KILN_NMS_OPTIONS_INIT                                                                                \
+    {                                                                                                        \
+        sizeof(kiln_nms_options), 0.5, KILN_NO_THRESHOLD, KILN_NO_LIMIT, KILN_NO_LIMIT, NULL, NULL, NULL,    \
+            KILN_XYXY, KILN_BACKEND_AUTO, false, false, false, false, KILN_OVERLAP_IOU, 0.0, KILN_SOFT_NONE, \
+            false, {                                                                                         \
+            false                                                                                            \
+        }                                                                                                    \
     }
 
 /* The kept boxes, image after image, each image's best first. Owned by its call. An array that
@@ -219,8 +233,10 @@ typedef struct kiln_detections {
     const int32_t *indices;
     const int32_t *classes;
     const float *scores;
-    const float *boxes; /* four a row; NULL without return_boxes */
+    const float *boxes; /* box_values a row; NULL without return_boxes */
     kiln_call *call;
+    int64_t box_values;     /* 4, or 5 for rotated boxes; 0 without return_boxes */
+    const int32_t *parents; /* one for each box given, image after image; NULL without return_parents */
 } kiln_detections;
 
 /* Blocks like kiln_run. `options` may be NULL. */

@@ -1,0 +1,139 @@
+#include "client/cli/nms_input.h"
+
+#include "client/cli/nms_request.h"
+
+#include <math.h>
+
+#define SOFT_THRESHOLD 0.001
+
+static const array *tensor_named(const parameters *request, const char *name) {
+    const parameter *found = parameters_find(request, name);
+    return found && found->kind == PARAMETER_TENSOR ? &found->tensor : NULL;
+}
+
+static int64_t extent(const array *tensor, int axis) {
+    return axis < tensor->layout.rank ? tensor->layout.shape[axis] : 1;
+}
+
+nms_input nms_input_of(const command_line *line, const parameters *request) {
+    nms_input input = {.boxes = tensor_named(request, "boxes"),
+                       .scores = tensor_named(request, "scores"),
+                       .classes = tensor_named(request, "classes"),
+                       .objectness = tensor_named(request, "objectness"),
+                       .thresholds = tensor_named(request, "score_threshold"),
+                       .format = nms_request_box_format(line),
+                       .soft = options_find(line, "soft"),
+                       .padded = options_find(line, "padded"),
+                       .best_class = options_find(line, "best-class")};
+    if (!input.boxes || !input.scores)
+        return input;
+    int box_axis = input.boxes->layout.rank > 2;
+    input.images = box_axis ? extent(input.boxes, 0) : 1;
+    input.count = extent(input.boxes, box_axis);
+    input.columns = extent(input.scores, box_axis + 1);
+    input.boxes_per_index = input.boxes->layout.rank > 3 ? extent(input.boxes, 2) : 1;
+    input.threshold = (float)options_real(line, "score", input.soft ? SOFT_THRESHOLD : NAN);
+    return input;
+}
+
+int64_t nms_input_rows_of(const nms_input *input, const kiln_detections *kept, int64_t image) {
+    return input->padded ? kept->rows / kept->images : kept->counts[image];
+}
+
+candidate nms_input_kept(const nms_input *input, const kiln_detections *kept, int64_t row) {
+    int64_t label = kept->classes[row], slot = kept->indices[row] * input->boxes_per_index;
+    return (candidate){input->boxes_per_index > 1 ? slot + label : slot, label, kept->scores[row]};
+}
+
+static bool has_a_parent_for_each_box(const nms_input *input, kiln_call *call) {
+    kiln_tensor parents;
+    if (kiln_result_tensor(call, "parents", &parents) != KILN_OK)
+        return false;
+    int64_t count = 1;
+    for (int axis = 0; axis < parents.rank; axis++)
+        count *= parents.shape[axis];
+    return count == input->images * input->count;
+}
+
+bool nms_input_fits(const nms_input *input, const kiln_detections *kept) {
+    if (kept->images != input->images || (kept->parents && !has_a_parent_for_each_box(input, kept->call)))
+        return false;
+    for (int64_t image = 0, first = 0; image < kept->images; first += nms_input_rows_of(input, kept, image++))
+        for (int64_t row = first; row < first + kept->counts[image]; row++)
+            if (row >= kept->rows || kept->indices[row] < 0 || kept->indices[row] >= input->count ||
+                kept->classes[row] < 0 ||
+                nms_input_kept(input, kept, row).slot >= input->count * input->boxes_per_index)
+                return false;
+    return true;
+}
+
+/* `box` counts through all images. */
+static candidate scored(const nms_input *input, int64_t box, int64_t column) {
+    candidate found = {.label = column,
+                       .score = (float)array_value(input->scores, box * input->columns + column)};
+    if (input->objectness)
+        found.score *= (float)array_value(input->objectness, box);
+    if (input->classes)
+        found.label = (int64_t)fmin(fmax(array_value(input->classes, box), 0), INT32_MAX);
+    return found;
+}
+
+static bool passes(const nms_input *input, candidate found) {
+    if (!input->thresholds)
+        return isnan(input->threshold) ? !isnan(found.score) : found.score > input->threshold;
+    return found.score > (float)array_value(input->thresholds, found.label) &&
+           (!input->soft || found.score > 0);
+}
+
+static int64_t best_column(const nms_input *input, int64_t box, bool must_pass) {
+    int64_t best = -1;
+    float best_score = 0;
+    for (int64_t column = 0; column < input->columns; column++) {
+        candidate found = scored(input, box, column);
+        if ((must_pass ? passes(input, found) : !isnan(found.score)) &&
+            (best < 0 || found.score > best_score)) {
+            best = column;
+            best_score = found.score;
+        }
+    }
+    return best;
+}
+
+bool nms_input_candidate(const nms_input *input, int64_t image, int64_t slot, candidate *found) {
+    int64_t box = image * input->count + slot / input->boxes_per_index,
+            column = slot % input->boxes_per_index;
+    if (input->boxes_per_index == 1)
+        column = best_column(input, box, !input->best_class);
+    else if (input->best_class && column != best_column(input, box, false))
+        return false;
+    if (column < 0)
+        return false;
+    *found = scored(input, box, column);
+    found->slot = slot;
+    return passes(input, *found);
+}
+
+bool nms_input_outline(const nms_input *input, int64_t image, int64_t slot, outline *found) {
+    int values = input->format == KILN_CXCYWHA ? 5 : 4;
+    int64_t first = (image * input->count * input->boxes_per_index + slot) * values;
+    double box[5] = {0};
+    for (int i = 0; i < values; i++) {
+        box[i] = (float)array_value(input->boxes, first + i);
+        if (!isfinite(box[i]))
+            return false;
+    }
+    for (int corner = 0; corner < 4; corner++) {
+        bool right = corner == 1 || corner == 2, lower = corner >= 2;
+        double *point = found->corners[corner];
+        if (input->format == KILN_XYXY) {
+            point[0] = box[right ? 2 : 0];
+            point[1] = box[lower ? 3 : 1];
+            continue;
+        }
+        double origin = input->format == KILN_XYWH ? 0 : 0.5;
+        double along = (right - origin) * box[2], across = (lower - origin) * box[3];
+        point[0] = box[0] + along * cos(box[4]) - across * sin(box[4]);
+        point[1] = box[1] + along * sin(box[4]) + across * cos(box[4]);
+    }
+    return true;
+}

@@ -1,0 +1,46 @@
+/* The boxes and scores of an NMS request, read as the daemon reads them. */
+#ifndef KILN_CLI_NMS_INPUT_H
+#define KILN_CLI_NMS_INPUT_H
+
+#include "client/cli/parameters.h"
+
+#include <kiln/kiln.h>
+
+/* Borrows the request's tensors. The optional ones may be NULL. */
+typedef struct nms_input {
+    const array *boxes, *scores, *classes, *objectness, *thresholds;
+    int64_t images, count, columns; /* B, N and C */
+    int64_t boxes_per_index;        /* C where each class has a box of its own, else 1 */
+    kiln_box_format format;
+    float threshold; /* NaN: none */
+    bool soft, padded, best_class;
+} nms_input;
+
+/* A slot is a box of an image: index x boxes_per_index, plus its class if each has a box. */
+typedef struct candidate {
+    int64_t slot;
+    int64_t label;
+    float score;
+} candidate;
+
+typedef struct outline {
+    double corners[4][2]; /* in order around the box */
+} outline;
+
+nms_input nms_input_of(const command_line *line, const parameters *request);
+
+/* Whether every row and parent of a result belongs to one of these boxes. */
+bool nms_input_fits(const nms_input *input, const kiln_detections *kept);
+
+/* With its padding. */
+int64_t nms_input_rows_of(const nms_input *input, const kiln_detections *kept, int64_t image);
+
+candidate nms_input_kept(const nms_input *input, const kiln_detections *kept, int64_t row);
+
+/* The slot's best class among those that pass their threshold; false if none does. */
+bool nms_input_candidate(const nms_input *input, int64_t image, int64_t slot, candidate *found);
+
+/* False if a corner is not finite. */
+bool nms_input_outline(const nms_input *input, int64_t image, int64_t slot, outline *found);
+
+#endif

@@ -1,0 +1,123 @@
+#include "client/cli/panel.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* A frame this much larger than what holds the typical box would shrink that below a pixel. */
+enum { FARTHEST = 1000 };
+
+static int by_precedence(const void *left, const void *right) {
+    const figure *a = left, *b = right;
+    if (a->kept != b->kept)
+        return a->kept ? -1 : 1;
+    if (a->box.score != b->box.score)
+        return a->box.score > b->box.score ? -1 : 1;
+    if (a->box.slot != b->box.slot)
+        return a->box.slot < b->box.slot ? -1 : 1;
+    return (a->box.label > b->box.label) - (a->box.label < b->box.label);
+}
+
+static void keep_best(panel *made, size_t most) {
+    qsort(made->figures, made->count, sizeof *made->figures, by_precedence);
+    if (made->count > most) {
+        made->too_many += (int64_t)(made->count - most);
+        made->count = most;
+    }
+}
+
+/* There is room for twice `most`, so that sorting is rare. */
+static void offer(panel *made, size_t most, const nms_input *input, int64_t image, figure next) {
+    ++*(next.kept ? &made->kept : &made->dropped);
+    if (!nms_input_outline(input, image, next.box.slot, &next.shape)) {
+        made->not_finite++;
+        return;
+    }
+    made->figures[made->count++] = next;
+    if (made->count == 2 * most)
+        keep_best(made, most);
+}
+
+static int by_value(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double median(double *values, size_t count) {
+    qsort(values, count, sizeof *values, by_value);
+    return values[(count - 1) / 2];
+}
+
+static double reach(const outline *shape, const double *from) {
+    double farthest = 0;
+    for (int corner = 0; corner < 4; corner++)
+        for (int axis = 0; axis < 2; axis++)
+            farthest = fmax(farthest, fabs(shape->corners[corner][axis] - from[axis]));
+    return farthest;
+}
+
+/* The kept boxes say what is typical, as the dropped ones may all crowd on one spot. */
+static void leave_out_far_boxes(panel *made, double *scratch) {
+    size_t typical = 1, near = 0;
+    while (typical < made->count && made->figures[typical].kept == made->figures[0].kept)
+        typical++;
+    double middle[2];
+    for (int axis = 0; axis < 2; axis++) {
+        for (size_t i = 0; i < typical; i++)
+            scratch[i] = fabs(made->figures[i].shape.corners[0][axis]);
+        /* The median by magnitude, so that of two boxes it is not the stray one. */
+        double magnitude = median(scratch, typical);
+        size_t which = 0;
+        while (which + 1 < typical && fabs(made->figures[which].shape.corners[0][axis]) != magnitude)
+            which++;
+        middle[axis] = made->figures[which].shape.corners[0][axis];
+    }
+    for (size_t i = 0; i < typical; i++)
+        scratch[i] = reach(&made->figures[i].shape, middle);
+    double limit = FARTHEST * median(scratch, typical);
+    for (size_t i = 0; i < made->count; i++)
+        if (limit == 0 || reach(&made->figures[i].shape, middle) <= limit)
+            made->figures[near++] = made->figures[i];
+    made->far = (int64_t)(made->count - near);
+    made->count = near;
+}
+
+static void find_frame(panel *made) {
+    for (int axis = 0; axis < 2; axis++) {
+        made->low[axis] = INFINITY;
+        made->high[axis] = -INFINITY;
+        for (size_t i = 0; i < made->count; i++) {
+            for (int corner = 0; corner < 4; corner++) {
+                made->low[axis] = fmin(made->low[axis], made->figures[i].shape.corners[corner][axis]);
+                made->high[axis] = fmax(made->high[axis], made->figures[i].shape.corners[corner][axis]);
+            }
+        }
+    }
+}
+
+bool panel_compose(const nms_input *input, const kiln_detections *kept, int64_t image, int64_t first_row,
+                   size_t most, panel *made) {
+    int64_t slots = input->columns > 0 ? input->count * input->boxes_per_index : 0;
+    *made = (panel){.figures = calloc(2 * most, sizeof *made->figures)};
+    bool *is_kept = calloc((size_t)(input->count * input->boxes_per_index) + 1, sizeof *is_kept);
+    double *scratch = calloc(most, sizeof *scratch);
+    bool has_memory = made->figures && is_kept && scratch;
+    if (has_memory) {
+        for (int64_t row = first_row; row < first_row + kept->counts[image]; row++) {
+            candidate box = nms_input_kept(input, kept, row);
+            is_kept[box.slot] = true;
+            offer(made, most, input, image, (figure){.box = box, .kept = true});
+        }
+        candidate box;
+        for (int64_t slot = 0; slot < slots; slot++)
+            if (!is_kept[slot] && nms_input_candidate(input, image, slot, &box))
+                offer(made, most, input, image, (figure){.box = box});
+        keep_best(made, most);
+        if (made->count > 0) {
+            leave_out_far_boxes(made, scratch);
+            find_frame(made);
+        }
+    }
+    free(is_kept);
+    free(scratch);
+    return has_memory;
+}

@@ -1,0 +1,26 @@
+/* Chooses which boxes of one image a picture shows, and the frame around them. */
+#ifndef KILN_CLI_PANEL_H
+#define KILN_CLI_PANEL_H
+
+#include "client/cli/nms_input.h"
+
+typedef struct figure {
+    candidate box;
+    outline shape;
+    bool kept;
+} figure;
+
+typedef struct panel {
+    figure *figures; /* the kept boxes and then the dropped ones, each best first */
+    size_t count;
+    int64_t kept, dropped;             /* shown or not */
+    int64_t not_finite, far, too_many; /* not shown */
+    double low[2], high[2];
+} panel;
+
+/* Shows up to `most` boxes. The image's rows begin at `first_row`. False without memory; free `figures`
+ * either way. */
+bool panel_compose(const nms_input *input, const kiln_detections *kept, int64_t image, int64_t first_row,
+                   size_t most, panel *made);
+
+#endif
