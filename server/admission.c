@@ -63,8 +63,18 @@ static void measure(metrics *counts, const request *call) {
         metrics_count_batch(counts, call->op->name, where, call->batch_size);
 }
 
+/* A ragged result was admitted on trust. One that finds no room now is refused, and can be asked for again.
+ */
+static void check_reply(request *call) {
+    size_t unforeseen = call->reply.length > call->weight ? call->reply.length - call->weight : 0;
+    if (unforeseen > BYTES_ALWAYS_GRANTED && !quota_find_room(call->connection, unforeseen, &call->job.err))
+        writer_free(&call->reply);
+}
+
 void admission_end(request *call) {
     connection *owner = call->connection;
+    owner->in_flight--;
+    check_reply(call);
     engine_choice_review(owner->server, call);
     measure(owner->server->metrics, call);
     if (call->reply.length > 0)
@@ -74,7 +84,6 @@ void admission_end(request *call) {
     if (call->job.err.code == KILN_DEVICE)
         server_fail(owner->server, &call->job.err);
     LIST_REMOVE(call, in_connection);
-    owner->in_flight--;
     owner->bytes_in_flight -= call->weight;
     owner->server->admitted--;
     answer_cancellations(owner, call->id);

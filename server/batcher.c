@@ -66,13 +66,17 @@ static void insert_in_turn(fair_queue *queue, request *call) {
         TAILQ_INSERT_HEAD(&queue->requests, call, in_queue);
 }
 
+static double turn_length_us(const batcher *self, const request *call) {
+    return LEAST_TURN_US + op_job_duration_us(&call->job, self->rules.backend);
+}
+
 static void enqueue(batcher *self, request *call) {
     fair_queue *queue = &self->queues[call->tier];
     if (TAILQ_EMPTY(&queue->requests))
         queue->now_us = queue->end_us;
     double *client_us = call->client_turns_us ? &call->client_turns_us[call->tier] : &(double){0};
     call->turn_us = fmax(queue->now_us, *client_us);
-    *client_us = call->turn_us + LEAST_TURN_US + op_job_duration_us(&call->job, self->rules.backend);
+    *client_us = call->turn_us + turn_length_us(self, call);
     insert_in_turn(queue, call);
     queue->end_us = fmax(queue->end_us, *client_us);
     call->queued = true;
@@ -100,6 +104,8 @@ bool batcher_withdraw(batcher *self, request *call) {
     bool was_queued = call->queued;
     if (was_queued)
         unqueue(self, call);
+    if (was_queued && call->client_turns_us)
+        call->client_turns_us[call->tier] -= turn_length_us(self, call);
     pthread_mutex_unlock(&self->lock);
     return was_queued;
 }
@@ -111,19 +117,19 @@ static bool has_worker_for(const batcher *self, unsigned tier) {
     return true;
 }
 
-/* Of those that are first in their tiers, the oldest. */
+/* The tiers take turns. */
 static request *first_to_run(const batcher *self) {
-    request *oldest = NULL;
-    for (unsigned tier = 0; tier < TIER_COUNT && has_worker_for(self, tier); tier++) {
-        request *first = TAILQ_FIRST(&self->queues[tier].requests);
-        if (first && (!oldest || first->admitted_ns < oldest->admitted_ns))
-            oldest = first;
+    for (unsigned step = 1; step <= TIER_COUNT; step++) {
+        unsigned tier = (self->last_tier + step) % TIER_COUNT;
+        if (!TAILQ_EMPTY(&self->queues[tier].requests) && has_worker_for(self, tier))
+            return TAILQ_FIRST(&self->queues[tier].requests);
     }
-    return oldest;
+    return NULL;
 }
 
 static batch_ticket gather(batcher *self, request *first, request **calls) {
     batch_ticket ticket = {.tier = first->tier};
+    self->last_tier = ticket.tier;
     self->queues[ticket.tier].now_us = first->turn_us;
     double cost = 0;
     for (request *call = first, *next;

@@ -38,6 +38,7 @@ typedef struct batcher {
     pthread_mutex_t lock;
     pthread_cond_t wake;
     fair_queue queues[TIER_COUNT];
+    unsigned last_tier;
     atomic_uint arrivals;
     size_t running_from[TIER_COUNT]; /* batches of that tier or above */
     bool spinning;                   /* one idle worker polls, and spares the others a wake-up */

@@ -14,13 +14,26 @@
 #include <unistd.h>
 
 /* Bounds one client's turn on the loop. */
-enum { READS_PER_TURN = 4 };
+enum { READS_PER_TURN = 4, MESSAGES_PER_TURN = 256 };
+
+/* Less does not count as moving, or a trickle could hold memory for ever. */
+enum { LEAST_MOVE_BYTES = 256 << 10 };
 
 void connection_touch(connection *self) {
     if (self->touched)
         return;
     self->touched = true;
     LIST_INSERT_HEAD(&self->server->touched, self, in_touched);
+}
+
+static void start_waiting(connection *self) {
+    self->moved_ns = now_ns();
+    self->moved_bytes = 0;
+}
+
+static void note_move(connection *self, size_t bytes) {
+    if ((self->moved_bytes += bytes) >= LEAST_MOVE_BYTES)
+        start_waiting(self);
 }
 
 void connection_break(connection *self) {
@@ -30,7 +43,7 @@ void connection_break(connection *self) {
 
 void connection_reply(connection *self, writer *reply) {
     if (self->out.bytes == 0)
-        self->moved_ns = now_ns();
+        start_waiting(self);
     if (self->phase >= CONNECTION_CLOSING)
         writer_free(reply);
     else if (!outbox_add(&self->out, reply))
@@ -62,6 +75,10 @@ static bool is_saturated(const connection *self) {
            (self->out.bytes > BYTES_ALWAYS_GRANTED && self->server->bytes_held > limits->max_total_bytes);
 }
 
+static bool has_used_its_turn(const connection *self) {
+    return self->handled >= MESSAGES_PER_TURN;
+}
+
 static void stop_reading(connection *self) {
     self->phase = CONNECTION_FINISHING;
     inbox_destroy(&self->in);
@@ -85,13 +102,15 @@ static void end_input(connection *self) {
 static void handle_messages(connection *self) {
     static const error surplus = {
         KILN_BAD_REQUEST, "a descriptor came that no region.map claims, or that the daemon has no room for"};
-    while (self->phase == CONNECTION_OPEN && !self->broken && !is_saturated(self)) {
+    while (self->phase == CONNECTION_OPEN && !self->broken && !is_saturated(self) &&
+           !has_used_its_turn(self)) {
         if (inbox_has_surplus(&self->in)) {
             refuse_and_stop(self, 0, &surplus);
             return;
         }
         error err;
         frame_state state = inbox_scan(&self->in, self->server->settings.max_message_bytes, &err);
+        self->handled += state == FRAME_COMPLETE;
         if (state == FRAME_COMPLETE)
             dispatch(self);
         else if (state == FRAME_REFUSED)
@@ -112,15 +131,18 @@ static void receive(connection *self) {
     inbox_event event = INBOX_FILLED;
     /* Messages may be left from a pause, and come before anything new. */
     handle_messages(self);
-    for (int reads = 0; reads < READS_PER_TURN && event == INBOX_FILLED && wants_input(self); reads++) {
+    for (int reads = 0;
+         reads < READS_PER_TURN && event == INBOX_FILLED && wants_input(self) && !has_used_its_turn(self);
+         reads++) {
         error no_room;
         if (inbox_growth(&self->in) > 0 && !quota_find_room(self, inbox_growth(&self->in), &no_room)) {
             refuse_and_stop(self, inbox_peek_id(&self->in), &no_room);
             return;
         }
+        size_t held = self->in.end - self->in.start;
         event = inbox_receive(&self->in, self->socket);
-        if (event != INBOX_NOTHING && self->out.bytes == 0)
-            self->moved_ns = now_ns();
+        if (self->out.bytes == 0)
+            note_move(self, held == 0 ? LEAST_MOVE_BYTES : self->in.end - self->in.start - held);
         self->input_ended = event == INBOX_END;
         if (event == INBOX_NO_MEMORY)
             refuse_and_stop(self, inbox_peek_id(&self->in), &no_memory);
@@ -130,6 +152,7 @@ static void receive(connection *self) {
 
 static void on_ready(uv_poll_t *poll, int status, int events) {
     connection *self = poll->data;
+    self->handled = 0;
     if (status < 0 || (events & UV_PRIORITIZED))
         self->broken = true;
     else if (events & UV_READABLE)
@@ -141,12 +164,14 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
 /* With nothing to read or write, it waits for priority data, which no client sends: libuv reports a hang-up
  * as whatever was asked for, and that tells a client that has gone from one that has only stopped writing. */
 static void await_events(connection *self) {
-    int events = (wants_input(self) ? UV_READABLE : 0) | (self->out.bytes ? UV_WRITABLE : 0);
+    /* A socket that can be written brings the next turn at once. */
+    bool writes = self->out.bytes > 0 || has_used_its_turn(self);
+    int events = (wants_input(self) ? UV_READABLE : 0) | (writes ? UV_WRITABLE : 0);
     events = events ? events : UV_PRIORITIZED;
     if (events != self->events && uv_poll_start(&self->poll, events, on_ready) != 0)
         connection_break(self);
     if (events & ~self->events & UV_READABLE)
-        self->moved_ns = now_ns();
+        start_waiting(self);
     self->events = events;
 }
 
@@ -174,8 +199,7 @@ static void exchange(connection *self) {
         paused = is_saturated(self);
         size_t unsent = self->out.bytes;
         self->broken = self->broken || !outbox_flush(&self->out, self->socket);
-        if (self->out.bytes > 0 && self->out.bytes < unsent)
-            self->moved_ns = now_ns();
+        note_move(self, unsent - self->out.bytes);
     } while (paused && !is_saturated(self) && !self->broken);
 }
 

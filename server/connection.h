@@ -34,8 +34,9 @@ typedef struct connection {
     int events;
     inbox in;
     outbox out;
-    uint64_t moved_ns; /* since when the daemon has been waiting for the client, if it is */
-    size_t bytes_held; /* as the server last counted them */
+    uint64_t moved_ns;           /* since when the daemon has been waiting for the client, if it is */
+    size_t moved_bytes, handled; /* since then; the messages of its turn on the loop */
+    size_t bytes_held;           /* as the server last counted them */
     double turns_us[ENGINE_SLOTS][TIER_COUNT];
 
     size_t in_flight, bytes_in_flight; /* replies owed, and the memory behind them */

@@ -59,6 +59,9 @@ static void free_check(health_check *check) {
 void health_end_probe(server *self, request *call) {
     health_check *check = ((probe *)call)->check;
     ((probe *)call)->elapsed_ns = now_ns() - call->admitted_ns;
+    /* Memory that requests have taken makes a daemon busy, not ill. */
+    if (call->job.err.code == KILN_OUT_OF_MEMORY || call->job.err.code == KILN_TOO_LARGE)
+        call->job.err.code = KILN_OVERLOADED;
     if (check->asker && call->job.err.code != KILN_OK)
         fail(check, &call->job.err);
     if (call->job.err.code == KILN_DEVICE)

@@ -98,7 +98,7 @@ static bool check_room(const connection *owner, uint64_t bytes, error *err) {
             "this would be region number %zu of all clients and the limit, max_total_regions, is %" PRIu64,
             all->region_count + 1, limits->max_total_regions);
     return bytes <= limits->max_total_region_bytes - all->region_bytes ||
-           FAIL(err, KILN_OVERLOADED,
+           FAIL(err, bytes > limits->max_total_region_bytes ? KILN_TOO_LARGE : KILN_OVERLOADED,
                 "the regions of all clients would take %.0f bytes and the limit, max_total_region_bytes, is "
                 "%" PRIu64,
                 (double)bytes + (double)all->region_bytes, limits->max_total_region_bytes);

@@ -47,7 +47,7 @@ static void on_connection(uv_poll_t *poll, int status, int events) {
 
 static void give_up_draining(uv_timer_t *timer) {
     server *self = timer->data;
-    log_line(LOG_LEVEL_WARNING, "closing %zu connections that have not taken their replies",
+    log_line(LOG_LEVEL_WARNING, "closing %zu connections that are still owed replies",
              self->connection_count);
     for (connection *client = LIST_FIRST(&self->connections); client; client = LIST_NEXT(client, in_server))
         connection_break(client);
@@ -95,6 +95,9 @@ static void start_draining(server *self) {
  * about a request. */
 static void shut_inputs(server *self) {
     self->inputs_shut = true;
+    /* After a fault everyone waits for the next daemon, so a client that does not read is not waited for. */
+    if (self->failed)
+        uv_timer_start(&self->drain_timer, give_up_draining, LAST_REPLIES_MS, 0);
     for (connection *client = LIST_FIRST(&self->connections); client; client = LIST_NEXT(client, in_server))
         if (client->phase < CONNECTION_CLOSING)
             shutdown(client->socket, SHUT_RD);

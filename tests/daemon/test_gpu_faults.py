@@ -124,3 +124,17 @@ def test_unmapping_waits_for_a_gpu_that_hangs(mock_daemon, connect):
     assert all(map(client.answered, ids))
     for request_id in ids:
         assert_same(client.wait(request_id).unwrap(), small_answer())
+
+
+def test_a_client_that_does_not_read_cannot_delay_the_restart(start_emulated, connect):
+    daemon = start_emulated(drain_ms=3_600_000)
+    deaf, client = connect(daemon), connect(daemon)
+    deaf.submit("nms", small_request() | {"padded": True, "max_total": 1_000_000})
+    assert eventually(lambda: client.stats()["message_bytes"] > MIB and client.stats()["in_flight"] == 0)
+    daemon.inject("fail")
+    assert client.call("nms", small_request()).code == "device"
+    assert daemon.exit_status() == 1
+
+
+def test_health_is_only_overloaded_where_memory_is_short(start, connect):
+    assert connect(start(max_host_memory=KIB)).call("health").code == "overloaded"

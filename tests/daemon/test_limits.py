@@ -139,6 +139,11 @@ def test_regions_of_all_together(start, connect, name, limit, need):
     assert [map_region(second, PAGE).code for _ in range(2)] == ["ok"] * 2
 
 
+def test_a_region_that_can_never_fit_is_too_large(start, connect):
+    client = connect(start(max_total_region_bytes=PAGE))
+    assert_refused(map_region(client, 2 * PAGE), "too_large", PAGE, 2 * PAGE)
+
+
 def test_descriptors_that_no_request_has_claimed(cpu_daemon, cpu_connection):
     limit = cpu_connection.call("info").unwrap()["limits"]["max_pending_descriptors"]
     with cpu_daemon.connect() as hoarder, memfd(PAGE) as descriptor:

@@ -4,6 +4,7 @@ import select
 import socket
 from contextlib import suppress
 
+import numpy as np
 import pytest
 
 from tests.support.compare import assert_same
@@ -122,3 +123,44 @@ def test_claimed_sizes_alone_lock_nobody_out(start, connect):
         client = connect(daemon)
         client.send(client.pack("nms", ballast(3 * MIB))[1][:1000])
     assert_same(call_until_admitted(daemon, ballast(LARGE)), small_answer())
+
+
+def test_a_trickle_does_not_count_as_moving(start, connect):
+    daemon = start(max_total_bytes=5 * MIB, max_message_bytes=4 * MIB, stall_ms=500)
+    slow, monitor = connect(daemon), connect(daemon)
+    message = slow.pack("nms", ballast(LARGE))[1]
+    slow.send(message[: 3 * MIB])
+    rest = iter(range(3 * MIB, len(message) - 1))
+
+    def evicted_while_it_trickles():
+        with suppress(ConnectionError):
+            slow.send(bytes([message[next(rest)]]))
+        with daemon.connect() as client, suppress(ConnectionError):
+            client.call("nms", ballast(LARGE))
+        return monitor.stats()["connections_evicted"] == 1
+
+    assert eventually(evicted_while_it_trickles)
+
+
+def test_replies_that_turn_out_large_keep_to_the_total(start, connect):
+    daemon = start(**TIGHT, stall_ms=60_000, drain_ms=50)
+    deaf, monitor = connect(daemon), connect(daemon)
+    images = 110_000
+    request = {
+        "boxes": np.broadcast_to(np.float32([0, 0, 1, 1]), (images, 1, 4)),
+        "scores": np.broadcast_to(np.float32(1), (images, 1)),
+        "iou_threshold": 0.5,
+        "return_boxes": True,
+    }
+    deaf.socket.sendall(b"".join(deaf.pack("nms", request)[1] for _ in range(6)))
+    assert eventually(lambda: monitor.stats()["cpu_requests"] == 6 and monitor.stats()["in_flight"] == 0)
+    assert monitor.stats()["message_bytes"] <= TOTAL
+    assert {deaf.receive().code for _ in range(6)} == {"ok", "overloaded"}
+
+
+def test_a_flood_of_cheap_messages_is_all_answered_in_turns(cpu_connection):
+    ids = [cpu_connection.pack("stats") for _ in range(3000)]
+    cpu_connection.socket.setblocking(True)
+    cpu_connection.socket.sendall(b"".join(message for _, message in ids))
+    cpu_connection.socket.setblocking(False)
+    assert [cpu_connection.receive().id for _ in ids] == [request_id for request_id, _ in ids]

@@ -150,6 +150,32 @@ TEST(a_newcomer_goes_before_a_backlog) {
     assert_false(backlog[2]->running);
 }
 
+TEST(withdrawn_requests_cost_their_client_no_turns) {
+    static double greedy_turns[TIER_COUNT], turns[TIER_COUNT];
+    start(1, 1);
+    probe *blocker = occupy_a_stream(SHORT_US), *last = NULL;
+    for (int i = 0; i < 8; i++) {
+        last = create(1, SHORT_US);
+        last->call.client_turns_us = i < 3 ? greedy_turns : turns;
+        last->held = i == 1;
+        submit(last);
+        if (i >= 3 && i < 7)
+            assert_true(batcher_withdraw(&gpu.queue, &last->call));
+    }
+    blocker->held = false;
+    expect_answer(last, 1);
+}
+
+TEST(a_longer_request_does_not_wait_for_a_backlog_of_shorter_ones) {
+    start(1, 1);
+    probe *blocker = occupy_a_stream(SHORT_US), *shorter = create(1, SHORT_US);
+    shorter->held = true;
+    submit(shorter);
+    probe *longer = submit(create(1, LONG_US));
+    blocker->held = false;
+    expect_answer(longer, 1);
+}
+
 TEST(long_requests_leave_a_stream_free) {
     start(2, 64);
     probe *first = occupy_a_stream(LONG_US), *second = submit(create(1, LONG_US));
@@ -308,6 +334,8 @@ int main(void) {
         ENGINE_TEST(a_batch_keeps_to_one_key_and_to_its_budget),
         ENGINE_TEST(a_request_does_not_wait_for_much_longer_ones),
         ENGINE_TEST(a_newcomer_goes_before_a_backlog),
+        ENGINE_TEST(withdrawn_requests_cost_their_client_no_turns),
+        ENGINE_TEST(a_longer_request_does_not_wait_for_a_backlog_of_shorter_ones),
         ENGINE_TEST(long_requests_leave_a_stream_free),
         ENGINE_TEST(a_request_is_answered_while_its_neighbour_goes_on),
         ENGINE_TEST(withdrawn_and_late_requests_never_run),
