@@ -1,0 +1,59 @@
+"""Forced alignment, as torchaudio has it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kiln.torch._arguments import Lengths, as_labels, as_lengths
+from kiln.torch._host import call, to_device
+from kiln.torch._operator import operator
+
+
+def forced_align(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths | None = None,
+    target_lengths: Lengths | None = None,
+    blank: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """`torchaudio.functional.forced_align`, for log-probabilities [B, T, V] with any B.
+
+    Returns each frame's label and its log-probability; past an item's length, -1 and 0.
+    """
+    return _align(
+        log_probs,
+        as_labels(targets),
+        None if input_lengths is None else as_lengths(input_lengths),
+        None if target_lengths is None else as_lengths(target_lengths),
+        blank,
+    )
+
+
+def _fake_align(log_probs: Tensor, labels: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    frames = log_probs.shape[:2]
+    return log_probs.new_empty(frames, dtype=labels.dtype), log_probs.new_empty(frames)
+
+
+@operator("forced_align", _fake_align)
+def _align(
+    log_probs: Tensor, labels: Tensor, input_lengths: Tensor | None, label_lengths: Tensor | None, blank: int
+) -> tuple[Tensor, Tensor]:
+    found = call(
+        "ctc_align",
+        logits=log_probs,
+        labels=labels,
+        input_lengths=input_lengths,
+        label_lengths=label_lengths,
+        blank=blank,
+        normalized=True,
+    )
+    failed = np.flatnonzero(~np.isfinite(found["score"]))
+    if len(failed):
+        raise RuntimeError(
+            f"no alignment for the items {failed.tolist()}: the targets and their repeats need more frames, "
+            "every path has probability 0, or log_probs holds NaN or +inf"
+        )
+    path = to_device(found["path"], log_probs.device, np.int64 if labels.dtype == torch.int64 else np.int32)
+    return path, to_device(found["frame_scores"], log_probs.device).to(log_probs.dtype)

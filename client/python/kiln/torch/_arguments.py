@@ -1,0 +1,29 @@
+"""Checks and conversions that the losses share. The daemon checks the rest."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Lengths = Tensor | Sequence[int] | int
+
+
+def check_reduction(reduction: str) -> None:
+    if reduction not in ("none", "mean", "sum"):
+        raise ValueError(f'reduction: found "{reduction}", expected "none", "mean" or "sum"')
+
+
+def as_labels(labels: Tensor) -> Tensor:
+    return labels if labels.dtype in (torch.int32, torch.int64) else labels.long()
+
+
+def as_lengths(lengths: Lengths) -> Tensor:
+    if not isinstance(lengths, Tensor):
+        lengths = torch.tensor(lengths, device="cpu")
+    if lengths.is_floating_point() and lengths.numel():
+        raise TypeError(f"lengths: found {lengths.dtype}, expected integers")
+    return as_labels(lengths if lengths.dim() == 1 else lengths.reshape(-1))
+
+
+def loss_dtype(logits: Tensor) -> torch.dtype:
+    return torch.float64 if logits.dtype == torch.float64 else torch.float32

@@ -1,0 +1,80 @@
+"""The CTC loss, as torch.nn has it."""
+
+import torch
+from torch import Tensor
+
+from kiln.torch._arguments import Lengths, as_labels, as_lengths
+from kiln.torch._loss import Batch, Settings
+from kiln.torch._loss_route import differentiable_loss
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.ctc_loss`, for log-probabilities [T, B, V] or [T, V].
+
+    The gradient is the true derivative. PyTorch adds exp(log_probs), which a log-softmax takes out again.
+    """
+    settings = Settings("ctc_loss", reduction, blank, normalized=True, zero_infinity=zero_infinity)
+    return _ctc(log_probs, targets, input_lengths, target_lengths, settings, batch_first=False, inplace=False)
+
+
+def ctc_loss_from_logits(
+    logits: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+    *,
+    batch_first: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`ctc_loss(logits.log_softmax(-1), ...)`, without the log-softmax's time and memory.
+
+    `batch_first` logits are [B, T, V]. With `inplace` the backward pass writes the gradient over them.
+    """
+    settings = Settings("ctc_loss", reduction, blank, normalized=False, zero_infinity=zero_infinity)
+    return _ctc(logits, targets, input_lengths, target_lengths, settings, batch_first, inplace)
+
+
+class CTCLoss(torch.nn.Module):
+    """`torch.nn.CTCLoss`."""
+
+    def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
+        super().__init__()
+        self.blank = blank
+        self.reduction = reduction
+        self.zero_infinity = zero_infinity
+
+    def forward(
+        self, log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths
+    ) -> Tensor:
+        return ctc_loss(
+            log_probs, targets, input_lengths, target_lengths, self.blank, self.reduction, self.zero_infinity
+        )
+
+
+def _ctc(
+    values: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    settings: Settings,
+    batch_first: bool,
+    inplace: bool,
+) -> Tensor:
+    batch = Batch(as_labels(targets), as_lengths(input_lengths), as_lengths(target_lengths))
+    if values.dim() == 2:
+        loss = differentiable_loss(values.unsqueeze(0), batch, settings, inplace)
+        return loss.squeeze(0) if settings.reduction == "none" else loss
+    if values.dim() != 3:
+        raise ValueError(f"found input of shape {list(values.shape)}, expected [T, B, V] or [T, V]")
+    return differentiable_loss(values if batch_first else values.transpose(0, 1), batch, settings, inplace)

@@ -1,0 +1,59 @@
+"""Non-maximum suppression, as torchvision has it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import kiln
+from kiln.torch._host import Array, call, to_device, to_host
+from kiln.torch._operator import operator
+
+LAST_CLASS = 2**31 - 1
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """`torchvision.ops.nms`: the indices of the boxes kept, by falling score."""
+    return _nms(boxes, scores, None, iou_threshold)
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """`torchvision.ops.batched_nms`: only boxes with the same value in `idxs` suppress each other."""
+    return _nms(boxes, scores, idxs, iou_threshold)
+
+
+def _fake_nms(boxes: Tensor, *_: Any) -> Tensor:
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+@operator("nms", _fake_nms)
+def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
+    if idxs is not None and boxes.numel() == 0:  # torchvision takes any empty shape here
+        return boxes.new_empty(0, dtype=torch.int64)
+    if boxes.dim() != 2 or scores.dim() != 1:
+        raise ValueError(
+            f"found boxes {list(boxes.shape)} and scores {list(scores.shape)}, expected [N, 4] and [N]"
+        )
+
+    def kept(classes: Tensor | Array | None) -> Tensor:
+        found = call(
+            "nms", boxes=boxes, scores=scores, classes=classes, iou_threshold=min(iou_threshold, 1.0)
+        )
+        return to_device(found["indices"], boxes.device, np.int64)
+
+    if idxs is None:
+        return kept(None)
+    if idxs.dtype in (torch.int32, torch.int64):
+        try:
+            return kept(idxs)
+        except kiln.BadArgument:  # looking first would cost every call two kernels and a wait
+            if int(idxs.min()) >= 0 and int(idxs.max()) <= LAST_CLASS:
+                raise
+    return kept(_renumbered(idxs))
+
+
+def _renumbered(idxs: Tensor) -> Array:
+    """torchvision takes any numbers as classes."""
+    values = to_host(idxs.float() if idxs.dtype == torch.bfloat16 else idxs)
+    return np.unique(values, return_inverse=True)[1].astype(np.int32)

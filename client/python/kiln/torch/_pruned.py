@@ -1,0 +1,140 @@
+"""The pruned RNN-T loss: a simple loss chooses a few nodes a frame, and the joiner runs only on those."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_reduction
+from kiln.torch._host import call, to_device
+from kiln.torch._loss import Batch, Settings
+from kiln.torch._loss_route import differentiable_loss
+from kiln.torch._operator import refuse_double_backward
+
+
+def rnnt_simple_loss(
+    am: Tensor,
+    lm: Tensor,
+    targets: Tensor,
+    logit_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int = -1,
+    reduction: str = "mean",
+    *,
+    prune_width: int | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """The RNN-T loss of the logits am[b, t] + lm[b, u], for `am` [B, T, V] and `lm` [B, U + 1, V].
+
+    Also returns `starts` [B, T], the first of the `prune_width` nodes that each frame should keep, or None
+    without a `prune_width`.
+    """
+    check_reduction(reduction)
+    # These are small beside a joiner's output. Once widened, their gradients are rounded after any scaling.
+    dtype = torch.float64 if torch.float64 in (am.dtype, lm.dtype) else torch.float32
+    with_grad = torch.is_grad_enabled() and (am.requires_grad or lm.requires_grad)
+    batch = as_labels(targets), as_lengths(logit_lengths), as_lengths(target_lengths)
+    function: Any = _simple_operator if torch.compiler.is_compiling() else _SimpleLoss.apply
+    losses, starts, _, _ = function(am.to(dtype), lm.to(dtype), *batch, blank, prune_width, with_grad)
+    loss = losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+    return loss, None if prune_width is None else starts
+
+
+def prune_joiner_inputs(
+    encoded: Tensor, predicted: Tensor, starts: Tensor, prune_width: int
+) -> tuple[Tensor, Tensor]:
+    """The joiner's inputs at the nodes kept: [B, T, R, D] each, from [B, T, D] and [B, U + 1, D].
+
+    The first is an expanded view. Rows past U repeat the last, and the loss ignores them.
+    """
+    nodes = starts.unsqueeze(2) + torch.arange(prune_width, device=starts.device)
+    items = torch.arange(starts.shape[0], device=starts.device).view(-1, 1, 1)
+    kept = predicted[items, nodes.clamp(max=predicted.shape[1] - 1)]
+    return encoded.unsqueeze(2).expand(-1, -1, prune_width, -1), kept
+
+
+def rnnt_pruned_loss(
+    logits: Tensor,
+    targets: Tensor,
+    logit_lengths: Lengths,
+    target_lengths: Lengths,
+    starts: Tensor,
+    blank: int = -1,
+    clamp: float = -1,
+    reduction: str = "mean",
+    fused_log_softmax: bool = True,
+    *,
+    fastemit: float = 0.0,
+    inplace: bool = False,
+) -> Tensor:
+    """`rnnt_loss` for logits [B, T, R, V], where row j of frame t is the node (t, starts[t] + j)."""
+    batch = Batch(
+        as_labels(targets), as_lengths(logit_lengths), as_lengths(target_lengths), as_labels(starts)
+    )
+    settings = Settings("rnnt_loss", reduction, blank, not fused_log_softmax, clamp=clamp, fastemit=fastemit)
+    return differentiable_loss(logits, batch, settings, inplace)
+
+
+def _empty_results(am: Tensor, lm: Tensor, prune_width: int | None, with_grad: bool) -> tuple[Tensor, ...]:
+    starts = am.new_empty(0 if prune_width is None else am.shape[:2], dtype=torch.int32)
+    return starts, *(values.new_empty(values.shape if with_grad else 0) for values in (am, lm))
+
+
+def _simple_loss(
+    am: Tensor,
+    lm: Tensor,
+    labels: Tensor,
+    input_lengths: Tensor,
+    label_lengths: Tensor,
+    blank: int,
+    prune_width: int | None,
+    with_grad: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    starts, am_grad, lm_grad = _empty_results(am, lm, prune_width, with_grad)
+    out = {"am_grad": am_grad, "lm_grad": lm_grad} if with_grad else {}
+    if prune_width is not None:
+        out["starts"] = starts
+    results = call(
+        "rnnt_simple_loss",
+        out,
+        am=am,
+        lm=lm,
+        labels=labels,
+        input_lengths=input_lengths,
+        label_lengths=label_lengths,
+        blank=blank,
+        prune_width=prune_width,
+        grad=with_grad,
+    )
+    return to_device(results["loss"], am.device), starts, am_grad, lm_grad
+
+
+def _fake_simple_loss(am: Tensor, lm: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    *_, prune_width, with_grad = rest
+    return am.new_empty(am.shape[:1]), *_empty_results(am, lm, prune_width, with_grad)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*output[2:])
+
+
+def _backward(ctx: Any, grad_output: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    refuse_double_backward()
+    grads = [None if grad_output is None else grad * grad_output[:, None, None] for grad in ctx.saved_tensors]
+    return *grads, *[None] * (len(ctx.needs_input_grad) - len(grads))
+
+
+class _SimpleLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+        output = _simple_loss(*inputs)
+        _save(ctx, inputs, output)
+        return output
+
+    backward = staticmethod(_backward)
+
+
+_simple_operator = torch.library.custom_op("kiln::rnnt_simple_loss", _simple_loss, mutates_args=())
+_simple_operator.register_fake(_fake_simple_loss)
+_simple_operator.register_autograd(_backward, setup_context=_save)

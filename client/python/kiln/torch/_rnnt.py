@@ -1,0 +1,69 @@
+"""The RNN-T loss, as torchaudio has it."""
+
+import torch
+from torch import Tensor
+
+from kiln.torch._arguments import Lengths, as_labels, as_lengths
+from kiln.torch._loss import Batch, Settings
+from kiln.torch._loss_route import differentiable_loss
+
+
+def rnnt_loss(
+    logits: Tensor,
+    targets: Tensor,
+    logit_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int = -1,
+    clamp: float = -1,
+    reduction: str = "mean",
+    fused_log_softmax: bool = True,
+    *,
+    fastemit: float = 0.0,
+    inplace: bool = False,
+) -> Tensor:
+    """`torchaudio.functional.rnnt_loss`, for logits [B, T, U + 1, V].
+
+    The gradient counts label arcs 1 + `fastemit` times. With `inplace` the backward pass writes it over the
+    logits.
+    """
+    batch = Batch(as_labels(targets), as_lengths(logit_lengths), as_lengths(target_lengths))
+    settings = Settings("rnnt_loss", reduction, blank, not fused_log_softmax, clamp=clamp, fastemit=fastemit)
+    return differentiable_loss(logits, batch, settings, inplace)
+
+
+class RNNTLoss(torch.nn.Module):
+    """`torchaudio.transforms.RNNTLoss`."""
+
+    def __init__(
+        self,
+        blank: int = -1,
+        clamp: float = -1.0,
+        reduction: str = "mean",
+        fused_log_softmax: bool = True,
+        *,
+        fastemit: float = 0.0,
+        inplace: bool = False,
+    ) -> None:
+        super().__init__()
+        self.blank = blank
+        self.clamp = clamp
+        self.reduction = reduction
+        self.fused_log_softmax = fused_log_softmax
+        self.fastemit = fastemit
+        self.inplace = inplace
+
+    def forward(
+        self, logits: Tensor, targets: Tensor, logit_lengths: Lengths, target_lengths: Lengths
+    ) -> Tensor:
+        return rnnt_loss(
+            logits,
+            targets,
+            logit_lengths,
+            target_lengths,
+            self.blank,
+            self.clamp,
+            self.reduction,
+            self.fused_log_softmax,
+            fastemit=self.fastemit,
+            inplace=self.inplace,
+        )
