@@ -37,13 +37,14 @@ static void offer(panel *made, size_t most, const nms_input *input, int64_t imag
         keep_best(made, most);
 }
 
-static int by_value(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
+static int by_magnitude(const void *left, const void *right) {
+    double a = fabs(*(const double *)left), b = fabs(*(const double *)right);
     return (a > b) - (a < b);
 }
 
+/* By magnitude, so that of two boxes it is not the stray one. */
 static double median(double *values, size_t count) {
-    qsort(values, count, sizeof *values, by_value);
+    qsort(values, count, sizeof *values, by_magnitude);
     return values[(count - 1) / 2];
 }
 
@@ -55,25 +56,17 @@ static double reach(const outline *shape, const double *from) {
     return farthest;
 }
 
-/* The kept boxes say what is typical, as the dropped ones may all crowd on one spot. */
 static void leave_out_far_boxes(panel *made, double *scratch) {
-    size_t typical = 1, near = 0;
-    while (typical < made->count && made->figures[typical].kept == made->figures[0].kept)
-        typical++;
     double middle[2];
     for (int axis = 0; axis < 2; axis++) {
-        for (size_t i = 0; i < typical; i++)
-            scratch[i] = fabs(made->figures[i].shape.corners[0][axis]);
-        /* The median by magnitude, so that of two boxes it is not the stray one. */
-        double magnitude = median(scratch, typical);
-        size_t which = 0;
-        while (which + 1 < typical && fabs(made->figures[which].shape.corners[0][axis]) != magnitude)
-            which++;
-        middle[axis] = made->figures[which].shape.corners[0][axis];
+        for (size_t i = 0; i < made->count; i++)
+            scratch[i] = made->figures[i].shape.corners[0][axis];
+        middle[axis] = median(scratch, made->count);
     }
-    for (size_t i = 0; i < typical; i++)
+    for (size_t i = 0; i < made->count; i++)
         scratch[i] = reach(&made->figures[i].shape, middle);
-    double limit = FARTHEST * median(scratch, typical);
+    double limit = FARTHEST * median(scratch, made->count);
+    size_t near = 0;
     for (size_t i = 0; i < made->count; i++)
         if (limit == 0 || reach(&made->figures[i].shape, middle) <= limit)
             made->figures[near++] = made->figures[i];

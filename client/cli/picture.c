@@ -101,7 +101,8 @@ static void draw_panel(FILE *file, const nms_input *input, const panel *shown) {
 }
 
 static void draw_legend(FILE *file, int y, int64_t images_left_out) {
-    fprintf(file, "<text x=\"%d\" y=\"%d\">Bold: kept, the best with class: score. Faint: dropped.", GAP, y);
+    fprintf(file, "<text x=\"%d\" y=\"%d\">Bold: kept. Faint: dropped. A label gives class and score.", GAP,
+            y);
     if (images_left_out > 0) {
         fprintf(file, " Not drawn: %" PRId64 " more images.", images_left_out);
         fprintf(stderr, "not drawn: %" PRId64 " more images\n", images_left_out);

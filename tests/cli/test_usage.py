@@ -57,6 +57,8 @@ def test_version(kiln):
         ("nms a b --iou 0.5 --score nan", "expected a number"),
         ("nms a b --iou 0.5 --max-total 1.5", "a whole number of at least 0"),
         ("nms a b --iou 0.5 --box-format xy", "xyxy|xywh|cxcywh"),
+        ("nms a b --soft linear", "--iou is required"),
+        ("nms a b --iou 0.5 --sigma 1", "needs --soft gaussian"),
         ("nms a b --iou 0.5 --padded", "needs --max-total"),
         ("nms a b --iou 0.5 --score 0 --class-thresholds [0]", "set twice"),
         ("call", "a method is missing"),

@@ -267,6 +267,37 @@ static kiln_status read_nms_reply(mock_daemon *mock, nms_reply sent) {
     return status;
 }
 
+/* The reply to a request for the parents of two boxes; with a count of 0 it lacks them. */
+static kiln_status read_parents_reply(mock_daemon *mock, const int32_t *parents, int64_t count) {
+    static const float zeros[8];
+    kiln_tensor boxes = kiln_tensor_of(zeros, KILN_F32, 2, (int64_t[]){2, 4}), scores = floats(zeros, 2);
+    kiln_nms_options options = KILN_NMS_OPTIONS_INIT;
+    options.return_parents = true;
+    kiln_call *call;
+    assert_ok(kiln_nms_call(mock->client, &boxes, &scores, &options, &call));
+    assert_ok(kiln_submit(call));
+    writer reply = mock_begin_reply(mock_expect(mock, "nms"), 5);
+    write_tensor(&reply, "counts", contiguous(KILN_I32, 1, 0), (int32_t[]){1});
+    write_tensor(&reply, "indices", contiguous(KILN_I32, 1, 0), zeros);
+    write_tensor(&reply, "classes", contiguous(KILN_I32, 1, 0), zeros);
+    write_tensor(&reply, "scores", contiguous(KILN_F32, 1, 0), zeros);
+    write_tensor(&reply, count ? "parents" : "other", contiguous(KILN_I32, count, 0), parents);
+    mock_send_reply(mock, &reply);
+    assert_ok(kiln_wait(call, PATIENCE_MS));
+    const kiln_detections *kept;
+    kiln_status status = kiln_nms_result(call, &kept);
+    kiln_call_free(call);
+    return status;
+}
+
+static void parents_never_lead_out_of_bounds(void **state) {
+    assert_ok(read_parents_reply(*state, (int32_t[]){0, -1}, 2));
+    assert_fails(read_parents_reply(*state, (int32_t[]){0, 2}, 2), KILN_BAD_REPLY, "parents");
+    assert_fails(read_parents_reply(*state, (int32_t[]){0, -2}, 2), KILN_BAD_REPLY, "parents");
+    assert_fails(read_parents_reply(*state, (int32_t[]){0}, 1), KILN_BAD_REPLY, "one for each box");
+    assert_fails(read_parents_reply(*state, (int32_t[]){0}, 0), KILN_BAD_REPLY, "parents: missing");
+}
+
 static void detections_never_lead_out_of_bounds(void **state) {
     mock_daemon *mock = *state;
     const nms_reply padded = {2, 2, 2, 0, 4, KILN_F32, {1, 2}, {4, -1, 0, 1}};
@@ -299,6 +330,7 @@ int main(void) {
         MOCK_TEST(what_is_not_a_reply_fails_every_call_and_spares_the_client),
         MOCK_TEST(a_second_reply_does_not_replace_the_first),
         MOCK_TEST(results_in_regions_are_checked),
+        MOCK_TEST(parents_never_lead_out_of_bounds),
         MOCK_TEST(detections_never_lead_out_of_bounds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
