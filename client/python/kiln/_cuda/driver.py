@@ -1,0 +1,149 @@
+"""The CUDA driver's calls on one GPU, from any thread."""
+
+import ctypes
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from kiln._cuda import libcuda
+from kiln._cuda.errors import DriverError
+
+ATTRIBUTES = (
+    libcuda.CU_POINTER_ATTRIBUTE_BUFFER_ID,
+    libcuda.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+    libcuda.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+    libcuda.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+)
+
+
+class _Scratch(threading.local):
+    """The arguments of frequent calls, made once for each thread."""
+
+    def __init__(self) -> None:
+        count = len(ATTRIBUTES)
+        answers = (c_uint64 * count)()
+        places = (c_void_p * count)(*(ctypes.addressof(answers) + 8 * i for i in range(count)))
+        self.query = ((c_int * count)(*ATTRIBUTES), places, answers)
+        self.popped = byref(c_void_p())
+
+
+class Driver:
+    """Works in the GPU's primary context, which is PyTorch's, and leaves a thread's own context as it was.
+
+    Autograd's threads and a thread pool's may have none, or another GPU's.
+    """
+
+    def __init__(self, library: Any, device: int) -> None:
+        self._functions = {name: getattr(library, name) for name in libcuda.PROTOTYPES}
+        for name, function in self._functions.items():
+            function.argtypes = libcuda.PROTOTYPES[name]
+        self._get_attributes = self._functions["cuPointerGetAttributes"]
+        self._scratch = _Scratch()
+
+        handle, total, self._context = c_int(), c_size_t(), c_void_p()
+        uuid = ctypes.create_string_buffer(libcuda.UUID_BYTES)
+        self._call("cuInit", 0)
+        self._call("cuDeviceGet", byref(handle), device)
+        self._call("cuDeviceGetUuid_v2", uuid, handle)
+        self._call("cuDeviceTotalMem_v2", byref(total), handle)
+        self._call("cuDevicePrimaryCtxRetain", byref(self._context), handle)
+        self.device = device
+        self.uuid = uuid.raw
+        self.total_bytes = total.value
+
+    def buffer_id(self, address: int) -> int:
+        """Of the allocation that holds the address now, or 0."""
+        attributes, places, answers = self._scratch.query
+        answers[0] = 0
+        if self._get_attributes(1, attributes, places, address) or not answers[0]:
+            # The query needs no context in practice, but cuda.h does not promise that.
+            self._in_context("cuPointerGetAttributes", 1, attributes, places, address)
+        found: int = answers[0]
+        return found
+
+    def describe(self, address: int) -> tuple[int, int, int, bool]:
+        """The buffer id, base and size of its allocation, and whether that has an IPC handle."""
+        attributes, places, answers = self._scratch.query
+        answers[:] = [0] * len(ATTRIBUTES)
+        self._in_context("cuPointerGetAttributes", len(ATTRIBUTES), attributes, places, address)
+        return answers[0], answers[1], answers[2], bool(answers[3])
+
+    def ipc_handle(self, base: int) -> bytes:
+        handle = ctypes.create_string_buffer(libcuda.CU_IPC_HANDLE_SIZE)
+        with self._beside_captures():
+            self._in_context("cuIpcGetMemHandle", handle, base)
+        return handle.raw
+
+    def allocate(self, size: int) -> int:
+        base = c_uint64()
+        with self._beside_captures():
+            self._in_context("cuMemAlloc_v2", byref(base), size)
+        return base.value
+
+    def free(self, base: int) -> None:
+        with self._beside_captures():
+            self._in_context("cuMemFree_v2", base)
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        self._in_context("cuMemcpyDtoDAsync_v2", target, source, size, stream)
+
+    def is_capturing(self, stream: int) -> bool:
+        capture = c_int()
+        try:
+            self._in_context("cuStreamIsCapturing", stream, byref(capture))
+        except DriverError as error:
+            if error.status != libcuda.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+                raise
+            return True
+        return bool(capture.value)
+
+    def finish_stream(self, stream: int) -> None:
+        self._in_context("cuStreamSynchronize", stream)
+
+    def create_event(self) -> int:
+        event = c_void_p()
+        self._in_context("cuEventCreate", byref(event), libcuda.CU_EVENT_DISABLE_TIMING)
+        return event.value or 0
+
+    def record_event(self, event: int, stream: int) -> None:
+        self._in_context("cuEventRecord", event, stream)
+
+    def queue_behind_event(self, event: int, stream: int) -> None:
+        self._in_context("cuStreamWaitEvent", stream, event, 0)
+
+    def finish_and_destroy_event(self, event: int) -> None:
+        with self._beside_captures():
+            self._in_context("cuEventSynchronize", event)
+            self._in_context("cuEventDestroy_v2", event)
+
+    @contextmanager
+    def _beside_captures(self) -> Iterator[None]:
+        """By default these calls would fail, and break the graph, while any other thread captures one."""
+        mode = c_int(libcuda.CU_STREAM_CAPTURE_MODE_RELAXED)
+        self._in_context("cuThreadExchangeStreamCaptureMode", byref(mode))
+        try:
+            yield
+        finally:
+            self._in_context("cuThreadExchangeStreamCaptureMode", byref(mode))
+
+    def _in_context(self, name: str, *arguments: Any) -> None:
+        functions = self._functions
+        if status := functions["cuCtxPushCurrent_v2"](self._context):
+            raise self._error("cuCtxPushCurrent_v2", status)
+        try:
+            status = functions[name](*arguments)
+        finally:
+            functions["cuCtxPopCurrent_v2"](self._scratch.popped)
+        if status:
+            raise self._error(name, status)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        if status := self._functions[name](*arguments):
+            raise self._error(name, status)
+
+    def _error(self, name: str, status: int) -> DriverError:
+        text = c_char_p()
+        self._functions["cuGetErrorName"](status, byref(text))
+        return DriverError(f"{name} failed in this process with {(text.value or b'?').decode()}", status)

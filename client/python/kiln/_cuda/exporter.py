@@ -1,0 +1,225 @@
+"""Turns GPU tensors into what a request can name: an allocation with an IPC handle, and an offset."""
+
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from kiln._cuda import libcuda
+from kiln._cuda.allocation import BLOCK_BYTES, Allocation
+from kiln._cuda.driver import Driver
+from kiln._cuda.errors import DriverError, OutOfMemory, Unsupported
+from kiln._cuda.export import Export
+from kiln._cuda.layout import layout_for
+from kiln._cuda.pool import Buffer, Pool, PoolFigures, whole_blocks, with_headroom
+from kiln._cuda.pooled_export import PooledExport
+from kiln._cuda.sweeper import Sweeper
+from kiln._cuda.torch_runtime import TorchRuntime
+
+IDLE_SHARE_OF_GPU = 0.25
+RECLAIM_PATIENCE_S = 5.0
+
+
+class _Gpu(NamedTuple):
+    driver: Driver
+    pool: Pool
+
+
+class Exporter:
+    """Safe across threads. It loads the driver when it first meets a tensor."""
+
+    def __init__(
+        self,
+        *,
+        idle_s: float = 5.0,
+        sweep_s: float = 0.5,
+        load_library: Callable[[], Any] = libcuda.load,
+        runtime: TorchRuntime | None = None,
+    ) -> None:
+        self._idle_s = idle_s
+        self._sweep_s = sweep_s
+        self._load_library = load_library
+        self._runtime = runtime or TorchRuntime()
+        self._watchers: list[weakref.WeakMethod[Callable[[], None]]] = []
+        self._is_forked = False
+        self._start_afresh()
+        _exporters.add(self)
+
+    def export(self, tensor: Any, *, reads: bool, writes: bool) -> Export:
+        """With `writes` and without `reads`, whatever the daemon does not write becomes undefined."""
+        device, address = tensor.get_device(), tensor.data_ptr()
+        gpu = self._gpus.get(device) or self._open(device)
+        if address:
+            allocation = self._shared.get(gpu.driver.buffer_id(address)) or self._share(gpu.driver, address)
+            if allocation and 0 <= (offset := address - allocation.base) < allocation.size:
+                return Export(tensor, allocation, offset, tensor.stride())
+        return self._export_copy(gpu, tensor, reads, writes)
+
+    def wait(self, device: Any) -> None:
+        """Finishes the current stream of a torch.device, or of a device's index."""
+        index = self._runtime.index_of(device)
+        driver = (self._gpus.get(index) or self._open(index)).driver
+        driver.finish_stream(self._usable_stream(driver))
+
+    def is_alive(self, allocation: Allocation) -> bool:
+        if allocation.is_gone or self._is_forked:
+            return False
+        if allocation.is_pooled:
+            return True
+        try:
+            now_there = self._gpus[allocation.device].driver.buffer_id(allocation.base)
+        except DriverError:
+            now_there = 0
+        if now_there != allocation.buffer_id:
+            allocation.is_gone = True
+        return not allocation.is_gone
+
+    def watch(self, unmap_dead: Callable[[], None]) -> None:
+        """Has a bound method, which is held weakly, called whenever allocations have died.
+
+        It is to unmap those that are not alive. It runs on another thread, or inside `release_memory`.
+        """
+        with self._lock:
+            self._watchers = [each for each in self._watchers if each()] + [weakref.WeakMethod(unmap_dead)]
+
+    def release_memory(self) -> None:
+        """Has every dead allocation unmapped, and frees every idle buffer, before it returns."""
+        self._sweep(0.0)
+
+    def pool_figures(self, device: int) -> PoolFigures:
+        gpu = self._gpus.get(device)
+        return gpu.pool.figures if gpu else PoolFigures(0, 0, 0)
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._sweep_lock = threading.Lock()
+        self._gpus: dict[int, _Gpu] = {}
+        self._shared: dict[int, Allocation] = {}  # By buffer id, since PyTorch's addresses come back.
+        self._sweeper = Sweeper(lambda: self._sweep(self._idle_s), self._holds_memory, self._sweep_s)
+
+    def _after_fork(self) -> None:
+        """The child may not touch the driver, not even to free: the memory is still the parent's."""
+        self._is_forked |= bool(self._gpus)
+        self._start_afresh()
+
+    def _open(self, device: int) -> _Gpu:
+        if self._is_forked:
+            raise Unsupported(
+                "CUDA cannot be used in a process that was forked after its parent used it; "
+                "start the process with multiprocessing's 'spawn' method"
+            )
+        with self._lock:
+            if device not in self._gpus:
+                try:
+                    driver = Driver(self._load_library(), device)
+                except (OSError, AttributeError) as error:
+                    raise Unsupported(
+                        f"GPU tensors need an NVIDIA driver for CUDA 11.4 or later: {error}"
+                    ) from None
+                self._gpus[device] = _Gpu(driver, Pool(driver, int(driver.total_bytes * IDLE_SHARE_OF_GPU)))
+            return self._gpus[device]
+
+    def _usable_stream(self, driver: Driver) -> int:
+        stream = self._runtime.current_stream(driver.device)
+        if driver.is_capturing(stream):
+            raise Unsupported(
+                "the current stream is capturing a CUDA graph, which cannot hold another process's work; "
+                "call kiln outside the graph"
+            )
+        return stream
+
+    def _share(self, driver: Driver, address: int) -> Allocation | None:
+        try:
+            buffer_id, base, size, has_handle = driver.describe(address)
+            # A handle to part of a block would show the daemon the neighbours, and keep them alive.
+            if not (buffer_id and has_handle) or size % BLOCK_BYTES:
+                return None
+            handle = driver.ipc_handle(base)
+        except DriverError:
+            return None
+        fresh = Allocation(buffer_id, driver.device, base, size, handle, driver.uuid)
+        allocation = self._shared.setdefault(buffer_id, fresh)
+        self._sweeper.keep_running()
+        return allocation
+
+    def _export_copy(self, gpu: _Gpu, tensor: Any, reads: bool, writes: bool) -> Export:
+        stream = self._usable_stream(gpu.driver)
+        layout = layout_for(tensor.shape, tensor.stride())
+        size = layout.elements * tensor.element_size()
+        buffer = gpu.pool.take(size) or self._allocate(gpu, size)
+        release = functools.partial(self._put_back, gpu.pool)
+        export = PooledExport(tensor, layout, buffer, release, gpu.driver, self._runtime, stream)
+        export.start(reads=reads, writes=writes)
+        return export
+
+    def _put_back(self, pool: Pool, buffer: Buffer) -> None:
+        pool.put_back(buffer)
+        if pool.has_retired:
+            self._sweeper.hurry()
+
+    def _allocate(self, gpu: _Gpu, size: int) -> Buffer:
+        buffer = self._try_allocating(gpu, with_headroom(size))
+        if not buffer:
+            self._reclaim()
+            buffer = self._try_allocating(gpu, whole_blocks(size))
+        if not buffer:
+            raise OutOfMemory(
+                f"GPU {gpu.driver.device} has no room for a copy of {size} bytes, even with PyTorch's cache "
+                "emptied. The tensor has no IPC handle; with PyTorch's default allocator it needs no copy"
+            )
+        self._sweeper.keep_running()
+        return buffer
+
+    def _try_allocating(self, gpu: _Gpu, size: int) -> Buffer | None:
+        try:
+            return gpu.pool.allocate(size)
+        except DriverError as error:
+            if error.status != libcuda.CUDA_ERROR_OUT_OF_MEMORY:
+                raise
+            return None
+
+    def _reclaim(self) -> None:
+        self._runtime.empty_cache()
+        # On another thread and for a bounded time, as this one may hold a lock that a watcher needs.
+        helper = threading.Thread(target=self.release_memory, name="kiln-gpu-reclaim", daemon=True)
+        helper.start()
+        helper.join(RECLAIM_PATIENCE_S)
+
+    def _holds_memory(self) -> bool:
+        return bool(self._shared) or any(gpu.pool.figures.held_bytes for gpu in list(self._gpus.values()))
+
+    def _sweep(self, idle_s: float) -> None:
+        with self._sweep_lock, ExitStack() as afterwards:
+            dead = [each for each in list(self._shared.values()) if not self.is_alive(each)]
+            for allocation in dead:
+                del self._shared[allocation.buffer_id]
+            retired = [
+                (gpu.pool, each) for gpu in list(self._gpus.values()) for each in gpu.pool.collect(idle_s)
+            ]
+            for pool, buffer in retired:
+                afterwards.callback(pool.free, buffer)
+            if dead or retired:
+                # The stack runs these before the frees, and runs all even if one raises.
+                for watcher in self._watchers:
+                    if unmap_dead := watcher():
+                        afterwards.callback(unmap_dead)
+
+
+_exporters: "weakref.WeakSet[Exporter]" = weakref.WeakSet()
+_shared_exporter = Exporter()
+
+
+def shared_exporter() -> Exporter:
+    """The process's own, so that all clients use one pool."""
+    return _shared_exporter
+
+
+def _after_fork() -> None:
+    for exporter in _exporters:
+        exporter._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

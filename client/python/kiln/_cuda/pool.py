@@ -1,0 +1,132 @@
+"""Buffers with an IPC handle, for tensors that have none."""
+
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from kiln._cuda.allocation import BLOCK_BYTES, Allocation
+from kiln._cuda.driver import Driver
+
+MOST_IDLE_BUFFERS = 32
+# A buffer serves tensors down to this fraction of its size, so that labels do not take the logits' buffer.
+LOOSEST_FIT = 4
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    allocation: Allocation
+    event: int
+    """Follows the last copy that was queued for it."""
+    idle_since: float = 0.0
+
+
+@dataclass(frozen=True)
+class PoolFigures:
+    held_bytes: int
+    idle_bytes: int
+    allocations: int
+
+
+def whole_blocks(size: int) -> int:
+    return max(1, -(-size // BLOCK_BYTES)) * BLOCK_BYTES
+
+
+def with_headroom(size: int) -> int:
+    """Four sizes to each doubling, so that growing shapes seldom allocate."""
+    step = 1 << max(0, size.bit_length() - 3)
+    return whole_blocks(-(-size // step) * step)
+
+
+class Pool:
+    """One GPU's. A buffer is first retired, then unmapped by the clients, and only then freed."""
+
+    def __init__(self, driver: Driver, most_idle_bytes: int) -> None:
+        self._driver = driver
+        self._most_idle_bytes = most_idle_bytes
+        self._lock = threading.Lock()
+        self._idle: list[Buffer] = []  # The longest idle comes first.
+        self._retired: list[Buffer] = []
+        self._held_bytes = 0
+        self._allocations = 0
+
+    @property
+    def figures(self) -> PoolFigures:
+        with self._lock:
+            return PoolFigures(self._held_bytes, self._idle_bytes(), self._allocations)
+
+    @property
+    def has_retired(self) -> bool:
+        return bool(self._retired)
+
+    def take(self, size: int) -> Buffer | None:
+        """The idle buffer that fits best. Without one, the caller is to allocate."""
+        wanted = with_headroom(size)
+        with self._lock:
+            # Of equals the latest, which lets a surplus grow old.
+            newest_first = self._idle[::-1]
+            fits = [each for each in newest_first if size <= each.allocation.size <= LOOSEST_FIT * wanted]
+            if fits:
+                best = min(fits, key=_size_of)
+                self._idle.remove(best)
+                return best
+            outgrown = [
+                each for each in self._idle if wanted < LOOSEST_FIT * _size_of(each) < LOOSEST_FIT * size
+            ]
+            if outgrown:
+                self._retire(max(outgrown, key=_size_of))
+            return None
+
+    def allocate(self, size: int) -> Buffer:
+        driver = self._driver
+        with ExitStack() as undo:
+            base = driver.allocate(size)
+            undo.callback(driver.free, base)
+            handle = driver.ipc_handle(base)
+            allocation = Allocation(
+                driver.buffer_id(base), driver.device, base, size, handle, driver.uuid, True
+            )
+            buffer = Buffer(allocation, driver.create_event())
+            undo.pop_all()
+        with self._lock:
+            self._held_bytes += size
+            self._allocations += 1
+        return buffer
+
+    def put_back(self, buffer: Buffer) -> None:
+        buffer.idle_since = time.monotonic()
+        with self._lock:
+            self._idle.append(buffer)
+            if _size_of(buffer) > self._most_idle_bytes:
+                self._retire(buffer)
+            while len(self._idle) > MOST_IDLE_BUFFERS or self._idle_bytes() > self._most_idle_bytes:
+                self._retire(self._idle[0])
+
+    def collect(self, idle_s: float) -> list[Buffer]:
+        """Retires what has been idle for so long, and hands over all that is retired, for `free`."""
+        latest = time.monotonic() - idle_s
+        with self._lock:
+            for buffer in [each for each in self._idle if each.idle_since <= latest]:
+                self._retire(buffer)
+            retired, self._retired = self._retired, []
+        return retired
+
+    def free(self, buffer: Buffer) -> None:
+        try:
+            self._driver.finish_and_destroy_event(buffer.event)
+            self._driver.free(buffer.allocation.base)
+        finally:
+            with self._lock:
+                self._held_bytes -= _size_of(buffer)
+
+    def _idle_bytes(self) -> int:
+        return sum(map(_size_of, self._idle))
+
+    def _retire(self, buffer: Buffer) -> None:
+        buffer.allocation.is_gone = True
+        self._idle.remove(buffer)
+        self._retired.append(buffer)
+
+
+def _size_of(buffer: Buffer) -> int:
+    return buffer.allocation.size
