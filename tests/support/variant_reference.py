@@ -31,7 +31,7 @@ class Case:
 
     def check(self, got: Result) -> None:
         assert_same(got | {"scores": self.expected["scores"]}, self.expected)
-        assert (got["scores"].dtype, got["scores"].shape) == (np.float32, self.slack.shape)
+        assert (got["scores"].dtype, got["scores"].shape) == (np.dtype(np.float32), self.slack.shape)
         wrong = ~(np.abs(got["scores"] - self.exact_scores) <= self.slack)
         assert not wrong.any(), f"scores {got['scores'][wrong]}, expected {self.exact_scores[wrong]}"
 
@@ -124,7 +124,7 @@ def _rows(request: Request, parts: list[Array], fill: int, row: tuple[int, ...] 
 
 def case_of(given: Request) -> Case:
     """Raises TooClose."""
-    request = {"score_threshold": SOFT_THRESHOLD} | given if "soft" in given else given
+    request: Request = {"score_threshold": SOFT_THRESHOLD} | given if "soft" in given else given
     upright = request
     if _is_rotated(request):
         is_nan = np.isnan(to_float32(request["boxes"])).any(axis=-1, keepdims=True)
