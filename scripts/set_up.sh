@@ -29,6 +29,39 @@ need_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get satisfy -y -qq --no-install-recommends "${missing[@]}"
 }
 
+# shellcheck disable=SC2120
+need_build_packages() {
+    need_packages build-essential cmake ninja-build libuv1-dev "$(msgpack_package)" libsystemd-dev libinih-dev \
+        libcmocka-dev "$@"
+}
+
+# A package would otherwise start its service.
+need_packages_without_services() {
+    local policy=/usr/sbin/policy-rc.d status=0
+    if [ -e $policy ] || ! command -v apt-get >/dev/null; then
+        need_packages "$@"
+        return
+    fi
+    printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin $policy
+    need_packages "$@" || status=$?
+    as_root rm $policy
+    return $status
+}
+
+# What the tests of the service and its packages run. Of Prometheus they need one program, which goes to build/tools.
+need_test_tools() {
+    need_packages openssl pkgconf dpkg-dev file strace groff-base git systemd
+    if ! is_installed haproxy; then
+        need_packages_without_services haproxy
+        as_root systemctl disable haproxy || true
+    fi
+    if ! command -v promtool >/dev/null && [ ! -x build/tools/promtool ] && command -v apt-get >/dev/null; then
+        mkdir -p build/tools
+        (cd build/tools && as_root apt-get update -qq && apt-get download -qq prometheus &&
+            dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=3 ./usr/bin/promtool && rm prometheus_*.deb)
+    fi
+}
+
 # Sets KILN_PYTHON to an interpreter with the packages of these requirement files.
 need_python() {
     [ -z "${KILN_PYTHON:-}" ] || return 0
