@@ -1,0 +1,53 @@
+"""The client of kilnd: non-maximum suppression, CTC and RNN-T for NumPy arrays and torch tensors."""
+
+from kiln._client import AsyncClient, Client
+from kiln._default import default_client, use
+from kiln._private_daemon import PrivateDaemon, private_daemon
+from kiln.errors import (
+    BadArgument,
+    BadReply,
+    BadRequest,
+    Cancelled,
+    Deadline,
+    DeviceError,
+    Disconnected,
+    KilnError,
+    NoDaemon,
+    OutOfMemory,
+    Overloaded,
+    ShuttingDown,
+    SystemFailure,
+    TooLarge,
+    UnknownMethod,
+    Unsupported,
+)
+from kiln.results import Alignment, Detections, Loss, SimpleLoss
+
+__all__ = [
+    "Alignment",
+    "AsyncClient",
+    "BadArgument",
+    "BadReply",
+    "BadRequest",
+    "Cancelled",
+    "Client",
+    "Deadline",
+    "Detections",
+    "DeviceError",
+    "Disconnected",
+    "KilnError",
+    "Loss",
+    "NoDaemon",
+    "OutOfMemory",
+    "Overloaded",
+    "PrivateDaemon",
+    "ShuttingDown",
+    "SimpleLoss",
+    "SystemFailure",
+    "TooLarge",
+    "UnknownMethod",
+    "Unsupported",
+    "default_client",
+    "private_daemon",
+    "use",
+]

@@ -1,0 +1,202 @@
+"""The blocking client and the asyncio client."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Callable, Coroutine, Sequence
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from kiln import _methods
+from kiln._arguments import stored_numpy
+from kiln._dtypes import STORAGE, Tensor, as_numpy, as_torch, loaded_torch, torch_names
+from kiln._session import Session, Settings
+from kiln._waiting import run_async, run_blocking, seconds
+from kiln.errors import BadArgument
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from typing_extensions import Concatenate, ParamSpec, Self
+
+    P = ParamSpec("P")
+
+T = TypeVar("T")
+
+
+def _describe(method: Any, plan: Callable[..., Any]) -> None:
+    """For help() and editors."""
+    functools.update_wrapper(method, plan)
+    signature = inspect.signature(plan)
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    method.__signature__ = signature.replace(
+        parameters=[own, *signature.parameters.values()],
+        return_annotation=signature.return_annotation[len("Plan[") : -1],
+    )
+
+
+def _blocking(plan: Callable[P, _methods.Plan[T]]) -> Callable[Concatenate[Client, P], T]:
+    def method(self: Client, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        name, parameters, out, make = plan(*arguments, **keywords)
+        return make(run_blocking(self._session.call(name, parameters, out, monotonic())))
+
+    _describe(method, plan)
+    return method
+
+
+def _awaitable(
+    plan: Callable[P, _methods.Plan[T]],
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
+    async def method(self: AsyncClient, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        name, parameters, out, make = plan(*arguments, **keywords)
+        began = monotonic()
+        async with self._places():
+            return make(await run_async(self._session.call(name, parameters, out, began)))
+
+    _describe(method, plan)
+    return method
+
+
+class _BaseClient:
+    _GIVES_WAY: bool
+    _SPIN_US: float
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        timeout_ms: float | None = 60_000,
+        connect_ms: float | None = 0,
+        reconnect_ms: float | None = 5_000,
+        spin_us: float | None = None,
+        inline_bytes: int = 32 << 10,
+        pool_bytes: int = 1 << 30,
+        connections: int = 16,
+    ) -> None:
+        """Connects at the first call. A time of None in milliseconds is for ever."""
+        given = {
+            "timeout_ms": timeout_ms,
+            "connect_ms": connect_ms,
+            "reconnect_ms": reconnect_ms,
+            "spin_us": spin_us,
+            "inline_bytes": inline_bytes,
+            "pool_bytes": pool_bytes,
+            "connections": connections,
+        }
+        for name, value in given.items():
+            least = 1 if name == "connections" else 0
+            if value is not None and not value >= least:
+                raise BadArgument(f"{name}: found {value}, expected at least {least}")
+        settings = Settings(
+            timeout=seconds(timeout_ms),
+            connect=seconds(connect_ms),
+            reconnect=seconds(reconnect_ms),
+            spin=(self._SPIN_US if spin_us is None else spin_us) / 1e6,
+            inline_bytes=inline_bytes,
+            pool_bytes=pool_bytes,
+            connections=connections,
+            gives_way=self._GIVES_WAY,
+        )
+        self._session = Session(path, settings)
+        self._per_thread = threading.local()
+        self._close = weakref.finalize(self, self._session.close)
+        self._close.atexit = False  # other exit handlers may still call
+
+    @property
+    def path(self) -> str:
+        return self._session.address.path
+
+    def empty(self, shape: int | Sequence[int], dtype: Any = np.float32) -> Tensor:
+        """An array in a region, which the daemon reads and writes in place, as it does its views.
+
+        A torch dtype gives a torch tensor; a NumPy dtype, or a name such as "bf16", a NumPy array.
+        """
+        lengths = tuple(map(operator.index, (shape,) if isinstance(shape, (int, np.integer)) else shape))
+        torch = loaded_torch()
+        for_torch = torch is not None and isinstance(dtype, torch.dtype)
+        if for_torch:
+            name = torch_names().get(dtype)
+        else:
+            name = (
+                dtype if isinstance(dtype, str) and dtype in STORAGE else stored_numpy(np.empty(0, dtype))[1]
+            )
+        if name is None:
+            raise BadArgument(f"dtype: found {dtype}, expected f16, bf16, f32, f64, i32 or i64")
+        if min(lengths, default=0) < 0:
+            raise BadArgument(f"shape: found {lengths}, expected no negative length")
+        size = math.prod(lengths) * STORAGE[name].itemsize
+        array, _, _ = self._session.heap.allocate(size, lengths, STORAGE[name], None)
+        return as_torch(array, name) if for_torch else as_numpy(array, name)
+
+    def close(self) -> None:
+        """Calls in flight still finish, and arrays stay valid."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"kiln.{type(self).__name__}({self.path!r})"
+
+
+class Client(_BaseClient):
+    """Calls kilnd and waits for the result. Threads may share it, and a forked child may go on using it."""
+
+    _GIVES_WAY = False
+    _SPIN_US = 500
+
+    call = _blocking(_methods.call)
+    nms = _blocking(_methods.nms)
+    ctc_loss = _blocking(_methods.ctc_loss)
+    ctc_align = _blocking(_methods.ctc_align)
+    rnnt_loss = _blocking(_methods.rnnt_loss)
+    rnnt_simple_loss = _blocking(_methods.rnnt_simple_loss)
+    info = _blocking(_methods.info)
+    stats = _blocking(_methods.stats)
+    metrics = _blocking(_methods.metrics)
+    health = _blocking(_methods.health)
+
+
+class AsyncClient(_BaseClient):
+    """The same calls as coroutines. Cancelling the task cancels the request in the daemon."""
+
+    _GIVES_WAY = True
+    _SPIN_US = 50  # polling holds up the event loop
+
+    call = _awaitable(_methods.call)
+    nms = _awaitable(_methods.nms)
+    ctc_loss = _awaitable(_methods.ctc_loss)
+    ctc_align = _awaitable(_methods.ctc_align)
+    rnnt_loss = _awaitable(_methods.rnnt_loss)
+    rnnt_simple_loss = _awaitable(_methods.rnnt_simple_loss)
+    info = _awaitable(_methods.info)
+    stats = _awaitable(_methods.stats)
+    metrics = _awaitable(_methods.metrics)
+    health = _awaitable(_methods.health)
+
+    def _places(self) -> asyncio.Semaphore:
+        """A semaphore serves one event loop, and the client may outlive that."""
+        import asyncio
+
+        loop, state = asyncio.get_running_loop(), self._per_thread
+        if getattr(state, "loop", None) is not loop:
+            state.loop, state.places = loop, asyncio.Semaphore(self._session.settings.connections)
+        places: asyncio.Semaphore = state.places
+        return places
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,250 @@
+"""One socket, which carries one request at a time, and the regions that are mapped on it."""
+
+from __future__ import annotations
+
+import array
+import select
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+import msgpack
+
+from kiln._heap import Region
+from kiln._waiting import GIVE_WAY, Steps, Wait
+from kiln.errors import (
+    BadArgument,
+    BadReply,
+    Deadline,
+    Disconnected,
+    OutOfMemory,
+    Overloaded,
+    SystemFailure,
+    TooLarge,
+    Unsupported,
+    error_of,
+)
+
+MOST_MAPPINGS = 64
+RECEIVE_BYTES = 256 << 10
+LARGEST_KEPT_BUFFER = 1 << 20
+LARGEST_ID = 2**32 - 1
+NO_SIGNAL = int(socket.MSG_NOSIGNAL)
+
+
+def out_of_time() -> Deadline:
+    return Deadline("kilnd did not answer within the client's timeout_ms")
+
+
+class Connection:
+    def __init__(self, connected: socket.socket, path: str, gives_way: bool) -> None:
+        self._socket = connected
+        self._path = path
+        self._gives_way = gives_way
+        self._poller = select.poll()
+        self._poller.register(connected, select.POLLIN)
+        self._buffer = memoryview(bytearray(RECEIVE_BYTES))
+        self._renew_codecs()
+        self._id = 0
+        self._most_mappings = MOST_MAPPINGS
+        self.region_ids: dict[Any, int] = {}  # by host region or CUDA allocation, least recently used first
+        self.copies = False  # descriptors do not reach the daemon
+        self.has_served = False
+        self.swept_at = 0  # the pool's count of deaths when its mappings were last checked
+
+        # Of the latest request:
+        self.started = False  # some of it may have been written
+        self.written = False
+        self.pending = False  # the stream is not at the start of an exchange
+
+    def _renew_codecs(self) -> None:
+        self._packer = msgpack.Packer()
+        self._unpacker = msgpack.Unpacker(max_buffer_size=0, read_size=16 << 10)
+
+    def exchange(
+        self, method: str, parameters: dict[str, Any], deadline: float, spin: float = 0, descriptor: int = -1
+    ) -> Steps[dict[str, Any]]:
+        self._id = self._id % LARGEST_ID + 1
+        self.started = self.written = False
+        try:
+            message = self._packer.pack((0, self._id, method, (parameters,)))
+        except (TypeError, ValueError, OverflowError) as fault:
+            raise BadArgument(f"a parameter of {method} cannot be sent: {fault}") from None
+        self.pending = True
+        sent = self._send(message, descriptor)
+        if 0 <= sent < len(message):
+            yield from self._send_rest(memoryview(message), sent, descriptor, deadline)
+        else:
+            self.written = sent > 0
+        if self._gives_way:
+            yield GIVE_WAY
+
+        poll, unpacker, received = self._poller.poll, self._unpacker, 0
+        spin_until = monotonic() + spin
+        while True:
+            while not poll(0):
+                now = monotonic()
+                if now >= deadline:
+                    raise out_of_time()
+                if now >= spin_until:
+                    yield Wait(deadline, self._socket.fileno())
+            try:
+                count = self._socket.recv_into(self._buffer)
+            except BlockingIOError:
+                continue
+            except ConnectionError:
+                count = 0
+            if count == 0:
+                raise Disconnected("kilnd closed the connection")
+            received += count
+            try:
+                unpacker.feed(self._buffer[:count])
+                reply = unpacker.unpack()
+                break
+            except msgpack.OutOfData:
+                continue
+            except (ValueError, TypeError, msgpack.UnpackException) as fault:
+                raise self._bad_reply(f"it is no MessagePack ({fault!r})") from None
+        if received + len(message) > LARGEST_KEPT_BUFFER:
+            self._renew_codecs()
+        return self._result_of(reply)
+
+    def _send(self, data: bytes | memoryview, descriptor: int) -> int:
+        """The bytes taken, or -1 if the peer reads no more. Its last reply can still be read."""
+        started, self.started = self.started, True
+        try:
+            if descriptor < 0:
+                return self._socket.send(data, NO_SIGNAL)
+            rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]))
+            return self._socket.sendmsg([data], [rights], NO_SIGNAL)
+        except OSError as failure:
+            if failure.errno is None:  # from a signal handler
+                raise
+            self.started = started
+            if isinstance(failure, BlockingIOError):
+                return 0
+            if isinstance(failure, ConnectionError):
+                return -1
+            raise SystemFailure(f"send: {failure.strerror}") from None
+
+    def _send_rest(self, message: memoryview, sent: int, descriptor: int, deadline: float) -> Steps[None]:
+        while sent < len(message):
+            if monotonic() >= deadline:
+                raise out_of_time()
+            yield Wait(deadline, self._socket.fileno(), writing=True)
+            refused_early = self._poller.poll(0)
+            if refused_early or (count := self._send(message[sent:], -1 if sent else descriptor)) < 0:
+                return
+            sent += count
+        self.written = True
+
+    def _result_of(self, reply: Any) -> dict[str, Any]:
+        if type(reply) is not list or len(reply) != 4 or reply[0] != 1:
+            raise self._bad_reply("it is not [1, id, error, result]")
+        _, number, error, result = reply
+        if error is None and number == self._id and type(result) is dict and self.written:
+            self.pending = False
+            return result
+        if type(error) is not dict or number not in (0, self._id):
+            raise self._bad_reply("it answers no request")
+        failure = error_of(str(error.get("code")), str(error.get("message")))
+        if number == 0:
+            raise failure if isinstance(failure, Overloaded) else Disconnected(str(failure))
+        self.pending = not self.written
+        raise failure
+
+    def _bad_reply(self, fault: str) -> BadReply:
+        return BadReply(f"a bad reply came from {self._path}: {fault}; check that this is kilnd's socket")
+
+    def greet(self, deadline: float) -> Steps[None]:
+        """A dying daemon, or a proxy with none behind it, accepts connections too."""
+        info = yield from self.exchange("info", {}, deadline)
+        self._most_mappings = min(MOST_MAPPINGS, info.get("limits", {}).get("max_regions", MOST_MAPPINGS))
+
+    # ---- Regions ----
+
+    def has_mapped(self, homes: list[Any]) -> bool:
+        ids = self.region_ids
+        for home in homes:
+            if home not in ids:
+                return False
+            ids[home] = ids.pop(home)
+        return True
+
+    def map(self, homes: list[Any], deadline: float) -> Steps[bool]:
+        """False if the host regions among them have to be copied."""
+        shared = True
+        for home in homes:
+            if home in self.region_ids:
+                continue
+            if isinstance(home, Region):
+                shared = shared and not self.copies and (yield from self._map_host(home, homes, deadline))
+            elif self.copies:
+                raise Unsupported("GPU tensors cannot be shared through a proxy")
+            else:
+                yield from self._make_room(homes, deadline)
+                handle = {"handle": home.handle, "device": home.device_uuid}
+                self.region_ids[home] = (yield from self.exchange("region.map_cuda", handle, deadline))[
+                    "region"
+                ]
+        return shared
+
+    def _map_host(self, region: Region, needed: list[Any], deadline: float) -> Steps[bool]:
+        yield from self._make_room(needed, deadline)
+        try:
+            mapped = yield from self.exchange(
+                "region.map", {"size": region.size}, deadline, 0, region.descriptor
+            )
+        except (Unsupported, TooLarge, OutOfMemory) as refusal:
+            self.copies = isinstance(refusal, Unsupported)
+            return False
+        self.region_ids[region] = mapped["region"]
+        return True
+
+    def _make_room(self, needed: list[Any], deadline: float) -> Steps[None]:
+        spare = [home for home in self.region_ids if home not in needed]
+        if spare and len(self.region_ids) >= self._most_mappings:
+            yield from self._unmap(spare[0], deadline)
+
+    def unmap_dead(self, is_alive: Callable[[Any], bool], deadline: float) -> Steps[None]:
+        for home in [home for home in self.region_ids if not is_alive(home)]:
+            yield from self._unmap(home, deadline)
+
+    def _unmap(self, home: Any, deadline: float) -> Steps[None]:
+        yield from self.exchange("region.unmap", {"region": self.region_ids[home]}, deadline)
+        del self.region_ids[home]
+
+    # ---- Ending ----
+
+    def cancel(self) -> None:
+        """Ends the connection so that `has_ended` tells when the daemon has let go of the request.
+
+        An interruption may have lost bytes of the reply, so this goes by the end of the stream, which follows
+        the last answer.
+        """
+        with suppress(OSError):
+            if self.written:
+                self._socket.send(msgpack.packb((0, self._id + 1, "cancel", ({"id": self._id},))), NO_SIGNAL)
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def has_ended(self) -> bool:
+        try:
+            while self._socket.recv_into(self._buffer):
+                pass
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            pass
+        return True
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # reaches the daemon whatever copies a fork has made
+        self.close_own_copy()
+
+    def close_own_copy(self) -> None:
+        self._socket.close()
+        self.region_ids = {}

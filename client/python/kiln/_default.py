@@ -1,0 +1,23 @@
+"""The process's own client, which kiln.torch calls."""
+
+from __future__ import annotations
+
+from kiln._client import Client
+
+# A dict, since its setdefault settles a race with no lock that a fork could leave held.
+_chosen: dict[str, Client] = {}
+
+
+def default_client() -> Client:
+    """Made at the first use, for $KILN_SOCKET or the default socket."""
+    return _chosen.get("client") or _chosen.setdefault("client", Client())
+
+
+def use(client: Client | None) -> Client | None:
+    """Replaces the default client, and returns the former one. After None, the next use makes a new one."""
+    former = _chosen.get("client")
+    if client is None:
+        _chosen.clear()
+    else:
+        _chosen["client"] = client
+    return former

@@ -1,0 +1,60 @@
+"""The protocol's element types, in NumPy and in torch."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kiln.errors import Unsupported
+
+Array = NDArray[Any]
+Tensor = Any  # a NumPy array or a torch tensor
+
+# NumPy has no bf16, so its bits are carried as integers.
+STORAGE: dict[str, np.dtype[Any]] = {
+    "f16": np.dtype("<f2"),
+    "bf16": np.dtype("<i2"),
+    "f32": np.dtype("<f4"),
+    "f64": np.dtype("<f8"),
+    "i32": np.dtype("<i4"),
+    "i64": np.dtype("<i8"),
+}
+NUMPY_NAMES = {dtype: name for name, dtype in STORAGE.items() if name != "bf16"}
+
+
+def loaded_torch() -> Any:
+    """None unless the program has imported torch, as it has if it holds a tensor."""
+    return sys.modules.get("torch")
+
+
+@functools.cache
+def torch_names() -> dict[Any, str]:
+    torch = loaded_torch()
+    return {
+        torch.float16: "f16",
+        torch.bfloat16: "bf16",
+        torch.float32: "f32",
+        torch.float64: "f64",
+        torch.int32: "i32",
+        torch.int64: "i64",
+    }
+
+
+def as_numpy(stored: Array, dtype: str) -> Array:
+    if dtype != "bf16":
+        return stored
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise Unsupported("a NumPy array of bf16 needs the package ml_dtypes") from None
+    return stored.view(ml_dtypes.bfloat16)
+
+
+def as_torch(stored: Array, dtype: str) -> Tensor:
+    torch = loaded_torch()
+    tensor = torch.from_numpy(stored)
+    return tensor.view(torch.bfloat16) if dtype == "bf16" else tensor

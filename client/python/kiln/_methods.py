@@ -1,0 +1,169 @@
+"""Each method's signature, written once for both clients. None leaves a parameter to the daemon's default."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Optional, TypeVar
+
+from kiln._dtypes import Tensor
+from kiln.results import Alignment, Detections, Loss, SimpleLoss
+
+T = TypeVar("T")
+
+Results = dict[str, Any]
+Outputs = Optional[Mapping[str, Tensor]]
+Backend = Optional[Literal["cpu", "cuda"]]
+
+# The method, its parameters, its outputs, and what makes the return value of its results.
+Plan = tuple[str, Mapping[str, Any], Outputs, Callable[[Results], T]]
+
+
+def _maker(kind: type[T]) -> Callable[[Results], T]:
+    known = frozenset(kind.__annotations__)
+
+    def make(results: Results) -> T:
+        if not known.issuperset(results):  # a later daemon may add some
+            results = {name: value for name, value in results.items() if name in known}
+        return kind(**results)
+
+    return make
+
+
+_detections = _maker(Detections)
+_loss = _maker(Loss)
+_simple_loss = _maker(SimpleLoss)
+_alignment = _maker(Alignment)
+
+
+def call(method: str, /, *, out: Outputs = None, **parameters: Any) -> Plan[Results]:
+    """Calls any method. Arrays and tensors may be among the parameters, and None is absent."""
+    return method, parameters, out, dict
+
+
+def info() -> Plan[Results]:
+    """The daemon's version, backends, devices, methods and limits."""
+    return "info", {}, None, dict
+
+
+def stats() -> Plan[Results]:
+    """The daemon's totals and present figures."""
+    return "stats", {}, None, dict
+
+
+def metrics() -> Plan[str]:
+    """The daemon's metrics, in Prometheus's text format."""
+    return "metrics", {}, None, lambda results: str(results["text"])
+
+
+def health() -> Plan[Results]:
+    """Has each device answer. Raises DeviceError if one has hung or failed."""
+    return "health", {}, None, dict
+
+
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float | None = None,
+    *,
+    score_threshold: float | Tensor | None = None,
+    classes: Tensor | None = None,
+    objectness: Tensor | None = None,
+    max_per_class: int | None = None,
+    max_total: int | None = None,
+    box_format: Literal["xyxy", "xywh", "cxcywh", "cxcywha"] | None = None,
+    best_class: bool | None = None,
+    class_agnostic: bool | None = None,
+    return_boxes: bool | None = None,
+    padded: bool | None = None,
+    overlap: Literal["iou", "ios", "diou"] | None = None,
+    soft: Literal["linear", "gaussian"] | None = None,
+    sigma: float | None = None,
+    return_parents: bool | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[Detections]:
+    """Non-maximum suppression of one image's boxes, or of a batch's."""
+    parameters = locals()
+    return "nms", parameters, parameters.pop("out"), _detections
+
+
+def ctc_loss(
+    logits: Tensor,
+    labels: Tensor,
+    input_lengths: Tensor | None = None,
+    label_lengths: Tensor | None = None,
+    *,
+    blank: int | None = None,
+    normalized: bool | None = None,
+    grad: bool | None = None,
+    grad_scale: Tensor | None = None,
+    zero_infinity: bool | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[Loss]:
+    """The CTC loss of logits [B,T,V], and its gradient."""
+    parameters = locals()
+    return "ctc_loss", parameters, parameters.pop("out"), _loss
+
+
+def rnnt_loss(
+    logits: Tensor,
+    labels: Tensor,
+    input_lengths: Tensor | None = None,
+    label_lengths: Tensor | None = None,
+    *,
+    blank: int | None = None,
+    normalized: bool | None = None,
+    grad: bool | None = None,
+    grad_scale: Tensor | None = None,
+    zero_infinity: bool | None = None,
+    fastemit: float | None = None,
+    clamp: float | None = None,
+    starts: Tensor | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[Loss]:
+    """The RNN-T loss of logits [B,T,U+1,V], or [B,T,R,V] with `starts`, and its gradient."""
+    parameters = locals()
+    return "rnnt_loss", parameters, parameters.pop("out"), _loss
+
+
+def ctc_align(
+    logits: Tensor,
+    labels: Tensor,
+    input_lengths: Tensor | None = None,
+    label_lengths: Tensor | None = None,
+    *,
+    blank: int | None = None,
+    normalized: bool | None = None,
+    zero_infinity: bool | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[Alignment]:
+    """The most probable alignment of the labels to logits [B,T,V]."""
+    parameters = locals()
+    return "ctc_align", parameters, parameters.pop("out"), _alignment
+
+
+def rnnt_simple_loss(
+    am: Tensor,
+    lm: Tensor,
+    labels: Tensor,
+    input_lengths: Tensor | None = None,
+    label_lengths: Tensor | None = None,
+    *,
+    blank: int | None = None,
+    grad: bool | None = None,
+    grad_scale: Tensor | None = None,
+    prune_width: int | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[SimpleLoss]:
+    """The RNN-T loss of am [B,T,V] + lm [B,U+1,V], and with `prune_width` the starts for pruning."""
+    parameters = locals()
+    return "rnnt_simple_loss", parameters, parameters.pop("out"), _simple_loss

@@ -1,0 +1,280 @@
+"""The way of a call, from its parameters to its results. Both clients drive these steps."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import Any, NamedTuple
+
+from kiln import _address
+from kiln._connection import Connection, out_of_time
+from kiln._dtypes import Tensor
+from kiln._heap import Heap
+from kiln._pool import Pool
+from kiln._request import Request
+from kiln._resending import SETBACKS, Pacing, Setbacks
+from kiln._waiting import Steps, Wait
+from kiln.errors import (
+    Deadline,
+    DeviceError,
+    Disconnected,
+    KilnError,
+    NoDaemon,
+    Overloaded,
+    ShuttingDown,
+    SystemFailure,
+    TooLarge,
+)
+
+CANCEL_GRACE_S = 0.1
+RECHECK_S = 0.001
+CURABLE = (*SETBACKS, NoDaemon, SystemFailure)
+
+
+class Settings(NamedTuple):
+    """Times are in seconds."""
+
+    timeout: float
+    connect: float
+    reconnect: float
+    spin: float
+    inline_bytes: int
+    pool_bytes: int
+    connections: int
+    gives_way: bool
+
+
+class _Call:
+    connection: Connection | None = None
+    setbacks: Setbacks | None = None
+    sending = False  # the connection's latest request is the call's own
+
+    def __init__(self, request: Request, deadline: float) -> None:
+        self.request = request
+        self.deadline = deadline
+
+
+class Session:
+    def __init__(self, path: str | os.PathLike[str] | None, settings: Settings) -> None:
+        self._given_path = path
+        self.address = _address.find(path)
+        self.settings = settings
+        self.heap = Heap(settings.pool_bytes)
+        self._has_connected = False
+        self._start_afresh()
+        _sessions.add(self)
+
+    def _start_afresh(self) -> None:
+        self._pool = Pool(self.settings.connections)
+        self._pacing = Pacing()
+        self._active: set[_Call] = set()
+        self._suspects: list[_Call] = []  # the first is sent alone, and the other calls wait
+
+    def call(
+        self, method: str, parameters: Mapping[str, Any], out: Mapping[str, Tensor] | None, began: float
+    ) -> Steps[dict[str, Any]]:
+        settings, pool = self.settings, self._pool
+        if pool.closed:
+            raise Disconnected("the client is closed")
+        if pool.strays:
+            pool.reap()
+        if _unsettled:
+            _settle_closed_clients()
+        if self.heap.unreferenced:
+            self.heap.collect()
+        request = Request(method, self.heap, pool.exporter, settings.inline_bytes)
+        call = _Call(request, began + settings.timeout)
+        try:
+            request.build(parameters, out)
+            while True:
+                try:
+                    if call.setbacks or self._suspects or pool.strays or self._pacing.resume_at > began:
+                        yield from self._wait_for_turn(call)
+                    if pool.maps_dead_memory():
+                        yield from pool.unmap_dead(call.deadline)
+                    self._active.add(call)
+                    connection = call.connection = pool.take()
+                    if connection is None:
+                        connection = yield from self._connect(call)
+                    shared = True
+                    if connection.swept_at != pool.deaths or not connection.has_mapped(request.homes):
+                        shared = yield from self._update_mappings(connection, call)
+                    encoded = request.encode(connection.region_ids, shared)
+                    # Threads that poll would only take the interpreter from each other.
+                    spin = settings.spin if len(self._active) == 1 else 0
+                    connection.started, call.sending = False, True
+                    results = yield from connection.exchange(method, encoded, call.deadline, spin)
+                    break
+                except CURABLE as setback:
+                    retry_at = self._recover(call, setback)
+                yield Wait(min(retry_at, call.deadline))
+            self._pacing.overload_pause = 0.0
+            self._leave(call)
+            if request.on_gpu:
+                request.release(True)
+        except BaseException as failure:
+            stray = self._end_early(call, failure)
+            if stray and not isinstance(failure, GeneratorExit):
+                # Whoever interrupts a call that writes their memory will want to use that memory next.
+                patient = request.written_homes and not isinstance(failure, Deadline)
+                until = max(call.deadline if patient else 0, monotonic() + CANCEL_GRACE_S)
+                yield from self._wait_for_stray(stray, until)
+            raise
+        return request.decode(results)
+
+    def _wait_for_turn(self, call: _Call) -> Steps[None]:
+        while True:
+            now = monotonic()
+            if self._pool.closed:
+                raise Disconnected("the client is closed")
+            if now >= call.deadline:
+                raise out_of_time()
+            first = self._suspects[:1]
+            if now < self._pacing.resume_at:
+                yield Wait(min(self._pacing.resume_at, call.deadline))
+            elif (first and (first[0] is not call or self._active)) or self._pool.may_be_overwritten(
+                call.request.homes
+            ):
+                yield Wait(now + RECHECK_S)
+            else:
+                return
+
+    def _connect(self, call: _Call) -> Steps[Connection]:
+        if not self._has_connected:
+            self.address = _address.find(self._given_path)
+        dialled_at = monotonic()
+        connection = Connection(_address.dial(self.address), self.address.path, self.settings.gives_way)
+        call.connection = connection
+        self._pool.add(connection)
+        yield from connection.greet(call.deadline)
+        self._has_connected = True
+        if call.setbacks:
+            call.setbacks.after_warm_up(monotonic() - dialled_at)
+            if call.setbacks.met_device_failure:
+                self._pacing.spread_out()
+                yield Wait(min(self._pacing.resume_at, call.deadline))
+        return connection
+
+    def _update_mappings(self, connection: Connection, call: _Call) -> Steps[bool]:
+        before = set(connection.region_ids)
+        try:
+            yield from self._pool.sweep(connection, call.deadline)
+            return (yield from connection.map(call.request.homes, call.deadline))
+        finally:
+            if before != set(connection.region_ids):
+                self._pool.note_mappings()
+
+    def _recover(self, call: _Call, setback: KilnError) -> float:
+        """The time of the next try. Raises if there is to be none."""
+        settings, connection = self.settings, call.connection
+        if self._pool.closed:
+            raise setback
+        history = call.setbacks = call.setbacks or Setbacks(settings.reconnect, self._pacing)
+        sent = call.sending and connection is not None and connection.started
+        written = sent and connection is not None and connection.written
+        spoilt = sent and call.request.spoils_its_input
+        if sent and isinstance(setback, SystemFailure):
+            raise setback
+        call.connection, call.sending = None, False
+        self._active.discard(call)
+        if connection and isinstance(setback, Overloaded):
+            self._pool.give_back(connection)
+        elif connection:
+            # The idle ones lead to the same daemon.
+            connection.close()
+            self._pool.close_idle()
+
+        retry_at = 0.0
+        if connection and isinstance(setback, Overloaded):
+            history.after_overload(setback, spoilt)
+        elif sent and isinstance(setback, DeviceError):
+            if call.request.method == "health":
+                raise setback  # that is its answer
+            history.after_device_failure(setback, spoilt)
+        elif sent and isinstance(setback, Disconnected):
+            history.after_loss(setback, spoilt, written)
+        else:
+            if sent and isinstance(setback, ShuttingDown):
+                history.after_shutdown(setback, spoilt)
+            patience = settings.reconnect if self._has_connected else settings.connect
+            # A connection that broke while it lay idle says nothing of the daemon that is there now.
+            if not (connection and connection.has_served and not sent):
+                retry_at = history.after_obstacle(setback, self.address.path, patience)
+        if history.is_suspect and call not in self._suspects:
+            self._suspects.append(call)
+        return retry_at
+
+    def _leave(self, call: _Call) -> None:
+        connection, call.connection = call.connection, None
+        if connection:
+            connection.has_served = True
+            self._pool.give_back(connection)
+        self._active.discard(call)
+        if call.setbacks and call in self._suspects:
+            self._suspects.remove(call)
+
+    def _end_early(self, call: _Call, failure: BaseException) -> Connection | None:
+        """The connection, if the daemon may still be using the call's memory."""
+        connection, stray = call.connection, None
+        if connection and call.sending and connection.pending and call.request.lends_memory:
+            self._pool.abandon(connection, call.request)
+            call.connection, stray = None, connection
+        elif connection and (isinstance(failure, TooLarge) or not isinstance(failure, KilnError)):
+            # The daemon may be closing it, or the record of its mappings may have been cut short.
+            call.connection = None
+            connection.close()
+        self._leave(call)
+        if not stray:
+            call.request.release(False)
+        return stray
+
+    def _wait_for_stray(self, stray: Connection, until: float) -> Steps[None]:
+        while stray in self._pool.strays and (now := monotonic()) < until:
+            yield Wait(now + RECHECK_S)
+            self._pool.reap()
+
+    def close(self) -> None:
+        self._pool.close()
+        self.heap.close()
+        if self._pool.strays:
+            _unsettled.append(self._pool)
+
+    def after_fork_in_child(self) -> None:
+        closed = self._pool.closed
+        self._pool.close_in_child()
+        self.heap.after_fork_in_child()
+        self._start_afresh()
+        self._pool.closed = closed
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+# Of closed clients. Freed GPU memory would go to another tensor while the daemon writes it.
+_unsettled: list[Pool] = []
+
+
+def _settle_closed_clients() -> None:
+    for pool in _unsettled.copy():
+        pool.reap()
+        if not pool.strays:
+            with suppress(ValueError):  # another thread was first
+                _unsettled.remove(pool)
+
+
+def _before_fork() -> None:
+    for session in list(_sessions):
+        session.heap.before_fork()
+
+
+def _after_fork_in_child() -> None:
+    for session in list(_sessions):
+        session.after_fork_in_child()
+    for pool in _unsettled:
+        pool.close_in_child()
+    _unsettled.clear()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)

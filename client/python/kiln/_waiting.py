@@ -1,0 +1,107 @@
+"""The rules are generators that yield what they wait for. These two drivers do the waiting."""
+
+from __future__ import annotations
+
+import math
+import select
+import time
+from collections.abc import Generator
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+LONGEST_POLL_S = 3600.0
+
+
+class Wait(NamedTuple):
+    """Until a time, or until the descriptor, if any, is readable or, with `writing`, writable."""
+
+    until: float
+    descriptor: int = -1
+    writing: bool = False
+
+
+# Lets other tasks of an event loop run.
+GIVE_WAY = Wait(0.0)
+
+Steps = Generator[Wait, None, T]
+
+
+def seconds(milliseconds: float | None) -> float:
+    return math.inf if milliseconds is None else milliseconds / 1000
+
+
+def _time_left(wait: Wait) -> float:
+    return min(max(wait.until - time.monotonic(), 0.0), LONGEST_POLL_S)
+
+
+def _block(wait: Wait) -> None:
+    if wait.descriptor < 0:
+        time.sleep(_time_left(wait))
+        return
+    poller = select.poll()
+    poller.register(wait.descriptor, select.POLLIN | (select.POLLOUT if wait.writing else 0))
+    poller.poll(_time_left(wait) * 1000)
+
+
+def run_blocking(steps: Steps[T]) -> T:
+    try:
+        try:
+            while True:
+                _block(next(steps))
+        except StopIteration:
+            raise
+        except BaseException as interruption:
+            # Steps that have ended raise it straight back. The others clean up first.
+            _block(steps.throw(interruption))
+            while True:
+                _block(next(steps))
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    finally:
+        steps.close()
+
+
+async def _suspend(wait: Wait) -> None:
+    import asyncio  # slow to import, and most programs never need it
+
+    if wait.descriptor < 0:
+        await asyncio.sleep(_time_left(wait))
+        return
+    loop = asyncio.get_running_loop()
+    woken = loop.create_future()
+
+    def wake() -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    timer = loop.call_later(_time_left(wait), wake)
+    try:
+        loop.add_reader(wait.descriptor, wake)
+        if wait.writing:
+            loop.add_writer(wait.descriptor, wake)
+        await woken
+    finally:
+        timer.cancel()
+        loop.remove_reader(wait.descriptor)
+        if wait.writing:
+            loop.remove_writer(wait.descriptor)
+
+
+async def run_async(steps: Steps[T]) -> T:
+    try:
+        try:
+            while True:
+                await _suspend(next(steps))
+        except (StopIteration, GeneratorExit):
+            raise
+        except BaseException as interruption:
+            await _suspend(steps.throw(interruption))
+            while True:
+                await _suspend(next(steps))
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    finally:
+        steps.close()
