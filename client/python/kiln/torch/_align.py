@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kiln.torch._arguments import Lengths, as_labels, as_lengths
-from kiln.torch._host import call, to_device
+from kiln.torch._host import call, empty_scores, to_device
 from kiln.torch._operator import operator
 
 
@@ -40,8 +40,14 @@ def _fake_align(log_probs: Tensor, labels: Tensor, *_: Any) -> tuple[Tensor, Ten
 def _align(
     log_probs: Tensor, labels: Tensor, input_lengths: Tensor | None, label_lengths: Tensor | None, blank: int
 ) -> tuple[Tensor, Tensor]:
+    frames = tuple(log_probs.shape[:2])
     found = call(
         "ctc_align",
+        {
+            "path": np.empty(frames, np.int32),
+            "frame_scores": empty_scores(frames, log_probs),
+            "score": empty_scores(frames[:1], log_probs),
+        },
         logits=log_probs,
         labels=labels,
         input_lengths=input_lengths,

@@ -1,5 +1,6 @@
 """Small results are finished on the host, where a step costs less than a kernel's launch."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,29 @@ import kiln
 Array = NDArray[Any]
 
 
-def call(method: str, out: dict[str, Tensor] | None = None, **parameters: Any) -> dict[str, Array]:
-    """The results that `out` does not name, as NumPy arrays."""
-    results = kiln.default_client().call(method, out=out, **parameters)
-    return {name: to_host(value) for name, value in results.items() if not out or name not in out}
+def call(method: str, out: Mapping[str, Tensor | Array], **parameters: Any) -> dict[str, Any]:
+    """The client would copy each result to the first tensor's device. An array in `out` keeps it here."""
+    results: dict[str, Any] = kiln.default_client().call(method, out=out, **parameters)
+    return results
+
+
+def empty_scores(shape: int | tuple[int, ...], logits: Tensor) -> Array:
+    """For losses and log-probabilities."""
+    return np.empty(shape, np.float64 if logits.dtype == torch.float64 else np.float32)
+
+
+def empty_nms_results(images: int, capacity: int) -> dict[str, Array]:
+    return {
+        "counts": np.empty(images, np.int32),
+        "indices": np.empty(capacity, np.int32),
+        "classes": np.empty(capacity, np.int32),
+        "scores": np.empty(capacity, np.float32),
+    }
 
 
 def to_host(tensor: Tensor) -> Array:
-    return tensor.numpy(force=True)
+    array: Array = tensor.numpy(force=True)
+    return array
 
 
 def to_device(array: Array, device: torch.device, dtype: type[np.generic] | None = None) -> Tensor:

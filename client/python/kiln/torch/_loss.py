@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from kiln.torch._arguments import loss_dtype
-from kiln.torch._host import Array, call, to_device, to_host
+from kiln.torch._host import Array, call, empty_scores, to_device, to_host
 
 # The largest power of two in float16. A gradient is kept just under it, so that small entries survive.
 HALF_CEILING = 2.0**15
@@ -106,9 +106,10 @@ def _request(
         "clamp": settings.clamp if settings.clamp > 0 else None,
         "fastemit": settings.fastemit,
     }
-    return call(
+    losses = empty_scores(len(logits), logits)
+    call(
         settings.method,
-        None if grad is None else {"grad": grad},
+        {"loss": losses} if grad is None else {"loss": losses, "grad": grad},
         logits=logits,
         labels=_padded(batch.labels, batch.label_lengths) if is_concatenated else batch.labels,
         input_lengths=batch.input_lengths,
@@ -119,7 +120,8 @@ def _request(
         grad=grad is not None,
         grad_scale=None if scales is None else scales.astype(np.float32),
         **(transducer if settings.method == "rnnt_loss" else {}),
-    )["loss"]
+    )
+    return losses
 
 
 def _padded(concatenated: Tensor, lengths: Tensor) -> Array:

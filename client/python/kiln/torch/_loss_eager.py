@@ -55,9 +55,8 @@ class _LossOverLogits(torch.autograd.Function):
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None, None]:
         refuse_double_backward()
         logits, *batch = ctx.saved_tensors
+        # The client raises an output's version, so autograd stops any later operation that saved the logits.
         grad = torch.empty_like(logits) if _keeps_graph() else logits.detach()
-        # Autograd then raises in any other operation that saved the logits and has yet to run.
-        torch.autograd.graph.increment_version(grad)
         scales = to_host(grad_output) * ctx.weights
         return recompute(logits, Batch(*batch), ctx.settings, scales, grad), None, None
 

@@ -1,0 +1,45 @@
+"""Each test's device, with the default client on a daemon that serves it."""
+
+import importlib.util
+
+import pytest
+
+import kiln
+from tests.support import settings
+from tests.support.daemon import DaemonRefused
+
+PEERS = ("torch", "torchvision", "torchaudio")
+if not settings.FULL and not all(importlib.util.find_spec(peer) for peer in PEERS):
+    collect_ignore_glob = ["test_*.py"]
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, pool):
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available() and not settings.REQUIRE_GPU:
+        pytest.skip("PyTorch finds no GPU")
+    try:
+        daemon = pool.get(request.param)
+    except DaemonRefused as refusal:
+        if request.param == "cuda" and not settings.REQUIRE_GPU:
+            pytest.skip(f"kilnd --backend cuda does not start: {refusal.log.strip()}")
+        raise
+    torch.manual_seed(0)
+    with kiln.Client(daemon.path) as client:
+        kiln.use(client)
+        yield request.param
+        kiln.use(None)
+
+
+@pytest.fixture
+def requests(device, monkeypatch):
+    """The parameters of each operator request that the test sends."""
+    sent, call = [], kiln.Client.call
+
+    def recording(self, method, **parameters):
+        sent.append(parameters)
+        return call(self, method, **parameters)
+
+    monkeypatch.setattr(kiln.Client, "call", recording)
+    return sent

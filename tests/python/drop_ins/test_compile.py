@@ -1,0 +1,89 @@
+"""Whole graphs under torch.compile, and the operators behind them."""
+
+import pytest
+import torch
+import torch._inductor.config
+
+import kiln.torch
+from tests.python.drop_ins.batches import assert_near, ctc_batch, kiln_ctc, rnnt_batch, step
+
+
+@pytest.fixture
+def compiled(device):
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    with torch._inductor.config.patch(compile_threads=1, fx_graph_cache=False):
+        yield lambda function, **options: torch.compile(function, fullgraph=True, backend=backend, **options)
+    torch.compiler.reset()
+
+
+def test_ctc_with_changing_shapes(device, compiled):
+    function = compiled(kiln_ctc, dynamic=True)
+    for frames in (12, 15):
+        batch = ctc_batch(device, frames)
+        assert_near(step(function, *batch, scale=3.0), step(kiln_ctc, *batch, scale=3.0))
+
+
+def test_half_logits_with_tuples_of_lengths(device, compiled, requests):
+    def loss(logits):
+        return kiln.torch.ctc_loss_from_logits(logits, targets, (12, 9, 2), (4, 3, 0), inplace=True)
+
+    logits, targets, *_ = ctc_batch(device)
+    logits[..., 5] = -27
+    function = compiled(loss)
+    for scale, entries in ((1024.0, slice(None)), (2.0**30, 5)):
+        found, expected = (step(each, logits.half(), scale=scale) for each in (function, loss))
+        assert_near((found[0], found[1][..., entries]), (expected[0], expected[1][..., entries]), 2**-11)
+    with torch.no_grad():
+        assert_near([function(logits.half().requires_grad_())], expected[:1])
+    assert not requests[-1]["grad"]
+
+
+def test_pruned_and_full_transducer(device, compiled):
+    def loss(logits):
+        am, lm = logits[:, :, 0], logits[:, 0]
+        simple, starts = kiln.torch.rnnt_simple_loss(am, lm, *batch, prune_width=3)
+        encoded, predicted = kiln.torch.prune_joiner_inputs(am, lm, starts, 3)
+        return (
+            simple + kiln.torch.rnnt_pruned_loss(encoded * predicted, *batch, starts) + full(logits, *batch)
+        )
+
+    (logits, *batch), full = rnnt_batch(device), kiln.torch.RNNTLoss(reduction="none")
+    assert_near(step(compiled(loss), logits), step(loss, logits))
+
+
+def test_inference(device, compiled):
+    def infer(head, log_probs):
+        boxes, scores = head[0, :4].T, head[0, 4]
+        return (
+            boxes[kiln.torch.nms(boxes, scores, 0.5)],
+            kiln.torch.batched_nms(boxes, scores, head[0, 5] > 0.5, 0.5),
+            kiln.torch.yolo_detections(head, 3),
+            kiln.torch.forced_align(log_probs, *batch),
+        )
+
+    logits, *batch = ctc_batch(device)
+    inputs = torch.rand(2, 9, 50).to(device), logits.transpose(0, 1).log_softmax(2)
+    torch.testing.assert_close(compiled(infer)(*inputs), infer(*inputs), rtol=0, atol=0)
+
+
+def operator_calls(device):
+    logits, *batch = rnnt_batch(device)
+    am, lm = (part.clone().requires_grad_() for part in (logits[:, :, 0], logits[:, 0]))
+    problem = *batch, None, "rnnt_loss", "mean", -1, False, False, -1.0, 0.0
+    head, weights = torch.rand(2, 9, 50).to(device), torch.ones(3, dtype=torch.float64)
+    return {
+        "loss": (logits.clone().requires_grad_(), True, *problem),
+        "loss_backward": (logits, torch.tensor(2.0, device=device), weights, None, *problem),
+        "rnnt_simple_loss": (am, lm, *batch, -1, 3, True),
+        "forced_align": (am.detach(), batch[0][:, :1].contiguous(), None, None, 0),
+        "nms": (head[0, :4].T, head[0, 4], None, 0.5),
+        "yolo_detections": (head, 3, 0.25, 0.45, 300, True, False, "cxcywh"),
+    }
+
+
+@pytest.mark.parametrize(
+    "name", ["loss", "loss_backward", "rnnt_simple_loss", "forced_align", "nms", "yolo_detections"]
+)
+def test_opcheck(device, name):
+    results = torch.library.opcheck(getattr(torch.ops.kiln, name).default, operator_calls(device)[name])
+    assert set(results.values()) == {"SUCCESS"}
