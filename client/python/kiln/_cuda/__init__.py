@@ -2,6 +2,6 @@
 
 from kiln._cuda.allocation import Allocation
 from kiln._cuda.export import Export
-from kiln._cuda.exporter import Exporter, shared_exporter
+from kiln._cuda.exporter import Exporter, release_gpu_memory, shared_exporter
 
-__all__ = ["Allocation", "Export", "Exporter", "shared_exporter"]
+__all__ = ["Allocation", "Export", "Exporter", "release_gpu_memory", "shared_exporter"]

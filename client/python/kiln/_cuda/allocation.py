@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 BLOCK_BYTES = 2 << 20
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Allocation:
     """Compared by identity: there is one for each of the driver's buffer ids, which are never reused."""
 

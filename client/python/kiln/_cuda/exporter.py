@@ -1,5 +1,7 @@
 """Turns GPU tensors into what a request can name: an allocation with an IPC handle, and an offset."""
 
+from __future__ import annotations
+
 import functools
 import os
 import threading
@@ -88,6 +90,7 @@ class Exporter:
     def release_memory(self) -> None:
         """Has every dead allocation unmapped, and frees every idle buffer, before it returns."""
         self._sweep(0.0)
+        self._sweeper.hurry()  # Its thread may have nothing left to wait for.
 
     def pool_figures(self, device: int) -> PoolFigures:
         gpu = self._gpus.get(device)
@@ -98,7 +101,7 @@ class Exporter:
         self._sweep_lock = threading.Lock()
         self._gpus: dict[int, _Gpu] = {}
         self._shared: dict[int, Allocation] = {}  # By buffer id, since PyTorch's addresses come back.
-        self._sweeper = Sweeper(lambda: self._sweep(self._idle_s), self._holds_memory, self._sweep_s)
+        self._sweeper = Sweeper(lambda: self._sweep(self._idle_s), self._needs_sweeping, self._sweep_s)
 
     def _after_fork(self) -> None:
         """The child may not touch the driver, not even to free: the memory is still the parent's."""
@@ -157,6 +160,7 @@ class Exporter:
 
     def _put_back(self, pool: Pool, buffer: Buffer) -> None:
         pool.put_back(buffer)
+        self._sweeper.keep_running()
         if pool.has_retired:
             self._sweeper.hurry()
 
@@ -170,7 +174,6 @@ class Exporter:
                 f"GPU {gpu.driver.device} has no room for a copy of {size} bytes, even with PyTorch's cache "
                 "emptied. The tensor has no IPC handle; with PyTorch's default allocator it needs no copy"
             )
-        self._sweeper.keep_running()
         return buffer
 
     def _try_allocating(self, gpu: _Gpu, size: int) -> Buffer | None:
@@ -188,8 +191,8 @@ class Exporter:
         helper.start()
         helper.join(RECLAIM_PATIENCE_S)
 
-    def _holds_memory(self) -> bool:
-        return bool(self._shared) or any(gpu.pool.figures.held_bytes for gpu in list(self._gpus.values()))
+    def _needs_sweeping(self) -> bool:
+        return bool(self._shared) or any(gpu.pool.has_unused for gpu in list(self._gpus.values()))
 
     def _sweep(self, idle_s: float) -> None:
         with self._sweep_lock, ExitStack() as afterwards:
@@ -208,13 +211,18 @@ class Exporter:
                         afterwards.callback(unmap_dead)
 
 
-_exporters: "weakref.WeakSet[Exporter]" = weakref.WeakSet()
+_exporters: weakref.WeakSet[Exporter] = weakref.WeakSet()
 _shared_exporter = Exporter()
 
 
 def shared_exporter() -> Exporter:
     """The process's own, so that all clients use one pool."""
     return _shared_exporter
+
+
+def release_gpu_memory() -> None:
+    """Unmaps from the daemon the GPU memory that PyTorch has freed, and frees kiln's idle GPU buffers."""
+    _shared_exporter.release_memory()
 
 
 def _after_fork() -> None:

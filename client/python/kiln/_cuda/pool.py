@@ -1,5 +1,7 @@
 """Buffers with an IPC handle, for tensors that have none."""
 
+from __future__ import annotations
+
 import threading
 import time
 from contextlib import ExitStack
@@ -13,7 +15,7 @@ MOST_IDLE_BUFFERS = 32
 LOOSEST_FIT = 4
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Buffer:
     allocation: Allocation
     event: int
@@ -44,7 +46,7 @@ class Pool:
     def __init__(self, driver: Driver, most_idle_bytes: int) -> None:
         self._driver = driver
         self._most_idle_bytes = most_idle_bytes
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A client's finalizer may finish an export at any point.
         self._idle: list[Buffer] = []  # The longest idle comes first.
         self._retired: list[Buffer] = []
         self._held_bytes = 0
@@ -58,6 +60,11 @@ class Pool:
     @property
     def has_retired(self) -> bool:
         return bool(self._retired)
+
+    @property
+    def has_unused(self) -> bool:
+        with self._lock:
+            return bool(self._idle or self._retired)
 
     def take(self, size: int) -> Buffer | None:
         """The idle buffer that fits best. Without one, the caller is to allocate."""

@@ -12,7 +12,7 @@ class Sweeper:
         self._sweep = sweep
         self._has_work = has_work
         self._period_s = period_s
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A client's finalizer may finish an export at any point.
         self._is_running = False
         self._hurried = threading.Event()
 

@@ -1,5 +1,7 @@
 """What only PyTorch knows or can do. It is imported already, or there would be no tensor."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -35,7 +37,7 @@ class TorchRuntime:
         self, tensor: Any, address: int, size: int, strides: Sequence[int], stream: int, *, back: bool
     ) -> None:
         """Copies a tensor's elements to `size` bytes at `address`, or back, and leaves its gaps alone."""
-        shape = [length if stride else 1 for length, stride in zip(tensor.shape, strides, strict=True)]
+        shape = [length if stride else 1 for length, stride in zip(tensor.shape, strides)]
         # Autograd sees as little of this as of the daemon's own writes.
         with self._torch.inference_mode(), self._on_stream(stream, tensor.get_device()):
             own = tensor.data.as_strided(shape, tensor.stride())

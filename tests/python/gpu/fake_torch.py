@@ -1,0 +1,63 @@
+"""Host tensors that pose as the fake driver's GPU tensors."""
+
+import ctypes
+import functools
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from kiln._cuda.torch_runtime import TorchRuntime
+from tests.python.gpu.fake_libcuda import MIB, Block, FakeLibcuda
+
+
+class FakeRuntime(TorchRuntime):
+    def __init__(self, cuda: FakeLibcuda) -> None:
+        self.stream = 0
+        self.cached: list[Block] = []
+        self._cuda = cuda
+        self.current_stream = lambda device: self.stream
+
+    def index_of(self, device: Any) -> int:
+        return 0 if device == torch.device("cpu") else super().index_of(device)
+
+    def empty_cache(self) -> None:
+        while self.cached:
+            self._cuda.blocks.remove(self.cached.pop())
+
+    def copy_strided(
+        self, tensor: Any, address: int, size: int, strides: Any, stream: int, *, back: bool
+    ) -> None:
+        copy = functools.partial(super().copy_strided, tensor, address, size, strides, stream, back=back)
+        self._cuda.queue(tensor.get_device(), stream, copy)
+
+    def _on_stream(self, stream: int, device: int) -> Any:
+        return nullcontext()
+
+    def _bytes_at(self, address: int, size: int, device: Any) -> Any:
+        return torch.frombuffer((ctypes.c_uint8 * size).from_address(address), dtype=torch.uint8)
+
+
+def floats_of(block: Block) -> Any:
+    return torch.from_numpy(block.memory).view(torch.float32)
+
+
+def on_gpu(view: Any, device: int = 0) -> Any:
+    view.get_device = lambda: device
+    return view
+
+
+def posing_on_gpu(cuda: FakeLibcuda, values: Any, has_handle: bool) -> Any:
+    """A copy that kiln.Client takes for a GPU tensor, as it does its views and what is made like it."""
+
+    def empty_strided(shape: Any, strides: Any) -> Any:
+        memory = floats_of(cuda.allocate(2 * MIB, has_handle=has_handle))
+        return memory.as_strided(shape, strides, 128).as_subclass(kind)
+
+    members = {
+        "is_cuda": True,
+        "get_device": lambda self: 0,
+        "new_empty_strided": staticmethod(empty_strided),
+    }
+    kind = type("PosingTensor", (torch.Tensor,), members)
+    return empty_strided(values.shape, values.stride()).copy_(values)

@@ -1,0 +1,88 @@
+"""kiln.Client with the fake driver's tensors, which kilnd_emulated maps and computes on."""
+
+import weakref
+
+import pytest
+
+import kiln
+from kiln._cuda import exporter as exporter_module
+from kiln._cuda import release_gpu_memory
+from tests.support.emulated import EMULATED, EmulatedDaemon
+from tests.support.waiting import eventually
+
+torch = pytest.importorskip("torch")
+
+from tests.python.gpu.fake_torch import posing_on_gpu  # noqa: E402
+
+LABELS = [[1, 2], [3, 3]]
+
+
+@pytest.fixture(scope="module")
+def emulated(tmp_path_factory):
+    if not EMULATED.exists():
+        pytest.skip("this build has no kilnd_emulated")
+    with EmulatedDaemon(tmp_path_factory.mktemp("faults")) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def client(emulated, exporter, monkeypatch):
+    monkeypatch.setattr(exporter_module, "_shared_exporter", exporter)
+    torch.manual_seed(6)
+    with kiln.Client(emulated.path) as opened:
+        assert eventually(lambda: regions(opened) == 0)
+        yield opened
+
+
+def regions(client):
+    return client.call("stats")["regions"]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("has_handle", [True, False])
+def test_a_time_major_view_with_gaps(client, fake, has_handle, in_place):
+    values = torch.randn(6, 2, 8)
+    expected = client.ctc_loss(values.transpose(0, 1)[..., 1:5], LABELS)
+    whole = posing_on_gpu(fake, values, has_handle)
+    logits = whole.transpose(0, 1)[..., 1:5]
+    found = client.ctc_loss(logits, LABELS, out={"grad": logits} if in_place else None)
+    fake.run(0, 0)
+    assert regions(client) == (1 if in_place else 2)
+    assert torch.allclose(found.loss, expected.loss) and torch.allclose(found.grad, expected.grad, atol=1e-6)
+    assert torch.equal(whole[..., 5:], values[..., 5:]) and torch.equal(whole, values) != in_place
+
+
+@pytest.mark.parametrize("has_handle", [True, False])
+def test_nms_on_views_of_a_head(client, fake, has_handle):
+    def kept(head):
+        return client.nms(head[:4].T, head[4:].T, 0.3).indices.tolist()
+
+    head = torch.rand(6, 20)
+    assert kept(posing_on_gpu(fake, head, has_handle)) == kept(head)
+
+
+@pytest.mark.parametrize("has_handle", [True, False])
+def test_no_tensor_is_held_after_a_call(client, fake, has_handle):
+    logits = posing_on_gpu(fake, torch.randn(2, 6, 4), has_handle)
+    held = [weakref.ref(logits), weakref.ref(client.ctc_loss(logits, LABELS).grad)]
+    del logits
+    assert all(each() is None for each in held)
+
+
+def test_a_dead_mapping_goes_before_the_next_request(client, fake):
+    logits = posing_on_gpu(fake, torch.randn(2, 6, 4), has_handle=True)
+    for _ in range(3):
+        client.ctc_loss(logits, LABELS, grad=False)
+        assert regions(client) == 1
+        fake.free_and_allocate_again(fake.blocks[0])
+    assert fake.calls["cuIpcGetMemHandle"] == 3
+
+
+@pytest.mark.parametrize("has_handle", [True, False])
+def test_dead_mappings_can_be_dropped_at_once(emulated, client, fake, has_handle):
+    client.ctc_loss(posing_on_gpu(fake, torch.randn(2, 6, 4), has_handle), LABELS, grad=False)
+    with emulated.connect() as observer:
+        assert observer.call("stats").unwrap()["regions"] == 1
+        del fake.blocks[0]
+        release_gpu_memory()
+        assert observer.call("stats").unwrap()["regions"] == 0 and not fake.blocks
