@@ -56,10 +56,13 @@ def _refusal(path: str, failure: OSError) -> KilnError:
     )
 
 
+def _peer_user(connected: socket.socket) -> int:
+    credentials = connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
+    return int(CREDENTIALS.unpack(credentials)[1])
+
+
 def _check_peer(connected: socket.socket, path: str) -> None:
-    _, user, _ = CREDENTIALS.unpack(
-        connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
-    )
+    user = _peer_user(connected)
     if user not in (0, os.geteuid()):
         raise NoDaemon(f"{path} is served by user {user}, who is neither you nor root; {OWN_DAEMON}")
 

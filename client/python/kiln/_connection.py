@@ -13,7 +13,7 @@ from typing import Any
 import msgpack
 
 from kiln._heap import Region
-from kiln._waiting import GIVE_WAY, Steps, Wait
+from kiln._waiting import GIVE_WAY, Spinner, Steps, Wait
 from kiln.errors import (
     BadArgument,
     BadReply,
@@ -47,6 +47,7 @@ class Connection:
         self._poller.register(connected, select.POLLIN)
         self._buffer = memoryview(bytearray(RECEIVE_BYTES))
         self._renew_codecs()
+        self._spinner = Spinner()
         self._id = 0
         self._most_mappings = MOST_MAPPINGS
         self.region_ids: dict[Any, int] = {}  # by host region or CUDA allocation, least recently used first
@@ -82,14 +83,13 @@ class Connection:
             yield GIVE_WAY
 
         poll, unpacker, received = self._poller.poll, self._unpacker, 0
-        spin_until = monotonic() + spin
+        ready = spin > 0 and self._spinner.finds(poll, spin)
         while True:
-            while not poll(0):
-                now = monotonic()
-                if now >= deadline:
+            while not (ready or poll(0)):
+                if monotonic() >= deadline:
                     raise out_of_time()
-                if now >= spin_until:
-                    yield Wait(deadline, self._socket.fileno())
+                yield Wait(deadline, self._socket.fileno())
+            ready = False
             try:
                 count = self._socket.recv_into(self._buffer)
             except BlockingIOError:

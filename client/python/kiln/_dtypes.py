@@ -51,7 +51,8 @@ def as_numpy(stored: Array, dtype: str) -> Array:
         import ml_dtypes
     except ImportError:
         raise Unsupported("a NumPy array of bf16 needs the package ml_dtypes") from None
-    return stored.view(ml_dtypes.bfloat16)
+    array: Array = stored.view(ml_dtypes.bfloat16)
+    return array
 
 
 def as_torch(stored: Array, dtype: str) -> Tensor:

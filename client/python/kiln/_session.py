@@ -15,7 +15,7 @@ from kiln._dtypes import Tensor
 from kiln._heap import Heap
 from kiln._pool import Pool
 from kiln._request import Request
-from kiln._resending import SETBACKS, Pacing, Setbacks
+from kiln._resending import Pacing, Setbacks
 from kiln._waiting import Steps, Wait
 from kiln.errors import (
     Deadline,
@@ -31,7 +31,7 @@ from kiln.errors import (
 
 CANCEL_GRACE_S = 0.1
 RECHECK_S = 0.001
-CURABLE = (*SETBACKS, NoDaemon, SystemFailure)
+CURABLE = (Disconnected, ShuttingDown, Overloaded, DeviceError, NoDaemon, SystemFailure)
 
 
 class Settings(NamedTuple):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 import select
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 LONGEST_POLL_S = 3600.0
+MOST_CALLS_WITHOUT_POLLING = 63
 
 
 class Wait(NamedTuple):
@@ -25,6 +27,30 @@ class Wait(NamedTuple):
 GIVE_WAY = Wait(0.0)
 
 Steps = Generator[Wait, None, T]
+
+
+class Spinner:
+    """Polls for a reply, which saves a wake-up, for as long as that has been paying.
+
+    It does not pay for long work, and where cores are short it keeps the daemon from running.
+    """
+
+    def __init__(self) -> None:
+        self._rest = 0
+        self._calls_to_skip = 0
+
+    def finds(self, poll: Callable[[int], object], duration: float) -> bool:
+        if self._calls_to_skip:
+            self._calls_to_skip -= 1
+            return False
+        until = time.monotonic() + duration
+        while not poll(0):
+            if time.monotonic() >= until:
+                self._rest = self._calls_to_skip = min(2 * self._rest + 1, MOST_CALLS_WITHOUT_POLLING)
+                return False
+            os.sched_yield()  # the daemon may be waiting for this very core
+        self._rest //= 2
+        return True
 
 
 def seconds(milliseconds: float | None) -> float:
