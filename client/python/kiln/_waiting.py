@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import select
 import time
 from collections.abc import Callable, Generator
@@ -48,7 +47,6 @@ class Spinner:
             if time.monotonic() >= until:
                 self._rest = self._calls_to_skip = min(2 * self._rest + 1, MOST_CALLS_WITHOUT_POLLING)
                 return False
-            os.sched_yield()  # the daemon may be waiting for this very core
         self._rest //= 2
         return True
 

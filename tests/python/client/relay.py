@@ -14,7 +14,7 @@ OPERATORS = ("nms", "ctc_loss", "ctc_align", "rnnt_loss", "rnnt_simple_loss")
 
 
 class Relay:
-    """Each operator request meets the next of `fates`: "drop", an error's code, raw bytes, or an event to wait for.
+    """Operator requests meet `fates` in turn: "drop", an error's code, raw bytes, or an event to wait for.
 
     Without `descriptors` it is a proxy.
     """

@@ -56,11 +56,13 @@ def test_a_region_that_the_daemon_refuses_goes_by_copy(cpu_daemon):
 
 
 def test_a_message_past_the_limit_costs_only_its_call():
-    with Daemon("--backend", "cpu", "--max-message-bytes", "1M") as daemon:
-        with kiln.Client(daemon.path, inline_bytes=1 << 30, reconnect_ms=0) as client:
-            with pytest.raises(kiln.TooLarge):
-                client.ctc_loss(logits_of(40_000), LABELS)
-            assert client.nms(**scene(boxes=10_000)).counts.shape == (2,)
+    with (
+        Daemon("--backend", "cpu", "--max-message-bytes", "1M") as daemon,
+        kiln.Client(daemon.path, inline_bytes=1 << 30, reconnect_ms=0) as client,
+    ):
+        with pytest.raises(kiln.TooLarge):
+            client.ctc_loss(logits_of(40_000), LABELS)
+        assert client.nms(**scene(boxes=10_000)).counts.shape == (2,)
 
 
 def test_without_memfd_create(cpu_daemon, monkeypatch):
