@@ -18,6 +18,9 @@ from tests.bench.machine import describe_machine
 from tests.bench.stage import Stage, open_stage
 from tests.bench.suite import Suite, find_suites
 from tests.support import workloads
+from tests.support.settings import ROOT
+
+PACKAGE_FOLDER = str(ROOT / "client" / "python")
 
 
 def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
@@ -74,6 +77,9 @@ def report(suites: Sequence[Suite], setting: dict[str, str]) -> dict[str, Any]:
 def main() -> int:
     # As an exception, so that the daemons and detectors are stopped and what has been measured is shown.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # This tree's kiln package, here and in the workers.
+    sys.path.insert(0, PACKAGE_FOLDER)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGE_FOLDER, os.environ.get("PYTHONPATH")]))
     kinds = find_suites()
     arguments = parse_arguments([row for kind in kinds for row in kind.ROWS])
     setting = describe_machine() | {"input": workloads.SOURCE}

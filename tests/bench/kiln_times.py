@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import kiln
 from tests.bench.c_client import c_sampler
 from tests.bench.python_client import python_sampler
 from tests.bench.timing import Timing, measure
@@ -29,9 +30,8 @@ def time_kiln(daemon: Daemon, request: Request, expected: Result, inline: bool) 
         in_reply = measure(c_sampler(client, placed, expected), C_BUDGET_S)
         with_outputs = placed | {"out": region.outputs_like(expected)}
         in_region = measure(c_sampler(client, with_outputs, expected), C_BUDGET_S)
-    with daemon.connect() as connection:
-        placed = request if inline else connection.region(bytes_for(request)).place(request)
-        from_python = measure(python_sampler(connection, placed, expected), PYTHON_BUDGET_S)
+    with kiln.Client(daemon.path) as package:
+        from_python = measure(python_sampler(package, request, expected, inline), PYTHON_BUDGET_S)
     return KilnTimes(in_reply, in_region, from_python)
 
 

@@ -1,6 +1,6 @@
 """A daemon and a loss worker. Each is started when it is needed, and again after it has failed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tests.bench.crew import START_PATIENCE_S, Crew
@@ -13,14 +13,21 @@ THREADS = {"OMP_NUM_THREADS": str(CPU_ONLY_THREADS), "MKL_NUM_THREADS": str(CPU_
 
 
 class LossSession:
-    def __init__(self, daemon_arguments: Sequence[str]) -> None:
+    def __init__(
+        self,
+        daemon_arguments: Sequence[str],
+        worker: str = WORKER,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        """Both processes get `environment`."""
+        self._worker, self._environment = worker, environment
         self._arguments = daemon_arguments
         self._daemon: Daemon | None = None
         self._crew: Crew | None = None
 
     def __enter__(self) -> "LossSession":
         # It loads PyTorch while the daemon opens the GPU.
-        self._crew = Crew(WORKER, 1, THREADS)
+        self._crew = self._start_worker()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -30,17 +37,17 @@ class LossSession:
 
     @property
     def daemon(self) -> Daemon:
-        self._daemon = self._daemon or Daemon(*self._arguments)
+        self._daemon = self._daemon or Daemon(*self._arguments, environment=self._environment)
         return self._daemon
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        """Runs a method of loss_worker.Worker."""
-        self._crew = self._crew or Crew(WORKER, 1, THREADS)
+        """Runs a method of the module's Worker."""
+        self._crew = self._crew or self._start_worker()
         try:
             self._crew.ask(1, "check_device", patience_s=START_PATIENCE_S)
         except RuntimeError:
             self._stop_worker()
-            self._crew = Crew(WORKER, 1, THREADS)
+            self._crew = self._start_worker()
             self._crew.ask(1, "check_device", patience_s=START_PATIENCE_S)
         return self._crew.ask(1, method, *arguments, patience_s=PATIENCE_S)[0]
 
@@ -53,6 +60,9 @@ class LossSession:
             daemon.kill()
             self._daemon = None
             raise RuntimeError(f"{error}\nThe daemon's log:\n{daemon.log}") from None
+
+    def _start_worker(self) -> Crew:
+        return Crew(self._worker, 1, THREADS | dict(self._environment or {}))
 
     def _stop_worker(self) -> None:
         if self._crew:

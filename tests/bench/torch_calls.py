@@ -1,4 +1,4 @@
-"""Calls of kiln on PyTorch's tensors, timed from C or from plain Python."""
+"""Calls of kiln on PyTorch's tensors, timed from C or through the Python package."""
 
 import ctypes
 from abc import ABC, abstractmethod
@@ -12,15 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from tests.bench.python_client import plain_caller, values_of
+import kiln
 from tests.bench.timing import sampler_of
 from tests.support import libkiln
-from tests.support.arena import Arena
 from tests.support.cuda_driver import driver
 from tests.support.gpu_block import Allocation
 from tests.support.settings import BUILD, PATIENCE_S
-from tests.support.tensors import DTYPES, Array, Request, address
-from tests.support.wire import Connection
+from tests.support.tensors import DTYPES, Array, address
 
 TORCH_TYPES = {"f32": torch.float32, "f16": torch.float16, "i32": torch.int32}
 TYPE_NAMES = {dtype: name for name, dtype in TORCH_TYPES.items()}
@@ -63,7 +61,6 @@ class Caller(ABC):
     """Makes `calls` in order, as one round. GPU tensors are used in place, and others move into regions."""
 
     def __init__(self, calls: Sequence[Call]) -> None:
-        self._mapped: set[int] = set()
         self._shared: dict[int, Any] = {}
         self.calls = [
             replace(call, inputs=self._share_all(call.inputs), outputs=self._share_all(call.outputs))
@@ -76,10 +73,7 @@ class Caller(ABC):
         """Raises unless the replies repeat bit for bit."""
 
     @abstractmethod
-    def _map(self, allocation: Allocation) -> None: ...
-
-    @abstractmethod
-    def _region(self, size: int) -> Arena: ...
+    def _share(self, tensor: Any) -> Any: ...
 
     def _note(self, replies: list[Array]) -> None:
         self.replies = self.replies or replies
@@ -92,17 +86,6 @@ class Caller(ABC):
                 self._shared[tensor.data_ptr()] = self._share(tensor)
         return {name: self._shared[tensor.data_ptr()] for name, tensor in tensors.items()}
 
-    def _share(self, tensor: Any) -> Any:
-        if not tensor.is_cuda:
-            room = self._region(tensor.nbytes).empty(tensor.shape, DTYPES[TYPE_NAMES[tensor.dtype]])
-            return torch.from_numpy(room).copy_(tensor)
-        # PyTorch puts several tensors into one allocation.
-        allocation = driver().allocation_holding(tensor.data_ptr())
-        if allocation.base not in self._mapped:
-            self._map(allocation)
-            self._mapped.add(allocation.base)
-        return tensor
-
 
 class CallerInC(Caller):
     """Its regions go with `clean_up`."""
@@ -110,6 +93,7 @@ class CallerInC(Caller):
     def __init__(self, clean_up: ExitStack, socket_path: Path, calls: Sequence[Call]) -> None:
         self._clean_up = clean_up
         self._client = clean_up.enter_context(libkiln.Client(socket_path))
+        self._mapped: set[int] = set()
         super().__init__(calls)
         self._loop = ctypes.CDLL(str(BUILD / "lib" / "libkiln_round_trip.so"))
         self._trips = (CallTrip * len(calls))(*map(self._trip_of, self.calls))
@@ -128,8 +112,16 @@ class CallerInC(Caller):
         region = self._client.map_handle(allocation.handle, allocation.device, allocation.base)
         self._clean_up.callback(libkiln.library().kiln_region_unmap, region, int(PATIENCE_S * 1000))
 
-    def _region(self, size: int) -> Arena:
-        return self._client.region(size)
+    def _share(self, tensor: Any) -> Any:
+        if not tensor.is_cuda:
+            room = self._client.region(tensor.nbytes).empty(tensor.shape, DTYPES[TYPE_NAMES[tensor.dtype]])
+            return torch.from_numpy(room).copy_(tensor)
+        # PyTorch puts several tensors into one allocation.
+        allocation = driver().allocation_holding(tensor.data_ptr())
+        if allocation.base not in self._mapped:
+            self._map(allocation)
+            self._mapped.add(allocation.base)
+        return tensor
 
     def _trip_of(self, call: Call) -> CallTrip:
         arguments = [
@@ -147,38 +139,20 @@ class CallerInPython(Caller):
     """Its regions go with `clean_up`."""
 
     def __init__(self, clean_up: ExitStack, socket_path: Path, calls: Sequence[Call]) -> None:
-        self._clean_up = clean_up
-        self._connection = clean_up.enter_context(Connection(socket_path))
-        self._region_ids: dict[int, int] = {}  # by address
+        self._client = clean_up.enter_context(kiln.Client(socket_path))
         super().__init__(calls)
-        self._requests = [(call, self._request_of(call)) for call in self.calls]
-        self._send = plain_caller(self._connection)
 
     def sample(self, count: int) -> Sequence[float]:
-        return sampler_of(self._go_round, self._note)(count)
+        return sampler_of(self._go_round, lambda got: self._note([own.cpu().numpy() for own in got]))(count)
 
-    def _go_round(self) -> list[Array]:
-        return [values_of(self._send(call.method, request)[call.reply]) for call, request in self._requests]
+    def _go_round(self) -> list[Any]:
+        return [
+            self._client.call(call.method, out=call.outputs, **call.inputs, **call.integers)[call.reply]
+            for call in self.calls
+        ]
 
-    def _map(self, allocation: Allocation) -> None:
-        region = self._connection.call("region.map_cuda", allocation.parameters).unwrap()["region"]
-        self._clean_up.callback(self._connection.call, "region.unmap", {"region": region})
-        self._region_ids[allocation.base] = region
-
-    def _region(self, size: int) -> Arena:
-        region = self._connection.region(size)
-        self._region_ids[address(region.memory)] = region.id
-        return region
-
-    def _request_of(self, call: Call) -> Request:
-        inputs = {name: self._describe(tensor) for name, tensor in call.inputs.items()}
-        outputs = {name: self._describe(tensor) for name, tensor in call.outputs.items()}
-        return {**inputs, **call.integers, "out": outputs}
-
-    def _describe(self, tensor: Any) -> Request:
-        base = max(base for base in self._region_ids if base <= tensor.data_ptr())
-        place = {"region": self._region_ids[base], "offset": tensor.data_ptr() - base}
-        return {"dtype": TYPE_NAMES[tensor.dtype], "shape": list(tensor.shape), **place}
+    def _share(self, tensor: Any) -> Any:
+        return tensor if tensor.is_cuda else self._client.empty(tensor.shape, tensor.dtype).copy_(tensor)
 
 
 def _tensor_of(tensor: Any) -> libkiln.Tensor:

@@ -1,0 +1,55 @@
+"""The process that owns the drop-in rows' tensors. It runs the methods of Worker that a Crew asks for."""
+
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+import kiln
+from tests.bench import drop_in_detection, drop_in_losses, drop_in_steps
+from tests.bench.crew import answer_one
+from tests.bench.drop_in_cases import ALIGN, BATCHED_NMS, FROM_LOGITS, KILN, LOSS, NMS, STEP, YOLO, Case, Row
+from tests.bench.drop_in_sides import time_sides
+
+SIDES_OF = {
+    NMS: drop_in_detection.nms_sides,
+    BATCHED_NMS: drop_in_detection.batched_nms_sides,
+    YOLO: drop_in_detection.yolo_sides,
+    LOSS: drop_in_losses.loss_sides,
+    ALIGN: drop_in_losses.align_sides,
+    STEP: drop_in_steps.step_sides,
+}
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._socket_path: Path | None = None
+
+    def check_device(self) -> None:
+        """Raises after a GPU fault, which lasts as long as the process."""
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+
+    def connect(self, socket_path: Path) -> None:
+        """Raises if the daemon has gone."""
+        if socket_path != self._socket_path:
+            self._socket_path = socket_path
+            kiln.use(kiln.Client(str(socket_path)))
+        kiln.default_client().call("info")
+
+    def time_row(self, socket_path: Path, case: Case, device: str, with_peers: bool) -> Row:
+        self.connect(socket_path)
+        torch.cuda.empty_cache()
+        makers = SIDES_OF[case.job](case.workload, device)
+        row = time_sides({name: makers[name] for name in makers if with_peers or name in (KILN, FROM_LOGITS)})
+        self.connect(socket_path)
+        return row
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        parent, worker = Connection(int(sys.argv[1])), Worker()
+        while True:
+            answer_one(parent, worker)
