@@ -43,12 +43,15 @@ class Spinner:
             self._calls_to_skip -= 1
             return False
         until = time.monotonic() + duration
-        while not poll(0):
+        while True:
+            found = poll(0)
+            # The clock comes first: a reply found after losing the core for a while is no success.
             if time.monotonic() >= until:
                 self._rest = self._calls_to_skip = min(2 * self._rest + 1, MOST_CALLS_WITHOUT_POLLING)
-                return False
-        self._rest //= 2
-        return True
+                return bool(found)
+            if found:
+                self._rest //= 2
+                return True
 
 
 def seconds(milliseconds: float | None) -> float:
