@@ -165,3 +165,11 @@ def test_logits_too_large_to_go_inline(device, inplace):
     logits, *batch = ctc_batch(device, frames=40, classes=300)
     found = step(CTC.ours, logits, *batch, inplace=inplace)
     assert_near(found, step(CTC.peer, logits.double(), *batch), 1e-6)
+
+
+@each_loss
+def test_an_empty_batch(device, loss):
+    logits, *batch = loss.batch(device)
+    empty = logits[:, :0] if loss is CTC else logits[:0]
+    found, grad = step(loss.ours, empty.half(), *(part[:0] for part in batch), scale=3.0)
+    assert (found.item(), grad.shape) == (0, empty.shape)

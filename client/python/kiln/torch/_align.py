@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from kiln.torch._arguments import Lengths, as_labels, as_lengths
-from kiln.torch._host import call, empty_scores, to_device
+from kiln.torch._host import call, to_host
 from kiln.torch._operator import operator
 
 
@@ -40,14 +39,8 @@ def _fake_align(log_probs: Tensor, labels: Tensor, *_: Any) -> tuple[Tensor, Ten
 def _align(
     log_probs: Tensor, labels: Tensor, input_lengths: Tensor | None, label_lengths: Tensor | None, blank: int
 ) -> tuple[Tensor, Tensor]:
-    frames = tuple(log_probs.shape[:2])
     found = call(
         "ctc_align",
-        {
-            "path": np.empty(frames, np.int32),
-            "frame_scores": empty_scores(frames, log_probs),
-            "score": empty_scores(frames[:1], log_probs),
-        },
         logits=log_probs,
         labels=labels,
         input_lengths=input_lengths,
@@ -55,11 +48,10 @@ def _align(
         blank=blank,
         normalized=True,
     )
-    failed = np.flatnonzero(~np.isfinite(found["score"]))
+    failed = np.flatnonzero(~np.isfinite(to_host(found["score"])))
     if len(failed):
         raise RuntimeError(
             f"no alignment for the items {failed.tolist()}: the targets and their repeats need more frames, "
             "every path has probability 0, or log_probs holds NaN or +inf"
         )
-    path = to_device(found["path"], log_probs.device, np.int64 if labels.dtype == torch.int64 else np.int32)
-    return path, to_device(found["frame_scores"], log_probs.device).to(log_probs.dtype)
+    return found["path"].to(labels.dtype), found["frame_scores"].to(log_probs.dtype)

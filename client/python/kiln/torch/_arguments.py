@@ -1,11 +1,12 @@
 """Checks and conversions that the losses share. The daemon checks the rest."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-Lengths = Tensor | Sequence[int] | int
+Lengths: TypeAlias = Tensor | Sequence[int] | int
 
 
 def check_reduction(reduction: str) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from kiln.torch._arguments import loss_dtype
-from kiln.torch._host import Array, call, empty_scores, to_device, to_host
+from kiln.torch._host import Array, call, to_device, to_host
 
 # The largest power of two in float16. A gradient is kept just under it, so that small entries survive.
 HALF_CEILING = 2.0**15
@@ -42,23 +42,19 @@ def forward(logits: Tensor, batch: Batch, settings: Settings, grad: Tensor | Non
     """The reduced loss, and each item's weight in it. Fills `grad` for `rescale`."""
     if settings.method == "ctc_loss" and settings.reduction == "mean":
         batch = batch._replace(label_lengths=batch.label_lengths.cpu())
-        weights = 1 / (to_host(batch.label_lengths).clip(1) * float(len(logits)))
+        weights = 1 / (to_host(batch.label_lengths).clip(1) * float(logits.shape[0]))
     else:
-        weights = np.ones(len(logits)) / (len(logits) if settings.reduction == "mean" else 1)
-    scales = None if grad is None else _early_scales(weights, grad.dtype, settings)
-    losses = _request(logits, batch, settings, grad, scales)
+        weights = np.ones(logits.shape[0]) / (logits.shape[0] if settings.reduction == "mean" else 1)
+    losses = _request(logits, batch, settings, grad, _early_scales(weights, logits.dtype, settings))
     if settings.reduction == "none":
         return to_device(losses, logits.device), weights
-    with np.errstate(invalid="ignore"):
-        total = float((losses * weights).sum())
-    return torch.tensor(total, dtype=loss_dtype(logits), device="cpu").to(
-        logits.device, non_blocking=True
-    ), weights
+    total = np.array(np.dot(losses, weights), losses.dtype)
+    return to_device(total, logits.device), weights
 
 
 def may_need_logits(dtype: torch.dtype) -> bool:
     """Whether `rescale` can decline."""
-    return dtype == torch.float16
+    return dtype is torch.float16
 
 
 def rescale(grad: Tensor, upstream: Array, weights: Array, settings: Settings, reuse: bool) -> Tensor | None:
@@ -72,7 +68,7 @@ def rescale(grad: Tensor, upstream: Array, weights: Array, settings: Settings, r
 def recompute(logits: Tensor, batch: Batch, settings: Settings, scales: Array, grad: Tensor) -> Tensor:
     """Fills `grad`, which may be `logits`, with the gradient at its final scale."""
     if grad.dtype == torch.float64:
-        _request(logits, batch, settings, grad, None)
+        _request(logits, batch, settings, grad, np.ones_like(scales))
         return _multiply(grad, scales, grad)
     _request(logits, batch, settings, grad, scales)
     return grad
@@ -97,19 +93,17 @@ def _multiply(grad: Tensor, factors: Array, out: Tensor) -> Tensor:
     return torch.mul(grad, column.view(-1, *[1] * (grad.dim() - 1)), out=out)
 
 
-def _request(
-    logits: Tensor, batch: Batch, settings: Settings, grad: Tensor | None, scales: Array | None
-) -> Array:
+def _request(logits: Tensor, batch: Batch, settings: Settings, grad: Tensor | None, scales: Array) -> Array:
     is_concatenated = settings.method == "ctc_loss" and batch.labels.dim() == 1
     transducer = {
         "starts": batch.starts,
         "clamp": settings.clamp if settings.clamp > 0 else None,
         "fastemit": settings.fastemit,
     }
-    losses = empty_scores(len(logits), logits)
-    call(
+    losses: Array = call(
         settings.method,
-        {"loss": losses} if grad is None else {"loss": losses, "grad": grad},
+        out=None if grad is None else {"grad": grad},
+        grad_scale=scales.astype(np.float32),  # first, to keep the loss on the host
         logits=logits,
         labels=_padded(batch.labels, batch.label_lengths) if is_concatenated else batch.labels,
         input_lengths=batch.input_lengths,
@@ -118,9 +112,8 @@ def _request(
         normalized=settings.normalized,
         zero_infinity=settings.zero_infinity,
         grad=grad is not None,
-        grad_scale=None if scales is None else scales.astype(np.float32),
         **(transducer if settings.method == "rnnt_loss" else {}),
-    )
+    )["loss"]
     return losses
 
 

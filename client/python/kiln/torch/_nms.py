@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln.torch._host import Array, call, empty_nms_results, to_device, to_host
+from kiln.torch._host import Array, call, to_host
 from kiln.torch._operator import operator
 
 LAST_CLASS = 2**31 - 1
@@ -37,11 +37,9 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
         )
 
     def kept(classes: Tensor | Array | None) -> Tensor:
-        out = empty_nms_results(1, len(scores))
-        found = call(
-            "nms", out, boxes=boxes, scores=scores, classes=classes, iou_threshold=min(iou_threshold, 1)
-        )
-        return to_device(found["indices"], boxes.device, np.int64)
+        found = call("nms", boxes=boxes, scores=scores, classes=classes, iou_threshold=min(iou_threshold, 1))
+        indices: Tensor = found["indices"]
+        return indices.long()
 
     if idxs is None:
         return kept(None)

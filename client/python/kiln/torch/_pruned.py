@@ -95,7 +95,7 @@ def _simple_loss(
         out["starts"] = starts
     results = call(
         "rnnt_simple_loss",
-        out,
+        out=out,
         am=am,
         lm=lm,
         labels=labels,

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kiln.torch._host import Array, call, empty_nms_results, to_device, to_host
+from kiln.torch._host import call, to_device
 from kiln.torch._operator import operator
 
 
@@ -83,13 +83,11 @@ def _detect(
     """Counts; corners and scores; classes, columns and images; extras. Packed for fewer copies."""
     rows = head.detach().transpose(1, 2)
     boxes, scores, extras = rows.split_with_sizes((4, num_classes, rows.shape[2] - 4 - num_classes), 2)
-    out = _room(head, max_total, best_class)
     found = call(
         "nms",
-        out,
+        score_threshold=np.full(num_classes, score_threshold, np.float32),  # keeps the results on the host
         boxes=boxes,
         scores=scores,
-        score_threshold=score_threshold,
         iou_threshold=iou_threshold,
         max_total=max_total,
         best_class=best_class,
@@ -97,8 +95,6 @@ def _detect(
         box_format=box_format,
         return_boxes=True,
     )
-    if not out:
-        found = {name: to_host(result) for name, result in found.items()}
     counts = found["counts"].astype(np.int64)
     first, second = found["boxes"][:, :2], found["boxes"][:, 2:]
     if box_format == "cxcywh":
@@ -112,12 +108,3 @@ def _detect(
         extras[numbers[2], numbers[1]].contiguous() if extras.shape[2] else head.new_empty((len(images), 0))
     )
     return torch.from_numpy(counts), to_device(values, head.device), numbers, kept
-
-
-def _room(head: Tensor, max_total: int | None, best_class: bool) -> dict[str, Array]:
-    """Arrays for the results, or none where only the number of scores bounds them."""
-    images, _, columns = head.shape
-    most = columns if max_total is None else min(max_total, columns)
-    if most < 0 or not (best_class or most == max_total):
-        return {}
-    return empty_nms_results(images, images * most) | {"boxes": np.empty((images * most, 4), np.float32)}
