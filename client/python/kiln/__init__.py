@@ -1,6 +1,7 @@
 """The client of kilnd: non-maximum suppression, CTC and RNN-T for NumPy arrays and torch tensors."""
 
 from kiln._client import AsyncClient, Client
+from kiln._cuda import release_gpu_memory
 from kiln._default import default_client, use
 from kiln._private_daemon import PrivateDaemon, private_daemon
 from kiln.errors import (
@@ -49,5 +50,6 @@ __all__ = [
     "Unsupported",
     "default_client",
     "private_daemon",
+    "release_gpu_memory",
     "use",
 ]
