@@ -9,7 +9,7 @@ from tests.support import settings
 from tests.support.daemon import DaemonRefused
 
 PEERS = ("torch", "torchvision", "torchaudio")
-if not settings.FULL and not all(importlib.util.find_spec(peer) for peer in PEERS):
+if not (settings.FULL or settings.REQUIRE_GPU or all(map(importlib.util.find_spec, PEERS))):
     collect_ignore_glob = ["test_*.py"]
 
 

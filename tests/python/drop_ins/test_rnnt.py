@@ -88,3 +88,12 @@ def test_pruned_loss_is_the_full_loss_with_other_nodes_closed(device, width):
     full = (am[:, :, None] + lm[:, None]).tanh().log_softmax(3).masked_fill(closed, -1e4)
     theirs = torchaudio_rnnt(full, *batch, fused_log_softmax=False)
     assert_near(*([loss, *torch.autograd.grad(loss, (am, lm))] for loss in (ours, theirs)))
+
+
+def test_simple_loss_has_no_second_derivative_and_no_needless_first(device, requests):
+    (am, lm), (_, *batch) = halves(device), rnnt_batch(device)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(kiln.torch.rnnt_simple_loss(am, lm, *batch)[0], am, create_graph=True)
+    with torch.no_grad():
+        kiln.torch.rnnt_simple_loss(am, lm, *batch, prune_width=3)
+    assert [request["grad"] for request in requests] == [True, False]
