@@ -36,7 +36,10 @@ _alignment = _maker(Alignment)
 
 
 def call(method: str, /, *, out: Outputs = None, **parameters: Any) -> Plan[Results]:
-    """Calls any method. Arrays and tensors may be among the parameters, and None is absent."""
+    """Calls any method. Arrays and tensors may be among the parameters, and None is absent.
+
+    With `as_numpy=True`, results that come in the reply are NumPy arrays, and so stay on the host.
+    """
     return method, parameters, out, dict
 
 

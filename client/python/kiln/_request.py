@@ -95,6 +95,8 @@ class Request:
                     self._add_gradient(name, self._inputs[source])
         if self.on_gpu:
             self._export(out or {})
+        if plain.pop("as_numpy", False):
+            self.like = None
 
     def _add(self, name: str, value: Any, parameters: Mapping[str, Any]) -> None:
         if isinstance(value, np.ndarray) and value.ndim:

@@ -31,6 +31,8 @@ from kiln.errors import (
 
 CANCEL_GRACE_S = 0.1
 RECHECK_S = 0.001
+# A caller with GPU tensors would otherwise poll for its own stream, and leaves the GPU idle while it wakes.
+GPU_SPINS = 20
 CURABLE = (Disconnected, ShuttingDown, Overloaded, DeviceError, NoDaemon, SystemFailure)
 
 
@@ -105,6 +107,7 @@ class Session:
                     encoded = request.encode(connection.region_ids, shared)
                     # Threads that poll would only take the interpreter from each other.
                     spin = settings.spin if len(self._active) == 1 else 0
+                    spin *= GPU_SPINS if request.on_gpu and not settings.gives_way else 1
                     connection.started, call.sending = False, True
                     results = yield from connection.exchange(method, encoded, call.deadline, spin)
                     break

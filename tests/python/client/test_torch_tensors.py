@@ -35,3 +35,10 @@ def test_autograd_notices_an_overwritten_tensor(client):
     client.ctc_loss(logits, LABELS, out={"grad": logits})
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         logits.sum().backward()
+
+
+def test_results_can_be_asked_for_as_numpy(client):
+    logits = torch.from_numpy(logits_of(SMALL))
+    loss = client.call("ctc_loss", logits=logits, labels=LABELS, grad=False, as_numpy=True)["loss"]
+    assert not isinstance(loss, torch.Tensor)
+    assert loss.tolist() == client.ctc_loss(logits, LABELS).loss.tolist()

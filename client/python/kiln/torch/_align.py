@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from kiln.torch._arguments import Lengths, as_labels, as_lengths
-from kiln.torch._host import call, to_host
+from kiln.torch._host import call, to_device
 from kiln.torch._operator import operator
 
 
@@ -48,10 +48,11 @@ def _align(
         blank=blank,
         normalized=True,
     )
-    failed = np.flatnonzero(~np.isfinite(to_host(found["score"])))
+    failed = np.flatnonzero(~np.isfinite(found["score"]))
     if len(failed):
         raise RuntimeError(
             f"no alignment for the items {failed.tolist()}: the targets and their repeats need more frames, "
             "every path has probability 0, or log_probs holds NaN or +inf"
         )
-    return found["path"].to(labels.dtype), found["frame_scores"].to(log_probs.dtype)
+    path, scores = (to_device(found[name], log_probs.device) for name in ("path", "frame_scores"))
+    return path.to(labels.dtype), scores.to(log_probs.dtype)

@@ -12,8 +12,8 @@ Array = NDArray[Any]
 
 
 def call(method: str, **parameters: Any) -> dict[str, Any]:
-    """Results are of the first tensor's kind, so an array in that place keeps them on the host."""
-    results: dict[str, Any] = kiln.default_client().call(method, **parameters)
+    """Results that are not in `out` are NumPy arrays."""
+    results: dict[str, Any] = kiln.default_client().call(method, as_numpy=True, **parameters)
     return results
 
 

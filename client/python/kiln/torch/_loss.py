@@ -103,7 +103,7 @@ def _request(logits: Tensor, batch: Batch, settings: Settings, grad: Tensor | No
     losses: Array = call(
         settings.method,
         out=None if grad is None else {"grad": grad},
-        grad_scale=scales.astype(np.float32),  # first, to keep the loss on the host
+        grad_scale=scales.astype(np.float32),
         logits=logits,
         labels=_padded(batch.labels, batch.label_lengths) if is_concatenated else batch.labels,
         input_lengths=batch.input_lengths,

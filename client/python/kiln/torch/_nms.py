@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln.torch._host import Array, call, to_host
+from kiln.torch._host import Array, call, to_device, to_host
 from kiln.torch._operator import operator
 
 LAST_CLASS = 2**31 - 1
@@ -38,8 +38,7 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
 
     def kept(classes: Tensor | Array | None) -> Tensor:
         found = call("nms", boxes=boxes, scores=scores, classes=classes, iou_threshold=min(iou_threshold, 1))
-        indices: Tensor = found["indices"]
-        return indices.long()
+        return to_device(found["indices"].astype(np.int64), boxes.device)
 
     if idxs is None:
         return kept(None)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_reduction
-from kiln.torch._host import call
+from kiln.torch._host import call, to_device
 from kiln.torch._loss import Batch, Settings
 from kiln.torch._loss_route import differentiable_loss
 from kiln.torch._operator import refuse_double_backward
@@ -105,7 +105,7 @@ def _simple_loss(
         prune_width=prune_width,
         grad=with_grad,
     )
-    return results["loss"], starts, am_grad, lm_grad
+    return to_device(results["loss"], am.device), starts, am_grad, lm_grad
 
 
 def _fake_simple_loss(am: Tensor, lm: Tensor, *rest: Any) -> tuple[Tensor, ...]:

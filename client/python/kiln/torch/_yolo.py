@@ -85,7 +85,7 @@ def _detect(
     boxes, scores, extras = rows.split_with_sizes((4, num_classes, rows.shape[2] - 4 - num_classes), 2)
     found = call(
         "nms",
-        score_threshold=np.full(num_classes, score_threshold, np.float32),  # keeps the results on the host
+        score_threshold=score_threshold,
         boxes=boxes,
         scores=scores,
         iou_threshold=iou_threshold,
