@@ -172,6 +172,24 @@ TEST(other_overlaps_and_rotated_boxes) {
     run_random(15000000, scaled(12), 1, 0, lengthen_and_vary);
 }
 
+TEST(an_endless_box_meets_those_of_earlier_waves) {
+    enum { COUNT = 6000 };
+    float *boxes = test_memory(COUNT, 4 * sizeof *boxes), score = 1;
+    for (size_t i = 0; i < COUNT; i++)
+        memcpy(boxes + 4 * i, (float[]){10.0F * (float)i, 0, 10.0F * (float)i + 5, 5}, 4 * sizeof *boxes);
+    memcpy(boxes + (size_t)4 * (COUNT - 1), (float[]){0, -INFINITY, 5, INFINITY}, 4 * sizeof *boxes);
+    op_job *job = test_memory(1, sizeof *job);
+    job->args[NMS_BOXES] = (op_arg){true, true, .tensor = {{KILN_F32, 2, {COUNT, 4}, {4, 1}}, boxes}};
+    job->args[NMS_SCORES] = (op_arg){true, true, .tensor = {{KILN_F32, 1, {COUNT}, {0}}, &score}};
+    job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
+    job->args[NMS_OVERLAP].integer = NMS_IOS;
+    harness_run(&backend_under_test, &nms_op, &job, 1);
+    assert_int_equal(job->outputs[NMS_OUT_INDICES].rows, COUNT - 1);
+    harness_free_outputs(job);
+    free(job);
+    free(boxes);
+}
+
 TEST(soft_suppression) {
     run_random(16000000, scaled(400), 8, 100, make_soft);
     run_random(17000000, scaled(30), 2, 700, make_soft);
@@ -332,6 +350,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(long_segments),
         cmocka_unit_test(parents_of_plain_boxes),
         cmocka_unit_test(other_overlaps_and_rotated_boxes),
+        cmocka_unit_test(an_endless_box_meets_those_of_earlier_waves),
         cmocka_unit_test(soft_suppression),
         cmocka_unit_test(class_caps_that_bind_late),
         cmocka_unit_test(a_low_cap_on_many_candidates),

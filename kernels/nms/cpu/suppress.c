@@ -12,9 +12,10 @@ size_t nms_cpu_class_slots(const nms_image *image, size_t candidates) {
     return power_of_two_at_least(2 * (image->classes.data ? candidates : LESSER(image->columns, candidates)));
 }
 
+/* One rotated box can take as long as a period of upright ones. */
 static bool goes_on(const walk *state, size_t position, size_t end) {
-    return position < end && state->room > 0 &&
-           (position % STOP_CHECK_PERIOD != 0 || !op_job_stopped(state->work->job));
+    bool looks = position % STOP_CHECK_PERIOD == 0 || state->work->image.overlap.rotated;
+    return position < end && state->room > 0 && !(looks && op_job_stopped(state->work->job));
 }
 
 /* The tree costs time for every candidate left, so a walk that will soon end does without it. */
@@ -81,7 +82,7 @@ static void walk_with_tree(walk *state) {
     }
     if (!nms_tree_build(tree, count, &state->work->image.overlap, state->work->simd, state->work->job))
         return;
-    for (size_t i = 0; i < state->listed; i++)
+    for (size_t i = 0; goes_on(state, i, state->listed); i++)
         nms_tree_strike_out(tree, &state->scratch->kept_list[i]);
 
     nms_graph *graph = &state->scratch->graph;

@@ -52,8 +52,9 @@ struct grid_search {
         bool reliable = sweep.overlap.share > 0 && sweep.overlap.threshold >= 1e-3F &&
                         area >= NMS_SAFELY_NORMAL && to - from >= NMS_SAFELY_NORMAL;
         share = reliable ? 0.99F * sweep.overlap.threshold : 0.0F;
-        last_start = to - share * (to - from);
-        first_level = GREATER(level_of(share * (to - from)), sweep.levels.least[axis]);
+        const float least_shared = reliable ? share * (to - from) : 0.0F; // with IoS a side may be infinite
+        last_start = to - least_shared;
+        first_level = GREATER(level_of(least_shared), sweep.levels.least[axis]);
         last_level = LESSER(level_of((to - from) / share), sweep.levels.greatest[axis]);
     }
 

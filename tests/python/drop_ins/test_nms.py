@@ -140,3 +140,9 @@ def test_a_box_in_several_classes(device, max_total):
     kept = by_class(boxes[rows], scores[rows, idxs], idxs, 0.45)
     assert len(kept) > 100
     assert_same((found.indices, found.classes), (rows[kept][:max_total], idxs[kept][:max_total]))
+
+
+def test_corners_come_back_ordered(device):
+    head = torch.tensor([[[10.0], [10.0], [2.0], [2.0], [0.9]]], device=device)
+    [found] = kiln.torch.yolo_detections(head, 1, box_format="xyxy")
+    assert found.boxes.tolist() == [[2, 2, 10, 10]]

@@ -101,6 +101,7 @@ def _detect(
         first, second = first - second / 2, first + second / 2
     elif box_format == "xywh":
         second = first + second
+    first, second = np.minimum(first, second), np.maximum(first, second)
     values = np.concatenate([first, second, found["scores"][:, None]], axis=1)
     images = np.arange(len(counts)).repeat(counts)
     numbers = to_device(np.array([found["classes"], found["indices"], images], np.int64), head.device)
