@@ -71,7 +71,7 @@ need_python() {
         python3 -m venv --clear "$environment"
     fi
     for file in "$@"; do
-        "$environment/bin/pip" install --quiet --disable-pip-version-check -r "$file"
+        "$environment/bin/pip" install --quiet --no-compile --disable-pip-version-check -r "$file"
     done
     export KILN_PYTHON=$environment/bin/python
 }
