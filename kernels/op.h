@@ -16,6 +16,7 @@ typedef enum backend { BACKEND_CPU, BACKEND_CUDA, BACKEND_COUNT } backend;
 typedef enum param_kind {
     PARAM_BOOL,
     PARAM_INT,
+    PARAM_INT_PAIR, /* two integers, or one for both */
     PARAM_FLOAT,
     PARAM_CHOICE,
     PARAM_TENSOR,
@@ -50,6 +51,7 @@ typedef struct op_arg {
     bool is_tensor;
     bool on_gpu;     /* the tensor lies in a GPU's own memory */
     int64_t integer; /* also a boolean, or the index of a choice */
+    int64_t second;  /* of a pair */
     double real;
     op_tensor tensor;
 } op_arg;
@@ -113,6 +115,22 @@ typedef struct op_team {
     void (*run)(const struct op_team *team, size_t tasks, op_task *task, void *context);
 } op_team;
 
+/* Finds the fastest of several ways to do the same work, and remembers it for the device's model. A search
+ * does no work of its own: the first requests for a key each try one way, and report its time. */
+typedef struct op_choice {
+    unsigned way;
+    bool is_trial;
+} op_choice;
+
+enum { OP_TUNING_KEY_BYTES = 160, OP_MAX_WAYS = 8 };
+
+/* Keys and ways are printable ASCII. `ways` ends with NULL, starts with the likeliest, and is the same each
+ * time for a key. Safe across threads. */
+typedef struct op_tuner {
+    op_choice (*choose)(const struct op_tuner *tuner, const char *key, const char *const *ways);
+    void (*report)(const struct op_tuner *tuner, const char *key, unsigned way, double elapsed_us);
+} op_tuner;
+
 typedef struct op_batch {
     op_job **jobs; /* the server takes a finished job away between slices, and leaves NULL */
     size_t count;
@@ -120,6 +138,7 @@ typedef struct op_batch {
     op_memory memory[OP_SPACE_COUNT];
     void *stream;
     const op_team *team;
+    const op_tuner *tuner; /* NULL where nothing is to be tuned: the first way is taken */
 } op_batch;
 
 /* Neither function allocates, logs or exits. */

@@ -57,14 +57,25 @@ static phrase expectation(const op_param *param) {
                       param->choices[i]);
     if (param->choices)
         return expected;
-    phrase_append(&expected, param->kind == PARAM_INT ? "an integer" : "a number");
+    phrase_append(&expected,
+                  param->kind == PARAM_INT || param->kind == PARAM_INT_PAIR ? "an integer" : "a number");
     if (isfinite(param->min))
         phrase_append(&expected, isfinite(param->max) ? " from %g" : " of at least %g", param->min);
     if (isfinite(param->max))
         phrase_append(&expected, " to %g", param->max);
+    if (param->kind == PARAM_INT_PAIR)
+        phrase_append(&expected, ", or a pair of such");
     if (param->kind == PARAM_FLOAT_OR_TENSOR)
         phrase_append(&expected, " or a tensor");
     return expected;
+}
+
+static bool parse_integer(const op_param *param, const msgpack_object *value, int64_t *integer) {
+    if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER && value->via.u64 > INT64_MAX)
+        *integer = INT64_MAX;
+    else if (!value_as_int(value, integer))
+        return false;
+    return (double)*integer >= param->min && (double)*integer <= param->max;
 }
 
 static bool parse_scalar(const op_param *param, const msgpack_object *value, op_arg *arg) {
@@ -73,11 +84,12 @@ static bool parse_scalar(const op_param *param, const msgpack_object *value, op_
         arg->integer = value->type == MSGPACK_OBJECT_BOOLEAN && value->via.boolean;
         return value->type == MSGPACK_OBJECT_BOOLEAN;
     case PARAM_INT:
-        if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER && value->via.u64 > INT64_MAX)
-            arg->integer = INT64_MAX;
-        else if (!value_as_int(value, &arg->integer))
-            return false;
-        return (double)arg->integer >= param->min && (double)arg->integer <= param->max;
+        return parse_integer(param, value, &arg->integer);
+    case PARAM_INT_PAIR:
+        if (value->type != MSGPACK_OBJECT_ARRAY)
+            return parse_integer(param, value, &arg->integer) && parse_integer(param, value, &arg->second);
+        return value->via.array.size == 2 && parse_integer(param, &value->via.array.ptr[0], &arg->integer) &&
+               parse_integer(param, &value->via.array.ptr[1], &arg->second);
     case PARAM_CHOICE:
         while (param->choices[arg->integer] && !value_is_string(value, param->choices[arg->integer]))
             arg->integer++;
