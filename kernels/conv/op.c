@@ -1,0 +1,226 @@
+/* The descriptors of `conv2d` and `conv2d_backward`. */
+#include "kernels/conv/conv.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* With these, positions and the sides of every matrix product fit 32 bits. */
+enum { LARGEST_SIZE = 1 << 28, LARGEST_PRODUCT = INT32_MAX };
+
+#define SHARED_PARAMS                                                         \
+    [CONV_X] = {"x", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES}, \
+    [CONV_W] = {"w", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES}, \
+    [CONV_STRIDE] = {"stride", PARAM_INT_PAIR, .min = 1, .max = 1e8},         \
+    [CONV_PADDING] = {"padding", PARAM_INT_PAIR, .min = 0, .max = 1e8},       \
+    [CONV_DILATION] = {"dilation", PARAM_INT_PAIR, .min = 1, .max = 1e8},     \
+    [CONV_GROUPS] = {"groups", PARAM_INT, .min = 1, .max = 1e8}
+
+static const op_param forward_params[CONV_WANT_DX] = {
+    SHARED_PARAMS,
+    [CONV_BIAS] = {"bias", PARAM_TENSOR, .dtypes = VALUE_DTYPES},
+};
+
+static const op_param backward_params[CONV_PARAM_COUNT] = {
+    SHARED_PARAMS,
+    [CONV_DY] = {"dy", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES},
+    [CONV_WANT_DX] = {.name = "dx", .kind = PARAM_BOOL},
+    [CONV_WANT_DW] = {.name = "dw", .kind = PARAM_BOOL},
+};
+
+static const layout *layout_of(const op_job *job, enum conv_param param) {
+    return &job->args[param].tensor.layout;
+}
+
+static int32_t setting(const op_job *job, enum conv_param param, int axis, int32_t otherwise) {
+    const op_arg *arg = &job->args[param];
+    return arg->present ? (int32_t)(axis == 0 ? arg->integer : arg->second) : otherwise;
+}
+
+static int64_t extent_of(const conv_axis *axis) {
+    return (axis->taps - INT64_C(1)) * axis->dilation + 1;
+}
+
+static conv_axis axis_of(const op_job *job, int index) {
+    conv_axis axis = {.input = (int32_t)layout_of(job, CONV_X)->shape[2 + index],
+                      .taps = (int32_t)layout_of(job, CONV_W)->shape[2 + index],
+                      .stride = setting(job, CONV_STRIDE, index, 1),
+                      .padding = setting(job, CONV_PADDING, index, 0),
+                      .dilation = setting(job, CONV_DILATION, index, 1)};
+    int64_t room = axis.input + 2 * axis.padding - extent_of(&axis);
+    axis.output = room < 0 ? 0 : (int32_t)(room / axis.stride + 1);
+    return axis;
+}
+
+conv_problem conv_problem_of(const op_job *job) {
+    const op_arg *args = job->args;
+    bool backward = job->batch_key;
+    uint32_t groups = (uint32_t)setting(job, CONV_GROUPS, 0, 1);
+    return (conv_problem){.backward = backward,
+                          .has_bias = !backward && args[CONV_BIAS].present,
+                          .wants_dx = backward && setting(job, CONV_WANT_DX, 0, true),
+                          .wants_dw = backward && setting(job, CONV_WANT_DW, 0, true),
+                          .images = (uint32_t)layout_of(job, CONV_X)->shape[0],
+                          .groups = groups,
+                          .channels = (uint32_t)layout_of(job, CONV_W)->shape[1],
+                          .filters = (uint32_t)layout_of(job, CONV_W)->shape[0] / groups,
+                          .axes = {axis_of(job, 0), axis_of(job, 1)},
+                          .x = STRIDED_OF(args[CONV_X].tensor),
+                          .w = STRIDED_OF(args[CONV_W].tensor),
+                          .bias = STRIDED_OF(args[CONV_BIAS].tensor),
+                          .y = backward ? STRIDED_OF(args[CONV_DY].tensor)
+                                        : STRIDED_OF(job->outputs[CONV_OUT_Y].tensor),
+                          .dx = STRIDED_OF(job->outputs[CONV_OUT_DX].tensor),
+                          .dw = STRIDED_OF(job->outputs[CONV_OUT_DW].tensor),
+                          .db = STRIDED_OF(job->outputs[CONV_OUT_DB].tensor)};
+}
+
+static bool refuse_shape(op_job *job, enum conv_param param, const char *expected) {
+    return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s",
+                (job->batch_key ? backward_params : forward_params)[param].name,
+                layout_shape_phrase(layout_of(job, param)).text, expected);
+}
+
+static bool check_ranks(op_job *job) {
+    for (enum conv_param param = CONV_X; param <= CONV_W; param++) {
+        const layout *tensor = layout_of(job, param);
+        if (tensor->rank != 4)
+            return refuse_shape(job, param, param == CONV_X ? "[N, C, H, W]" : "[K, C / groups, R, S]");
+        for (int axis = 0; axis < 4; axis++)
+            if (tensor->shape[axis] > LARGEST_SIZE)
+                return FAIL(&job->err, KILN_TOO_LARGE,
+                            "%s: found the shape %s and the limit for a size is %d",
+                            forward_params[param].name, layout_shape_phrase(tensor).text, LARGEST_SIZE);
+    }
+    return true;
+}
+
+static bool check_kernel(op_job *job, const conv_problem *problem) {
+    const layout *x = layout_of(job, CONV_X), *w = layout_of(job, CONV_W);
+    if (x->shape[1] % problem->groups != 0 || w->shape[0] % problem->groups != 0)
+        return FAIL(&job->err, KILN_BAD_ARGUMENT,
+                    "groups: found %" PRIu32 ", expected a divisor of the %" PRId64
+                    " channels of x and the %" PRId64 " filters of w",
+                    problem->groups, x->shape[1], w->shape[0]);
+    phrase expected = {""};
+    phrase_append(&expected, "[K, %" PRId64 ", R, S] with R and S at least 1", x->shape[1] / problem->groups);
+    if (w->shape[1] != x->shape[1] / problem->groups || w->shape[2] == 0 || w->shape[3] == 0)
+        return refuse_shape(job, CONV_W, expected.text);
+    for (const conv_axis *axis = problem->axes; axis < problem->axes + 2; axis++)
+        if (axis->output == 0)
+            return FAIL(&job->err, KILN_BAD_ARGUMENT,
+                        "w: found a kernel that spans %" PRId64 " %s, expected at most the %" PRId32
+                        " of the padded x",
+                        extent_of(axis), axis == problem->axes ? "rows" : "columns",
+                        axis->input + 2 * axis->padding);
+    return true;
+}
+
+static bool check_products(op_job *job, const conv_problem *problem) {
+    const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
+    double images = GREATER(problem->images, 1);
+    double pixels = images * fmax((double)down->input * across->input, (double)down->output * across->output);
+    double weights =
+        (double)down->taps * across->taps * GREATER(GREATER(problem->channels, problem->filters), 1);
+    return fmax(pixels, weights) < LARGEST_PRODUCT ||
+           FAIL(&job->err, KILN_TOO_LARGE, "%s: found %.0f %s and the limit is %d",
+                pixels > weights ? "x" : "w", fmax(pixels, weights),
+                pixels > weights ? "pixels in a channel of the batch" : "weights for a filter or a channel",
+                LARGEST_PRODUCT - 1);
+}
+
+static op_output result(bool produced, kiln_dtype dtype, layout shape) {
+    shape.dtype = dtype;
+    return (op_output){.produced = produced, .tensor.layout = shape};
+}
+
+static bool plan_outputs(op_job *job, const conv_problem *problem) {
+    const layout *x = layout_of(job, CONV_X), *w = layout_of(job, CONV_W), *third = layout_of(job, CONV_BIAS);
+    layout y = {.rank = 4,
+                .shape = {x->shape[0], w->shape[0], problem->axes[0].output, problem->axes[1].output}};
+    layout bias = {.rank = 1, .shape = {w->shape[0]}};
+    const layout *due = problem->backward ? &y : &bias;
+    if (job->args[CONV_BIAS].present &&
+        (third->rank != due->rank ||
+         memcmp(third->shape, due->shape, (size_t)due->rank * sizeof *due->shape) != 0))
+        return refuse_shape(job, CONV_BIAS, layout_shape_phrase(due).text);
+    job->outputs[0] = problem->backward ? result(problem->wants_dx, x->dtype, *x) : result(true, x->dtype, y);
+    job->outputs[CONV_OUT_DW] = result(problem->wants_dw, x->dtype, *w);
+    job->outputs[CONV_OUT_DB] = result(problem->wants_dw, x->dtype, bias);
+    return true;
+}
+
+static void plan_costs(op_job *job, const conv_problem *problem) {
+    const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
+    double groups = problem->groups, passes = problem->backward ? problem->wants_dx + problem->wants_dw : 1;
+    double outputs = (double)problem->images * down->output * across->output,
+           taps = (double)down->taps * across->taps;
+    double products = groups * outputs * taps * (problem->channels + 4.0) * (problem->filters + 4.0);
+    double values = groups * (problem->channels * ((double)problem->images * down->input * across->input +
+                                                   taps * problem->filters) +
+                              (outputs + 1) * problem->filters);
+    job->cost_us[BACKEND_CUDA] = 3 + passes * (products / (dtype_size(problem->x.dtype) == 2 ? 3e7 : 1e7) +
+                                               values / (job->args[CONV_X].on_gpu ? 2e5 : 2e3));
+    job->cost_us[BACKEND_CPU] = 2 + passes * (products / 2e4 + values / 1e3);
+    job->worst_cpu_us = job->cost_us[BACKEND_CPU];
+}
+
+static bool plan(op_job *job, bool backward) {
+    job->batch_key = backward;
+    if (!check_ranks(job))
+        return false;
+    conv_problem problem = conv_problem_of(job);
+    plan_costs(job, &problem);
+    return check_kernel(job, &problem) && check_products(job, &problem) && plan_outputs(job, &problem);
+}
+
+static bool plan_forward(op_job *job) {
+    return plan(job, false);
+}
+
+static bool plan_backward(op_job *job) {
+    return plan(job, true);
+}
+
+static bool sample_forward(op_job *job, unsigned index) {
+    layout shape = {.dtype = index ? KILN_F16 : KILN_F32, .rank = 4, .shape = {1, 1, 1, 1}};
+    job->args[CONV_X] = job->args[CONV_W] =
+        (op_arg){.present = true, .is_tensor = true, .tensor.layout = shape};
+    return index < 2;
+}
+
+static bool sample_backward(op_job *job, unsigned index) {
+    bool exists = sample_forward(job, index);
+    job->args[CONV_DY] = job->args[CONV_X];
+    return exists;
+}
+
+#ifdef KILN_HAVE_CUDA
+#define BACKENDS                                                             \
+    {                                                                        \
+        [BACKEND_CPU] = {conv_cpu_measure, conv_cpu_run}, [BACKEND_CUDA] = { \
+            conv_cuda_measure,                                               \
+            conv_cuda_run                                                    \
+        }                                                                    \
+    }
+#else
+#define BACKENDS                                           \
+    {                                                      \
+        [BACKEND_CPU] = { conv_cpu_measure, conv_cpu_run } \
+    }
+#endif
+
+static const char *const forward_results[] = {"y"}, *const backward_results[] = {"dx", "dw", "db"};
+
+const op conv2d_op = {"conv2d",
+                      forward_params,
+                      CONV_WANT_DX,
+                      forward_results,
+                      1,
+                      .routed_by_shape = true,
+                      .plan = plan_forward,
+                      .sample = sample_forward,
+                      .backends = BACKENDS};
+
+const op conv2d_backward_op = {
+    "conv2d_backward",       backward_params,       CONV_PARAM_COUNT,          backward_results,    3,
+    .routed_by_shape = true, .plan = plan_backward, .sample = sample_backward, .backends = BACKENDS};

@@ -1,0 +1,23 @@
+/* One request for a convolution, or for its gradients, as the backends see it. */
+#ifndef KILN_CONV_PROBLEM_H
+#define KILN_CONV_PROBLEM_H
+
+#include "kernels/common/strided.h"
+
+/* Down, or across. Output position p reads input p * stride - padding + tap * dilation. */
+typedef struct conv_axis {
+    int32_t input, output, taps, stride, padding, dilation;
+} conv_axis;
+
+typedef struct conv_problem {
+    bool backward, has_bias;
+    bool wants_dx, wants_dw; /* db goes with dw */
+    uint32_t images, groups;
+    uint32_t channels, filters; /* of one group */
+    conv_axis axes[2];
+    strided x, w, bias;
+    strided y; /* the result; backward, dy */
+    strided dx, dw, db;
+} conv_problem;
+
+#endif

@@ -1,0 +1,35 @@
+/* What the descriptors and backends of the Radon operators share on the host. */
+#ifndef KILN_RADON_RADON_H
+#define KILN_RADON_RADON_H
+
+#include "kernels/op.h"
+#include "kernels/radon/geometry.h"
+
+/* radon has the first six, backproject the first seven, and fbp all. */
+enum radon_param {
+    RADON_INPUT,
+    RADON_ANGLES,
+    RADON_SPACING,
+    RADON_SOURCE_DISTANCE,
+    RADON_DETECTOR_DISTANCE,
+    RADON_HEIGHT,
+    RADON_WIDTH,
+    RADON_FILTER,
+    RADON_PARAM_COUNT,
+    RADON_DETECTORS = RADON_HEIGHT /* of radon */
+};
+
+extern const op radon_op, backproject_op, fbp_op;
+
+/* Of a planned job, which keeps its kind as its batch key. The pointers hold only once it runs. */
+radon_problem radon_problem_of(const op_job *job);
+
+/* Gives the job the error that `fault` describes, if it describes one. */
+void radon_accept_fault(op_job *job, const radon_fault *fault);
+
+void radon_cpu_measure(op_batch *batch);
+void radon_cpu_run(op_batch *batch);
+void radon_cuda_measure(op_batch *batch);
+void radon_cuda_run(op_batch *batch);
+
+#endif
