@@ -181,11 +181,13 @@ static bool plan_backward(op_job *job) {
     return plan(job, true);
 }
 
+/* So many channels suit every tile. */
 static bool sample_forward(op_job *job, unsigned index) {
-    layout shape = {.dtype = index ? KILN_F16 : KILN_F32, .rank = 4, .shape = {1, 1, 1, 1}};
+    static const kiln_dtype dtypes[] = {KILN_F32, KILN_F16, KILN_F64};
+    layout shape = {.dtype = dtypes[index % 3], .rank = 4, .shape = {24, 24, 1, 1}};
     job->args[CONV_X] = job->args[CONV_W] =
         (op_arg){.present = true, .is_tensor = true, .tensor.layout = shape};
-    return index < 2;
+    return index < 3;
 }
 
 static bool sample_backward(op_job *job, unsigned index) {

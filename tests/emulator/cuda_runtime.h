@@ -5,6 +5,7 @@
 #ifndef KILN_TESTS_EMULATOR_CUDA_RUNTIME_H
 #define KILN_TESTS_EMULATOR_CUDA_RUNTIME_H
 
+#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <functional>
@@ -116,6 +117,9 @@ template <typename T> T __shfl_up_sync(unsigned, T value, unsigned distance) {
 }
 template <typename T> void __stcs(T *to, T value) {
     *to = value;
+}
+inline uint64_t device_clock_ns() {
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 inline int __popc(unsigned bits) {
     return __builtin_popcount(bits);

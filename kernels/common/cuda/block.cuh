@@ -87,6 +87,24 @@ DEVICE unsigned warp_inclusive_sum(unsigned value) {
     return value;
 }
 
+// Takes a block's number apart, the fastest-changing digit first.
+struct block_digits {
+    uint64_t left;
+
+    __device__ __forceinline__ explicit block_digits(uint64_t first_block) : left(first_block + blockIdx.x) {
+    }
+
+    __device__ __forceinline__ uint32_t take(uint64_t base) {
+        const auto digit = static_cast<uint32_t>(left % base);
+        left /= base;
+        return digit;
+    }
+
+    __device__ __forceinline__ uint32_t rest() const {
+        return static_cast<uint32_t>(left);
+    }
+};
+
 // The whole block copies one struct, and waits for it.
 template <typename T> DEVICE void block_copy(T *to, const T *from) {
     static_assert(sizeof(T) % sizeof(uint32_t) == 0, "copied in words");

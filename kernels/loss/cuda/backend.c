@@ -1,12 +1,10 @@
 #include "kernels/loss/cuda/backend.h"
 
+#include "kernels/common/cuda/part.h"
 #include "kernels/loss/cuda/lay_out.h"
 
-/* Deadlines and cancellations are seen between slices, each of which ends in a wait for the stream. */
-#define SLICE_US 5000.0
-
 /* A narrower chunk takes less time for a step, and more waves. */
-enum { QUICK_CHUNK = 128, LONE_CHUNK_STEPS = 4096, MOST_BLOCKS = 1 << 30, FEWEST_BLOCKS = 128 };
+enum { QUICK_CHUNK = 128, LONE_CHUNK_STEPS = 4096 };
 
 /* Lives in the mailbox from slice to slice. */
 typedef struct progress {
@@ -98,8 +96,7 @@ static double launch_next(progress *state, const loss_stage *stage, double room_
     double spent_us = 0;
     if (blocks > 0) {
         double block_us = stage->share * state->cost_us / waves / (double)blocks;
-        double fitting = fmin(fmax(room_us / block_us, FEWEST_BLOCKS), MOST_BLOCKS);
-        next->blocks = (uint32_t)LESSER(blocks - next->first_block, (uint64_t)fitting);
+        next->blocks = gpu_blocks_within(blocks - next->first_block, block_us, room_us);
         stage->launch(next);
         next->first_block += next->blocks;
         spent_us = block_us * next->blocks + (stage->in_waves ? state->latency_us / waves : 0);
@@ -139,6 +136,6 @@ void loss_cuda_run(op_batch *batch, const loss_program *program) {
         finish_jobs(state, batch);
         return;
     }
-    for (double room_us = SLICE_US; room_us > 0 && has_stages_left(state, program);)
+    for (double room_us = GPU_SLICE_US; room_us > 0 && has_stages_left(state, program);)
         room_us -= launch_next(state, &program->stages[state->next.stage], room_us);
 }

@@ -1,0 +1,86 @@
+/* The steps of the Radon operators on the GPU. */
+#include "kernels/common/cuda/steps.h"
+#include "kernels/radon/cuda/work.h"
+#include "kernels/radon/radon.h"
+
+typedef struct radon_state {
+    radon_work work;
+    radon_fault fault;
+} radon_state;
+
+_Static_assert(sizeof(radon_state) <= GPU_STATE_BYTES, "fits the mailbox");
+
+static void add(gpu_steps *steps, gpu_launcher *launch, const radon_work *work, uint64_t blocks,
+                double cost_us) {
+    gpu_steps_add(steps, (gpu_step){launch, work, blocks, cost_us});
+}
+
+static void prepare_projection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+    const radon_problem *problem = &work->problem;
+    size_t rows = problem->height + 2, columns = problem->width + 2;
+    work->packed = arena_take(workspace, work->packs * rows * columns, RADON_PACK_BYTES);
+    work->transposed = arena_take(workspace, work->packs * rows * columns, RADON_PACK_BYTES);
+    add(steps, radon_launch_pack_images, work,
+        work->packs * divide_up(rows, RADON_PACKING_TILE) * divide_up(columns, RADON_PACKING_TILE),
+        0.1 * cost_us);
+    add(steps, radon_launch_project, work,
+        work->packs / radon_packs_per_thread(work) * divide_up(problem->angle_count, RADON_RAY_TILE_ANGLES) *
+            divide_up(problem->detectors, RADON_RAY_TILE_DETECTORS),
+        cost_us);
+}
+
+static void prepare_backprojection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+    const radon_problem *problem = &work->problem;
+    size_t lines = (size_t)work->packs * problem->angle_count;
+    bool filters = problem->kind == RADON_FBP;
+    work->packed = arena_take(workspace, lines, (size_t)(problem->detectors + 2) * RADON_PACK_BYTES);
+    add(steps, filters ? radon_launch_filter : radon_launch_pack_sinograms, work,
+        lines * divide_up(GREATER(problem->detectors, 1), RADON_THREADS), (filters ? 0.4 : 0.1) * cost_us);
+    add(steps, radon_launch_backproject, work,
+        work->packs / radon_packs_per_thread(work) * divide_up(problem->height, RADON_PIXEL_TILE) *
+            divide_up(problem->width, RADON_PIXEL_TILE),
+        cost_us);
+}
+
+static void prepare(void *memory, const op_job *job, const op_tuner *tuner, arena *workspace,
+                    gpu_steps *steps) {
+    (void)tuner;
+    radon_state *state = memory;
+    radon_work *work = &state->work;
+    state->fault = (radon_fault){RADON_NO_FAULT, false};
+    *work = (radon_work){.problem = radon_problem_of(job), .fault = &state->fault};
+    const radon_problem *problem = &work->problem;
+    bool filters = problem->kind == RADON_FBP;
+    work->lens = radon_lens_of(problem);
+    work->halves = problem->image.dtype == KILN_F16 && !filters;
+    work->few_images = problem->images <= RADON_IMAGES_PER_THREAD / 2;
+    work->packs = (uint32_t)divide_up(divide_up(problem->images, radon_images_per_pack(work)),
+                                      radon_packs_per_thread(work)) *
+                  radon_packs_per_thread(work);
+
+    size_t rays = filters ? 0 : (size_t)problem->angle_count * problem->detectors;
+    work->rays = ARENA_TAKE(workspace, radon_ray, rays);
+    work->views = ARENA_TAKE(workspace, radon_view, problem->angle_count);
+    work->taps = ARENA_TAKE(workspace, float, problem->detectors);
+    work->fan_weights = ARENA_TAKE(workspace, float, problem->detectors);
+    double cost_us = job->cost_us[BACKEND_CUDA];
+    add(steps, radon_launch_tables, work, 1 + divide_up(GREATER(rays, problem->detectors), RADON_THREADS),
+        1e-4 * (double)rays);
+    (problem->kind == RADON_FORWARD ? prepare_projection : prepare_backprojection)(work, cost_us, workspace,
+                                                                                   steps);
+}
+
+static void finish(const void *state, op_job *job, const op_tuner *tuner) {
+    (void)tuner;
+    radon_accept_fault(job, &((const radon_state *)state)->fault);
+}
+
+static const gpu_program program = {prepare, finish};
+
+void radon_cuda_measure(op_batch *batch) {
+    gpu_program_measure(&program, batch);
+}
+
+void radon_cuda_run(op_batch *batch) {
+    gpu_program_run(&program, batch);
+}

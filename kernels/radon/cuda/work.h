@@ -1,0 +1,57 @@
+/* A Radon job on the GPU, and its launchers.
+ *
+ * All images share one geometry, so a thread finds each weight once and uses it for up to 16 of them. To that
+ * end the input is first packed: the same pixel or bin of 4 images, or of 8 in f16, lies in 16 bytes. */
+#ifndef KILN_RADON_CUDA_WORK_H
+#define KILN_RADON_CUDA_WORK_H
+
+#include "kernels/common/cuda/part.h"
+#include "kernels/radon/geometry.h"
+
+enum {
+    RADON_THREADS = 256,
+    RADON_PACK_BYTES = 16,
+    RADON_IMAGES_PER_THREAD = 16,
+    RADON_PACKING_TILE = 32, /* pixels along each side */
+    RADON_RAY_TILE_DETECTORS = 32,
+    RADON_RAY_TILE_ANGLES = RADON_THREADS / RADON_RAY_TILE_DETECTORS,
+    RADON_PIXEL_TILE = 16
+};
+
+typedef struct radon_work {
+    radon_problem problem;
+    radon_lens lens;
+    bool halves;     /* the packs hold f16 */
+    bool few_images; /* a thread takes one pack */
+    uint32_t packs;  /* a multiple of those that a thread takes */
+
+    radon_fault *fault;        /* in the mailbox */
+    radon_ray *rays;           /* [angles, detectors]; not for FBP */
+    radon_view *views;         /* [angles] */
+    float *taps, *fan_weights; /* FBP: [detectors] */
+
+    /* Each has a border of zeros. Images are [packs, height + 2, width + 2], and again transposed, so that
+     * neighbouring rays read neighbouring packs either way. Sinograms are [packs, angles, detectors + 2]. */
+    void *packed, *transposed;
+} radon_work;
+
+PORTABLE uint32_t radon_images_per_pack(const radon_work *work) {
+    return work->halves ? 8 : 4;
+}
+
+PORTABLE uint32_t radon_packs_per_thread(const radon_work *work) {
+    return work->few_images ? 1 : RADON_IMAGES_PER_THREAD / radon_images_per_pack(work);
+}
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+gpu_launcher radon_launch_tables, radon_launch_pack_images, radon_launch_pack_sinograms, radon_launch_filter,
+    radon_launch_project, radon_launch_backproject;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
