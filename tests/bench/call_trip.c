@@ -36,11 +36,11 @@ static kiln_status time_one(const call_trip *trip, size_t round, double *microse
         set_argument(call, &trip->arguments[i]);
     kiln_tensor reply;
     status = kiln_run(call);
-    if (status == KILN_OK)
+    if (status == KILN_OK && trip->reply_name)
         status = kiln_result_tensor(call, trip->reply_name, &reply);
     *microseconds += microseconds_since(start);
 
-    if (status == KILN_OK)
+    if (status == KILN_OK && trip->reply_name)
         keep_reply(trip, round, &reply);
     kiln_call_free(call);
     return status;

@@ -18,7 +18,7 @@ typedef struct call_trip {
     const char *method;
     const trip_argument *arguments;
     size_t argument_count;
-    const char *reply_name; /* of a result that comes in the reply */
+    const char *reply_name; /* of a result that comes in the reply, or NULL */
     int64_t reply_length;   /* its number of f32 values */
     float *replies;         /* gets them, round after round; NaNs for another type or length */
 } call_trip;

@@ -28,17 +28,17 @@ INPUT, OUTPUT, INTEGER = range(3)
 
 @dataclass(frozen=True)
 class Call:
-    """Its tensors are contiguous. `reply` names the result, one f32 an item, that comes in the reply."""
+    """Its tensors are contiguous. `reply` names any result, one f32 an item, that comes in the reply."""
 
     method: str
     inputs: Mapping[str, Any]
     outputs: Mapping[str, Any]
-    reply: str = "loss"
+    reply: str | None = "loss"
     integers: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def items(self) -> int:
-        return len(self.inputs["labels"])
+        return len(self.inputs["labels"]) if self.reply else 0
 
 
 class TripArgument(Structure):
@@ -130,9 +130,8 @@ class CallerInC(Caller):
             *(TripArgument(name.encode(), INTEGER, value) for name, value in call.integers.items()),
         ]
         listed = (TripArgument * len(arguments))(*arguments)
-        return CallTrip(
-            self._client.handle, call.method.encode(), listed, len(listed), call.reply.encode(), call.items
-        )
+        reply = call.reply.encode() if call.reply else None
+        return CallTrip(self._client.handle, call.method.encode(), listed, len(listed), reply, call.items)
 
 
 class CallerInPython(Caller):
@@ -146,10 +145,12 @@ class CallerInPython(Caller):
         return sampler_of(self._go_round, lambda got: self._note([own.cpu().numpy() for own in got]))(count)
 
     def _go_round(self) -> list[Any]:
-        return [
-            self._client.call(call.method, out=call.outputs, **call.inputs, **call.integers)[call.reply]
-            for call in self.calls
-        ]
+        replies = []
+        for call in self.calls:
+            results = self._client.call(call.method, out=call.outputs, **call.inputs, **call.integers)
+            if call.reply:
+                replies.append(results[call.reply])
+        return replies
 
     def _share(self, tensor: Any) -> Any:
         return tensor if tensor.is_cuda else self._client.empty(tensor.shape, tensor.dtype).copy_(tensor)

@@ -1,0 +1,94 @@
+"""The process that owns the tensors of the Radon and convolution rows. A Crew asks for Worker's methods."""
+
+import sys
+from collections import deque
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tests.bench.crew import answer_one
+from tests.bench.imaging_cases import Case, Finding, RadonCase
+from tests.bench.imaging_peers import peer_of
+from tests.bench.imaging_problems import ConvProblem, Problem, RadonProblem
+from tests.bench.loss_problems import spoil_outputs
+from tests.bench.timing import Timing, measure, sampler_of
+from tests.bench.torch_calls import CallerInC, CallerInPython
+
+BUDGET_S = {"cuda": 0.1, "cpu": 1.0}
+
+# The first requests for a shape each try one tile.
+TUNING_CALLS = 20
+
+ROUNDING = {"f32": 0, "f16": 2**-11}
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._problem: Problem | None = None
+
+    def check_device(self) -> None:
+        """Raises after a GPU fault, which lasts as long as the process."""
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+
+    def time_kiln(self, socket_path: Path, case: Case, method: str) -> Finding:
+        problem = self._problem_of(case)
+        calls, budget_s = [problem.call(method)], BUDGET_S[case.device]
+        self.check_device()
+        with ExitStack() as regions:
+            from_python = CallerInPython(regions, socket_path, calls)
+            from_python.sample(TUNING_CALLS if case.device == "cuda" else 1)
+            python_timing = measure(from_python.sample, budget_s / 2)
+        with ExitStack() as regions:
+            from_c = CallerInC(regions, socket_path, calls)
+            timing = measure(from_c.sample, budget_s)
+            spoil_outputs(from_c.calls)
+            self.check_device()
+            from_c.sample(1)
+            return Finding(timing, self._checked(problem, method, from_c.calls[0].outputs), python_timing)
+
+    def time_peer(self, case: Case, name: str) -> dict[str, Finding]:
+        """Empty where the peer cannot run. Its error is reported, and not judged."""
+        problem = self._problem_of(case)
+        if not (peer := peer_of(name, problem)):
+            return {}
+
+        def finding(method: str) -> Finding:
+            def call() -> Any:
+                results = peer.run(method)
+                self.check_device()
+                return results
+
+            # The first call loads libraries and searches, and must not use up the warm-up.
+            call()
+            latest: deque[Any] = deque(maxlen=1)
+            part = measure(sampler_of(call, latest.append), BUDGET_S[case.device])
+            whole = Timing(part.median_us / peer.share, part.p99_us / peer.share, part.calls)
+            return Finding(whole, problem.error_of(method, latest[0]) if latest[0] else None)
+
+        return {method: finding(method) for method in case.methods}
+
+    def _problem_of(self, case: Case) -> Problem:
+        if not self._problem or self._problem.case != case:
+            self._problem = None
+            torch.cuda.empty_cache()
+            torch.manual_seed(0)
+            self._problem = RadonProblem(case) if isinstance(case, RadonCase) else ConvProblem(case)
+        return self._problem
+
+    @staticmethod
+    def _checked(problem: Problem, method: str, results: Any) -> float:
+        error, limit = problem.error_of(method, results), problem.ERROR + ROUNDING[problem.case.dtype]
+        if not error <= limit:
+            raise AssertionError(f"{method} is off by {error:.2e}, where {limit:.2e} is allowed")
+        return error
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        parent, worker = Connection(int(sys.argv[1])), Worker()
+        while True:
+            answer_one(parent, worker)
