@@ -32,6 +32,12 @@ static const seed seeds[] = {
     {"rnnt_loss", {VALUES("logits", 4, 2, 6, 4, 5), LABELS("labels", 2, 2, 3), LABELS("starts", 2, 2, 6)}},
     {"rnnt_simple_loss",
      {VALUES("am", 3, 2, 6, 5), VALUES("lm", 3, 2, 4, 5), LABELS("labels", 2, 2, 3), LENGTHS}},
+    {"radon", {VALUES("image", 3, 2, 6, 5), VALUES("angles", 1, 7)}},
+    {"backproject", {VALUES("sinogram", 3, 2, 7, 5), VALUES("angles", 1, 7)}},
+    {"fbp", {VALUES("sinogram", 3, 2, 7, 5), VALUES("angles", 1, 7)}},
+    {"conv2d", {VALUES("x", 4, 1, 4, 7, 6), VALUES("w", 4, 5, 4, 3, 2), VALUES("bias", 1, 5)}},
+    {"conv2d_backward",
+     {VALUES("x", 4, 1, 4, 8, 10), VALUES("w", 4, 5, 4, 3, 2), VALUES("dy", 4, 1, 5, 6, 9)}},
 };
 
 typedef enum place { INLINE, IN_REGIONS, STRIDED, PLACE_COUNT } place;
@@ -63,6 +69,8 @@ static void write_param(writer *out, const op_param *param, const seed *from, pl
         given++;
     if (given->name)
         write_tensor(out, given, where, (size_t)(given - from->tensors) * 4096);
+    else if (param->required && param->kind == PARAM_INT)
+        write_uint(out, 9);
     else if (param->required)
         write_float(out, 0.5);
     else if (param->kind == PARAM_CHOICE)

@@ -1,0 +1,175 @@
+/* Takes each result of a convolution a tile to a task. Where there are few tiles, their sums are split too.
+ */
+#include "kernels/common/arena.h"
+#include "kernels/conv/conv.h"
+#include "kernels/conv/cpu/product.h"
+#include "kernels/conv/cpu/simd.h"
+
+/* Below this, waking other threads costs more than it saves. */
+#define LEAST_COST_TO_SHARE_US 200.0
+
+enum { MOST_SPLIT_TASKS = 32, SHORTEST_SPLIT = 2048, TASKS_BETWEEN_LOOKS = 1 << 16 };
+
+typedef struct scratch {
+    conv_panels panels;
+    conv_sums sums;
+} scratch;
+
+typedef struct schedule {
+    const op_job *job;
+    const op_team *team;
+    conv_problem problem;
+    conv_result result;
+    int64_t phases, down, across; /* the last two count the tiles of one product */
+    int64_t tiles, splits;
+    unsigned lanes;
+    scratch *scratches;  /* one for each lane */
+    conv_sums *partials; /* one for each split of each tile */
+
+    size_t first_task;
+} schedule;
+
+typedef struct tile {
+    conv_product product;
+    conv_range rows, columns;
+} tile;
+
+static conv_multiply *multiply_for(cpu_level level) {
+#ifdef __x86_64__
+    if (level == CPU_AVX512)
+        return conv_multiply_avx512;
+    if (level == CPU_AVX2)
+        return conv_multiply_avx2;
+#endif
+    (void)level;
+    return conv_multiply_portable;
+}
+
+static int64_t pieces(int64_t total, int64_t size) {
+    return (total + size - 1) / size;
+}
+
+static conv_range piece(int64_t total, int64_t size, int64_t index) {
+    return (conv_range){index * size, LESSER(total - index * size, size)};
+}
+
+/* The splits follow from the shapes alone, since they bear on the last bits. */
+static schedule lay_out(arena *memory, const op_job *job, const op_team *team, conv_result result) {
+    schedule plan = {.job = job, .team = team, .problem = conv_problem_of(job), .result = result};
+    const conv_problem *problem = &plan.problem;
+    if (!(result == CONV_RESULT_Y    ? !problem->backward
+          : result == CONV_RESULT_DX ? problem->wants_dx
+                                     : problem->wants_dw))
+        return plan;
+    const conv_product first = conv_product_of(problem, result, 0, 0);
+    plan.phases = conv_phase_count(problem, result);
+    plan.down = pieces(conv_index_size(&first.result.rows), CONV_TILE_ROWS);
+    plan.across = pieces(conv_index_size(&first.result.columns), CONV_PANEL);
+    plan.tiles = plan.down * plan.across * plan.phases * problem->groups;
+    if (plan.tiles == 0)
+        return plan;
+    int64_t splits =
+        LESSER(MOST_SPLIT_TASKS / plan.tiles, conv_index_size(&first.left.columns) / SHORTEST_SPLIT);
+    plan.splits = GREATER(splits, 1);
+    plan.lanes = job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SHARE_US
+                     ? 1
+                     : (unsigned)LESSER(team->lanes, plan.tiles * plan.splits);
+    plan.scratches = ARENA_TAKE(memory, scratch, plan.lanes);
+    plan.partials = ARENA_TAKE(memory, conv_sums, plan.splits > 1 ? (size_t)(plan.tiles * plan.splits) : 0);
+    return plan;
+}
+
+void conv_cpu_measure(op_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++)
+        for (conv_result result = CONV_RESULT_Y; result <= CONV_RESULT_DB; result++) {
+            arena memory = {0};
+            lay_out(&memory, batch->jobs[i], batch->team, result);
+            batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, memory.used);
+        }
+}
+
+/* False if its phase has no such tile. Phases share cache lines of dx, so they are far apart in the order. */
+static bool find_tile(const schedule *plan, int64_t index, tile *at) {
+    int64_t product = index / plan->down / plan->across;
+    at->product =
+        conv_product_of(&plan->problem, plan->result, product / plan->phases, product % plan->phases);
+    at->rows = piece(conv_index_size(&at->product.result.rows), CONV_TILE_ROWS, index % plan->down);
+    at->columns =
+        piece(conv_index_size(&at->product.result.columns), CONV_PANEL, index / plan->down % plan->across);
+    return at->columns.count > 0;
+}
+
+static void sum_split(const schedule *plan, const tile *at, int64_t split, conv_panels *panels,
+                      conv_sums *sums) {
+    const conv_product *product = &at->product;
+    const int64_t depth = conv_index_size(&product->left.columns), steps = pieces(depth, CONV_PANEL);
+    const int64_t columns = at->columns.count, width = pieces(columns, CONV_WIDEST_PATCH) * CONV_WIDEST_PATCH;
+    const strided *bias = plan->problem.has_bias && split == 0 ? &plan->problem.bias : NULL;
+    for (int64_t row = 0; row < at->rows.count; row++) {
+        int64_t filter = product->result.rows.first + at->rows.first + row;
+        double start = bias ? load_double(bias->data, bias->dtype, filter * bias->strides[0]) : 0;
+        for (int64_t i = 0; i < width; i++)
+            sums->at[row][i] = start;
+    }
+    for (int64_t row = 0; columns < width && row < LESSER(depth, CONV_PANEL); row++)
+        memset(&panels->right[row][columns], 0, (size_t)(width - columns) * sizeof(float));
+    for (int64_t step = steps * split / plan->splits;
+         step < steps * (split + 1) / plan->splits && !op_job_stopped(plan->job); step++) {
+        conv_range inner = piece(depth, CONV_PANEL, step);
+        conv_pack(&product->left, at->rows, inner, (float *)panels->left, CONV_PITCH, 1);
+        if (product->right_is_transposed)
+            conv_pack(&product->right, at->columns, inner, (float *)panels->right, 1, CONV_PITCH);
+        else
+            conv_pack(&product->right, inner, at->columns, (float *)panels->right, CONV_PITCH, 1);
+        multiply_for(plan->team->level)(panels, at->rows.count, columns, inner.count, sums);
+    }
+}
+
+static void sum_tile(void *context, size_t index, unsigned lane) {
+    const schedule *plan = context;
+    int64_t task = (int64_t)(plan->first_task + index);
+    tile at;
+    if (op_job_stopped(plan->job) || !find_tile(plan, task / plan->splits, &at))
+        return;
+    conv_sums *sums = plan->splits > 1 ? &plan->partials[task] : &plan->scratches[lane].sums;
+    sum_split(plan, &at, task % plan->splits, &plan->scratches[lane].panels, sums);
+    if (plan->splits == 1)
+        conv_store(&at.product.result, at.rows, at.columns, (const double *)sums->at, CONV_PANEL);
+}
+
+static void join_splits(const schedule *plan, int64_t index) {
+    tile at;
+    if (op_job_stopped(plan->job) || !find_tile(plan, index, &at))
+        return;
+    conv_sums *sums = &plan->partials[index * plan->splits];
+    for (int64_t split = 1; split < plan->splits; split++)
+        for (int64_t row = 0; row < at.rows.count; row++)
+            for (int64_t i = 0; i < at.columns.count; i++)
+                sums->at[row][i] += sums[split].at[row][i];
+    conv_store(&at.product.result, at.rows, at.columns, (const double *)sums->at, CONV_PANEL);
+}
+
+static void find_result(schedule *plan) {
+    size_t tasks = (size_t)(plan->tiles * plan->splits);
+    while (plan->first_task < tasks && !op_job_stopped(plan->job)) {
+        size_t count = plan->lanes > 1 ? LESSER(tasks - plan->first_task, TASKS_BETWEEN_LOOKS) : 1;
+        if (count > 1)
+            plan->team->run(plan->team, count, sum_tile, plan);
+        else
+            sum_tile(plan, 0, 0);
+        plan->first_task += count;
+    }
+    for (int64_t index = 0; plan->splits > 1 && index < plan->tiles; index++)
+        join_splits(plan, index);
+}
+
+void conv_cpu_run(op_batch *batch) {
+    op_job *job = batch->jobs[batch->slice];
+    for (conv_result result = CONV_RESULT_Y; result <= CONV_RESULT_DB; result++) {
+        arena memory = {batch->memory[OP_WORKSPACE].data, 0};
+        schedule plan = lay_out(&memory, job, batch->team, result);
+        if (plan.scratches)
+            find_result(&plan);
+    }
+    job->finished = true;
+}

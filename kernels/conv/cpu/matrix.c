@@ -1,0 +1,125 @@
+#include "kernels/conv/cpu/matrix.h"
+
+/* Consecutive indices that differ only in their lowest digit. */
+typedef struct run {
+    int64_t offset, down, across, count;
+} run;
+
+/* Returns how many there are. */
+static int64_t list_runs(const strided *tensor, const conv_index *index, conv_range range, int64_t longest,
+                         run *runs) {
+    const int64_t *sizes = index->sizes;
+    int64_t low = range.first % sizes[2], middle = range.first / sizes[2] % sizes[1],
+            high = index->first + range.first / sizes[2] / sizes[1], count = 0;
+    for (int64_t left = range.count; left > 0; count++) {
+        int64_t length = LESSER(LESSER(sizes[2] - low, left), longest);
+        runs[count] = (run){high * tensor->strides[index->axis], middle * index->steps[0],
+                            low * index->steps[1], length};
+        left -= length;
+        low += length;
+        if (low < sizes[2])
+            continue;
+        low = 0;
+        if (++middle == sizes[1]) {
+            middle = 0;
+            high++;
+        }
+    }
+    return count;
+}
+
+typedef struct offsets {
+    int64_t rows[CONV_PANEL], columns[CONV_PANEL];
+} offsets;
+
+/* Of a matrix without padding, where an element's offset is the sum of its row's and its column's. */
+static void list_offsets(const conv_matrix *matrix, conv_range rows, conv_range columns, offsets *list) {
+    const int64_t *strides = matrix->tensor.strides;
+    run each[CONV_PANEL];
+    for (int64_t i = 0, count = list_runs(&matrix->tensor, &matrix->rows, rows, 1, each); i < count; i++)
+        list->rows[i] = each[i].offset + (matrix->origin[0] + each[i].down) * strides[2] +
+                        (matrix->origin[1] + each[i].across) * strides[3];
+    for (int64_t i = 0, count = list_runs(&matrix->tensor, &matrix->columns, columns, 1, each); i < count;
+         i++)
+        list->columns[i] = each[i].offset + each[i].down * strides[2] + each[i].across * strides[3];
+}
+
+PORTABLE void pack_whole(const conv_matrix *matrix, kiln_dtype dtype, conv_range rows, conv_range columns,
+                         float *panel, int64_t row_pitch, int64_t column_pitch) {
+    offsets list = {{0}, {0}};
+    list_offsets(matrix, rows, columns, &list);
+    for (int64_t row = 0; row < rows.count; row++)
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < columns.count; i++)
+            panel[row * row_pitch + i * column_pitch] =
+                load_float(matrix->tensor.data, dtype, list.rows[row] + list.columns[i]);
+}
+
+/* Runs are too short to be worth a call. The last move overlaps the one before it. */
+PORTABLE void copy_floats(float *to, const float *from, int64_t count) {
+    for (int64_t i = 0; i < count; i += 4)
+        memcpy(to + LESSER(i, count - 4), from + LESSER(i, count - 4), 4 * sizeof *to);
+}
+
+PORTABLE void pack_run(const conv_matrix *matrix, kiln_dtype dtype, run at, float *to, int64_t pitch) {
+    const strided *tensor = &matrix->tensor;
+    int64_t step = matrix->columns.steps[1], first = 0;
+    int64_t end = at.down >= 0 && at.down < matrix->bounds[0] ? at.count : 0;
+    while (first < end && at.across + first * step < 0)
+        first++;
+    while (first < end && at.across + (end - 1) * step >= matrix->bounds[1])
+        end--;
+    if (first == end)
+        return;
+    int64_t line = at.offset + at.down * tensor->strides[2];
+    if (dtype == KILN_F32 && step == 1 && tensor->strides[3] == 1 && pitch == 1 && end - first >= 4)
+        copy_floats(to + first, (const float *)tensor->data + (line + at.across + first), end - first);
+    else
+        for (int64_t i = first; i < end; i++)
+            to[i * pitch] =
+                load_float(tensor->data, dtype, line + (at.across + i * step) * tensor->strides[3]);
+}
+
+PORTABLE void pack_padded(const conv_matrix *matrix, kiln_dtype dtype, conv_range rows, conv_range columns,
+                          float *panel, int64_t row_pitch, int64_t column_pitch) {
+    run starts[CONV_PANEL], runs[CONV_PANEL];
+    int64_t start_count = list_runs(&matrix->tensor, &matrix->rows, rows, 1, starts);
+    int64_t run_count = list_runs(&matrix->tensor, &matrix->columns, columns, CONV_PANEL, runs);
+    for (const run *start = starts; start < starts + start_count; start++, panel += row_pitch) {
+        for (int64_t i = 0; i < columns.count; i++)
+            panel[i * column_pitch] = 0;
+        float *to = panel;
+        for (const run *one = runs; one < runs + run_count; to += one++->count * column_pitch)
+            pack_run(matrix, dtype,
+                     (run){start->offset + one->offset, matrix->origin[0] + start->down + one->down,
+                           matrix->origin[1] + start->across + one->across, one->count},
+                     to, column_pitch);
+    }
+}
+
+PORTABLE void pack_as(const conv_matrix *matrix, kiln_dtype dtype, conv_range rows, conv_range columns,
+                      float *panel, int64_t row_pitch, int64_t column_pitch) {
+    if (matrix->padded)
+        pack_padded(matrix, dtype, rows, columns, panel, row_pitch, column_pitch);
+    else
+        pack_whole(matrix, dtype, rows, columns, panel, row_pitch, column_pitch);
+}
+
+void conv_pack(const conv_matrix *matrix, conv_range rows, conv_range columns, float *panel,
+               int64_t row_pitch, int64_t column_pitch) {
+    const conv_matrix own = *matrix;
+    if (own.tensor.dtype == KILN_F32 && column_pitch == 1)
+        pack_as(&own, KILN_F32, rows, columns, panel, row_pitch, 1);
+    else
+        pack_as(&own, own.tensor.dtype, rows, columns, panel, row_pitch, column_pitch);
+}
+
+void conv_store(const conv_matrix *matrix, conv_range rows, conv_range columns, const double *sums,
+                int64_t row_pitch) {
+    const strided to = matrix->tensor;
+    offsets list = {{0}, {0}};
+    list_offsets(matrix, rows, columns, &list);
+    for (int64_t row = 0; row < rows.count; row++)
+        for (int64_t i = 0; i < columns.count; i++)
+            store_double(to.data, to.dtype, list.rows[row] + list.columns[i], sums[row * row_pitch + i]);
+}

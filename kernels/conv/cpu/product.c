@@ -1,0 +1,103 @@
+#include "kernels/conv/cpu/product.h"
+
+static conv_index plain_index(int axis, int64_t first, int64_t count) {
+    return (conv_index){axis, first, {count, 1, 1}, {1, 1}};
+}
+
+static conv_index filters_of(const conv_problem *problem, int axis, int64_t group) {
+    return plain_index(axis, group * problem->filters, problem->filters);
+}
+
+static conv_index outputs_of(const conv_problem *problem) {
+    return (conv_index){0, 0, {problem->images, problem->axes[0].output, problem->axes[1].output}, {1, 1}};
+}
+
+static conv_index taps_of(const conv_problem *problem) {
+    return (conv_index){1, 0, {problem->channels, problem->axes[0].taps, problem->axes[1].taps}, {1, 1}};
+}
+
+static conv_matrix whole(strided tensor, conv_index rows, conv_index columns) {
+    return (conv_matrix){.tensor = tensor, .rows = rows, .columns = columns};
+}
+
+/* What each tap reads for each output. */
+static conv_matrix patches_of(const conv_problem *problem, int64_t group) {
+    conv_matrix patches = whole(problem->x, taps_of(problem), outputs_of(problem));
+    patches.rows.first = group * problem->channels;
+    for (int i = 0; i < 2; i++) {
+        const conv_axis *axis = &problem->axes[i];
+        patches.rows.steps[i] = axis->dilation;
+        patches.columns.steps[i] = axis->stride;
+        patches.origin[i] = -axis->padding;
+        patches.bounds[i] = axis->input;
+        patches.padded |= axis->padding > 0;
+    }
+    return patches;
+}
+
+static int64_t phases_along(const conv_axis *axis) {
+    return GREATER(LESSER(axis->stride, axis->input), 1);
+}
+
+int64_t conv_phase_count(const conv_problem *problem, conv_result result) {
+    return result == CONV_RESULT_DX ? phases_along(&problem->axes[0]) * phases_along(&problem->axes[1]) : 1;
+}
+
+/* Euclid's algorithm: `factor` times the dilation is `divisor`, modulo the stride. */
+static int64_t common_divisor(const conv_axis *axis, int64_t *factor) {
+    int64_t divisor = axis->stride, rest = axis->dilation, next_factor = 1;
+    for (*factor = 0; rest != 0;) {
+        int64_t quotient = divisor / rest, new_rest = divisor % rest,
+                new_factor = *factor - quotient * next_factor;
+        divisor = rest;
+        rest = new_rest;
+        *factor = next_factor;
+        next_factor = new_factor;
+    }
+    return divisor;
+}
+
+/* The phase meets the taps for which tap * dilation = phase + padding, modulo the stride. */
+static void narrow_to_phase(conv_product *product, const conv_axis *axis, int i, int64_t phase) {
+    int64_t factor, divisor = common_divisor(axis, &factor), period = axis->stride / divisor;
+    int64_t place = phase + axis->padding, first_tap = (place / divisor * factor % period + period) % period;
+    int64_t taps = place % divisor == 0 ? (axis->taps - first_tap + period - 1) / period : 0;
+    product->left.origin[i] = first_tap;
+    product->left.columns.sizes[1 + i] = product->right.rows.sizes[1 + i] = taps;
+    product->left.columns.steps[i] = period;
+    product->right.origin[i] = (place - first_tap * axis->dilation) / axis->stride;
+    product->right.rows.steps[i] = -axis->dilation / divisor;
+    product->right.bounds[i] = axis->output;
+    product->right.columns.sizes[1 + i] = product->result.columns.sizes[1 + i] =
+        (axis->input - phase + axis->stride - 1) / axis->stride;
+    product->result.origin[i] = phase;
+    product->result.columns.steps[i] = axis->stride;
+}
+
+static conv_product dx_product(const conv_problem *problem, int64_t group, int64_t phase) {
+    const conv_index images = plain_index(0, 0, problem->images);
+    conv_product product = {
+        .left = whole(problem->w, plain_index(1, 0, problem->channels), filters_of(problem, 0, group)),
+        .right = whole(problem->y, filters_of(problem, 1, group), images),
+        .result = whole(problem->dx, plain_index(1, group * problem->channels, problem->channels), images)};
+    product.right.padded = true;
+    narrow_to_phase(&product, &problem->axes[0], 0, phase / phases_along(&problem->axes[1]));
+    narrow_to_phase(&product, &problem->axes[1], 1, phase % phases_along(&problem->axes[1]));
+    return product;
+}
+
+conv_product conv_product_of(const conv_problem *problem, conv_result result, int64_t group, int64_t phase) {
+    static const float one = 1;
+    const conv_index filters = filters_of(problem, 0, group), single = plain_index(1, 0, 1);
+    const conv_matrix y = whole(problem->y, filters_of(problem, 1, group), outputs_of(problem));
+    if (result == CONV_RESULT_Y)
+        return (conv_product){whole(problem->w, filters, taps_of(problem)), patches_of(problem, group), y,
+                              false};
+    if (result == CONV_RESULT_DX)
+        return dx_product(problem, group, phase);
+    if (result == CONV_RESULT_DW)
+        return (conv_product){patches_of(problem, group), y, whole(problem->dw, taps_of(problem), filters),
+                              true};
+    const strided ones = {.data = (void *)&one, .dtype = KILN_F32};
+    return (conv_product){whole(ones, single, y.columns), y, whole(problem->db, single, filters), true};
+}

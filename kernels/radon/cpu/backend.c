@@ -1,0 +1,199 @@
+/* Finds a job's geometry, then takes its packs through the stages, as many at a time as suit the cache. */
+#include "kernels/common/arena.h"
+#include "kernels/radon/cpu/work.h"
+
+/* Below this, waking other threads for each stage costs more than it saves. */
+#define LEAST_COST_TO_SHARE_US 400.0
+
+enum { ROUND_BYTES = 4 << 20, ANGLES_BETWEEN_LOOKS = 1 << 16 };
+
+typedef struct schedule {
+    radon_cpu_work work;
+    const op_team *team;
+    const radon_simd *simd;
+    uint32_t most_packs; /* in a round */
+    size_t image_bytes, sinogram_bytes;
+    char *images, *sinograms, *filtered;
+
+    uint32_t first_image, packs; /* of this round */
+    radon_stage *stage;
+    size_t down, across; /* its tasks for each pack */
+} schedule;
+
+/* The narrowest vectors that hold all of the images leave the most room in the cache. */
+static const radon_simd *simd_for(cpu_level level, uint32_t images) {
+#ifdef __x86_64__
+    if (level >= CPU_AVX512 && images > radon_simd_avx2.lanes)
+        return &radon_simd_avx512;
+    if (level >= CPU_AVX2 && images > radon_simd_portable.lanes)
+        return &radon_simd_avx2;
+#endif
+    (void)level;
+    (void)images;
+    return &radon_simd_portable;
+}
+
+static size_t padded_angles(const radon_problem *problem) {
+    return divide_up(problem->angle_count, RADON_STRETCH) * RADON_STRETCH;
+}
+
+static void lay_out(schedule *plan, arena *memory, const op_job *job, const op_team *team) {
+    *plan = (schedule){.work = {.job = job, .problem = radon_problem_of(job)}, .team = team};
+    radon_cpu_work *work = &plan->work;
+    const radon_problem *problem = &work->problem;
+    if (layout_elements(&job->outputs[0].tensor.layout) == 0)
+        return;
+    plan->simd = simd_for(team->level, problem->images);
+    size_t vector = plan->simd->lanes * sizeof(float), detectors = problem->detectors;
+    if (problem->kind != RADON_FBP)
+        plan->image_bytes = vector * (problem->height + RADON_BORDER) * (problem->width + RADON_BORDER);
+    if (problem->kind != RADON_FORWARD)
+        plan->sinogram_bytes = vector * problem->angle_count * (detectors + RADON_BORDER);
+    size_t fitting = 1 + ROUND_BYTES / (plan->image_bytes + plan->sinogram_bytes + 1);
+    plan->most_packs = (uint32_t)LESSER(fitting, divide_up(problem->images, plan->simd->lanes));
+    plan->images = arena_take(memory, plan->most_packs, plan->image_bytes);
+    plan->sinograms = plan->filtered = arena_take(memory, plan->most_packs, plan->sinogram_bytes);
+    if (problem->kind != RADON_FBP) {
+        work->rays = ARENA_TAKE(memory, radon_ray, problem->angle_count * detectors);
+        return;
+    }
+    plan->filtered = arena_take(memory, plan->most_packs, plan->sinogram_bytes);
+    work->cosines = ARENA_TAKE(memory, float, padded_angles(problem));
+    work->sines = ARENA_TAKE(memory, float, padded_angles(problem));
+    work->taps = ARENA_TAKE(memory, float, 2 * detectors + RADON_TILE);
+    work->fan_weights = ARENA_TAKE(memory, float, detectors);
+}
+
+void radon_cpu_measure(op_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++) {
+        arena memory = {0};
+        schedule plan;
+        lay_out(&plan, &memory, batch->jobs[i], batch->team);
+        batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, memory.used);
+    }
+}
+
+static double angle_at(const radon_problem *problem, uint32_t index) {
+    return load_double(problem->angles.data, problem->angles.dtype, index * problem->angles.strides[0]);
+}
+
+/* An angle that goes bad after this gives places that are NaN, which the stages take for a miss. */
+static uint32_t first_bad_angle(const radon_cpu_work *work) {
+    for (uint32_t index = 0; index < work->problem.angle_count; index++) {
+        if (!isfinite(angle_at(&work->problem, index)))
+            return index;
+        if (index % ANGLES_BETWEEN_LOOKS == 0 && op_job_stopped(work->job))
+            break;
+    }
+    return RADON_NO_FAULT;
+}
+
+static void find_rays(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
+    (void)pack;
+    (void)across;
+    const radon_problem problem = work->problem;
+    double angle = angle_at(&problem, down);
+    for (uint32_t detector = 0; detector < problem.detectors; detector++)
+        work->rays[(size_t)down * problem.detectors + detector] = radon_ray_of(&problem, angle, detector);
+}
+
+static void find_views(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
+    (void)pack;
+    (void)across;
+    for (uint32_t index = down * RADON_STRETCH; index < (down + 1) * RADON_STRETCH; index++) {
+        double angle = index < work->problem.angle_count ? angle_at(&work->problem, index) : 0;
+        work->cosines[index] = (float)cos(angle);
+        work->sines[index] = (float)sin(angle);
+    }
+}
+
+static void find_taps(radon_cpu_work *work) {
+    const radon_problem *problem = &work->problem;
+    const uint32_t detectors = problem->detectors;
+    memset(work->taps, 0, (2 * detectors + RADON_TILE) * sizeof *work->taps);
+    for (uint32_t i = 0; i < detectors; i++) {
+        work->taps[detectors - 1 - i] = work->taps[detectors - 1 + i] = (float)radon_tap(problem, i);
+        work->fan_weights[i] = (float)cos(radon_fan_angle(problem, i));
+    }
+}
+
+static void run_task(void *context, size_t index, unsigned lane) {
+    (void)lane;
+    schedule *plan = context;
+    if (op_job_stopped(plan->work.job))
+        return;
+    size_t slot = index / plan->across / plan->down;
+    uint32_t first = plan->first_image + (uint32_t)slot * plan->simd->lanes;
+    const radon_pack pack = {first, LESSER(plan->work.problem.images - first, plan->simd->lanes),
+                             plan->images + slot * plan->image_bytes,
+                             plan->sinograms + slot * plan->sinogram_bytes,
+                             plan->filtered + slot * plan->sinogram_bytes};
+    plan->stage(&plan->work, &pack, (uint32_t)(index / plan->across % plan->down),
+                (uint32_t)(index % plan->across));
+}
+
+static void run_stage(schedule *plan, radon_stage *stage, size_t down, size_t across) {
+    const op_job *job = plan->work.job;
+    size_t count = plan->packs * down * across;
+    plan->stage = stage;
+    plan->down = down;
+    plan->across = across;
+    if (plan->team->lanes > 1 && count > 1 && job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US &&
+        !op_job_stopped(job))
+        plan->team->run(plan->team, count, run_task, plan);
+    else
+        for (size_t index = 0; index < count && !op_job_stopped(job); index++)
+            run_task(plan, index, 0);
+}
+
+static void run_round(schedule *plan) {
+    const radon_problem *problem = &plan->work.problem;
+    const radon_simd *simd = plan->simd;
+    if (problem->kind != RADON_FBP)
+        run_stage(plan, simd->pack_image, problem->height + RADON_BORDER, 1);
+    if (problem->kind != RADON_FORWARD)
+        run_stage(plan, simd->pack_sinogram, problem->angle_count, 1);
+    if (problem->kind == RADON_FORWARD) {
+        run_stage(plan, simd->project, divide_up(problem->angle_count, RADON_TILE),
+                  divide_up(problem->detectors, RADON_TILE));
+    } else if (problem->kind == RADON_ADJOINT) {
+        run_stage(plan, simd->spread_rows, divide_up(problem->height, RADON_BAND), 1);
+        run_stage(plan, simd->spread_columns, divide_up(problem->width, RADON_BAND), 1);
+        run_stage(plan, simd->unpack_image, problem->height, 1);
+    } else {
+        run_stage(plan, simd->filter, problem->angle_count, 1);
+        run_stage(plan, simd->interpolate, divide_up(problem->height, RADON_TILE),
+                  divide_up(problem->width, RADON_TILE));
+    }
+}
+
+static void transform(schedule *plan) {
+    const radon_problem *problem = &plan->work.problem;
+    const uint32_t lanes = plan->simd->lanes;
+    plan->packs = 1;
+    if (problem->kind == RADON_FBP) {
+        find_taps(&plan->work);
+        run_stage(plan, find_views, padded_angles(problem) / RADON_STRETCH, 1);
+    } else {
+        run_stage(plan, find_rays, problem->angle_count, 1);
+    }
+    for (; plan->first_image < problem->images && !op_job_stopped(plan->work.job);
+         plan->first_image += plan->packs * lanes) {
+        plan->packs =
+            LESSER((uint32_t)divide_up(problem->images - plan->first_image, lanes), plan->most_packs);
+        run_round(plan);
+    }
+}
+
+void radon_cpu_run(op_batch *batch) {
+    op_job *job = batch->jobs[batch->slice];
+    arena memory = {batch->memory[OP_WORKSPACE].data, 0};
+    schedule plan;
+    lay_out(&plan, &memory, job, batch->team);
+    radon_fault fault = {first_bad_angle(&plan.work), false};
+    if (fault.bad_angle == RADON_NO_FAULT && plan.images)
+        transform(&plan);
+    fault.overflowed = atomic_load(&plan.work.overflowed);
+    radon_accept_fault(job, &fault);
+    job->finished = true;
+}

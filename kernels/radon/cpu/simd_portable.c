@@ -1,0 +1,9 @@
+/* The inner loops with the vectors that every processor has. */
+#define LANES 4
+#define LEVEL
+#define LEVEL_TABLE radon_simd_portable
+#include "kernels/radon/cpu/loops.h"
+
+VECTOR floats add_product(floats sums, float factor, floats values) {
+    return sums + factor * values;
+}
