@@ -5,6 +5,7 @@
 #include "server/config_file.h"
 #include "server/config_print.h"
 #include "server/config_value.h"
+#include "server/state_folder.h"
 
 #include <getopt.h>
 #include <stdio.h>
@@ -129,6 +130,8 @@ static bool print_in_force(config settings, const setting_origin *origins, error
     if (!address_resolve(settings.socket_path, &where, err))
         return false;
     snprintf(settings.socket_path, sizeof settings.socket_path, "%s", where.socket.sun_path);
+    state_folder kept = state_folder_of(&settings);
+    snprintf(settings.state_dir, sizeof settings.state_dir, "%s", *kept.path ? kept.path : STATE_FOLDER_NONE);
     config_print_settings(&settings, origins);
     return true;
 }

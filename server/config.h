@@ -15,6 +15,7 @@ enum { MAX_BATCH = 256, MAX_GPUS = 16, CONFIG_TEXT_BYTES = 1024 };
 typedef struct config {
     char socket_path[CONFIG_TEXT_BYTES]; /* empty for the default */
     char devices[CONFIG_TEXT_BYTES];     /* numbers or UUIDs, joined by commas; empty for all */
+    char state_dir[CONFIG_TEXT_BYTES];   /* empty for the default */
     backend_choice backend;
     cpu_level cpu_level;
     log_level log_level;

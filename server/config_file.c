@@ -166,13 +166,15 @@ static void refuse_key(parser *self, const char *key) {
 
 static void read_setting(parser *self, const setting *which, const char *text, bool in_quotes) {
     size_t index = (size_t)(which - config_table);
-    bool automatic = setting_is_automatic(which, text), is_path = which->kind == SETTING_PATH && !automatic;
+    bool automatic = setting_is_automatic(which, text), is_folder = which->kind == SETTING_FOLDER;
+    bool is_path =
+        (which->kind == SETTING_PATH || is_folder) && !automatic && !setting_keeps_nothing(which, text);
     error why;
     if (self->lines[index])
         mistake(self, "%s is already set on line %u", which->name, self->lines[index]);
     else if (is_path && *text != '/')
-        mistake(self, "%s: found %s, expected auto or a path that starts with /; nothing in it is expanded",
-                which->name, quoted(text).text);
+        mistake(self, "%s: found %s, expected auto%s or a path that starts with /; nothing in it is expanded",
+                which->name, quoted(text).text, is_folder ? ", none" : "");
     else if (is_path && !in_quotes && strpbrk(text, QUOTED_IN_PATHS))
         mistake(self, "%s: found '%c' in %s; if that is part of the path, put the path in quotes",
                 which->name, *strpbrk(text, QUOTED_IN_PATHS), quoted(text).text);

@@ -9,6 +9,7 @@ static const char *const placeholders[] = {
     [SETTING_PATH] = "PATH",      [SETTING_DEVICES] = "LIST",   [SETTING_BACKEND] = "NAME",
     [SETTING_CPU_LEVEL] = "NAME", [SETTING_LOG_LEVEL] = "NAME", [SETTING_NUMBER] = "N",
     [SETTING_BYTES] = "SIZE",     [SETTING_MS] = "TIME",        [SETTING_US] = "TIME",
+    [SETTING_FOLDER] = "DIR",
 };
 
 void config_print_help(void) {

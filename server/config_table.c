@@ -29,6 +29,8 @@ const setting config_table[] = {
     {"log-level", SETTING_LOG_LEVEL, FIELD(log_level), .help = "error, warning, info or debug"},
     {"metrics-port", SETTING_NUMBER, FIELD(metrics_port), 0, UINT16_MAX,
      .help = "serve /metrics on this port of 127.0.0.1; 0 for none"},
+    {"state-dir", SETTING_FOLDER, FIELD(state_dir), .help = "where tuning is kept across restarts, or none",
+     .automatic = "$STATE_DIRECTORY, else $XDG_STATE_HOME/kiln, else ~/.local/state/kiln"},
 
     {"drain-ms", SETTING_MS, FIELD(drain_ms), 0, DAY_MS,
      .help = "how long admitted requests may run on after SIGTERM", .heading = "Times"},

@@ -6,6 +6,7 @@
 
 typedef enum setting_kind {
     SETTING_PATH,
+    SETTING_FOLDER,
     SETTING_DEVICES,
     SETTING_BACKEND,
     SETTING_CPU_LEVEL,
@@ -26,7 +27,7 @@ typedef struct setting {
     const char *heading;   /* of the group in the help that starts here */
 } setting;
 
-enum { SETTING_COUNT = 28 };
+enum { SETTING_COUNT = 29 };
 
 extern const setting config_table[];
 

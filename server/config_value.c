@@ -1,6 +1,7 @@
 #include "server/config_value.h"
 
 #include "proto/address.h"
+#include "server/state_folder.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -121,16 +122,20 @@ static bool read_quantity(const setting *which, const char *text, uint64_t *valu
     return true;
 }
 
-static bool read_path(const char *text, char *path, error *err) {
+static bool read_path(const setting *which, const char *text, char *path, error *err) {
+    enum { LONGEST_FOLDER = 900 }; /* so that a line of the file can hold it */
     address where;
     if (!*text)
         return refuse(text, "a path", err);
     for (const char *at = text; *at; at++)
         if (iscntrl((unsigned char)*at))
             return refuse(text, "a path without control characters", err);
-    if (!address_resolve(text, &where, err))
+    if (which->kind == SETTING_PATH && !address_resolve(text, &where, err))
         return false;
-    snprintf(path, CONFIG_TEXT_BYTES, "%s", text);
+    if (strlen(text) > LONGEST_FOLDER)
+        return FAIL(err, KILN_BAD_ARGUMENT, "found a path of %zu bytes, expected up to %d", strlen(text),
+                    LONGEST_FOLDER);
+    snprintf(path, CONFIG_TEXT_BYTES, "%s", setting_keeps_nothing(which, text) ? STATE_FOLDER_NONE : text);
     return true;
 }
 
@@ -199,14 +204,21 @@ bool setting_is_automatic(const setting *which, const char *text) {
     return which->automatic && strcasecmp(text, "auto") == 0;
 }
 
+bool setting_keeps_nothing(const setting *which, const char *text) {
+    return which->kind == SETTING_FOLDER && strcasecmp(text, STATE_FOLDER_NONE) == 0;
+}
+
 bool setting_read(const setting *which, const char *text, config *settings, error *err) {
     bool automatic = setting_is_automatic(which, text);
     config defaults = config_defaults();
     switch (which->kind) {
     case SETTING_PATH:
+    case SETTING_FOLDER: {
+        char *path = (char *)settings + which->offset;
         if (automatic)
-            *settings->socket_path = '\0';
-        return automatic || read_path(text, settings->socket_path, err);
+            *path = '\0';
+        return automatic || read_path(which, text, path, err);
+    }
     case SETTING_DEVICES:
         return read_devices(text, settings->devices, err);
     case SETTING_CPU_LEVEL:
@@ -247,7 +259,9 @@ setting_text setting_show(const setting *which, const config *settings) {
     phrase quantity;
     switch (which->kind) {
     case SETTING_PATH:
-        text = *settings->socket_path ? settings->socket_path : "auto";
+    case SETTING_FOLDER:
+        text = (const char *)settings + which->offset;
+        text = *text ? text : "auto";
         if (strpbrk(text, QUOTED_IN_PATHS) || !is_ascii(text)) /* it may hold one of Unicode's blanks */
             quote = strchr(text, '"') ? "'" : "\"";
         break;

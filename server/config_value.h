@@ -14,6 +14,9 @@ bool setting_read(const setting *which, const char *text, config *settings, erro
 /* Whether `text` leaves the value to the host, and so counts as not given. */
 bool setting_is_automatic(const setting *which, const char *text);
 
+/* Whether `text` is the word for no folder. */
+bool setting_keeps_nothing(const setting *which, const char *text);
+
 /* As a file would hold it. */
 setting_text setting_show(const setting *which, const config *settings);
 

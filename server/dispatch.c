@@ -11,15 +11,11 @@
 #include <unistd.h>
 
 static const builtin builtins[] = {
-    {"info", method_info, false},
-    {"stats", method_stats, false},
-    {"metrics", method_metrics, false},
-    {"health", method_health, false},
-    {"cancel", method_cancel, false},
-    {"region.map", method_map, true},
-    {"region.map_cuda", method_map_cuda, false},
-    {"region.unmap", method_unmap, false},
-    {NULL, NULL, false},
+    {"info", method_info, false},          {"stats", method_stats, false},
+    {"metrics", method_metrics, false},    {"tuning", method_tuning, false},
+    {"health", method_health, false},      {"cancel", method_cancel, false},
+    {"region.map", method_map, true},      {"region.map_cuda", method_map_cuda, false},
+    {"region.unmap", method_unmap, false}, {NULL, NULL, false},
 };
 
 const error shutting_down = {KILN_SHUTTING_DOWN,

@@ -100,6 +100,7 @@ static void *work(void *argument) {
     device *target = self->device;
     executor stream = {.pool = &self->pool,
                        .team = self->team,
+                       .tuner = self->tuner,
                        .spin_ns = DEVICE_SPINS * self->spin_ns,
                        .pulse = &own->pulse,
                        .done = self->done};
@@ -136,11 +137,13 @@ static bool start_workers(engine *self, size_t count, error *err) {
     return true;
 }
 
-bool engine_start(engine *self, device *target, const config *settings, completion done, error *err) {
+bool engine_start(engine *self, device *target, const op_tuner *tuner, const config *settings,
+                  completion done, error *err) {
     /* The CPU has workers to spare, so that short requests get past long ones on all its threads. */
     bool is_cpu = target->backend == BACKEND_CPU;
     size_t workers = is_cpu ? settings->threads + TIER_COUNT - 1 : settings->streams;
     *self = (engine){.device = target,
+                     .tuner = tuner,
                      .done = done,
                      .spin_ns = settings->spin_us * 1000,
                      .idle_ns = settings->idle_ms * 1000000};

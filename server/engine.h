@@ -20,6 +20,7 @@ typedef struct engine {
     memory_pool pool;
     batcher queue;
     op_team *team;
+    const op_tuner *tuner;
     completion done;
     uint64_t spin_ns, idle_ns;
 
@@ -34,8 +35,9 @@ typedef struct engine {
     atomic_uint_least64_t requests, batches;
 } engine;
 
-/* Returns once every stream is warm. After a failure there is nothing to stop. */
-bool engine_start(engine *self, device *target, const config *settings, completion done, error *err);
+/* Returns once every stream is warm. After a failure there is nothing to stop. `tuner` may be NULL. */
+bool engine_start(engine *self, device *target, const op_tuner *tuner, const config *settings,
+                  completion done, error *err);
 
 void engine_submit(engine *self, request *call);
 

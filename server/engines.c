@@ -11,8 +11,10 @@ bool engines_open(engines *self, size_t slot, error *err) {
     if (engines_at(self, slot))
         return true;
     pthread_mutex_lock(&self->opening);
+    device *target = self->devices[slot];
     bool is_open = engines_at(self, slot) ||
-                   engine_start(&self->slots[slot], self->devices[slot], self->settings, self->done, err);
+                   engine_start(&self->slots[slot], target, tuning_tuner(&self->tuning, target->name),
+                                self->settings, self->done, err);
     atomic_store(&self->is_open[slot], is_open);
     pthread_mutex_unlock(&self->opening);
     return is_open;
@@ -62,6 +64,17 @@ static bool choose_gpus(engines *self, gpu_lister *list_gpus, error *err) {
     return self->slot_count > FIRST_GPU_SLOT || FAIL(err, KILN_BAD_ARGUMENT, "the list is empty");
 }
 
+static bool start_gpus(engines *self, error *err) {
+    const char *models[MAX_GPUS];
+    for (size_t slot = FIRST_GPU_SLOT; slot < self->slot_count; slot++)
+        models[slot - FIRST_GPU_SLOT] = self->devices[slot]->name;
+    tuning_start(&self->tuning, self->settings, models, self->slot_count - FIRST_GPU_SLOT);
+    if (engines_open(self, FIRST_GPU_SLOT, err))
+        return true;
+    tuning_stop(&self->tuning);
+    return false;
+}
+
 static void announce(const engines *self, const error *no_gpu) {
     const config *settings = self->settings;
     if (self->slot_count == FIRST_GPU_SLOT) {
@@ -83,10 +96,11 @@ bool engines_start(engines *self, const config *settings, gpu_lister *list_gpus,
     self->done = done;
     self->slot_count = FIRST_GPU_SLOT;
     self->devices[CPU_SLOT] = device_open_cpu();
+    self->tuning = (tuning){0};
     pthread_mutex_init(&self->opening, NULL);
     error no_gpu = {.message = "--backend cpu"};
     if (settings->backend != CHOOSE_CPU &&
-        !(choose_gpus(self, list_gpus, &no_gpu) && engines_open(self, FIRST_GPU_SLOT, &no_gpu))) {
+        !(choose_gpus(self, list_gpus, &no_gpu) && start_gpus(self, &no_gpu))) {
         self->slot_count = FIRST_GPU_SLOT;
         if (names_gpus(settings))
             return FAIL(err, KILN_UNSUPPORTED, "--devices: %s", no_gpu.message);
@@ -104,5 +118,6 @@ void engines_stop(engines *self) {
     for (size_t slot = 0; slot < self->slot_count; slot++)
         if (engines_at(self, slot))
             engine_stop(&self->slots[slot]);
+    tuning_stop(&self->tuning);
     pthread_mutex_destroy(&self->opening);
 }

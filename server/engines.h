@@ -4,6 +4,7 @@
 #define KILN_SERVER_ENGINES_H
 
 #include "server/engine.h"
+#include "server/tuning.h"
 
 enum { CPU_SLOT, FIRST_GPU_SLOT, ENGINE_SLOTS = FIRST_GPU_SLOT + MAX_GPUS };
 
@@ -15,6 +16,7 @@ typedef struct engines {
     engine slots[ENGINE_SLOTS];
     atomic_bool is_open[ENGINE_SLOTS];
     pthread_mutex_t opening;
+    tuning tuning;
 } engines;
 
 /* As device_list_gpus, which each program links in a version of its own. */

@@ -137,7 +137,7 @@ static outcome attempt(const executor *self, request **calls, size_t count, erro
                  .device = self->pool->device,
                  .calls = calls,
                  .left = count,
-                 .batch = {.jobs = jobs, .count = count, .team = self->team},
+                 .batch = {.jobs = jobs, .count = count, .team = self->team, .tuner = self->tuner},
                  .err = err};
     choose_stream(&state);
     outcome result = run_slices(&state, &calls[0]->op->backends[state.device->backend]);

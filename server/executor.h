@@ -15,6 +15,7 @@ typedef struct executor {
     memory_pool *pool;
     void *streams[STREAM_PRIORITY_COUNT];
     const op_team *team;
+    const op_tuner *tuner; /* optional */
     uint64_t spin_ns;
     atomic_bool *pulse; /* optional: set at each slice */
     completion done;    /* zeros where the caller looks at the requests itself afterwards */

@@ -5,6 +5,8 @@
 #include "server/reply.h"
 #include "server/server.h"
 
+#include <stdlib.h>
+
 static void write_backends(writer *out, engines *all) {
     const engine *cpu = engines_at(all, CPU_SLOT), *gpu = engines_at(all, FIRST_GPU_SLOT);
     write_string(out, "backends");
@@ -97,6 +99,47 @@ bool method_stats(invocation *asked, error *err) {
     reply_begin_result(&out, asked->id, FIGURE_COUNT);
     for (const figure_kind *kind = figure_kinds; kind < figure_kinds + FIGURE_COUNT; kind++)
         write_uint_field(&out, kind->name, figure_value(&all, kind));
+    connection_reply(asked->from, &out);
+    return true;
+}
+
+static void write_search(writer *out, const char *model, const tuning_entry *entry) {
+    write_map(out, 5);
+    write_string_field(out, "model", model);
+    write_string_field(out, "key", entry->key);
+    write_string_field(out, "best", entry->ways[tuning_entry_best(entry)].name);
+    write_string(out, "times_us");
+    write_map(out, entry->way_count);
+    for (const tuning_way *way = entry->ways; way < entry->ways + entry->way_count; way++) {
+        write_string(out, way->name);
+        if (way->reported)
+            write_float(out, way->least_us);
+        else
+            write_nil(out);
+    }
+    write_string(out, "ended");
+    write_bool(out, tuning_entry_has_ended(entry));
+}
+
+bool method_tuning(invocation *asked, error *err) {
+    if (!value_match_keys(asked->params, "tuning", NULL, 0, NULL, err))
+        return false;
+    const tuning *all = &asked->from->server->engines.tuning;
+    tuning_entry *entries = malloc((all->table_count * TUNING_CAPACITY + 1) * sizeof *entries);
+    if (!entries)
+        return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory to list the searches");
+    size_t starts[MAX_GPUS + 1] = {0};
+    for (size_t table = 0; table < all->table_count; table++)
+        starts[table + 1] = starts[table] + tuning_table_copy(all->tables[table], entries + starts[table]);
+
+    writer out = {0};
+    reply_begin_result(&out, asked->id, 1);
+    write_string(&out, "entries");
+    write_array(&out, starts[all->table_count]);
+    for (size_t table = 0; table < all->table_count; table++)
+        for (size_t i = starts[table]; i < starts[table + 1]; i++)
+            write_search(&out, tuning_table_model(all->tables[table]), &entries[i]);
+    free(entries);
     connection_reply(asked->from, &out);
     return true;
 }

@@ -6,5 +6,6 @@
 
 bool method_info(invocation *asked, error *err);
 bool method_stats(invocation *asked, error *err);
+bool method_tuning(invocation *asked, error *err);
 
 #endif

@@ -34,21 +34,52 @@ void sample_free(request *call) {
     writer_free(&call->reply);
 }
 
+/* Takes each way in turn, over as many rounds as the most that it is offered, and records nothing. */
+typedef struct rehearsal {
+    op_tuner tuner; /* first, so that it leads back here */
+    unsigned round, rounds;
+} rehearsal;
+
+static op_choice choose_in_turn(const op_tuner *tuner, const char *key, const char *const *ways) {
+    (void)key;
+    rehearsal *self = (rehearsal *)tuner;
+    unsigned count = 1;
+    while (ways[count])
+        count++;
+    self->rounds = count > self->rounds ? count : self->rounds;
+    return (op_choice){self->round % count, true}; /* as a trial, for the kernels that only trials launch */
+}
+
+static void forget(const op_tuner *tuner, const char *key, unsigned way, double elapsed_us) {
+    (void)tuner, (void)key, (void)way, (void)elapsed_us;
+}
+
+/* False past the last sample, and with an error. */
+static bool rehearse(executor stream, const op *method, unsigned index, error *err) {
+    rehearsal ways = {.tuner = {choose_in_turn, forget}, .rounds = 1};
+    stream.tuner = &ways.tuner;
+    stream.done = (completion){0};
+    for (; ways.round < ways.rounds; ways.round++) {
+        request call = {.op = method}, *batch = &call;
+        bool exists = sample_prepare(&call, index);
+        if (exists)
+            executor_run(&stream, &batch, 1, err);
+        sample_free(&call);
+        *err = call.job.err;
+        if (!exists || err->code != KILN_OK)
+            return false;
+    }
+    return true;
+}
+
 bool warm_up(const executor *stream, error *err) {
-    executor silent = *stream;
-    silent.done = (completion){0};
     for (const op *const *method = op_registry; *method; method++) {
-        bool more = (*method)->backends[stream->pool->device->backend].run;
-        for (unsigned index = 0; more; index++) {
-            request call = {.op = *method}, *batch = &call;
-            more = sample_prepare(&call, index);
-            if (more)
-                executor_run(&silent, &batch, 1, err);
-            sample_free(&call);
-            *err = call.job.err;
-            if (err->code != KILN_OK)
-                return false;
-        }
+        if (!(*method)->backends[stream->pool->device->backend].run)
+            continue;
+        for (unsigned index = 0; rehearse(*stream, *method, index, err); index++)
+            continue;
+        if (err->code != KILN_OK)
+            return false;
     }
     return true;
 }

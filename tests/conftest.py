@@ -1,5 +1,6 @@
 """Fixtures: the shared daemons, and clients of them."""
 
+import tempfile
 from collections.abc import Iterator
 
 import pytest
@@ -14,6 +15,14 @@ from tests.support.wire import Connection
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     sizes = "full" if settings.FULL else "reduced (KILN_FULL=1 for full)"
     terminalreporter.write_line(f"daemon: {settings.DAEMON}; sizes: {sizes}; input: {workloads.SOURCE}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_state() -> Iterator[None]:
+    """However a test starts a daemon, that one does not see the user's tuning."""
+    with tempfile.TemporaryDirectory(prefix="kiln-") as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STATE_DIRECTORY", folder)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,7 @@ static void start_daemon(supervisor *init) {
     setenv("KILN_MOCK_FAULTS", init->place.folder, 1);
     unsetenv("NOTIFY_SOCKET");
     execl(init->program, init->program, "--backend", init->backend, "--threads", "2", "--streams", "1",
-          "--log-level", "error", NULL);
+          "--log-level", "error", "--state-dir", "none", NULL);
     _exit(127);
 }
 

@@ -48,13 +48,15 @@ void daemon_start(char **command) {
     if (!mkdtemp(folder))
         fail("cannot make %s: %s", folder, strerror(errno));
     snprintf(shared->socket_path, sizeof shared->socket_path, "%s/kiln.sock", folder);
-    char *arguments[MOST_ARGUMENTS + 3] = {0};
+    char *arguments[MOST_ARGUMENTS + 5] = {0};
     size_t count = 0;
     for (; command[count]; count++) {
         if (count == MOST_ARGUMENTS)
             fail("the daemon has more than %d arguments", MOST_ARGUMENTS);
         arguments[count] = command[count];
     }
+    arguments[count++] = "--state-dir";
+    arguments[count++] = "none";
     arguments[count++] = "--socket";
     arguments[count] = shared->socket_path;
     if ((daemon_id = fork_dependent()) == 0) {

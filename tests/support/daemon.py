@@ -56,9 +56,9 @@ class Daemon:
         self._terminated = False
         self.path = path or Path(self._folder.name, "kiln.sock")
 
-        # Whatever its arguments, the daemon's default must not be the socket of a real one.
+        # Whatever its arguments, the daemon's defaults must not be the socket or the state of a real one.
         private = {name: value for name, value in os.environ.items() if name != "KILN_SOCKET"}
-        private["XDG_RUNTIME_DIR"] = self._folder.name
+        private["XDG_RUNTIME_DIR"] = private["STATE_DIRECTORY"] = self._folder.name
         told = ["--socket", str(self.path)] if environment is None else []
         with self._log_path.open("wb") as log:
             self._process = subprocess.Popen(
@@ -161,7 +161,7 @@ def run_to_exit(*arguments: str) -> subprocess.CompletedProcess[str]:
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
         return subprocess.run(
             [str(DAEMON), *arguments],
-            env=os.environ | {"KILN_SOCKET": f"{folder}/kiln.sock"},
+            env=os.environ | {"KILN_SOCKET": f"{folder}/kiln.sock", "STATE_DIRECTORY": folder},
             capture_output=True,
             text=True,
             timeout=PATIENCE_S,

@@ -21,7 +21,7 @@ static bool try_start(uint64_t streams, uint64_t max_batch, error *err) {
     config settings = config_defaults();
     settings.streams = streams;
     settings.max_batch = max_batch;
-    return engine_start(&gpu, device_list_gpus(&(size_t){0}, err), &settings,
+    return engine_start(&gpu, device_list_gpus(&(size_t){0}, err), NULL, &settings,
                         (completion){.complete = probe_complete}, err);
 }
 
