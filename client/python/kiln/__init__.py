@@ -22,7 +22,7 @@ from kiln.errors import (
     UnknownMethod,
     Unsupported,
 )
-from kiln.results import Alignment, Detections, Loss, SimpleLoss
+from kiln.results import Alignment, ConvGradients, Detections, Loss, SimpleLoss
 
 __all__ = [
     "Alignment",
@@ -32,6 +32,7 @@ __all__ = [
     "BadRequest",
     "Cancelled",
     "Client",
+    "ConvGradients",
     "Deadline",
     "Detections",
     "DeviceError",

@@ -14,7 +14,8 @@ from kiln.errors import BadArgument
 FALLBACKS = {
     **dict.fromkeys(("labels", "input_lengths", "label_lengths", "classes", "starts"), "i64"),
     **dict.fromkeys(("boxes", "scores", "objectness", "score_threshold", "grad_scale"), "f32"),
-    **dict.fromkeys(("logits", "am", "lm"), "f64"),
+    **dict.fromkeys(("logits", "am", "lm", "angles"), "f64"),
+    **dict.fromkeys(("image", "sinogram", "x", "w", "bias", "dy"), "f32"),
 }
 
 

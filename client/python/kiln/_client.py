@@ -162,10 +162,16 @@ class Client(_BaseClient):
     ctc_align = _blocking(_methods.ctc_align)
     rnnt_loss = _blocking(_methods.rnnt_loss)
     rnnt_simple_loss = _blocking(_methods.rnnt_simple_loss)
+    radon = _blocking(_methods.radon)
+    backproject = _blocking(_methods.backproject)
+    fbp = _blocking(_methods.fbp)
+    conv2d = _blocking(_methods.conv2d)
+    conv2d_backward = _blocking(_methods.conv2d_backward)
     info = _blocking(_methods.info)
     stats = _blocking(_methods.stats)
     metrics = _blocking(_methods.metrics)
     health = _blocking(_methods.health)
+    tuning = _blocking(_methods.tuning)
 
 
 class AsyncClient(_BaseClient):
@@ -180,10 +186,16 @@ class AsyncClient(_BaseClient):
     ctc_align = _awaitable(_methods.ctc_align)
     rnnt_loss = _awaitable(_methods.rnnt_loss)
     rnnt_simple_loss = _awaitable(_methods.rnnt_simple_loss)
+    radon = _awaitable(_methods.radon)
+    backproject = _awaitable(_methods.backproject)
+    fbp = _awaitable(_methods.fbp)
+    conv2d = _awaitable(_methods.conv2d)
+    conv2d_backward = _awaitable(_methods.conv2d_backward)
     info = _awaitable(_methods.info)
     stats = _awaitable(_methods.stats)
     metrics = _awaitable(_methods.metrics)
     health = _awaitable(_methods.health)
+    tuning = _awaitable(_methods.tuning)
 
     def _places(self) -> asyncio.Semaphore:
         """A semaphore serves one event loop, and the client may outlive that."""

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, Optional, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, Literal, Optional, TypeVar, Union
 
 from kiln._dtypes import Tensor
-from kiln.results import Alignment, Detections, Loss, SimpleLoss
+from kiln.results import Alignment, ConvGradients, Detections, Loss, SimpleLoss
 
 T = TypeVar("T")
 
 Results = dict[str, Any]
 Outputs = Optional[Mapping[str, Tensor]]
 Backend = Optional[Literal["cpu", "cuda"]]
+Pair = Union[int, Sequence[int], None]
 
 # The method, its parameters, its outputs, and what makes the return value of its results.
 Plan = tuple[str, Mapping[str, Any], Outputs, Callable[[Results], T]]
@@ -33,6 +35,7 @@ _detections = _maker(Detections)
 _loss = _maker(Loss)
 _simple_loss = _maker(SimpleLoss)
 _alignment = _maker(Alignment)
+_conv_gradients = _maker(ConvGradients)
 
 
 def call(method: str, /, *, out: Outputs = None, **parameters: Any) -> Plan[Results]:
@@ -61,6 +64,11 @@ def metrics() -> Plan[str]:
 def health() -> Plan[Results]:
     """Has each device answer. Raises DeviceError if one has hung or failed."""
     return "health", {}, None, dict
+
+
+def tuning() -> Plan[Results]:
+    """The launch parameters that the daemon has timed, and those that it chose."""
+    return "tuning", {}, None, dict
 
 
 def nms(
@@ -170,3 +178,95 @@ def rnnt_simple_loss(
     """The RNN-T loss of am [B,T,V] + lm [B,U+1,V], and with `prune_width` the starts for pruning."""
     parameters = locals()
     return "rnnt_simple_loss", parameters, parameters.pop("out"), _simple_loss
+
+
+def radon(
+    image: Tensor,
+    angles: Tensor,
+    detectors: int | None = None,
+    *,
+    spacing: float | None = None,
+    source_distance: float | None = None,
+    detector_distance: float | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[Tensor]:
+    """The sinograms [B,A,D] of images [B,H,W], at angles [A] in radians."""
+    parameters = locals()
+    return "radon", parameters, parameters.pop("out"), itemgetter("sinogram")
+
+
+def backproject(
+    sinogram: Tensor,
+    angles: Tensor,
+    height: int,
+    width: int,
+    *,
+    spacing: float | None = None,
+    source_distance: float | None = None,
+    detector_distance: float | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[Tensor]:
+    """The exact adjoint of `radon`: images [B,H,W] from sinograms [B,A,D]."""
+    parameters = locals()
+    return "backproject", parameters, parameters.pop("out"), itemgetter("image")
+
+
+def fbp(
+    sinogram: Tensor,
+    angles: Tensor,
+    height: int,
+    width: int,
+    *,
+    filter: Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"] | None = None,
+    spacing: float | None = None,
+    source_distance: float | None = None,
+    detector_distance: float | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[Tensor]:
+    """Images [B,H,W] reconstructed from sinograms [B,A,D] by filtered backprojection."""
+    parameters = locals()
+    return "fbp", parameters, parameters.pop("out"), itemgetter("image")
+
+
+def conv2d(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Pair = None,
+    padding: Pair = None,
+    dilation: Pair = None,
+    groups: int | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[Tensor]:
+    """PyTorch's convolution of x [N,C,H,W] with w [K,C/groups,R,S]."""
+    parameters = locals()
+    return "conv2d", parameters, parameters.pop("out"), itemgetter("y")
+
+
+def conv2d_backward(
+    x: Tensor,
+    w: Tensor,
+    dy: Tensor,
+    *,
+    stride: Pair = None,
+    padding: Pair = None,
+    dilation: Pair = None,
+    groups: int | None = None,
+    dx: bool | None = None,
+    dw: bool | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[ConvGradients]:
+    """The gradients of `conv2d`. `dx=False` leaves out dx, and `dw=False` both dw and db."""
+    parameters = locals()
+    return "conv2d_backward", parameters, parameters.pop("out"), _conv_gradients

@@ -11,7 +11,8 @@ import numpy as np
 from kiln import _arguments
 from kiln._dtypes import STORAGE, Array, Tensor, as_numpy, as_torch, loaded_torch, torch_names
 from kiln._heap import Heap
-from kiln._layout import dense_like, in_elements, overlaps_itself
+from kiln._layout import Sizes, dense_like, in_elements, overlaps_itself
+from kiln._result_shapes import RESULT_SHAPES
 from kiln.errors import BadArgument, BadReply, TooLarge
 
 # Each gradient has the type and shape of an input.
@@ -93,6 +94,8 @@ class Request:
             for name, source in gradients.items():
                 if name not in self._outputs and source in self._inputs:
                     self._add_gradient(name, self._inputs[source])
+        elif self.method in RESULT_SHAPES:
+            self._add_results()
         if self.on_gpu:
             self._export(out or {})
         if plain.pop("as_numpy", False):
@@ -182,15 +185,36 @@ class Request:
             strides, _ = dense_like(tuple(logits.shape), logits.stride(), 1)
             self._outputs[name] = Operand(logits.new_empty_strided(logits.shape, strides), source.dtype)
         elif source.home is not None and not (self.like is not None and self.like.is_cuda):
-            # The result is the region's own memory, and holds it for as long as it lives.
-            shape, dtype = source.descriptor["shape"], STORAGE[source.dtype]
-            strides, byte_strides = dense_like(shape, tuple(source.descriptor["strides"]), dtype.itemsize)
-            size = math.prod(shape) * dtype.itemsize
-            array, region, offset = self._heap.allocate(size, shape, dtype, byte_strides)
-            gradient = self._outputs[name] = Operand(self._of_callers_kind(array, source.dtype), source.dtype)
-            gradient.array = array
-            gradient.place(region, shape, strides, offset)
-            self._use(region)
+            layout = source.descriptor
+            self._add_region_result(name, source.dtype, layout["shape"], tuple(layout["strides"]))
+
+    def _add_results(self) -> None:
+        source_name, shapes_of = RESULT_SHAPES[self.method]
+        source = self._inputs.get(source_name)
+        if source is None:
+            return
+        inputs = {name: tuple(operand.tensor.shape) for name, operand in self._inputs.items()}
+        for name, shape in shapes_of(inputs, self._parameters).items():
+            size = math.prod(shape) * STORAGE[source.dtype].itemsize
+            if name in self._outputs or size == 0:
+                continue
+            strides, _ = dense_like(shape, (1,) * len(shape), 1)
+            if getattr(source.tensor, "is_cuda", False):
+                self._outputs[name] = Operand(source.tensor.new_empty_strided(shape, strides), source.dtype)
+                self.on_gpu = True
+            elif size > self._inline_bytes and not (self.like is not None and self.like.is_cuda):
+                self._add_region_result(name, source.dtype, shape, strides)
+
+    def _add_region_result(self, name: str, dtype: str, shape: Sizes, order: Sizes) -> None:
+        """The result is the region's own memory, and holds it for as long as it lives."""
+        stored = STORAGE[dtype]
+        strides, byte_strides = dense_like(shape, order, stored.itemsize)
+        size = math.prod(shape) * stored.itemsize
+        array, region, offset = self._heap.allocate(size, shape, stored, byte_strides)
+        result = self._outputs[name] = Operand(self._of_callers_kind(array, dtype), dtype)
+        result.array = array
+        result.place(region, shape, strides, offset)
+        self._use(region)
 
     def _add_outputs(self, out: Mapping[str, Tensor]) -> None:
         if not isinstance(out, Mapping):

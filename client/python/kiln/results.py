@@ -38,3 +38,10 @@ class Alignment:
     path: Tensor
     frame_scores: Tensor
     score: Tensor
+
+
+@dataclass(eq=False)
+class ConvGradients:
+    dx: Tensor | None = None
+    dw: Tensor | None = None
+    db: Tensor | None = None

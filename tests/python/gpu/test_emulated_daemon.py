@@ -86,3 +86,17 @@ def test_dead_mappings_can_be_dropped_at_once(emulated, client, fake, has_handle
         del fake.blocks[0]
         release_gpu_memory()
         assert observer.call("stats").unwrap()["regions"] == 0 and not fake.blocks
+
+
+@pytest.mark.parametrize("has_handle", [True, False])
+def test_radon_and_convolution_write_gpu_memory(client, fake, has_handle):
+    def results(x):
+        sinogram = client.radon(x[0], [0.3, 2.0], 6)
+        gradients = client.conv2d_backward(x, w, client.conv2d(x, w, stride=(1, 2)), stride=(1, 2))
+        return sinogram, client.fbp(sinogram, [0.3, 2.0], 3, 2), gradients.dx, gradients.dw, gradients.db
+
+    x, w = torch.randn(1, 2, 4, 5), torch.randn(3, 2, 2, 2)
+    found = results(posing_on_gpu(fake, x, has_handle))
+    fake.run(0, 0)
+    for ours, expected in zip(found, results(x), strict=True):
+        assert ours.is_cuda and torch.equal(ours, expected)

@@ -4,22 +4,30 @@ Every call goes to `kiln.default_client()`.
 """
 
 from kiln.torch._align import forced_align
+from kiln.torch._conv import Conv2d, conv2d
 from kiln.torch._ctc import CTCLoss, ctc_loss, ctc_loss_from_logits
 from kiln.torch._nms import batched_nms, nms
 from kiln.torch._pruned import prune_joiner_inputs, rnnt_pruned_loss, rnnt_simple_loss
+from kiln.torch._radon import Radon, backproject, fbp, radon
 from kiln.torch._rnnt import RNNTLoss, rnnt_loss
 from kiln.torch._yolo import Detections, yolo_detections
 
 __all__ = [
     "CTCLoss",
+    "Conv2d",
     "Detections",
     "RNNTLoss",
+    "Radon",
+    "backproject",
     "batched_nms",
+    "conv2d",
     "ctc_loss",
     "ctc_loss_from_logits",
+    "fbp",
     "forced_align",
     "nms",
     "prune_joiner_inputs",
+    "radon",
     "rnnt_loss",
     "rnnt_pruned_loss",
     "rnnt_simple_loss",

@@ -1,0 +1,184 @@
+"""The Radon transforms. Each is linear, so its gradient is its transpose, to any order."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kiln.torch._fbp_adjoint import fbp_adjoint
+from kiln.torch._host import Array, call
+from kiln.torch._layer import differentiable, is_autocast
+
+Angles: TypeAlias = Tensor | Array | Sequence[float]
+
+TRANSPOSES = {"radon": "backproject", "backproject": "radon", "fbp": "fbp_adjoint", "fbp_adjoint": "fbp"}
+
+
+def radon(
+    image: Tensor,
+    angles: Angles,
+    detectors: int | None = None,
+    *,
+    spacing: float = 1.0,
+    source_distance: float | None = None,
+    detector_distance: float | None = None,
+) -> Tensor:
+    """The sinograms [..., A, D] of images [..., H, W], at angles [A] in radians. D is W by default.
+
+    `spacing` is a detector's width in pixels. The two distances, from the centre, select a fan beam.
+    """
+    _check_values("image", image)
+    angles = _as_angles(angles)
+    sides = angles.shape[0], image.shape[-1] if detectors is None else detectors
+    return _over_batch(image, angles, "radon", *sides, None, spacing, source_distance, detector_distance)
+
+
+def backproject(
+    sinogram: Tensor,
+    angles: Angles,
+    height: int,
+    width: int,
+    *,
+    spacing: float = 1.0,
+    source_distance: float | None = None,
+    detector_distance: float | None = None,
+) -> Tensor:
+    """The exact adjoint of `radon`: images [..., H, W] from sinograms [..., A, D]."""
+    _check_values("sinogram", sinogram)
+    geometry = spacing, source_distance, detector_distance
+    return _over_batch(sinogram, _as_angles(angles), "backproject", height, width, None, *geometry)
+
+
+def fbp(
+    sinogram: Tensor,
+    angles: Angles,
+    height: int,
+    width: int,
+    *,
+    filter: str = "ramp",
+    spacing: float = 1.0,
+    source_distance: float | None = None,
+    detector_distance: float | None = None,
+) -> Tensor:
+    """Filtered backprojection, for angles spread evenly over half a turn, or a whole one for a fan beam."""
+    _check_values("sinogram", sinogram)
+    geometry = spacing, source_distance, detector_distance
+    return _over_batch(sinogram, _as_angles(angles), "fbp", height, width, filter, *geometry)
+
+
+class Radon(torch.nn.Module):
+    """One scanner's geometry, for images [..., height, width]. Calling it projects."""
+
+    def __init__(
+        self,
+        angles: Angles,
+        height: int,
+        width: int,
+        detectors: int | None = None,
+        *,
+        spacing: float = 1.0,
+        source_distance: float | None = None,
+        detector_distance: float | None = None,
+    ) -> None:
+        super().__init__()
+        # No buffer, since a model's half() would round it.
+        self.angles = _as_angles(angles).to("cpu", torch.float64, copy=True)
+        self.height = height
+        self.width = width
+        self.detectors = width if detectors is None else detectors
+        self.beam: dict[str, Any] = {
+            "spacing": spacing,
+            "source_distance": source_distance,
+            "detector_distance": detector_distance,
+        }
+
+    def forward(self, image: Tensor) -> Tensor:
+        _check_sides("image", image, self.height, self.width)
+        return radon(image, self.angles, self.detectors, **self.beam)
+
+    def backproject(self, sinogram: Tensor) -> Tensor:
+        _check_sides("sinogram", sinogram, self.angles.shape[0], self.detectors)
+        return backproject(sinogram, self.angles, self.height, self.width, **self.beam)
+
+    def fbp(self, sinogram: Tensor, filter: str = "ramp") -> Tensor:
+        _check_sides("sinogram", sinogram, self.angles.shape[0], self.detectors)
+        return fbp(sinogram, self.angles, self.height, self.width, filter=filter, **self.beam)
+
+    def extra_repr(self) -> str:
+        beam = "".join(f", {name}={value}" for name, value in self.beam.items() if value is not None)
+        return f"{len(self.angles)} angles, {self.height}x{self.width}, detectors={self.detectors}{beam}"
+
+
+def _check_values(name: str, values: Tensor) -> None:
+    if values.dim() < 2:
+        raise ValueError(f"{name}: found the shape {list(values.shape)}, expected two dimensions or more")
+    if not values.is_floating_point():
+        raise TypeError(f"{name}: found {values.dtype}, expected a floating-point type")
+
+
+def _check_sides(name: str, values: Tensor, rows: int, columns: int) -> None:
+    if values.shape[-2:] != (rows, columns):
+        raise ValueError(f"{name}: found the shape {list(values.shape)}, expected [..., {rows}, {columns}]")
+
+
+def _as_angles(angles: Angles) -> Tensor:
+    if isinstance(angles, np.ndarray):
+        angles = angles.copy()  # torch takes no negative strides
+    tensor = angles if isinstance(angles, Tensor) else torch.tensor(angles, dtype=torch.float64, device="cpu")
+    if tensor.dim() != 1:
+        raise ValueError(f"angles: found the shape {list(tensor.shape)}, expected [A]")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError("angles: found a tensor that requires grad, but they have no gradient; detach it")
+    return tensor
+
+
+def _over_batch(values: Tensor, *problem: Any) -> Tensor:
+    if is_autocast(values):  # the daemon refuses a float16 overflow, which GradScaler provokes on purpose
+        values = values.float()
+    if values.dim() == 3:
+        return _transform(values, *problem)
+    result = _transform(values.unsqueeze(0).flatten(0, -3), *problem)
+    return result.view(*values.shape[:-2], *result.shape[1:])
+
+
+def _forward(
+    values: Tensor,
+    angles: Tensor,
+    method: str,
+    rows: int,
+    columns: int,
+    filter: str | None,
+    spacing: float,
+    source_distance: float | None,
+    detector_distance: float | None,
+) -> Tensor:
+    """Gives [B, rows, columns]."""
+    if method == "fbp_adjoint":
+        return fbp_adjoint(
+            values, angles, columns, filter or "ramp", spacing, source_distance, detector_distance
+        )
+    beam = {"spacing": spacing, "source_distance": source_distance, "detector_distance": detector_distance}
+    if method == "radon":
+        return call(method, image=values, angles=angles, detectors=columns, **beam)["sinogram"]
+    found = call(method, sinogram=values, angles=angles, height=rows, width=columns, filter=filter, **beam)
+    return found["image"]
+
+
+def _fake_forward(values: Tensor, angles: Tensor, method: str, rows: int, columns: int, *_: Any) -> Tensor:
+    return values.new_empty((values.shape[0], rows, columns))
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    values, angles, method, _, _, *settings = inputs
+    ctx.save_for_backward(angles)
+    ctx.transpose = TRANSPOSES[method], *values.shape[1:], *settings
+
+
+def _backward(traced: bool, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    transform = torch.ops.kiln.radon_transform if traced else _transform
+    return transform(grad, *ctx.saved_tensors, *ctx.transpose), None, *[None] * len(ctx.transpose)
+
+
+_transform = differentiable("radon_transform", _forward, _fake_forward, _save, _backward)

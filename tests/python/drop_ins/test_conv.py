@@ -1,0 +1,123 @@
+"""conv2d and Conv2d against PyTorch's in float64."""
+
+import random
+
+import pytest
+import torch
+from torch.nn import functional
+
+import kiln.torch
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+
+# Of the largest value: float32 sums, or one rounding to a half type.
+TOLERANCES = {torch.float64: 2e-6, torch.float32: 2e-6, torch.float16: 2**-10, torch.bfloat16: 2**-7}
+
+
+def step(function, tensors, *settings):
+    leaves = [tensor.detach().requires_grad_() for tensor in tensors]
+    y = function(*leaves, *settings)
+    dy = (torch.arange(y.numel()) % 7 - 2).view(y.shape).to(y)
+    return y, *torch.autograd.grad(y, leaves, dy)
+
+
+def assert_matches_pytorch(device, dtype, x_shape, w_shape, *settings):
+    tensors = [torch.randn(shape).to(device, dtype) for shape in (x_shape, w_shape, w_shape[:1])]
+    expected = step(functional.conv2d, [tensor.cpu().double() for tensor in tensors], *settings)
+    for ours, theirs in zip(step(kiln.torch.conv2d, tensors, *settings), expected, strict=True):
+        assert (ours.dtype, ours.device.type) == (dtype, device)
+        tolerance = TOLERANCES[dtype] * max(theirs.abs().flatten().tolist(), default=0)
+        torch.testing.assert_close(ours.cpu().double(), theirs, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+def test_random_shapes(device, dtype):
+    draw = random.Random(str(dtype)).randint
+    for _ in range(8):
+        groups = draw(1, 3)
+        taps, stride, dilation, padding = ([draw(low, 3), draw(low, 3)] for low in (1, 1, 1, 0))
+        w_shape = groups * draw(1, 9), draw(1, 9), *taps
+        x_shape = draw(1, 3), groups * w_shape[1], draw(7, 30), draw(7, 30)
+        assert_matches_pytorch(device, dtype, x_shape, w_shape, stride, padding, dilation, groups)
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "taps", "settings"),
+    [
+        ((2, 3, 7, 8), (3, 5), (1, "same")),
+        ((2, 3, 7, 8), (2, 4), (1, "same", (3, 2))),
+        ((3, 7, 8), (3, 2), (1, "same")),
+        ((3, 7, 8), (3, 2), ((2,), "valid")),
+        ((0, 3, 7, 8), (3, 3), ()),
+    ],
+)
+def test_named_padding_and_unbatched_or_empty_input(device, x_shape, taps, settings):
+    assert_matches_pytorch(device, torch.float32, x_shape, (4, 3, *taps), *settings)
+
+
+def test_gradcheck(device):
+    shapes = (1, 2, 4, 3), (2, 1, 2, 2), (2,)
+    leaves = [torch.randn(shape).to(device, torch.float64).requires_grad_() for shape in shapes]
+    # Linear in each input, so a step that is long beside float32's rounding costs no accuracy.
+    assert torch.autograd.gradcheck(kiln.torch.conv2d, (*leaves, 2, 1, 1, 2), eps=0.5)
+
+
+@pytest.mark.parametrize("needed", ["x", "w", "b", "xb", "wb", "xwb"])
+def test_only_the_needed_gradients_are_computed(device, requests, needed):
+    shapes = {"x": (2, 3, 5, 5), "w": (4, 3, 3, 3), "b": (4,)}
+    tensors = {
+        name: torch.randint(4, shape).double().requires_grad_(name in needed)
+        for name, shape in shapes.items()
+    }
+    leaves = [tensors[name] for name in needed]
+    found = torch.autograd.grad(kiln.torch.conv2d(*(t.to(device) for t in tensors.values())).sum(), leaves)
+    torch.testing.assert_close(found, torch.autograd.grad(functional.conv2d(*tensors.values()).sum(), leaves))
+    asked = [(request["dx"], request["dw"]) for request in requests[1:]]
+    assert asked == ([] if needed == "b" else [("x" in needed, "w" in needed)])
+
+
+@pytest.mark.parametrize(
+    "options", [{"bias": False, "stride": 2}, {"padding": "same", "padding_mode": "reflect", "groups": 2}]
+)
+def test_the_module_loads_pytorchs_state(device, requests, options):
+    theirs, ours = torch.nn.Conv2d(4, 6, (2, 3), **options), kiln.torch.Conv2d(4, 6, (2, 3), **options)
+    ours.load_state_dict(theirs.state_dict())
+    x = torch.randn(2, 4, 7, 6).contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(ours.to(device)(x.to(device)).cpu(), theirs.double()(x.double()).float())
+    assert len(requests) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_autocast_and_an_activation_in_place(device, dtype):
+    layer, x = kiln.torch.Conv2d(2, 3, 3).to(device), torch.randn(2, 2, 60, 60, device=device)
+    with torch.autocast(device, dtype):
+        y = layer(x).relu_()
+    y.sum().backward()
+    assert (y.dtype, layer.weight.grad.dtype) == (dtype, torch.float32)
+    assert torch.equal(y, layer.to(dtype)(x.to(dtype)).relu())
+
+
+def test_a_half_gradient_overflows_to_inf_for_grad_scaler(device):
+    layer = kiln.torch.Conv2d(1, 1, 1).to(device)
+    with torch.autocast(device, torch.float16):
+        y = layer(torch.ones(1, 1, 4, 4, device=device))
+    y.backward(torch.full_like(y, 2.0**15))
+    assert layer.weight.grad.isinf().all()
+
+
+def test_refusals(device):
+    x, w = torch.ones(1, 2, 4, 4, device=device, requires_grad=True), torch.ones(2, 2, 3, 3, device=device)
+    for error, message, arguments in [
+        (ValueError, "found input", (x[0, 0], w)),
+        (TypeError, "input: ", (x.long(), w.long())),
+        (TypeError, "weight: ", (x, w.half())),
+        (ValueError, "bias: ", (x, w, torch.ones(2, device="meta"))),
+        (ValueError, "stride: ", (x, w, None, (1, 1, 1))),
+        (ValueError, "stride: ", (x, w, None, 2, "same")),
+        (ValueError, "padding: ", (x, w, None, 1, "full")),
+        (kiln.BadArgument, "w: found a kernel that spans", (x, w, None, 1, 0, 2)),
+    ]:
+        with pytest.raises(error, match=message):
+            kiln.torch.conv2d(*arguments)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(kiln.torch.conv2d(x, w).sum(), x, create_graph=True)

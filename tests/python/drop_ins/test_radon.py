@@ -1,0 +1,83 @@
+"""The Radon layers: their gradients, shapes and types."""
+
+import numpy as np
+import pytest
+import torch
+
+import kiln.torch
+from kiln.torch import Radon, _fbp_adjoint
+
+ANGLES = [0.0, 0.7, 2.0, 4.1]
+BEAMS = {
+    "parallel": {"spacing": 0.8},
+    "fan": {"spacing": 1.5, "source_distance": 30, "detector_distance": 11},
+}
+
+
+@pytest.mark.parametrize("beam", BEAMS)
+@pytest.mark.parametrize("method", ["forward", "backproject", "fbp"])
+def test_first_and_second_derivatives(device, beam, method):
+    function = getattr(Radon(ANGLES, 2, 3, 2, **BEAMS[beam]), method)
+    values = torch.randn((2, 3) if method == "forward" else (4, 2)).to(device, torch.float64).requires_grad_()
+    # Linear, so a step that is long beside float32's rounding costs no accuracy. On a GPU, index_add_
+    # sums in any order.
+    assert torch.autograd.gradcheck(function, values, eps=0.5, nondet_tol=1e-12)
+    assert torch.autograd.gradgradcheck(function, values, eps=0.5, nondet_tol=1e-12)
+
+
+@pytest.mark.parametrize("beam", BEAMS)
+@pytest.mark.parametrize("filter", ["ramp", "shepp-logan", "cosine", "hamming", "hann"])
+def test_the_gradient_of_fbp_is_its_transpose(device, monkeypatch, beam, filter):
+    scanner = Radon(ANGLES, 12, 17, 9, **BEAMS[beam])
+    matrix = scanner.fbp(torch.eye(36, device=device).view(36, 4, 9), filter).flatten(1).double()
+    sinogram = torch.zeros(3, 4, 9, device=device, requires_grad=True)
+    upstream = torch.randn(3, 12, 17, device=device)
+    monkeypatch.setattr(_fbp_adjoint, "MOST_VALUES_AT_ONCE", 3 * upstream.numel())
+    scanner.fbp(sinogram, filter).backward(upstream)
+    expected = upstream.flatten(1).double() @ matrix.T
+    assert (sinogram.grad.flatten(1) - expected).norm() < 1e-5 * expected.norm()
+
+
+@pytest.mark.parametrize("batch", [(), (3,), (2, 3), (0, 2)], ids=str)
+def test_any_leading_dimensions(device, batch):
+    image = torch.rand(*batch, 5, 7, device=device, requires_grad=True)
+    angles = torch.zeros(1, device=device)
+    sinogram = kiln.torch.radon(image, angles)
+    torch.testing.assert_close(sinogram, image.sum(-2, keepdim=True))
+    torch.testing.assert_close(kiln.torch.backproject(sinogram, angles, 5, 7), sinogram.expand_as(image))
+    kiln.torch.fbp(sinogram, angles, 5, 7).sum().backward()
+    assert image.grad.count_nonzero() == image.numel()
+
+
+def test_half_keeps_its_type_and_the_angles(device):
+    scanner, image = Radon(np.array(ANGLES)[::-1], 40, 40), torch.rand(2, 40, 40, device=device).half()
+    expected = scanner(image.float())
+    torch.testing.assert_close(scanner.to(device).half()(image), expected.half())
+    assert scanner.angles.tolist() == ANGLES[::-1] and not scanner.state_dict()
+
+
+def test_autocast_widens_so_that_grad_scaler_sees_an_overflow(device):
+    image = torch.full((8, 8), 2.0**14, dtype=torch.float16, device=device, requires_grad=True)
+    with pytest.raises(kiln.BadArgument, match="65504"):
+        kiln.torch.radon(image, [0.0])
+    with torch.autocast(device, torch.float16):
+        sinogram = kiln.torch.radon(image, [0.0])
+    assert sinogram.tolist() == [[2.0**17] * 8]
+    (2.0**16 * sinogram).sum().backward()
+    assert image.grad.isinf().all()
+
+
+def test_refusals(device):
+    image, scanner = torch.ones(4, 5, device=device), Radon(ANGLES, 5, 4)
+    for error, message, function, arguments in [
+        (ValueError, "image: ", kiln.torch.radon, (image[0], ANGLES)),
+        (TypeError, "image: ", kiln.torch.radon, (image.int(), ANGLES)),
+        (ValueError, "angles: ", kiln.torch.radon, (image, [ANGLES])),
+        (ValueError, "no gradient", kiln.torch.radon, (image, torch.ones(2, requires_grad=True))),
+        (kiln.BadArgument, r"angles\[1\]", kiln.torch.radon, (image, [0, torch.nan])),
+        (ValueError, r"image: .* \[\.\.\., 5, 4\]", scanner, (image,)),
+        (ValueError, "sinogram: ", scanner.backproject, (image,)),
+        (kiln.BadArgument, "filter: ", scanner.fbp, (image[:, :4], "box")),
+    ]:
+        with pytest.raises(error, match=message):
+            function(*arguments)
