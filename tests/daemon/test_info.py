@@ -17,6 +17,7 @@ def test_info(connection, backend, params):
     assert backend in info["backends"]
     assert bool(info["devices"]) == (backend == "cuda")
     assert {"nms", "info", "stats", "cancel", "region.map", "region.unmap"} <= set(info["methods"])
+    assert {"radon", "backproject", "fbp", "conv2d", "conv2d_backward"} <= set(info["methods"])
     assert info["limits"]["max_message_bytes"] == 256 << 20
 
 

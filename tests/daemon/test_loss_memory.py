@@ -11,6 +11,7 @@ from tests.support.loss_batches import KINDS, LOGIT_LOSSES, full_batch, ragged_b
 from tests.support.loss_calls import Call
 from tests.support.loss_compare import assert_right
 from tests.support.loss_places import Place, everywhere, in_each_region
+from tests.support.strided import reversed_axes, unaligned_rows, with_gaps
 from tests.support.tensors import VALUE_TYPES
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -19,24 +20,6 @@ each_logit_loss = pytest.mark.parametrize("kind", LOGIT_LOSSES)
 
 def time_major(tensor):
     return tensor.swapaxes(0, 1).copy().swapaxes(0, 1) if tensor.ndim > 1 else tensor.copy()
-
-
-def reversed_axes(tensor):
-    return np.array(tensor, order="F")
-
-
-def _within(tensor, sizes, cut):
-    wide = np.full(sizes, 0x7FC1 if tensor.dtype.kind in "iu" else np.nan, tensor.dtype)
-    wide[cut] = tensor
-    return wide[cut]
-
-
-def with_gaps(tensor):
-    return _within(tensor, [2 * size + 1 for size in tensor.shape], (slice(1, None, 2),) * tensor.ndim)
-
-
-def unaligned_rows(tensor):
-    return _within(tensor, [*tensor.shape[:-1], tensor.shape[-1] + 3], (..., slice(1, -2)))
 
 
 LAYOUTS = [time_major, reversed_axes, with_gaps, unaligned_rows]
