@@ -48,7 +48,7 @@ template <typename Shape> struct left_by_rows {
     static constexpr unsigned COUNT = Shape::ROWS / WARP, TABLE = CONV_THREADS;
     image_reader<Shape> image;
     term rows[COUNT], *depths;
-    uint32_t values[COUNT][Shape::CHUNK];
+    uint32_t values[COUNT][Shape::CHUNK] = {};
 
     __device__ __forceinline__ left_by_rows(const product_view &view, uint32_t first_row, term *table)
         : image(view), depths(table + warp_index() * WARP) {
@@ -91,7 +91,7 @@ template <typename Shape> struct left_by_depth {
                               TABLE = Shape::ROWS;
     image_reader<Shape> image;
     const term *rows;
-    uint32_t one, values[COUNT];
+    uint32_t one, values[COUNT] = {};
 
     __device__ __forceinline__ left_by_depth(const product_view &view, uint32_t first_row, term *table)
         : image(view), rows(table) {
@@ -123,7 +123,7 @@ template <typename Shape> struct right_by_depth {
     const void *data;
     kiln_dtype dtype;
     uint64_t first, step;
-    uint32_t count, values[COUNT];
+    uint32_t count, values[COUNT] = {};
 
     __device__ __forceinline__ right_by_depth(const product_view &view, uint32_t first_column,
                                               uint32_t columns)
