@@ -16,6 +16,7 @@ typedef struct command {
     outcome (*run)(const command_line *line);
 } command;
 
-extern const command nms_command, call_command, info_command, stats_command, health_command, bench_command;
+extern const command nms_command, call_command, info_command, stats_command, tune_command, health_command,
+    bench_command;
 
 #endif

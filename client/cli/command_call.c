@@ -12,6 +12,11 @@
 
 /* The methods whose tensors are converted without being asked for. */
 static array_need need_of(const char *method, const char *name) {
+    static const char *const only_values[] = {"radon",  "backproject",     "fbp",
+                                              "conv2d", "conv2d_backward", NULL};
+    for (const char *const *known = only_values; *known; known++)
+        if (strcmp(method, *known) == 0)
+            return NEED_VALUES;
     return strcmp(method, "nms") == 0 ? nms_request_need(name) : loss_request_need(method, name);
 }
 
@@ -26,13 +31,24 @@ static outcome add_tensor(parameters *request, const char *name, const char *tex
                         : parameters_add_tensor(request, name, text, need);
 }
 
+static bool parse_pair(const char *text, int64_t *pair) {
+    numeral first;
+    size_t length = strcspn(text, ",");
+    if (!text[length] || length >= sizeof first.text)
+        return false;
+    snprintf(first.text, sizeof first.text, "%.*s", (int)length, text);
+    return number_parse_integer(first.text, &pair[0]) && number_parse_integer(text + length + 1, &pair[1]);
+}
+
 static parameter scalar_of(const char *text) {
-    int64_t integer;
+    int64_t integer, pair[2];
     double real;
     if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
         return (parameter){.kind = PARAMETER_BOOL, .integer = strcasecmp(text, "true") == 0};
     if (number_parse_integer(text, &integer))
         return (parameter){.kind = PARAMETER_INTEGER, .integer = integer};
+    if (parse_pair(text, pair))
+        return (parameter){.kind = PARAMETER_PAIR, .pair = {pair[0], pair[1]}};
     if (number_parse_real(text, &real))
         return (parameter){.kind = PARAMETER_REAL, .real = real};
     return (parameter){.kind = PARAMETER_STRING, .string = text};
@@ -93,6 +109,7 @@ const command call_command = {
     .description = "Calls any method that `kiln info` lists, and prints its result.\n"
                    "\n"
                    "  NAME=true, NAME=3, NAME=0.5, NAME=cpu   a flag, a number or a string\n"
+                   "  NAME=2,1                                a pair of integers\n"
                    "  NAME=FILE.npy, NAME=@PATH               a tensor from a file; @- is standard input\n"
                    "  NAME='[[1, 2], [3, 4]]'                 a tensor from a list\n"
                    "  NAME:values=..., NAME:labels=...        a tensor converted to floats, or to integers\n"

@@ -20,29 +20,16 @@ static outcome present_metrics(const command_line *line, kiln_call *call) {
     return SUCCEEDED;
 }
 
-static outcome show(const command_line *line, const char *method,
-                    outcome (*present)(const command_line *, kiln_call *)) {
-    static const parameters none;
-    if (line->operand_count > 0)
-        return MISUSE("found \"%s\", expected only options", line->operands[0]);
-    exchange done;
-    outcome status = session_exchange(line, method, &none, &done);
-    if (status == SUCCEEDED)
-        status = present(line, done.call);
-    kiln_call_free(done.call);
-    return status;
-}
-
 static outcome run_info(const command_line *line) {
-    return show(line, "info", present_result);
+    return session_show(line, "info", present_result);
 }
 
 static outcome run_stats(const command_line *line) {
     if (!options_find(line, "prometheus"))
-        return show(line, "stats", present_result);
+        return session_show(line, "stats", present_result);
     if (options_find(line, "json"))
         return MISUSE("found --prometheus and --json, expected one of them");
-    return show(line, "metrics", present_metrics);
+    return session_show(line, "metrics", present_metrics);
 }
 
 const command info_command = {

@@ -9,8 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-static const command *const commands[] = {&nms_command,    &call_command,  &info_command, &stats_command,
-                                          &health_command, &bench_command, NULL};
+static const command *const commands[] = {&nms_command,  &call_command,   &info_command,  &stats_command,
+                                          &tune_command, &health_command, &bench_command, NULL};
 
 /* The socket would otherwise take a closed stream's number, and be printed to. Opened the wrong way round,
  * the stand-in fails as the closed stream would. */

@@ -8,6 +8,7 @@
 typedef enum parameter_kind {
     PARAMETER_BOOL,
     PARAMETER_INTEGER,
+    PARAMETER_PAIR,
     PARAMETER_REAL,
     PARAMETER_STRING,
     PARAMETER_TENSOR
@@ -20,6 +21,7 @@ typedef struct parameter {
     parameter_kind kind;
     union {
         int64_t integer; /* a bool too */
+        int64_t pair[2];
         double real;
         const char *string; /* borrowed */
         array tensor;

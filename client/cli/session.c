@@ -101,6 +101,9 @@ static void set_parameter(const session *opened, size_t index, kiln_call *call) 
     case PARAMETER_INTEGER:
         kiln_set_int(call, item->name, item->integer);
         break;
+    case PARAMETER_PAIR:
+        kiln_set_int_pair(call, item->name, item->pair[0], item->pair[1]);
+        break;
     case PARAMETER_REAL:
         kiln_set_float(call, item->name, item->real);
         break;
@@ -147,5 +150,18 @@ outcome session_exchange(const command_line *line, const char *method, const par
     if (status == SUCCEEDED)
         status = run_timed(done);
     session_close(&opened);
+    return status;
+}
+
+outcome session_show(const command_line *line, const char *method,
+                     outcome (*present)(const command_line *, kiln_call *)) {
+    static const parameters none;
+    if (line->operand_count > 0)
+        return MISUSE("found \"%s\", expected only options", line->operands[0]);
+    exchange done;
+    outcome status = session_exchange(line, method, &none, &done);
+    if (status == SUCCEEDED)
+        status = present(line, done.call);
+    kiln_call_free(done.call);
     return status;
 }

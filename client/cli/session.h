@@ -41,4 +41,8 @@ typedef struct exchange {
 outcome session_exchange(const command_line *line, const char *method, const parameters *request,
                          exchange *done);
 
+/* The whole of a command that takes no operands and calls a method without parameters. */
+outcome session_show(const command_line *line, const char *method,
+                     outcome (*present)(const command_line *, kiln_call *));
+
 #endif

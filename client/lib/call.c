@@ -169,6 +169,15 @@ void kiln_set_int(kiln_call *call, const char *name, int64_t value) {
         write_int(out, value);
 }
 
+void kiln_set_int_pair(kiln_call *call, const char *name, int64_t first, int64_t second) {
+    writer *out = call_begin_entry(call, PART_PARAMETERS, name);
+    if (!out)
+        return;
+    write_array(out, 2);
+    write_int(out, first);
+    write_int(out, second);
+}
+
 void kiln_set_float(kiln_call *call, const char *name, double value) {
     writer *out = call_begin_entry(call, PART_PARAMETERS, name);
     if (out)

@@ -22,8 +22,7 @@ kiln_loss_options loss_options_set(kiln_call *call, const kiln_loss_options *giv
         kiln_set_float(call, "fastemit", options.fastemit);
     if (options.clamp != 0)
         kiln_set_float(call, "clamp", options.clamp);
-    if (options.timeout_ms != KILN_FOREVER)
-        kiln_set_int(call, "timeout_ms", options.timeout_ms);
+    options_set_timeout(call, options.timeout_ms);
     options_set_backend(call, options.backend);
     options_set_flag(call, "normalized", options.normalized);
     options_set_flag(call, "zero_infinity", options.zero_infinity);

@@ -37,6 +37,11 @@ void options_set_backend(kiln_call *call, kiln_backend backend) {
         kiln_set_string(call, "backend", backends[backend]);
 }
 
+void options_set_timeout(kiln_call *call, int32_t timeout_ms) {
+    if (timeout_ms != KILN_FOREVER)
+        kiln_set_int(call, "timeout_ms", timeout_ms);
+}
+
 void options_set_flag(kiln_call *call, const char *name, bool value) {
     if (value)
         kiln_set_bool(call, name, true);

@@ -12,8 +12,9 @@ bool options_read(void *options, size_t known_bytes, const void *given, const ch
 
 bool options_check_backend(kiln_backend backend, error *err);
 
-/* These leave a default out of the request: KILN_BACKEND_AUTO, false and NULL. */
+/* These leave a default out of the request: KILN_BACKEND_AUTO, KILN_FOREVER, false and NULL. */
 void options_set_backend(kiln_call *call, kiln_backend backend);
+void options_set_timeout(kiln_call *call, int32_t timeout_ms);
 void options_set_flag(kiln_call *call, const char *name, bool value);
 void options_set_tensor(kiln_call *call, const char *name, const kiln_tensor *tensor);
 

@@ -97,3 +97,9 @@ def test_stats(kiln, cpu_connection):
     before = cpu_connection.stats()
     assert kiln.json("stats")["requests"] > before["requests"]
     assert [line.split()[0] for line in kiln.run("stats")[0].splitlines()] == list(before)
+
+
+def test_a_pair_gives_each_axis_its_own_value(kiln):
+    words = ["x=[[[[1, 2], [3, 4], [5, 6]]]]", "w=[[[[2]]]]", "stride=2,1", "padding=0,1"]
+    assert kiln.json("call", "conv2d", *words) == {"y": [[[[0, 2, 4, 0], [0, 10, 12, 0]]]]}
+    assert "dilation" in kiln.refusal("call", "conv2d", *words, "dilation=1,1,1")

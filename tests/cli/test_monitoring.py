@@ -44,3 +44,17 @@ def test_the_real_daemons_metrics_are_printed(kiln, cpu_connection):
     printed = families(kiln.run("stats", "--prometheus")[0])
     assert printed
     assert printed == families(cpu_connection.call("metrics").unwrap()["text"])
+
+
+def test_tune_prints_a_row_for_each_search(kiln):
+    assert kiln.json("tune") == {"entries": []}
+    entries = [
+        {"model": "H100", "key": "a key", "best": "b", "times_us": {"a": 2.26, "b": 1.0}, "ended": True},
+        {"model": "another", "key": "k", "best": "a", "times_us": {"a": 30.0, "b": None}, "ended": False},
+    ]
+    with scripted_daemon(lambda *_: {"entries": entries}) as path:
+        assert kiln.run("tune", "--socket", path)[0].splitlines() == [
+            "model    key    best  search  least times, us",
+            "H100     a key  b     ended   a 2.3, b 1.0",
+            "another  k      a     open    a 30.0, b -",
+        ]

@@ -14,6 +14,7 @@ WORKING = {
     "health": [],
     "info": [],
     "stats": [],
+    "tune": [],
     "bench": ["--count=1", "--warm-up=0"],
 }
 

@@ -26,6 +26,7 @@ target_compile_definitions(test_client_daemon PRIVATE
 add_dependencies(test_client_daemon kiln_example_nms kiln_example_ctc kiln_demo)
 
 kiln_test(client_losses test_losses.c client_daemon kiln)
+kiln_test(client_transforms test_transforms.c client_daemon kiln)
 kiln_test(client_variants test_variants.c client_daemon kiln)
 kiln_test(client_proxy test_proxy.c client_daemon kiln)
 

@@ -11,6 +11,8 @@ static_assert(offsetof(kiln_detections, call) == 56);
 static_assert(offsetof(kiln_nms_options, return_parents) == 92);
 static_assert(offsetof(kiln_detections, parents) == 72);
 static_assert(offsetof(kiln_loss_options, zero_infinity) == 81);
+static_assert(offsetof(kiln_radon_options, timeout_ms) == 40);
+static_assert(offsetof(kiln_conv_options, timeout_ms) == 40);
 #endif
 
 // A later field must not fall into padding, which older programs leave uninitialised.
@@ -19,13 +21,19 @@ static_assert(offsetof(kiln_nms_options, reserved) + sizeof(kiln_nms_options::re
               sizeof(kiln_nms_options));
 static_assert(offsetof(kiln_loss_options, reserved) + sizeof(kiln_loss_options::reserved) ==
               sizeof(kiln_loss_options));
+static_assert(offsetof(kiln_radon_options, reserved) + sizeof(kiln_radon_options::reserved) ==
+              sizeof(kiln_radon_options));
+static_assert(offsetof(kiln_conv_options, reserved) + sizeof(kiln_conv_options::reserved) ==
+              sizeof(kiln_conv_options));
 
 int main() {
     const kiln_options options = KILN_OPTIONS_INIT;
     const kiln_nms_options nms = KILN_NMS_OPTIONS_INIT;
     const kiln_loss_options losses = KILN_LOSS_OPTIONS_INIT;
+    const kiln_radon_options radon = KILN_RADON_OPTIONS_INIT;
+    const kiln_conv_options conv = KILN_CONV_OPTIONS_INIT;
     bool initialised = options.struct_size == sizeof options && nms.max_total == KILN_NO_LIMIT &&
-                       losses.timeout_ms == KILN_FOREVER;
+                       losses.timeout_ms == KILN_FOREVER && radon.spacing == 1 && conv.groups == 1;
     bool linked = std::strcmp(kiln_version(), KILN_VERSION) == 0 &&
                   std::strcmp(kiln_status_name(KILN_NO_DAEMON), "no_daemon") == 0;
     return initialised && linked ? 0 : 1;

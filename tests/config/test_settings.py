@@ -119,3 +119,16 @@ def test_the_daemon_serves_by_its_file(check, folder):
         daemon.connect() as client,
     ):
         assert client.call("info").unwrap()["limits"]["max_message_bytes"] == 3 << 20
+
+
+def test_the_state_folder_follows_the_environment_unless_it_is_set(check, monkeypatch):
+    variables = {"HOME": "/h/.local/state/kiln", "XDG_STATE_HOME": "/h/kiln", "STATE_DIRECTORY": "/h"}
+    for name in variables:
+        monkeypatch.setenv(name, "relative")
+    assert check.values()["state-dir"] == "none"
+    for name, folder in variables.items():
+        monkeypatch.setenv(name, "/h:/second" if name == "STATE_DIRECTORY" else "/h")
+        assert check.shown()["state-dir"] == (folder, "default")
+    assert check.values(file="state-dir = None")["state-dir"] == "none"
+    assert check.values("--state-dir", "/" + "a" * 200)["state-dir"] == "/" + "a" * 200
+    assert "expected auto, none or a path" in check.refusal(file="state-dir = ~/state")

@@ -127,6 +127,7 @@ KILN_API void kiln_call_free(kiln_call *call);
 
 KILN_API void kiln_set_bool(kiln_call *call, const char *name, bool value);
 KILN_API void kiln_set_int(kiln_call *call, const char *name, int64_t value);
+KILN_API void kiln_set_int_pair(kiln_call *call, const char *name, int64_t first, int64_t second);
 KILN_API void kiln_set_float(kiln_call *call, const char *name, double value);
 KILN_API void kiln_set_string(kiln_call *call, const char *name, const char *value);
 KILN_API void kiln_set_bytes(kiln_call *call, const char *name, const void *bytes, size_t length);
@@ -337,6 +338,99 @@ KILN_API kiln_status kiln_rnnt_simple_loss_call(kiln_client *client, const kiln_
                                                 const kiln_loss_options *options, const kiln_tensor *loss,
                                                 const kiln_tensor *am_grad, const kiln_tensor *lm_grad,
                                                 const kiln_tensor *starts, kiln_call **call);
+
+/* ---- Radon transforms: see docs/radon.md ----
+ *
+ * `image` is [B, H, W], `angles` [A] in radians, and `sinogram` [B, A, D]. The result has its input's type,
+ * and is written as the losses' are; its shape chooses D, or H and W. `options` may be NULL. */
+
+typedef enum kiln_filter {
+    KILN_FILTER_RAMP = 0,
+    KILN_FILTER_SHEPP_LOGAN = 1,
+    KILN_FILTER_COSINE = 2,
+    KILN_FILTER_HAMMING = 3,
+    KILN_FILTER_HANN = 4
+} kiln_filter;
+
+/* Lengths are in pixels. */
+typedef struct kiln_radon_options {
+    size_t struct_size;
+    double spacing;           /* between detectors */
+    double source_distance;   /* of a fan beam, from the image's centre; 0: a parallel beam */
+    double detector_distance; /* of a fan beam, from the image's centre */
+    kiln_filter filter;       /* kiln_fbp only */
+    kiln_backend backend;
+    int32_t timeout_ms; /* after which the daemon drops the request */
+    int32_t reserved;   /* leaves no padding at the end for a later field to fall into */
+} kiln_radon_options;
+
+#define KILN_RADON_OPTIONS_INIT \
+    { sizeof(kiln_radon_options), 1.0, 0.0, 0.0, KILN_FILTER_RAMP, KILN_BACKEND_AUTO, KILN_FOREVER, 0 }
+
+/* These three block like kiln_run. */
+KILN_API kiln_status kiln_radon(kiln_client *client, const kiln_tensor *image, const kiln_tensor *angles,
+                                const kiln_radon_options *options, const kiln_tensor *sinogram);
+
+/* The exact adjoint of kiln_radon, and so its gradient. */
+KILN_API kiln_status kiln_backproject(kiln_client *client, const kiln_tensor *sinogram,
+                                      const kiln_tensor *angles, const kiln_radon_options *options,
+                                      const kiln_tensor *image);
+
+/* Filtered backprojection, which reconstructs the image. */
+KILN_API kiln_status kiln_fbp(kiln_client *client, const kiln_tensor *sinogram, const kiln_tensor *angles,
+                              const kiln_radon_options *options, const kiln_tensor *image);
+
+/* The same calls for kiln_submit. */
+KILN_API kiln_status kiln_radon_call(kiln_client *client, const kiln_tensor *image, const kiln_tensor *angles,
+                                     const kiln_radon_options *options, const kiln_tensor *sinogram,
+                                     kiln_call **call);
+KILN_API kiln_status kiln_backproject_call(kiln_client *client, const kiln_tensor *sinogram,
+                                           const kiln_tensor *angles, const kiln_radon_options *options,
+                                           const kiln_tensor *image, kiln_call **call);
+KILN_API kiln_status kiln_fbp_call(kiln_client *client, const kiln_tensor *sinogram,
+                                   const kiln_tensor *angles, const kiln_radon_options *options,
+                                   const kiln_tensor *image, kiln_call **call);
+
+/* ---- Convolution: see docs/convolution.md ----
+ *
+ * `x` is [N, C, H, W], `w` [K, C / groups, R, S], `bias` [K], and `y` [N, K, P, Q]. Results have the type of
+ * `x`, and are written as the losses' are. `bias` and `options` may be NULL. */
+
+/* Each pair is for the rows, then for the columns. */
+typedef struct kiln_conv_options {
+    size_t struct_size;
+    int32_t stride[2];
+    int32_t padding[2];
+    int32_t dilation[2];
+    int32_t groups;
+    kiln_backend backend;
+    int32_t timeout_ms; /* after which the daemon drops the request */
+    int32_t reserved;   /* leaves no padding at the end for a later field to fall into */
+} kiln_conv_options;
+
+#define KILN_CONV_OPTIONS_INIT \
+    { sizeof(kiln_conv_options), {1, 1}, {0, 0}, {1, 1}, 1, KILN_BACKEND_AUTO, KILN_FOREVER, 0 }
+
+/* These two block like kiln_run. */
+KILN_API kiln_status kiln_conv2d(kiln_client *client, const kiln_tensor *x, const kiln_tensor *w,
+                                 const kiln_tensor *bias, const kiln_conv_options *options,
+                                 const kiln_tensor *y);
+
+/* The gradients of x, w and the bias, from that of y. One that is not wanted may be NULL. */
+KILN_API kiln_status kiln_conv2d_backward(kiln_client *client, const kiln_tensor *x, const kiln_tensor *w,
+                                          const kiln_tensor *dy, const kiln_conv_options *options,
+                                          const kiln_tensor *dx, const kiln_tensor *dw,
+                                          const kiln_tensor *db);
+
+/* The same calls for kiln_submit. */
+KILN_API kiln_status kiln_conv2d_call(kiln_client *client, const kiln_tensor *x, const kiln_tensor *w,
+                                      const kiln_tensor *bias, const kiln_conv_options *options,
+                                      const kiln_tensor *y, kiln_call **call);
+KILN_API kiln_status kiln_conv2d_backward_call(kiln_client *client, const kiln_tensor *x,
+                                               const kiln_tensor *w, const kiln_tensor *dy,
+                                               const kiln_conv_options *options, const kiln_tensor *dx,
+                                               const kiln_tensor *dw, const kiln_tensor *db,
+                                               kiln_call **call);
 
 #ifdef __cplusplus
 }
