@@ -19,3 +19,5 @@ endfunction()
 
 kiln_op_test(nms 50 20 nms_case.c nms_reference.c nms_overlap_reference.c)
 kiln_op_test(loss 100 30 loss_case.c ctc_reference.c rnnt_reference.c)
+kiln_op_test(radon 100 20 dense.c radon_reference.c)
+kiln_op_test(conv 100 20 dense.c conv_reference.c)

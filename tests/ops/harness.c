@@ -167,8 +167,10 @@ void harness_run(harness *self, const op *method, op_job **jobs, size_t count) {
     state.buffer_count = 0;
     for (size_t i = 0; i < count; i++)
         load(&state, method, slots[i] = jobs[i]);
-    run_slices(&state, method,
-               &(op_batch){.jobs = slots, .count = count, .stream = self->stream, .team = self->team});
+    run_slices(
+        &state, method,
+        &(op_batch){
+            .jobs = slots, .count = count, .stream = self->stream, .team = self->team, .tuner = self->tuner});
     check_guards_and_free(&state);
 }
 

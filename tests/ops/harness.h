@@ -11,7 +11,8 @@ typedef struct harness {
     device *device;
     void *stream;
     op_team *team;
-    bool in_place; /* an output that may lie on an input does, and keeps its strides */
+    const op_tuner *tuner; /* optional */
+    bool in_place;         /* an output that may lie on an input does, and keeps its strides */
 } harness;
 
 /* `backend_name` is "cuda" or the name of a CPU level. Ends the program as skipped where the machine lacks

@@ -1,0 +1,228 @@
+/* Holds one backend of the convolutions to the plain reference, on seeded random requests.
+ * Usage: test_conv portable|avx2|avx512|cuda [PERCENT], as for test_nms. */
+#include "tests/ops/conv_reference.h"
+#include "tests/ops/dense.h"
+#include "tests/support/testing.h"
+
+#include <math.h>
+
+static harness backend_under_test;
+static long effort = 100;
+
+static uint64_t scaled(long cases) {
+    return (uint64_t)(cases * effort + 99) / 100;
+}
+
+/* Channels and filters are those of one group. */
+typedef struct sizes {
+    int64_t images, groups, channels, filters, side, taps, stride, padding, dilation;
+} sizes;
+
+static int64_t between(int64_t least, int64_t most, uint64_t *seed) {
+    return least + random_below(seed, most - least + 1);
+}
+
+static void set_pair(dense_case *asked, int param, int64_t down, int64_t across) {
+    asked->job.args[param] = (op_arg){.present = true, .integer = down, .second = across};
+}
+
+/* The padding grows until the kernel fits. */
+static conv_axis draw_axis(const sizes *least, const sizes *most, uint64_t *seed) {
+    conv_axis axis;
+    axis.input = (int32_t)between(least->side, most->side, seed);
+    axis.taps = (int32_t)between(GREATER(least->taps, 1), most->taps, seed);
+    axis.stride = (int32_t)between(1, most->stride, seed);
+    axis.dilation = (int32_t)between(1, most->dilation, seed);
+    axis.padding = (int32_t)between(0, most->padding, seed);
+    int32_t extent = (axis.taps - 1) * axis.dilation + 1;
+    while (axis.input + 2 * axis.padding < extent)
+        axis.padding++;
+    axis.output = (axis.input + 2 * axis.padding - extent) / axis.stride + 1;
+    return axis;
+}
+
+static dense_case *draw_case(bool backward, sizes least, sizes most, uint64_t number) {
+    uint64_t seed = number;
+    dense_case *asked = dense_open(backward ? &conv2d_backward_op : &conv2d_op, number);
+    const int64_t images = between(least.images, most.images, &seed), groups = between(1, most.groups, &seed);
+    const int64_t channels = between(least.channels, most.channels, &seed);
+    const int64_t filters = groups * between(least.filters, most.filters, &seed);
+    const conv_axis down = draw_axis(&least, &most, &seed), across = draw_axis(&least, &most, &seed);
+    layout tensors[] = {
+        [CONV_X] = {.rank = 4, .shape = {images, groups * channels, down.input, across.input}},
+        [CONV_W] = {.rank = 4, .shape = {filters, channels, down.taps, across.taps}},
+        [CONV_DY] = {.rank = 4, .shape = {images, filters, down.output, across.output}}};
+    if (!backward)
+        tensors[CONV_BIAS] = (layout){.rank = 1, .shape = {filters}};
+    const kiln_dtype dtype = dense_draw_dtype(&seed);
+    const bool mixed = one_in(&seed, 8), has_third = backward || !one_in(&seed, 3);
+    for (int param = CONV_X; param <= (has_third ? CONV_BIAS : CONV_W); param++) {
+        tensors[param].dtype = mixed ? dense_draw_dtype(&seed) : dtype;
+        dense_draw(asked, param, tensors[param], 1, &seed);
+    }
+    set_pair(asked, CONV_STRIDE, down.stride, across.stride);
+    set_pair(asked, CONV_PADDING, down.padding, across.padding);
+    set_pair(asked, CONV_DILATION, down.dilation, across.dilation);
+    set_pair(asked, CONV_GROUPS, groups, 0);
+    for (int param = CONV_WANT_DX; backward && param <= CONV_WANT_DW; param++)
+        if (least.images == 0 && one_in(&seed, 4))
+            set_pair(asked, param, false, 0);
+    return asked;
+}
+
+static double *zeros_like(const layout *tensor) {
+    return test_memory((size_t)layout_elements(tensor), sizeof(double));
+}
+
+/* For a float32 sum of so many terms within ±1. Losing one term, or rounding them to halves, is far more. */
+static double slack_for(double terms) {
+    return 1e-6 * sqrt(terms + 1) + 5e-8 * terms;
+}
+
+static void check(const dense_case *asked) {
+    const op_job *job = &asked->answered;
+    const conv_problem problem = conv_problem_of(job);
+    const conv_axis *down = &problem.axes[0], *across = &problem.axes[1];
+    const double taps = (double)down->taps * across->taps,
+                 outputs = (double)problem.images * down->output * across->output;
+    double *const *values = asked->values;
+    if (!problem.backward) {
+        double *y = zeros_like(&job->outputs[CONV_OUT_Y].tensor.layout);
+        conv_reference(&problem, values[CONV_X], values[CONV_W], values[CONV_BIAS], y);
+        dense_check(asked, CONV_OUT_Y, y, slack_for(taps * problem.channels));
+        free(y);
+        return;
+    }
+    double *due[] = {zeros_like(&job->args[CONV_X].tensor.layout),
+                     zeros_like(&job->args[CONV_W].tensor.layout),
+                     test_memory((size_t)problem.groups * problem.filters, sizeof(double))};
+    conv_backward_reference(&problem, values[CONV_X], values[CONV_W], values[CONV_DY], due[CONV_OUT_DX],
+                            due[CONV_OUT_DW], due[CONV_OUT_DB]);
+    for (int result = CONV_OUT_DX; result <= CONV_OUT_DB; result++) {
+        if (job->args[result == CONV_OUT_DX ? CONV_WANT_DX : CONV_WANT_DW].present)
+            assert_false(job->outputs[result].produced);
+        else
+            dense_check(asked, result, due[result],
+                        slack_for(result == CONV_OUT_DX ? taps * problem.filters : outputs));
+        free(due[result]);
+    }
+}
+
+/* Takes way number `turn` of whatever it is offered, as a trial. */
+static struct { unsigned turn, most_ways, reports; } search;
+
+static op_choice choose(const op_tuner *tuner, const char *key, const char *const *ways) {
+    (void)tuner;
+    unsigned count = 1;
+    while (ways[count])
+        count++;
+    assert_in_range(count, 2, OP_MAX_WAYS);
+    assert_in_range(strlen(key), 1, OP_TUNING_KEY_BYTES - 2);
+    search.most_ways = GREATER(search.most_ways, count);
+    return (op_choice){search.turn % count, true};
+}
+
+static void report(const op_tuner *tuner, const char *key, unsigned way, double elapsed_us) {
+    (void)tuner;
+    assert_contains(key, "conv2d ");
+    assert_true(way <= search.turn && elapsed_us >= 0 && elapsed_us < 1e9);
+    search.reports++;
+}
+
+static void check_every_way(dense_case *asked) {
+    harness tuned = backend_under_test;
+    tuned.tuner = &(op_tuner){choose, report};
+    search.turn = search.most_ways = search.reports = 0;
+    dense_run(&tuned, &asked, 1);
+    check(asked);
+    assert_int_equal(search.reports > 0, search.most_ways > 0);
+    while (++search.turn < search.most_ways)
+        dense_check_repeats(&tuned, asked);
+}
+
+static void check_cases(uint64_t first, long count, sizes least, sizes most) {
+    for (uint64_t number = first; number < first + scaled(count); number++)
+        for (int backward = 0; backward < 2; backward++) {
+            dense_case *asked = draw_case(backward, least, most, number);
+            check_every_way(asked);
+            dense_close(asked);
+        }
+}
+
+TEST(tiny_and_empty_sizes) {
+    check_cases(0, 150, (sizes){0}, (sizes){3, 2, 3, 3, 5, 3, 2, 2, 2});
+}
+
+TEST(strides_dilations_and_groups) {
+    check_cases(1000, 100, (sizes){1, 1, 1, 1, .side = 1}, (sizes){2, 3, 5, 5, 14, 5, 4, 5, 4});
+    check_cases(2000, 20, (sizes){1, 1, 1, 1, .side = 1}, (sizes){2, 1, 2, 2, 8, 7, 12, 9, 12});
+}
+
+TEST(a_channel_to_a_group) {
+    check_cases(3000, 10, (sizes){1, 1, 1, 1, .side = 5}, (sizes){2, 12, 1, 2, 20, 3, 2, 1, 1});
+}
+
+TEST(channels_around_the_edge_of_each_tile) {
+    static const int64_t edges[] = {4, 8, 16, 32, 64, 96, 128};
+    for (uint64_t i = 0; i < 3 * COUNT_OF(edges); i++) {
+        int64_t count = edges[i / 3] + (int64_t)(i % 3) - 1;
+        check_cases(4000 + 100 * i, 4, (sizes){1, 1, count, 1, .side = 2},
+                    (sizes){2, 1, count, 9, 6, 2, 2, 1, 1});
+        check_cases(7000 + 100 * i, 4, (sizes){1, 1, 1, count, .side = 2},
+                    (sizes){2, 1, 9, count, 6, 2, 2, 1, 1});
+    }
+}
+
+TEST(several_tiles_each_way) {
+    check_cases(10000, 5, (sizes){2, 1, 20, 60, .side = 8}, (sizes){2, 2, 70, 140, 12, 3, 1, 1, 1});
+}
+
+/* Sides of whole vectors, which may be loaded as such. */
+TEST(round_sizes) {
+    check_cases(11000, 10, (sizes){1, 1, 16, 16, .side = 8}, (sizes){3, 2, 16, 16, 8, 1, 1, 0, 1});
+    check_cases(12000, 5, (sizes){1, 1, 8, 32, .side = 16, .taps = 3}, (sizes){2, 1, 8, 32, 16, 3, 2, 1, 1});
+}
+
+TEST(sums_long_enough_to_be_split) {
+    check_cases(13000, 5, (sizes){3, 1, 1, 1, .side = 45}, (sizes){5, 2, 3, 5, 60, 3, 1, 1, 2});
+    check_cases(14000, 3, (sizes){1, 1, 500, 1, .side = 3, .taps = 3}, (sizes){1, 1, 700, 4, 4, 3, 1, 1, 1});
+    check_cases(15000, 3, (sizes){1, 1, 1, 500, .side = 3, .taps = 3}, (sizes){1, 1, 4, 700, 4, 3, 1, 1, 1});
+}
+
+TEST(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread) {
+    harness alone = backend_under_test;
+    alone.team = &(op_team){.lanes = 1, .level = backend_under_test.team->level};
+    for (int backward = 0; backward < 2; backward++) {
+        dense_case *cases[5];
+        for (size_t i = 0; i < COUNT_OF(cases); i++)
+            cases[i] = i == 2
+                           ? draw_case(backward, (sizes){4, 1, 6, 8, .side = 40, .taps = 3},
+                                       (sizes){4, 1, 6, 8, 44, 3, 1, 1, 1}, 16000)
+                           : draw_case(backward, (sizes){0}, (sizes){3, 2, 9, 9, 12, 3, 2, 2, 2}, 16001 + i);
+        dense_run(&backend_under_test, cases, COUNT_OF(cases));
+        for (size_t i = 0; i < COUNT_OF(cases); i++) {
+            check(cases[i]);
+            dense_check_repeats(&alone, cases[i]);
+            dense_close(cases[i]);
+        }
+    }
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(tiny_and_empty_sizes),
+        cmocka_unit_test(strides_dilations_and_groups),
+        cmocka_unit_test(a_channel_to_a_group),
+        cmocka_unit_test(channels_around_the_edge_of_each_tile),
+        cmocka_unit_test(several_tiles_each_way),
+        cmocka_unit_test(round_sizes),
+        cmocka_unit_test(sums_long_enough_to_be_split),
+        cmocka_unit_test(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread),
+    };
+    const char *full = getenv("KILN_FULL");
+    effort = (argc > 2 ? strtol(argv[2], NULL, 10) : 100) * (full && *full == '1' ? 3 : 1);
+    backend_under_test = harness_open(argc > 1 ? argv[1] : "portable");
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    harness_close(&backend_under_test);
+    return failures != 0;
+}

@@ -1,0 +1,202 @@
+/* Holds one backend of the Radon transforms to the plain reference, on seeded random requests.
+ * Usage: test_radon portable|avx2|avx512|cuda [PERCENT], as for test_nms. */
+#include "tests/ops/dense.h"
+#include "tests/ops/radon_reference.h"
+#include "tests/support/testing.h"
+
+static const op *const methods[] = {
+    [RADON_FORWARD] = &radon_op, [RADON_ADJOINT] = &backproject_op, [RADON_FBP] = &fbp_op};
+
+static harness backend_under_test;
+static long effort = 100;
+
+static uint64_t scaled(long cases) {
+    return (uint64_t)(cases * effort + 99) / 100;
+}
+
+typedef struct sizes {
+    int64_t images, height, width, angles, detectors;
+} sizes;
+
+static sizes draw_sizes(sizes least, sizes most, uint64_t *seed) {
+    least.images += random_below(seed, most.images - least.images + 1);
+    least.height += random_below(seed, most.height - least.height + 1);
+    least.width += random_below(seed, most.width - least.width + 1);
+    least.angles += random_below(seed, most.angles - least.angles + 1);
+    least.detectors += random_below(seed, most.detectors - least.detectors + 1);
+    return least;
+}
+
+static void set_real(dense_case *asked, int param, double value) {
+    asked->job.args[param] = (op_arg){.present = true, .real = value};
+}
+
+static void set_integer(dense_case *asked, int param, int64_t value) {
+    asked->job.args[param] = (op_arg){.present = true, .integer = value};
+}
+
+/* A parallel beam, with detectors as wide as pixels. */
+static dense_case *plain_case(radon_kind kind, kiln_dtype dtype, sizes size, uint64_t *seed) {
+    dense_case *asked = dense_open(methods[kind], *seed);
+    bool forward = kind == RADON_FORWARD;
+    layout input = {dtype,
+                    3,
+                    {size.images, forward ? size.height : size.angles, forward ? size.width : size.detectors},
+                    {0}};
+    dense_draw(asked, RADON_INPUT, input, 1, seed);
+    dense_draw(asked, RADON_ANGLES, (layout){dense_draw_dtype(seed), 1, {size.angles}, {0}}, 7, seed);
+    if (forward) {
+        set_integer(asked, RADON_DETECTORS, size.detectors);
+    } else {
+        set_integer(asked, RADON_HEIGHT, size.height);
+        set_integer(asked, RADON_WIDTH, size.width);
+    }
+    return asked;
+}
+
+static dense_case *draw_case(radon_kind kind, sizes least, sizes most, uint64_t number) {
+    static const double spacings[] = {0.2, 0.5, 0.77, 1.3, 2, 5}, distances[] = {1.01, 1.5, 2, 5, 1000};
+    uint64_t seed = number;
+    sizes size = draw_sizes(least, most, &seed);
+    dense_case *asked = plain_case(kind, dense_draw_dtype(&seed), size, &seed);
+    asked->number = number;
+    if (size.angles > 0 && one_in(&seed, 2))
+        dense_set(asked, RADON_ANGLES, 0, M_PI / 2 * (double)random_below(&seed, 4));
+    if (one_in(&seed, 2))
+        set_real(asked, RADON_SPACING, RANDOM_PICK(&seed, spacings));
+    if (one_in(&seed, 2)) {
+        /* FBP magnifies what lies at the source without bound, and its rounding too. */
+        double distance = fmax(RANDOM_PICK(&seed, distances), kind == RADON_FBP ? 2 : 1);
+        double source = distance * fmax(hypot((double)size.height, (double)size.width) / 2, 1);
+        set_real(asked, RADON_SOURCE_DISTANCE, source);
+        set_real(asked, RADON_DETECTOR_DISTANCE, source * (double)random_below(&seed, 3) / 2);
+    }
+    if (kind == RADON_FBP)
+        set_integer(asked, RADON_FILTER, random_below(&seed, RADON_HANN + 1));
+    return asked;
+}
+
+/* Places are float32, so the error in a weight grows with the sides; those of a sum's terms add at random. */
+static double slack_for(const radon_problem *problem) {
+    double sides = 8.0 + problem->height + problem->width;
+    double density = (problem->source > 0 ? 2 * problem->focal / problem->source : 1) / problem->spacing;
+    if (problem->kind == RADON_FBP)
+        return 5e-7 * (problem->detectors + sides * fmax(density, 1)) * density /
+               sqrt(problem->angle_count + 1.0);
+    return 2e-7 * sides *
+           sqrt(problem->kind == RADON_FORWARD ? sides : (problem->angle_count + 1.0) * fmax(density, 1));
+}
+
+static void check(const dense_case *asked) {
+    const radon_problem problem = radon_problem_of(&asked->answered);
+    double *due =
+        test_memory((size_t)layout_elements(&asked->answered.outputs[0].tensor.layout), sizeof *due);
+    radon_reference(&problem, asked->values[RADON_ANGLES], asked->values[RADON_INPUT], due);
+    dense_check(asked, 0, due, slack_for(&problem));
+    free(due);
+}
+
+static void check_cases(uint64_t first, long count, sizes least, sizes most) {
+    for (uint64_t number = first; number < first + scaled(count); number++)
+        for (radon_kind kind = RADON_FORWARD; kind <= RADON_FBP; kind++) {
+            dense_case *asked = draw_case(kind, least, most, number);
+            dense_run(&backend_under_test, &asked, 1);
+            check(asked);
+            dense_close(asked);
+        }
+}
+
+TEST(tiny_and_empty_sizes) {
+    check_cases(0, 100, (sizes){0}, (sizes){3, 4, 4, 3, 4});
+}
+
+TEST(every_count_of_images) {
+    for (int64_t images = 1; images <= 20; images++)
+        check_cases(1000 * (uint64_t)images, 5, (sizes){images, 1, 1, 1, 1}, (sizes){images, 20, 20, 10, 36});
+}
+
+TEST(several_tiles_each_way) {
+    check_cases(30000, 15, (sizes){1, 30, 30, 15, 30}, (sizes){10, 70, 70, 40, 70});
+}
+
+TEST(many_detectors) {
+    check_cases(31000, 10, (sizes){1, 1, 200, 1, 257}, (sizes){9, 8, 400, 3, 600});
+}
+
+TEST(many_angles) {
+    check_cases(32000, 5, (sizes){1, 1, 1, 257, 1}, (sizes){5, 9, 9, 600, 9});
+}
+
+TEST(more_images_than_the_cache_holds) {
+    if (effort < 100)
+        skip();
+    check_cases(33000, 1, (sizes){70, 128, 128, 2, 100}, (sizes){75, 130, 130, 2, 130});
+}
+
+TEST(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread) {
+    harness alone = backend_under_test;
+    alone.team = &(op_team){.lanes = 1, .level = backend_under_test.team->level};
+    for (radon_kind kind = RADON_FORWARD; kind <= RADON_FBP; kind++) {
+        dense_case *cases[5];
+        for (size_t i = 0; i < COUNT_OF(cases); i++)
+            cases[i] = i == 2
+                           ? draw_case(kind, (sizes){9, 40, 40, 33, 40}, (sizes){12, 50, 50, 40, 50}, 34000)
+                           : draw_case(kind, (sizes){0}, (sizes){9, 20, 20, 9, 20}, 34001 + i);
+        dense_run(&backend_under_test, cases, COUNT_OF(cases));
+        for (size_t i = 0; i < COUNT_OF(cases); i++) {
+            check(cases[i]);
+            dense_check_repeats(&alone, cases[i]);
+            dense_close(cases[i]);
+        }
+    }
+}
+
+TEST(a_bad_angle_fails_its_own_request) {
+    for (radon_kind kind = RADON_FORWARD; kind <= RADON_FBP; kind++) {
+        uint64_t seed = 1;
+        dense_case *cases[3];
+        for (int64_t i = 0; i < 3; i++)
+            cases[i] = plain_case(kind, KILN_F32, (sizes){i, 5, 6, 4, 7}, &seed);
+        dense_set(cases[0], RADON_ANGLES, 0, NAN);
+        dense_set(cases[1], RADON_ANGLES, 3, -INFINITY);
+        dense_run(&backend_under_test, cases, 3);
+        assert_contains(cases[0]->answered.err.message, "angles[0]: found a value that is not finite");
+        assert_contains(cases[1]->answered.err.message, "angles[3]: found a value that is not finite");
+        check(cases[2]);
+        for (int i = 0; i < 3; i++)
+            dense_close(cases[i]);
+    }
+}
+
+TEST(a_sum_past_f16_is_refused) {
+    for (radon_kind kind = RADON_FORWARD; kind <= RADON_FBP; kind++) {
+        uint64_t seed = 2;
+        dense_case *asked = plain_case(kind, KILN_F16, (sizes){1, 3, 3, 3, 3}, &seed);
+        set_real(asked, RADON_SPACING, 0.1);
+        for (int64_t i = 0; i < 9; i++)
+            dense_set(asked, RADON_INPUT, i, 60000);
+        dense_run(&backend_under_test, &asked, 1);
+        assert_contains(asked->answered.err.message, "found a sum past 65504");
+        dense_close(asked);
+    }
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(tiny_and_empty_sizes),
+        cmocka_unit_test(every_count_of_images),
+        cmocka_unit_test(several_tiles_each_way),
+        cmocka_unit_test(many_detectors),
+        cmocka_unit_test(many_angles),
+        cmocka_unit_test(more_images_than_the_cache_holds),
+        cmocka_unit_test(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread),
+        cmocka_unit_test(a_bad_angle_fails_its_own_request),
+        cmocka_unit_test(a_sum_past_f16_is_refused),
+    };
+    const char *full = getenv("KILN_FULL");
+    effort = (argc > 2 ? strtol(argv[2], NULL, 10) : 100) * (full && *full == '1' ? 3 : 1);
+    backend_under_test = harness_open(argc > 1 ? argv[1] : "portable");
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    harness_close(&backend_under_test);
+    return failures != 0;
+}
