@@ -160,7 +160,12 @@ static void plan_costs(op_job *job, const conv_problem *problem) {
                               (outputs + 1) * problem->filters);
     job->cost_us[BACKEND_CUDA] = 3 + passes * (products / (dtype_size(problem->x.dtype) == 2 ? 3e7 : 1e7) +
                                                values / (job->args[CONV_X].on_gpu ? 2e5 : 2e3));
-    job->cost_us[BACKEND_CPU] = 2 + passes * (products / 2e4 + values / 1e3);
+    double phases = problem->wants_dx
+                        ? (double)LESSER(down->stride, down->input) * LESSER(across->stride, across->input)
+                        : 0;
+    job->cost_us[BACKEND_CPU] =
+        2 + 0.4 * groups * (phases + 2 * passes) +
+        passes * (products / (problem->x.dtype == KILN_F32 ? 2e4 : 1e4) + values / 7e2);
     job->worst_cpu_us = job->cost_us[BACKEND_CPU];
 }
 
@@ -181,13 +186,15 @@ static bool plan_backward(op_job *job) {
     return plan(job, true);
 }
 
-/* So many channels suit every tile. */
+/* So many channels suit every tile. The last two samples have their phases joined. */
 static bool sample_forward(op_job *job, unsigned index) {
     static const kiln_dtype dtypes[] = {KILN_F32, KILN_F16, KILN_F64};
-    layout shape = {.dtype = dtypes[index % 3], .rank = 4, .shape = {24, 24, 1, 1}};
+    int64_t channels = index < 3 ? 24 : 1;
+    layout shape = {.dtype = dtypes[index % 3], .rank = 4, .shape = {channels, channels, 1, 1}};
     job->args[CONV_X] = job->args[CONV_W] =
         (op_arg){.present = true, .is_tensor = true, .tensor.layout = shape};
-    return index < 3;
+    job->args[CONV_STRIDE] = (op_arg){.present = index >= 3, .integer = 2, .second = 2};
+    return index < 5;
 }
 
 static bool sample_backward(op_job *job, unsigned index) {

@@ -115,8 +115,12 @@ static void plan_costs(op_job *job, const radon_problem *problem) {
     job->cost_us[BACKEND_CUDA] = 2 + 6e-7 * (images + 4) * samples +
                                  4 * images * (rays + pixels) / bytes_per_us +
                                  1e-4 * (rays + problem->angle_count);
-    job->cost_us[BACKEND_CPU] = 1 + 3e-4 * (images + 4) * samples + 2e-3 * images * (rays + pixels) +
-                                0.05 * (rays + problem->angle_count + problem->detectors);
+    double cpu_samples =
+        problem->kind == RADON_FBP ? samples + 8 * pixels : rays * GREATER(problem->height, problem->width);
+    job->cost_us[BACKEND_CPU] = 2 + 2.5e-4 * (images + 7) * cpu_samples +
+                                2e-3 * (images + 1) * (rays + pixels) +
+                                5e-3 * images * (problem->height + problem->angle_count) +
+                                0.03 * (rays + problem->angle_count + problem->detectors);
     job->worst_cpu_us = job->cost_us[BACKEND_CPU];
 }
 

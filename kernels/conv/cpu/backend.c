@@ -88,7 +88,7 @@ void conv_cpu_measure(op_batch *batch) {
         }
 }
 
-/* False if its phase has no such tile. Phases share cache lines of dx, so they are far apart in the order. */
+/* False if its phase has no such tile. */
 static bool find_tile(const schedule *plan, int64_t index, tile *at) {
     int64_t product = index / plan->down / plan->across;
     at->product =

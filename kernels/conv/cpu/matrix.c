@@ -110,8 +110,14 @@ void conv_pack(const conv_matrix *matrix, conv_range rows, conv_range columns, f
     const conv_matrix own = *matrix;
     if (own.tensor.dtype == KILN_F32 && column_pitch == 1)
         pack_as(&own, KILN_F32, rows, columns, panel, row_pitch, 1);
+    else if (own.tensor.dtype == KILN_F32)
+        pack_as(&own, KILN_F32, rows, columns, panel, row_pitch, column_pitch);
+    else if (own.tensor.dtype == KILN_F16)
+        pack_as(&own, KILN_F16, rows, columns, panel, row_pitch, column_pitch);
+    else if (own.tensor.dtype == KILN_BF16)
+        pack_as(&own, KILN_BF16, rows, columns, panel, row_pitch, column_pitch);
     else
-        pack_as(&own, own.tensor.dtype, rows, columns, panel, row_pitch, column_pitch);
+        pack_as(&own, KILN_F64, rows, columns, panel, row_pitch, column_pitch);
 }
 
 void conv_store(const conv_matrix *matrix, conv_range rows, conv_range columns, const double *sums,

@@ -25,8 +25,8 @@ static const radon_simd *simd_for(cpu_level level, uint32_t images) {
 #ifdef __x86_64__
     if (level >= CPU_AVX512 && images > radon_simd_avx2.lanes)
         return &radon_simd_avx512;
-    if (level >= CPU_AVX2 && images > radon_simd_portable.lanes)
-        return &radon_simd_avx2;
+    if (level >= CPU_AVX2)
+        return images > radon_simd_avx2_narrow.lanes ? &radon_simd_avx2 : &radon_simd_avx2_narrow;
 #endif
     (void)level;
     (void)images;

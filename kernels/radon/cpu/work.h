@@ -44,6 +44,6 @@ typedef struct radon_simd {
     radon_stage *interpolate;    /* a tile of pixels */
 } radon_simd;
 
-extern const radon_simd radon_simd_portable, radon_simd_avx2, radon_simd_avx512;
+extern const radon_simd radon_simd_portable, radon_simd_avx2_narrow, radon_simd_avx2, radon_simd_avx512;
 
 #endif
