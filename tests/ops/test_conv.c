@@ -158,6 +158,11 @@ TEST(strides_dilations_and_groups) {
     check_cases(2000, 20, (sizes){1, 1, 1, 1, .side = 1}, (sizes){2, 1, 2, 2, 8, 7, 12, 9, 12});
 }
 
+/* As in a network's first layer. */
+TEST(few_channels_under_a_wide_strided_kernel) {
+    check_cases(2500, 15, (sizes){1, 1, 1, 1, .side = 15, .taps = 3}, (sizes){2, 1, 4, 20, 30, 7, 3, 3, 1});
+}
+
 TEST(a_channel_to_a_group) {
     check_cases(3000, 10, (sizes){1, 1, 1, 1, .side = 5}, (sizes){2, 12, 1, 2, 20, 3, 2, 1, 1});
 }
@@ -212,6 +217,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tiny_and_empty_sizes),
         cmocka_unit_test(strides_dilations_and_groups),
+        cmocka_unit_test(few_channels_under_a_wide_strided_kernel),
         cmocka_unit_test(a_channel_to_a_group),
         cmocka_unit_test(channels_around_the_edge_of_each_tile),
         cmocka_unit_test(several_tiles_each_way),
