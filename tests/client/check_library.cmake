@@ -11,7 +11,7 @@ function(matches_in_output result pattern)
 endfunction()
 
 file(READ ${HEADER} header)
-set(declaration "\nKILN_API [^(]*[ *](kiln_[a-z_]+)\\(")
+set(declaration "\nKILN_API [^(]*[ *](kiln_[a-z0-9_]+)\\(")
 string(REGEX MATCHALL "${declaration}" declared "${header}")
 list(TRANSFORM declared REPLACE "${declaration}" "\\1")
 list(SORT declared)

@@ -18,8 +18,10 @@ pid_t spawn(const char *const *arguments, int output) {
 }
 
 void daemon_start(real_daemon *kilnd) {
-    const char *const arguments[] = {
-        KILND, "--socket", kilnd->place.path, "--backend", "cpu", "--max-message-bytes", "1048576", NULL};
+    const char *const arguments[] = {KILND,       "--socket",    kilnd->place.path,
+                                     "--backend", "cpu",         "--max-message-bytes",
+                                     "1048576",   "--state-dir", "none",
+                                     NULL};
     kilnd->process = spawn(arguments, STDOUT_FILENO);
 }
 

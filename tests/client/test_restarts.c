@@ -226,8 +226,9 @@ static void sigkill_loses_no_call(void **state) {
 static void a_client_past_the_limit_gets_in_when_another_leaves(void **state) {
     (void)state;
     socket_place place = socket_place_make();
-    const char *const arguments[] = {KILND, "--socket",          place.path, "--backend",
-                                     "cpu", "--max-connections", "1",        NULL};
+    const char *const arguments[] = {
+        KILND, "--socket",    place.path, "--backend", "cpu", "--max-connections",
+        "1",   "--state-dir", "none",     NULL};
     real_daemon kilnd = {.process = spawn(arguments, STDOUT_FILENO)};
     kiln_options options = options_for(&place);
     options.connect_ms = PATIENCE_MS;
