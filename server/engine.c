@@ -110,7 +110,9 @@ static void *work(void *argument) {
     while (opened < STREAM_PRIORITY_COUNT &&
            target->table->open_stream(target, opened, &stream.streams[opened], &err))
         opened++;
-    if (opened < STREAM_PRIORITY_COUNT || (target->backend != BACKEND_CPU && !warm_up(&stream, &err)))
+    /* The kernels and the pool belong to the device, so one worker warms them for all. */
+    bool warms = target->backend != BACKEND_CPU && own == self->workers;
+    if (opened < STREAM_PRIORITY_COUNT || (warms && !warm_up(&stream, &err)))
         record_fault(self, &err);
     sem_post(&self->worker_ready);
     serve(own, &stream);

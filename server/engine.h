@@ -35,7 +35,7 @@ typedef struct engine {
     atomic_uint_least64_t requests, batches;
 } engine;
 
-/* Returns once every stream is warm. After a failure there is nothing to stop. `tuner` may be NULL. */
+/* Returns once the device is warm. After a failure there is nothing to stop. `tuner` may be NULL. */
 bool engine_start(engine *self, device *target, const op_tuner *tuner, const config *settings,
                   completion done, error *err);
 
