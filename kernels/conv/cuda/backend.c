@@ -55,13 +55,24 @@ static void plan_splits(conv_work *work, uint64_t depth, arena *workspace) {
     work->partials = ARENA_TAKE(workspace, float, sums * work->parts);
 }
 
+static bool phases_are_joined(const conv_work *work) {
+    const conv_axis *down = &work->problem.axes[0], *across = &work->problem.axes[1];
+    double phases = (double)down->stride * across->stride;
+    return work->mode != CONV_MIXED && phases > 1 && phases * work->problem.channels <= CONV_JOINED_COLUMNS &&
+           down->dilation == 1 && across->dilation == 1 && down->input > 0 && across->input > 0;
+}
+
 static conv_work work_of(const conv_problem *problem, conv_pass pass, arena *workspace) {
     const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
     uint32_t outputs = problem->images * (uint32_t)down->output * (uint32_t)across->output;
     conv_work work = {
         .problem = *problem, .pass = pass, .rows = outputs, .columns = problem->filters, .parts = 1};
     work.mode = mode_of(problem);
-    if (pass == CONV_PASS_DX) {
+    if (pass == CONV_PASS_DX && phases_are_joined(&work)) {
+        work.pass = CONV_PASS_JOINED_DX;
+        work.rows = problem->images * (uint32_t)conv_joined_rows(down) * (uint32_t)conv_joined_rows(across);
+        work.columns = problem->channels * (uint32_t)(down->stride * across->stride);
+    } else if (pass == CONV_PASS_DX) {
         work.rows =
             problem->images * (uint32_t)(divide_up((uint64_t)down->input, (uint64_t)down->stride) *
                                          divide_up((uint64_t)across->input, (uint64_t)across->stride));
@@ -77,6 +88,11 @@ static conv_work work_of(const conv_problem *problem, conv_pass pass, arena *wor
 /* Those that are neither mostly empty nor far too narrow. The narrowest that covers the columns comes first.
  */
 static size_t list_tiles(const conv_work *work, const tile **fitting) {
+    static const tile joined = {CONV_JOINED_ROWS, CONV_JOINED_COLUMNS, "joined"};
+    if (work->pass == CONV_PASS_JOINED_DX) {
+        *fitting = &joined;
+        return 1;
+    }
     uint32_t columns = LESSER(GREATER(work->columns, 4), WIDEST_TILE);
     size_t count = 0;
     for (const tile *one = tiles; one < tiles + (work->mode == CONV_MIXED ? 1 : TILE_COUNT); one++) {
@@ -120,6 +136,10 @@ static void choose_tile(pass_state *pass, const op_tuner *tuner) {
 }
 
 static void add_pass(pass_state *pass, const op_tuner *tuner, double cost_us, gpu_steps *steps) {
+    static gpu_launcher *const launchers[] = {[CONV_PASS_Y] = conv_launch_by_rows,
+                                              [CONV_PASS_DX] = conv_launch_by_rows,
+                                              [CONV_PASS_DW] = conv_launch_by_depth,
+                                              [CONV_PASS_JOINED_DX] = conv_launch_joined};
     const conv_work *work = &pass->work;
     choose_tile(pass, tuner);
     uint64_t blocks = (uint64_t)work->problem.groups * work->parts * divide_up(work->rows, work->tile_rows) *
@@ -127,8 +147,7 @@ static void add_pass(pass_state *pass, const op_tuner *tuner, double cost_us, gp
     for (int i = 0; i < 2; i++)
         pass->stamps[i].time_ns = &pass->times_ns[i];
     gpu_steps_add(steps, (gpu_step){conv_launch_stamp, &pass->stamps[0], pass->choice.is_trial, 0});
-    gpu_steps_add(steps, (gpu_step){work->pass == CONV_PASS_DW ? conv_launch_by_depth : conv_launch_by_rows,
-                                    work, blocks, cost_us});
+    gpu_steps_add(steps, (gpu_step){launchers[work->pass], work, blocks, cost_us});
     gpu_steps_add(steps, (gpu_step){conv_launch_stamp, &pass->stamps[1], pass->choice.is_trial, 0});
     if (work->pass == CONV_PASS_DW)
         gpu_steps_add(steps, (gpu_step){conv_launch_sum_splits, work,

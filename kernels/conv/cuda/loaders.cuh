@@ -6,10 +6,10 @@
 #include "kernels/conv/cuda/tiles.cuh"
 #include "kernels/conv/cuda/views.cuh"
 
-template <typename Shape> DEVICE uint32_t load_element(const void *data, kiln_dtype dtype, uint64_t offset) {
+template <typename Shape> DEVICE uint32_t load_element(uint64_t address, kiln_dtype dtype) {
     if (Shape::mode == CONV_MIXED)
-        return bits_of_float(load_float(data, dtype, static_cast<int64_t>(offset)));
-    return in_global_memory(static_cast<const typename Shape::stored *>(data))[static_cast<int64_t>(offset)];
+        return bits_of_float(load_float(at_address<const char>(address), dtype, 0));
+    return *at_address<const typename Shape::stored>(address);
 }
 
 template <typename Shape> DEVICE void put_element(uint4 *factor, unsigned row, uint32_t bits) {
@@ -21,26 +21,23 @@ template <typename Shape> DEVICE void put_element(uint4 *factor, unsigned row, u
 
 // The left factor's image.
 template <typename Shape> struct image_reader {
-    const void *data;
     kiln_dtype dtype;
     uint32_t height, width;
 
     __device__ __forceinline__ explicit image_reader(const product_view &view)
-        : data(view.left), dtype(view.left_dtype), height(view.height), width(view.width) {
+        : dtype(view.left_dtype), height(view.height), width(view.width) {
     }
 
     __device__ __forceinline__ uint32_t at(const term &row, const term &depth, uint32_t outside) const {
-        const bool inside =
-            static_cast<uint32_t>(row.y + depth.y) < height && static_cast<uint32_t>(row.x + depth.x) < width;
-        return inside ? load_element<Shape>(data, dtype, row.offset + depth.offset) : outside;
+        const term place = row + depth;
+        return lies_within(place, height, width) ? load_element<Shape>(place.offset, dtype) : outside;
     }
 };
 
 DEVICE term row_term(const product_view &view, uint32_t row) {
     if (row >= view.rows.count)
         return {0, OUTSIDE, row == view.rows.count ? OUTSIDE : 0};
-    const term own = view.left_rows.at(view.rows.split(row));
-    return {own.offset + view.left_origin.offset, own.y + view.left_origin.y, own.x + view.left_origin.x};
+    return view.left_origin + view.left_rows.at(view.rows.split(row));
 }
 
 // Where rows are pixels: a warp takes one chunk of every row.
@@ -120,31 +117,64 @@ template <typename Shape> struct left_by_depth {
 
 template <typename Shape> struct right_by_depth {
     static constexpr unsigned STEP = CONV_THREADS / Shape::DEPTH, COUNT = Shape::COLUMNS / STEP;
-    const void *data;
     kiln_dtype dtype;
     uint64_t first, step;
     uint32_t count, values[COUNT] = {};
 
-    __device__ __forceinline__ right_by_depth(const product_view &view, uint32_t first_column,
-                                              uint32_t columns)
-        : data(view.right), dtype(view.right_dtype), step(STEP * view.right_column) {
+    __device__ __forceinline__ right_by_depth(const conv_work &work, const product_view &view,
+                                              uint32_t first_column)
+        : dtype(view.right_dtype), step(STEP * view.right_columns.outer) {
         const uint32_t column = first_column + threadIdx.x / Shape::DEPTH;
-        first = view.right_origin + column * view.right_column;
-        count = column < columns ? (columns - column + STEP - 1) / STEP : 0;
+        first = view.right_origin.offset + column * view.right_columns.outer;
+        count = column < work.columns ? (work.columns - column + STEP - 1) / STEP : 0;
     }
 
-    __device__ __forceinline__ void fetch(uint64_t depth_offset, bool exists) {
+    __device__ __forceinline__ void fetch(const term &depth, bool exists) {
         const uint32_t present = exists ? count : 0;
-        uint64_t offset = first + depth_offset;
+        uint64_t address = first + depth.offset;
+        if (present >= COUNT) {
 #pragma unroll
-        for (unsigned i = 0; i < COUNT; i++, offset += step)
-            values[i] = i < present ? load_element<Shape>(data, dtype, offset) : 0;
+            for (unsigned i = 0; i < COUNT; i++, address += step)
+                values[i] = load_element<Shape>(address, dtype);
+            return;
+        }
+#pragma unroll
+        for (unsigned i = 0; i < COUNT; i++, address += step)
+            values[i] = i < present ? load_element<Shape>(address, dtype) : 0;
     }
 
     __device__ __forceinline__ void put(uint4 *factor) const {
 #pragma unroll
         for (unsigned i = 0; i < COUNT; i++)
             put_element<Shape>(factor, i * STEP + threadIdx.x / Shape::DEPTH, values[i]);
+    }
+};
+
+// For joined phases, not all of which have every tap.
+template <typename Shape> struct right_with_gaps : right_by_depth<Shape> {
+    using plain = right_by_depth<Shape>;
+    term columns[plain::COUNT];
+    uint32_t height, width;
+
+    __device__ __forceinline__ right_with_gaps(const conv_work &work, const product_view &view,
+                                               uint32_t first_column)
+        : plain(work, view, first_column), height(work.problem.axes[0].taps),
+          width(work.problem.axes[1].taps) {
+#pragma unroll
+        for (unsigned i = 0; i < plain::COUNT; i++)
+            columns[i] = view.right_origin +
+                         view.right_columns.at(
+                             view.columns.split(first_column + i * plain::STEP + threadIdx.x / Shape::DEPTH));
+    }
+
+    __device__ __forceinline__ void fetch(const term &depth, bool exists) {
+#pragma unroll
+        for (unsigned i = 0; i < plain::COUNT; i++) {
+            const term tap = columns[i] + depth;
+            this->values[i] = exists && i < this->count && lies_within(tap, height, width)
+                                  ? load_element<Shape>(tap.offset, this->dtype)
+                                  : 0;
+        }
     }
 };
 

@@ -32,7 +32,7 @@ static __global__ void __launch_bounds__(SLICES *CONV_SUMS_PER_BLOCK)
 }
 
 void conv_launch_by_depth(const void *work, gpu_part part) {
-    launch_product<left_by_depth>(work, part);
+    launch_product<CONV_PASS_DW>(work, part);
 }
 
 void conv_launch_sum_splits(const void *work, gpu_part part) {

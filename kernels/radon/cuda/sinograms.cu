@@ -39,7 +39,7 @@ static __global__ void __launch_bounds__(RADON_THREADS)
     const uint32_t detectors = work.problem.detectors;
     pack_sums<false, 1> sums;
     for (uint32_t first = 0; first < detectors; first += RADON_THREADS) {
-        const uint32_t count = LESSER(detectors - first, RADON_THREADS);
+        const uint32_t count = LESSER(detectors - first, uint32_t{RADON_THREADS});
         if (threadIdx.x < count) {
             const uint4 raw =
                 gather_pack(work, work.problem.sinogram, place.pack, place.angle, first + threadIdx.x);
