@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kiln._result_shapes import conv_output_length
-from kiln.torch._host import call
+from kiln.torch._host import call_for_tensors
 from kiln.torch._layer import differentiable, is_autocast
 
 Pair: TypeAlias = int | Sequence[int]
@@ -95,7 +95,7 @@ def _forward(
     dilation: list[int],
     groups: int,
 ) -> Tensor:
-    found = call(
+    found = call_for_tensors(
         "conv2d", x=x, w=w, bias=bias, stride=stride, padding=padding, dilation=dilation, groups=groups
     )
     return found["y"]
@@ -119,7 +119,7 @@ def _gradients(
 ) -> list[Tensor]:
     """dx if it is wanted, and then dw and db if they are."""
     settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    found = call("conv2d_backward", x=x, w=w, dy=dy, dx=dx, dw=dw, **settings)
+    found = call_for_tensors("conv2d_backward", x=x, w=w, dy=dy, dx=dx, dw=dw, **settings)
     return [found[name] for name in ("dx", "dw", "db") if name in found]
 
 

@@ -17,6 +17,12 @@ def call(method: str, **parameters: Any) -> dict[str, Any]:
     return results
 
 
+def call_for_tensors(method: str, **parameters: Any) -> dict[str, Tensor]:
+    """Results lie where the first tensor does."""
+    results: dict[str, Tensor] = kiln.default_client().call(method, **parameters)
+    return results
+
+
 def to_host(tensor: Tensor) -> Array:
     array: Array = tensor.numpy(force=True)
     return array

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kiln.torch._fbp_adjoint import fbp_adjoint
-from kiln.torch._host import Array, call
+from kiln.torch._host import Array, call_for_tensors
 from kiln.torch._layer import differentiable, is_autocast
 
 Angles: TypeAlias = Tensor | Array | Sequence[float]
@@ -161,8 +161,10 @@ def _forward(
         )
     beam = {"spacing": spacing, "source_distance": source_distance, "detector_distance": detector_distance}
     if method == "radon":
-        return call(method, image=values, angles=angles, detectors=columns, **beam)["sinogram"]
-    found = call(method, sinogram=values, angles=angles, height=rows, width=columns, filter=filter, **beam)
+        return call_for_tensors(method, image=values, angles=angles, detectors=columns, **beam)["sinogram"]
+    found = call_for_tensors(
+        method, sinogram=values, angles=angles, height=rows, width=columns, filter=filter, **beam
+    )
     return found["image"]
 
 
