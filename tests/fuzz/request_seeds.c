@@ -71,7 +71,7 @@ static void write_param(writer *out, const op_param *param, const seed *from, pl
         write_tensor(out, given, where, (size_t)(given - from->tensors) * 4096);
     else if (param->required && param->kind == PARAM_INT)
         write_uint(out, 9);
-    else if (param->required)
+    else if (param->required || strcmp(param->name, "iou_threshold") == 0)
         write_float(out, 0.5);
     else if (param->kind == PARAM_CHOICE)
         write_string(out, param->choices[0]);
