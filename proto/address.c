@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static bool is_set(const char *text) {
@@ -29,8 +30,8 @@ bool address_resolve(const char *path, address *resolved, error *err) {
     }
     if (length < 0 || (size_t)length >= room)
         return FAIL(err, KILN_BAD_ARGUMENT,
-                    "the socket path %s... has %d bytes and Linux allows %zu; choose a shorter one", text,
-                    length, room - 1);
+                    "the socket path %s has %d bytes and Linux allows %zu; choose a shorter one",
+                    phrase_quote(text, strlen(text)).text, length, room - 1);
     return true;
 }
 

@@ -55,6 +55,7 @@ MISTAKES = [
     ("socket = /run/$USER/kiln.sock", "in quotes"),
     ("socket = /run/kiln.sock;", "in quotes"),
     ("socket = /" + "x" * 107, "Linux allows 107"),
+    ("socket = /" + "\u00e9" * 60, f'"/{"?" * 39}..." has 121 bytes'),
     ("format-version = one", "expected 1"),
     ("format-version = 0", "expected 1"),
 ]
