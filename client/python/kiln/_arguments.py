@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ FALLBACKS = {
     **dict.fromkeys(("logits", "am", "lm", "angles"), "f64"),
     **dict.fromkeys(("image", "sinogram", "x", "w", "bias", "dy"), "f32"),
 }
+PAIRS = frozenset({"stride", "padding", "dilation"})
 
 
 def _wanted_type(name: str, dtype: str | None, is_integer: bool) -> str | None:
@@ -83,6 +85,15 @@ def list_input(name: str, values: Sequence[Any]) -> Array:
     if array.size == 0 or (array.dtype.kind == "f" and fallback != "i64"):
         return array.astype(STORAGE[fallback])
     return array
+
+
+def pair_input(name: str, value: Any) -> int | list[int]:
+    """Plain integers, since an array would otherwise travel as a tensor."""
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    try:
+        return [*map(operator.index, plain)] if isinstance(plain, Sequence) else operator.index(plain)
+    except TypeError:
+        raise BadArgument(f"{name}: found {value!r}, expected an integer or two") from None
 
 
 def padded_labels(transcripts: Sequence[Any]) -> tuple[list[list[Any]], list[int]]:

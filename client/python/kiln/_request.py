@@ -102,7 +102,9 @@ class Request:
             self.like = None
 
     def _add(self, name: str, value: Any, parameters: Mapping[str, Any]) -> None:
-        if isinstance(value, np.ndarray) and value.ndim:
+        if name in _arguments.PAIRS:
+            self._parameters[name] = _arguments.pair_input(name, value)
+        elif isinstance(value, np.ndarray) and value.ndim:
             array, dtype = _arguments.numpy_input(name, value)
             self._add_host_input(name, array, array, dtype)
         elif (torch := loaded_torch()) and isinstance(value, torch.Tensor) and value.ndim:

@@ -37,6 +37,17 @@ def test_known_sums(client):
     assert (weights.dx, weights.dw.tolist(), weights.db.tolist()) == (None, [[[[5, 8]]]], [3])
 
 
+@pytest.mark.parametrize("stride", [(np.int64(2), np.int32(3)), np.array([2, 3]), range(2, 4)], ids=repr)
+def test_a_pair_may_hold_numpy_integers(client, stride):
+    np.testing.assert_array_equal(client.conv2d(X, W, stride=stride), client.conv2d(X, W)[..., ::2, ::3])
+
+
+@pytest.mark.parametrize("stride", [1.5, (1, 2.5), "2", (1, 2, 3), np.ones((2, 2), int)], ids=repr)
+def test_a_bad_pair_is_refused_by_name(client, stride):
+    with pytest.raises(kiln.BadArgument, match="stride: "):
+        client.conv2d(X, W, stride=stride)
+
+
 @pytest.mark.parametrize("method", CALLS)
 def test_large_results_lie_in_a_region_on_both_clients(client, method):
     arguments, options = CALLS[method]
