@@ -67,6 +67,14 @@ def test_autocast_widens_so_that_grad_scaler_sees_an_overflow(device):
     assert image.grad.isinf().all()
 
 
+def test_a_layer_made_for_inference_trains(device):
+    with torch.inference_mode():
+        scanner = Radon([0.0], 2, 3)
+    image = torch.ones(2, 3, device=device, requires_grad=True)
+    scanner(image).sum().backward()
+    assert image.grad.tolist() == [[1] * 3] * 2
+
+
 def test_refusals(device):
     image, scanner = torch.ones(4, 5, device=device), Radon(ANGLES, 5, 4)
     for error, message, function, arguments in [

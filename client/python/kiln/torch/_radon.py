@@ -83,8 +83,10 @@ class Radon(torch.nn.Module):
         detector_distance: float | None = None,
     ) -> None:
         super().__init__()
-        # No buffer, since a model's half() would round it.
-        self.angles = _as_angles(angles).to("cpu", torch.float64, copy=True)
+        # No buffer, since a model's half() would round it, and no inference tensor, which cannot train.
+        tensor = _as_angles(angles).detach()
+        with torch.inference_mode(False):
+            self.angles = tensor.to("cpu", torch.float64, copy=True)
         self.height = height
         self.width = width
         self.detectors = width if detectors is None else detectors
