@@ -53,6 +53,13 @@ def test_a_search_outlives_a_killed_daemon(backend, tmp_path):
         assert entries(client) == [found | {"times_us": pytest.approx(found["times_us"])}]
 
 
+def test_an_empty_batch_starts_no_search(backend, tmp_path):
+    with start(backend, tmp_path) as daemon, daemon.connect() as client:
+        empty = REQUEST | {"x": VALUES[:0], "dy": np.ones((0, 24, 1, 1), np.float32)}
+        assert not client.call("conv2d_backward", empty).unwrap()["dw"].any()
+        assert entries(client) == []
+
+
 def test_a_later_file_costs_one_warning_and_is_left_alone(backend, tmp_path):
     file = tmp_path / "tuning"
     file.write_text("kiln-tuning 2\n")

@@ -127,7 +127,8 @@ static void choose_tile(pass_state *pass, const op_tuner *tuner) {
     for (size_t i = 0; i < count; i++)
         ways[i] = fitting[i]->name;
     pass->choice = (op_choice){0, false};
-    if (tuner && count > 1 && pass->work.rows > 0 && pass->work.columns > 0) {
+    bool is_empty = pass->work.problem.images == 0 || pass->work.rows == 0 || pass->work.columns == 0;
+    if (tuner && count > 1 && !is_empty) {
         name_shape(pass->key, &pass->work);
         pass->choice = tuner->choose(tuner, pass->key, ways);
     }
