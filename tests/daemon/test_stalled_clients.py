@@ -85,7 +85,14 @@ def test_they_give_way_to_a_client_that_behaves(start, connect, misbehave):
 
     def room_has_run_out():
         stats = idle.stats()
-        return stats["message_bytes"] > TOTAL - LARGE or stats["connections_evicted"] > 0
+        if stats["in_flight"]:
+            return False
+        if stats["message_bytes"] > TOTAL - LARGE or stats["connections_evicted"] > 0:
+            return True
+        # Much of a burst is refused, so the first clients may leave room.
+        stalled.append(connect(daemon))
+        misbehave(stalled[-1])
+        return False
 
     assert eventually(room_has_run_out)
     assert_same(call_until_admitted(daemon, ballast(LARGE)), small_answer())
