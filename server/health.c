@@ -75,8 +75,10 @@ void health_end_probe(server *self, request *call) {
 }
 
 void health_fail_all(server *self, const error *trouble) {
-    while (!LIST_EMPTY(&self->health_checks))
-        fail(LIST_FIRST(&self->health_checks), trouble);
+    for (health_check *check = LIST_FIRST(&self->health_checks), *next; check; check = next) {
+        next = LIST_NEXT(check, in_server);
+        fail(check, trouble);
+    }
 }
 
 static health_check *create_check(server *self, error *err) {

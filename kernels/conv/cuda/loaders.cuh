@@ -48,7 +48,7 @@ template <typename Shape> struct left_by_rows {
     uint32_t values[COUNT][Shape::CHUNK] = {};
 
     __device__ __forceinline__ left_by_rows(const product_view &view, uint32_t first_row, term *table)
-        : image(view), depths(table + warp_index() * WARP) {
+        : image(view), depths(table + size_t{warp_index()} * WARP) {
 #pragma unroll
         for (unsigned i = 0; i < COUNT; i++)
             rows[i] = row_term(view, first_row + i * WARP + lane_index());

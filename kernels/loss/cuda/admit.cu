@@ -81,7 +81,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS) admit(loss_launch launche
     check_list(problem.labels, lengths.labels, LOSS_BAD_LABEL, &fault, [&](uint32_t position, int64_t label) {
         if (position < work.lanes)
             lanes_of(work, work.labels, place.item)[position] = static_cast<uint32_t>(label);
-        return loss_is_label(&problem, label);
+        return loss_is_label(&work.problem, label);
     });
     if (problem.kind == LOSS_RNNT && problem.starts.present)
         check_list(problem.starts, lengths.frames, LOSS_BAD_START, &fault,

@@ -103,7 +103,7 @@ static double launch_next(progress *state, const loss_stage *stage, double room_
     }
     if (next->first_block == blocks) {
         next->first_block = 0;
-        next->wave = (next->wave + 1) % waves;
+        next->wave = next->wave + 1 < waves ? next->wave + 1 : 0;
         next->stage += next->wave == 0;
     }
     return spent_us;

@@ -101,11 +101,12 @@ template <typename Element, typename Action> DEVICE void with_width(uint32_t wid
         action(std::integral_constant<unsigned, 1>());
     else if (width == widest)
         action(std::integral_constant<unsigned, widest>());
-    else if constexpr (widest == 4)
+    else if constexpr (widest > 2) {
+        if constexpr (widest == 8)
+            if (width == 4)
+                return action(std::integral_constant<unsigned, 4>());
         action(std::integral_constant<unsigned, 2>());
-    else if constexpr (widest == 8)
-        width == 2 ? action(std::integral_constant<unsigned, 2>())
-                   : action(std::integral_constant<unsigned, 4>());
+    }
 }
 
 #endif

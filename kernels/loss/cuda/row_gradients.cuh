@@ -41,10 +41,11 @@ DEVICE pack<Element, WIDTH> gradient_of_pack(pack<Element, WIDTH> values, const 
 #pragma unroll
     for (unsigned i = 0; i < WIDTH; i++)
         grads[i] = recipe.factor * exp_of(Element::widen(values.at[i]) - recipe.shift);
-    if (ARCS && fabs(recipe.factor) > bound)
+    if (ARCS && fabs(recipe.factor) > bound) {
 #pragma unroll
         for (auto &grad : grads)
             grad = fmax(fmin(grad, bound), -bound);
+    }
 #pragma unroll
     for (unsigned i = 0; i < WIDTH; i++)
         values.at[i] = Element::narrow(ARCS && i == blank_at   ? recipe.at_blank
