@@ -1,5 +1,11 @@
 # kiln_op_test(<name> <percent> <percent on the emulator> <sources>...) tests one family on every backend.
 function(kiln_op_test name effort emulated_effort)
+    if(KILN_SANITIZE)
+        # Each case takes several times as long.
+        math(EXPR effort "${effort} / 3")
+        math(EXPR emulated_effort "${emulated_effort} / 2")
+    endif()
+
     add_library(kiln_${name}_tests OBJECT test_${name}.c harness.c ${ARGN})
     target_link_libraries(kiln_${name}_tests PUBLIC deps::cmocka kiln_server)
 

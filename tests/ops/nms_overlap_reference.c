@@ -89,7 +89,7 @@ float nms_reference_overlap(const nms_case *self, const nms_outline *a, const nm
     for (int axis = 0; self->measure == NMS_DIOU && axis < 2; axis++) {
         distance +=
             pow((((double)a->low[axis] + a->high[axis]) - ((double)b->low[axis] + b->high[axis])) / 2, 2);
-        diagonal += pow(fmax(a->high[axis], b->high[axis]) - fmin(a->low[axis], b->low[axis]), 2);
+        diagonal += pow((double)fmaxf(a->high[axis], b->high[axis]) - fminf(a->low[axis], b->low[axis]), 2);
     }
     return shared / ((area_a + area_b) - shared) -
            (self->measure == NMS_DIOU ? (float)(distance / diagonal) : 0);

@@ -86,7 +86,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS) admit(loss_launch launche
     if (problem.kind == LOSS_RNNT && problem.starts.present)
         check_list(problem.starts, lengths.frames, LOSS_BAD_START, &fault,
                    [&](uint32_t frame, int64_t start) {
-                       *row_of(work.starts, place.item, problem.frames, frame, 1) =
+                       *row_of(work.starts, place.item, work.problem.frames, frame, 1) =
                            loss_bounded_start(GREATER(start, 0), lengths.labels);
                        return start >= 0;
                    });

@@ -106,7 +106,8 @@ static __global__ void __launch_bounds__(LOSS_THREADS, 2) write_simple_gradients
             return first_row + i < view.own.rows && view.normalisers[at].shift == 0 ? view.weight(at) : 0.0;
         },
         [&](uint32_t k, uint32_t j) {
-            return first_class + j < problem.classes ? exp(view.other.below_peak(k, first_class + j)) : 0.0;
+            return first_class + j < work.problem.classes ? exp(view.other.below_peak(k, first_class + j))
+                                                          : 0.0;
         },
         [&](uint32_t i, uint32_t j, double product) {
             const uint32_t row = first_row + i, class_index = first_class + j;
