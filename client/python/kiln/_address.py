@@ -52,7 +52,8 @@ def _refusal(path: str, failure: OSError) -> KilnError:
         return SystemFailure(f"this user may not open {path}; join the socket's group, or {OWN_DAEMON}")
     return NoDaemon(
         f"no daemon answers at {path} ({failure.strerror}); start one with `kilnd --socket {path}`, "
-        "set KILN_SOCKET, or use `with kiln.private_daemon() as daemon: kiln.Client(daemon.path)`"
+        "set KILN_SOCKET, or use `with kiln.private_daemon() as daemon: "
+        "kiln.use(kiln.Client(daemon.path))`"
     )
 
 

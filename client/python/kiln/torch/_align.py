@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from kiln.torch._arguments import Lengths, as_labels, as_lengths
+from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_tensors
 from kiln.torch._host import call, to_device
 from kiln.torch._operator import operator
 
@@ -21,6 +21,7 @@ def forced_align(
 
     Returns each frame's label and its log-probability; past an item's length, -1 and 0.
     """
+    check_tensors(log_probs=log_probs, targets=targets)
     return _align(
         log_probs,
         as_labels(targets),

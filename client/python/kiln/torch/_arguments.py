@@ -1,4 +1,4 @@
-"""Checks and conversions that the losses share. The daemon checks the rest."""
+"""Checks and conversions that the drop-ins share. The daemon checks the rest."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -7,6 +7,12 @@ import torch
 from torch import Tensor
 
 Lengths: TypeAlias = Tensor | Sequence[int] | int
+
+
+def check_tensors(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"{name}: found {type(value).__name__}, expected a torch.Tensor")
 
 
 def check_reduction(reduction: str) -> None:

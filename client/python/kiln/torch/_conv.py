@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kiln._result_shapes import conv_output_length
+from kiln.torch._arguments import check_tensors
 from kiln.torch._host import call_for_tensors
 from kiln.torch._layer import differentiable, is_autocast
 
@@ -24,6 +25,9 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """`torch.nn.functional.conv2d`, for input [N, C, H, W] or [C, H, W]."""
+    check_tensors(input=input, weight=weight)
+    if bias is not None:
+        check_tensors(bias=bias)
     x, w, bias = _autocast(input), _autocast(weight), None if bias is None else _autocast(bias)
     _check_operands(x, w, bias)
     stride, dilation = _pair("stride", stride), _pair("dilation", dilation)

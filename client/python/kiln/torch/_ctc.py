@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import Lengths, as_labels, as_lengths
+from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_tensors
 from kiln.torch._loss import Batch, Settings
 from kiln.torch._loss_route import differentiable_loss
 
@@ -21,6 +21,7 @@ def ctc_loss(
 
     The gradient is the true derivative. PyTorch adds exp(log_probs), which a log-softmax takes out again.
     """
+    check_tensors(log_probs=log_probs, targets=targets)
     settings = Settings("ctc_loss", reduction, blank, normalized=True, zero_infinity=zero_infinity)
     return _ctc(log_probs, targets, input_lengths, target_lengths, settings, batch_first=False, inplace=False)
 
@@ -41,6 +42,7 @@ def ctc_loss_from_logits(
 
     `batch_first` logits are [B, T, V]. With `inplace` the backward pass writes the gradient over them.
     """
+    check_tensors(logits=logits, targets=targets)
     settings = Settings("ctc_loss", reduction, blank, normalized=False, zero_infinity=zero_infinity)
     return _ctc(logits, targets, input_lengths, target_lengths, settings, batch_first, inplace)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import kiln
+from kiln.torch._arguments import check_tensors
 from kiln.torch._host import Array, call, to_device, to_host
 from kiln.torch._operator import operator
 
@@ -15,11 +16,13 @@ LAST_CLASS = 2**31 - 1
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """`torchvision.ops.nms`: the indices of the boxes kept, by falling score."""
+    check_tensors(boxes=boxes, scores=scores)
     return _nms(boxes, scores, None, iou_threshold)
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """`torchvision.ops.batched_nms`: only boxes with the same value in `idxs` suppress each other."""
+    check_tensors(boxes=boxes, scores=scores, idxs=idxs)
     return _nms(boxes, scores, idxs, iou_threshold)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_reduction
+from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_reduction, check_tensors
 from kiln.torch._host import call, to_device
 from kiln.torch._loss import Batch, Settings
 from kiln.torch._loss_route import differentiable_loss
@@ -28,6 +28,7 @@ def rnnt_simple_loss(
     Also returns `starts` [B, T], the first of the `prune_width` nodes that each frame should keep, or None
     without a `prune_width`.
     """
+    check_tensors(am=am, lm=lm, targets=targets)
     check_reduction(reduction)
     # These are small beside a joiner's output. Once widened, their gradients are rounded after any scaling.
     dtype = torch.float64 if torch.float64 in (am.dtype, lm.dtype) else torch.float32
@@ -46,6 +47,7 @@ def prune_joiner_inputs(
 
     The first is an expanded view. Rows past U repeat the last, and the loss ignores them.
     """
+    check_tensors(encoded=encoded, predicted=predicted, starts=starts)
     nodes = starts.unsqueeze(2) + torch.arange(prune_width, device=starts.device)
     items = torch.arange(starts.shape[0], device=starts.device).view(-1, 1, 1)
     kept = predicted[items, nodes.clamp(max=predicted.shape[1] - 1)]
@@ -67,6 +69,7 @@ def rnnt_pruned_loss(
     inplace: bool = False,
 ) -> Tensor:
     """`rnnt_loss` for logits [B, T, R, V], where row j of frame t is the node (t, starts[t] + j)."""
+    check_tensors(logits=logits, targets=targets, starts=starts)
     batch = Batch(
         as_labels(targets), as_lengths(logit_lengths), as_lengths(target_lengths), as_labels(starts)
     )

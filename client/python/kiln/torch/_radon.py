@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kiln.torch._arguments import check_tensors
 from kiln.torch._fbp_adjoint import fbp_adjoint
 from kiln.torch._host import Array, call_for_tensors
 from kiln.torch._layer import differentiable, is_autocast
@@ -114,6 +115,7 @@ class Radon(torch.nn.Module):
 
 
 def _check_values(name: str, values: Tensor) -> None:
+    check_tensors(**{name: values})
     if values.dim() < 2:
         raise ValueError(f"{name}: found the shape {list(values.shape)}, expected two dimensions or more")
     if not values.is_floating_point():
@@ -121,6 +123,7 @@ def _check_values(name: str, values: Tensor) -> None:
 
 
 def _check_sides(name: str, values: Tensor, rows: int, columns: int) -> None:
+    check_tensors(**{name: values})
     if values.shape[-2:] != (rows, columns):
         raise ValueError(f"{name}: found the shape {list(values.shape)}, expected [..., {rows}, {columns}]")
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import Lengths, as_labels, as_lengths
+from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_tensors
 from kiln.torch._loss import Batch, Settings
 from kiln.torch._loss_route import differentiable_loss
 
@@ -26,6 +26,7 @@ def rnnt_loss(
     The gradient counts label arcs 1 + `fastemit` times. With `inplace` the backward pass writes it over the
     logits.
     """
+    check_tensors(logits=logits, targets=targets)
     batch = Batch(as_labels(targets), as_lengths(logit_lengths), as_lengths(target_lengths))
     settings = Settings("rnnt_loss", reduction, blank, not fused_log_softmax, clamp=clamp, fastemit=fastemit)
     return differentiable_loss(logits, batch, settings, inplace)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kiln.torch._arguments import check_tensors
 from kiln.torch._host import call, to_device
 from kiln.torch._operator import operator
 
@@ -40,6 +41,7 @@ def yolo_detections(
 
     The options are those of `kiln.Client.nms`. `box_format` describes the head; the result has corners.
     """
+    check_tensors(head=head)
     if head.dim() != 3 or not 1 <= num_classes <= head.shape[1] - 4:
         raise ValueError(
             f"found a head of shape {list(head.shape)} and {num_classes} classes, "
