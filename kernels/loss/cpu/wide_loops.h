@@ -76,7 +76,7 @@ LEVEL static void log1p_each(double *values, size_t count) {
 enum { PATCH_ROWS = 4, PATCH_VECTORS = 2, PATCH_COLUMNS = PATCH_VECTORS * WIDE_LANES };
 
 VECTOR doubles add_product(doubles sums, double factor, doubles values) {
-    doubles result;
+    doubles result = {0};
     EACH_LANE(WIDE_LANES) result[lane] = wide_multiply_add(factor, values[lane], sums[lane]);
     return result;
 }
