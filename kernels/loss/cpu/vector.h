@@ -73,25 +73,25 @@ VECTOR floats only(masks wanted, floats values) {
 }
 
 VECTOR floats greater_floats(floats a, floats b) {
-    floats greater = {0};
+    floats greater;
     EACH_LANE(LANES) greater[lane] = GREATER(a[lane], b[lane]);
     return greater;
 }
 
 VECTOR floats lesser_floats(floats a, floats b) {
-    floats lesser = {0};
+    floats lesser;
     EACH_LANE(LANES) lesser[lane] = LESSER(a[lane], b[lane]);
     return lesser;
 }
 
 VECTOR doubles greater_doubles(doubles a, doubles b) {
-    doubles greater = {0};
+    doubles greater;
     EACH_LANE(WIDE_LANES) greater[lane] = GREATER(a[lane], b[lane]);
     return greater;
 }
 
 VECTOR floats exp_floats(floats powers) {
-    floats values = {0};
+    floats values;
     EACH_LANE(LANES) values[lane] = quick_exp(powers[lane]);
     return values;
 }
@@ -109,7 +109,7 @@ VECTOR float sum_of_lanes(floats values) {
 }
 
 VECTOR four_floats greater_four(four_floats a, four_floats b) {
-    four_floats greater = {0};
+    four_floats greater;
     EACH_LANE(4) greater[lane] = GREATER(a[lane], b[lane]);
     return greater;
 }
