@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -128,6 +129,20 @@ def test_installing_to_usr_keeps_an_existing_configuration(folder):
     run("cmake", "--install", BUILD, "--prefix", "/usr", environment={"DESTDIR": str(folder)})
     assert (folder / "usr/bin/kilnd").exists()
     assert configuration.read_text() == "threads = 3\n"
+
+
+def test_installs_side_by_side_each_name_their_own_prefix(folder):
+    prefixes = [folder / f"prefix{number}" for number in range(16)]
+
+    def installed_command(prefix):
+        run("cmake", "--install", BUILD, "--prefix", prefix)
+        command = start_command(unit_folder(prefix) / "kilnd.service", folder)[0]
+        shutil.rmtree(prefix)
+        return command
+
+    with ThreadPoolExecutor(4) as threads:
+        commands = list(threads.map(installed_command, prefixes))
+    assert commands == [f"{prefix}/bin/kilnd" for prefix in prefixes]
 
 
 def test_a_clone_installs_and_serves_nms(url, folder):
