@@ -53,13 +53,13 @@ class Cluster:
             }
             self.daemon_proxies.append(self._proxy("daemon-host.cfg", name, changes, [listener.fileno()]))
 
-    def add_client_host(self, check_interval: str = "2s") -> Path:
-        """Gives the socket for its clients."""
+    def add_client_host(self, check_interval: str | None = "2s") -> Path:
+        """Gives the socket for its clients. With no interval there are no health checks."""
         path = self._folder / "clients.sock"
         changes = {
             "    user haproxy\n    group haproxy\n": "",
             "/run/kiln/kiln.sock mode 660 group kiln": f"{path} mode 660",
-            "check inter 2s": f"check inter {check_interval}",
+            "check inter 2s": f"check inter {check_interval}" if check_interval else "no-check",
             "/etc/kiln/tls": str(self.issue("client", "clients")),
         }
         for example, port in zip(EXAMPLE_SERVERS, self.ports, strict=True):

@@ -111,7 +111,8 @@ def test_a_call_on_a_hung_gpu_moves_to_the_other_daemon(cluster, folder):
 def test_a_daemon_of_another_authority_gets_no_client(cluster):
     cluster.add_daemon(*CPU)
     cluster.add_daemon(*CPU, authority="other")
-    path = cluster.add_client_host()
+    # Without checks the clients' own connections must refuse it, and none is cut and its call resent.
+    path = cluster.add_client_host(check_interval=None)
     for _ in range(4):
         with libkiln.Client(path) as client:
             client.nms(scene())
@@ -123,7 +124,7 @@ def test_a_full_daemon_passes_its_checks(cluster):
     cluster.add_daemon(*CPU)
     with ExitStack() as stack:
         watcher = stack.enter_context(Connection(cluster.sockets[0]))
-        cluster.add_client_host(check_interval="100ms")
+        cluster.add_client_host(check_interval="1s")  # also the time that a check has for its handshake
         assert eventually(lambda: requests_seen(watcher, "health") >= 3)
 
         def has_refused_checks():
