@@ -1,12 +1,11 @@
 """kiln's time as a C program sees it."""
 
-import ctypes
 from ctypes import POINTER, Structure, byref, c_double, c_size_t, c_void_p, pointer
 
+from tests.bench.call_trips import timing_loops
 from tests.bench.timing import Sampler
 from tests.support import libkiln
 from tests.support.libkiln import Detections, NmsOptions, Tensor
-from tests.support.settings import BUILD
 from tests.support.tensors import Request, Result, address
 
 OUTPUTS = ("counts", "indices", "classes", "scores")
@@ -24,7 +23,7 @@ class RoundTrip(Structure):
 
 
 def c_sampler(client: libkiln.Client, request: Request, expected: Result) -> Sampler:
-    loop = ctypes.CDLL(str(BUILD / "lib" / "libkiln_round_trip.so"))
+    loop = timing_loops()
 
     def sample(count: int) -> list[float]:
         columns = [address(expected[name]) for name in OUTPUTS]

@@ -4,12 +4,18 @@
 
 #include <kiln/kiln.h>
 
-typedef enum argument_kind { ARGUMENT_INPUT, ARGUMENT_OUTPUT, ARGUMENT_INTEGER } argument_kind;
+typedef enum argument_kind {
+    ARGUMENT_INPUT,
+    ARGUMENT_OUTPUT,
+    ARGUMENT_INTEGER,
+    ARGUMENT_STRING
+} argument_kind;
 
 typedef struct trip_argument {
     const char *name;
     argument_kind kind;
     int64_t integer;
+    const char *string;
     kiln_tensor tensor;
 } trip_argument;
 

@@ -22,12 +22,16 @@ def peer_line(peer: PeerFinding | None) -> str:
 
 def times_table(rows: Mapping[str, Row]) -> str:
     peers = _peers_of(rows)
-    return _without_empty_columns([{"Row": name, **_times(row, peers)} for name, row in rows.items()])
+    return markdown.table_without_empty_columns(
+        [{"Row": name, **_times(row, peers)} for name, row in rows.items()]
+    )
 
 
 def costs_table(rows: Mapping[str, Row]) -> str:
     peers = _peers_of(rows)
-    return _without_empty_columns([{"Row": name, **_errors_and_memory(rows[name], peers)} for name in rows])
+    return markdown.table_without_empty_columns(
+        [{"Row": name, **_errors_and_memory(rows[name], peers)} for name in rows]
+    )
 
 
 def _times(row: Row, peers: list[str]) -> dict[str, str]:
@@ -61,21 +65,16 @@ def _errors_and_memory(row: Row, peers: list[str]) -> dict[str, str]:
     if row.kiln:
         sides["kiln"] = row.kiln.verdict.gradient_error, row.kiln.gpu_bytes
     errors = {f"{name}, error": _error(error) for name, (error, _) in sides.items()}
-    return errors | {f"{name}, MiB": _mebibytes(size) for name, (_, size) in sides.items()}
+    return errors | {f"{name}, MiB": markdown.mebibytes(size) for name, (_, size) in sides.items()}
 
 
 def _peers_of(rows: Mapping[str, Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows.values() for name in row.case.peers))
 
 
-def _without_empty_columns(rows: list[dict[str, str]]) -> str:
-    filled = {heading for row in rows for heading, cell in row.items() if cell != "-"}
-    return markdown.table([{heading: row[heading] for heading in row if heading in filled} for row in rows])
-
-
 def _costs(error: float | None, gpu_bytes: int | None) -> str:
     accuracy = "" if error is None else f"; gradient error {_error(error)}"
-    return accuracy + ("" if gpu_bytes is None else f"; {_mebibytes(gpu_bytes)} MiB")
+    return accuracy + ("" if gpu_bytes is None else f"; {markdown.mebibytes(gpu_bytes)} MiB")
 
 
 def _median(timing: Timing | None) -> str:
@@ -84,7 +83,3 @@ def _median(timing: Timing | None) -> str:
 
 def _error(error: float | None) -> str:
     return "-" if error is None else f"{error:.1e}"
-
-
-def _mebibytes(size: int | None) -> str:
-    return "-" if size is None else f"{size / (1 << 20):,.1f}"

@@ -1,29 +1,25 @@
 """Calls of kiln on PyTorch's tensors, timed from C or through the Python package."""
 
-import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from ctypes import POINTER, Structure, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 import kiln
+from tests.bench.call_trips import CallTrip, time_trips, trip_of
 from tests.bench.timing import sampler_of
 from tests.support import libkiln
 from tests.support.cuda_driver import driver
 from tests.support.gpu_block import Allocation
-from tests.support.settings import BUILD, PATIENCE_S
-from tests.support.tensors import DTYPES, Array, address
+from tests.support.settings import PATIENCE_S
+from tests.support.tensors import DTYPES, Array
 
 TORCH_TYPES = {"f32": torch.float32, "f16": torch.float16, "i32": torch.int32}
 TYPE_NAMES = {dtype: name for name, dtype in TORCH_TYPES.items()}
-
-INPUT, OUTPUT, INTEGER = range(3)
 
 
 @dataclass(frozen=True)
@@ -39,22 +35,6 @@ class Call:
     @property
     def items(self) -> int:
         return len(self.inputs["labels"]) if self.reply else 0
-
-
-class TripArgument(Structure):
-    _fields_ = (("name", c_char_p), ("kind", c_int), ("integer", c_int64), ("tensor", libkiln.Tensor))
-
-
-class CallTrip(Structure):
-    _fields_ = (
-        ("client", c_void_p),
-        ("method", c_char_p),
-        ("arguments", POINTER(TripArgument)),
-        ("argument_count", c_size_t),
-        ("reply_name", c_char_p),
-        ("reply_length", c_int64),
-        ("replies", c_void_p),
-    )
 
 
 class Caller(ABC):
@@ -95,18 +75,13 @@ class CallerInC(Caller):
         self._client = clean_up.enter_context(libkiln.Client(socket_path))
         self._mapped: set[int] = set()
         super().__init__(calls)
-        self._loop = ctypes.CDLL(str(BUILD / "lib" / "libkiln_round_trip.so"))
-        self._trips = (CallTrip * len(calls))(*map(self._trip_of, self.calls))
+        self._trips = [self._trip_of(call) for call in self.calls]
 
     def sample(self, count: int) -> Sequence[float]:
-        replies = [np.empty((count, call.items), np.float32) for call in self.calls]
-        for trip, room in zip(self._trips, replies, strict=True):
-            trip.replies = address(room)
-        times = (c_double * count)()
-        libkiln.check(self._loop.call_trip_time(self._trips, c_size_t(len(replies)), c_size_t(count), times))
+        times, replies = time_trips(self._trips, count)
         for one_round in zip(*replies, strict=True):
             self._note(list(one_round))
-        return list(times)
+        return times
 
     def _map(self, allocation: Allocation) -> None:
         region = self._client.map_handle(allocation.handle, allocation.device, allocation.base)
@@ -124,14 +99,10 @@ class CallerInC(Caller):
         return tensor
 
     def _trip_of(self, call: Call) -> CallTrip:
-        arguments = [
-            *(TripArgument(name.encode(), INPUT, 0, _tensor_of(t)) for name, t in call.inputs.items()),
-            *(TripArgument(name.encode(), OUTPUT, 0, _tensor_of(t)) for name, t in call.outputs.items()),
-            *(TripArgument(name.encode(), INTEGER, value) for name, value in call.integers.items()),
-        ]
-        listed = (TripArgument * len(arguments))(*arguments)
-        reply = call.reply.encode() if call.reply else None
-        return CallTrip(self._client.handle, call.method.encode(), listed, len(listed), reply, call.items)
+        inputs = {name: _tensor_of(tensor) for name, tensor in call.inputs.items()}
+        outputs = {name: _tensor_of(tensor) for name, tensor in call.outputs.items()}
+        arguments: dict[str, libkiln.Tensor | int] = {**inputs, **call.integers}
+        return trip_of(self._client, call.method, arguments, outputs, call.reply, call.items)
 
 
 class CallerInPython(Caller):

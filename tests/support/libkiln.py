@@ -177,12 +177,12 @@ def copy_detections(found: Detections, request: Request) -> Result:
 
 
 class Client:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, timeout_s: float = PATIENCE_S) -> None:
         self.handle = c_void_p()
         self._regions: list[c_void_p] = []
         self._blocks: dict[GpuBlock, c_void_p] = {}
         # But for the path and the time-out, these are KILN_OPTIONS_INIT's.
-        options = Options(ctypes.sizeof(Options), bytes(path), int(PATIENCE_S * 1000), 0, 5000, 500)
+        options = Options(ctypes.sizeof(Options), bytes(path), int(timeout_s * 1000), 0, 5000, 500)
         check(library().kiln_connect(byref(options), byref(self.handle)))
 
     def __enter__(self) -> "Client":
