@@ -2,19 +2,19 @@
 
 import argparse
 import fnmatch
-import json
 import os
 import shlex
 import signal
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 # NumPy's BLAS would otherwise start threads that spin beside the daemon.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from tests.bench.machine import describe_machine
+from tests.bench.report import Report
 from tests.bench.stage import Stage, open_stage
 from tests.bench.suite import Suite, find_suites
 from tests.support import workloads
@@ -31,11 +31,22 @@ def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
         "default: all that suit this machine",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure there")
+    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="also draw SVG plots there")
+    parser.add_argument(
+        "--from",
+        dest="earlier",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="measure nothing, and report on the --json files of a run, or of its parts",
+    )
     parser.add_argument("--kiln-only", action="store_true", help="leave the peers out")
     parser.add_argument(
         "--daemon-args", nargs=argparse.REMAINDER, default=[], help="the rest of the line goes to kilnd"
     )
     arguments = parser.parse_args()
+    if arguments.earlier and arguments.rows:
+        parser.error("--rows: found beside --from, which measures nothing")
     patterns = arguments.rows.split(",") if arguments.rows else []
     arguments.daemon_args = [word for words in arguments.daemon_args for word in shlex.split(words)]
     if unknown := [pattern for pattern in patterns if not fnmatch.filter(known_rows, pattern)]:
@@ -50,28 +61,39 @@ def choose_suites(kinds: Sequence[type[Suite]], stage: Stage, rows: Sequence[str
     return [kind(stage, own_rows) for kind, own_rows in chosen.items() if own_rows]
 
 
-def measure(suites: Sequence[Suite], stage: Stage) -> None:
+def measure(suites: Sequence[Suite], stage: Stage, seconds: dict[str, float]) -> None:
+    def run(suite: Suite, side: str, step: Callable[[], None]) -> None:
+        began = time.monotonic()
+        with suite.attempt(f"{suite.name}, {side}"):
+            step()
+        seconds[suite.name] = seconds.get(suite.name, 0) + time.monotonic() - began
+
     for suite in suites:
-        with suite.attempt(f"{type(suite).__name__}, kiln"):
-            suite.time_kiln()
+        run(suite, "kiln", suite.time_kiln)
     with suites[-1].attempt("stopping kilnd"):
         stage.daemon.stop()
     for suite in suites if stage.with_peers else []:
-        with suite.attempt(f"{type(suite).__name__}, peers"):
-            suite.time_peers()
+        run(suite, "peers", suite.time_peers)
 
 
-def report(suites: Sequence[Suite], setting: dict[str, str]) -> dict[str, Any]:
-    """Prints the tables, and gives their records."""
-    records: dict[str, Any] = {}
-    print("", *(f"- {name}: {text}" for name, text in setting.items()), sep="\n")
+def collect(suites: Sequence[Suite], report: Report) -> None:
     for suite in suites:
-        with suite.attempt(f"{type(suite).__name__}, table"):
-            records |= suite.records()
-            print(f"\n{suite.markdown()}")
-        for what, cause in suite.failures.items():
-            print(f"\nFAILED: {what}: {cause}")
-    return records
+        with suite.attempt(f"{suite.name}, table"):
+            report.rows |= suite.records()
+            report.tables.append(suite.markdown())
+        report.failures |= suite.failures
+
+
+def present(report: Report, arguments: argparse.Namespace) -> None:
+    if arguments.json:
+        report.write(arguments.json)
+    print(f"\n{report.markdown()}", flush=True)
+    if arguments.plots:
+        # Only now, so that a run without plots needs no matplotlib.
+        from tests.bench.plots import draw_plots
+
+        drawn = draw_plots(report.rows, arguments.plots)
+        print(f"\nPlots: {', '.join(map(str, drawn)) or 'none, as their rows were not measured'}")
 
 
 def main() -> int:
@@ -82,20 +104,21 @@ def main() -> int:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGE_FOLDER, os.environ.get("PYTHONPATH")]))
     kinds = find_suites()
     arguments = parse_arguments([row for kind in kinds for row in kind.ROWS])
-    setting = describe_machine() | {"input": workloads.SOURCE}
+    if arguments.earlier:
+        report = Report.read(arguments.earlier)
+        present(report, arguments)
+        return 1 if report.failures else 0
 
+    setting = describe_machine() | {"input": workloads.SOURCE}
     with open_stage(arguments.daemon_args, with_peers=not arguments.kiln_only) as stage:
         setting["daemon"] = shlex.join(["kilnd", *stage.arguments]) + f", version {stage.version}"
-        suites = choose_suites(kinds, stage, arguments.rows)
+        suites, report = choose_suites(kinds, stage, arguments.rows), Report(setting, stage.gpu)
         try:
-            measure(suites, stage)
+            measure(suites, stage, report.seconds)
         finally:
-            records = report(suites, setting)
-            failures = {what: cause for suite in suites for what, cause in suite.failures.items()}
-            if arguments.json:
-                everything = {"setting": setting, "gpu": stage.gpu, "rows": records, "failures": failures}
-                arguments.json.write_text(json.dumps(everything, indent=1))
-    return 1 if failures else 0
+            collect(suites, report)
+            present(report, arguments)
+    return 1 if report.failures else 0
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from ctypes import POINTER, Structure, byref, c_double, c_size_t, c_void_p, pointer
 
-from tests.bench.call_trips import timing_loops
+from tests.bench.call_trips import ClientSteps, timing_loops
 from tests.bench.timing import Sampler
 from tests.support import libkiln
 from tests.support.libkiln import Detections, NmsOptions, Tensor
@@ -19,10 +19,13 @@ class RoundTrip(Structure):
         ("options", POINTER(NmsOptions)),
         ("outputs", POINTER(Tensor)),
         ("expected", POINTER(Detections)),
+        ("steps", POINTER(ClientSteps)),
     )
 
 
-def c_sampler(client: libkiln.Client, request: Request, expected: Result) -> Sampler:
+def c_sampler(
+    client: libkiln.Client, request: Request, expected: Result, steps: ClientSteps | None = None
+) -> Sampler:
     loop = timing_loops()
 
     def sample(count: int) -> list[float]:
@@ -33,6 +36,7 @@ def c_sampler(client: libkiln.Client, request: Request, expected: Result) -> Sam
             scores=pointer(libkiln.tensor_of(request["scores"])),
             options=pointer(libkiln.nms_options_of(request)),
             expected=pointer(Detections(len(expected["counts"]), len(expected["indices"]), *columns)),
+            steps=pointer(steps) if steps else None,
         )
         if "out" in request:
             trip.outputs = (Tensor * len(OUTPUTS))(*(libkiln.tensor_of(request["out"][n]) for n in OUTPUTS))

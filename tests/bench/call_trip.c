@@ -38,11 +38,18 @@ static kiln_status time_one(const call_trip *trip, size_t round, double *microse
     for (size_t i = 0; i < trip->argument_count; i++)
         set_argument(call, &trip->arguments[i]);
     kiln_tensor reply;
+    int64_t made = trip->steps ? now_ns() : 0;
     status = kiln_run(call);
+    int64_t answered = trip->steps ? now_ns() : 0;
     if (status == KILN_OK && trip->reply_name)
         status = kiln_result_tensor(call, trip->reply_name, &reply);
-    *microseconds += microseconds_since(start);
+    double whole_us = microseconds_since(start);
+    *microseconds += whole_us;
 
+    if (status == KILN_OK && trip->steps) {
+        trip->steps->microseconds += whole_us - (double)(answered - made) / 1000;
+        status = note_result_bytes(trip->steps, call);
+    }
     if (status == KILN_OK && trip->reply_name)
         keep_reply(trip, round, &reply);
     kiln_call_free(call);

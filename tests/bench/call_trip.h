@@ -2,7 +2,7 @@
 #ifndef KILN_TESTS_BENCH_CALL_TRIP_H
 #define KILN_TESTS_BENCH_CALL_TRIP_H
 
-#include <kiln/kiln.h>
+#include "tests/bench/client_steps.h"
 
 typedef enum argument_kind {
     ARGUMENT_INPUT,
@@ -27,6 +27,7 @@ typedef struct call_trip {
     const char *reply_name; /* of a result that comes in the reply, or NULL */
     int64_t reply_length;   /* its number of f32 values */
     float *replies;         /* gets them, round after round; NaNs for another type or length */
+    client_steps *steps;    /* or NULL */
 } call_trip;
 
 /* Makes the calls in order, `rounds` times, and gives each round's time. Stops at the first that fails. */

@@ -14,6 +14,10 @@ from tests.support.tensors import Array, address
 INPUT, OUTPUT, INTEGER, STRING = range(4)
 
 
+class ClientSteps(Structure):
+    _fields_ = (("microseconds", c_double), ("result_bytes", c_size_t))
+
+
 class TripArgument(Structure):
     _fields_ = (
         ("name", c_char_p),
@@ -33,6 +37,7 @@ class CallTrip(Structure):
         ("reply_name", c_char_p),
         ("reply_length", c_int64),
         ("replies", c_void_p),
+        ("steps", POINTER(ClientSteps)),
     )
 
 
@@ -58,11 +63,13 @@ def trip_of(
     )
 
 
-def time_trips(trips: Sequence[CallTrip], rounds: int) -> tuple[list[float], list[Array]]:
+def time_trips(
+    trips: Sequence[CallTrip], rounds: int, steps: ClientSteps | None = None
+) -> tuple[list[float], list[Array]]:
     """Gives each round's microseconds, and each trip's replies as [rounds, items]."""
     replies = [np.empty((rounds, trip.reply_length), np.float32) for trip in trips]
     for trip, room in zip(trips, replies, strict=True):
-        trip.replies = address(room)
+        trip.replies, trip.steps = address(room), ctypes.pointer(steps) if steps else None
     listed, times = (CallTrip * len(trips))(*trips), (c_double * rounds)()
     libkiln.check(timing_loops().call_trip_time(listed, c_size_t(len(trips)), c_size_t(rounds), times))
     return list(times), replies

@@ -1,17 +1,15 @@
 """Starts worker processes that use PyTorch, and has them all do the same thing at once."""
 
+import importlib
+import multiprocessing
 import os
 import socket
 import struct
-import subprocess
-import sys
 import time
-import traceback
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from typing import Any
-
-from tests.support.settings import ROOT
 
 # A first start may read gigabytes of libraries from a cold disk.
 START_PATIENCE_S = 90
@@ -20,17 +18,23 @@ PATIENCE_S = 20
 # PyTorch's other allocators give memory that has no IPC handle.
 ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
+# Importing these takes seconds and opens no GPU, so one process does it, and each worker is a fork of that.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["torch", "torchaudio", "torchvision"])
+
 
 class Crew:
-    """Returns at once; the processes load their libraries side by side. Each runs `module`."""
+    """Each process runs the Worker of `module`, with that many threads for PyTorch."""
 
-    def __init__(self, module: str, size: int, environment: Mapping[str, str] | None = None) -> None:
-        inherited = {name: value for name, value in os.environ.items() if name not in ALLOCATOR_SETTINGS}
-        self._environment = inherited | {"OMP_NUM_THREADS": "1"} | dict(environment or {})
-        self._processes: list[subprocess.Popen[bytes]] = []
+    def __init__(
+        self, module: str, size: int, environment: Mapping[str, str] | None = None, threads: int = 1
+    ) -> None:
+        for name in ALLOCATOR_SETTINGS:
+            os.environ.pop(name, None)
+        self._processes: list[BaseProcess] = []
         self._pipes: list[Connection] = []
         for _ in range(size):
-            self._start_one(module)
+            self._start_one(module, threads, dict(environment or {}))
 
     def __enter__(self) -> "Crew":
         return self
@@ -48,7 +52,7 @@ class Crew:
             deadline = time.monotonic() + patience_s
             replies = [self._receive(pipe, deadline) for pipe in self._pipes[:count]]
         except (OSError, EOFError) as error:
-            statuses = [process.poll() for process in self._processes]
+            statuses = [process.exitcode for process in self._processes]
             self.stop(patience_s=0)
             raise RuntimeError(f"a worker died or hung in {method}; exit statuses {statuses}") from error
         for failure, _ in replies:
@@ -62,25 +66,17 @@ class Crew:
         deadline = time.monotonic() + patience_s
         while self._processes:
             process = self._processes.pop()
-            try:
-                process.wait(max(deadline - time.monotonic(), 0))
-            except subprocess.TimeoutExpired:
+            process.join(max(deadline - time.monotonic(), 0))
+            if process.is_alive():
                 process.kill()
-                process.wait(PATIENCE_S)
+                process.join(PATIENCE_S)
 
-    def _start_one(self, module: str) -> None:
+    def _start_one(self, module: str, threads: int, environment: Mapping[str, str]) -> None:
         ours, theirs = socket.socketpair()
-        with ours, theirs:
-            command = [sys.executable, "-m", module, str(theirs.fileno())]
-            self._processes.append(
-                subprocess.Popen(
-                    command,
-                    cwd=ROOT,
-                    env=self._environment,
-                    stdin=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
-                )
-            )
+        with ours, Connection(theirs.detach()) as far_end:
+            process = FORKS.Process(target=_serve, args=(module, far_end, threads, environment), daemon=True)
+            process.start()
+            self._processes.append(process)
             # A head is larger than the socket's buffer, so sending one waits for the process too.
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", START_PATIENCE_S, 0))
             self._pipes.append(Connection(ours.detach()))
@@ -92,10 +88,6 @@ class Crew:
         return pipe.recv()
 
 
-def answer_one(parent: Connection, worker: object) -> None:
-    """The other end of Crew.ask."""
-    method, arguments = parent.recv()
-    try:
-        parent.send((None, getattr(worker, method)(*arguments)))
-    except Exception:
-        parent.send((traceback.format_exc(), None))
+def _serve(*arguments: Any) -> None:
+    """The import is left to the worker, as this process times kiln without PyTorch's threads."""
+    importlib.import_module("tests.bench.worker").serve(*arguments)

@@ -8,6 +8,13 @@ from tests.support.loss_workloads import NAMES
 NMS, BATCHED_NMS, YOLO, LOSS, ALIGN, STEP = "nms", "batched_nms", "yolo", "loss", "align", "step"
 KILN, FROM_LOGITS = "kiln", "kiln from logits"
 
+# A training step whose loss costs next to nothing, which is the floor of the others.
+NO_LOSS = "no loss"
+
+
+def is_peer(side: str) -> bool:
+    return side not in (KILN, FROM_LOGITS, NO_LOSS)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -41,8 +48,9 @@ class Row:
 
     @property
     def fastest_peer(self) -> str | None:
-        peers = [name for name in self.sides if name not in (KILN, FROM_LOGITS)]
-        return min(peers, key=lambda name: self.sides[name].timing.median_us, default=None)
+        return min(
+            filter(is_peer, self.sides), key=lambda name: self.sides[name].timing.median_us, default=None
+        )
 
     @property
     def wrong(self) -> list[str]:
@@ -61,7 +69,7 @@ class Row:
         ratio = self.ratio(KILN)
         if ratio is not None and ratio <= 1:
             return False
-        return None if ratio is None or self.failures.keys() - {FROM_LOGITS} else True
+        return None if ratio is None or self.failures.keys() - {FROM_LOGITS, NO_LOSS} else True
 
 
 _DETECTION = [

@@ -8,7 +8,7 @@ import torch
 from torchaudio.functional import rnnt_loss
 
 import kiln.torch
-from tests.bench.drop_in_cases import FROM_LOGITS, KILN
+from tests.bench.drop_in_cases import FROM_LOGITS, KILN, NO_LOSS
 from tests.bench.loss_cases import CUDNN, CUDNN_GPU_LABELS, TORCHAUDIO
 from tests.support.loss_workloads import Shape
 
@@ -52,6 +52,9 @@ class Model:
 
 def loss_of(side: str, shape: Shape, batch: Batch) -> Callable[[Any], Any]:
     """The mean loss from logits. Labels and lengths are put beforehand where that side wants them."""
+    if side == NO_LOSS:
+        # Its gradient is zeros but for one entry, which are written once, as any loss has to.
+        return lambda logits: logits.view(-1)[0].float() / shape.batch
     device = batch.labels.device
     lengths = batch.frames, batch.label_counts
     on_device = [torch.tensor(own, dtype=torch.int32, device=device) for own in lengths]

@@ -8,16 +8,23 @@ from typing import Any, Protocol
 
 import torch
 
-from tests.bench.drop_in_cases import Finding, Row
+from tests.bench.drop_in_cases import Finding, Row, is_peer
 from tests.bench.timing import summarise
 
-ROUNDS = 4
-TURN_S = 0.03
+ROUNDS = 6
+TURN_S = 0.015
+
+# Only the fastest peer counts, so one that is this far behind after some rounds sits the others out.
+FEWEST_ROUNDS = 2
+OUTRUN = 1.4
+
+# So does a side that has been timed for this long.
+ENOUGH_US = 450_000
 
 
 class Side(Protocol):
-    def sample(self) -> float:
-        """Does it once more, and gives the microseconds."""
+    def take_turn(self, brief: bool = False) -> list[float]:
+        """Does it a few more times, or as few as it can, and gives the microseconds of each."""
 
     def judge(self) -> tuple[str, bool]:
         """A few words on the latest answer, and whether it is right."""
@@ -43,25 +50,28 @@ def time_sides(makers: Makers) -> Row:
     for name, make in makers.items():
         with attempt(name):
             if side := make():
-                side.sample()
+                side.take_turn(brief=True)
                 verdicts[name] = side.judge()
                 sides[name] = side
-                side.sample()
+                side.take_turn(brief=True)
 
     samples: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(ROUNDS):
+    for number in range(ROUNDS):
         for name, side in list(sides.items()):
-            with attempt(name):
-                until = time.perf_counter() + TURN_S
-                samples[name].append(side.sample())
-                while time.perf_counter() < until:
-                    samples[name].append(side.sample())
+            if number < FEWEST_ROUNDS or not _sits_out(name, samples):
+                with attempt(name):
+                    samples[name] += side.take_turn()
 
     for name, side in list(sides.items()):
         with attempt(name):
             verdict = side.judge() if verdicts[name][1] else verdicts[name]
             row.sides[name] = Finding(summarise(samples[name]), *verdict)
     return row
+
+
+def _sits_out(name: str, samples: Mapping[str, list[float]]) -> bool:
+    peers = {peer: summarise(own).median_us for peer, own in samples.items() if own and is_peer(peer)}
+    return sum(samples[name]) > ENOUGH_US or (name in peers and peers[name] > OUTRUN * min(peers.values()))
 
 
 class CallSide:
@@ -74,7 +84,14 @@ class CallSide:
         self._counter = torch.zeros(1, device=device)
         self._answer: Any = None
 
-    def sample(self) -> float:
+    def take_turn(self, brief: bool = False) -> list[float]:
+        until = time.perf_counter() + (0 if brief else TURN_S)
+        samples = [self._sample()]
+        while time.perf_counter() < until:
+            samples.append(self._sample())
+        return samples
+
+    def _sample(self) -> float:
         self._answer = None
         self._run_own_kernel()
         start = time.perf_counter_ns()

@@ -1,6 +1,7 @@
 """A whole training step with each side's loss: forward under autocast, backward, and the optimiser."""
 
 import functools
+import itertools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 
 from tests.bench import loss_cases, loss_float64
-from tests.bench.drop_in_cases import FROM_LOGITS, KILN
+from tests.bench.drop_in_cases import FROM_LOGITS, KILN, NO_LOSS
 from tests.bench.drop_in_losses import shape_of
 from tests.bench.drop_in_models import Batch, Model, loss_of
 from tests.bench.drop_in_sides import Makers
@@ -17,9 +18,9 @@ from tests.support.loss_workloads import Shape
 
 BATCHES = 4
 
-# A peer that never waits gains from a long run of steps, which only short steps can afford.
-STEPS_IN_A_RUN = 16
-SHORT_STEP_US = 3000
+# The steps that one turn times.
+SHORT_STEPS, LONG_STEPS = 6, 2
+SHORT_STEP_US = 15_000
 
 # Low enough that no gradient overflows f16, so that no side skips the optimiser.
 LOSS_SCALE = {"ctc_loss": 1024.0, "rnnt_loss": 16.0}
@@ -34,27 +35,25 @@ class Training:
         # Fused, it spares GradScaler a wait for the GPU.
         self._optimiser = torch.optim.AdamW(self._model.layers.parameters(), lr=1e-5, fused=True)
         self._scaler = torch.amp.GradScaler(device, LOSS_SCALE[shape.method], growth_interval=1 << 30)
-        self._run_length = len(batches)
+        self._side, self._steps_taken, self._timed_steps = side, 0, SHORT_STEPS
 
-    def sample(self) -> float:
-        """The mean of a run of steps, with one wait at its end."""
-        self._wait()
-        start = time.perf_counter_ns()
-        for step in range(self._run_length):
-            _, loss = self._forward(step % len(self._batches))
-            self._optimiser.zero_grad()
-            self._scaler.scale(loss).backward()
-            self._scaler.step(self._optimiser)
-            self._scaler.update()
-        self._wait()
-        step_us = (time.perf_counter_ns() - start) / 1000 / self._run_length
-        self._run_length = STEPS_IN_A_RUN if step_us < SHORT_STEP_US else len(self._batches)
-        return step_us
+    def take_turn(self, brief: bool = False) -> list[float]:
+        """Nothing waits between steps. The first is not timed, as it finds the GPU with nothing queued."""
+        ends = [self._step() for _ in range(len(self._batches) if brief else 1 + self._timed_steps)]
+        if self._device == "cuda":
+            torch.cuda.synchronize()
+            times = [1000 * before.elapsed_time(end) for before, end in itertools.pairwise(ends)]
+        else:
+            times = [1e6 * (end - before) for before, end in itertools.pairwise(ends)]
+        self._timed_steps = SHORT_STEPS if min(times) < SHORT_STEP_US else LONG_STEPS
+        return times
 
     def judge(self) -> tuple[str, bool]:
         """The scaled gradient of one ragged item's logits, padding included, against float64."""
         if self._scaler.get_scale() != LOSS_SCALE[self._shape.method]:
             return "gradients overflowed, and steps were skipped", False
+        if self._side == NO_LOSS:
+            return "-", True
         logits, loss = self._forward(0)
         (grad,) = torch.autograd.grad(self._scaler.scale(loss), logits)
         logits, grad = (tensor[:, -1] if self._is_ctc else tensor[-1] for tensor in (logits.detach(), grad))
@@ -69,6 +68,20 @@ class Training:
         while node and "Ctc" not in node.name():
             node = node.next_functions[0][0]
         return bool(node) and "Cudnn" in node.name()
+
+    def _step(self) -> Any:
+        """Gives a mark of when it ends."""
+        _, loss = self._forward(self._steps_taken % len(self._batches))
+        self._steps_taken += 1
+        self._optimiser.zero_grad()
+        self._scaler.scale(loss).backward()
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        if self._device != "cuda":
+            return time.perf_counter()
+        end = torch.cuda.Event(enable_timing=True)
+        end.record()
+        return end
 
     def _forward(self, number: int) -> tuple[Any, Any]:
         with torch.autocast(self._device, torch.float16):
@@ -85,10 +98,6 @@ class Training:
             loss = loss_float64.rnnt(wide[None, :frames, : count + 1], labels)
         return torch.autograd.grad(loss.sum() * self._scaler.get_scale() / self._shape.batch, wide)[0]
 
-    def _wait(self) -> None:
-        if self._device == "cuda":
-            torch.cuda.synchronize()
-
 
 def step_sides(workload: str, device: str) -> Makers:
     shape = shape_of(workload, device)
@@ -100,4 +109,4 @@ def step_sides(workload: str, device: str) -> Makers:
 
     ours = (KILN, FROM_LOGITS) if shape.method == "ctc_loss" else (KILN,)
     peers = loss_cases.Case(shape, device=device).peers
-    return {name: functools.partial(side, name) for name in (*ours, *peers)}
+    return {name: functools.partial(side, name) for name in (*ours, *peers, NO_LOSS)}

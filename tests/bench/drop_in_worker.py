@@ -1,17 +1,25 @@
 """The process that owns the drop-in rows' tensors. It runs the methods of Worker that a Crew asks for."""
 
-import sys
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 
 import kiln
 from tests.bench import drop_in_detection, drop_in_losses, drop_in_steps
-from tests.bench.crew import answer_one
-from tests.bench.drop_in_cases import ALIGN, BATCHED_NMS, FROM_LOGITS, KILN, LOSS, NMS, STEP, YOLO, Case, Row
+from tests.bench.drop_in_cases import (
+    ALIGN,
+    BATCHED_NMS,
+    LOSS,
+    NMS,
+    STEP,
+    YOLO,
+    Case,
+    Row,
+    is_peer,
+)
 from tests.bench.drop_in_sides import time_sides
+from tests.bench.worker import BaseWorker
 
 SIDES_OF = {
     NMS: drop_in_detection.nms_sides,
@@ -23,14 +31,10 @@ SIDES_OF = {
 }
 
 
-class Worker:
-    def __init__(self) -> None:
+class Worker(BaseWorker):
+    def __init__(self, clean_up: ExitStack) -> None:
+        super().__init__(clean_up)
         self._socket_path: Path | None = None
-
-    def check_device(self) -> None:
-        """Raises after a GPU fault, which lasts as long as the process."""
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
 
     def connect(self, socket_path: Path) -> None:
         """Raises if the daemon has gone."""
@@ -43,13 +47,6 @@ class Worker:
         self.connect(socket_path)
         torch.cuda.empty_cache()
         makers = SIDES_OF[case.job](case.workload, device)
-        row = time_sides({name: makers[name] for name in makers if with_peers or name in (KILN, FROM_LOGITS)})
+        row = time_sides({name: makers[name] for name in makers if with_peers or not is_peer(name)})
         self.connect(socket_path)
         return row
-
-
-if __name__ == "__main__":
-    with suppress(EOFError, ConnectionError):
-        parent, worker = Connection(int(sys.argv[1])), Worker()
-        while True:
-            answer_one(parent, worker)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tests.bench.floors.split import Split
 from tests.bench.timing import Timing
 
 GRID_SAMPLE, ASTRA, SCIKIT_IMAGE, CUDNN = "grid_sample", "ASTRA", "scikit-image", "cuDNN"
@@ -64,6 +65,7 @@ class Finding:
     timing: Timing
     error: float | None
     from_python: Timing | None = None
+    split: Split | None = None
 
 
 @dataclass
@@ -73,3 +75,4 @@ class Row:
     case: Case
     kiln: dict[str, Finding] = field(default_factory=dict)
     peers: dict[str, dict[str, Finding]] = field(default_factory=dict)
+    matrix_multiply_adds_per_second: float | None = None  # in the row's type, for a convolution's floor

@@ -1,38 +1,34 @@
 """The process that owns the tensors of the Radon and convolution rows. A Crew asks for Worker's methods."""
 
-import sys
 from collections import deque
-from contextlib import ExitStack, suppress
-from multiprocessing.connection import Connection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tests.bench.crew import answer_one
 from tests.bench.imaging_cases import Case, Finding, RadonCase
 from tests.bench.imaging_peers import peer_of
 from tests.bench.imaging_problems import ConvProblem, Problem, RadonProblem
 from tests.bench.loss_problems import spoil_outputs
 from tests.bench.timing import Timing, measure, sampler_of
-from tests.bench.torch_calls import CallerInC, CallerInPython
+from tests.bench.torch_calls import TORCH_TYPES, CallerInC, CallerInPython
+from tests.bench.worker import BaseWorker
 
 BUDGET_S = {"cuda": 0.1, "cpu": 1.0}
 
 # The first requests for a shape each try one tile.
 TUNING_CALLS = 20
 
+MATRIX_SIDE, MATRIX_TRIALS = 8192, 3
+
 ROUNDING = {"f32": 0, "f16": 2**-11}
 
 
-class Worker:
-    def __init__(self) -> None:
+class Worker(BaseWorker):
+    def __init__(self, clean_up: ExitStack) -> None:
+        super().__init__(clean_up)
         self._problem: Problem | None = None
-
-    def check_device(self) -> None:
-        """Raises after a GPU fault, which lasts as long as the process."""
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
 
     def time_kiln(self, socket_path: Path, case: Case, method: str) -> Finding:
         problem = self._problem_of(case)
@@ -45,10 +41,12 @@ class Worker:
         with ExitStack() as regions:
             from_c = CallerInC(regions, socket_path, calls)
             timing = measure(from_c.sample, budget_s)
+            split = from_c.split(timing)
             spoil_outputs(from_c.calls)
             self.check_device()
             from_c.sample(1)
-            return Finding(timing, self._checked(problem, method, from_c.calls[0].outputs), python_timing)
+            error = self._checked(problem, method, from_c.calls[0].outputs)
+            return Finding(timing, error, python_timing, split)
 
     def time_peer(self, case: Case, name: str) -> dict[str, Finding]:
         """Empty where the peer cannot run. Its error is reported, and not judged."""
@@ -71,6 +69,17 @@ class Worker:
 
         return {method: finding(method) for method in case.methods}
 
+    def matrix_rate(self, case: Case) -> float:
+        """Multiply-adds a second in a large product. cuBLAS reaches tensor cores as no small probe does."""
+        # Zeros draw the least power, and so let the clock run fastest.
+        square = torch.zeros(MATRIX_SIDE, MATRIX_SIDE, dtype=TORCH_TYPES[case.dtype], device=case.device)
+
+        def multiply() -> None:
+            torch.mm(square, square)
+            self.check_device()
+
+        return 1e6 * MATRIX_SIDE**3 / min(sampler_of(multiply, lambda _: None)(MATRIX_TRIALS))
+
     def _problem_of(self, case: Case) -> Problem:
         if not self._problem or self._problem.case != case:
             self._problem = None
@@ -85,10 +94,3 @@ class Worker:
         if not error <= limit:
             raise AssertionError(f"{method} is off by {error:.2e}, where {limit:.2e} is allowed")
         return error
-
-
-if __name__ == "__main__":
-    with suppress(EOFError, ConnectionError):
-        parent, worker = Connection(int(sys.argv[1])), Worker()
-        while True:
-            answer_one(parent, worker)

@@ -1,20 +1,18 @@
-"""A detector's process. It runs the methods of Detector that a Crew asks for, until that hangs up."""
+"""A detector's process. It runs the methods of Worker that a Crew asks for, until that hangs up."""
 
-import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from ctypes import POINTER, byref
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tests.bench.crew import answer_one
 from tests.bench.live_head import SETTINGS, head_request
 from tests.bench.live_network import Network
 from tests.bench.live_times import KILN, NETWORK, Block
+from tests.bench.worker import BaseWorker
 from tests.support import libkiln
 from tests.support.compare import assert_same
 from tests.support.cuda_driver import driver
@@ -82,14 +80,14 @@ class Pipeline:
         return verdict_on(self._peer.kept_rows(self._peer_rows), self._expected)
 
 
-class Detector:
+class Worker(BaseWorker):
     def __init__(self, clean_up: ExitStack) -> None:
-        self._clean_up = clean_up
+        super().__init__(clean_up)
         self._pipelines: dict[int, Pipeline] = {}
-        self.busy_with: Network | None = None
+        self._busy_with: Network | None = None
 
     def set_up(self, socket_path: Path, heads: list[tuple[Array, Result]]) -> None:
-        client = self._clean_up.enter_context(libkiln.Client(socket_path))
+        client = self.clean_up.enter_context(libkiln.Client(socket_path))
         self._pipelines = {len(head): Pipeline(client, head, expected) for head, expected in heads}
 
     def fastest_grouping(self, batch: int) -> int:
@@ -120,21 +118,14 @@ class Detector:
 
     def keep_gpu_busy(self, head: Array) -> None:
         """From now on, whenever there is nothing else to do."""
-        self.busy_with = Network(head)
+        self._busy_with = Network(head)
 
     def is_busy(self) -> bool:
-        return self.busy_with is not None
+        return self._busy_with is not None
 
-
-def serve(parent: Connection, detector: Detector) -> None:
-    while True:
-        while detector.busy_with and not parent.poll():
+    def pass_the_time(self) -> bool:
+        if self._busy_with:
             for _ in range(QUEUED_WHILE_BUSY):
-                detector.busy_with.launch()
-            detector.busy_with.finish()
-        answer_one(parent, detector)
-
-
-if __name__ == "__main__":
-    with ExitStack() as stack, suppress(EOFError, ConnectionError):
-        serve(Connection(int(sys.argv[1])), Detector(stack))
+                self._busy_with.launch()
+            self._busy_with.finish()
+        return self.is_busy()

@@ -14,7 +14,7 @@ from tests.support.daemon import Daemon
 from tests.support.settings import BUILD, PATIENCE_S
 from tests.support.workloads import answer, workload
 
-WARM_UP_S = 0.25
+WARM_UP_SHARE = 0.25
 DURATION_S = 1.0
 
 
@@ -28,7 +28,12 @@ class Load:
 
 
 def run_load(
-    daemon: Daemon, name: str, clients: int = 1, depth: int = 1, meanwhile: Callable[[], None] | None = None
+    daemon: Daemon,
+    name: str,
+    clients: int = 1,
+    depth: int = 1,
+    meanwhile: Callable[[], None] | None = None,
+    seconds: float = DURATION_S,
 ) -> Load:
     """`meanwhile` is called over and over while the load lasts. Raises unless every reply is right."""
     expected = answer(name, True)
@@ -37,8 +42,8 @@ def run_load(
             "socket": daemon.path,
             "clients": clients,
             "depth": depth,
-            "warm-up": WARM_UP_S,
-            "duration": DURATION_S,
+            "warm-up": WARM_UP_SHARE * seconds,
+            "duration": seconds,
             "transport": "inline" if name == "small" else "region",
             "save": Path(folder, "answer"),
         }

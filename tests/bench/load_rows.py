@@ -28,6 +28,9 @@ NEIGHBOURS_LOSS = "loss-rnnt-long-f32"
 # As many as the daemon takes from one connection.
 DEPTH = 256
 
+CURVE_CLIENTS = (1, 2, 4, 8, 16, 32)
+CURVE_POINT_S = 0.4
+
 SETTLE_S = 0.2
 IDLE_S = 1.0
 
@@ -35,7 +38,7 @@ IDLE_S = 1.0
 @dataclass(frozen=True)
 class Finding:
     measured: str
-    met: bool
+    met: bool | None
     figures: dict[str, Any]
 
 
@@ -43,6 +46,17 @@ def many_clients(stage: Stage) -> Finding:
     load = run_load(stage.daemon, "serve", clients=CLIENTS)
     met = load.replies_per_second >= CLIENTS_PER_SECOND and load.p99_us <= CLIENTS_P99_US
     return Finding(f"{_rate(load)}; {_latency(load)}", met, asdict(load))
+
+
+def curve(stage: Stage) -> Finding:
+    loads = {
+        clients: run_load(stage.daemon, "serve", clients, seconds=CURVE_POINT_S) for clients in CURVE_CLIENTS
+    }
+    return Finding(
+        "; ".join(f"{clients}: {_rate(load)}, {_latency(load)}" for clients, load in loads.items()),
+        None,
+        {"loads": [{"clients": clients} | asdict(load) for clients, load in loads.items()]},
+    )
 
 
 def pipelined(stage: Stage) -> Finding:

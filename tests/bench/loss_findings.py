@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tests.bench.floors.split import Split
 from tests.bench.loss_cases import PASSES, PASSES_SLOW_DOWN, Case
 from tests.bench.timing import Timing
 
@@ -19,6 +20,7 @@ class KilnFinding:
     from_python: Timing
     verdict: Verdict
     gpu_bytes: int | None
+    split: Split
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A daemon and a loss worker. Each is started when it is needed, and again after it has failed."""
+"""A daemon and a worker. Each is started when it is needed, and again after it has failed."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,6 @@ from tests.support.daemon import Daemon
 from tests.support.settings import PATIENCE_S
 
 WORKER = "tests.bench.loss_worker"
-THREADS = {"OMP_NUM_THREADS": str(CPU_ONLY_THREADS), "MKL_NUM_THREADS": str(CPU_ONLY_THREADS)}
 
 
 class LossSession:
@@ -26,8 +25,6 @@ class LossSession:
         self._crew: Crew | None = None
 
     def __enter__(self) -> "LossSession":
-        # It loads PyTorch while the daemon opens the GPU.
-        self._crew = self._start_worker()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -62,7 +59,7 @@ class LossSession:
             raise RuntimeError(f"{error}\nThe daemon's log:\n{daemon.log}") from None
 
     def _start_worker(self) -> Crew:
-        return Crew(self._worker, 1, THREADS | dict(self._environment or {}))
+        return Crew(self._worker, 1, self._environment, CPU_ONLY_THREADS)
 
     def _stop_worker(self) -> None:
         if self._crew:

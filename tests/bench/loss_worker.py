@@ -1,24 +1,22 @@
 """The process that owns the loss rows' tensors. It runs the methods of Worker that a Crew asks for."""
 
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from multiprocessing.connection import Connection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tests.bench.crew import answer_one
 from tests.bench.loss_cases import LOSS, Case
 from tests.bench.loss_findings import KilnFinding, PeerFinding, Verdict
 from tests.bench.loss_peers import peer_step
 from tests.bench.loss_problems import LossProblem, Problem, WholeLogits, problem_of, spoil_outputs
 from tests.bench.timing import Timing, measure, sampler_of, summarise
 from tests.bench.torch_calls import Caller, CallerInC, CallerInPython
+from tests.bench.worker import BaseWorker
 from tests.support import wire
 
 C_BUDGET_S = 0.15
@@ -36,17 +34,12 @@ COPY_TRIALS = 3
 LOOPED_AT_ONCE = 20
 
 
-class Worker:
+class Worker(BaseWorker):
     def __init__(self, clean_up: ExitStack) -> None:
-        self._clean_up = clean_up
+        super().__init__(clean_up)
         self._problem: Problem | None = None
         self._stop = threading.Event()
         self._looping: tuple[Problem, Caller, Future[list[float]]] | None = None
-
-    def check_device(self) -> None:
-        """Raises after a GPU fault, which lasts as long as the process."""
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
 
     def copy_speed(self, device: str) -> float:
         """Bytes a second, read and written together. The best trial, as a slow one would flatter kiln."""
@@ -65,9 +58,10 @@ class Worker:
         problem = self._problem_of(case)
         calls = problem.calls()
         with ExitStack() as regions:
-            caller: Caller = CallerInC(regions, socket_path, calls)
+            caller = CallerInC(regions, socket_path, calls)
             self._prepare(caller)
             from_c = measure(caller.sample, _budget(case, C_BUDGET_S), starts_lazily=case.device == "cuda")
+            split = caller.split(from_c)
             after_kernel = self._time_after_kernel(caller) if case.device == "cuda" else None
             gpu_bytes = _gpu_bytes(socket_path, case)
             self._prepare(caller)
@@ -75,11 +69,11 @@ class Worker:
             verdict = problem.judge(caller.calls, caller.replies)
             replies = caller.replies
         with ExitStack() as regions:
-            caller = CallerInPython(regions, socket_path, calls)
-            caller.replies = replies
-            self._prepare(caller)
-            from_python = measure(caller.sample, _budget(case, OTHER_BUDGET_S), case.device == "cuda")
-        return KilnFinding(from_c, after_kernel, from_python, verdict, gpu_bytes)
+            package = CallerInPython(regions, socket_path, calls)
+            package.replies = replies
+            self._prepare(package)
+            from_python = measure(package.sample, _budget(case, OTHER_BUDGET_S), case.device == "cuda")
+        return KilnFinding(from_c, after_kernel, from_python, verdict, gpu_bytes, split)
 
     def time_peer(self, case: Case, name: str) -> PeerFinding | None:
         problem = self._problem_of(case)
@@ -112,7 +106,7 @@ class Worker:
 
     def start_looping(self, socket_path: Path, case: Case) -> None:
         problem = self._problem_of(case)
-        caller = CallerInC(self._clean_up, socket_path, problem.calls())
+        caller = CallerInC(self.clean_up, socket_path, problem.calls())
         caller.sample(1)
         self._prepare(caller)
 
@@ -122,8 +116,8 @@ class Worker:
                 times += caller.sample(LOOPED_AT_ONCE)
             return times
 
-        thread = self._clean_up.enter_context(ThreadPoolExecutor(1))
-        self._clean_up.callback(self._stop.set)
+        thread = self.clean_up.enter_context(ThreadPoolExecutor(1))
+        self.clean_up.callback(self._stop.set)
         self._looping = problem, caller, thread.submit(loop)
 
     def stop_looping(self) -> Timing:
@@ -181,10 +175,3 @@ def _peak_of(call: Callable[[], Any]) -> int:
     torch.cuda.reset_peak_memory_stats()
     call()
     return int(torch.cuda.max_memory_allocated() - before)
-
-
-if __name__ == "__main__":
-    with ExitStack() as stack, suppress(EOFError, ConnectionError):
-        parent, worker = Connection(int(sys.argv[1])), Worker(stack)
-        while True:
-            answer_one(parent, worker)

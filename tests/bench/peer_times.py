@@ -14,6 +14,7 @@ from tests.support.peer import Peer, verdict_on
 from tests.support.tensors import Request, Result
 
 BUDGET_S = 0.25
+BRIEF_S = 0.02
 
 # A call on the CPU may take this long even when it can no longer be the fastest.
 PATIENCE_S = 0.6
@@ -42,13 +43,29 @@ def time_peers(request: Request, expected: Result, gpu: bool, threads: int | Non
     return times
 
 
+def time_one_peer(request: Request, expected: Result, gpu: bool, threads: int | None) -> list[PeerTime]:
+    """Briefly, and only the library that is the fastest on most input."""
+    times: list[PeerTime] = []
+    if gpu:
+        _time_library(times, "torchvision GPU", "torchvision_peer", request, expected, BRIEF_S, device="cuda")
+    else:
+        _time_library(times, "ONNX Runtime", "onnxruntime_peer", request, expected, BRIEF_S, threads=threads)
+    return times
+
+
 def fastest(times: list[PeerTime]) -> tuple[PeerTime, Timing] | None:
     timed = [(peer, peer.timing) for peer in times if peer.timing]
     return min(timed, key=lambda pair: pair[1].median_us, default=None)
 
 
 def _time_library(
-    times: list[PeerTime], library: str, module: str, request: Request, expected: Result, **setup: Any
+    times: list[PeerTime],
+    library: str,
+    module: str,
+    request: Request,
+    expected: Result,
+    budget_s: float = BUDGET_S,
+    **setup: Any,
 ) -> None:
     untimed = functools.partial(PeerTime, library, timing=None)
     try:
@@ -62,7 +79,7 @@ def _time_library(
         best = fastest(times)
         limit_s = max(best[1].median_us / 1e6, PATIENCE_S) if best and not on_gpu else 0
         try:
-            times.append(_time_peer(library, peer, expected, on_gpu, limit_s))
+            times.append(_time_peer(library, peer, expected, on_gpu, budget_s, limit_s))
         except Outrun:
             times.append(
                 untimed(peer.strategy, verdict=f"stopped after {limit_s:.1f} s, as another is faster")
@@ -71,7 +88,9 @@ def _time_library(
             times.append(untimed(peer.strategy, verdict=f"failed: {error!r}"))
 
 
-def _time_peer(library: str, peer: Peer, expected: Result, on_gpu: bool, limit_s: float) -> PeerTime:
+def _time_peer(
+    library: str, peer: Peer, expected: Result, on_gpu: bool, budget_s: float, limit_s: float
+) -> PeerTime:
     latest: deque[Any] = deque(maxlen=1)
     sample = sampler_of(peer.run, latest.append)
 
@@ -79,7 +98,7 @@ def _time_peer(library: str, peer: Peer, expected: Result, on_gpu: bool, limit_s
         with _limited_to(0 if latest else limit_s):
             return sample(count)
 
-    timing = measure(limited_at_first, BUDGET_S, starts_lazily=on_gpu)
+    timing = measure(limited_at_first, budget_s, starts_lazily=on_gpu)
     return PeerTime(library, peer.strategy, timing, verdict_on(peer.kept_rows(latest[0]), expected))
 
 

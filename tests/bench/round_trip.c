@@ -43,6 +43,19 @@ static kiln_status nms_into_region(const round_trip *trip, const kiln_detections
     return status;
 }
 
+/* kiln_nms is one call, so its first step and its last are taken once more. */
+static kiln_status time_steps(const round_trip *trip, kiln_call *answered) {
+    kiln_call *unsent = NULL;
+    const kiln_detections *again;
+    int64_t start = now_ns();
+    kiln_status status = kiln_nms_call(trip->client, trip->boxes, trip->scores, trip->options, &unsent);
+    if (status == KILN_OK)
+        status = kiln_nms_result(answered, &again);
+    trip->steps->microseconds += microseconds_since(start);
+    kiln_call_free(unsent);
+    return status == KILN_OK ? note_result_bytes(trip->steps, answered) : status;
+}
+
 kiln_status round_trip_time(const round_trip *trip, size_t count, double *microseconds,
                             size_t *wrong_answers) {
     *wrong_answers = 0;
@@ -59,8 +72,12 @@ kiln_status round_trip_time(const round_trip *trip, size_t count, double *micros
         if (status != KILN_OK)
             return status;
 
+        if (trip->steps)
+            status = time_steps(trip, detections->call);
         *wrong_answers += !same_detections(detections, trip->expected);
         kiln_detections_free(detections);
+        if (status != KILN_OK)
+            return status;
     }
     return KILN_OK;
 }

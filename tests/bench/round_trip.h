@@ -2,7 +2,7 @@
 #ifndef KILN_TESTS_BENCH_ROUND_TRIP_H
 #define KILN_TESTS_BENCH_ROUND_TRIP_H
 
-#include <kiln/kiln.h>
+#include "tests/bench/client_steps.h"
 
 typedef struct round_trip {
     kiln_client *client;
@@ -11,6 +11,7 @@ typedef struct round_trip {
     const kiln_nms_options *options;
     const kiln_tensor *outputs; /* counts, indices, classes and scores in a region; NULL: in the reply */
     const kiln_detections *expected;
+    client_steps *steps; /* or NULL */
 } round_trip;
 
 /* Makes `count` calls, and checks each answer while the clock is stopped. Stops at the first that fails. */

@@ -20,6 +20,10 @@ class Suite(ABC):
         self.rows = rows
         self.failures: dict[str, str] = {}
 
+    @property
+    def name(self) -> str:
+        return type(self).__module__.rpartition(".")[2]
+
     @classmethod
     def runs_by_default(cls, stage: Stage) -> bool:
         return True
@@ -37,9 +41,8 @@ class Suite(ABC):
     def time_kiln(self) -> None:
         """Checks every answer. Runs for every suite before any peer is loaded."""
 
-    @abstractmethod
-    def time_peers(self) -> None:
-        """Runs after the stage's daemon has stopped."""
+    def time_peers(self) -> None:  # noqa: B027
+        """For peers that run in this process, after the stage's daemon has stopped."""
 
     @abstractmethod
     def records(self) -> dict[str, Any]:

@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import kiln
-from tests.bench.call_trips import CallTrip, time_trips, trip_of
-from tests.bench.timing import sampler_of
+from tests.bench.call_trips import CallTrip, ClientSteps, time_trips, trip_of
+from tests.bench.floors.split import Split, split_time
+from tests.bench.timing import Timing, sampler_of
 from tests.support import libkiln
 from tests.support.cuda_driver import driver
 from tests.support.gpu_block import Allocation
@@ -71,17 +73,20 @@ class CallerInC(Caller):
     """Its regions go with `clean_up`."""
 
     def __init__(self, clean_up: ExitStack, socket_path: Path, calls: Sequence[Call]) -> None:
-        self._clean_up = clean_up
+        self._clean_up, self._socket_path = clean_up, socket_path
         self._client = clean_up.enter_context(libkiln.Client(socket_path))
         self._mapped: set[int] = set()
         super().__init__(calls)
         self._trips = [self._trip_of(call) for call in self.calls]
 
-    def sample(self, count: int) -> Sequence[float]:
-        times, replies = time_trips(self._trips, count)
+    def sample(self, count: int, steps: ClientSteps | None = None) -> Sequence[float]:
+        times, replies = time_trips(self._trips, count, steps)
         for one_round in zip(*replies, strict=True):
             self._note(list(one_round))
         return times
+
+    def split(self, usual: Timing) -> Split:
+        return split_time(self._socket_path, lambda steps: partial(self.sample, steps=steps), usual)
 
     def _map(self, allocation: Allocation) -> None:
         region = self._client.map_handle(allocation.handle, allocation.device, allocation.base)

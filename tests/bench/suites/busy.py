@@ -67,9 +67,6 @@ class BusySuite(Suite):
             self._times = time_beside(crew, daemon)
             print(f"{ROW}: {markdown.line(_cells(self._times))}", flush=True)
 
-    def time_peers(self) -> None:
-        """This row is held to kiln's own CPU backend."""
-
     def records(self) -> dict[str, Any]:
         return {ROW: asdict(self._times) | {"ratio": self._times.ratio}} if self._times else {}
 

@@ -1,12 +1,11 @@
 """kiln.torch beside the functions that it replaces: single calls, and whole training steps."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any, ClassVar
 
 from tests.bench import markdown, mps
-from tests.bench.drop_in_cases import CASES, FROM_LOGITS, KILN, STEP, Row
+from tests.bench.drop_in_cases import CASES, FROM_LOGITS, KILN, NO_LOSS, STEP, Row
 from tests.bench.loss_session import LossSession
 from tests.bench.stage import Stage
 from tests.bench.suite import Suite
@@ -19,7 +18,8 @@ CALLS_LEGEND = (
 )
 STEPS_LEGEND = (
     "Training steps on ragged batches, with autocast to f16, GradScaler and fused AdamW; medians in µs. "
-    "The host may run ahead of the GPU between steps. The target is judged by the plain drop-in."
+    "A step lasts from the end of the one before to its own, on the GPU's clock, so the host may run ahead. "
+    "The target is judged by the plain drop-in."
 )
 
 
@@ -37,32 +37,21 @@ class DropInSuite(Suite):
 
     def time_kiln(self) -> None:
         """The peers too, as they run in the process that owns the tensors."""
-        plain = [name for name in self.rows if not CASES[name].under_mps]
-        shared = [name for name in self.rows if CASES[name].under_mps]
-        control = mps.find_control() if self.stage.gpu else None
-        if shared and not control:
-            self._notes.append(f"The rows under MPS are missing, as they need a GPU and {mps.CONTROL}.")
-
-        # Both workers load their libraries at once. The second opens the GPU only when the first has gone.
-        with ExitStack() as stack:
-            joined = None
-            if shared and control:
-                with self.attempt("starting MPS"):
-                    service = stack.enter_context(mps.private_mps(control))
-                    session = LossSession(self.stage.arguments, WORKER, service.environment)
-                    joined = service, stack.enter_context(session)
-            if plain:
-                with self.attempt("drop-ins"), LossSession(self.stage.arguments, WORKER) as session:
-                    self._time_rows(session, plain)
-            if joined:
-                with self.attempt("drop-ins under MPS"):
-                    service, session = joined
-                    session.ask_with_daemon("connect")
-                    service.check_in_use()
-                    self._time_rows(session, shared)
-
-    def time_peers(self) -> None:
-        """Done beside kiln."""
+        if plain := [name for name in self.rows if not CASES[name].under_mps]:
+            with self.attempt("drop-ins"), LossSession(self.stage.arguments, WORKER) as session:
+                self._time_rows(session, plain)
+        if shared := [name for name in self.rows if CASES[name].under_mps]:
+            if not (self.stage.gpu and (control := mps.find_control())):
+                self._notes.append(f"The rows under MPS are missing, as they need a GPU and {mps.CONTROL}.")
+                return
+            with (
+                self.attempt("drop-ins under MPS"),
+                mps.private_mps(control) as service,
+                LossSession(self.stage.arguments, WORKER, service.environment) as session,
+            ):
+                session.ask_with_daemon("connect")
+                service.check_in_use()
+                self._time_rows(session, shared)
 
     def records(self) -> dict[str, Any]:
         return {
@@ -119,6 +108,8 @@ class DropInSuite(Suite):
             "The peer's answer": row.sides[peer].answer if peer else "-",
         }
         if CASES[name].job == STEP:
+            cells["Without a loss"] = median(NO_LOSS)
+            cells["Steps timed"] = str(row.sides[KILN].timing.calls) if KILN in row.sides else "-"
             cells["Target"] = "> 1x" if self._has_target(name) else "-"
             cells["Met"] = "-" if met is None else markdown.yes_or_no(met)
         return cells

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any, ClassVar
 
 from tests.bench import imaging_tables
-from tests.bench.imaging_cases import CASES, GPU_CASES, Row
+from tests.bench.imaging_cases import CASES, GPU_CASES, ConvCase, Row
 from tests.bench.loss_session import LossSession
 from tests.bench.markdown import line
 from tests.bench.stage import Stage
@@ -31,9 +31,6 @@ class ImagingSuite(Suite):
         if self.stage.gpu:
             self.time_rows(self.stage.arguments)
 
-    def time_peers(self) -> None:
-        """Done beside kiln."""
-
     def time_rows(self, daemon_arguments: Sequence[str]) -> None:
         with LossSession(daemon_arguments, WORKER) as session:
             for name in self.rows:
@@ -51,6 +48,9 @@ class ImagingSuite(Suite):
         for method in row.case.methods:
             with self.attempt(f"{name}, {method}"):
                 row.kiln[method] = session.ask_with_daemon("time_kiln", row.case, method)
+        if isinstance(row.case, ConvCase):
+            with self.attempt(f"{name}, matrix product"):
+                row.matrix_multiply_adds_per_second = session.ask("matrix_rate", row.case)
         for peer in row.case.peers if self.stage.with_peers else ():
             with self.attempt(f"{name}, {peer}"):
                 row.peers[peer] = session.ask("time_peer", row.case, peer)

@@ -61,9 +61,6 @@ class LayoutsSuite(Suite):
         with Daemon(*CPU_ONLY_ARGUMENTS) as daemon:
             self._time_rows(daemon, "CPU only")
 
-    def time_peers(self) -> None:
-        """These rows are held to kiln's own time."""
-
     def records(self) -> dict[str, Any]:
         return {
             name: {terms: asdict(row) | {"met": row.met} for terms, row in rows.items()}

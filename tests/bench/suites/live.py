@@ -1,45 +1,17 @@
 """Detectors that run on the daemon's GPU and hand over their heads there, with and without MPS."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from tests.bench import markdown, mps
 from tests.bench.crew import START_PATIENCE_S, Crew
+from tests.bench.live_cases import CASES, Case
 from tests.bench.live_head import head_and_answer
 from tests.bench.live_times import DETECTOR, Frames, LiveTimes, time_live
 from tests.bench.stage import Stage
 from tests.bench.suite import Suite
 from tests.support.daemon import Daemon
-
-SPEED_UP, SPEED_UP_UNDER_MPS = 2, 5
-
-
-@dataclass(frozen=True)
-class Case:
-    under_mps: bool
-    processes: int
-    batch: int
-
-    @property
-    def name(self) -> str:
-        return f"live{'-mps' if self.under_mps else ''}-b{self.batch}-p{self.processes}"
-
-    @property
-    def target(self) -> int | None:
-        """Among several processes, a frame's time is mostly the others' networks."""
-        if self.processes > 1:
-            return None
-        return SPEED_UP_UNDER_MPS if self.under_mps else SPEED_UP
-
-
-CASES = [
-    Case(under_mps, processes, batch)
-    for under_mps in (False, True)
-    for processes in (1, 4)
-    for batch in (1, 32)
-]
 
 
 class LiveSuite(Suite):
@@ -55,31 +27,15 @@ class LiveSuite(Suite):
         if not self.stage.gpu:
             self._left_out = "These rows need a GPU."
             return
-        plain = [case for case in CASES if case.name in self.rows and not case.under_mps]
-        shared = [case for case in CASES if case.name in self.rows and case.under_mps]
-        control = mps.find_control()
-        if shared and not control:
-            self._left_out = f"The rows under MPS are missing, as {mps.CONTROL} is not installed."
-
-        # Both crews load their libraries at once. The second opens the GPU only when the first has gone.
-        with ExitStack() as stack:
-            joined = None
-            if shared and control:
-                with self.attempt("starting MPS"):
-                    service = stack.enter_context(mps.private_mps(control))
-                    joined = (
-                        service,
-                        stack.enter_context(Crew(DETECTOR, _crew_size(shared), service.environment)),
-                    )
-            if plain:
-                with self.attempt("live"), Crew(DETECTOR, _crew_size(plain)) as crew:
-                    self._time_cases(plain, crew, None)
-            if joined:
-                with self.attempt("live under MPS"):
-                    self._time_cases(shared, joined[1], joined[0])
-
-    def time_peers(self) -> None:
-        """Done beside kiln."""
+        if plain := [case for case in CASES if case.name in self.rows and not case.under_mps]:
+            with self.attempt("live"):
+                self._time_cases(plain, None)
+        if shared := [case for case in CASES if case.name in self.rows and case.under_mps]:
+            if not (control := mps.find_control()):
+                self._left_out = f"The rows under MPS are missing, as {mps.CONTROL} is not installed."
+                return
+            with self.attempt("live under MPS"), mps.private_mps(control) as service:
+                self._time_cases(shared, service)
 
     def records(self) -> dict[str, Any]:
         return {
@@ -95,23 +51,20 @@ class LiveSuite(Suite):
         table = markdown.table([_cells(case, times) for case, times in self._measured.items()])
         return f"{title}\n\n{table}\n\n{self._left_out}".strip()
 
-    def _time_cases(self, cases: list[Case], crew: Crew, service: mps.Mps | None) -> None:
+    def _time_cases(self, cases: list[Case], service: mps.Mps | None) -> None:
+        size, environment = max(case.processes for case in cases), service.environment if service else None
         with (
-            Daemon(*self.stage.arguments, environment=service.environment if service else None) as daemon,
-            crew,
+            Daemon(*self.stage.arguments, environment=environment) as daemon,
+            Crew(DETECTOR, size, environment) as crew,
         ):
             if service:
                 service.check_in_use()
             heads = [head_and_answer(batch) for batch in sorted({case.batch for case in cases})]
-            crew.ask(_crew_size(cases), "set_up", daemon.path, heads, patience_s=START_PATIENCE_S)
+            crew.ask(size, "set_up", daemon.path, heads, patience_s=START_PATIENCE_S)
             for case in cases:
                 with self.attempt(case.name):
                     self._measured[case] = time_live(crew, case.processes, case.batch, self.stage.with_peers)
                     print(markdown.line(_cells(case, self._measured[case])), flush=True)
-
-
-def _crew_size(cases: list[Case]) -> int:
-    return max(case.processes for case in cases)
 
 
 def _cells(case: Case, times: LiveTimes) -> dict[str, str]:

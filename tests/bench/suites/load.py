@@ -25,6 +25,7 @@ SCENARIOS = {
         f"≥ {load_rows.CLIENTS_PER_SECOND:,} a second, p99 ≤ {load_rows.CLIENTS_P99_US:,} µs",
         load_rows.many_clients,
     ),
+    "load-curve": Scenario("serve, from more and more clients", "-", load_rows.curve),
     "load-pipelined": Scenario(
         f"small, {load_rows.DEPTH} in flight on one connection",
         f"≥ {load_rows.PIPELINED_PER_SECOND:,} a second",
@@ -80,9 +81,6 @@ class LoadSuite(Suite):
             except Exception as error:
                 self._errors[name] = " ".join(f"{type(error).__name__}: {error}".split())
             print(f"{name}: {self._measured(name)}", flush=True)
-
-    def time_peers(self) -> None:
-        """A library serves no other process, so these rows have no peer."""
 
     def records(self) -> dict[str, Any]:
         return {

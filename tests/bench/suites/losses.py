@@ -30,9 +30,6 @@ class LossSuite(Suite):
         if self.stage.gpu:
             self.time_rows(self.stage.arguments)
 
-    def time_peers(self) -> None:
-        """Done beside kiln."""
-
     def time_rows(self, daemon_arguments: Sequence[str]) -> None:
         with LossSession(daemon_arguments) as session:
             if bound := [CASES[name] for name in self.rows if CASES[name].bound_by_memory]:

@@ -34,9 +34,6 @@ class VariantSuite(Suite):
                 self._measured[name] = self._time(name)
                 print(f"{row}: kiln from C: {markdown.spread(self._measured[name])}", flush=True)
 
-    def time_peers(self) -> None:
-        """There are none."""
-
     def records(self) -> dict[str, Any]:
         return {self.PREFIX + name: asdict(timing) for name, timing in self._measured.items()}
 

@@ -53,6 +53,7 @@ class Finding:
     runs: dict[str, Run] = field(default_factory=dict)
     kept: int | None = None
     checked_by: str = "-"
+    peer_us: float | None = None
 
     @property
     def auto_over_best(self) -> float | None:
@@ -86,7 +87,7 @@ def cliffs(row: Sequence[Finding], index: int) -> list[str]:
     ):
         notes.append("cuda slower than cpu")
     if (found.auto_over_best or 0) > AUTO_SLOW_DOWN:
-        notes.append(f"auto, after {found.runs[AUTO].settling_calls} calls to settle")
+        notes.append(f"auto after {found.runs[AUTO].settling_calls} calls")
     return notes
 
 

@@ -21,7 +21,8 @@ AFFORDABLE_CANDIDATES = 3000
 LEADING_BOXES = 300
 
 
-def run_nms_point(runner: Runner, point: Point) -> Finding:
+def run_nms_point(runner: Runner, point: Point) -> tuple[Finding, Result | None]:
+    """Also gives the answer, unless every way was given up."""
     placed = runner.arena().place(point.request)
     answers: dict[str | None, Result] = {}
 
@@ -36,11 +37,10 @@ def run_nms_point(runner: Runner, point: Point) -> Finding:
     found = Finding(point.label, point.size, runner.run_each_way(start, settles=True))
     if CPU in found.runs:
         found.runs[CPU].working_bytes = runner.cpu_bytes("nms", point.request, {})
-    if answers:
-        answer = next(iter(answers.values()))
+    if answer := next(iter(answers.values()), None):
         found.kept = len(answer["indices"])
         found.checked_by = _check(point.request, answer, len(answers.keys() - {None}))
-    return found
+    return found, answer
 
 
 def _check(request: Request, answer: Result, backends: int) -> str:

@@ -1,10 +1,10 @@
 """A row of the sweep as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tests.bench import markdown
 from tests.bench.sweep import findings
-from tests.bench.sweep.findings import AUTO, Finding, Run
+from tests.bench.sweep.findings import AUTO, CPU, CUDA, Finding, Run
 
 LEGEND = (
     "The sweep; medians in µs, from C. Growth is the time's since the point before, scaled to ten times the "
@@ -24,6 +24,25 @@ def table_of(varied: str, row: Sequence[Finding]) -> str:
     )
 
 
+def summary_of(rows: Mapping[str, Sequence[Finding]]) -> str:
+    return markdown.table_without_empty_columns([{"Row": name} | _worst(row) for name, row in rows.items()])
+
+
+def _worst(row: Sequence[Finding]) -> dict[str, str]:
+    def most(values: Iterable[float | None], digits: int) -> str:
+        return markdown.ratio(max(filter(None, values), default=None), digits)
+
+    notes = {found.label: findings.cliffs(row, index) for index, found in enumerate(row)}
+    return {
+        **{
+            f"Most growth, {way}": most((findings.growth(row[:i], row[i], way) for i in range(len(row))), 1)
+            for way in (CPU, CUDA)
+        },
+        "auto over the better, at worst": most((found.auto_over_best for found in row), 2),
+        "Cliffs": "; ".join(f"at {label}: {', '.join(own)}" for label, own in notes.items() if own) or "-",
+    }
+
+
 def _cells(varied: str, row: Sequence[Finding], index: int, ways: Sequence[str]) -> dict[str, str]:
     found = row[index]
     runs = {way: found.runs.get(way) for way in ways}
@@ -33,6 +52,7 @@ def _cells(varied: str, row: Sequence[Finding], index: int, ways: Sequence[str])
         varied: found.label,
         "Kept": "-" if found.kept is None else f"{found.kept:,}",
         **{way: _time(run) for way, run in runs.items()},
+        "Peer": markdown.microseconds(found.peer_us) if found.peer_us else "-",
         "auto over the better": markdown.ratio(found.auto_over_best),
         "Sent to the GPU": f"{auto.share_on_gpu:.0%}" if auto and auto.share_on_gpu is not None else "-",
         **{f"Growth, {way}": markdown.ratio(findings.growth(row[:index], found, way), 1) for way in backends},
