@@ -43,6 +43,7 @@ STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "kiln",
     "font.size": 9,
+    "axes.titlesize": 9.5,
     "lines.markersize": 4,
     "axes.spines.top": False,
     "axes.spines.right": False,
