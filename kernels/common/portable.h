@@ -27,6 +27,18 @@ PORTABLE float float_of_bits(uint32_t bits) {
     return value;
 }
 
+PORTABLE uint64_t bits_of_double(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+PORTABLE double double_of_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 PORTABLE uint64_t divide_up(uint64_t total, uint64_t part) {
     return (total + part - 1) / part;
 }

@@ -13,6 +13,7 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ static
 
@@ -46,9 +47,18 @@ inline uint2 make_uint2(unsigned x, unsigned y) {
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 using cudaStream_t = void *;
+enum { cudaLaunchAttributeProgrammaticStreamSerialization };
+struct cudaLaunchAttribute {
+    int id;
+    struct {
+        int programmaticStreamSerializationAllowed;
+    } val;
+};
 struct cudaLaunchConfig_t {
     dim3 gridDim, blockDim;
     cudaStream_t stream;
+    cudaLaunchAttribute *attrs;
+    unsigned numAttrs;
 };
 
 namespace emulator {
@@ -145,6 +155,9 @@ template <typename T> T atomicMin(T *place, T value) {
 }
 template <typename T> T atomicMax(T *place, T value) {
     return emulator::replace(place, value > *place ? value : *place);
+}
+template <typename T> T atomicCAS(T *place, T expected, T value) {
+    return emulator::replace(place, *place == expected ? value : *place);
 }
 template <typename T> T atomicExch(T *place, T value) {
     return emulator::replace(place, value);

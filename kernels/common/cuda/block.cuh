@@ -11,14 +11,19 @@
 constexpr unsigned WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffU;
 
-// A failure shows when the server next waits for the stream.
-template <typename... Parameters, typename... Arguments>
-static void launch(void (*kernel)(Parameters...), dim3 grid, unsigned threads, void *stream,
-                   Arguments... arguments) {
+static inline cudaLaunchConfig_t launch_config(dim3 grid, unsigned threads, void *stream) {
     cudaLaunchConfig_t config = {};
     config.gridDim = grid;
     config.blockDim = dim3(threads);
     config.stream = static_cast<cudaStream_t>(stream);
+    return config;
+}
+
+// A failure shows when the server next waits for the stream.
+template <typename... Parameters, typename... Arguments>
+static void launch(void (*kernel)(Parameters...), dim3 grid, unsigned threads, void *stream,
+                   Arguments... arguments) {
+    const cudaLaunchConfig_t config = launch_config(grid, threads, stream);
     cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
@@ -76,6 +81,18 @@ DEVICE unsigned warp_or(unsigned bits) {
     for (int distance = WARP / 2; distance > 0; distance /= 2)
         bits |= __shfl_xor_sync(ALL_LANES, bits, distance);
     return bits;
+#endif
+}
+
+DEVICE unsigned warp_max(unsigned value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(ALL_LANES, value);
+#else
+    for (int distance = WARP / 2; distance > 0; distance /= 2) {
+        const unsigned other = __shfl_xor_sync(ALL_LANES, value, distance);
+        value = GREATER(value, other);
+    }
+    return value;
 #endif
 }
 

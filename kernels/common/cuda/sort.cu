@@ -2,7 +2,7 @@
 // million.
 #include "kernels/common/cuda/sort.h"
 
-#include "kernels/common/cuda/block.cuh"
+#include "kernels/common/cuda/chain.cuh"
 
 constexpr unsigned MERGE_THREADS = 256;
 constexpr unsigned LANES_PER_KEY = 4;
@@ -12,6 +12,7 @@ constexpr unsigned KEYS_PER_BLOCK = MERGE_THREADS / LANES_PER_KEY;
 static __global__ void __launch_bounds__(KEY_SORT_RUN)
     sort_runs(const key_list *lists, const uint32_t *hold) {
     __shared__ uint64_t exchange[KEY_SORT_RUN];
+    take_turn_in_chain();
     const key_list list = lists[blockIdx.x];
     if (!list.spare || (hold && *hold))
         return;
@@ -49,6 +50,7 @@ DEVICE uint32_t count_greater(const uint64_t *keys, uint32_t count, uint32_t run
 // A key's place in the merged run is the number of keys greater than it, so no thread waits for another.
 static __global__ void __launch_bounds__(MERGE_THREADS)
     merge_runs(const key_list *lists, const uint32_t *hold, uint32_t run, bool from_spare) {
+    take_turn_in_chain();
     const key_list list = lists[blockIdx.x];
     if (!list.spare || list.count <= run || (hold && *hold))
         return;
@@ -74,9 +76,10 @@ static __global__ void __launch_bounds__(MERGE_THREADS)
 void key_lists_sort(const key_list *lists, uint32_t list_count, uint32_t longest, const uint32_t *hold,
                     void *stream) {
     dim3 grid(list_count, blocks_each(divide_up(longest, KEY_SORT_RUN), list_count * UINT64_C(4)));
-    launch(sort_runs, grid, KEY_SORT_RUN, stream, lists, hold);
+    launch_chained(sort_runs, grid, KEY_SORT_RUN, stream, lists, hold);
     grid.y = blocks_each(divide_up(longest, KEYS_PER_BLOCK), list_count);
     bool from_spare = false;
     for (uint64_t run = KEY_SORT_RUN; run < longest; run *= KEY_SORT_WAYS, from_spare = !from_spare)
-        launch(merge_runs, grid, MERGE_THREADS, stream, lists, hold, static_cast<uint32_t>(run), from_spare);
+        launch_chained(merge_runs, grid, MERGE_THREADS, stream, lists, hold, static_cast<uint32_t>(run),
+                       from_spare);
 }

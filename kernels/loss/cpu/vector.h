@@ -26,18 +26,6 @@ typedef float four_floats __attribute__((vector_size(16)));
 VECTOR floats floats_of_f16(const uint16_t *from);
 VECTOR void store_f16(uint16_t *to, floats values);
 
-VECTOR uint64_t bits_of_double(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-VECTOR double double_of_bits(uint64_t bits) {
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 /* Every instruction set has this for vectors, which not all can compare as 64-bit integers. */
 VECTOR double chosen(uint64_t mask, double if_set, double if_clear) {
     return double_of_bits((mask & bits_of_double(if_set)) | (~mask & bits_of_double(if_clear)));
