@@ -194,9 +194,12 @@ static bool sample(op_job *job, unsigned index) {
     static const struct {
         int64_t boxes, columns;
         enum nms_param flag; /* set to 1, if it is past the tensors */
-    } samples[] = {{64, 512, NMS_BOXES},       {5000, 2, NMS_BOXES},   {64, 2, NMS_BEST_CLASS},
-                   {64, 512, NMS_OVERLAP},     {5000, 2, NMS_OVERLAP}, {64, 2, NMS_SOFT},
-                   {64, 1, NMS_RETURN_PARENTS}};
+        bool has_candidates;
+    } samples[] = {{64, 512, NMS_BOXES, true},    {5000, 2, NMS_BOXES, true},
+                   {1200, 96, NMS_BOXES, false},  {64, 512, NMS_OVERLAP, true},
+                   {5000, 2, NMS_OVERLAP, true},  {1200, 96, NMS_OVERLAP, false},
+                   {64, 2, NMS_BEST_CLASS, true}, {5000, 1, NMS_MAX_TOTAL, false},
+                   {64, 2, NMS_SOFT, true},       {64, 1, NMS_RETURN_PARENTS, true}};
     if (index >= sizeof samples / sizeof samples[0])
         return false;
     op_arg matrix = {
@@ -205,6 +208,7 @@ static bool sample(op_job *job, unsigned index) {
     matrix.tensor.layout.shape[1] = samples[index].columns;
     job->args[NMS_SCORES] = matrix;
     job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
+    job->args[NMS_SCORE_THRESHOLD].present = !samples[index].has_candidates;
     if (samples[index].flag != NMS_BOXES)
         job->args[samples[index].flag] = (op_arg){.present = true, .integer = 1};
     return true;

@@ -1,6 +1,7 @@
 /* Holds one backend to the plain reference, on seeded random requests, alone and in batches.
  * Usage: test_nms portable|avx2|avx512|cuda [PERCENT], where PERCENT scales the number of cases; KILN_FULL
  * multiplies it. */
+#include "kernels/nms/cuda/pass.h"
 #include "tests/ops/harness.h"
 #include "tests/ops/nms_case.h"
 #include "tests/support/testing.h"
@@ -244,6 +245,54 @@ TEST(a_high_cap_on_many_more_candidates) {
     run_random(12000000, scaled(16), 1, 0, cap_past_the_list);
 }
 
+static void cap_many_long_images(nms_case *asked, uint64_t *seed) {
+    *asked = (nms_case){.scene = asked->scene, .images = 26, .boxes = 2200, .columns = 2, .iou = 0.5F};
+    asked->max_total = 1 + random_below(seed, 200);
+    asked->max_per_class = NO_CAP;
+}
+
+TEST(a_low_cap_on_too_many_images_for_heads) {
+    run_random(19000000, scaled(5), 1, 0, cap_many_long_images);
+}
+
+static void shrink_threshold(nms_case *asked, uint64_t *seed) {
+    lengthen_without_caps(asked, seed);
+    asked->scene = one_in(seed, 2) ? THIN : ALL_SIZES;
+    asked->boxes = GREATER(asked->boxes, 9000 / asked->columns);
+    asked->agnostic = true;
+    asked->iou = one_in(seed, 2) ? 0 : 0.02F;
+}
+
+TEST(boxes_of_very_different_sides_at_a_threshold_near_zero) {
+    run_random(20000000, scaled(10), 1, 0, shrink_threshold);
+}
+
+/* The best candidates all lie outside the groups that the GPU estimates from, so its shortlist overflows. */
+TEST(scores_that_mislead_the_shortlist) {
+    enum { COUNT = 20000, CAP = 1000, GROUPS = NMS_WAVE * 3 / 4 * 3 / 4 };
+    float *boxes = test_memory(COUNT, 4 * sizeof *boxes), *scores = test_memory(COUNT, sizeof *scores);
+    for (uint32_t i = 0; i < COUNT; i++) {
+        memcpy(boxes + (size_t)4 * i, (float[]){10.0F * (float)i, 0, 10.0F * (float)i + 5, 5},
+               4 * sizeof *boxes);
+        scores[i] = nms_group_of(i, GROUPS) < NMS_NOTED_GROUPS ? 0 : (float)(i + 1);
+    }
+    op_job *job = test_memory(1, sizeof *job);
+    job->args[NMS_BOXES] = (op_arg){true, true, .tensor = {{KILN_F32, 2, {COUNT, 4}, {4, 1}}, boxes}};
+    job->args[NMS_SCORES] = (op_arg){true, true, .tensor = {{KILN_F32, 1, {COUNT}, {1}}, scores}};
+    job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
+    job->args[NMS_MAX_TOTAL] = (op_arg){.present = true, .integer = CAP};
+    harness_run(&backend_under_test, &nms_op, &job, 1);
+    assert_int_equal(job->outputs[NMS_OUT_INDICES].rows, CAP);
+    const int32_t *kept = job->outputs[NMS_OUT_INDICES].tensor.data;
+    for (int32_t box = COUNT - 1, row = 0; row < CAP; box--)
+        if (scores[box] > 0)
+            assert_int_equal(kept[row++], box);
+    harness_free_outputs(job);
+    free(job);
+    free(scores);
+    free(boxes);
+}
+
 static void many_long_classes(nms_case *asked, uint64_t *seed) {
     (void)seed;
     *asked = (nms_case){.scene = CLUSTERED,
@@ -355,6 +404,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(class_caps_that_bind_late),
         cmocka_unit_test(a_low_cap_on_many_candidates),
         cmocka_unit_test(a_high_cap_on_many_more_candidates),
+        cmocka_unit_test(a_low_cap_on_too_many_images_for_heads),
+        cmocka_unit_test(boxes_of_very_different_sides_at_a_threshold_near_zero),
+        cmocka_unit_test(scores_that_mislead_the_shortlist),
         cmocka_unit_test(many_long_segments_at_once),
         cmocka_unit_test(more_images_than_one_pass_takes),
         cmocka_unit_test(bad_data_fails_its_own_request_and_no_other),

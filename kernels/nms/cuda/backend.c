@@ -7,7 +7,7 @@
 
 enum { PASS_FILTER_BLOCKS = 1 << 14 };
 
-enum { WAVES_PER_SLICE = 64 };
+enum { MOST_WAVES_PER_SLICE = 64, FIRST_SLICE_PER_KEPT = 16 };
 
 typedef enum phase { IDLE, EMITTING, AWAITING_MEMORY, SWEEPING } phase;
 
@@ -16,20 +16,22 @@ typedef struct origin {
     int64_t image;
 } origin;
 
+typedef struct capacity {
+    size_t images, segments, deferrals, image_bytes;
+    uint32_t longest_segment;
+} capacity;
+
 /* Lives in the mailbox from slice to slice. */
 typedef struct progress {
     phase phase;
     origin next;
     origin origins[NMS_PASS_IMAGES];
     nms_pass pass;
+    size_t table_bytes; /* the workspace that all passes lay out alike */
     nms_extent extent;
     nms_sweeps sweeps;
     uint32_t wave;
 } progress;
-
-typedef struct capacity {
-    size_t images, deferrals, image_bytes;
-} capacity;
 
 /* The most that any pass of the batch needs. */
 static capacity capacity_of(const op_batch *batch) {
@@ -41,7 +43,9 @@ static capacity capacity_of(const op_batch *batch) {
         arena memory = {0};
         nms_lay_out_image(&work, &memory);
         largest = images > 0 ? GREATER(largest, memory.used) : largest;
+        all.longest_segment = GREATER(all.longest_segment, images > 0 ? work.segment_capacity : 0);
         all.images += images;
+        all.segments += images * work.segments;
         all.image_bytes += images * memory.used;
         all.deferrals += images * nms_most_deferrals(&work);
     }
@@ -52,28 +56,28 @@ static capacity capacity_of(const op_batch *batch) {
     return all;
 }
 
-static void lay_out_mailbox(progress *state, arena *mailbox, const capacity *most) {
-    state->pass.posted = ARENA_TAKE(mailbox, nms_gpu_image, most->images);
-    state->pass.reports = ARENA_TAKE(mailbox, nms_report, most->images);
-    state->pass.deferrals = ARENA_TAKE(mailbox, nms_deferral, most->deferrals);
-    state->pass.deferred_count = ARENA_TAKE(mailbox, uint32_t, 1);
-    state->sweeps.posted = ARENA_TAKE(mailbox, nms_sweep, most->deferrals);
-}
-
-static void lay_out_tables(nms_pass *pass, arena *workspace) {
+/* Only measures, where the arenas have no base. Returns the workspace that the images need after this. */
+static size_t lay_out_batch(progress *state, const op_batch *batch, arena *mailbox, arena *workspace) {
+    const capacity most = capacity_of(batch);
+    nms_pass *pass = &state->pass;
+    ARENA_TAKE(mailbox, progress, 1);
+    pass->posted = ARENA_TAKE(mailbox, nms_gpu_image, most.images);
+    pass->reports = ARENA_TAKE(mailbox, nms_report, most.images);
+    pass->deferrals.list = ARENA_TAKE(mailbox, nms_deferral, most.deferrals);
+    pass->deferred_count = ARENA_TAKE(mailbox, uint32_t, 1);
+    state->sweeps.posted = ARENA_TAKE(mailbox, nms_sweep, most.deferrals);
     pass->tables = ARENA_TAKE(workspace, nms_tables, 1);
     pass->images = ARENA_TAKE(workspace, nms_gpu_image, NMS_PASS_IMAGES);
+    nms_lay_out_heads(&pass->heads, most.segments, most.longest_segment, workspace);
+    return most.image_bytes;
 }
 
 void nms_cuda_measure(op_batch *batch) {
-    capacity most = capacity_of(batch);
     progress state;
     arena mailbox = {0}, workspace = {0};
-    ARENA_TAKE(&mailbox, progress, 1);
-    lay_out_mailbox(&state, &mailbox, &most);
-    lay_out_tables(&state.pass, &workspace);
+    size_t image_bytes = lay_out_batch(&state, batch, &mailbox, &workspace);
     batch->memory[OP_MAILBOX].wanted = mailbox.used;
-    batch->memory[OP_WORKSPACE].wanted = workspace.used + most.image_bytes;
+    batch->memory[OP_WORKSPACE].wanted = workspace.used + image_bytes;
 }
 
 static void extend(nms_extent *extent, nms_gpu_image *work) {
@@ -91,6 +95,9 @@ static void extend(nms_extent *extent, nms_gpu_image *work) {
     extent->soft = image->soft.decay != NMS_HARD;
     if (image->parents.data)
         extent->most_children = GREATER(extent->most_children, image->box_count);
+    extent->has_class_cap |= work->class_cap != NMS_NO_CAP;
+    if (work->groups > 0)
+        extent->longest_to_shortlist = GREATER(extent->longest_to_shortlist, work->segment_capacity);
     if (work->best)
         extent->most_best = GREATER(extent->most_best, image->box_count);
     if (work->kept.spare)
@@ -103,8 +110,7 @@ static bool is_wanted(const op_job *job) {
 
 static void fill_pass(progress *state, const op_batch *batch) {
     nms_pass *pass = &state->pass;
-    arena workspace = {batch->memory[OP_WORKSPACE].data, 0};
-    lay_out_tables(pass, &workspace);
+    arena workspace = {batch->memory[OP_WORKSPACE].data, state->table_bytes};
     pass->image_count = 0;
     state->extent = (nms_extent){0};
     for (origin *next = &state->next; next->job < batch->count; *next = (origin){next->job + 1, 0}) {
@@ -115,7 +121,8 @@ static void fill_pass(progress *state, const op_batch *batch) {
                 .image = nms_image_of(job, next->image), .images_before = before, .first_row = nms_rows(job)};
             nms_lay_out_image(&work, &workspace);
             if (pass->image_count == NMS_PASS_IMAGES || state->extent.filter_blocks >= PASS_FILTER_BLOCKS ||
-                workspace.used > batch->memory[OP_WORKSPACE].wanted)
+                workspace.used > batch->memory[OP_WORKSPACE].wanted ||
+                nms_wants_new_pass(&work, &state->extent))
                 return;
             work.scan = nms_scan_of(&work.image);
             extend(&state->extent, &work);
@@ -131,14 +138,34 @@ static void emit(progress *state, const op_batch *batch, bool swept) {
     state->phase = EMITTING;
 }
 
+static nms_sweeps no_sweeps_yet(const progress *state) {
+    return (nms_sweeps){.plain = state->extent.plain,
+                        .images = state->pass.images,
+                        .kept = state->pass.tables->kept,
+                        .deferrals = state->pass.deferrals};
+}
+
+static void take_heads(const progress *state, const op_batch *batch) {
+    nms_sweeps heads = no_sweeps_yet(state);
+    heads.count = state->pass.heads.count;
+    heads.widest_wave = state->pass.heads.size;
+    heads.sweeps = state->pass.heads.sweeps;
+    nms_launch_heads(&state->pass, &state->extent, batch->stream);
+    nms_launch_pair(&heads, 0, batch->stream);
+    nms_launch_resolve(&heads, 0, batch->stream);
+}
+
 static void start_pass(progress *state, const op_batch *batch) {
     fill_pass(state, batch);
     if (state->pass.image_count == 0)
         return;
+    nms_choose_heads(&state->pass.heads, &state->extent);
     nms_launch_stage(&state->pass, &state->extent, batch->stream);
     nms_launch_filter(&state->pass, &state->extent, batch->stream);
     if (state->extent.soft)
         nms_launch_soften(&state->pass, &state->extent, false, batch->stream);
+    else if (state->pass.heads.count > 0)
+        take_heads(state, batch);
     else
         nms_launch_walk(&state->pass, &state->extent, batch->stream);
     emit(state, batch, false);
@@ -164,15 +191,14 @@ static size_t lay_out_sweeps(progress *state, void *memory) {
     const nms_pass *pass = &state->pass;
     arena overflow = {memory, 0};
     nms_sweeps *all = &state->sweeps;
-    *all = (nms_sweeps){.count = *pass->deferred_count,
-                        .plain = state->extent.plain,
-                        .posted = all->posted,
-                        .images = pass->images,
-                        .kept = pass->tables->kept};
+    nms_sweep *posted = all->posted;
+    *all = no_sweeps_yet(state);
+    all->count = *pass->deferred_count;
+    all->posted = posted;
     all->sweeps = ARENA_TAKE(&overflow, nms_sweep, all->count);
     all->lists = ARENA_TAKE(&overflow, key_list, all->count);
     for (uint32_t i = 0; i < all->count; i++) {
-        const nms_deferral *deferral = &pass->deferrals[i];
+        const nms_deferral *deferral = &pass->deferrals.list[i];
         all->posted[i] = nms_lay_out_sweep(&pass->posted[deferral->image], deferral, all->count, &overflow);
         all->longest = GREATER(all->longest, deferral->count);
         all->widest_wave = GREATER(all->widest_wave, all->posted[i].wave_size);
@@ -184,14 +210,24 @@ static uint32_t waves_needed(const progress *state, const op_batch *batch) {
     uint64_t waves = 0;
     for (uint32_t i = 0; i < state->sweeps.count; i++) {
         const nms_sweep *sweep = &state->sweeps.posted[i];
-        if (!sweep->full && is_wanted(batch->jobs[state->origins[sweep->image].job]))
+        if (!sweep->full && is_wanted(batch->jobs[state->origins[sweep->whole.image].job]))
             waves = GREATER(waves, divide_up(sweep->candidates.count, sweep->wave_size));
     }
     return (uint32_t)waves;
 }
 
+/* A low cap is usually reached long before the last wave, so its slices start short, and double. */
+static uint32_t waves_in_slice(const progress *state) {
+    uint64_t waves = state->wave;
+    for (const nms_sweep *sweep = state->sweeps.posted; sweep < state->sweeps.posted + state->sweeps.count;
+         sweep++)
+        waves = GREATER(waves,
+                        divide_up((uint64_t)FIRST_SLICE_PER_KEPT * sweep->cap + NMS_WAVE, sweep->wave_size));
+    return (uint32_t)LESSER(waves, MOST_WAVES_PER_SLICE);
+}
+
 static void sweep_on(progress *state, const op_batch *batch) {
-    uint32_t needed = waves_needed(state, batch), end = LESSER(needed, state->wave + WAVES_PER_SLICE);
+    uint32_t needed = waves_needed(state, batch), end = LESSER(needed, state->wave + waves_in_slice(state));
     if (state->wave == 0)
         nms_launch_sweep_start(&state->sweeps, batch->stream);
     for (; state->wave < end; state->wave++) {
@@ -215,10 +251,10 @@ static void soften_on(progress *state, const op_batch *batch) {
 }
 
 static void start_batch(progress *state, const op_batch *batch) {
-    capacity most = capacity_of(batch);
-    arena mailbox = {(char *)state, 0};
-    ARENA_TAKE(&mailbox, progress, 1);
-    lay_out_mailbox(state, &mailbox, &most);
+    arena workspace = {batch->memory[OP_WORKSPACE].data, 0};
+    lay_out_batch(state, batch, &(arena){(char *)state, 0}, &workspace);
+    state->table_bytes = workspace.used;
+    state->pass.deferrals.count = &state->pass.tables->deferred_count;
     state->phase = IDLE;
     state->next = (origin){0, 0};
 }

@@ -2,8 +2,7 @@
 #ifndef KILN_NMS_CUDA_CANDIDATE_CUH
 #define KILN_NMS_CUDA_CANDIDATE_CUH
 
-#include "kernels/common/cuda/block.cuh"
-#include "kernels/nms/cuda/pass.h"
+#include "kernels/nms/cuda/segment.cuh"
 
 struct candidate_place {
     uint32_t box, column, label;

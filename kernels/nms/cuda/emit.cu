@@ -31,6 +31,7 @@ DEVICE float coordinate_of(const nms_gpu_image &work, uint64_t key, int coordina
 
 static __global__ void __launch_bounds__(THREADS) emit(nms_pass pass, bool swept) {
     __shared__ nms_gpu_image work;
+    await_earlier_kernels();
     const uint32_t deferred = swept ? 0 : pass.tables->deferred_count;
     const key_list kept = pass.tables->kept[blockIdx.x];
     block_copy(&work, &pass.images[blockIdx.x]);
@@ -72,5 +73,5 @@ void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool swept,
                        swept ? nullptr : &pass->tables->deferred_count, stream);
     dim3 grid(pass->image_count,
               blocks_each(divide_up(extent->most_rows, THREADS), pass->image_count * UINT64_C(4)));
-    launch(emit, grid, THREADS, stream, *pass, swept);
+    launch_chained(emit, grid, THREADS, stream, *pass, swept);
 }

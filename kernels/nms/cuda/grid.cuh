@@ -2,6 +2,8 @@
 //
 // Each axis is treated alone. A side shorter than 2^(level+1) has cells of 2^level, and a box lies in the
 // cell of its lower end. So the grid needs no extent, and boxes of any size and shape spread evenly over it.
+// Where a slight overlap is enough, a large box would have to search very many small cells, so no cell is
+// finer than the typical side.
 #ifndef KILN_NMS_CUDA_GRID_CUH
 #define KILN_NMS_CUDA_GRID_CUH
 
@@ -27,8 +29,8 @@ DEVICE int32_t cell_index(float position, int32_t level) {
     return static_cast<int32_t>(floorf(fminf(fmaxf(position * power_of_two(-level), -0x1p29F), 0x1p29F)));
 }
 
-DEVICE grid_cell cell_of(float low, float high) {
-    int32_t level = level_of(high - low);
+DEVICE grid_cell cell_of(const nms_sweep &sweep, int axis, float low, float high) {
+    int32_t level = GREATER(level_of(high - low), sweep.finest_level[axis]);
     return {level, cell_index(low, level)};
 }
 
@@ -38,7 +40,7 @@ DEVICE uint32_t chain_of(const nms_sweep &sweep, grid_cell x, grid_cell y, uint3
     hash = (hash ^ hash >> 15) * 0x85ebca6bU + static_cast<uint32_t>(x.index);
     hash = (hash ^ hash >> 13) * 0xc2b2ae35U + static_cast<uint32_t>(y.index);
     hash = (hash ^ hash >> 16) * 0x9e3779b1U;
-    return (hash ^ hash >> 15) & sweep.head_mask;
+    return (hash ^ hash >> 15) & sweep.chain_mask;
 }
 
 // The cells along one axis in which a box that suppresses a given one can lie. At an IoU over t the two share
@@ -55,7 +57,8 @@ struct grid_search {
         const float least_shared = reliable ? share * (to - from) : 0.0F; // with IoS a side may be infinite
         last_start = to - least_shared;
         first_level = GREATER(level_of(least_shared), sweep.levels.least[axis]);
-        last_level = LESSER(level_of((to - from) / share), sweep.levels.greatest[axis]);
+        last_level = GREATER(level_of((to - from) / share), sweep.finest_level[axis]);
+        last_level = LESSER(last_level, sweep.levels.greatest[axis]);
     }
 
     __device__ int32_t first_index(int32_t level) const {

@@ -5,6 +5,19 @@ enum { MOST_SEGMENTS = 1 << 16 };
 
 enum { VECTOR_BYTES = 16, SWEEPS_THAT_FILL_THE_GPU = 16 };
 
+/* A detector's best candidates hold a kept box in about every so many. */
+enum { CANDIDATES_PER_KEPT = 6 };
+
+/* A shortlist is aimed well within its room, since its length is left to chance. */
+enum {
+    LONGEST_SHORTLIST = NMS_WAVE * 3 / 4,
+    HIGHEST_CAP_FOR_A_HEAD = LONGEST_SHORTLIST - LONGEST_SHORTLIST / 4
+};
+
+/* Heads take time with the square of their size, and a walk takes no longer for a hundred segments than for
+ * one. */
+enum { MOST_HEADS = 128, MOST_HEAD_PLACES = 24 * NMS_WAVE, LONGEST_WITHOUT_HEAD = 128, HEAD_GRAIN = 32 };
+
 static bool is_soft(const nms_image *image) {
     return image->soft.decay != NMS_HARD;
 }
@@ -12,9 +25,10 @@ static bool is_soft(const nms_image *image) {
 static void choose_segments(nms_gpu_image *work) {
     const nms_image *image = &work->image;
     uint32_t candidates = nms_most_candidates(image);
+    bool stops_early = nms_walks_jointly(image) ||
+                       (image->max_total <= HIGHEST_CAP_FOR_A_HEAD && image->max_per_class == NMS_NO_CAP);
     bool joint = candidates <= NMS_WALK_KEPT || image->columns == 1 || image->columns > MOST_SEGMENTS ||
-                 image->best_class ||
-                 (is_soft(image) ? image->overlap.label_mask == 0 : nms_walks_jointly(image));
+                 image->best_class || (is_soft(image) ? image->overlap.label_mask == 0 : stops_early);
     work->segments = joint ? 1 : image->columns;
     work->segment_capacity = joint ? candidates : image->box_count;
     work->segment_cap = joint ? nms_most_kept(image) : LESSER(image->max_total, image->max_per_class);
@@ -22,17 +36,26 @@ static void choose_segments(nms_gpu_image *work) {
     work->class_cap = joint ? image->max_per_class : NMS_NO_CAP;
 }
 
+static void aim_head(nms_gpu_image *work) {
+    uint64_t aim = (uint64_t)CANDIDATES_PER_KEPT * work->segment_cap;
+    work->head_aim = (uint32_t)LESSER(GREATER(aim, NMS_WALK_KEPT), NMS_WAVE);
+    uint32_t shortlist = LESSER(work->head_aim + work->head_aim / 8, LONGEST_SHORTLIST);
+    bool is_of_use = work->segment_capacity > NMS_WAVE && work->segment_cap <= HIGHEST_CAP_FOR_A_HEAD;
+    work->groups = is_of_use ? shortlist * 3 / 4 : 0;
+}
+
 void nms_lay_out_image(nms_gpu_image *work, arena *workspace) {
     const nms_image *image = &work->image;
     size_t boxes = image->box_count;
     choose_segments(work);
+    aim_head(work);
     work->boxes = image->boxes_per_class ? NULL : ARENA_TAKE(workspace, float, 4 * boxes);
     work->labels = image->classes.data ? ARENA_TAKE(workspace, uint32_t, boxes) : NULL;
     work->objectness = image->objectness.data ? ARENA_TAKE(workspace, float, boxes) : NULL;
     work->floors = image->thresholds.data ? ARENA_TAKE(workspace, float, image->threshold_count) : NULL;
     work->best = image->best_class ? ARENA_TAKE(workspace, uint64_t, boxes) : NULL;
     work->candidates = ARENA_TAKE(workspace, uint64_t, (size_t)work->segments * work->segment_capacity);
-    work->candidate_counts = ARENA_TAKE(workspace, uint32_t, (size_t)work->segments * NMS_COUNTER_STRIDE);
+    work->counters = ARENA_TAKE(workspace, uint32_t, (size_t)work->segments * NMS_COUNTER_STRIDE);
     size_t softened = is_soft(image) ? (size_t)work->segments * work->segment_capacity : 0;
     work->soft_boxes = ARENA_TAKE(workspace, nms_box, softened);
     work->classmates = ARENA_TAKE(workspace, uint32_t, work->class_cap != NMS_NO_CAP ? softened : 0);
@@ -68,6 +91,36 @@ nms_scan nms_scan_of(const nms_image *image) {
     return scan;
 }
 
+static uint32_t head_size(uint32_t longest_segment) {
+    return (uint32_t)divide_up(LESSER(longest_segment, NMS_WAVE), HEAD_GRAIN) * HEAD_GRAIN;
+}
+
+void nms_lay_out_heads(nms_heads *heads, size_t segments, uint32_t longest_segment, arena *workspace) {
+    size_t count = longest_segment > LONGEST_WITHOUT_HEAD ? LESSER(segments, MOST_HEADS) : 0;
+    size_t places = LESSER(count * head_size(longest_segment), MOST_HEAD_PLACES);
+    size_t long_ones = places / NMS_WAVE;
+    heads->sweeps = ARENA_TAKE(workspace, nms_sweep, count);
+    heads->group_bests = ARENA_TAKE(workspace, uint64_t, long_ones * NMS_NOTED_GROUPS);
+    heads->shortlists = ARENA_TAKE(workspace, uint64_t, long_ones * NMS_WAVE);
+    heads->keys = ARENA_TAKE(workspace, uint64_t, places);
+    heads->corners = ARENA_TAKE(workspace, float, 4 * places);
+    heads->tags = ARENA_TAKE(workspace, uint32_t, 2 * places);
+    heads->notes = ARENA_TAKE(workspace, uint32_t, places);
+    heads->blockers = ARENA_TAKE(workspace, uint16_t, NMS_BLOCKERS * places);
+}
+
+void nms_choose_heads(nms_heads *heads, const nms_extent *extent) {
+    heads->size = head_size(extent->longest_segment);
+    bool pay = extent->longest_segment > LONGEST_WITHOUT_HEAD && extent->segments <= MOST_HEADS &&
+               extent->segments * heads->size <= MOST_HEAD_PLACES;
+    heads->count = pay && !extent->soft && !extent->has_class_cap ? extent->segments : 0;
+}
+
+bool nms_wants_new_pass(const nms_gpu_image *work, const nms_extent *so_far) {
+    bool needs_head = work->segments == 1 && work->groups > 0 && work->segment_cap > NMS_WALK_KEPT;
+    return needs_head && so_far->segments >= MOST_HEAD_PLACES / NMS_WAVE;
+}
+
 uint32_t nms_most_deferrals(const nms_gpu_image *work) {
     return work->segment_capacity > NMS_WALK_KEPT ? work->segments : 0;
 }
@@ -79,12 +132,13 @@ nms_sweep nms_lay_out_sweep(const nms_gpu_image *work, const nms_deferral *defer
         .candidates = {.keys = work->candidates + (size_t)deferral->segment * work->segment_capacity,
                        .spare = ARENA_TAKE(overflow, uint64_t, deferral->count),
                        .count = deferral->count},
-        .image = deferral->image,
+        .whole = *deferral,
         .wave_size = short_waves ? NMS_SHORT_WAVE : NMS_WAVE,
         .cap = LESSER(work->segment_cap, deferral->count),
         .class_cap = work->class_cap,
         .overlap = work->image.overlap,
         .levels = {{INT32_MAX, INT32_MAX}, {INT32_MIN, INT32_MIN}},
+        .finest_level = {INT32_MIN, INT32_MIN},
     };
     size_t chains = power_of_two_at_least(2 * (size_t)sweep.cap), wave = sweep.wave_size;
     sweep.corners = ARENA_TAKE(overflow, float, 4 * wave);
@@ -92,7 +146,8 @@ nms_sweep nms_lay_out_sweep(const nms_gpu_image *work, const nms_deferral *defer
     sweep.notes = ARENA_TAKE(overflow, uint32_t, wave);
     sweep.blockers = ARENA_TAKE(overflow, uint16_t, NMS_BLOCKERS * wave);
     sweep.nodes = ARENA_TAKE(overflow, nms_node, sweep.cap);
-    sweep.heads = ARENA_TAKE(overflow, uint32_t, chains);
-    sweep.head_mask = (uint32_t)(chains - 1);
+    sweep.chains = ARENA_TAKE(overflow, uint32_t, chains);
+    sweep.tallies = sweep.class_cap != NMS_NO_CAP ? ARENA_TAKE(overflow, nms_class_tally, chains) : NULL;
+    sweep.chain_mask = (uint32_t)(chains - 1);
     return sweep;
 }

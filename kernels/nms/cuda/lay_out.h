@@ -10,6 +10,15 @@ void nms_lay_out_image(nms_gpu_image *work, arena *workspace);
 
 nms_scan nms_scan_of(const nms_image *image);
 
+/* Memory for the heads of any pass with no more and no longer segments than these. */
+void nms_lay_out_heads(nms_heads *heads, size_t segments, uint32_t longest_segment, arena *workspace);
+
+/* Sets their count and size for one pass. */
+void nms_choose_heads(nms_heads *heads, const nms_extent *extent);
+
+/* Whether the image keeps too many for the walk, and the pass has no head left for it. */
+bool nms_wants_new_pass(const nms_gpu_image *work, const nms_extent *so_far);
+
 /* The most of an image's segments that can be deferred. */
 uint32_t nms_most_deferrals(const nms_gpu_image *work);
 

@@ -13,9 +13,15 @@ struct pairing {
     uint32_t index, found;
 };
 
+// Without a branch.
+DEVICE bool may_suppress(const nms_box &a, const nms_box &b, const nms_overlap &overlap) {
+    const bool near = nms_may_overlap(&a, &b), competes = nms_compete(&a, &b, &overlap);
+    return near && competes;
+}
+
 template <bool PLAIN>
 DEVICE void note_blockers(const nms_sweep &sweep, pairing &own, const nms_box &other, uint32_t other_index) {
-    if (!lanes_where(nms_may_overlap(&other, &own.box)))
+    if (!lanes_where(may_suppress(other, own.box, sweep.overlap)))
         return;
     const bool blocks = other_index < own.index && suppresses<PLAIN>(other, own.box, sweep.overlap);
     const uint32_t blockers = lanes_where(blocks), place = own.found + __popc(blockers & lanes_below());
@@ -31,6 +37,7 @@ DEVICE void note_blockers(const nms_sweep &sweep, pairing &own, const nms_box &o
 template <bool PLAIN>
 DEVICE void pair_with_tile(const nms_sweep &sweep, pairing (&own)[PER_WARP], const float4 *corners,
                            const uint2 *tags, uint32_t tile_start) {
+    const nms_overlap overlap = sweep.overlap;
     for (uint32_t start = 0; start < TILE && tile_start + start < own[PER_WARP - 1].index;
          start += AHEAD * WARP) {
         if (nms_is_inert(&own[0].box) && nms_is_inert(&own[1].box))
@@ -43,7 +50,7 @@ DEVICE void pair_with_tile(const nms_sweep &sweep, pairing (&own)[PER_WARP], con
                 join_box(corners[start + k * WARP + lane_index()], tags[start + k * WARP + lane_index()]);
 #pragma unroll
             for (const pairing &one : own)
-                near |= nms_may_overlap(&others[k], &one.box);
+                near |= may_suppress(others[k], one.box, overlap);
         }
         if (!lanes_where(near))
             continue;
@@ -59,6 +66,7 @@ template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) pair(nms
     __shared__ nms_sweep sweep;
     __shared__ float4 corners[TILE];
     __shared__ uint2 tags[TILE];
+    take_turn_in_chain();
     block_copy(&sweep, &all.sweeps[blockIdx.x]);
     // The last candidates have the most to do, so they start first.
     const uint32_t block_first = (gridDim.y - 1 - blockIdx.y) * PER_BLOCK, length = wave_length(sweep, wave);
@@ -73,11 +81,14 @@ template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) pair(nms
         if (index >= length)
             own[k].box.bound = INFINITY;
     }
-    for (uint32_t start = 0; start <= block_first; start += TILE) {
-        nms_box loaded[TILE / THREADS];
+    nms_box loaded[TILE / THREADS];
+    auto fetch = [&](uint32_t start) {
 #pragma unroll
         for (unsigned k = 0; k < TILE / THREADS; k++)
             loaded[k] = wave_box(sweep, LESSER(start + k * THREADS + threadIdx.x, length - 1));
+    };
+    fetch(0);
+    for (uint32_t start = 0; start <= block_first; start += TILE) {
         if (!__syncthreads_or(!nms_is_inert(&own[0].box) || !nms_is_inert(&own[1].box)))
             break;
 #pragma unroll
@@ -86,6 +97,8 @@ template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) pair(nms
             tags[k * THREADS + threadIdx.x] = tags_of(loaded[k]);
         }
         __syncthreads();
+        if (start + TILE <= block_first)
+            fetch(start + TILE);
         pair_with_tile<PLAIN>(sweep, own, corners, tags, start);
     }
 #pragma unroll
@@ -95,6 +108,6 @@ template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) pair(nms
 }
 
 void nms_launch_pair(const nms_sweeps *all, uint32_t wave, void *stream) {
-    launch(all->plain ? pair<true> : pair<false>, dim3(all->count, all->widest_wave / PER_BLOCK), THREADS,
-           stream, *all, wave);
+    launch_chained(all->plain ? pair<true> : pair<false>, dim3(all->count, all->widest_wave / PER_BLOCK),
+                   THREADS, stream, *all, wave);
 }

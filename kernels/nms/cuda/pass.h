@@ -7,25 +7,23 @@
  *   walk    one block per segment selects, sorts and suppresses, slice by slice, until its cap is reached
  *   emit    merges each image's segments and writes the results
  *
- * Soft-NMS has `soften` in place of the walk, and `parents` follows the emit where they are wanted.
+ * In place of the walk, a pass of few segments has their heads (head.cuh), and Soft-NMS has `soften`.
+ * `parents` follows the emit where they are wanted.
  *
- * A segment is one class of an image, or the whole image. One that keeps too many boxes for a single block is
+ * A segment is one class of an image, or the whole image. One that is too much for the walk or its head is
  * deferred; the host then sizes memory for it, and the whole GPU sweeps it in waves before the emit. */
 #ifndef KILN_NMS_CUDA_PASS_H
 #define KILN_NMS_CUDA_PASS_H
 
-#include "kernels/common/cuda/sort.h"
-#include "kernels/nms/image.h"
+#include "kernels/nms/cuda/sweeps.h"
 
 enum {
     NMS_PASS_IMAGES = 256,
     NMS_FILTER_THREADS = 256,
     NMS_FILTER_STEPS = 4,
-    NMS_COUNTER_STRIDE = 8, /* a sector for each counter, so that their atomics do not queue */
+    NMS_COUNTER_STRIDE = 8, /* a sector for each segment, so that their atomics do not queue */
     NMS_WALK_KEPT = 1024,   /* what fits in shared memory; a segment no longer than this is never deferred */
-    NMS_WAVE = 4096,
-    NMS_SHORT_WAVE = 1024,
-    NMS_BLOCKERS = 16
+    NMS_NOTED_GROUPS = 512
 };
 
 #define NMS_INVALID_LABEL UINT32_MAX
@@ -51,13 +49,15 @@ typedef struct nms_gpu_image {
 
     uint64_t *best; /* with best_class: each box's best key */
     uint64_t *candidates;
-    uint32_t *candidate_counts;
+    uint32_t *counters;
     nms_box *soft_boxes; /* Soft-NMS: one for each candidate */
     uint32_t *classmates;
     key_list kept;
     uint32_t segments, segment_capacity;
     uint32_t segment_cap; /* on the boxes that a segment keeps */
     uint32_t class_cap;   /* on a class within a segment, or NMS_NO_CAP */
+    uint32_t head_aim;    /* the candidates that should fill the cap */
+    uint32_t groups;      /* see head.cuh; 0 where no shortlist is of use */
 
     uint32_t first_filter_block, first_segment;
     uint32_t images_before; /* of the same job, in this pass */
@@ -77,80 +77,56 @@ typedef struct nms_report {
     uint32_t kept_count;
 } nms_report;
 
-typedef struct nms_deferral {
-    uint32_t image, segment, count;
-} nms_deferral;
+/* Each segment of the pass has `size` places in these arrays, which are as a sweep's. */
+typedef struct nms_heads {
+    uint32_t count; /* 0 where the pass walks */
+    uint32_t size;
+    nms_sweep *sweeps;
+    uint64_t *group_bests; /* NMS_NOTED_GROUPS for each segment */
+    uint64_t *shortlists, *keys;
+    float *corners;
+    uint32_t *tags, *notes;
+    uint16_t *blockers;
+} nms_heads;
 
 typedef struct nms_pass {
     uint32_t image_count;
+    nms_deferrals deferrals;
 
     /* In the mailbox. */
     nms_gpu_image *posted;
     nms_report *reports;
-    nms_deferral *deferrals;
     uint32_t *deferred_count;
 
     /* On the device. */
     nms_gpu_image *images;
     nms_tables *tables;
+    nms_heads heads;
 } nms_pass;
 
 /* The sizes that shape a pass's launches. */
 typedef struct nms_extent {
     uint32_t filter_blocks, segments;
-    uint32_t most_boxes, most_best, longest_segment, longest_to_merge;
+    uint32_t most_boxes, most_best, longest_segment, longest_to_shortlist, longest_to_merge;
     uint32_t most_children; /* the boxes of an image that wants their parents */
     uint64_t most_rows;
+    bool has_class_cap;
     bool plain, soft; /* a batch's jobs agree on these */
 } nms_extent;
+
+/* As if by chance, so that neither sorted input nor the classes fall in step with the groups. */
+PORTABLE uint32_t nms_group_of(uint32_t element, uint32_t groups) {
+    uint32_t hash = element * 0x9e3779b1U;
+    hash = (hash ^ hash >> 15) * 0x85ebca6bU;
+    hash = (hash ^ hash >> 13) * 0xc2b2ae35U;
+    return (uint32_t)((uint64_t)hash * groups >> 32);
+}
 
 /* Large blocks finish one segment sooner; small ones share a multiprocessor, which pays when there are many.
  */
 static inline bool has_many_short_segments(const nms_extent *extent) {
     return extent->longest_segment <= 256 || (extent->segments > 128 && extent->longest_segment <= 32768);
 }
-
-/* A kept box in its cell's chain. */
-typedef struct nms_node {
-    nms_box box;
-    uint32_t next, unused;
-} __attribute__((aligned(16))) nms_node;
-
-/* The grid's levels that hold a box, along x and y. */
-typedef struct level_range {
-    int32_t least[2], greatest[2];
-} level_range;
-
-/* A deferred segment. */
-typedef struct nms_sweep {
-    key_list candidates;
-    uint32_t image, wave_size, cap, class_cap;
-    nms_overlap overlap;
-
-    /* The wave in hand. */
-    float *corners;     /* four for each candidate */
-    uint32_t *tags;     /* two: the bits of its bound, and its label */
-    uint32_t *notes;    /* see sweep.cuh */
-    uint16_t *blockers; /* NMS_BLOCKERS */
-
-    /* The boxes kept in earlier waves, in a hashed grid. */
-    nms_node *nodes;
-    uint32_t *heads;
-    uint32_t head_mask, kept_count;
-    level_range levels;
-
-    uint32_t full; /* set in the posted copy once the cap is reached */
-} nms_sweep;
-
-typedef struct nms_sweeps {
-    uint32_t count, longest, widest_wave;
-    bool plain;
-    nms_sweep *posted; /* in the mailbox; the others are on the device */
-    nms_sweep *sweeps;
-    key_list *lists;
-    const nms_gpu_image *images;
-    key_list *kept;
-} nms_sweeps;
 
 #ifdef __cplusplus
 extern "C" {
@@ -159,16 +135,14 @@ extern "C" {
 void nms_launch_stage(const nms_pass *pass, const nms_extent *extent, void *stream);
 void nms_launch_filter(const nms_pass *pass, const nms_extent *extent, void *stream);
 void nms_launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream);
+/* Leaves the heads ready for nms_launch_pair. */
+void nms_launch_heads(const nms_pass *pass, const nms_extent *extent, void *stream);
+
 void nms_launch_soften(const nms_pass *pass, const nms_extent *extent, bool resumed, void *stream);
 
 /* Before the sweeps it only reports the deferrals, if there are any. */
 void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream);
 void nms_launch_parents(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream);
-
-void nms_launch_sweep_start(const nms_sweeps *all, void *stream);
-void nms_launch_screen(const nms_sweeps *all, uint32_t wave, void *stream);
-void nms_launch_pair(const nms_sweeps *all, uint32_t wave, void *stream);
-void nms_launch_resolve(const nms_sweeps *all, uint32_t wave, void *stream);
 
 #ifdef __cplusplus
 }

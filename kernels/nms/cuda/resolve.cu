@@ -1,4 +1,5 @@
 // Decides a wave, and adds what it keeps to the image's result and to the grid. One block for each sweep.
+#include "kernels/nms/cuda/class_tally.cuh"
 #include "kernels/nms/cuda/greedy.cuh"
 #include "kernels/nms/cuda/grid.cuh"
 #include "kernels/nms/cuda/sweep.cuh"
@@ -79,8 +80,9 @@ DEVICE void scan_on(waiter &own, unsigned lane, const nms_sweep &sweep, const ve
 }
 
 // Rounds within a warp need no barrier, so a chain of boxes advances 32 links for each round of the block.
+// Returns how many the tile keeps.
 template <bool PLAIN>
-DEVICE void resolve_tile(waiter own, const nms_sweep &sweep, verdicts &known, uint32_t word) {
+DEVICE uint32_t resolve_tile(waiter own, const nms_sweep &sweep, verdicts &known, uint32_t word) {
     const uint32_t index = word * WARP + lane_index();
     uint32_t kept = 0, undecided = lanes_where(own.open);
     do {
@@ -110,6 +112,7 @@ DEVICE void resolve_tile(waiter own, const nms_sweep &sweep, verdicts &known, ui
         known.kept[word] = kept;
         known.dropped[word] = ~kept;
     }
+    return __syncthreads_count(kept >> lane_index() & 1);
 }
 
 // A class cap makes each verdict depend on all earlier ones of its class, so such a wave is walked greedily.
@@ -125,16 +128,17 @@ template <bool PLAIN> DEVICE void resolve_greedily(const nms_sweep &sweep, verdi
                                                        sweep.overlap.label_mask != 0}) != NOT_KEPT);
     if (lane_index() == 0)
         known.kept[warp_index()] = kept;
+    __syncthreads();
 }
 
 // Returns the rest of the chain.
 DEVICE uint32_t add_to_grid(const nms_sweep &sweep, const nms_box &box, uint32_t place, level_range &levels) {
-    const grid_cell cells[2] = {cell_of(box.x1, box.x2), cell_of(box.y1, box.y2)};
+    const grid_cell cells[2] = {cell_of(sweep, 0, box.x1, box.x2), cell_of(sweep, 1, box.y1, box.y2)};
     for (int axis = 0; axis < 2; axis++) {
         levels.least[axis] = LESSER(levels.least[axis], cells[axis].level);
         levels.greatest[axis] = GREATER(levels.greatest[axis], cells[axis].level);
     }
-    return atomicExch(&sweep.heads[chain_of(sweep, cells[0], cells[1], box.label)], place);
+    return atomicExch(&sweep.chains[chain_of(sweep, cells[0], cells[1], box.label)], place);
 }
 
 // Step by step for all of a thread's boxes, so that their trips to memory overlap.
@@ -162,6 +166,9 @@ DEVICE void store_kept(const nms_sweep &sweep, nms_sweep &original, const uint32
     for (unsigned tile = 0; tile < TILES; tile++)
         if (ranks[tile] != NOT_KEPT)
             sweep.nodes[sweep.kept_count + ranks[tile]] = {boxes[tile], next[tile], 0};
+    // Such a wave is one tile.
+    if (sweep.class_cap != NMS_NO_CAP && ranks[0] != NOT_KEPT)
+        count_in_class(sweep, boxes[0].label);
 }
 
 DEVICE void commit(const nms_sweeps &all, nms_sweep &sweep, const verdicts &known, uint32_t wave,
@@ -182,12 +189,12 @@ DEVICE void commit(const nms_sweeps &all, nms_sweep &sweep, const verdicts &know
     total = LESSER(total, sweep.cap - sweep.kept_count);
     uint32_t first = 0;
     if (threadIdx.x == 0) {
-        first = atomicAdd(&all.kept[sweep.image].count, total);
+        first = atomicAdd(&all.kept[sweep.whole.image].count, total);
         original.kept_count = sweep.kept_count + total;
-        if (sweep.kept_count + total == sweep.cap)
+        if (all.posted && sweep.kept_count + total == sweep.cap)
             all.posted[blockIdx.x].full = 1;
     }
-    uint64_t *result = all.kept[sweep.image].keys, keys[TILES];
+    uint64_t *result = all.kept[sweep.whole.image].keys, keys[TILES];
 #pragma unroll
     for (unsigned tile = 0; tile < TILES; tile++) {
         ranks[tile] = ranks[tile] < total ? ranks[tile] : NOT_KEPT;
@@ -205,28 +212,44 @@ DEVICE void commit(const nms_sweeps &all, nms_sweep &sweep, const verdicts &know
             result[first_kept + ranks[tile]] = keys[tile];
 }
 
+struct progress {
+    uint32_t tiles, kept;
+};
+
+// Stops at the tile that fills the cap.
+template <bool PLAIN>
+DEVICE progress resolve_tiles(const nms_sweep &sweep, verdicts &known, uint32_t length) {
+    progress done = {0, 0};
+    waiter next = load_waiter(sweep, threadIdx.x, length);
+    for (; done.tiles * THREADS < length && done.kept < sweep.cap - sweep.kept_count; done.tiles++) {
+        const waiter own = next;
+        next = load_waiter(sweep, (done.tiles + 1) * THREADS + threadIdx.x, length);
+        done.kept += resolve_tile<PLAIN>(own, sweep, known, done.tiles * WARP + warp_index());
+    }
+    return done;
+}
+
 template <bool PLAIN>
 static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32_t wave) {
     __shared__ nms_sweep sweep;
     __shared__ verdicts known;
+    take_turn_in_chain();
     block_copy(&sweep, &all.sweeps[blockIdx.x]);
-    const uint32_t length = wave_length(sweep, wave), tiles = (length + THREADS - 1) / THREADS;
-    if (length == 0)
-        return;
-    if (sweep.class_cap != NMS_NO_CAP) {
+    const uint32_t length = wave_length(sweep, wave);
+    progress done = {length > 0, 0};
+    if (sweep.class_cap == NMS_NO_CAP)
+        done = resolve_tiles<PLAIN>(sweep, known, length);
+    else if (length > 0)
         resolve_greedily<PLAIN>(sweep, known, length);
-    } else {
-        waiter next = load_waiter(sweep, threadIdx.x, length);
-        for (uint32_t tile = 0; tile < tiles; tile++) {
-            const waiter own = next;
-            next = load_waiter(sweep, (tile + 1) * THREADS + threadIdx.x, length);
-            resolve_tile<PLAIN>(own, sweep, known, tile * WARP + warp_index());
-        }
-    }
-    __syncthreads();
-    commit(all, sweep, known, wave, tiles);
+
+    const bool falls_short = sweep.candidates.count < sweep.whole.count && done.kept < sweep.cap;
+    if (falls_short && threadIdx.x == 0)
+        defer(all.deferrals, sweep.whole);
+    if (!falls_short && length > 0)
+        commit(all, sweep, known, wave, done.tiles);
 }
 
 void nms_launch_resolve(const nms_sweeps *all, uint32_t wave, void *stream) {
-    launch(all->plain ? resolve<true> : resolve<false>, dim3(all->count), THREADS, stream, *all, wave);
+    launch_chained(all->plain ? resolve<true> : resolve<false>, dim3(all->count), THREADS, stream, *all,
+                   wave);
 }

@@ -6,9 +6,6 @@
 constexpr uint32_t VISITS_PER_LAUNCH = 1 << 22;
 constexpr unsigned MOST_THREADS = 1024, FEW_THREADS = 256;
 
-// The words of a segment's counter.
-enum { CANDIDATES, ROOM };
-
 struct soft_segment {
     uint64_t *keys; // 0 once a candidate is kept or gone
     nms_box *boxes;
@@ -81,14 +78,12 @@ DEVICE pick next_pick(const nms_gpu_image &work, const soft_segment &segment, pi
 static __global__ void __launch_bounds__(MOST_THREADS) soften(nms_pass pass, bool resumed) {
     __shared__ nms_gpu_image work;
     __shared__ pick by_warp[2][WARP];
-    const unsigned image = owner_of_block(pass.tables->first_segment, pass.image_count);
-    block_copy(&work, &pass.images[image]);
-    const size_t index = blockIdx.x - work.first_segment, first = index * work.segment_capacity;
-    uint32_t *counter = work.candidate_counts + index * NMS_COUNTER_STRIDE;
-    const soft_segment segment = {work.candidates + first, work.soft_boxes + first,
+    const segment_place place = find_segment(pass, &work);
+    const size_t first = size_t{place.index} * work.segment_capacity;
+    const soft_segment segment = {place.candidates, work.soft_boxes + first,
                                   work.class_cap != NMS_NO_CAP ? work.classmates : nullptr,
-                                  counter[CANDIDATES]};
-    uint32_t room = resumed ? counter[ROOM] : work.segment_cap;
+                                  place.counters[NMS_CANDIDATES]};
+    uint32_t room = resumed ? place.counters[NMS_SOFT_ROOM] : work.segment_cap;
     if (segment.count == 0 || room == 0)
         return;
     if (!resumed)
@@ -98,12 +93,12 @@ static __global__ void __launch_bounds__(MOST_THREADS) soften(nms_pass pass, boo
     const uint32_t turns = 1 + VISITS_PER_LAUNCH / GREATER(segment.count, MOST_THREADS);
     for (uint32_t turn = 1; turn <= turns && best.key && room > 0; turn++, room--) {
         if (threadIdx.x == 0)
-            work.kept.keys[atomicAdd(&pass.tables->kept[image].count, 1U)] = best.key;
+            work.kept.keys[atomicAdd(&pass.tables->kept[place.image].count, 1U)] = best.key;
         best = next_pick(work, segment, best, by_warp[turn % 2]);
     }
     if (threadIdx.x != 0)
         return;
-    counter[ROOM] = best.key ? room : 0;
+    place.counters[NMS_SOFT_ROOM] = best.key ? room : 0;
     if (best.key && room > 0)
         atomicAdd(&pass.tables->deferred_count, 1U);
 }

@@ -1,5 +1,5 @@
 // Brings to the device what later kernels read more than once, and clears their counters.
-#include "kernels/nms/cuda/candidate.cuh"
+#include "kernels/nms/cuda/head.cuh"
 
 constexpr unsigned THREADS = 256;
 constexpr unsigned BOXES_PER_THREAD = 2;
@@ -52,8 +52,11 @@ DEVICE void stage_descriptor(const nms_pass &pass, const nms_gpu_image &work) {
         if (blockIdx.x == 0)
             pass.tables->deferred_count = 0;
     }
-    for (size_t segment = threadIdx.x; segment < work.segments; segment += THREADS)
-        work.candidate_counts[segment * NMS_COUNTER_STRIDE] = 0;
+    for (uint32_t segment = threadIdx.x; segment < work.segments; segment += THREADS)
+        counters_of(work, segment)[NMS_CANDIDATES] = counters_of(work, segment)[NMS_SHORTLISTED] = 0;
+    for (uint32_t group = threadIdx.x;
+         notes_groups(pass.heads, work) && group < work.segments * NMS_NOTED_GROUPS; group += THREADS)
+        group_bests_of(pass.heads, work, 0)[group] = 0;
     for (uint32_t label = threadIdx.x; label < work.image.threshold_count; label += THREADS) {
         float threshold = nms_load_threshold(&work.image, label);
         if (isnan(threshold))
@@ -62,9 +65,12 @@ DEVICE void stage_descriptor(const nms_pass &pass, const nms_gpu_image &work) {
     }
 }
 
-static __global__ void __launch_bounds__(THREADS) stage(nms_pass pass) {
+// The first image comes with the launch, which spares a trip across PCIe.
+static __global__ void __launch_bounds__(THREADS)
+    stage(nms_pass pass, const __grid_constant__ nms_gpu_image first_image) {
     __shared__ nms_gpu_image work;
-    block_copy(&work, &pass.posted[blockIdx.x]);
+    admit_next_kernel();
+    block_copy(&work, blockIdx.x > 0 ? &pass.posted[blockIdx.x] : &first_image);
     if (blockIdx.y == 0)
         stage_descriptor(pass, work);
     if (work.objectness || work.best || work.labels)
@@ -85,5 +91,6 @@ static __global__ void __launch_bounds__(THREADS) stage(nms_pass pass) {
 
 void nms_launch_stage(const nms_pass *pass, const nms_extent *extent, void *stream) {
     uint64_t needed = divide_up(extent->most_boxes, uint64_t{THREADS} * BOXES_PER_THREAD);
-    launch(stage, dim3(pass->image_count, blocks_each(needed, pass->image_count)), THREADS, stream, *pass);
+    launch(stage, dim3(pass->image_count, blocks_each(needed, pass->image_count)), THREADS, stream, *pass,
+           pass->posted[0]);
 }

@@ -25,8 +25,15 @@ DEVICE const uint64_t *wave_keys(const nms_sweep &sweep, uint32_t wave) {
 
 // One that was dropped in screening is inert.
 DEVICE nms_box wave_box(const nms_sweep &sweep, uint32_t index) {
-    return join_box(reinterpret_cast<const float4 *>(sweep.corners)[index],
-                    reinterpret_cast<const uint2 *>(sweep.tags)[index]);
+    return join_box(reinterpret_cast<const float4 *>(in_global_memory(sweep.corners))[index],
+                    reinterpret_cast<const uint2 *>(in_global_memory(sweep.tags))[index]);
+}
+
+DEVICE void store_in_wave(const nms_sweep &sweep, uint32_t index, nms_box box, uint32_t note) {
+    box.bound = note == DROPPED ? INFINITY : box.bound;
+    reinterpret_cast<float4 *>(sweep.corners)[index] = corners_of(box);
+    reinterpret_cast<uint2 *>(sweep.tags)[index] = tags_of(box);
+    sweep.notes[index] = note;
 }
 
 #endif

@@ -146,7 +146,6 @@ DEVICE void suppress_slice(walk_memory &memory, uint64_t key, uint32_t size, uin
 // False if the segment turns out to be too much for one block.
 template <unsigned THREADS, bool PLAIN>
 DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t count, uint32_t &kept_count) {
-
     __shared__ uint64_t slice[THREADS];
     const nms_gpu_image &work = memory.work;
     const bool has_classes = work.segments == 1 && (work.labels || work.image.columns > 1);
@@ -188,23 +187,21 @@ DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t cou
 template <unsigned THREADS, bool PLAIN>
 static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass pass) {
     __shared__ walk_memory memory;
-    const unsigned image = owner_of_block(pass.tables->first_segment, pass.image_count);
-    block_copy(&memory.work, &pass.images[image]);
+    await_earlier_kernels();
+    const segment_place segment = find_segment(pass, &memory.work);
     const nms_gpu_image &work = memory.work;
-    const uint32_t segment = blockIdx.x - work.first_segment;
-    const uint32_t count = work.candidate_counts[size_t{segment} * NMS_COUNTER_STRIDE];
+    const uint32_t count = segment.counters[NMS_CANDIDATES];
     if (count == 0)
         return;
 
     uint32_t kept_count = 0;
-    if (!walk_segment<THREADS, PLAIN>(memory, work.candidates + size_t{segment} * work.segment_capacity,
-                                      count, kept_count)) {
+    if (!walk_segment<THREADS, PLAIN>(memory, segment.candidates, count, kept_count)) {
         if (threadIdx.x == 0)
-            pass.deferrals[atomicAdd(&pass.tables->deferred_count, 1U)] = {image, segment, count};
+            defer(pass.deferrals, {segment.image, segment.index, count});
         return;
     }
     if (threadIdx.x == 0)
-        memory.first_kept = atomicAdd(&pass.tables->kept[image].count, kept_count);
+        memory.first_kept = atomicAdd(&pass.tables->kept[segment.image].count, kept_count);
     __syncthreads();
     for (uint32_t i = threadIdx.x; i < kept_count; i += THREADS)
         work.kept.keys[memory.first_kept + i] = memory.kept_keys[i];
@@ -212,9 +209,9 @@ static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass 
 
 void nms_launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream) {
     if (has_many_short_segments(extent))
-        launch(extent->plain ? walk<256, true> : walk<256, false>, dim3(extent->segments), 256, stream,
-               *pass);
+        launch_chained(extent->plain ? walk<256, true> : walk<256, false>, dim3(extent->segments), 256,
+                       stream, *pass);
     else
-        launch(extent->plain ? walk<1024, true> : walk<1024, false>, dim3(extent->segments), 1024, stream,
-               *pass);
+        launch_chained(extent->plain ? walk<1024, true> : walk<1024, false>, dim3(extent->segments), 1024,
+                       stream, *pass);
 }
