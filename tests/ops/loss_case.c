@@ -85,6 +85,7 @@ static double draw_logit(const loss_case *self, uint64_t *seed) {
         return -INFINITY;
     return self->style == SMALL_INTEGERS ? floor(2 * unit)
                                          : unit * (self->style == FAR_APART ? 900
+                                                   : self->style == STEEP   ? 300
                                                    : self->style == SPREAD  ? 15
                                                                             : 3);
 }

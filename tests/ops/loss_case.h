@@ -4,7 +4,15 @@
 
 #include "kernels/loss/loss.h"
 
-typedef enum logit_style { MILD, SPREAD, SMALL_INTEGERS, MASKED, FAR_APART, LOGIT_STYLE_COUNT } logit_style;
+typedef enum logit_style {
+    MILD,
+    SPREAD,
+    SMALL_INTEGERS,
+    MASKED,
+    STEEP,
+    FAR_APART,
+    LOGIT_STYLE_COUNT
+} logit_style;
 
 typedef struct loss_case {
     loss_kind kind;

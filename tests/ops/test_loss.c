@@ -144,6 +144,23 @@ TEST(many_labels) {
     }
 }
 
+/* Around the widths at which a GPU's threads take more lanes, and with paths that fall far behind and
+ * recover. */
+TEST(ctc_lattices_in_and_past_the_range_of_float64) {
+    static const int64_t labels[] = {31, 32, 63, 64, 127, 128, 10, 11};
+    static const logit_style styles[] = {MILD, SPREAD, STEEP};
+    for (uint64_t number = 0; number < 2 * scaled(COUNT_OF(labels) * COUNT_OF(styles) * 2); number++) {
+        uint64_t seed = number;
+        loss_case asked = {.kind = LOSS_CTC, .dtype = KILN_F32, .items = 2, .with_grad = true};
+        asked.style = styles[number % COUNT_OF(styles)];
+        asked.most_labels = labels[number % COUNT_OF(labels)];
+        asked.frames = 2 * asked.most_labels + random_below(&seed, 200);
+        asked.classes = one_in(&seed, 2) ? 3 : 150;
+        asked.ragged = one_in(&seed, 3);
+        try_one(asked, number, &seed);
+    }
+}
+
 static void draw_batch(loss_case *cases, size_t count, loss_kind kind, uint64_t *seed) {
     for (size_t i = 0; i < count; i++) {
         cases[i] = loss_case_draw(seed, kind, 40, i == 1 ? 45 : 12, i == 2 ? 600 : 30);
@@ -274,6 +291,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(lattices_of_several_warps_and_anchors),
         cmocka_unit_test(wide_rows),
         cmocka_unit_test(many_labels),
+        cmocka_unit_test(ctc_lattices_in_and_past_the_range_of_float64),
         cmocka_unit_test(a_batch_gives_each_request_the_bits_that_it_gets_alone),
         cmocka_unit_test(bad_data_fails_its_own_request_and_leaves_its_logits),
         cmocka_unit_test(labels_count_for_the_cost_even_without_frames),

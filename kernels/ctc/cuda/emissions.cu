@@ -4,6 +4,12 @@
 #include "kernels/loss/cuda/row_gradients.cuh"
 #include "kernels/loss/cuda/row_sums.cuh"
 
+// NaN past the range that the shortcut allows for, which makes it leave the item open.
+DEVICE double probability_of(double emission) {
+    return emission == LOG_ZERO || (emission > -700.0 && emission < 1.0) ? exp(emission)
+                                                                         : static_cast<double>(NAN);
+}
+
 template <typename Element>
 static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) emit(loss_launch launched) {
     using stored = typename Element::stored;
@@ -53,8 +59,12 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) emit
     for (pack_cursor at(columns, 1); at.row < live_rows; at.advance()) {
         const real value = Element::widen(
             in_global_memory(logits)[at.row * frame_stride + class_of[at.column] * class_stride]);
-        emissions[at.row * width + at.column] =
+        const double emission =
             (static_cast<double>(value) - static_cast<double>(recipes[at.row].shift)) - log_sums[at.row];
+        emissions[at.row * width + at.column] = emission;
+        if (work.tries_shortcut)
+            row_of(work.probabilities, place.item, problem.frames, first + at.row, width)[at.column] =
+                probability_of(emission);
     }
     if (!problem.with_grad)
         return;
@@ -64,6 +74,6 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) emit
 
 void ctc_launch_emissions(const loss_launch *part) {
     with_element(part->dtype, [&](auto element) {
-        launch(emit<decltype(element)>, part->blocks, LOSS_THREADS, part->stream, *part);
+        launch_chained(emit<decltype(element)>, part->blocks, LOSS_THREADS, part->stream, *part);
     });
 }

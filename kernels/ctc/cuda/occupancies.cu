@@ -1,8 +1,8 @@
 // Finishes the gradient, a warp to a frame. Occupancies are added in fixed point, where the order has no
 // effect. They are divided by their frame's total, which takes out the rounding that the sweeps have
 // gathered.
+#include "kernels/ctc/cuda/gradient.cuh"
 #include "kernels/ctc/cuda/stages.h"
-#include "kernels/loss/cuda/place.cuh"
 
 using fixed_point = unsigned long long;
 constexpr double CERTAIN = 0x1p62, UNDER_ONE_UNIT = -43.0;
@@ -58,23 +58,19 @@ static __global__ void __launch_bounds__(LOSS_THREADS) subtract_occupancies(loss
         return;
     const loss_problem &problem = work.problem;
     const loss_item item = work.items[place.item];
+    if (item.settled)
+        return;
     write_loss(work, place, item);
     const uint32_t frame = static_cast<uint32_t>(place.part) * LOSS_WARPS + warp_index();
     if (!problem.with_grad || frame >= item.lengths.frames)
         return;
-    auto store = [&](uint32_t class_index, double value) {
-        store_double(problem.grad.data, problem.dtype,
-                     loss_row_offset(&problem.grad, place.item, frame, 0) +
-                         class_index * problem.grad.class_stride,
-                     value);
-    };
+    const ctc_gradient gradient(work, place.item);
     if (!has_alignment(item)) {
         for (uint32_t class_index = lane_index(); class_index < problem.classes; class_index += WARP)
-            store(class_index, filler_of(item));
+            gradient.fill(frame, class_index, filler_of(item));
         return;
     }
 
-    const double scale = loss_grad_scale(&problem, place.item);
     const double *emissions = row_of(work.emissions, place.item, problem.frames, frame, work.columns);
     const uint32_t *class_of = row_of(work.class_of, place.item, 1, 0, work.columns);
     fixed_point *sums = all_sums[warp_index()];
@@ -88,14 +84,14 @@ static __global__ void __launch_bounds__(LOSS_THREADS) subtract_occupancies(loss
         const double unit = 1.0 / static_cast<double>(totals.of_blanks + totals.of_labels);
         for (uint32_t slot = lane_index(); slot < count; slot += WARP) {
             const fixed_point occupied = first + slot == 0 ? totals.of_blanks : sums[slot];
-            if (occupied > 0)
-                store(class_of[first + slot],
-                      scale * ((problem.normalized ? 0.0 : exp(emissions[first + slot])) -
-                               fmin(static_cast<double>(occupied) * unit, 1.0)));
+            // A shortcut that failed may have written any of these.
+            if (occupied > 0 || work.tries_shortcut)
+                gradient.store(frame, class_of[first + slot], exp(emissions[first + slot]),
+                               static_cast<double>(occupied) * unit);
         }
     }
 }
 
 void ctc_launch_occupancies(const loss_launch *part) {
-    launch(subtract_occupancies, part->blocks, LOSS_THREADS, part->stream, *part);
+    launch_chained(subtract_occupancies, part->blocks, LOSS_THREADS, part->stream, *part);
 }

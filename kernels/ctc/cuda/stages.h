@@ -14,6 +14,9 @@ extern "C" {
 /* Keeps the columns that the lattice needs, and writes the softmax as the gradient. */
 void ctc_launch_emissions(const loss_launch *part);
 
+/* Does the next two stages' work for the narrow items that it can. */
+void ctc_launch_shortcut(const loss_launch *part);
+
 void ctc_launch_sweep(const loss_launch *part);
 
 /* Writes the losses, and takes the occupancies off the gradient's blank and label entries. */

@@ -3,8 +3,11 @@
 
 constexpr unsigned HINTS = 1024;
 
-static __global__ void __launch_bounds__(LOSS_THREADS) post(const loss_work *posted, loss_work *works) {
-    block_copy(&works[blockIdx.x], &posted[blockIdx.x]);
+// The first job comes with the launch, which spares a trip across PCIe.
+static __global__ void __launch_bounds__(LOSS_THREADS)
+    post(const loss_work *posted, loss_work *works, const __grid_constant__ loss_work first) {
+    admit_next_kernel();
+    block_copy(&works[blockIdx.x], blockIdx.x > 0 ? &posted[blockIdx.x] : &first);
 }
 
 // `accept` says whether an entry is valid, and keeps it. The first that is not becomes the fault.
@@ -70,6 +73,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS) admit(loss_launch launche
     __shared__ loss_work work;
     __shared__ loss_fault fault;
     const loss_place place = find_place(launched, &work);
+    admit_next_kernel();
     const loss_problem &problem = work.problem;
     if (threadIdx.x == 0)
         fault = loss_check_lengths(&problem, place.item);
@@ -96,6 +100,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS) admit(loss_launch launche
                       hopeless,
                       false,
                       false,
+                      false,
                       LOG_ZERO,
                       fault};
     if (is_ctc && fault.kind == LOSS_SOUND)
@@ -109,9 +114,9 @@ static __global__ void __launch_bounds__(LOSS_THREADS) admit(loss_launch launche
 }
 
 void loss_launch_post(const loss_work *posted, const loss_launch *batch) {
-    launch(post, batch->work_count, LOSS_THREADS, batch->stream, posted, batch->works);
+    launch(post, batch->work_count, LOSS_THREADS, batch->stream, posted, batch->works, posted[0]);
 }
 
 void loss_launch_admit(const loss_launch *part) {
-    launch(admit, part->blocks, LOSS_THREADS, part->stream, *part);
+    launch_chained(admit, part->blocks, LOSS_THREADS, part->stream, *part);
 }

@@ -13,6 +13,7 @@ typedef struct progress {
     uint32_t waves;
     double cost_us, latency_us;
     loss_work *posted;
+    bool awaits_shortcut; /* every job tries it, so the later stages may not be needed */
 } progress;
 
 uint64_t loss_one_block(const loss_work *work) {
@@ -59,7 +60,9 @@ static progress lay_out_batch(const op_batch *batch, const loss_program *program
                                .work_count = (uint32_t)batch->count,
                                .stream = batch->stream}};
     loss_fault *verdicts = ARENA_TAKE(mailbox, loss_fault, batch->count);
+    state.next.has_open_items = ARENA_TAKE(mailbox, bool, 1);
     choose_chunks(&state.next, batch, program->kind);
+    state.awaits_shortcut = true;
     for (size_t i = 0; i < batch->count; i++) {
         const op_job *job = batch->jobs[i];
         loss_work work = {.problem = loss_problem_of(job, program->kind)};
@@ -67,6 +70,7 @@ static progress lay_out_batch(const op_batch *batch, const loss_program *program
         if (!mailbox->base)
             continue;
         count_blocks(&state, &work, program);
+        state.awaits_shortcut &= work.tries_shortcut;
         state.next.dtype = work.problem.dtype;
         state.cost_us += job->cost_us[BACKEND_CUDA];
         state.latency_us = fmax(state.latency_us, job->latency_us[BACKEND_CUDA]);
@@ -88,18 +92,23 @@ static bool has_stages_left(const progress *state, const loss_program *program) 
     return state->next.stage < LOSS_MOST_STAGES && program->stages[state->next.stage].launch;
 }
 
+static bool is_at_shortcuts_end(const progress *state, const loss_program *program) {
+    return state->awaits_shortcut && state->next.stage > 0 &&
+           program->stages[state->next.stage - 1].pace == LOSS_SHORTCUT;
+}
+
 /* Launches as much of the current stage as fits in `room_us`, and returns its estimated time. */
 static double launch_next(progress *state, const loss_stage *stage, double room_us) {
     loss_launch *next = &state->next;
     uint64_t blocks = state->blocks[next->stage];
-    uint32_t waves = stage->in_waves ? state->waves : 1;
+    uint32_t waves = stage->pace == LOSS_IN_WAVES ? state->waves : 1;
     double spent_us = 0;
     if (blocks > 0) {
         double block_us = stage->share * state->cost_us / waves / (double)blocks;
         next->blocks = gpu_blocks_within(blocks - next->first_block, block_us, room_us);
         stage->launch(next);
         next->first_block += next->blocks;
-        spent_us = block_us * next->blocks + (stage->in_waves ? state->latency_us / waves : 0);
+        spent_us = block_us * next->blocks + (stage->pace == LOSS_IN_WAVES ? state->latency_us / waves : 0);
     }
     if (next->first_block == blocks) {
         next->first_block = 0;
@@ -131,11 +140,15 @@ void loss_cuda_run(op_batch *batch, const loss_program *program) {
     if (batch->slice == 0) {
         *state = lay_out_batch(batch, program, &(arena){(char *)state, 0},
                                &(arena){batch->memory[OP_WORKSPACE].data, 0});
+        *state->next.has_open_items = false;
         loss_launch_post(state->posted, &state->next);
-    } else if (!has_stages_left(state, program) || !any_is_wanted(state, batch)) {
+    } else if (!has_stages_left(state, program) || !any_is_wanted(state, batch) ||
+               (is_at_shortcuts_end(state, program) && !*state->next.has_open_items)) {
         finish_jobs(state, batch);
         return;
     }
-    for (double room_us = GPU_SLICE_US; room_us > 0 && has_stages_left(state, program);)
+    state->awaits_shortcut &= !is_at_shortcuts_end(state, program);
+    for (double room_us = GPU_SLICE_US;
+         room_us > 0 && has_stages_left(state, program) && !is_at_shortcuts_end(state, program);)
         room_us -= launch_next(state, &program->stages[state->next.stage], room_us);
 }

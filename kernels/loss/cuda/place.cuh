@@ -2,7 +2,7 @@
 #ifndef KILN_LOSS_CUDA_PLACE_CUH
 #define KILN_LOSS_CUDA_PLACE_CUH
 
-#include "kernels/common/cuda/block.cuh"
+#include "kernels/common/cuda/chain.cuh"
 #include "kernels/loss/cuda/work.h"
 
 struct loss_place {
@@ -10,8 +10,9 @@ struct loss_place {
     uint64_t part; // which of the item's blocks
 };
 
-// The whole block calls it. `work` is in shared memory.
+// The whole block calls it first, and so awaits the earlier kernels. `work` is in shared memory.
 DEVICE loss_place find_place(const loss_launch &launched, loss_work *work) {
+    await_earlier_kernels();
     const uint64_t block = launched.first_block + blockIdx.x;
     uint32_t job = 0;
     for (uint32_t first = 1; first < launched.work_count; first += blockDim.x) {

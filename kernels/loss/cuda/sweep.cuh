@@ -26,8 +26,8 @@ DEVICE bool find_tile(sweep_tile *tile, const loss_launch &launched, const loss_
     const uint32_t first_lane = chunk * blockDim.x;
     const uint64_t origin = static_cast<uint64_t>(launched.wave - chunk) * launched.wave_steps;
     const uint32_t chunk_end = LESSER(steps, first_lane + blockDim.x + span);
-    if (item.hopeless || item.poisoned || first_lane > item.lengths.labels || launched.wave < chunk ||
-        origin >= chunk_end)
+    if (item.hopeless || item.poisoned || item.settled || first_lane > item.lengths.labels ||
+        launched.wave < chunk || origin >= chunk_end)
         return false;
     tile->item = place.item;
     tile->direction = static_cast<uint32_t>(place.part) % work.directions;

@@ -18,6 +18,9 @@ enum {
     LOSS_WIDEST_CHUNK = 384, /* the lanes that one block sweeps */
     LOSS_EDGE_STEPS = 256,   /* those of a wave, where chunks wait for each other */
 
+    LOSS_SHORTCUT_LANES = 128, /* the most that CTC sweeps in probabilities */
+    LOSS_SHORTCUT_FRAMES = 4096,
+
     /* Rounding drifts over a long lattice, so RNN-T scales occupancies to sum to 1 every so many steps. */
     LOSS_ANCHOR_STEPS = 32,
 
@@ -43,6 +46,7 @@ typedef struct loss_item {
     bool hopeless;    /* too short for any alignment, so not swept; CTC then keeps no labels */
     bool poisoned;    /* by a NaN or +inf */
     bool underflowed; /* simple: some node was summed directly */
+    bool settled;     /* CTC: the shortcut has written its results */
     double log_likelihood;
     loss_fault fault;
 } loss_item;
@@ -59,6 +63,7 @@ typedef struct loss_work {
     loss_problem problem;
     uint32_t lanes, steps, columns, chunks, anchor_count;
     uint32_t directions;
+    bool tries_shortcut;
     loss_tiling tiling;
     uint64_t first_block[LOSS_MOST_STAGES], blocks_per_item[LOSS_MOST_STAGES];
 
@@ -71,11 +76,12 @@ typedef struct loss_work {
     loss_pair *carried;     /* [directions, lanes], from wave to wave */
     double *edges;          /* [directions, chunks, 2, LOSS_EDGE_STEPS], from chunk to chunk */
 
-    uint32_t *column_of;  /* CTC [lanes] */
-    uint32_t *class_of;   /* CTC [columns] */
-    double *emissions;    /* CTC [frames, columns] */
-    loss_pair *states[2]; /* CTC [frames, lanes], by direction */
-    uint8_t *moves;       /* alignment [steps, lanes] */
+    uint32_t *column_of;   /* CTC [lanes] */
+    uint32_t *class_of;    /* CTC [columns] */
+    double *emissions;     /* CTC [frames, columns]: log-probabilities */
+    double *probabilities; /* CTC's shortcut: the same, as they are */
+    loss_pair *states[2];  /* CTC [frames, lanes], by direction */
+    uint8_t *moves;        /* alignment [steps, lanes] */
 
     loss_pair *arcs;  /* RNN-T [frames, lanes]: log-probabilities */
     double *sums[2];  /* RNN-T [frames, lanes], by direction */
@@ -95,14 +101,21 @@ typedef struct loss_launch {
     uint32_t blocks;
     uint32_t wave, wave_steps, chunk_lanes;
     kiln_dtype dtype;
+    bool *has_open_items; /* in the mailbox: a shortcut has left something to the later stages */
     void *stream;
 } loss_launch;
+
+typedef enum loss_pace {
+    LOSS_AT_ONCE,
+    LOSS_IN_WAVES,
+    LOSS_SHORTCUT /* the later stages run only if it leaves items open */
+} loss_pace;
 
 typedef struct loss_stage {
     uint64_t (*blocks_per_item)(const loss_work *work);
     void (*launch)(const loss_launch *part);
     double share; /* of the estimated cost, roughly */
-    bool in_waves;
+    loss_pace pace;
 } loss_stage;
 
 #ifdef __cplusplus
