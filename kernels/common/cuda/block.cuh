@@ -33,6 +33,11 @@ static inline unsigned blocks_each(uint64_t needed, uint64_t items) {
     return static_cast<unsigned>(GREATER(LESSER(needed, share), 1));
 }
 
+// The same for blocks whose start takes about as long as their work: no more than run at once.
+static inline unsigned resident_blocks_each(uint64_t needed, uint64_t items) {
+    return blocks_each(needed, 8 * items);
+}
+
 // A pointer that was read from memory could point anywhere, which makes its accesses slower and orders them
 // with those to shared memory.
 template <typename T> DEVICE T *in_global_memory(T *pointer) {

@@ -44,7 +44,9 @@ DEVICE uint64_t choose_pivot(const uint64_t *group_bests) {
 static __global__ void __launch_bounds__(THREADS) shortlist(nms_pass pass) {
     constexpr uint32_t PER_BLOCK = THREADS * SIFTED_PER_THREAD;
     __shared__ nms_gpu_image work;
-    take_turn_in_chain();
+    // Admitted early, the blocks that rank would crowd on a few multiprocessors, and take three times as
+    // long.
+    await_earlier_kernels();
     const segment_place segment = find_segment(pass, &work);
     const uint32_t count = segment.counters[NMS_CANDIDATES];
     if (work.groups == 0 || count <= NMS_WAVE || blockIdx.y * PER_BLOCK >= count)
@@ -85,8 +87,20 @@ DEVICE nms_sweep sweep_of_head(const nms_heads &heads, const nms_gpu_image &work
     sweep.corners = heads.corners + 4 * first;
     sweep.tags = heads.tags + 2 * first;
     sweep.notes = heads.notes + first;
-    sweep.blockers = heads.blockers + NMS_BLOCKERS * first;
+    sweep.blockers = heads.blockers + first;
     return sweep;
+}
+
+// All at once, so that their trips to memory overlap.
+DEVICE void load_keys(uint64_t *keys, const uint64_t *list, uint32_t count) {
+    uint64_t loaded[NMS_WAVE / THREADS];
+#pragma unroll
+    for (unsigned k = 0; k < NMS_WAVE / THREADS; k++)
+        loaded[k] = k * THREADS + threadIdx.x < count ? list[k * THREADS + threadIdx.x] : 0;
+#pragma unroll
+    for (unsigned k = 0; k < NMS_WAVE / THREADS; k++)
+        keys[k * THREADS + threadIdx.x] = loaded[k];
+    __syncthreads();
 }
 
 // Every lane calls this; lane k gets the number of keys greater than keys[first + k].
@@ -127,21 +141,18 @@ template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) rank(nms
     const uint64_t *list =
         in_global_memory(count <= NMS_WAVE ? segment.candidates
                                            : pass.heads.shortlists + size_t{blockIdx.x} * pass.heads.size);
-#pragma unroll
-    for (unsigned k = 0; k < NMS_WAVE / THREADS; k++)
-        if (k * THREADS + threadIdx.x < listed)
-            keys[k * THREADS + threadIdx.x] = list[k * THREADS + threadIdx.x];
-    __syncthreads();
-
-    const uint32_t first = blockIdx.y * RANKED_PER_BLOCK + warp_index() * RANKED_PER_WARP;
-    const bool has_key = lane_index() < RANKED_PER_WARP && first + lane_index() < listed;
-    const uint64_t key = has_key ? keys[first + lane_index()] : 0;
-    nms_box box = {};
-    const bool is_sound = has_key && load_candidate<PLAIN>(work, key, box);
-    const uint32_t place = count_better(keys, listed, first);
-    if (has_key && place < sweep.candidates.count) {
-        sweep.candidates.keys[place] = key;
-        store_in_wave(sweep, place, box, is_sound ? 0 : DROPPED);
+    load_keys(keys, list, listed);
+    for (uint32_t first = blockIdx.y * RANKED_PER_BLOCK + warp_index() * RANKED_PER_WARP; first < listed;
+         first += gridDim.y * RANKED_PER_BLOCK) {
+        const bool has_key = lane_index() < RANKED_PER_WARP && first + lane_index() < listed;
+        const uint64_t key = has_key ? keys[first + lane_index()] : 0;
+        nms_box box = {};
+        const bool is_sound = has_key && load_candidate<PLAIN>(work, key, box);
+        const uint32_t place = count_better(keys, listed, first);
+        if (has_key && place < sweep.candidates.count) {
+            sweep.candidates.keys[place] = key;
+            store_in_wave(sweep, place, box, is_sound ? 0 : DROPPED);
+        }
     }
 }
 
@@ -150,9 +161,9 @@ void nms_launch_heads(const nms_pass *pass, const nms_extent *extent, void *stre
     if (extent->longest_to_shortlist > 0) {
         const uint64_t needed =
             divide_up(extent->longest_to_shortlist, uint64_t{THREADS} * SIFTED_PER_THREAD);
-        launch_chained(shortlist, dim3(heads.count, blocks_each(needed, heads.count * UINT64_C(8))), THREADS,
+        launch_chained(shortlist, dim3(heads.count, resident_blocks_each(needed, heads.count)), THREADS,
                        stream, *pass);
     }
-    launch_chained(extent->plain ? rank<true> : rank<false>, dim3(heads.count, heads.size / RANKED_PER_BLOCK),
-                   THREADS, stream, *pass);
+    const dim3 grid(heads.count, resident_blocks_each(heads.size / RANKED_PER_BLOCK, heads.count));
+    launch_chained(extent->plain ? rank<true> : rank<false>, grid, THREADS, stream, *pass);
 }

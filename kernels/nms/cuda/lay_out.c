@@ -106,7 +106,7 @@ void nms_lay_out_heads(nms_heads *heads, size_t segments, uint32_t longest_segme
     heads->corners = ARENA_TAKE(workspace, float, 4 * places);
     heads->tags = ARENA_TAKE(workspace, uint32_t, 2 * places);
     heads->notes = ARENA_TAKE(workspace, uint32_t, places);
-    heads->blockers = ARENA_TAKE(workspace, uint16_t, NMS_BLOCKERS * places);
+    heads->blockers = ARENA_TAKE(workspace, nms_blockers, places);
 }
 
 void nms_choose_heads(nms_heads *heads, const nms_extent *extent) {
@@ -144,7 +144,7 @@ nms_sweep nms_lay_out_sweep(const nms_gpu_image *work, const nms_deferral *defer
     sweep.corners = ARENA_TAKE(overflow, float, 4 * wave);
     sweep.tags = ARENA_TAKE(overflow, uint32_t, 2 * wave);
     sweep.notes = ARENA_TAKE(overflow, uint32_t, wave);
-    sweep.blockers = ARENA_TAKE(overflow, uint16_t, NMS_BLOCKERS * wave);
+    sweep.blockers = ARENA_TAKE(overflow, nms_blockers, wave);
     sweep.nodes = ARENA_TAKE(overflow, nms_node, sweep.cap);
     sweep.chains = ARENA_TAKE(overflow, uint32_t, chains);
     sweep.tallies = sweep.class_cap != NMS_NO_CAP ? ARENA_TAKE(overflow, nms_class_tally, chains) : NULL;

@@ -1,113 +1,122 @@
-// Lists each candidate's blockers, best first. A warp takes two candidates past all the better ones of the
-// wave.
+// Finds each candidate's blockers. A block takes a few candidates: its warps share out the wave's better
+// words for the cheap test, which has no branch, and then each confirms and lists the suspects of one
+// candidate.
 #include "kernels/nms/cuda/sweep.cuh"
 
 constexpr unsigned THREADS = 256;
-constexpr unsigned PER_WARP = 2;
-constexpr unsigned PER_BLOCK = THREADS / WARP * PER_WARP;
-constexpr unsigned AHEAD = 4; // tests between two votes
-constexpr unsigned TILE = 1024;
+constexpr unsigned TAKEN = THREADS / WARP; // candidates, all of one word
+constexpr unsigned WORDS_AT_ONCE = 2;
 
 struct pairing {
-    nms_box box; // made inert once no more blockers are wanted
-    uint32_t index, found;
+    float4 corners[TAKEN];
+    uint2 tags[TAKEN];
+    uint32_t suspects[TAKEN][NMS_WAVE / WARP + WORDS_AT_ONCE];
 };
 
-// Without a branch.
-DEVICE bool may_suppress(const nms_box &a, const nms_box &b, const nms_overlap &overlap) {
-    const bool near = nms_may_overlap(&a, &b), competes = nms_compete(&a, &b, &overlap);
-    return near && competes;
-}
-
-template <bool PLAIN>
-DEVICE void note_blockers(const nms_sweep &sweep, pairing &own, const nms_box &other, uint32_t other_index) {
-    if (!lanes_where(may_suppress(other, own.box, sweep.overlap)))
-        return;
-    const bool blocks = other_index < own.index && suppresses<PLAIN>(other, own.box, sweep.overlap);
-    const uint32_t blockers = lanes_where(blocks), place = own.found + __popc(blockers & lanes_below());
-    if (blocks && place < NMS_BLOCKERS)
-        sweep.blockers[own.index * NMS_BLOCKERS + place] = static_cast<uint16_t>(other_index);
-    own.found += __popc(blockers);
-    if (own.found >= NMS_BLOCKERS) {
-        own.found = NMS_BLOCKERS;
-        own.box.bound = INFINITY;
-    }
-}
-
-template <bool PLAIN>
-DEVICE void pair_with_tile(const nms_sweep &sweep, pairing (&own)[PER_WARP], const float4 *corners,
-                           const uint2 *tags, uint32_t tile_start) {
+// Bits from a candidate's own on mean nothing.
+DEVICE void find_suspects(pairing &memory, const nms_sweep &sweep, uint32_t words, uint32_t length) {
+    constexpr unsigned STRIDE = TAKEN * WORDS_AT_ONCE;
     const nms_overlap overlap = sweep.overlap;
-    for (uint32_t start = 0; start < TILE && tile_start + start < own[PER_WARP - 1].index;
-         start += AHEAD * WARP) {
-        if (nms_is_inert(&own[0].box) && nms_is_inert(&own[1].box))
-            return;
-        nms_box others[AHEAD];
-        bool near = false;
+    auto box_in = [&](uint32_t word) {
+        return wave_box(sweep, LESSER(word * WARP + lane_index(), length - 1));
+    };
+    nms_box next[WORDS_AT_ONCE];
 #pragma unroll
-        for (unsigned k = 0; k < AHEAD; k++) {
-            others[k] =
-                join_box(corners[start + k * WARP + lane_index()], tags[start + k * WARP + lane_index()]);
+    for (unsigned k = 0; k < WORDS_AT_ONCE; k++)
+        next[k] = box_in(warp_index() * WORDS_AT_ONCE + k);
+    for (uint32_t first = warp_index() * WORDS_AT_ONCE; first < words; first += STRIDE) {
+        nms_box others[WORDS_AT_ONCE];
+        uint32_t found[WORDS_AT_ONCE] = {};
 #pragma unroll
-            for (const pairing &one : own)
-                near |= may_suppress(others[k], one.box, overlap);
+        for (unsigned k = 0; k < WORDS_AT_ONCE; k++) {
+            others[k] = next[k];
+            next[k] = box_in(LESSER(first + STRIDE + k, words - 1));
         }
-        if (!lanes_where(near))
-            continue;
 #pragma unroll
-        for (unsigned k = 0; k < AHEAD; k++)
+        for (unsigned taken = 0; taken < TAKEN; taken++) {
+            const nms_box own = join_box(memory.corners[taken], memory.tags[taken]);
 #pragma unroll
-            for (pairing &one : own)
-                note_blockers<PLAIN>(sweep, one, others[k], tile_start + start + k * WARP + lane_index());
+            for (unsigned k = 0; k < WORDS_AT_ONCE; k++) {
+                const bool near = nms_may_overlap(&others[k], &own),
+                           competes = nms_compete(&others[k], &own, &overlap);
+                const uint32_t lanes = lanes_where(near && competes);
+                found[k] = lane_index() == taken ? lanes : found[k];
+            }
+        }
+#pragma unroll
+        for (unsigned k = 0; k < WORDS_AT_ONCE; k++)
+            if (lane_index() < TAKEN)
+                memory.suspects[lane_index()][first + k] = found[k];
     }
 }
 
-template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) pair(nms_sweeps all, uint32_t wave) {
+// Those of a word's suspects that do overlap `own`, up to `most` of them.
+template <bool PLAIN>
+DEVICE uint32_t confirm(const nms_sweep &sweep, const nms_box &own, uint32_t word, uint32_t suspects,
+                        uint32_t most) {
+    uint32_t confirmed = 0;
+    for (; suspects && static_cast<uint32_t>(__popc(confirmed)) < most; suspects &= suspects - 1) {
+        const uint32_t bit = __ffs(static_cast<int>(suspects)) - 1;
+        if (does_overlap<PLAIN>(wave_box(sweep, word * WARP + bit), own, sweep.overlap))
+            confirmed |= 1U << bit;
+    }
+    return confirmed;
+}
+
+// By one warp, with a word for each lane.
+template <bool PLAIN>
+DEVICE void list_blockers(const nms_sweep &sweep, const nms_box &own, uint32_t index,
+                          const uint32_t *suspects) {
+    nms_blockers &result = in_global_memory(sweep.blockers)[index];
+    const uint32_t own_word = index / WARP;
+    const bool is_active = !nms_is_inert(&own);
+    uint32_t count = 0;
+    for (uint32_t first = 0; is_active && first < own_word && count < NMS_LISTED; first += WARP) {
+        const uint32_t word = first + lane_index();
+        uint32_t found =
+            confirm<PLAIN>(sweep, own, word, word < own_word ? suspects[word] : 0, NMS_LISTED - count);
+        if (!lanes_where(found != 0))
+            continue;
+        const uint32_t end = count + warp_inclusive_sum(__popc(found));
+        for (uint32_t place = end - __popc(found); found && place < NMS_LISTED; found &= found - 1, place++)
+            result.listed[place] = static_cast<uint16_t>(word * WARP + __ffs(static_cast<int>(found)) - 1);
+        count = from_lane(end, WARP - 1);
+    }
+    if (lane_index() >= count && lane_index() < NMS_LISTED)
+        result.listed[lane_index()] = NMS_NOBODY;
+
+    const bool is_better = is_active && lane_index() < index % WARP;
+    const uint32_t in_word = lanes_where(
+        confirm<PLAIN>(sweep, own, own_word, is_better ? suspects[own_word] & 1U << lane_index() : 0, 1));
+    if (lane_index() == 0)
+        result.in_word = in_word;
+}
+
+template <bool PLAIN>
+static __global__ void __launch_bounds__(THREADS, 4) pair(nms_sweeps all, uint32_t wave) {
     __shared__ nms_sweep sweep;
-    __shared__ float4 corners[TILE];
-    __shared__ uint2 tags[TILE];
+    __shared__ pairing memory;
     take_turn_in_chain();
     block_copy(&sweep, &all.sweeps[blockIdx.x]);
-    // The last candidates have the most to do, so they start first.
-    const uint32_t block_first = (gridDim.y - 1 - blockIdx.y) * PER_BLOCK, length = wave_length(sweep, wave);
-    if (block_first >= length || sweep.class_cap != NMS_NO_CAP)
-        return;
-
-    pairing own[PER_WARP];
-#pragma unroll
-    for (unsigned k = 0; k < PER_WARP; k++) {
-        const uint32_t index = block_first + warp_index() * PER_WARP + k;
-        own[k] = {wave_box(sweep, LESSER(index, length - 1)), index, 0};
-        if (index >= length)
-            own[k].box.bound = INFINITY;
-    }
-    nms_box loaded[TILE / THREADS];
-    auto fetch = [&](uint32_t start) {
-#pragma unroll
-        for (unsigned k = 0; k < TILE / THREADS; k++)
-            loaded[k] = wave_box(sweep, LESSER(start + k * THREADS + threadIdx.x, length - 1));
-    };
-    fetch(0);
-    for (uint32_t start = 0; start <= block_first; start += TILE) {
-        if (!__syncthreads_or(!nms_is_inert(&own[0].box) || !nms_is_inert(&own[1].box)))
-            break;
-#pragma unroll
-        for (unsigned k = 0; k < TILE / THREADS; k++) {
-            corners[k * THREADS + threadIdx.x] = corners_of(loaded[k]);
-            tags[k * THREADS + threadIdx.x] = tags_of(loaded[k]);
+    const uint32_t length = sweep.class_cap == NMS_NO_CAP ? wave_length(sweep, wave) : 0;
+    const uint32_t turns = (length + TAKEN - 1) / TAKEN;
+    for (uint32_t turn = blockIdx.y; turn < turns; turn += gridDim.y) {
+        // The last candidates have the most to do, so they start first.
+        const uint32_t index = (turns - 1 - turn) * TAKEN + warp_index();
+        const nms_box own = wave_box(sweep, LESSER(index, length - 1));
+        if (lane_index() == 0) {
+            memory.corners[warp_index()] = corners_of(own);
+            memory.tags[warp_index()] = tags_of(own);
         }
+        if (__syncthreads_or(!nms_is_inert(&own)))
+            find_suspects(memory, sweep, index / WARP + 1, length);
         __syncthreads();
-        if (start + TILE <= block_first)
-            fetch(start + TILE);
-        pair_with_tile<PLAIN>(sweep, own, corners, tags, start);
+        if (index < length)
+            list_blockers<PLAIN>(sweep, own, index, memory.suspects[warp_index()]);
     }
-#pragma unroll
-    for (const pairing &one : own)
-        if (one.found > 0 && lane_index() == 0)
-            sweep.notes[one.index] = one.found;
 }
 
 void nms_launch_pair(const nms_sweeps *all, uint32_t wave, void *stream) {
-    launch_chained(all->plain ? pair<true> : pair<false>, dim3(all->count, all->widest_wave / PER_BLOCK),
-                   THREADS, stream, *all, wave);
+    const dim3 grid(all->count, resident_blocks_each(all->widest_wave / TAKEN, all->count));
+    launch_chained(all->plain ? pair<true> : pair<false>, grid, THREADS, stream, *all, wave);
 }

@@ -86,7 +86,7 @@ typedef struct nms_heads {
     uint64_t *shortlists, *keys;
     float *corners;
     uint32_t *tags, *notes;
-    uint16_t *blockers;
+    nms_blockers *blockers;
 } nms_heads;
 
 typedef struct nms_pass {

@@ -2,118 +2,9 @@
 #include "kernels/nms/cuda/class_tally.cuh"
 #include "kernels/nms/cuda/greedy.cuh"
 #include "kernels/nms/cuda/grid.cuh"
-#include "kernels/nms/cuda/sweep.cuh"
+#include "kernels/nms/cuda/rounds.cuh"
 
-constexpr unsigned THREADS = NMS_SHORT_WAVE;
-constexpr unsigned TILES = NMS_WAVE / THREADS;
-constexpr unsigned WORDS = NMS_WAVE / WARP;
-
-// A bit for each candidate of the wave; one with neither is undecided.
-struct verdicts {
-    uint32_t kept[WORDS], dropped[WORDS];
-};
-
-// What an undecided candidate waits for.
-struct waiter {
-    bool open;
-    uint32_t blockers[NMS_BLOCKERS / 2];
-    uint32_t pending;   // a bit for each listed blocker that may still be undecided
-    uint32_t in_warp;   // lanes that block it
-    uint32_t unscanned; // where its list was full: from here on, better candidates have not been looked at
-};
-
-DEVICE waiter load_waiter(const nms_sweep &sweep, uint32_t index, uint32_t length) {
-    const uint32_t note = index < length ? sweep.notes[index] : DROPPED;
-    const auto *lists = reinterpret_cast<const uint4 *>(sweep.blockers + size_t{index} * NMS_BLOCKERS);
-    const bool open = note != DROPPED;
-    const uint4 low = open && note > 0 ? lists[0] : uint4{}, high = open && note > 8 ? lists[1] : uint4{};
-    waiter own = {open,
-                  {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w},
-                  open ? (1U << note) - 1 : 0,
-                  0,
-                  index};
-    if (note == NMS_BLOCKERS)
-        own.unscanned = (high.w >> 16) + 1;
-    return own;
-}
-
-DEVICE void check_listed(waiter &own, const verdicts &known, uint32_t own_word) {
-#pragma unroll
-    for (unsigned k = 0; k < NMS_BLOCKERS; k++) {
-        if (!(own.pending >> k))
-            break;
-        if (!(own.pending >> k & 1))
-            continue;
-        const uint32_t blocker = own.blockers[k / 2] >> (k % 2 * 16) & 0xffff, word = blocker / WARP,
-                       bit = 1U << blocker % WARP;
-        own.open &= !(known.kept[word] & bit);
-        own.in_warp |= word == own_word ? bit : 0;
-        if (word == own_word || (known.dropped[word] & bit))
-            own.pending &= ~(1U << k);
-    }
-}
-
-// The warp looks on for the candidate in `lane`, up to the first overlap that is not dropped.
-template <bool PLAIN>
-DEVICE void scan_on(waiter &own, unsigned lane, const nms_sweep &sweep, const verdicts &known,
-                    uint32_t own_word) {
-    const uint32_t index = own_word * WARP + lane, from = from_lane(own.unscanned, lane);
-    const nms_box box = wave_box(sweep, index);
-    for (uint32_t word = from / WARP; word <= own_word; word++) {
-        const uint32_t other_index = word * WARP + lane_index();
-        bool blocks =
-            other_index >= from && other_index < index && !(known.dropped[word] >> lane_index() & 1);
-        if (blocks) {
-            const nms_box other = wave_box(sweep, other_index);
-            blocks = suppresses<PLAIN>(other, box, sweep.overlap);
-        }
-        const uint32_t blockers = lanes_where(blocks);
-        if (!blockers && word < own_word)
-            continue;
-        if (lane_index() == lane) {
-            own.open = !(blockers & known.kept[word]);
-            own.in_warp |= word == own_word ? blockers : 0;
-            own.unscanned = word == own_word ? index : word * WARP;
-        }
-        return;
-    }
-}
-
-// Rounds within a warp need no barrier, so a chain of boxes advances 32 links for each round of the block.
-// Returns how many the tile keeps.
-template <bool PLAIN>
-DEVICE uint32_t resolve_tile(waiter own, const nms_sweep &sweep, verdicts &known, uint32_t word) {
-    const uint32_t index = word * WARP + lane_index();
-    uint32_t kept = 0, undecided = lanes_where(own.open);
-    do {
-        if (lane_index() == 0) {
-            known.kept[word] = kept;
-            known.dropped[word] = ~(kept | undecided);
-        }
-        __syncthreads();
-        if (!undecided)
-            continue;
-        if (own.open)
-            check_listed(own, known, word);
-        own.open &= !(own.in_warp & kept);
-        uint32_t lanes = lanes_where(own.open && !own.pending && own.unscanned < index);
-        for (; lanes; lanes &= lanes - 1)
-            scan_on<PLAIN>(own, __ffs(static_cast<int>(lanes)) - 1, sweep, known, word);
-
-        const bool unblocked = !own.pending && own.unscanned >= index;
-        for (uint32_t ready = ALL_LANES; ready;) {
-            undecided = lanes_where(own.open);
-            ready = lanes_where(own.open && unblocked && !(own.in_warp & undecided));
-            kept |= ready;
-            own.open = own.open && !(ready >> lane_index() & 1) && !(own.in_warp & kept);
-        }
-    } while (__syncthreads_or(undecided != 0));
-    if (lane_index() == 0) {
-        known.kept[word] = kept;
-        known.dropped[word] = ~kept;
-    }
-    return __syncthreads_count(kept >> lane_index() & 1);
-}
+constexpr unsigned THREADS = ROUND_TILE, TILES = NMS_WAVE / THREADS;
 
 // A class cap makes each verdict depend on all earlier ones of its class, so such a wave is walked greedily.
 template <bool PLAIN> DEVICE void resolve_greedily(const nms_sweep &sweep, verdicts &known, uint32_t length) {
@@ -212,23 +103,6 @@ DEVICE void commit(const nms_sweeps &all, nms_sweep &sweep, const verdicts &know
             result[first_kept + ranks[tile]] = keys[tile];
 }
 
-struct progress {
-    uint32_t tiles, kept;
-};
-
-// Stops at the tile that fills the cap.
-template <bool PLAIN>
-DEVICE progress resolve_tiles(const nms_sweep &sweep, verdicts &known, uint32_t length) {
-    progress done = {0, 0};
-    waiter next = load_waiter(sweep, threadIdx.x, length);
-    for (; done.tiles * THREADS < length && done.kept < sweep.cap - sweep.kept_count; done.tiles++) {
-        const waiter own = next;
-        next = load_waiter(sweep, (done.tiles + 1) * THREADS + threadIdx.x, length);
-        done.kept += resolve_tile<PLAIN>(own, sweep, known, done.tiles * WARP + warp_index());
-    }
-    return done;
-}
-
 template <bool PLAIN>
 static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32_t wave) {
     __shared__ nms_sweep sweep;
@@ -236,9 +110,9 @@ static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32
     take_turn_in_chain();
     block_copy(&sweep, &all.sweeps[blockIdx.x]);
     const uint32_t length = wave_length(sweep, wave);
-    progress done = {length > 0, 0};
+    round_progress done = {length > 0, 0};
     if (sweep.class_cap == NMS_NO_CAP)
-        done = resolve_tiles<PLAIN>(sweep, known, length);
+        done = decide_in_rounds<PLAIN>(sweep, known, length);
     else if (length > 0)
         resolve_greedily<PLAIN>(sweep, known, length);
 

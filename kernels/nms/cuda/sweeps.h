@@ -5,7 +5,13 @@
 #include "kernels/common/cuda/sort.h"
 #include "kernels/nms/image.h"
 
-enum { NMS_WAVE = 4096, NMS_SHORT_WAVE = 1024, NMS_BLOCKERS = 16 };
+enum { NMS_WAVE = 4096, NMS_SHORT_WAVE = 1024, NMS_LISTED = 14, NMS_NOBODY = NMS_WAVE };
+
+/* The better candidates of a wave that overlap one. A word is 32 candidates in a row. */
+typedef struct nms_blockers {
+    uint16_t listed[NMS_LISTED]; /* the first few of earlier words, and then NMS_NOBODY */
+    uint32_t in_word;            /* a bit for each of its own word */
+} __attribute__((aligned(16))) nms_blockers;
 
 /* A segment that is left for a sweep. */
 typedef struct nms_deferral {
@@ -40,10 +46,10 @@ typedef struct nms_sweep {
     nms_overlap overlap;
 
     /* The wave in hand. */
-    float *corners;     /* four for each candidate */
-    uint32_t *tags;     /* two: the bits of its bound, and its label */
-    uint32_t *notes;    /* see sweep.cuh */
-    uint16_t *blockers; /* NMS_BLOCKERS */
+    float *corners;  /* four for each candidate */
+    uint32_t *tags;  /* two: the bits of its bound, and its label */
+    uint32_t *notes; /* see sweep.cuh */
+    nms_blockers *blockers;
 
     /* The boxes kept in earlier waves, in a hashed grid. */
     nms_node *nodes;

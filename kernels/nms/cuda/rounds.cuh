@@ -1,0 +1,109 @@
+// Decides a wave from its blockers, a tile at a time and in rounds: a candidate is dropped once a blocker is
+// kept, and kept once all are dropped. A thread has one candidate of the tile, and a warp one word.
+#ifndef KILN_NMS_CUDA_ROUNDS_CUH
+#define KILN_NMS_CUDA_ROUNDS_CUH
+
+#include "kernels/nms/cuda/sweep.cuh"
+
+constexpr unsigned ROUND_TILE = NMS_SHORT_WAVE;
+
+// Bits, so that one `or` sums up a candidate's blockers.
+enum : uint8_t { IS_DROPPED = 0, IS_OPEN = 1, IS_KEPT = 2 };
+
+struct verdicts {
+    uint8_t states[NMS_NOBODY + 1];
+    uint32_t kept[NMS_WAVE / WARP]; // a bit for each candidate of a finished tile
+};
+
+struct waiter {
+    nms_blockers blockers;
+    bool open;
+};
+
+DEVICE waiter load_waiter(const nms_sweep &sweep, uint32_t index, uint32_t length) {
+    if (index >= length)
+        return {};
+    return {in_global_memory(sweep.blockers)[index], in_global_memory(sweep.notes)[index] != DROPPED};
+}
+
+// The warp looks past a full list for the candidate in `lane`, up to the first overlap that is not dropped.
+template <bool PLAIN>
+DEVICE void scan_on(waiter &own, uint32_t &unscanned, unsigned lane, const nms_sweep &sweep,
+                    const verdicts &known, uint32_t own_word) {
+    const nms_box box = wave_box(sweep, own_word * WARP + lane);
+    uint32_t word = from_lane(unscanned, lane), found = IS_DROPPED;
+    for (; word < own_word; word++) {
+        const uint32_t other = word * WARP + lane_index(), state = known.states[other];
+        const bool blocks =
+            state != IS_DROPPED && suppresses<PLAIN>(wave_box(sweep, other), box, sweep.overlap);
+        if ((found = warp_or(blocks ? state : 0)))
+            break;
+    }
+    if (lane_index() == lane) {
+        own.open = !(found & IS_KEPT);
+        unscanned = word;
+    }
+}
+
+// Rounds within a warp need no barrier, so a chain of boxes advances 32 links for each round of the block.
+// Returns how many the tile keeps.
+template <bool PLAIN>
+DEVICE uint32_t decide_tile(waiter own, const nms_sweep &sweep, verdicts &known, uint32_t word) {
+    const uint32_t last_listed = own.blockers.listed[NMS_LISTED - 1], in_word = own.blockers.in_word;
+    uint32_t unscanned =
+        last_listed == NMS_NOBODY ? word : last_listed / WARP; // the first word with blockers past the list
+    uint32_t kept = 0, undecided = lanes_where(own.open);
+    auto publish = [&] {
+        known.states[word * WARP + lane_index()] = own.open                   ? IS_OPEN
+                                                   : kept >> lane_index() & 1 ? IS_KEPT
+                                                                              : IS_DROPPED;
+    };
+    do {
+        publish();
+        __syncthreads();
+        if (!undecided)
+            continue;
+        uint32_t listed = IS_DROPPED;
+        if (own.open) {
+#pragma unroll
+            for (const uint16_t blocker : own.blockers.listed)
+                listed |= known.states[blocker];
+        }
+        own.open &= !(listed & IS_KEPT);
+        for (uint32_t lanes = lanes_where(own.open && !listed && unscanned < word); lanes; lanes &= lanes - 1)
+            scan_on<PLAIN>(own, unscanned, __ffs(static_cast<int>(lanes)) - 1, sweep, known, word);
+
+        const bool unblocked = !listed && unscanned == word;
+        for (uint32_t ready = ALL_LANES; ready;) {
+            undecided = lanes_where(own.open);
+            ready = lanes_where(own.open && unblocked && !(in_word & undecided));
+            kept |= ready;
+            own.open = own.open && !(ready >> lane_index() & 1) && !(in_word & kept);
+        }
+    } while (__syncthreads_or(undecided != 0));
+    publish();
+    if (lane_index() == 0)
+        known.kept[word] = kept;
+    return __syncthreads_count(kept >> lane_index() & 1);
+}
+
+struct round_progress {
+    uint32_t tiles, kept;
+};
+
+// Stops at the tile that fills the cap.
+template <bool PLAIN>
+DEVICE round_progress decide_in_rounds(const nms_sweep &sweep, verdicts &known, uint32_t length) {
+    round_progress done = {0, 0};
+    waiter next = load_waiter(sweep, threadIdx.x, length);
+    if (threadIdx.x == 0)
+        known.states[NMS_NOBODY] = IS_DROPPED;
+    for (; done.tiles * ROUND_TILE < length && done.kept < sweep.cap - sweep.kept_count; done.tiles++) {
+        const waiter own = next;
+        next = load_waiter(sweep, (done.tiles + 1) * ROUND_TILE + threadIdx.x, length);
+        done.kept += decide_tile<PLAIN>(own, sweep, known, done.tiles * WARP + warp_index());
+    }
+    return done;
+}
+
+#endif
