@@ -15,12 +15,16 @@ constexpr int32_t PRODUCT_SCALE = 480;
 constexpr double PRODUCT_FLOOR = 0x1p-1000, LEAST_SURE_TOTAL = 0x1p-400;
 constexpr unsigned STEPS_PER_SCALING = 8;
 
-// The probabilities of some frames, in the order of a direction's steps.
+// The probabilities of some frames. A direction takes whole runs of STEPS_PER_SCALING steps, so rows that
+// hold nothing may follow its last.
 struct product_window {
     static constexpr uint32_t ROOM = 2800;
     double values[ROOM];
-    double zero; // for the lanes without a label
 };
+
+DEVICE uint32_t whole_runs(uint32_t steps) {
+    return (steps + STEPS_PER_SCALING - 1) / STEPS_PER_SCALING * STEPS_PER_SCALING;
+}
 
 DEVICE double two_to_the(int32_t exponent) {
     return double_of_bits(static_cast<uint64_t>(exponent + 1023) << 52);
@@ -32,13 +36,15 @@ DEVICE uint32_t biased_exponent(double value) {
 
 // A thread has LANES neighbouring lanes. They are counted and stored as in sweep.cu.
 template <unsigned LANES> struct product_lanes {
+    static constexpr unsigned AT_ONCE = LESSER(STEPS_PER_SCALING, 16 / LANES);
+
     double blank[LANES] = {}, label[LANES] = {};
     double skips[LANES]; // 1 where the label may follow the one before it directly
     uint32_t column[LANES];
     uint32_t first_lane, labels, width;
     int32_t exponent = PRODUCT_SCALE; // of the factor that all states carry
     loss_pair *stored;
-    int64_t stored_step;
+    int32_t stored_step;
 
     __device__ __forceinline__ product_lanes(const loss_work &work, uint32_t item, loss_lengths lengths,
                                              const uint32_t *column_of, bool backward)
@@ -52,7 +58,7 @@ template <unsigned LANES> struct product_lanes {
             skips[k] = first_lane + k > 0 && column[k] != column_at(first_lane + k - 1) ? 1.0 : 0.0;
         }
         blank[0] = first_lane == 0 ? two_to_the(PRODUCT_SCALE) : 0.0;
-        stored_step = backward ? -static_cast<int64_t>(work.lanes) : work.lanes;
+        stored_step = (backward ? -1 : 1) * static_cast<int32_t>(work.lanes);
         stored = frame_of(work, work.states[backward], item, backward ? lengths.frames - 1 : 0) +
                  (backward ? labels - LESSER(first_lane, labels) : LESSER(first_lane, labels));
     }
@@ -72,48 +78,48 @@ template <unsigned LANES> struct product_lanes {
         }
     }
 
-    struct emitted {
-        double blank, label[LANES];
-    };
-
-    __device__ __forceinline__ emitted fetch(const product_window &window, uint32_t step) const {
-        emitted found;
-        found.blank = window.values[size_t{step} * width];
-#pragma unroll
-        for (unsigned k = 0; k < LANES; k++)
-            found.label[k] = *(column[k] ? &window.values[step * width + column[k]] : &window.zero);
-        return found;
-    }
-
-    template <bool BACKWARD> __device__ __forceinline__ void advance(const emitted &now) {
+    // Takes each lane's probabilities, and leaves what is to be stored in their place.
+    template <bool BACKWARD> __device__ __forceinline__ void advance(loss_pair (&values)[LANES]) {
         const double handed = __shfl_up_sync(ALL_LANES, label[LANES - 1], 1);
 #pragma unroll
-        for (int k = LANES - 1; k >= 0; k--) {
-            const double from_left = k > 0 ? label[GREATER(k - 1, 0)] : first_lane > 0 ? handed : 0.0;
+        for (unsigned done = 0; done < LANES; done++) {
+            const unsigned k = LANES - 1 - done;
+            const double from_left = k > 0 ? label[GREATER(k, 1) - 1] : first_lane > 0 ? handed : 0.0;
             const loss_pair sums = {blank[k] + from_left, fma(skips[k], from_left, label[k] + blank[k])};
-            blank[k] = fma(sums.blank, now.blank, PRODUCT_FLOOR);
-            label[k] = fma(sums.label, now.label[k], PRODUCT_FLOOR);
-            if (first_lane + k <= labels)
-                in_global_memory(stored)[BACKWARD ? -k : k] = BACKWARD ? sums : loss_pair{blank[k], label[k]};
+            blank[k] = fma(sums.blank, values[k].blank, PRODUCT_FLOOR);
+            label[k] = fma(sums.label, values[k].label, PRODUCT_FLOOR);
+            values[k] = BACKWARD ? sums : loss_pair{blank[k], label[k]};
         }
-        stored += stored_step;
     }
 
-    // The window has a row past the last step, which is fetched and not used.
+    // Loads first and stores last, since a lone warp has nothing else to do while either holds it up.
+    template <bool BACKWARD>
+    __device__ __forceinline__ void take_steps(const double *&row, uint32_t first, uint32_t steps) {
+        loss_pair values[AT_ONCE][LANES];
+#pragma unroll
+        for (unsigned step = 0; step < AT_ONCE; step++, row = BACKWARD ? row - width : row + width)
+#pragma unroll
+            for (unsigned k = 0; k < LANES; k++)
+                values[step][k] = {*row, column[k] ? row[column[k]] : 0.0};
+#pragma unroll
+        for (unsigned step = 0; step < AT_ONCE; step++)
+            advance<BACKWARD>(values[step]);
+#pragma unroll
+        for (unsigned step = 0; step < AT_ONCE; step++, stored += stored_step)
+#pragma unroll
+            for (int k = 0; k < static_cast<int>(LANES); k++)
+                if (first + step < steps && first_lane + k <= labels)
+                    in_global_memory(stored)[BACKWARD ? -k : k] = values[step][k];
+    }
+
     template <bool BACKWARD>
     __device__ __forceinline__ void sweep(const product_window &window, uint32_t steps) {
-        emitted next = fetch(window, 0);
-        auto take = [&](uint32_t step) {
-            const emitted now = next;
-            next = fetch(window, step + 1);
-            advance<BACKWARD>(now);
-        };
-        for (uint32_t first = 0; first < steps; first += STEPS_PER_SCALING) {
-            rescale();
-            const uint32_t end = LESSER(first + STEPS_PER_SCALING, steps);
-#pragma unroll 4
-            for (uint32_t step = first; step < end; step++)
-                take(step);
+        const double *row = window.values + (BACKWARD ? (whole_runs(steps) - 1) * width : 0);
+#pragma unroll 1
+        for (uint32_t first = 0; first < steps; first += AT_ONCE) {
+            if (first % STEPS_PER_SCALING == 0)
+                rescale();
+            take_steps<BACKWARD>(row, first, steps);
         }
     }
 };

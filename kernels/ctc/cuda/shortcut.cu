@@ -4,7 +4,7 @@
 #include "kernels/ctc/cuda/products.cuh"
 
 constexpr unsigned MOST_THREADS = 512, FEW_THREADS = 128, ITEMS_THAT_FILL_THE_GPU = 256;
-constexpr unsigned LANES_PER_THREAD = 11; // at most, of a frame's occupancies
+constexpr unsigned LANES_PER_THREAD = 6; // at most, of a frame's occupancies
 
 // Products keep a loss to about 1e-14, and logarithms keep a smaller one to its own digits.
 constexpr double LEAST_SURE_LOSS = 1e-5;
@@ -28,7 +28,7 @@ struct shortcut_memory {
 DEVICE void fill_windows(shortcut_memory &memory, const loss_work &work, uint32_t item, uint32_t frames,
                          uint32_t first, uint32_t steps) {
     constexpr unsigned AT_ONCE = 6;
-    const uint32_t width = work.columns, count = steps * width;
+    const uint32_t width = work.columns, count = steps * width, unused = (whole_runs(steps) - steps) * width;
     const double *forward = row_of(work.probabilities, item, work.problem.frames, first, width);
     const double *backward =
         row_of(work.probabilities, item, work.problem.frames, frames - first - steps, width);
@@ -42,12 +42,10 @@ DEVICE void fill_windows(shortcut_memory &memory, const loss_work &work, uint32_
         }
 #pragma unroll
         for (unsigned k = 0; k < AT_ONCE; k++) {
-            const uint32_t index = start + k * blockDim.x, row = index / width;
-            if (index >= count)
-                break;
-            memory.windows[LOSS_FORWARD].values[index] = values[k][LOSS_FORWARD];
-            memory.windows[LOSS_BACKWARD].values[(steps - 1 - row) * width + index - row * width] =
-                values[k][LOSS_BACKWARD];
+            if (const uint32_t index = start + k * blockDim.x; index < count) {
+                memory.windows[LOSS_FORWARD].values[index] = values[k][LOSS_FORWARD];
+                memory.windows[LOSS_BACKWARD].values[unused + index] = values[k][LOSS_BACKWARD];
+            }
         }
     }
 }
@@ -70,15 +68,17 @@ DEVICE void link_equal_labels(shortcut_memory &memory, uint32_t labels) {
 template <unsigned LANES>
 DEVICE void sweep_both_ways(shortcut_memory &memory, const loss_work &work, uint32_t item,
                             loss_lengths lengths) {
-    const uint32_t most_steps = product_window::ROOM / work.columns - 1;
-    product_lanes<LANES> lanes(work, item, lengths, memory.column_of, warp_index() == LOSS_BACKWARD);
+    const uint32_t most_steps = product_window::ROOM / work.columns / STEPS_PER_SCALING * STEPS_PER_SCALING;
+    // From one lane, which tells the compiler that the warp stays together.
+    const uint32_t role = from_lane(warp_index(), 0);
+    product_lanes<LANES> lanes(work, item, lengths, memory.column_of, role == LOSS_BACKWARD);
     for (uint32_t first = 0; first < lengths.frames; first += most_steps) {
         const uint32_t steps = LESSER(lengths.frames - first, most_steps);
         fill_windows(memory, work, item, lengths.frames, first, steps);
         __syncthreads();
-        if (warp_index() == LOSS_FORWARD)
+        if (role == LOSS_FORWARD)
             lanes.template sweep<false>(memory.windows[LOSS_FORWARD], steps);
-        else if (warp_index() == LOSS_BACKWARD)
+        else if (role == LOSS_BACKWARD)
             lanes.template sweep<true>(memory.windows[LOSS_BACKWARD], steps);
         else if (first == 0)
             link_equal_labels(memory, lengths.labels);
@@ -128,10 +128,6 @@ DEVICE bool subtract_occupancies(shortcut_memory &memory, const loss_work &work,
         const uint32_t own = first + lane_index() / group, frame = LESSER(own, frames - 1);
         const double *probabilities =
             row_of(work.probabilities, index, work.problem.frames, frame, work.columns);
-        double known[LANES_PER_THREAD];
-#pragma unroll
-        for (unsigned k = 0; k < LANES_PER_THREAD; k++)
-            known[k] = probabilities[LESSER(threadIdx.x % group + k * group, item.columns - 1)];
         __syncwarp();
         const loss_pair totals = find_shares(work, index, labels, frame, group, shares);
         __syncwarp();
@@ -139,17 +135,15 @@ DEVICE bool subtract_occupancies(shortcut_memory &memory, const loss_work &work,
         is_sure &= total > LEAST_SURE_TOTAL;
         if (own == frames - 1 && threadIdx.x % group == 0)
             memory.last_total = total;
-#pragma unroll
-        for (unsigned k = 0; k < LANES_PER_THREAD; k++) {
-            const uint32_t column = threadIdx.x % group + k * group;
-            if (own >= frames || column >= item.columns)
-                break;
+#pragma unroll 1
+        for (uint32_t column = threadIdx.x % group; own < frames && column < item.columns; column += group) {
+            const double probability = probabilities[column];
             double share = column == 0 ? totals.blank : 0.0;
             for (uint32_t position = memory.first_of[column]; position != NO_POSITION;
                  position = memory.next_of[position])
                 share += shares[position];
             if (share * unit >= LEAST_OCCUPANCY)
-                gradient.store(frame, memory.class_of[column], known[k], share * unit);
+                gradient.store(frame, memory.class_of[column], probability, share * unit);
         }
     }
     return is_sure;
@@ -172,10 +166,8 @@ DEVICE bool settle(const loss_work &work, uint32_t index, loss_item &item) {
         memory.column_of[threadIdx.x] = lanes_of(work, work.column_of, index)[threadIdx.x];
     if (threadIdx.x < item.columns)
         memory.class_of[threadIdx.x] = row_of(work.class_of, index, 1, 0, work.columns)[threadIdx.x];
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0)
         memory.first_of[0] = NO_POSITION;
-        memory.windows[LOSS_FORWARD].zero = memory.windows[LOSS_BACKWARD].zero = 0;
-    }
     __syncthreads();
     if (lengths.labels < WARP)
         sweep_both_ways<1>(memory, work, index, lengths);
