@@ -45,24 +45,41 @@ static bool supply_spaces(run *state) {
     return true;
 }
 
+static void give_back_staging(run *state) {
+    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
+        memory_give_back(state->executor->pool, state->staged[kind]);
+        state->staged[kind] = NULL;
+    }
+}
+
+static bool supply_staging(run *state, bool with_mirrors) {
+    arena wanted[MEMORY_KIND_COUNT] = {0};
+    for (size_t i = 0; i < state->batch.count; i++)
+        staging_measure(state->calls[i], state->executor->pool, with_mirrors, wanted);
+    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
+        if (wanted[kind].used == 0)
+            continue;
+        state->staged[kind] =
+            memory_take(state->executor->pool, (memory_kind)kind, wanted[kind].used, state->err);
+        if (!state->staged[kind]) {
+            give_back_staging(state);
+            return false;
+        }
+    }
+    return true;
+}
+
 /* Enqueues nothing unless all the memory is there. */
 static bool prepare(run *state, const op_backend *entry) {
-    arena arenas[MEMORY_KIND_COUNT] = {0};
     entry->measure(&state->batch);
     if (!supply_spaces(state))
         return false;
     atomic_store(&state->executor->pool->last_workspace, state->batch.memory[OP_WORKSPACE].wanted);
-    for (size_t i = 0; i < state->batch.count; i++)
-        staging_measure(state->calls[i], state->executor->pool, arenas);
-    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
-        if (arenas[kind].used == 0)
-            continue;
-        state->staged[kind] =
-            memory_take(state->executor->pool, (memory_kind)kind, arenas[kind].used, state->err);
-        if (!state->staged[kind])
-            return false;
-        arenas[kind] = (arena){state->staged[kind]->data, 0};
-    }
+    if (!supply_staging(state, true) && !supply_staging(state, false))
+        return false;
+    arena arenas[MEMORY_KIND_COUNT];
+    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
+        arenas[kind] = (arena){state->staged[kind] ? state->staged[kind]->data : NULL, 0};
     for (size_t i = 0; i < state->batch.count; i++)
         staging_load(state->calls[i], state->device, state->batch.stream, arenas);
     return true;
@@ -86,7 +103,7 @@ static bool retire_finished(run *state) {
         if (!call || !call->job.finished)
             continue;
         bool succeeded = call->job.err.code == KILN_OK && !op_job_stopped(&call->job);
-        if (succeeded && !staging_unload(call, state->device, state->batch.stream)) {
+        if (succeeded && !staging_unload(call, state->device, state->batch.stream, state->spin_ns)) {
             *state->err = call->job.err;
             return false;
         }
@@ -141,8 +158,7 @@ static outcome attempt(const executor *self, request **calls, size_t count, erro
                  .err = err};
     choose_stream(&state);
     outcome result = run_slices(&state, &calls[0]->op->backends[state.device->backend]);
-    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
-        memory_give_back(self->pool, state.staged[kind]);
+    give_back_staging(&state);
     for (int space = 0; space < OP_SPACE_COUNT; space++)
         memory_give_back(self->pool, state.spaces[space]);
     return result;

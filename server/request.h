@@ -10,7 +10,12 @@
 
 enum { ANY_BACKEND = BACKEND_COUNT };
 
-typedef enum placement { PLACED_IN_PLACE, PLACED_PINNED, PLACED_ON_DEVICE } placement;
+typedef enum placement {
+    PLACED_IN_PLACE,
+    PLACED_PINNED,
+    PLACED_ON_DEVICE,
+    PLACED_MIRRORED /* on the device with its own strides, for a pinned region */
+} placement;
 
 /* Where the client has a tensor, or wants one. */
 typedef struct binding {

@@ -1,5 +1,6 @@
 #include "server/staging.h"
 
+#include "kernels/common/portable.h"
 #include "proto/descriptor.h"
 #include "server/outputs.h"
 #include "server/reply.h"
@@ -12,6 +13,9 @@
 enum { LARGEST_PINNED_INPUT = 256 << 10, LARGEST_PINNED_OUTPUT = 4 << 20 };
 
 enum { WIDEST_LOAD = 16 };
+
+/* Below this, starting a copy takes longer than a mirror saves. Others need the rest of the budget. */
+enum { SMALLEST_MIRROR = 128 << 10, MIRRORS_PER_BUDGET = 8 };
 
 static size_t offset_in_region(const binding *bound) {
     return (size_t)(bound->address - bound->region->base);
@@ -43,25 +47,39 @@ static size_t contiguous_bytes(const layout *tensor) {
     return (size_t)tensor->shape[0] * output_row_bytes(tensor);
 }
 
-void staging_measure(request *call, memory_pool *pool, arena *arenas) {
+/* An input's gaps may be copied along with it, and an output's belong to the client. */
+static void consider_mirror(binding *bound, const memory_pool *pool, bool is_input) {
+    size_t largest = LESSER((size_t)OP_LARGEST_MIRROR, pool->budget[MEMORY_DEVICE] / MIRRORS_PER_BUDGET);
+    bool crosses_pcie = pool->device->table->pin && bound->region && !bound->region->home;
+    if (crosses_pcie && bound->placement == PLACED_IN_PLACE && bound->span >= SMALLEST_MIRROR &&
+        bound->span <= largest && bound->span <= (is_input ? 2 : 1) * contiguous_bytes(&bound->layout))
+        bound->placement = PLACED_MIRRORED;
+}
+
+void staging_measure(request *call, memory_pool *pool, bool with_mirrors, arena *arenas) {
+    with_mirrors &= call->op->mirrors_regions;
     for (size_t i = 0; i < call->op->param_count; i++) {
         binding *bound = &call->inputs[i];
         bound->placement = choose(bound, pool, LARGEST_PINNED_INPUT, bound->span);
-
+        if (with_mirrors)
+            consider_mirror(bound, pool, true);
         place(bound, arenas, bound->span);
     }
     for (size_t i = 0; i < call->op->result_count; i++) {
         binding *bound = &call->outputs[i];
         bound->placement = choose(bound, pool, LARGEST_PINNED_OUTPUT, contiguous_bytes(&bound->layout));
+        if (with_mirrors && !call->job.outputs[i].ragged)
+            consider_mirror(bound, pool, false);
         place(bound, arenas, contiguous_bytes(&bound->layout));
     }
 }
 
-static void copy_to_device(const binding *bound, device *target, void *stream, char *to) {
+/* `to` or `from` is the binding's address. */
+static void copy_span(const binding *bound, device *target, void *stream, char *to, const char *from) {
     for (size_t done = 0, bytes; done < bound->span; done += bytes) {
         bytes = bound->region ? region_piece_length(offset_in_region(bound) + done, bound->span - done)
                               : bound->span;
-        target->table->copy(target, stream, to + done, bound->address + done, bytes);
+        target->table->copy(target, stream, to + done, from + done, bytes);
     }
 }
 
@@ -71,14 +89,14 @@ void staging_load(request *call, device *target, void *stream, arena *arenas) {
         void *data = call->job.args[i].tensor.data = place(bound, arenas, bound->span);
         if (bound->placement == PLACED_PINNED)
             memcpy(data, bound->address, bound->span); // NOLINT(*NonNullParamChecker): its arena has a base
-        else if (bound->placement == PLACED_ON_DEVICE)
-            copy_to_device(bound, target, stream, data);
+        else if (bound->placement != PLACED_IN_PLACE)
+            copy_span(bound, target, stream, data, bound->address);
     }
     for (size_t i = 0; i < call->op->result_count; i++) {
         const binding *bound = &call->outputs[i];
         op_output *output = &call->job.outputs[i];
         output->tensor = (op_tensor){bound->layout, place(bound, arenas, contiguous_bytes(&bound->layout))};
-        if (bound->placement != PLACED_IN_PLACE)
+        if (bound->placement == PLACED_PINNED || bound->placement == PLACED_ON_DEVICE)
             layout_make_contiguous(&output->tensor.layout);
         if (output->ragged)
             output->rows = 0;
@@ -89,8 +107,14 @@ typedef struct unloading {
     request *call;
     device *source;
     void *stream;
+    uint64_t spin_ns;
     bool device_failed;
 } unloading;
+
+static void await_copies(unloading *state) {
+    state->device_failed |=
+        !state->source->table->wait(state->source, state->stream, state->spin_ns, &state->call->job.err);
+}
 
 static void fetch(unloading *state, const binding *bound, void *to, const void *from, size_t bytes) {
     if (!to || bytes == 0)
@@ -100,12 +124,15 @@ static void fetch(unloading *state, const binding *bound, void *to, const void *
         return;
     }
     state->source->table->copy(state->source, state->stream, to, from, bytes);
-    state->device_failed |=
-        !state->source->table->wait(state->source, state->stream, 0, &state->call->job.err);
+    await_copies(state);
 }
 
 static void deliver_to_region(unloading *state, const binding *bound, const layout *shape,
                               const void *staged) {
+    if (bound->placement == PLACED_MIRRORED) {
+        copy_span(bound, state->source, state->stream, bound->address, staged);
+        await_copies(state);
+    }
     if (bound->placement == PLACED_PINNED)
         layout_scatter(shape, bound->address, staged);
     if (bound->placement != PLACED_ON_DEVICE || contiguous_bytes(shape) == 0)
@@ -135,7 +162,7 @@ static void deliver(unloading *state, size_t index) {
     }
 }
 
-bool staging_unload(request *call, device *source, void *stream) {
+bool staging_unload(request *call, device *source, void *stream, uint64_t spin_ns) {
     if (!outputs_fit(call))
         return true;
     size_t fields = 0, bytes = 0;
@@ -144,7 +171,7 @@ bool staging_unload(request *call, device *source, void *stream) {
         if (!call->outputs[i].region)
             bytes += (size_t)call->job.outputs[i].rows * output_row_bytes(&call->outputs[i].layout);
     }
-    unloading state = {call, source, stream, false};
+    unloading state = {call, source, stream, spin_ns, false};
     writer_reserve(&call->reply, bytes + 1);
     reply_begin_result(&call->reply, call->id, fields);
     for (size_t i = 0; i < call->op->result_count; i++)

@@ -157,8 +157,11 @@ static bool plan_costs(op_job *job, const loss_problem *problem) {
 
     bool exact = problem->dtype == KILN_F64;
     double passes = !problem->with_grad ? 1 : is_ctc ? 2 : 3;
-    double bytes_per_us = job->args[LOSS_LOGITS].on_gpu ? 2.5e6 : 4e4;
-    job->cost_us[BACKEND_CUDA] = 1 + passes * stored * (double)dtype_size(problem->dtype) / bytes_per_us +
+    double bytes = stored * (double)dtype_size(problem->dtype);
+    double crossings = job->args[LOSS_LOGITS].on_gpu ? 0
+                       : bytes > OP_LARGEST_MIRROR   ? passes
+                                                     : fmin(passes, 2);
+    job->cost_us[BACKEND_CUDA] = 1 + passes * bytes / 2.5e6 + crossings * bytes / 4.5e4 +
                                  (problem->kind == LOSS_SIMPLE ? 2e-6 * values : 0) +
                                  (is_ctc ? 2e-5 : 3e-5) * nodes + items * (2e-3 + 1e-4 * lanes);
     job->latency_us[BACKEND_CUDA] = (exact ? 1 : 0.2) * steps + 4e-3 * lanes;
