@@ -63,6 +63,17 @@ def test_results_fill_their_place_and_no_more(gpu, client, layout, padded):
     assert_only_outputs_changed(block, before, out, expected)
 
 
+@pytest.mark.parametrize("growth", [0, 1000], ids=["the head fills the cap", "it falls short"])
+def test_a_low_cap_on_boxes_that_lie_among_their_scores(gpu, client, growth):
+    request = scene(images=1, boxes=5000, classes=6) | {"score_threshold": 0, "class_agnostic": True}
+    rows = np.concatenate([request["boxes"], request["scores"]], axis=2)
+    rows[..., 2:4] += growth
+    request |= {"boxes": rows[..., :4], "scores": rows[..., 4:], "max_total": 50, "return_boxes": True}
+    expected = reference.nms(request)
+    assert (expected["counts"][0] == 50) == (growth == 0)
+    assert_same(client.nms(mapped_block(gpu, client, request).place(request)), expected)
+
+
 def yolo_head(extras):
     """[B, 4 + C + E, N] in f16. The extra values would win if they were taken for scores."""
     request = scene(classes=5)

@@ -6,6 +6,7 @@ constexpr unsigned THREADS = 256;
 constexpr unsigned TRIALS = 64;
 constexpr unsigned SIFTED_PER_THREAD = 8;
 constexpr unsigned RANKED_PER_WARP = 4, RANKED_PER_BLOCK = THREADS / WARP * RANKED_PER_WARP;
+constexpr size_t COMPARED_AT_ONCE = 8;
 
 // With 4/3 wanted keys to a group, 1 - exp(-4/3) of the groups hold one.
 constexpr uint32_t GROUPS_ABOVE_PIVOT = NMS_NOTED_GROUPS * 736 / 1000;
@@ -44,8 +45,7 @@ DEVICE uint64_t choose_pivot(const uint64_t *group_bests) {
 static __global__ void __launch_bounds__(THREADS) shortlist(nms_pass pass) {
     constexpr uint32_t PER_BLOCK = THREADS * SIFTED_PER_THREAD;
     __shared__ nms_gpu_image work;
-    // Admitted early, the blocks that rank would crowd on a few multiprocessors, and take three times as
-    // long.
+    // Admitted early, the ranking blocks crowd on a few multiprocessors and take three times as long.
     await_earlier_kernels();
     const segment_place segment = find_segment(pass, &work);
     const uint32_t count = segment.counters[NMS_CANDIDATES];
@@ -91,7 +91,7 @@ DEVICE nms_sweep sweep_of_head(const nms_heads &heads, const nms_gpu_image &work
     return sweep;
 }
 
-// All at once, so that their trips to memory overlap.
+// All at once, so that their trips to memory overlap. Zeros fill the rest of the wave.
 DEVICE void load_keys(uint64_t *keys, const uint64_t *list, uint32_t count) {
     uint64_t loaded[NMS_WAVE / THREADS];
 #pragma unroll
@@ -110,13 +110,14 @@ DEVICE uint32_t count_better(const uint64_t *keys, uint32_t count, uint32_t firs
 #pragma unroll
     for (unsigned k = 0; k < RANKED_PER_WARP; k++)
         own[k] = keys[LESSER(first + k, count - 1)];
-#pragma unroll 4
-    for (uint32_t other = lane_index(); other < count; other += WARP) {
-        const uint64_t key = keys[other];
+#pragma unroll 1
+    for (const uint64_t *others = keys + lane_index(); others < keys + count;
+         others += COMPARED_AT_ONCE * WARP)
 #pragma unroll
-        for (unsigned k = 0; k < RANKED_PER_WARP; k++)
-            better[k] += key > own[k];
-    }
+        for (size_t row = 0; row < COMPARED_AT_ONCE; row++)
+#pragma unroll
+            for (unsigned k = 0; k < RANKED_PER_WARP; k++)
+                better[k] += others[row * WARP] > own[k];
 #pragma unroll
     for (unsigned k = 0; k < RANKED_PER_WARP; k++) {
         const uint32_t total = warp_sum(better[k]);

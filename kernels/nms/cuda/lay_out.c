@@ -44,12 +44,21 @@ static void aim_head(nms_gpu_image *work) {
     work->groups = is_of_use ? shortlist * 3 / 4 : 0;
 }
 
+/* Each box that lies among other values takes a read of its own, so those are read only as a low cap needs
+ * them. */
+static bool stages_boxes(const nms_gpu_image *work) {
+    const nms_input *boxes = &work->image.boxes;
+    bool lie_apart = boxes->box_stride > 2 * nms_coordinates(&work->image);
+    bool needs_few = work->segments == 1 && work->groups > 0 && work->image.box_count > 2 * work->head_aim;
+    return !work->image.boxes_per_class && !(lie_apart && needs_few && !is_soft(&work->image));
+}
+
 void nms_lay_out_image(nms_gpu_image *work, arena *workspace) {
     const nms_image *image = &work->image;
     size_t boxes = image->box_count;
     choose_segments(work);
     aim_head(work);
-    work->boxes = image->boxes_per_class ? NULL : ARENA_TAKE(workspace, float, 4 * boxes);
+    work->boxes = stages_boxes(work) ? ARENA_TAKE(workspace, float, 4 * boxes) : NULL;
     work->labels = image->classes.data ? ARENA_TAKE(workspace, uint32_t, boxes) : NULL;
     work->objectness = image->objectness.data ? ARENA_TAKE(workspace, float, boxes) : NULL;
     work->floors = image->thresholds.data ? ARENA_TAKE(workspace, float, image->threshold_count) : NULL;

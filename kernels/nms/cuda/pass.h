@@ -41,7 +41,7 @@ typedef struct nms_gpu_image {
     nms_image image;
     nms_scan scan;
 
-    /* Device copies; NULL where there is no such input. Boxes per class are read where they lie. */
+    /* Device copies; NULL where there is no such input. Boxes without a copy are read where they lie. */
     float *boxes;
     uint32_t *labels;
     float *objectness;
