@@ -23,7 +23,7 @@ static nms_scratch lay_out_scratch(arena *memory, const nms_image *image) {
     scratch.spare = ARENA_TAKE(memory, uint64_t, candidates);
     scratch.segment_ends = ARENA_TAKE(memory, uint32_t, GREATER(image->columns, NMS_LABEL_SEGMENTS));
     scratch.floors = ARENA_TAKE(memory, float, image->threshold_count);
-    scratch.kept_list = ARENA_TAKE(memory, nms_box, NMS_LIST_LIMIT + NMS_STRIKE_BLOCKS * NMS_BLOCK_LANES);
+    scratch.kept_list = ARENA_TAKE(memory, nms_box, NMS_LIST_LIMIT + NMS_CHUNK);
     scratch.class_counts = ARENA_TAKE(memory, nms_class_count, nms_cpu_class_slots(image, candidates));
     bool soft = image->soft.decay != NMS_HARD;
     size_t indexed = image->max_total > NMS_LIST_LIMIT && !soft ? longest_segment : 0;
@@ -107,28 +107,34 @@ static void solve(void *context, size_t slot, unsigned lane) {
         nms_cpu_find_parents(work, &all->scratch[lane]);
 }
 
-static void write_results(void *context, size_t slot, unsigned lane) {
-    (void)lane;
-    const nms_cpu_image *work = &((const group *)context)->images[slot];
+static void write_boxes(const nms_cpu_image *work) {
     const nms_image image = work->image;
-    *image.count = (int32_t)work->kept_count;
     for (int64_t rank = 0; rank < GREATER(work->kept_count, image.padded_rows); rank++) {
-        int64_t row = work->first_row + rank;
         float given[5] = {0};
         if (rank < work->kept_count) {
             nms_place place = nms_cpu_place(work, work->kept[rank]);
-            nms_store_row(&image, row, (int32_t)place.box, (int32_t)place.label,
-                          nms_key_score(work->kept[rank]));
-            if (image.kept_boxes.data) {
-                nms_load_box(&image, place.box, place.column, given);
-                given[4] = nms_load_angle(&image, place.box, place.column);
-            }
-        } else {
-            nms_store_row(&image, row, -1, -1, 0);
+            nms_load_box(&image, place.box, place.column, given);
+            given[4] = nms_load_angle(&image, place.box, place.column);
         }
-        for (int coordinate = 0; image.kept_boxes.data && coordinate < nms_coordinates(&image); coordinate++)
-            nms_store_coordinate(&image, row, coordinate, given[coordinate]);
+        for (int coordinate = 0; coordinate < nms_coordinates(&image); coordinate++)
+            nms_store_coordinate(&image, work->first_row + rank, coordinate, given[coordinate]);
     }
+}
+
+static void write_results(void *context, size_t slot, unsigned lane) {
+    (void)lane;
+    /* A copy, which no store to a result can change. */
+    const nms_cpu_image work = ((const group *)context)->images[slot];
+    *work.image.count = (int32_t)work.kept_count;
+    for (int64_t rank = 0; rank < work.kept_count; rank++) {
+        nms_place place = nms_cpu_place(&work, work.kept[rank]);
+        nms_store_row(&work.image, work.first_row + rank, (int32_t)place.box, (int32_t)place.label,
+                      nms_key_score(work.kept[rank]));
+    }
+    for (int64_t rank = work.kept_count; rank < work.image.padded_rows; rank++)
+        nms_store_row(&work.image, work.first_row + rank, -1, -1, 0);
+    if (work.image.kept_boxes.data)
+        write_boxes(&((const group *)context)->images[slot]);
 }
 
 static void for_each_image(group *all, const op_team *team, size_t count, op_task *task) {

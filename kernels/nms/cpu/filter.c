@@ -77,6 +77,13 @@ static inline void consider_plainly(filter *state, const line *stretch, const ui
     const float floor = image->floor;
     const uint32_t first = stretch->element + start * stretch->element_step, step = stretch->element_step;
     uint64_t *key = state->keys + state->count;
+    if (dtype == KILN_F32 && count > 0 && places[count - 1] == count - 1) {
+        /* The scan's test was exact, and has left no gaps. */
+        for (uint32_t i = 0; i < (uint32_t)count; i++)
+            key[i] = nms_key(((const float *)scores + offset)[i], first + i * step);
+        state->count += count;
+        return;
+    }
     for (size_t i = 0; i < count; i++) {
         float score = load_float(scores, dtype, offset + places[i]);
         *key = nms_key(score, first + places[i] * step);

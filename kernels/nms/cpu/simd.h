@@ -3,11 +3,11 @@
 #define KILN_NMS_CPU_SIMD_H
 
 #include "kernels/common/cpu_level.h"
-#include "kernels/nms/rules.h"
+#include "kernels/nms/cpu/sketch.h"
 
 #include <stddef.h>
 
-enum { NMS_BLOCK_LANES = 16, NMS_SCAN_CHUNK = 4096, NMS_STRIKE_BLOCKS = 32 };
+enum { NMS_BLOCK_LANES = 16, NMS_SCAN_CHUNK = 4096, NMS_CHUNK_BLOCKS = NMS_CHUNK / NMS_BLOCK_LANES };
 
 /* Sixteen boxes, field by field. A lane without a box has the bound +inf. */
 typedef struct nms_block {
@@ -26,10 +26,20 @@ typedef struct nms_simd {
     /* The lanes that may overlap `box`, whatever their class. */
     uint32_t (*near)(const nms_block *block, const nms_box *box);
 
-    /* Clears, in each block's word of `standing`, the lanes that `box` suppresses. `count` is at most
-     * NMS_STRIKE_BLOCKS. */
-    void (*strike)(const nms_block *blocks, uint16_t *standing, size_t count, const nms_box *box,
+    /* Clears the lanes that `box` suppresses, in the word of `standing` of each block with a bit in `chosen`.
+     */
+    void (*strike)(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
                    const nms_overlap *overlap);
+
+    /* Turns coordinates as they were given into boxes, as nms_make_box does, and returns the valid lanes. */
+    uint32_t (*make_boxes)(nms_block *block, nms_format format, const nms_overlap *overlap);
+
+    void (*sketch)(nms_sketch *sketch, const nms_block *blocks, size_t count, uint32_t label_mask);
+
+    /* A bit for each block from `first` to `end` in which `box` may suppress a standing lane. It may look at
+     * the other blocks of the same four, where nothing stands. */
+    uint32_t (*screen)(const nms_sketch *sketch, const uint16_t *standing, size_t first, size_t end,
+                       const nms_box *box, const nms_overlap *overlap);
 } nms_simd;
 
 extern const nms_simd nms_simd_portable, nms_simd_avx2, nms_simd_avx512;
@@ -39,6 +49,11 @@ const nms_simd *nms_simd_for(cpu_level level);
 /* Maps f16 and bf16 alike to integers in the order of their values. */
 static inline int16_t nms_ordered_16(uint16_t bits) {
     return (int16_t)(bits ^ (bits & 0x8000 ? 0x7fff : 0));
+}
+
+/* The same for float32, and its own inverse. */
+PORTABLE int32_t nms_ordered_32(int32_t bits) {
+    return bits ^ (int32_t)((uint32_t)(bits >> 31) >> 1);
 }
 
 static inline nms_box nms_block_get(const nms_block *block, unsigned lane) {

@@ -1,5 +1,5 @@
 /* The inner loops with AVX2. */
-#include "kernels/nms/cpu/simd.h"
+#include "kernels/nms/cpu/lane_loops.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -58,37 +58,81 @@ AVX2 static size_t scan_16(const uint16_t *values, size_t count, int16_t floor, 
                         start);
 }
 
-/* Of the eight lanes from `lane` on. */
-AVX2 static inline uint32_t near_half(const nms_block *block, size_t lane, nms_box box, uint32_t label_mask) {
+/* These three are of the eight lanes from `lane` on. */
+AVX2 static inline __m256 intersections(const nms_block *block, size_t lane, nms_box box) {
     __m256 width = _mm256_min_ps(_mm256_set1_ps(box.x2), _mm256_load_ps(block->x2 + lane)) -
                    _mm256_max_ps(_mm256_set1_ps(box.x1), _mm256_load_ps(block->x1 + lane));
     __m256 height = _mm256_min_ps(_mm256_set1_ps(box.y2), _mm256_load_ps(block->y2 + lane)) -
                     _mm256_max_ps(_mm256_set1_ps(box.y1), _mm256_load_ps(block->y1 + lane));
-    __m256 shared = _mm256_max_ps(width, _mm256_setzero_ps()) * height;
-    __m256 enough =
-        _mm256_cmp_ps(shared, _mm256_set1_ps(box.bound) + _mm256_load_ps(block->bound + lane), _CMP_GT_OQ);
+    return _mm256_max_ps(width, _mm256_setzero_ps()) * height;
+}
+
+AVX2 static inline __m256 near_half(const nms_block *block, size_t lane, nms_box box) {
+    return _mm256_cmp_ps(intersections(block, lane, box),
+                         _mm256_set1_ps(box.bound) + _mm256_load_ps(block->bound + lane), _CMP_GT_OQ);
+}
+
+AVX2 static inline __m256 suppressed_half(const nms_block *block, size_t lane, nms_box box,
+                                          nms_overlap rule) {
+    __m256 shared = intersections(block, lane, box);
+    __m256 areas = (_mm256_load_ps(block->x2 + lane) - _mm256_load_ps(block->x1 + lane)) *
+                   (_mm256_load_ps(block->y2 + lane) - _mm256_load_ps(block->y1 + lane));
+    __m256 ious = shared / ((areas + _mm256_set1_ps(nms_area(&box))) - shared);
     __m256i differs =
         _mm256_set1_epi32((int)box.label) ^ _mm256_load_si256((const __m256i *)(block->label + lane));
     __m256i competes =
-        _mm256_cmpeq_epi32(differs & _mm256_set1_epi32((int)label_mask), _mm256_setzero_si256());
-    return (uint32_t)_mm256_movemask_ps(_mm256_and_ps(enough, _mm256_castsi256_ps(competes))) << lane;
+        _mm256_cmpeq_epi32(differs & _mm256_set1_epi32((int)rule.label_mask), _mm256_setzero_si256());
+    return _mm256_and_ps(_mm256_and_ps(near_half(block, lane, box), _mm256_castsi256_ps(competes)),
+                         _mm256_cmp_ps(ious, _mm256_set1_ps(rule.threshold), _CMP_GT_OQ));
+}
+
+AVX2 static inline uint32_t join_halves(__m256 low, __m256 high) {
+    return (uint32_t)(_mm256_movemask_ps(low) | _mm256_movemask_ps(high) << 8);
 }
 
 AVX2 static uint32_t near(const nms_block *block, const nms_box *box) {
-    return near_half(block, 0, *box, 0) | near_half(block, 8, *box, 0);
+    return join_halves(near_half(block, 0, *box), near_half(block, 8, *box));
 }
 
-AVX2 static void strike(const nms_block *blocks, uint16_t *standing, size_t count, const nms_box *box,
+/* Dividing in every lane costs less than a branch that is often mispredicted. */
+AVX2 static void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
                         const nms_overlap *overlap) {
     const nms_box kept = *box;
     const nms_overlap rule = *overlap;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t lanes =
-            near_half(&blocks[i], 0, kept, rule.label_mask) | near_half(&blocks[i], 8, kept, rule.label_mask);
-        if (lanes & standing[i])
-            standing[i] ^= (uint16_t)nms_block_suppressed(&blocks[i], lanes & standing[i], &kept, &rule);
+    for (; chosen; chosen &= chosen - 1) {
+        int i = __builtin_ctz(chosen);
+        standing[i] &= (uint16_t)~join_halves(suppressed_half(&blocks[i], 0, kept, rule),
+                                              suppressed_half(&blocks[i], 8, kept, rule));
     }
 }
 
-const nms_simd nms_simd_avx2 = {scan_f32, scan_16, near, strike};
+AVX2 static uint32_t make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
+    return nms_lanes_make_boxes(block, format, overlap);
+}
+
+AVX2 static void draw(nms_sketch *sketch, const nms_block *blocks, size_t count, uint32_t label_mask) {
+    nms_lanes_sketch(sketch, blocks, count, label_mask);
+}
+
+AVX2 static inline __m256i cells_of(const int8_t *side, size_t block) {
+    return _mm256_load_si256((const __m256i *)(side + block * NMS_BLOCK_LANES));
+}
+
+AVX2 static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing, size_t first, size_t end,
+                            const nms_box *box, const nms_overlap *overlap) {
+    const nms_cells reach = nms_cells_to_reach(sketch, box, overlap);
+    uint32_t chosen = 0;
+    for (size_t i = first / 2 * 2; i < end; i += 2) {
+        __m256i apart = _mm256_cmpgt_epi8(cells_of(sketch->x1, i), _mm256_set1_epi8(reach.x2)) |
+                        _mm256_cmpgt_epi8(_mm256_set1_epi8(reach.x1), cells_of(sketch->x2, i)) |
+                        _mm256_cmpgt_epi8(cells_of(sketch->y1, i), _mm256_set1_epi8(reach.y2)) |
+                        _mm256_cmpgt_epi8(_mm256_set1_epi8(reach.y1), cells_of(sketch->y2, i));
+        __m256i competes = _mm256_cmpeq_epi8(cells_of(sketch->label, i), _mm256_set1_epi8(reach.label));
+        uint32_t lanes = (uint32_t)_mm256_movemask_epi8(_mm256_andnot_si256(apart, competes));
+        chosen |= (uint32_t)(((lanes & standing[i]) != 0) | ((lanes >> 16 & standing[i + 1]) != 0) << 1) << i;
+    }
+    return chosen;
+}
+
+const nms_simd nms_simd_avx2 = {scan_f32, scan_16, near, strike, make_boxes, draw, screen};
 #endif

@@ -1,5 +1,5 @@
 /* The inner loops with AVX-512. */
-#include "kernels/nms/cpu/simd.h"
+#include "kernels/nms/cpu/lane_loops.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -66,33 +66,56 @@ AVX512 static uint32_t near(const nms_block *block, const nms_box *box) {
                               _mm512_set1_ps(box->bound) + _mm512_load_ps(block->bound), _CMP_GT_OQ);
 }
 
-/* Near blocks are first only noted, since a branch on each would be mispredicted for nearly every one. */
-AVX512 static void strike(const nms_block *blocks, uint16_t *standing, size_t count, const nms_box *box,
+/* Dividing in every block costs less than a branch that is often mispredicted. */
+AVX512 static void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
                           const nms_overlap *overlap) {
     const nms_box kept = *box;
     const __m512i label = _mm512_set1_epi32((int)kept.label),
                   label_mask = _mm512_set1_epi32((int)overlap->label_mask);
-    uint32_t noted[NMS_STRIKE_BLOCKS];
-    size_t noted_count = 0;
-    for (size_t i = 0; i < count; i++) {
-        __mmask16 competes =
-            _mm512_mask_testn_epi32_mask(standing[i], label ^ _mm512_load_si512(blocks[i].label), label_mask);
-        __m512 bounds = _mm512_set1_ps(kept.bound) + _mm512_load_ps(blocks[i].bound);
-        uint32_t lanes =
-            _mm512_mask_cmp_ps_mask(competes, intersections(&blocks[i], kept), bounds, _CMP_GT_OQ);
-        noted[noted_count] = (uint32_t)i << 16 | lanes;
-        noted_count += lanes != 0;
-    }
-    for (size_t i = 0; i < noted_count; i++) {
-        const nms_block *block = &blocks[noted[i] >> 16];
+    const __m512 threshold = _mm512_set1_ps(overlap->threshold);
+    for (; chosen; chosen &= chosen - 1) {
+        int i = __builtin_ctz(chosen);
+        const nms_block *block = &blocks[i];
         __m512 shared = intersections(block, kept);
         __m512 areas = (_mm512_load_ps(block->x2) - _mm512_load_ps(block->x1)) *
                        (_mm512_load_ps(block->y2) - _mm512_load_ps(block->y1));
+        __mmask16 lanes = _mm512_testn_epi32_mask(label ^ _mm512_load_si512(block->label), label_mask);
+        lanes = _mm512_mask_cmp_ps_mask(
+            lanes, shared, _mm512_set1_ps(kept.bound) + _mm512_load_ps(block->bound), _CMP_GT_OQ);
         __m512 ious = shared / ((areas + _mm512_set1_ps(nms_area(&kept))) - shared);
-        standing[noted[i] >> 16] ^= _mm512_mask_cmp_ps_mask((__mmask16)noted[i], ious,
-                                                            _mm512_set1_ps(overlap->threshold), _CMP_GT_OQ);
+        standing[i] &= (uint16_t)~_mm512_mask_cmp_ps_mask(lanes, ious, threshold, _CMP_GT_OQ);
     }
 }
 
-const nms_simd nms_simd_avx512 = {scan_f32, scan_16, near, strike};
+AVX512 static uint32_t make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
+    return nms_lanes_make_boxes(block, format, overlap);
+}
+
+AVX512 static void draw(nms_sketch *sketch, const nms_block *blocks, size_t count, uint32_t label_mask) {
+    nms_lanes_sketch(sketch, blocks, count, label_mask);
+}
+
+AVX512 static inline __m512i cells_of(const int8_t *side, size_t block) {
+    return _mm512_load_si512(side + block * NMS_BLOCK_LANES);
+}
+
+AVX512 static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing, size_t first, size_t end,
+                              const nms_box *box, const nms_overlap *overlap) {
+    const nms_cells reach = nms_cells_to_reach(sketch, box, overlap);
+    uint32_t chosen = 0;
+    const uint64_t tops = UINT64_C(0x8000800080008000);
+    for (size_t i = first / 4 * 4; i < end; i += 4) {
+        __mmask64 lanes = _mm512_cmpeq_epi8_mask(cells_of(sketch->label, i), _mm512_set1_epi8(reach.label));
+        lanes = _mm512_mask_cmple_epi8_mask(lanes, cells_of(sketch->x1, i), _mm512_set1_epi8(reach.x2));
+        lanes = _mm512_mask_cmpge_epi8_mask(lanes, cells_of(sketch->x2, i), _mm512_set1_epi8(reach.x1));
+        lanes = _mm512_mask_cmple_epi8_mask(lanes, cells_of(sketch->y1, i), _mm512_set1_epi8(reach.y2));
+        lanes = _mm512_mask_cmpge_epi8_mask(lanes, cells_of(sketch->y2, i), _mm512_set1_epi8(reach.y1));
+        uint64_t near = lanes & (standing[i] | (uint64_t)standing[i + 1] << 16 |
+                                 (uint64_t)standing[i + 2] << 32 | (uint64_t)standing[i + 3] << 48);
+        chosen |= (uint32_t)_pext_u64(((near & ~tops) + ~tops) | near, tops) << i;
+    }
+    return chosen;
+}
+
+const nms_simd nms_simd_avx512 = {scan_f32, scan_16, near, strike, make_boxes, draw, screen};
 #endif

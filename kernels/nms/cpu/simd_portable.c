@@ -1,9 +1,5 @@
 /* The inner loops in plain C, shaped so that compilers vectorise them. */
-#include "kernels/nms/cpu/simd.h"
-
-/* A table, since not every instruction set can shift lanes by different amounts. */
-static const uint32_t lane_bits[NMS_BLOCK_LANES] = {
-    0x1, 0x2, 0x4, 0x8, 0x10, 0x20, 0x40, 0x80, 0x100, 0x200, 0x400, 0x800, 0x1000, 0x2000, 0x4000, 0x8000};
+#include "kernels/nms/cpu/lane_loops.h"
 
 enum { STRETCH = 64 };
 
@@ -40,11 +36,11 @@ static size_t scan_16(const uint16_t *values, size_t count, int16_t floor, uint3
 
 static inline uint32_t near_lanes(const nms_block *block, nms_box box, nms_overlap overlap) {
     uint32_t lanes = 0;
-#pragma GCC unroll 1 /* unrolled first, the loop would never reach the vectoriser */
+#pragma GCC unroll 1
     for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++) {
         nms_box other = nms_block_get(block, lane);
         lanes |= -(uint32_t)nms_may_overlap(&other, &box) & -(uint32_t)nms_compete(&other, &box, &overlap) &
-                 lane_bits[lane];
+                 nms_lane_bits[lane];
     }
     return lanes;
 }
@@ -53,14 +49,43 @@ static uint32_t near(const nms_block *block, const nms_box *box) {
     return near_lanes(block, *box, (nms_overlap){0});
 }
 
-static void strike(const nms_block *blocks, uint16_t *standing, size_t count, const nms_box *box,
+static void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
                    const nms_overlap *overlap) {
     const nms_box kept = *box;
     const nms_overlap rule = *overlap;
-    for (size_t i = 0; i < count; i++)
-        if (standing[i])
-            standing[i] ^= (uint16_t)nms_block_suppressed(
-                &blocks[i], near_lanes(&blocks[i], kept, rule) & standing[i], &kept, &rule);
+    for (; chosen; chosen &= chosen - 1) {
+        int i = __builtin_ctz(chosen);
+        standing[i] ^= (uint16_t)nms_block_suppressed(
+            &blocks[i], near_lanes(&blocks[i], kept, rule) & standing[i], &kept, &rule);
+    }
 }
 
-const nms_simd nms_simd_portable = {scan_f32, scan_16, near, strike};
+static uint32_t make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
+    return nms_lanes_make_boxes(block, format, overlap);
+}
+
+static void draw(nms_sketch *sketch, const nms_block *blocks, size_t count, uint32_t label_mask) {
+    nms_lanes_sketch(sketch, blocks, count, label_mask);
+}
+
+typedef int8_t cells __attribute__((vector_size(NMS_BLOCK_LANES), may_alias));
+typedef uint64_t halves __attribute__((vector_size(NMS_BLOCK_LANES)));
+
+static inline cells cells_of(const int8_t *side, size_t block) {
+    return ((const cells *)side)[block];
+}
+
+static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing, size_t first, size_t end,
+                       const nms_box *box, const nms_overlap *overlap) {
+    const nms_cells reach = nms_cells_to_reach(sketch, box, overlap);
+    uint32_t chosen = 0;
+    for (size_t i = first; i < end; i++) {
+        cells apart = (cells_of(sketch->x1, i) > reach.x2) | (cells_of(sketch->x2, i) < reach.x1) |
+                      (cells_of(sketch->y1, i) > reach.y2) | (cells_of(sketch->y2, i) < reach.y1);
+        halves near = (halves)(~apart & (cells_of(sketch->label, i) == reach.label));
+        chosen |= (uint32_t)(((near[0] | near[1]) != 0) & (standing[i] != 0)) << i;
+    }
+    return chosen;
+}
+
+const nms_simd nms_simd_portable = {scan_f32, scan_16, near, strike, make_boxes, draw, screen};

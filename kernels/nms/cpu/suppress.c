@@ -1,10 +1,10 @@
 /* The greedy walk. A segment is sorted only as far as it is walked, and taken in chunks, from which each kept
  * box strikes out what it overlaps. Once many are kept and many remain, the tree takes over. */
 #include "kernels/common/sort.h"
+#include "kernels/nms/cpu/chunk.h"
 #include "kernels/nms/cpu/walk.h"
 
 enum { TREE_PAYS_FROM = 256, STOP_CHECK_PERIOD = 1024 };
-enum { CHUNK = NMS_STRIKE_BLOCKS * NMS_BLOCK_LANES };
 
 size_t nms_cpu_class_slots(const nms_image *image, size_t candidates) {
     if (image->max_per_class == NMS_NO_CAP)
@@ -28,30 +28,24 @@ static void walk_chunk(walk *state, size_t size) {
     const nms_cpu_image *work = state->work;
     const uint64_t *keys = state->keys + state->next;
     nms_box *kept = state->scratch->kept_list;
-    nms_block blocks[NMS_STRIKE_BLOCKS];
-    uint16_t standing[NMS_STRIKE_BLOCKS] = {0};
-    size_t count = divide_up(size, NMS_BLOCK_LANES);
-    for (size_t i = 0; i < size; i++) {
-        nms_box box;
-        standing[i / NMS_BLOCK_LANES] |=
-            (uint16_t)(nms_cpu_load_candidate(work, keys[i], &box) << i % NMS_BLOCK_LANES);
-        nms_blocks_append(blocks, i, &box);
-    }
+    nms_chunk chunk;
+    nms_chunk_load(&chunk, work, keys, size);
     for (size_t i = 0; i < state->listed; i++)
-        work->simd->strike(blocks, standing, count, &kept[i], &work->image.overlap);
+        nms_chunk_strike_out(&chunk, work, 0, &kept[i]);
 
-    for (size_t block = 0; block < count; block++) {
-        while (standing[block] && state->room > 0) {
-            unsigned lane = (unsigned)__builtin_ctz(standing[block]);
+    for (size_t block = 0; block < chunk.block_count; block++) {
+        uint16_t *standing = &chunk.standing[block];
+        while (*standing && state->room > 0) {
+            unsigned lane = (unsigned)__builtin_ctz(*standing);
             nms_box *box = &kept[state->listed];
-            standing[block] &= (uint16_t)(standing[block] - 1);
-            *box = nms_block_get(&blocks[block], lane);
+            *standing &= (uint16_t)(*standing - 1);
+            *box = nms_block_get(&chunk.blocks[block], lane);
             if (class_is_full(state, box->label))
                 continue;
             keep(state, keys[block * NMS_BLOCK_LANES + lane], box->label);
             if (nms_is_inert(box))
                 continue;
-            work->simd->strike(blocks + block, standing + block, count - block, box, &work->image.overlap);
+            nms_chunk_strike_out(&chunk, work, block, box);
             state->listed++;
         }
     }
@@ -66,7 +60,7 @@ static void walk_with_list(walk *state) {
             sorted += sort_best_first(state->keys + sorted, state->spare, state->count - sorted,
                                       4 * (sorted + state->room));
         /* Near the cap most of a full chunk would never be reached. */
-        size_t size = LESSER(sorted - state->next, CHUNK);
+        size_t size = LESSER(sorted - state->next, NMS_CHUNK);
         walk_chunk(state, LESSER(size, (state->room / 8 + 4) * (size_t)NMS_BLOCK_LANES));
     }
 }

@@ -9,9 +9,10 @@ bool nms_cpu_load_variant(const nms_image *image, nms_place place, nms_box *box)
                                 &image->overlap, box);
 }
 
-static void strike(const nms_block *blocks, uint16_t *standing, size_t count, const nms_box *box,
+static void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
                    const nms_overlap *overlap) {
-    for (size_t i = 0; i < count; i++) {
+    for (; chosen; chosen &= chosen - 1) {
+        int i = __builtin_ctz(chosen);
         for (uint32_t near = standing[i] ? nms_simd_portable.near(&blocks[i], box) & standing[i] : 0; near;
              near &= near - 1) {
             unsigned lane = (unsigned)__builtin_ctz(near);

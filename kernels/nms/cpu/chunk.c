@@ -1,0 +1,58 @@
+#include "kernels/nms/cpu/chunk.h"
+
+enum { FEWEST_BLOCKS_TO_SKETCH = 3, SKETCH_STEP = 64 };
+
+/* Inlined with a constant type. Leaves the coordinates as they were given. */
+PORTABLE void gather(const nms_cpu_image *work, const uint64_t *keys, size_t count, nms_block *restrict block,
+                     kiln_dtype dtype) {
+    const nms_input boxes = work->image.boxes;
+    for (size_t lane = 0; lane < count; lane++) {
+        nms_place place = nms_cpu_place(work, keys[lane]);
+        int64_t first = place.box * boxes.box_stride + place.column * boxes.column_stride;
+        block->x1[lane] = load_float(boxes.data, dtype, first);
+        block->y1[lane] = load_float(boxes.data, dtype, first + boxes.coordinate_stride);
+        block->x2[lane] = load_float(boxes.data, dtype, first + 2 * boxes.coordinate_stride);
+        block->y2[lane] = load_float(boxes.data, dtype, first + 3 * boxes.coordinate_stride);
+        block->label[lane] = place.label;
+    }
+}
+
+static uint16_t load_variants(const nms_cpu_image *work, const uint64_t *keys, size_t count,
+                              nms_block *block) {
+    uint32_t valid = 0;
+    for (size_t lane = 0; lane < count; lane++) {
+        nms_box box;
+        valid |= (uint32_t)nms_cpu_load_candidate(work, keys[lane], &box) << lane;
+        nms_blocks_append(block, lane, &box);
+    }
+    return (uint16_t)valid;
+}
+
+uint16_t nms_cpu_load_block(const nms_cpu_image *work, const uint64_t *keys, size_t count, nms_block *block) {
+    const nms_image *image = &work->image;
+    if (!nms_is_plain(image))
+        return load_variants(work, keys, count, block);
+    if (count < NMS_BLOCK_LANES)
+        nms_block_clear(block);
+    if (image->boxes.dtype == KILN_F32)
+        gather(work, keys, count, block, KILN_F32);
+    else
+        gather(work, keys, count, block, image->boxes.dtype);
+    return (uint16_t)(work->simd->make_boxes(block, image->format, &image->overlap) & ((1U << count) - 1));
+}
+
+void nms_chunk_load(nms_chunk *chunk, const nms_cpu_image *work, const uint64_t *keys, size_t count) {
+    memset(chunk->standing, 0, sizeof chunk->standing);
+    chunk->block_count = divide_up(count, NMS_BLOCK_LANES);
+    for (size_t i = 0, first = 0; first < count; i++, first += NMS_BLOCK_LANES)
+        chunk->standing[i] =
+            nms_cpu_load_block(work, keys + first, LESSER(count - first, NMS_BLOCK_LANES), &chunk->blocks[i]);
+    chunk->sketched = chunk->block_count >= FEWEST_BLOCKS_TO_SKETCH;
+    if (!chunk->sketched)
+        return;
+    /* The screen reads whole steps. */
+    size_t padded = divide_up(count, SKETCH_STEP) * SKETCH_STEP / NMS_BLOCK_LANES;
+    for (size_t i = chunk->block_count; i < padded; i++)
+        nms_block_clear(&chunk->blocks[i]);
+    work->simd->sketch(&chunk->sketch, chunk->blocks, padded, work->image.overlap.label_mask);
+}

@@ -1,0 +1,31 @@
+/* Some hundreds of candidates in score order, from which kept boxes strike out what they overlap. */
+#ifndef KILN_NMS_CPU_CHUNK_H
+#define KILN_NMS_CPU_CHUNK_H
+
+#include "kernels/nms/cpu/stages.h"
+
+typedef struct nms_chunk {
+    nms_block blocks[NMS_CHUNK_BLOCKS];
+    nms_sketch sketch;
+    uint16_t standing[NMS_CHUNK_BLOCKS];
+    size_t block_count;
+    bool sketched;
+} nms_chunk;
+
+/* Loads at most a block's worth, and returns the lanes that are candidates. */
+uint16_t nms_cpu_load_block(const nms_cpu_image *work, const uint64_t *keys, size_t count, nms_block *block);
+
+void nms_chunk_load(nms_chunk *chunk, const nms_cpu_image *work, const uint64_t *keys, size_t count);
+
+/* Nothing stands before `first_block`. */
+static inline void nms_chunk_strike_out(nms_chunk *chunk, const nms_cpu_image *work, size_t first_block,
+                                        const nms_box *kept) {
+    const nms_overlap *overlap = &work->image.overlap;
+    uint32_t chosen = chunk->sketched ? work->simd->screen(&chunk->sketch, chunk->standing, first_block,
+                                                           chunk->block_count, kept, overlap)
+                                      : (1U << chunk->block_count) - (1U << first_block);
+    if (chosen)
+        work->simd->strike(chunk->blocks, chunk->standing, chosen, kept, overlap);
+}
+
+#endif

@@ -1,0 +1,93 @@
+/* Loops in plain C, shaped so that compilers vectorise them. Each table inlines them for its instructions. */
+#ifndef KILN_NMS_CPU_LANE_LOOPS_H
+#define KILN_NMS_CPU_LANE_LOOPS_H
+
+#include "kernels/nms/cpu/simd.h"
+
+/* The lane loops are kept rolled: unrolled first, they would never reach the vectoriser. */
+
+/* A table, since not every instruction set can shift lanes by different amounts. */
+static const uint32_t nms_lane_bits[NMS_BLOCK_LANES] = {
+    0x1, 0x2, 0x4, 0x8, 0x10, 0x20, 0x40, 0x80, 0x100, 0x200, 0x400, 0x800, 0x1000, 0x2000, 0x4000, 0x8000};
+
+PORTABLE void nms_lanes_find_corners(float *restrict place, float *restrict side, nms_format format) {
+    if (format == NMS_XYWH) {
+#pragma GCC unroll 1
+        for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++)
+            side[lane] += place[lane];
+    }
+    if (format != NMS_CXCYWH)
+        return;
+#pragma GCC unroll 1
+    for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++) {
+        float centre = place[lane], half = side[lane] * 0.5F;
+        place[lane] = centre - half;
+        side[lane] = centre + half;
+    }
+}
+
+/* nms_make_box, with masks for its branches. */
+PORTABLE uint32_t nms_lanes_make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
+    const float share = overlap->share, least_area = overlap->threshold < 1.0F ? 0.0F : INFINITY;
+    uint32_t invalid = 0;
+    nms_lanes_find_corners(block->x1, block->x2, format);
+    nms_lanes_find_corners(block->y1, block->y2, format);
+#pragma GCC unroll 1
+    for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++) {
+        float xa = block->x1[lane], ya = block->y1[lane], xb = block->x2[lane], yb = block->y2[lane];
+        nms_box box = {
+            nms_lesser(xa, xb), nms_lesser(ya, yb), nms_greater(xa, xb), nms_greater(ya, yb), 0, 0};
+        float area = nms_area(&box), bound = area * share;
+        uint32_t normal = -(uint32_t)(bound >= NMS_SAFELY_NORMAL);
+        uint32_t active = -(uint32_t)(area > least_area) & -(uint32_t)(area < INFINITY);
+        block->x1[lane] = box.x1;
+        block->y1[lane] = box.y1;
+        block->x2[lane] = box.x2;
+        block->y2[lane] = box.y2;
+        block->bound[lane] =
+            float_of_bits((bits_of_float(bound) & normal & active) | (bits_of_float(INFINITY) & ~active));
+        invalid |= (-(uint32_t)isunordered(xa, xb) | -(uint32_t)isunordered(ya, yb)) & nms_lane_bits[lane];
+    }
+    return ~invalid;
+}
+
+/* Spreads the cells over the boxes' centres. Any other choice would be as right, only slower. */
+PORTABLE nms_ruler nms_lanes_fit_ruler(const nms_block *blocks, size_t count, bool along_x) {
+    int32_t least = INT32_MAX, greatest = INT32_MIN;
+    for (const nms_block *block = blocks; block < blocks + count; block++) {
+        const float *from = along_x ? block->x1 : block->y1, *to = along_x ? block->x2 : block->y2;
+#pragma GCC unroll 1
+        for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++) {
+            int32_t twice = nms_ordered_32((int32_t)bits_of_float(from[lane] + to[lane]));
+            int32_t active = -(int32_t)(block->bound[lane] < INFINITY);
+            int32_t low = (twice & active) | (INT32_MAX & ~active),
+                    high = (twice & active) | (INT32_MIN & ~active);
+            least = LESSER(least, low);
+            greatest = GREATER(greatest, high);
+        }
+    }
+    float start = 0.5F * float_of_bits((uint32_t)nms_ordered_32(least));
+    float end = 0.5F * float_of_bits((uint32_t)nms_ordered_32(greatest));
+    float density = NMS_LAST_CELL / (end - start);
+    return density > 0 && density < INFINITY ? (nms_ruler){start, density} : (nms_ruler){0, 1};
+}
+
+PORTABLE void nms_lanes_sketch(nms_sketch *restrict sketch, const nms_block *restrict blocks, size_t count,
+                               uint32_t label_mask) {
+    const nms_ruler across = sketch->across = nms_lanes_fit_ruler(blocks, count, true);
+    const nms_ruler down = sketch->down = nms_lanes_fit_ruler(blocks, count, false);
+    for (size_t i = 0; i < count; i++) {
+        const nms_block *block = &blocks[i];
+        size_t first = i * NMS_BLOCK_LANES;
+#pragma GCC unroll 1
+        for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++) {
+            sketch->x1[first + lane] = nms_cell(across, block->x1[lane]);
+            sketch->y1[first + lane] = nms_cell(down, block->y1[lane]);
+            sketch->x2[first + lane] = nms_cell(across, block->x2[lane]);
+            sketch->y2[first + lane] = nms_cell(down, block->y2[lane]);
+            sketch->label[first + lane] = (int8_t)(block->label[lane] & label_mask);
+        }
+    }
+}
+
+#endif
