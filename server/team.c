@@ -1,7 +1,13 @@
 #include "server/team.h"
 
+#include "server/brief_lock.h"
+#include "server/clock.h"
+
 #include <pthread.h>
 #include <stdlib.h>
+
+/* A job's stages follow each other closely, and many are shorter than a wake-up. */
+#define SPIN_NS UINT64_C(100000)
 
 typedef struct crew {
     op_team public; /* first, so that each converts to the other */
@@ -9,7 +15,7 @@ typedef struct crew {
     pthread_cond_t called, finished;
     bool taken, closing;
     unsigned next_lane, lane_end; /* the lanes that helpers may still take */
-    unsigned working;
+    atomic_uint working, calls;
 
     op_task *task;
     void *context;
@@ -25,15 +31,28 @@ static void work(crew *self, unsigned lane) {
         self->task(self->context, index, lane);
 }
 
+static void poll_for_call(crew *self) {
+    unsigned seen = atomic_load(&self->calls);
+    pthread_mutex_unlock(&self->lock);
+    for (uint64_t end = now_ns() + SPIN_NS; atomic_load(&self->calls) == seen && spin_until(end);)
+        continue;
+    pthread_mutex_lock(&self->lock);
+}
+
 static void *help(void *argument) {
     crew *self = argument;
     pthread_setname_np(pthread_self(), "kiln-team");
     pthread_mutex_lock(&self->lock);
-    while (!self->closing) {
+    for (bool has_worked = false; !self->closing;) {
         if (self->next_lane >= self->lane_end) {
-            pthread_cond_wait(&self->called, &self->lock);
+            if (has_worked)
+                poll_for_call(self);
+            else
+                pthread_cond_wait(&self->called, &self->lock);
+            has_worked = false;
             continue;
         }
+        has_worked = true;
         unsigned lane = self->next_lane++;
         self->working++;
         pthread_mutex_unlock(&self->lock);
@@ -57,9 +76,12 @@ static bool call_helpers(crew *self, size_t tasks, op_task *task, void *context)
         atomic_store(&self->next_task, 0);
         self->next_lane = 1;
         self->lane_end = tasks < self->public.lanes ? (unsigned)tasks : self->public.lanes;
-        pthread_cond_broadcast(&self->called);
     }
     pthread_mutex_unlock(&self->lock);
+    if (was_free) {
+        atomic_fetch_add(&self->calls, 1);
+        pthread_cond_broadcast(&self->called);
+    }
     return was_free;
 }
 
@@ -71,6 +93,8 @@ static void run(const op_team *team, size_t tasks, op_task *task, void *context)
         return;
     }
     work(self, 0);
+    for (uint64_t end = now_ns() + SPIN_NS; atomic_load(&self->working) > 0 && spin_until(end);)
+        continue;
     pthread_mutex_lock(&self->lock);
     self->lane_end = 0;
     while (self->working > 0)
@@ -84,7 +108,7 @@ op_team *team_open(unsigned lanes, cpu_level level) {
     if (!self)
         return NULL;
     self->public = (op_team){lanes, level, run};
-    pthread_mutex_init(&self->lock, NULL);
+    brief_lock_init(&self->lock);
     pthread_cond_init(&self->called, NULL);
     pthread_cond_init(&self->finished, NULL);
     for (; self->helper_count + 1 < lanes; self->helper_count++) {
