@@ -61,7 +61,7 @@ static size_t bring_forward(uint64_t *keys, uint64_t *spare, size_t count, size_
     for (size_t i = 0; i < SAMPLES; i++)
         sample[i] = keys[i * count / SAMPLES];
     size_t rank = 2 * wanted * SAMPLES / count + 4, front = 0;
-    sort_best_first(sample, spare, SAMPLES, SAMPLES);
+    sort_all(sample, spare, SAMPLES);
     for (size_t i = 0; i < count; i++) {
         uint64_t key = keys[i];
         if (key >= sample[rank]) {
@@ -80,6 +80,10 @@ size_t sort_best_first(uint64_t *keys, uint64_t *spare, size_t count, size_t wan
     size_t done = count > SHORT_RUN ? distribute(keys, spare, count, wanted) : count;
     insertion_sort(keys, done);
     return done;
+}
+
+void sort_all(uint64_t *keys, uint64_t *spare, size_t count) {
+    sort_best_first(keys, spare, count, count);
 }
 
 static void radix_pass(const uint64_t *from, uint64_t *to, size_t count, int shift, uint32_t *places) {

@@ -2,15 +2,21 @@
 #ifndef KILN_KERNELS_SORT_H
 #define KILN_KERNELS_SORT_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "kernels/op.h"
 
 /* Puts at least the first `wanted` keys in their final places, and returns how many it did. The others follow
  * in no order, ready for another call. `spare` has room for `count` keys, and `count` is below 2^32. */
 size_t sort_best_first(uint64_t *keys, uint64_t *spare, size_t count, size_t wanted);
 
+void sort_all(uint64_t *keys, uint64_t *spare, size_t count);
+
 /* The same order by the high 32 bits alone; equal ones stay as they were. Its time does not depend on how the
  * keys are spread, and it has no branch to mispredict. */
 void sort_by_high_half(uint64_t *keys, uint64_t *spare, size_t count);
+
+typedef void sort_function(uint64_t *keys, uint64_t *spare, size_t count);
+
+/* Applies one of those two to many keys. Equal ones end in any order. `team` may be NULL. */
+void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t count, const op_team *team);
 
 #endif

@@ -1,0 +1,90 @@
+/* A sample sort. It cuts the keys into buckets that fit a core's cache, and gives each to a thread. */
+#include "kernels/common/share.h"
+#include "kernels/common/sort.h"
+
+enum {
+    FEWEST_TO_CUT = 8192,
+    BUCKET_KEYS = 16384,
+    MOST_BUCKETS = 64,
+    MOST_PARTS = 16,
+    SAMPLES_PER_BUCKET = 16
+};
+
+typedef struct cutting {
+    uint64_t *keys, *spare;
+    size_t count, parts, part_length, buckets;
+    sort_function *sort;
+    uint64_t fences[MOST_BUCKETS]; /* the keys of a bucket are below its fence */
+    uint32_t places[MOST_PARTS][MOST_BUCKETS];
+} cutting;
+
+static inline size_t bucket_of(const uint64_t *fences, size_t buckets, uint64_t key) {
+    size_t bucket = 0;
+    for (size_t step = buckets / 2; step > 0; step /= 2)
+        bucket += step & -(size_t)(key < fences[bucket + step]);
+    return bucket;
+}
+
+static void count_part(void *context, size_t part, unsigned lane) {
+    (void)lane;
+    cutting *state = context;
+    uint32_t sizes[MOST_BUCKETS] = {0};
+    size_t end = share_stretch_end(part, state->part_length, state->count);
+    for (size_t i = part * state->part_length; i < end; i++)
+        sizes[bucket_of(state->fences, state->buckets, state->keys[i])]++;
+    memcpy(state->places[part], sizes, sizeof sizes);
+}
+
+static void move_part(void *context, size_t part, unsigned lane) {
+    (void)lane;
+    const cutting *state = context;
+    uint32_t places[MOST_BUCKETS];
+    memcpy(places, state->places[part], sizeof places);
+    size_t end = share_stretch_end(part, state->part_length, state->count), buckets = state->buckets;
+    for (size_t i = part * state->part_length; i < end; i++)
+        state->spare[places[bucket_of(state->fences, buckets, state->keys[i])]++] = state->keys[i];
+}
+
+static void sort_bucket(void *context, size_t bucket, unsigned lane) {
+    (void)lane;
+    const cutting *state = context;
+    size_t start = state->places[0][bucket];
+    size_t size = (bucket + 1 < state->buckets ? state->places[0][bucket + 1] : state->count) - start;
+    state->sort(state->spare + start, state->keys + start, size);
+    memcpy(state->keys + start, state->spare + start, size * sizeof *state->keys);
+}
+
+static void choose_fences(cutting *state) {
+    uint64_t sample[MOST_BUCKETS * SAMPLES_PER_BUCKET];
+    size_t samples = state->buckets * SAMPLES_PER_BUCKET, step = state->count / samples;
+    /* Uneven steps, since detectors' outputs have periods. */
+    for (size_t i = 0; i < samples; i++)
+        sample[i] = state->keys[i * step + i * i * 31 % step];
+    sort_all(sample, state->spare, samples);
+    for (size_t bucket = 0; bucket < state->buckets; bucket++)
+        state->fences[bucket] = sample[bucket * SAMPLES_PER_BUCKET];
+}
+
+void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t count, const op_team *team) {
+    size_t lanes = LESSER(share_lanes(team), count / (FEWEST_TO_CUT / 2));
+    if (lanes < 2 && count < (size_t)4 * BUCKET_KEYS) {
+        sort(keys, spare, count);
+        return;
+    }
+    cutting state = {.keys = keys, .spare = spare, .count = count, .sort = sort};
+    state.parts = LESSER(lanes, MOST_PARTS);
+    state.part_length = divide_up(count, state.parts);
+    state.buckets = LESSER(power_of_two_at_least(GREATER(2 * lanes, count / BUCKET_KEYS)), MOST_BUCKETS);
+    choose_fences(&state);
+    share_tasks(team, state.parts, count_part, &state);
+    uint32_t start = 0;
+    for (size_t bucket = 0; bucket < state.buckets; bucket++) {
+        for (size_t part = 0; part < state.parts; part++) {
+            uint32_t size = state.places[part][bucket];
+            state.places[part][bucket] = start;
+            start += size;
+        }
+    }
+    share_tasks(team, state.parts, move_part, &state);
+    share_tasks(team, state.buckets, sort_bucket, &state);
+}
