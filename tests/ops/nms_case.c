@@ -45,7 +45,8 @@ nms_case nms_case_draw(uint64_t *seed, int64_t most_boxes) {
 /* x, y, width and height. */
 static void draw_box(const nms_case *self, uint64_t *seed, int64_t number, float box[4]) {
     uint64_t cluster = (uint64_t)random_below(seed, self->boxes / 60 + 1);
-    float field = 12 * sqrtf((float)self->boxes), scale = ldexpf(1, (int)random_below(seed, 14) - 6);
+    float field = 12 * sqrtf((float)self->boxes) / (1 + self->crowding),
+          scale = ldexpf(1, (int)random_below(seed, 14) - 6);
     for (int i = 0; i < 4; i++) {
         float unit = random_unit(seed);
         bool is_side = i >= 2, along_x = i % 2 == 0;

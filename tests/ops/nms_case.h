@@ -24,6 +24,7 @@ typedef struct nms_case {
     bool per_class_boxes, has_objectness, has_threshold, has_thresholds;
     bool best_class, agnostic, return_boxes, padded;
     scene scene;
+    float crowding; /* shrinks the field */
     nms_format format;
     nms_measure measure;
     bool soft, gaussian, return_parents;

@@ -233,12 +233,12 @@ TEST(a_low_cap_on_many_candidates) {
 static void cap_past_the_list(nms_case *asked, uint64_t *seed) {
     *asked = (nms_case){.scene = one_in(seed, 2) ? SCATTERED : CLUSTERED,
                         .images = 1,
-                        .boxes = 7000,
+                        .boxes = 13500,
                         .columns = 2,
                         .max_per_class = NO_CAP};
     asked->iou = one_in(seed, 2) ? 0.05F : 0.6F;
     asked->agnostic = one_in(seed, 3);
-    asked->max_total = 1025 + random_below(seed, 100);
+    asked->max_total = (one_in(seed, 2) ? 1025 : 2049) + random_below(seed, 100);
 }
 
 TEST(a_high_cap_on_many_more_candidates) {
@@ -306,6 +306,59 @@ static void many_long_classes(nms_case *asked, uint64_t *seed) {
 
 TEST(many_long_segments_at_once) {
     run_random(9000000, scaled(2), 1, 0, many_long_classes);
+}
+
+/* Too many pairs overlap for the CPU to list them. */
+static void crowd_together(nms_case *asked, uint64_t *seed) {
+    (void)seed;
+    *asked = (nms_case){.scene = SCATTERED, .images = 1, .boxes = 20000, .columns = 1, .iou = 0.05F};
+    asked->max_total = asked->max_per_class = NO_CAP;
+    asked->crowding = 1;
+}
+
+/* Only their sizes tell these boxes apart. */
+static void heap_up(nms_case *asked, uint64_t *seed) {
+    crowd_together(asked, seed);
+    asked->boxes = 9000;
+    asked->iou = 0.8F;
+    asked->crowding = 50;
+}
+
+/* The CPU's list fills up just before the end, so its tree has only one or two levels. */
+static void end_just_past_the_list(nms_case *asked, uint64_t *seed) {
+    crowd_together(asked, seed);
+    asked->boxes = 2560 + (one_in(seed, 2) ? 15 : 150);
+    asked->crowding = 0;
+    asked->iou = 0.5F;
+}
+
+static void widen_to_a_million_scores(nms_case *asked, uint64_t *seed) {
+    *asked = (nms_case){.scene = CLUSTERED,
+                        .images = 1,
+                        .boxes = 901,
+                        .columns = 1203,
+                        .iou = 0.5F,
+                        .has_objectness = asked->has_objectness,
+                        .best_class = one_in(seed, 3),
+                        .max_total = 1500,
+                        .max_per_class = one_in(seed, 2) ? NO_CAP : 3};
+}
+
+static void soften_past_the_list(nms_case *asked, uint64_t *seed) {
+    crowd_together(asked, seed);
+    asked->boxes = 7500;
+    asked->crowding = 0;
+    asked->soft = true;
+}
+
+TEST(one_large_image_on_several_threads) {
+    if (backend_under_test.device->backend != BACKEND_CPU)
+        skip();
+    run_random(30000000, scaled(2), 1, 0, crowd_together);
+    run_random(31000000, scaled(2), 1, 0, heap_up);
+    run_random(32000000, scaled(12), 1, 0, end_just_past_the_list);
+    run_random(33000000, scaled(2), 1, 0, widen_to_a_million_scores);
+    run_random(34000000, scaled(2), 1, 0, soften_past_the_list);
 }
 
 static void multiply_images(nms_case *asked, uint64_t *seed) {
@@ -408,6 +461,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(boxes_of_very_different_sides_at_a_threshold_near_zero),
         cmocka_unit_test(scores_that_mislead_the_shortlist),
         cmocka_unit_test(many_long_segments_at_once),
+        cmocka_unit_test(one_large_image_on_several_threads),
         cmocka_unit_test(more_images_than_one_pass_takes),
         cmocka_unit_test(bad_data_fails_its_own_request_and_no_other),
         cmocka_unit_test(a_stopped_request_leaves_its_neighbours_their_answers),

@@ -1,9 +1,11 @@
-/* The CPU backend: takes a job's images in groups, an image to a thread, and writes their results. */
+/* The CPU backend: takes a job's images in groups, an image to a thread, and writes their results. A lone
+ * image shares the threads among its own stages. */
+#include "kernels/common/share.h"
 #include "kernels/common/sort.h"
 #include "kernels/nms/cpu/stages.h"
 
 enum { MAX_GROUP = 256, GROUP_KEYS = 1 << 22 };
-enum { CANDIDATES_PER_KEPT = 6, WIDENING = 8 };
+enum { HIGH_CAP = 1024, CANDIDATES_PER_KEPT = 6, WIDENING = 8 };
 
 /* Below this, waking other threads costs more than it saves. */
 #define LEAST_COST_TO_SHARE_US 100.0
@@ -15,18 +17,19 @@ typedef struct group {
     nms_cpu_image *images;
 } group;
 
-static nms_scratch lay_out_scratch(arena *memory, const nms_image *image) {
+static nms_scratch lay_out_scratch(arena *memory, const nms_image *image, unsigned lanes) {
     size_t candidates = nms_most_candidates(image);
     size_t longest_segment = nms_walks_jointly(image) ? candidates : LESSER(image->box_count, candidates);
     nms_scratch scratch;
     scratch.candidates = ARENA_TAKE(memory, uint64_t, candidates);
     scratch.spare = ARENA_TAKE(memory, uint64_t, candidates);
-    scratch.segment_ends = ARENA_TAKE(memory, uint32_t, GREATER(image->columns, NMS_LABEL_SEGMENTS));
+    scratch.segment_ends =
+        ARENA_TAKE(memory, uint32_t, 2 * (size_t)GREATER(image->columns, NMS_LABEL_SEGMENTS));
     scratch.floors = ARENA_TAKE(memory, float, image->threshold_count);
-    scratch.kept_list = ARENA_TAKE(memory, nms_box, NMS_LIST_LIMIT + NMS_CHUNK);
-    scratch.class_counts = ARENA_TAKE(memory, nms_class_count, nms_cpu_class_slots(image, candidates));
+    scratch.kept_list = ARENA_TAKE(memory, nms_box, (size_t)lanes * NMS_LIST_ROOM);
+    scratch.class_counts = ARENA_TAKE(memory, nms_class_count, nms_cpu_most_class_slots(image));
     bool soft = image->soft.decay != NMS_HARD;
-    size_t indexed = image->max_total > NMS_LIST_LIMIT && !soft ? longest_segment : 0;
+    size_t indexed = image->max_total > NMS_LIST_LIMIT ? longest_segment : 0;
     size_t softened = soft ? GREATER(longest_segment, LESSER(candidates, NMS_FEWEST_TO_SPLIT)) : 0;
     scratch.rotated =
         nms_rotated_count(image) ? ARENA_TAKE(memory, nms_rotated, nms_rotated_count(image)) : NULL;
@@ -34,7 +37,8 @@ static nms_scratch lay_out_scratch(arena *memory, const nms_image *image) {
     scratch.softening =
         ARENA_TAKE(memory, nms_block, divide_up(LESSER(softened, image->max_total), NMS_BLOCK_LANES));
     nms_tree_lay_out(&scratch.tree, memory, image->parents.data ? image->box_count : indexed);
-    nms_graph_lay_out(&scratch.graph, memory, indexed);
+    nms_graph_lay_out(&scratch.graph, memory, soft ? 0 : indexed);
+    scratch.ranks = ARENA_TAKE(memory, uint32_t, soft ? indexed : 0);
     return scratch;
 }
 
@@ -49,6 +53,8 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
     all.capacity = LESSER(GREATER(all.capacity, all.lanes), images);
     all.scratch = ARENA_TAKE(memory, nms_scratch, all.lanes);
     all.images = ARENA_TAKE(memory, nms_cpu_image, all.capacity);
+    const op_team *own_team =
+        all.lanes == 1 && team->lanes > 1 && job->worst_cpu_us >= LEAST_COST_TO_SHARE_US ? team : NULL;
     const nms_simd *simd = nms_simd_for(team->level);
     nms_simd *for_variants = ARENA_TAKE(memory, nms_simd, 1);
     if (memory->base && !nms_is_plain(&image)) {
@@ -56,7 +62,7 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
         simd = for_variants;
     }
     for (unsigned lane = 0; lane < all.lanes; lane++) {
-        nms_scratch scratch = lay_out_scratch(memory, &image);
+        nms_scratch scratch = lay_out_scratch(memory, &image, share_lanes(own_team));
         if (memory->base)
             all.scratch[lane] = scratch;
     }
@@ -66,6 +72,7 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
         if (memory->base)
             all.images[slot] = (nms_cpu_image){.job = job,
                                                .simd = simd,
+                                               .team = own_team,
                                                .per_column = UINT64_MAX / GREATER(image.columns, 2) + 1,
                                                .kept = kept,
                                                .labels = copy};
@@ -84,11 +91,11 @@ void nms_cpu_measure(op_batch *batch) {
 static void find_kept(nms_cpu_image *work, nms_scratch *scratch) {
     uint32_t cap = work->image.max_total;
     work->fault = (nms_fault){NMS_NO_FAULT, NMS_NO_FAULT, 0};
-    /* Past the list's limit the walk cannot stop early by itself, so it is given the best candidates, and
+    /* Under a high cap the walk cannot stop early by itself, so it is given the best candidates, and
      * more if those do not fill the cap. */
     for (size_t tried = (size_t)cap * CANDIDATES_PER_KEPT;; tried *= WIDENING) {
         size_t found = nms_cpu_filter(work, scratch), taken = found;
-        if (cap > NMS_LIST_LIMIT && found / 2 > tried && work->image.soft.decay == NMS_HARD)
+        if (cap > HIGH_CAP && found / 2 > tried && work->image.soft.decay == NMS_HARD)
             taken = sort_best_first(scratch->candidates, scratch->spare, found, tried);
         work->kept_count = 0;
         if (taken > 0)
@@ -137,32 +144,24 @@ static void write_results(void *context, size_t slot, unsigned lane) {
         write_boxes(&((const group *)context)->images[slot]);
 }
 
-static void for_each_image(group *all, const op_team *team, size_t count, op_task *task) {
-    if (all->lanes > 1) {
-        team->run(team, count, task, all);
-        return;
-    }
-    for (size_t slot = 0; slot < count; slot++)
-        task(all, slot, 0);
-}
-
 static void run_job(op_job *job, const op_batch *batch) {
     arena memory = {batch->memory[OP_WORKSPACE].data, 0};
     group all = lay_out_group(&memory, job, batch->team);
+    const op_team *team = all.lanes > 1 ? batch->team : NULL;
     int64_t images = nms_image_count(job);
     for (int64_t first = 0; all.images && first < images && !op_job_stopped(job);
          first += (int64_t)all.capacity) {
         size_t count = LESSER((size_t)(images - first), all.capacity);
         for (size_t slot = 0; slot < count; slot++)
             all.images[slot].image = nms_image_of(job, first + (int64_t)slot);
-        for_each_image(&all, batch->team, count, solve);
+        share_tasks(team, count, solve, &all);
         for (size_t slot = 0; slot < count; slot++) {
             if (nms_accept_fault(job, first + (int64_t)slot, &all.images[slot].fault))
                 return;
             all.images[slot].first_row = nms_rows(job);
             nms_add_rows(job, all.images[slot].kept_count);
         }
-        for_each_image(&all, batch->team, count, write_results);
+        share_tasks(team, count, write_results, &all);
     }
 }
 

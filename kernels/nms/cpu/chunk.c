@@ -41,6 +41,16 @@ uint16_t nms_cpu_load_block(const nms_cpu_image *work, const uint64_t *keys, siz
     return (uint16_t)(work->simd->make_boxes(block, image->format, &image->overlap) & ((1U << count) - 1));
 }
 
+void nms_cpu_prefetch_boxes(const nms_cpu_image *work, const uint64_t *keys, size_t count) {
+    const nms_input *boxes = &work->image.boxes;
+    int64_t size = (int64_t)dtype_size(boxes->dtype);
+    for (size_t i = 0; i < count; i++) {
+        nms_place place = nms_cpu_place(work, keys[i]);
+        __builtin_prefetch((const char *)boxes->data +
+                           (place.box * boxes->box_stride + place.column * boxes->column_stride) * size);
+    }
+}
+
 void nms_chunk_load(nms_chunk *chunk, const nms_cpu_image *work, const uint64_t *keys, size_t count) {
     memset(chunk->standing, 0, sizeof chunk->standing);
     chunk->block_count = divide_up(count, NMS_BLOCK_LANES);

@@ -15,6 +15,8 @@ typedef struct nms_chunk {
 /* Loads at most a block's worth, and returns the lanes that are candidates. */
 uint16_t nms_cpu_load_block(const nms_cpu_image *work, const uint64_t *keys, size_t count, nms_block *block);
 
+void nms_cpu_prefetch_boxes(const nms_cpu_image *work, const uint64_t *keys, size_t count);
+
 void nms_chunk_load(nms_chunk *chunk, const nms_cpu_image *work, const uint64_t *keys, size_t count);
 
 /* Nothing stands before `first_block`. */

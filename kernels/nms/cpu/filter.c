@@ -1,6 +1,9 @@
 /* Finds an image's candidates. A vector scan skips the scores that cannot pass; the rest get the exact test.
  */
+#include "kernels/common/share.h"
 #include "kernels/nms/cpu/stages.h"
+
+enum { MOST_PARTS = 16, LEAST_PART_SCORES = 1 << 19 };
 
 typedef struct filter {
     const nms_cpu_image *work;
@@ -148,30 +151,62 @@ static float floor_before_objectness(const nms_image *image, float floor, uint32
     return exact_enough ? quotient : -INFINITY;
 }
 
-static void scan_image(filter *state) {
+static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
     const nms_image *image = state->image;
     const nms_input *scores = &image->scores;
     bool by_class = nms_scores_lie_by_class(image);
-    uint32_t lines = by_class ? image->columns : image->box_count;
+    uint32_t lines = by_class ? image->columns : count;
     int64_t pitch = by_class ? scores->column_stride : scores->box_stride;
     line stretch = {.stride = by_class ? scores->box_stride : scores->column_stride,
-                    .length = by_class ? image->box_count : image->columns,
+                    .length = by_class ? count : image->columns,
                     .element_step = by_class ? image->columns : 1};
     bool floor_by_line = image->objectness.data && !by_class;
     if (!floor_by_line) {
-        stretch.floor = floor_before_objectness(image, state->least_floor, 0, image->box_count);
+        stretch.floor = floor_before_objectness(image, state->least_floor, first, count);
         if (!by_class && stretch.stride == 1 && pitch == stretch.length) {
             stretch.length *= lines;
             lines = 1;
         }
     }
     for (uint32_t index = 0; index < lines; index++) {
-        stretch.offset = index * pitch;
-        stretch.element = by_class ? index : index * image->columns;
+        stretch.offset = first * scores->box_stride + index * pitch;
+        stretch.element = first * image->columns + (by_class ? index : index * image->columns);
         if (floor_by_line)
-            stretch.floor = floor_before_objectness(image, state->least_floor, index, 1);
+            stretch.floor = floor_before_objectness(image, state->least_floor, first + index, 1);
         scan_line(state, &stretch);
     }
+}
+
+/* Each part writes where its first score would go if all passed. */
+typedef struct shared_scan {
+    const filter *whole;
+    size_t part_boxes;
+    size_t counts[MOST_PARTS];
+} shared_scan;
+
+static void scan_part(void *context, size_t part, unsigned lane) {
+    (void)lane;
+    shared_scan *all = context;
+    filter own = *all->whole;
+    size_t first = part * all->part_boxes,
+           end = share_stretch_end(part, all->part_boxes, own.image->box_count);
+    if (!own.image->best_class)
+        own.keys += first * own.image->columns;
+    scan_boxes(&own, (uint32_t)first, (uint32_t)(end - first));
+    all->counts[part] = own.count;
+}
+
+static void scan_image(filter *state) {
+    const nms_image *image = state->image;
+    size_t scores = (size_t)image->box_count * image->columns;
+    size_t parts = LESSER(LESSER(share_lanes(state->work->team), MOST_PARTS), scores / LEAST_PART_SCORES);
+    shared_scan all = {.whole = state, .part_boxes = divide_up(image->box_count, GREATER(parts, 1))};
+    parts = divide_up(image->box_count, all.part_boxes);
+    share_tasks(state->work->team, parts, scan_part, &all);
+    state->count = all.counts[0];
+    for (size_t part = 1; part < parts && !image->best_class; state->count += all.counts[part++])
+        memmove(state->keys + state->count, state->keys + part * all.part_boxes * image->columns,
+                all.counts[part] * sizeof *state->keys);
 }
 
 static void collect_best(filter *state) {

@@ -1,69 +1,143 @@
 #include "kernels/nms/cpu/graph.h"
 
-enum { EDGES_PER_BOX = 6, EDGES_PER_LEAF_PAIR = NMS_BLOCK_LANES * NMS_BLOCK_LANES };
+#include "kernels/common/share.h"
+
+enum { EDGES_PER_BOX = 6, EDGES_PER_LEAF_PAIR = NMS_BLOCK_LANES * NMS_BLOCK_LANES, PREFETCH_AHEAD = 16 };
+
+/* A task pairs one block of this level with itself and with the later ones. */
+enum { TASK_LEVEL = 1 };
 
 typedef struct search {
     nms_graph *graph;
     const nms_tree *tree;
-    uint32_t edge_count, most_edges;
-    const op_job *job;
+    size_t most_edges;
+    atomic_size_t edge_count;
 } search;
 
-static uint32_t most_edges(size_t boxes) {
-    return (uint32_t)LESSER(boxes * EDGES_PER_BOX, INT32_MAX);
+typedef struct task {
+    search *search;
+    const nms_tree *tree;
+    size_t place;
+    bool gives_up;
+    size_t found_count;
+    nms_edge found[2 * EDGES_PER_LEAF_PAIR]; /* until they are linked, `next` is the better box */
+} task;
+
+static size_t most_edges(size_t boxes) {
+    return LESSER(boxes * EDGES_PER_BOX, INT32_MAX);
 }
 
 void nms_graph_lay_out(nms_graph *graph, arena *memory, size_t capacity) {
     graph->first_edge = ARENA_TAKE(memory, uint32_t, capacity);
-    graph->edges = ARENA_TAKE(memory, nms_edge, (size_t)most_edges(capacity) + EDGES_PER_LEAF_PAIR + 1);
+    graph->edges = ARENA_TAKE(memory, nms_edge, most_edges(capacity) + 1);
     graph->dropped = ARENA_TAKE(memory, bool, capacity);
 }
 
-static void add_edge(search *state, size_t slot, size_t other_slot) {
-    uint32_t one = (uint32_t)state->tree->order[slot], other = (uint32_t)state->tree->order[other_slot];
-    uint32_t *first = &state->graph->first_edge[LESSER(one, other)];
-    state->graph->edges[++state->edge_count] = (nms_edge){GREATER(one, other), *first};
-    *first = state->edge_count;
+static void hand_in(task *own) {
+    search *all = own->search;
+    size_t before = atomic_fetch_add_explicit(&all->edge_count, own->found_count, memory_order_relaxed);
+    own->gives_up = before + own->found_count > all->most_edges;
+    if (!own->gives_up)
+        memcpy(all->graph->edges + 1 + before, own->found, own->found_count * sizeof *own->found);
+    own->found_count = 0;
 }
 
-static bool gives_up(const search *state) {
-    return state->edge_count > state->most_edges || op_job_stopped(state->job);
+static bool goes_on(const task *own) {
+    return !own->gives_up && !op_job_stopped(own->tree->job);
 }
 
-/* Pairs `lanes` of one block with another block of its level, or with the later lanes of itself. */
-static void pair_blocks(search *state, int level, size_t place, uint32_t lanes, size_t other_place) {
-    const nms_tree *tree = state->tree;
-    size_t start = tree->level_start[level];
-    const nms_block *block = &tree->blocks[start + place], *other = &tree->blocks[start + other_place];
-    for (lanes &= tree->standing[start + place]; lanes; lanes &= lanes - 1) {
+/* These two pair `lanes` of one block with another block of its level, or with the later lanes of itself. */
+static void pair_leaves(task *own, size_t place, uint32_t lanes, size_t other_place) {
+    const nms_tree *tree = own->tree;
+    for (lanes &= tree->standing[place]; lanes; lanes &= lanes - 1) {
         unsigned lane = (unsigned)__builtin_ctz(lanes);
-        size_t child = place * NMS_BLOCK_LANES + lane, other_children = other_place * NMS_BLOCK_LANES;
-        nms_box box = nms_block_get(block, lane);
-        uint32_t open =
-            tree->standing[start + other_place] & (place != other_place ? ~0U : (level ? ~0U : ~1U) << lane);
-        if (level == 0) {
-            uint16_t left = (uint16_t)open;
-            tree->simd->strike(other, &left, 1, &box, &tree->overlap);
-            for (open ^= left; open; open &= open - 1)
-                add_edge(state, child, other_children + (size_t)__builtin_ctz(open));
-            continue;
+        nms_box box = nms_block_get(&tree->blocks[place], lane);
+        uint32_t open = tree->standing[other_place] & (place != other_place ? ~0U : ~1U << lane);
+        uint16_t left = (uint16_t)open;
+        tree->simd->strike(&tree->blocks[other_place], &left, 1, &box, &tree->overlap);
+        for (open ^= left; open; open &= open - 1) {
+            uint32_t one = (uint32_t)tree->order[place * NMS_BLOCK_LANES + lane];
+            uint32_t other =
+                (uint32_t)tree->order[other_place * NMS_BLOCK_LANES + (size_t)__builtin_ctz(open)];
+            own->found[own->found_count++] = (nms_edge){GREATER(one, other), LESSER(one, other)};
         }
-        const nms_block *below = &tree->blocks[tree->level_start[level - 1] + child];
-        for (open &= tree->simd->near(other, &box); open && !gives_up(state); open &= open - 1) {
+    }
+    if (own->found_count >= EDGES_PER_LEAF_PAIR)
+        hand_in(own);
+}
+
+static void pair_twigs(task *own, uint32_t lanes, size_t other_place) {
+    const nms_tree *tree = own->tree;
+    size_t start = tree->level_start[TASK_LEVEL];
+    const nms_block *block = &tree->blocks[start + own->place], *other = &tree->blocks[start + other_place];
+    for (lanes &= tree->standing[start + own->place]; lanes; lanes &= lanes - 1) {
+        unsigned lane = (unsigned)__builtin_ctz(lanes);
+        size_t leaf = own->place * NMS_BLOCK_LANES + lane;
+        nms_box box = nms_block_get(block, lane);
+        uint32_t open = tree->standing[start + other_place] & (own->place != other_place ? ~0U : ~0U << lane);
+        for (open &= tree->simd->near(other, &box); open && goes_on(own); open &= open - 1) {
             unsigned other_lane = (unsigned)__builtin_ctz(open);
+            size_t other_leaf = other_place * NMS_BLOCK_LANES + other_lane;
             nms_box around = nms_block_get(other, other_lane);
-            pair_blocks(state, level - 1, child, tree->simd->near(below, &around),
-                        other_children + other_lane);
+            if (nms_sizes_may_overlap(&tree->sizes[leaf], &tree->sizes[other_leaf]))
+                pair_leaves(own, leaf, tree->simd->near(&tree->blocks[leaf], &around), other_leaf);
         }
     }
 }
 
-bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count, const op_job *job) {
-    search state = {.graph = graph, .tree = tree, .most_edges = most_edges(count), .job = job};
-    memset(graph->first_edge, 0, count * sizeof *graph->first_edge);
-    pair_blocks(&state, tree->root_level, 0, ~0U, 0);
-    if (gives_up(&state))
+/* Finds, under a block above the task's level, those that the task's own block may overlap. */
+static void pair_under(task *own, const nms_box *around, int level, size_t place) {
+    const nms_tree *tree = own->tree;
+    size_t index = tree->level_start[level] + place, own_index = tree->level_start[TASK_LEVEL] + own->place;
+    size_t ancestor = own->place >> NMS_BLOCK_BITS * (level - 1 - TASK_LEVEL);
+    for (uint32_t near = tree->simd->near(&tree->blocks[index], around) & tree->standing[index];
+         near && goes_on(own); near &= near - 1) {
+        unsigned lane = (unsigned)__builtin_ctz(near);
+        size_t child = place * NMS_BLOCK_LANES + lane;
+        if (child < ancestor || !nms_sizes_may_overlap(&tree->sizes[own_index],
+                                                       &tree->sizes[tree->level_start[level - 1] + child]))
+            continue;
+        nms_box other = nms_block_get(&tree->blocks[index], lane);
+        if (level - 1 > TASK_LEVEL)
+            pair_under(own, around, level - 1, child);
+        else
+            pair_twigs(own, tree->simd->near(&tree->blocks[own_index], &other), child);
+    }
+}
+
+static void find_pairs(void *context, size_t place, unsigned lane) {
+    (void)lane;
+    search *all = context;
+    const nms_tree *tree = all->tree;
+    if (atomic_load_explicit(&all->edge_count, memory_order_relaxed) > all->most_edges)
+        return;
+    task own = {.search = all, .tree = tree, .place = place};
+    if (tree->root_level < TASK_LEVEL) {
+        pair_leaves(&own, 0, ~0U, 0);
+    } else if (tree->root_level == TASK_LEVEL) {
+        pair_twigs(&own, ~0U, 0);
+    } else {
+        const nms_block *parent = &tree->blocks[tree->level_start[TASK_LEVEL + 1] + place / NMS_BLOCK_LANES];
+        nms_box around = nms_block_get(parent, place % NMS_BLOCK_LANES);
+        pair_under(&own, &around, tree->root_level, 0);
+    }
+    hand_in(&own);
+}
+
+bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count) {
+    search all = {.graph = graph, .tree = tree, .most_edges = most_edges(count)};
+    share_tasks(tree->team, divide_up(tree->members, (size_t)NMS_BLOCK_LANES * NMS_BLOCK_LANES), find_pairs,
+                &all);
+    size_t edges = atomic_load(&all.edge_count);
+    if (edges > all.most_edges || op_job_stopped(tree->job))
         return false;
+    memset(graph->first_edge, 0, count * sizeof *graph->first_edge);
+    for (uint32_t edge = 1; edge <= edges; edge++) {
+        __builtin_prefetch(&graph->first_edge[graph->edges[LESSER(edge + PREFETCH_AHEAD, edges)].next]);
+        uint32_t *first = &graph->first_edge[graph->edges[edge].next];
+        graph->edges[edge].next = *first;
+        *first = edge;
+    }
     for (size_t index = 0; index < count; index++)
         graph->dropped[index] = !nms_tree_stands(tree, index);
     return true;

@@ -20,10 +20,14 @@ typedef struct nms_graph {
 void nms_graph_lay_out(nms_graph *graph, arena *memory, size_t capacity);
 
 /* False where the pairs are too many, or the job was stopped. Leaves the tree as it is. */
-bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count, const op_job *job);
+bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count);
 
 static inline bool nms_graph_stands(const nms_graph *graph, size_t index) {
     return !graph->dropped[index];
+}
+
+static inline void nms_graph_prefetch(const nms_graph *graph, size_t index) {
+    __builtin_prefetch(&graph->edges[graph->first_edge[index]]);
 }
 
 static inline void nms_graph_strike_out(nms_graph *graph, size_t kept) {

@@ -6,7 +6,7 @@ void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch) {
     const nms_image *image = &work->image;
     nms_tree tree = scratch->tree;
     for (uint32_t box = 0; box < image->box_count; box++) {
-        tree.boxes[box].bound = INFINITY;
+        tree.boxes[box] = (nms_box){.bound = INFINITY};
         nms_store_parent(image, box, -1);
     }
     /* The walk has used the list up. */
@@ -18,8 +18,7 @@ void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch) {
     }
     for (uint32_t rank = 0; rank < work->kept_count; rank++)
         tree.boxes[nms_key_element(work->kept[rank])].bound = INFINITY;
-    if (work->fault.label_at != NMS_NO_FAULT ||
-        !nms_tree_build(&tree, image->box_count, &image->overlap, work->simd, work->job))
+    if (work->fault.label_at != NMS_NO_FAULT || !nms_cpu_build_tree(work, &tree, image->box_count))
         return;
 
     for (uint32_t rank = 0; rank < work->kept_count && !op_job_stopped(work->job); rank++) {

@@ -7,7 +7,12 @@
 
 #include <stddef.h>
 
-enum { NMS_BLOCK_LANES = 16, NMS_SCAN_CHUNK = 4096, NMS_CHUNK_BLOCKS = NMS_CHUNK / NMS_BLOCK_LANES };
+enum {
+    NMS_BLOCK_BITS = 4,
+    NMS_BLOCK_LANES = 1 << NMS_BLOCK_BITS,
+    NMS_SCAN_CHUNK = 4096,
+    NMS_CHUNK_BLOCKS = NMS_CHUNK / NMS_BLOCK_LANES
+};
 
 /* Sixteen boxes, field by field. A lane without a box has the bound +inf. */
 typedef struct nms_block {

@@ -6,9 +6,11 @@
 #include "kernels/nms/nms.h"
 
 enum {
-    NMS_LIST_LIMIT = 1024,     /* kept boxes that a walk compares one by one, before it turns to the tree */
-    NMS_FEWEST_TO_SPLIT = 256, /* candidates, into segments */
-    NMS_LABEL_SEGMENTS = 1024  /* labels, which may be any number, are spread over this many segments */
+    NMS_LIST_LIMIT = 2048, /* kept boxes that a walk compares one by one, before it turns to the tree */
+    NMS_LIST_ROOM = NMS_LIST_LIMIT + NMS_CHUNK,
+    NMS_SLOTS_PER_CANDIDATE = 4, /* at most, in a table of class counts */
+    NMS_FEWEST_TO_SPLIT = 256,   /* candidates, into segments */
+    NMS_LABEL_SEGMENTS = 1024    /* labels, which may be any number, are spread over this many segments */
 };
 
 typedef struct nms_class_count {
@@ -18,21 +20,23 @@ typedef struct nms_class_count {
 /* A candidate of Soft-NMS, with its score after so many kept boxes. */
 typedef struct nms_pending {
     uint64_t key;
-    size_t met;
+    uint32_t met;
+    uint32_t index; /* in the tree, once there is one */
 } nms_pending;
 
 /* One thread's working memory. */
 typedef struct nms_scratch {
     uint64_t *candidates, *spare;
-    uint32_t *segment_ends;
+    uint32_t *segment_ends; /* and as many counts */
     float *floors;
-    nms_box *kept_list;
+    nms_box *kept_list; /* one for each lane of the image's team */
     nms_class_count *class_counts;
     nms_tree tree;
     nms_graph graph;
     nms_rotated *rotated;
     nms_pending *heap;
     nms_block *softening; /* the boxes that Soft-NMS has kept */
+    uint32_t *ranks;
 } nms_scratch;
 
 /* One image on its way. `labels` and `kept` last until its results are written. */
@@ -40,6 +44,7 @@ typedef struct nms_cpu_image {
     nms_image image;
     const op_job *job;
     const nms_simd *simd;
+    const op_team *team; /* NULL unless the image has the threads to itself */
     uint64_t per_column; /* 2^64 / columns, rounded up: a multiplication by it divides */
     uint32_t *labels;    /* a checked copy of `classes`, or NULL */
     uint64_t *kept;
@@ -51,14 +56,23 @@ typedef struct nms_cpu_image {
 /* Leaves the image's candidates in scratch->candidates and returns their count; 0 after a fault. */
 size_t nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch);
 
-/* The slots of scratch->class_counts that an image with so many candidates uses. */
-size_t nms_cpu_class_slots(const nms_image *image, size_t candidates);
+/* The room that scratch->class_counts needs. */
+size_t nms_cpu_most_class_slots(const nms_image *image);
 
 /* Fills work->kept, best first. */
 void nms_cpu_suppress(nms_cpu_image *work, nms_scratch *scratch, size_t candidates);
 
 /* After nms_cpu_suppress. */
 void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch);
+
+/* Of tree->boxes. False if it gave up because the job was stopped. */
+static inline bool nms_cpu_build_tree(const nms_cpu_image *work, nms_tree *tree, size_t count) {
+    tree->simd = work->simd;
+    tree->team = work->team;
+    tree->job = work->job;
+    tree->overlap = work->image.overlap;
+    return nms_tree_build(tree, count);
+}
 
 typedef struct nms_place {
     uint32_t box, column, label;

@@ -1,71 +1,158 @@
 /* Boxes are grouped by size, each group is cut into slabs along x, and each slab is sorted along y. The cuts
- * go by rank and not by position, so outliers do no harm, and the work is the same few sorts at any size. */
+ * go by rank and not by position, so outliers do no harm, and the work is the same few sorts at any size.
+ * A group whose boxes lie heaped on each other is first cut more finely by size. */
 #include "kernels/nms/cpu/tiling.h"
 
+#include "kernels/common/share.h"
 #include "kernels/common/sort.h"
 
-enum { SAMPLES = 32 };
+enum {
+    SAMPLES = 32,
+    FEWEST_TO_SHARE = 16384,
+    KEYED_AT_ONCE = 4096,
+    FEWEST_FOR_RADIX = 96,
+    FEWEST_TO_HEAP = 1024
+};
 
+/* Just under nms_overlap.share for a threshold of 0.5. */
+#define SHARE_AT_HALF 0.33F
+
+typedef enum axis { CENTRE_X, CENTRE_Y, WIDTH, HEIGHT } axis;
+
+/* A stretch of the tree's order. */
 typedef struct tiling {
-    const nms_box *boxes;
-    uint64_t *spare;
+    const nms_tree *tree;
+    const op_team *team;
+    uint64_t *order, *spare;
+    size_t count;
+    axis along;
+    float heights;     /* slabs to cut by height */
+    size_t slab, skew; /* the first slab is shorter by `skew` */
 } tiling;
 
 static const nms_box *box_of(const tiling *state, uint64_t entry) {
-    return &state->boxes[(uint32_t)entry];
+    return &state->tree->boxes[(uint32_t)entry];
 }
 
-/* Sides within a factor of four share a group, so that large boxes do not swell the bounds of small ones. */
-static uint32_t size_group(const nms_box *box) {
-    return (bits_of_float(box->x2 - box->x1) >> 24) << 8 | bits_of_float(box->y2 - box->y1) >> 24;
+static inline float measure(const nms_box *box, axis along) {
+    float from = along == CENTRE_X || along == WIDTH ? box->x1 : box->y1;
+    float to = along == CENTRE_X || along == WIDTH ? box->x2 : box->y2;
+    return along < WIDTH ? 0.5F * from + 0.5F * to : to - from;
 }
 
-static float centre(const nms_box *box, bool along_x) {
-    return along_x ? 0.5F * box->x1 + 0.5F * box->x2 : 0.5F * box->y1 + 0.5F * box->y2;
+static void key_stretch(void *context, size_t stretch, unsigned lane) {
+    (void)lane;
+    const tiling state = *(const tiling *)context;
+    size_t end = share_stretch_end(stretch, KEYED_AT_ONCE, state.count);
+    for (size_t i = stretch * KEYED_AT_ONCE; i < end; i++)
+        state.order[i] = (uint64_t)nms_ordered_bits(measure(box_of(&state, state.order[i]), state.along))
+                             << 32 |
+                         (uint32_t)state.order[i];
 }
 
-static void sort_along(const tiling *state, uint64_t *order, size_t count, bool along_x) {
-    for (size_t i = 0; i < count; i++)
-        order[i] =
-            (uint64_t)nms_ordered_bits(centre(box_of(state, order[i]), along_x)) << 32 | (uint32_t)order[i];
-    sort_by_high_half(order, state->spare, count);
+static void sort_along(tiling state, axis along) {
+    state.along = along;
+    share_tasks(state.team, divide_up(state.count, KEYED_AT_ONCE), key_stretch, &state);
+    sort_shared(state.count < FEWEST_FOR_RADIX ? sort_all : sort_by_high_half, state.order, state.spare,
+                state.count, state.team);
+}
+
+static tiling part_of(const tiling *whole, size_t start, size_t end, const op_team *team) {
+    return (tiling){whole->tree, team, whole->order + start, whole->spare + start, .count = end - start};
 }
 
 /* Between the quartiles, in the boxes' own sizes. */
-static float spread(const tiling *state, const uint64_t *order, size_t count, bool along_x) {
+static float spread(const tiling *group, axis along) {
     uint64_t sample[SAMPLES];
     for (size_t i = 0; i < SAMPLES; i++)
-        sample[i] = order[i * count / SAMPLES];
-    sort_along(state, sample, SAMPLES, along_x);
-    const nms_box *high = box_of(state, sample[SAMPLES / 4]), *low = box_of(state, sample[SAMPLES * 3 / 4]);
-    float side = along_x ? low->x2 - low->x1 : low->y2 - low->y1;
-    return (centre(high, along_x) - centre(low, along_x)) / side + 0.01F;
+        sample[i] = group->order[i * group->count / SAMPLES];
+    sort_along((tiling){group->tree, NULL, sample, group->spare, .count = SAMPLES}, along);
+    const nms_box *high = box_of(group, sample[SAMPLES / 4]), *low = box_of(group, sample[SAMPLES * 3 / 4]);
+    float side = measure(low, along == CENTRE_X || along == WIDTH ? WIDTH : HEIGHT);
+    return (measure(high, along) - measure(low, along)) / side + 0.01F;
 }
 
-/* Slabs are as wide as makes the leaves square, and end where leaves do. */
-static void tile_group(const tiling *state, uint64_t *order, size_t start, size_t end) {
-    size_t count = end - start;
-    if (count < SAMPLES)
+static float leaves_of(const tiling *group) {
+    return (float)group->count / NMS_BLOCK_LANES;
+}
+
+/* Sorts the group, and hands it on in about so many slabs, which end where leaves do. */
+static void cut(tiling group, axis along, float slabs, op_task *next) {
+    float leaves = leaves_of(&group);
+    group.slab = NMS_BLOCK_LANES * (size_t)(slabs > 1 ? leaves / slabs + 1 : leaves + 2);
+    group.skew = (size_t)(group.order - group.tree->order) % NMS_BLOCK_LANES;
+    if (group.slab < group.count + group.skew)
+        sort_along(group, along);
+    if (group.slab > NMS_BLOCK_LANES)
+        share_tasks(group.team, divide_up(group.count + group.skew, group.slab), next, &group);
+}
+
+static tiling slab_of(const tiling *group, size_t index) {
+    size_t start = index > 0 ? index * group->slab - group->skew : 0;
+    size_t end = LESSER((index + 1) * group->slab - group->skew, group->count);
+    tiling slab = part_of(group, start, end, end - start == group->count ? group->team : NULL);
+    slab.heights = group->heights;
+    return slab;
+}
+
+static void sort_down(void *group, size_t index, unsigned lane) {
+    (void)lane;
+    sort_along(slab_of(group, index), CENTRE_Y);
+}
+
+/* Slabs are as wide as makes the leaves square. */
+static void cut_across(tiling group) {
+    if (group.count >= SAMPLES)
+        cut(group, CENTRE_X, sqrtf(leaves_of(&group) * spread(&group, CENTRE_X) / spread(&group, CENTRE_Y)),
+            sort_down);
+}
+
+static void cut_slab_across(void *group, size_t index, unsigned lane) {
+    (void)lane;
+    cut_across(slab_of(group, index));
+}
+
+static void cut_slab_by_height(void *group, size_t index, unsigned lane) {
+    (void)lane;
+    tiling slab = slab_of(group, index);
+    cut(slab, HEIGHT, slab.heights, cut_slab_across);
+}
+
+/* Sizes tell boxes apart only at a high threshold. There a leaf is to span as much in size as in place. */
+static void tile_group(tiling group) {
+    if (group.count < FEWEST_TO_HEAP || group.tree->overlap.share < SHARE_AT_HALF) {
+        cut_across(group);
         return;
-    float leaves = (float)count / NMS_BLOCK_LANES;
-    float leaves_per_slab = sqrtf(leaves * spread(state, order + start, count, false) /
-                                  spread(state, order + start, count, true));
-    size_t slab = NMS_BLOCK_LANES * (size_t)fmaxf(fminf(leaves_per_slab + 0.5F, leaves + 1), 1);
-    sort_along(state, order + start, count, true);
-    for (size_t next; slab > NMS_BLOCK_LANES && start < end; start = next) {
-        next = LESSER((start + slab) / NMS_BLOCK_LANES * NMS_BLOCK_LANES, end);
-        sort_along(state, order + start, next - start, false);
     }
+    float widths = spread(&group, WIDTH), heights = spread(&group, HEIGHT);
+    float places = fmaxf(spread(&group, CENTRE_X), 0.5F) * fmaxf(spread(&group, CENTRE_Y), 0.5F);
+    float span = sqrtf(sqrtf(places * widths * heights / leaves_of(&group)));
+    group.heights = fmaxf(floorf(heights / span), 1);
+    cut(group, WIDTH, fmaxf(floorf(widths / span), 1), cut_slab_by_height);
 }
 
-void nms_tile(const nms_box *boxes, uint64_t *order, uint64_t *spare, size_t count, const op_job *job) {
-    tiling state = {boxes, spare};
-    for (size_t i = 0; i < count; i++)
-        order[i] = (uint64_t)size_group(box_of(&state, order[i])) << 32 | (uint32_t)order[i];
-    sort_by_high_half(order, spare, count);
-    for (size_t start = 0, end = 0; start < count && !op_job_stopped(job); start = end) {
-        while (end < count && order[end] >> 32 == order[start] >> 32)
+static void tile_listed_group(void *context, size_t index, unsigned lane) {
+    (void)lane;
+    const tiling *all = context;
+    const uint32_t *bounds = all->tree->slots + 2 * index;
+    if (!op_job_stopped(all->tree->job))
+        tile_group(part_of(all, bounds[0], bounds[1], NULL));
+}
+
+/* A large group has all the threads, and the others one each. */
+void nms_tile(nms_tree *tree) {
+    tiling all = {tree, tree->team, tree->order, tree->spare, .count = tree->members};
+    size_t listed = 0;
+    sort_by_high_half(all.order, all.spare, all.count);
+    for (size_t start = 0, end = 0; start < all.count && !op_job_stopped(tree->job); start = end) {
+        while (end < all.count && all.order[end] >> 32 == all.order[start] >> 32)
             end++;
-        tile_group(&state, order, start, end);
+        if (end - start >= FEWEST_TO_SHARE) {
+            tile_group(part_of(&all, start, end, tree->team));
+        } else if (end - start >= SAMPLES) {
+            tree->slots[2 * listed] = (uint32_t)start;
+            tree->slots[2 * listed++ + 1] = (uint32_t)end;
+        }
     }
+    share_tasks(tree->team, listed, tile_listed_group, &all);
 }

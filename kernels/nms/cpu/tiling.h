@@ -2,10 +2,14 @@
 #ifndef KILN_NMS_CPU_TILING_H
 #define KILN_NMS_CPU_TILING_H
 
-#include "kernels/nms/cpu/simd.h"
-#include "kernels/op.h"
+#include "kernels/nms/cpu/tree.h"
 
-/* The low halves of `order` are indices of boxes that are not inert; the high halves are overwritten. */
-void nms_tile(const nms_box *boxes, uint64_t *order, uint64_t *spare, size_t count, const op_job *job);
+/* Sides within a factor of four share a group, so that large boxes do not swell the bounds of small ones. */
+static inline uint32_t nms_size_group(const nms_box *box) {
+    return (bits_of_float(box->x2 - box->x1) >> 24) << 8 | bits_of_float(box->y2 - box->y1) >> 24;
+}
+
+/* Arranges tree->order, whose high halves come as size groups and are overwritten, as is tree->slots. */
+void nms_tile(nms_tree *tree);
 
 #endif

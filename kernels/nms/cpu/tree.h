@@ -13,25 +13,44 @@ enum { NMS_TREE_MAX_LEVELS = 8 };
 /* Of a box that can overlap nothing, and is left out. */
 #define NMS_NO_SLOT UINT32_MAX
 
+/* Of the boxes under a block: the greatest sides, and the least bound. */
+typedef struct nms_sizes {
+    float width, height, bound;
+} nms_sizes;
+
+/* False where boxes differ too much in shape or size for any of them to overlap, wherever they lie. */
+static inline bool nms_sizes_may_overlap(const nms_sizes *a, const nms_sizes *b) {
+    return nms_lesser(a->width, b->width) * nms_lesser(a->height, b->height) > a->bound + b->bound;
+}
+
 typedef struct nms_tree {
-    nms_box *boxes;  /* filled by the caller before nms_tree_build */
+    /* Set by the caller before nms_tree_build. */
+    const nms_simd *simd;
+    const op_team *team; /* may be NULL */
+    const op_job *job;
+    nms_overlap overlap;
+
+    nms_box *boxes;
+
     uint32_t *slots; /* where each box lies among the leaves */
     uint64_t *order; /* the low half of each is the box in that slot */
     uint64_t *spare;
     nms_block *blocks;
+    nms_sizes *sizes;                        /* for each block */
     uint16_t *standing;                      /* for each block, the lanes under which a box still stands */
     size_t level_start[NMS_TREE_MAX_LEVELS]; /* the leaves are level 0 */
     int root_level;
-    const nms_simd *simd;
-    nms_overlap overlap;
+    size_t members;
+    size_t visits;    /* of blocks, by nms_tree_strike_out */
     uint64_t *struck; /* if set, the entries of `order` that are struck out go there, and it moves on */
 } nms_tree;
 
 void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity);
 
 /* False if it gave up because the job was stopped. */
-bool nms_tree_build(nms_tree *tree, size_t count, const nms_overlap *overlap, const nms_simd *simd,
-                    const op_job *job);
+bool nms_tree_build(nms_tree *tree, size_t count);
+
+size_t nms_tree_count_standing(const nms_tree *tree);
 
 static inline bool nms_tree_stands(const nms_tree *tree, size_t index) {
     uint32_t slot = tree->slots[index];
@@ -40,6 +59,14 @@ static inline bool nms_tree_stands(const nms_tree *tree, size_t index) {
 
 /* Takes box number `index` out of the tree; false if it had been struck out. */
 bool nms_tree_take(nms_tree *tree, size_t index);
+
+void nms_tree_take_all(nms_tree *tree);
+
+/* Of a box that has a slot. */
+void nms_tree_put_back(nms_tree *tree, size_t index);
+
+/* Writes the slots of the standing boxes that may overlap `box`, and returns how many there are. */
+size_t nms_tree_find_near(const nms_tree *tree, const nms_box *box, uint64_t *slots);
 
 void nms_tree_strike_out(nms_tree *tree, const nms_box *kept);
 

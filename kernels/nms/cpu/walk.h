@@ -7,10 +7,13 @@
 typedef struct walk {
     nms_cpu_image *work;
     nms_scratch *scratch;
+    nms_class_count *class_counts;
     size_t class_slots; /* 0 where classes need no counting */
     uint64_t *keys, *spare;
     size_t count, next;
-    uint32_t room; /* how many more the segment may keep */
+    uint32_t room;  /* how many more the segment may keep */
+    uint64_t *kept; /* where the next one goes */
+    nms_box *kept_list;
     size_t listed;
 } walk;
 
@@ -21,7 +24,7 @@ static inline uint32_t scramble(uint32_t label) {
 /* The slot of a class; a free one has kept nothing. */
 static inline nms_class_count *class_count_of(const walk *state, uint32_t label) {
     for (size_t slot = scramble(label);; slot++) {
-        nms_class_count *count = &state->scratch->class_counts[slot & (state->class_slots - 1)];
+        nms_class_count *count = &state->class_counts[slot & (state->class_slots - 1)];
         if (count->kept == 0 || count->label == label)
             return count;
     }
@@ -32,7 +35,7 @@ static inline bool class_is_full(const walk *state, uint32_t label) {
 }
 
 static inline void keep(walk *state, uint64_t key, uint32_t label) {
-    state->work->kept[state->work->kept_count++] = key;
+    *state->kept++ = key;
     state->room--;
     if (state->class_slots) {
         nms_class_count *count = class_count_of(state, label);
@@ -40,6 +43,13 @@ static inline void keep(walk *state, uint64_t key, uint32_t label) {
     }
 }
 
-void nms_cpu_soften(walk *state);
+void nms_cpu_walk(walk *state);
+void nms_cpu_soften(walk *segment);
+
+/* From state->next on, where the keys are sorted. */
+void nms_cpu_walk_with_tree(walk *state);
+
+/* Fills whole->work->kept. */
+void nms_cpu_walk_by_class(const walk *whole);
 
 #endif

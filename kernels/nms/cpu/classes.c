@@ -1,0 +1,98 @@
+/* Splits an image's candidates into segments by class, walks each, and merges what they keep. */
+#include "kernels/common/share.h"
+#include "kernels/common/sort.h"
+#include "kernels/nms/cpu/walk.h"
+
+enum { FEWEST_TO_SHARE = 4096 };
+
+typedef struct split {
+    walk whole; /* its `spare` holds the segments */
+    uint32_t *ends, *kept_counts;
+    uint32_t room;
+    bool shares;
+} split;
+
+static size_t segment_of(const nms_cpu_image *work, uint64_t key) {
+    uint32_t label = nms_cpu_place(work, key).label;
+    return work->labels ? (label + scramble(label / NMS_LABEL_SEGMENTS)) % NMS_LABEL_SEGMENTS : label;
+}
+
+static void sort_into_segments(const walk *whole, uint32_t *ends, size_t segments) {
+    const nms_cpu_image work = *whole->work;
+    memset(ends, 0, segments * sizeof *ends);
+    for (size_t i = 0; i < whole->count; i++)
+        ends[segment_of(&work, whole->keys[i])]++;
+    uint32_t start = 0;
+    for (size_t segment = 0; segment < segments; segment++) {
+        uint32_t size = ends[segment];
+        ends[segment] = start;
+        start += size;
+    }
+    for (size_t i = 0; i < whole->count; i++)
+        whole->spare[ends[segment_of(&work, whole->keys[i])]++] = whole->keys[i];
+}
+
+static uint32_t start_of(const split *all, size_t segment) {
+    return segment > 0 ? all->ends[segment - 1] : 0;
+}
+
+/* A segment leaves what it keeps at its own start, behind the candidates that it has walked. */
+static void walk_one(const split *all, size_t segment, unsigned lane) {
+    const walk *whole = &all->whole;
+    size_t start = start_of(all, segment);
+    walk part = {.work = whole->work,
+                 .scratch = whole->scratch,
+                 .keys = whole->spare + start,
+                 .spare = whole->keys + start,
+                 .count = all->ends[segment] - start,
+                 .kept = whole->spare + start,
+                 .kept_list = whole->kept_list + (size_t)lane * NMS_LIST_ROOM,
+                 .room = all->room};
+    if (whole->work->labels && whole->class_slots && part.count > 0) {
+        part.class_counts = whole->class_counts + NMS_SLOTS_PER_CANDIDATE * start;
+        part.class_slots = power_of_two_at_least(2 * part.count);
+    }
+    nms_cpu_walk(&part);
+    all->kept_counts[segment] = all->room - part.room;
+}
+
+/* There is one tree, so the segments that may need it take turns, and share their threads inside. */
+static bool is_shared(const split *all, size_t segment) {
+    return all->shares && LESSER(all->ends[segment] - start_of(all, segment), all->room) <= NMS_LIST_LIMIT;
+}
+
+static void walk_if_shared(void *context, size_t segment, unsigned lane) {
+    if (is_shared(context, segment))
+        walk_one(context, segment, lane);
+}
+
+void nms_cpu_walk_by_class(const walk *whole) {
+    nms_cpu_image *work = whole->work;
+    const nms_image *image = &work->image;
+    size_t segments = work->labels ? NMS_LABEL_SEGMENTS : image->columns, kept = 0;
+    /* Soft-NMS has one heap, and classes would write the same rotated box. */
+    split all = {.whole = *whole,
+                 .ends = whole->scratch->segment_ends,
+                 .kept_counts = whole->scratch->segment_ends + segments,
+                 .room = work->labels ? image->max_total : LESSER(image->max_total, image->max_per_class),
+                 .shares = work->team && whole->count >= FEWEST_TO_SHARE && image->soft.decay == NMS_HARD &&
+                           !image->overlap.rotated};
+    sort_into_segments(whole, all.ends, segments);
+    if (all.shares)
+        share_tasks(work->team, segments, walk_if_shared, &all);
+    for (size_t segment = 0; segment < segments; segment++) {
+        if (all.ends[segment] == start_of(&all, segment))
+            continue;
+        if (!is_shared(&all, segment))
+            walk_one(&all, segment, 0);
+        memcpy(whole->keys + kept, whole->spare + start_of(&all, segment),
+               all.kept_counts[segment] * sizeof *whole->keys);
+        kept += all.kept_counts[segment];
+    }
+    if (kept > image->max_total)
+        sort_best_first(whole->keys, whole->spare, kept, image->max_total);
+    else
+        sort_shared(sort_all, whole->keys, whole->spare, kept, work->team);
+    work->kept_count = (uint32_t)LESSER(kept, image->max_total);
+    memcpy(work->kept, whole->keys, work->kept_count * sizeof *work->kept);
+}
