@@ -71,7 +71,13 @@ static inline void consider(filter *state, const line *stretch, uint32_t place) 
         score >= (state->floors ? state->floors[nms_cpu_place(state->work, key).label] : image->floor);
 }
 
-/* The usual case, with nothing but one floor to test, and no branch that depends on the data. */
+/* True if it counts. */
+static inline bool write_key(uint64_t *key, float score, uint32_t element, float floor) {
+    *key = nms_key(score, element);
+    return score >= floor;
+}
+
+/* The usual case, with nothing but one floor to test, and no branch that is hard to predict. */
 static inline void consider_plainly(filter *state, const line *stretch, const uint32_t *places, size_t count,
                                     uint32_t start, kiln_dtype dtype) {
     const nms_image *image = state->image;
@@ -88,9 +94,14 @@ static inline void consider_plainly(filter *state, const line *stretch, const ui
         return;
     }
     for (size_t i = 0; i < count; i++) {
-        float score = load_float(scores, dtype, offset + places[i]);
-        *key = nms_key(score, first + places[i] * step);
-        key += score >= floor;
+        uint32_t element = first + places[i] * step;
+        uint32_t half = dtype == KILN_F16 ? ((const uint16_t *)scores)[offset + places[i]] : 0;
+        /* A positive, normal half needs no more than a shift. */
+        if (half >= 0x0400 && half < 0x7c00) {
+            key += write_key(key, float_of_bits((half << 13) + (112U << 23)), element, floor);
+            continue;
+        }
+        key += write_key(key, load_float(scores, dtype, offset + places[i]), element, floor);
     }
     state->count = (size_t)(key - state->keys);
 }

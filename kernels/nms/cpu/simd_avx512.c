@@ -22,35 +22,69 @@ AVX512 static inline uint64_t first_lanes(size_t count) {
     return _bzhi_u64(UINT64_MAX, (unsigned)LESSER(count, 64));
 }
 
-AVX512 static size_t scan_f32(const float *values, size_t count, float floor, uint32_t *places) {
-    const __m512 floors = _mm512_set1_ps(floor);
+/* Which steps of 64 values hold a candidate is hard to predict, so they are noted without a branch. */
+typedef struct hits {
+    uint64_t passing[NMS_SCAN_CHUNK / 64];
+    uint32_t starts[NMS_SCAN_CHUNK / 64];
+} hits;
+
+static inline size_t note_step(hits *noted, size_t count, size_t start, uint64_t passing) {
+    noted->passing[count] = passing;
+    noted->starts[count] = (uint32_t)start;
+    return count + (passing != 0);
+}
+
+AVX512 static inline size_t list_hits(const hits *noted, size_t count, uint32_t *places) {
     size_t found = 0;
-    for (size_t start = 0; start < count; start += 64) {
-        uint64_t present = first_lanes(count - start), passing = 0;
-        for (size_t part = 0; part < 64; part += 16) {
-            __m512 some = _mm512_maskz_loadu_ps((__mmask16)(present >> part), values + start + part);
-            passing |= (uint64_t)_mm512_cmp_ps_mask(some, floors, _CMP_GE_OQ) << part;
-        }
-        if (passing & present)
-            found = list_places(passing & present, start, places, found);
-    }
+    for (size_t i = 0; i < count; i++)
+        found = list_places(noted->passing[i], noted->starts[i], places, found);
     return found;
 }
 
+AVX512 static inline uint64_t passing_f32(const float *values, uint64_t present, __m512 floors) {
+    uint64_t passing = 0;
+    for (size_t part = 0; part < 64; part += 16) {
+        __m512 some = _mm512_maskz_loadu_ps((__mmask16)(present >> part), values + part);
+        passing |= (uint64_t)_mm512_cmp_ps_mask(some, floors, _CMP_GE_OQ) << part;
+    }
+    return passing & present;
+}
+
+AVX512 static size_t scan_f32(const float *values, size_t count, float floor, uint32_t *places) {
+    const __m512 floors = _mm512_set1_ps(floor);
+    hits noted;
+    size_t steps = 0, start = 0;
+    for (; start + 64 <= count; start += 64)
+        steps = note_step(&noted, steps, start, passing_f32(values + start, UINT64_MAX, floors));
+    if (start < count)
+        steps =
+            note_step(&noted, steps, start, passing_f32(values + start, first_lanes(count - start), floors));
+    return list_hits(&noted, steps, places);
+}
+
+AVX512 static inline uint64_t passing_16(const uint16_t *values, uint64_t present, __m512i floors,
+                                         bool orders_negatives) {
+    __mmask32 halves[2];
+    for (size_t half = 0; half < 2; half++) {
+        __m512i bits = _mm512_maskz_loadu_epi16((__mmask32)(present >> 32 * half), values + 32 * half);
+        if (orders_negatives)
+            bits ^= _mm512_srli_epi16(_mm512_srai_epi16(bits, 15), 1);
+        halves[half] = _mm512_cmple_epi16_mask(floors, bits);
+    }
+    return (halves[0] | (uint64_t)halves[1] << 32) & present;
+}
+
+/* No negative value reaches a floor that is not negative, so there the bits are compared as they are. */
 AVX512 static size_t scan_16(const uint16_t *values, size_t count, int16_t floor, uint32_t *places) {
     const __m512i floors = _mm512_set1_epi16(floor);
-    size_t found = 0;
-    for (size_t start = 0; start < count; start += 64) {
-        uint64_t present = first_lanes(count - start), passing = 0;
-        for (size_t part = 0; part < 64; part += 32) {
-            __m512i bits = _mm512_maskz_loadu_epi16((__mmask32)(present >> part), values + start + part);
-            __m512i ordered = _mm512_xor_si512(bits, _mm512_srli_epi16(_mm512_srai_epi16(bits, 15), 1));
-            passing |= (uint64_t)_mm512_cmpge_epi16_mask(ordered, floors) << part;
-        }
-        if (passing & present)
-            found = list_places(passing & present, start, places, found);
-    }
-    return found;
+    hits noted;
+    size_t steps = 0, start = 0;
+    for (; floor >= 0 && start + 64 <= count; start += 64)
+        steps = note_step(&noted, steps, start, passing_16(values + start, UINT64_MAX, floors, false));
+    for (; start < count; start += 64)
+        steps = note_step(&noted, steps, start,
+                          passing_16(values + start, first_lanes(count - start), floors, true));
+    return list_hits(&noted, steps, places);
 }
 
 AVX512 static inline __m512 intersections(const nms_block *block, nms_box box) {
