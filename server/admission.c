@@ -9,6 +9,7 @@
 #include "server/server.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A `cancel` that waits for its request to end. */
 typedef struct cancellation {
@@ -17,10 +18,9 @@ typedef struct cancellation {
 } cancellation;
 
 static void for_each_region(request *call, void (*action)(region *)) {
-    for (size_t i = 0; i < call->op->param_count; i++)
-        action(call->inputs[i].region);
-    for (size_t i = 0; i < call->op->result_count; i++)
-        action(call->outputs[i].region);
+    for (size_t i = 0; i < call->op->param_count + call->op->result_count; i++)
+        if (request_region(call, i))
+            action(request_region(call, i));
 }
 
 static bool is_still_stopping(const connection *owner, uint64_t id) {
@@ -188,9 +188,10 @@ static void enlist(request *call, invocation *asked) {
 
 bool admission_admit(invocation *asked, const op *method, error *err) {
     server *self = asked->from->server;
-    request *call = calloc(1, sizeof *call);
+    request *call = malloc(sizeof *call);
     if (!call)
         return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory for the request");
+    memset(call, 0, offsetof(request, inputs));
     call->id = asked->id;
     call->op = method;
     call->admitted_ns = now_ns();
@@ -209,7 +210,7 @@ bool admission_admit(invocation *asked, const op *method, error *err) {
     } else {
         watch_deadline(self, call->deadline_ns, call->admitted_ns);
         watch_work(self);
-        engine_submit(call->engine, call);
+        batcher_push(&call->engine->queue, call, waits_for_company(call));
     }
     return true;
 }

@@ -1,5 +1,6 @@
 #include "server/batcher.h"
 
+#include "server/brief_lock.h"
 #include "server/clock.h"
 
 #include <math.h>
@@ -11,11 +12,7 @@ void batcher_init(batcher *self, const batcher_rules *rules) {
     *self = (batcher){.rules = *rules};
     for (unsigned tier = 0; tier < TIER_COUNT; tier++)
         TAILQ_INIT(&self->queues[tier].requests);
-    pthread_mutexattr_t adaptive; /* held for moments, so a sleep would cost more than the wait */
-    pthread_mutexattr_init(&adaptive);
-    pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
-    pthread_mutex_init(&self->lock, &adaptive);
-    pthread_mutexattr_destroy(&adaptive);
+    brief_lock_init(&self->lock);
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -82,16 +79,49 @@ static void enqueue(batcher *self, request *call) {
     call->queued = true;
 }
 
-void batcher_push(batcher *self, request *call) {
-    call->tier = tier_of(&call->job, self->rules.backend);
-    pthread_mutex_lock(&self->lock);
-    enqueue(self, call);
-    rhythm_note_arrival(&self->beat, call->admitted_ns);
-    bool wakes = claim_a_sleeper(self);
+static bool has_worker_for(const batcher *self, unsigned tier) {
+    for (unsigned from = 1; from <= tier; from++)
+        if (self->running_from[from] > 0 && self->running_from[from] + from >= self->rules.workers)
+            return false;
+    return true;
+}
+
+/* The tiers take turns. */
+static request *first_to_run(const batcher *self) {
+    for (unsigned step = 1; step <= TIER_COUNT; step++) {
+        unsigned tier = (self->last_tier + step) % TIER_COUNT;
+        if (!TAILQ_EMPTY(&self->queues[tier].requests) && has_worker_for(self, tier))
+            return TAILQ_FIRST(&self->queues[tier].requests);
+    }
+    return NULL;
+}
+
+static void announce_and_unlock(batcher *self) {
+    bool wakes = first_to_run(self) && claim_a_sleeper(self);
+    self->unannounced = false;
     pthread_mutex_unlock(&self->lock);
     atomic_fetch_add(&self->arrivals, 1);
     if (wakes)
         pthread_cond_signal(&self->wake);
+}
+
+void batcher_push(batcher *self, request *call, bool more_follow) {
+    call->tier = tier_of(&call->job, self->rules.backend);
+    pthread_mutex_lock(&self->lock);
+    enqueue(self, call);
+    rhythm_note_arrival(&self->beat, call->admitted_ns);
+    self->unannounced = true;
+    if (more_follow)
+        pthread_mutex_unlock(&self->lock);
+    else
+        announce_and_unlock(self);
+}
+
+void batcher_announce(batcher *self) {
+    if (!self->unannounced)
+        return;
+    pthread_mutex_lock(&self->lock);
+    announce_and_unlock(self);
 }
 
 static void unqueue(batcher *self, request *call) {
@@ -108,23 +138,6 @@ bool batcher_withdraw(batcher *self, request *call) {
         call->client_turns_us[call->tier] -= turn_length_us(self, call);
     pthread_mutex_unlock(&self->lock);
     return was_queued;
-}
-
-static bool has_worker_for(const batcher *self, unsigned tier) {
-    for (unsigned from = 1; from <= tier; from++)
-        if (self->running_from[from] > 0 && self->running_from[from] + from >= self->rules.workers)
-            return false;
-    return true;
-}
-
-/* The tiers take turns. */
-static request *first_to_run(const batcher *self) {
-    for (unsigned step = 1; step <= TIER_COUNT; step++) {
-        unsigned tier = (self->last_tier + step) % TIER_COUNT;
-        if (!TAILQ_EMPTY(&self->queues[tier].requests) && has_worker_for(self, tier))
-            return TAILQ_FIRST(&self->queues[tier].requests);
-    }
-    return NULL;
 }
 
 static batch_ticket gather(batcher *self, request *first, request **calls) {

@@ -39,13 +39,18 @@ typedef struct batcher {
     pthread_cond_t wake;
     fair_queue queues[TIER_COUNT];
     unsigned last_tier;
-    atomic_uint arrivals;
     size_t running_from[TIER_COUNT]; /* batches of that tier or above */
     bool spinning;                   /* one idle worker polls, and spares the others a wake-up */
     size_t sleeping;
     bool waking; /* a sleeper has been signalled; it wakes the next if it leaves work behind */
     bool closed;
     rhythm beat;
+    bool unannounced; /* the loop's */
+
+    /* A worker polls `arrivals`, which would slow every write to its cache line. */
+    char gap_before[64];
+    atomic_uint arrivals;
+    char gap_after[64];
 } batcher;
 
 typedef struct batch_ticket {
@@ -57,7 +62,10 @@ typedef struct batch_ticket {
 void batcher_init(batcher *self, const batcher_rules *rules);
 void batcher_destroy(batcher *self);
 
-void batcher_push(batcher *self, request *call);
+/* Both for the loop's thread. With `more_follow`, idle workers hear of the request only at the next push
+ * without it, or at batcher_announce. So requests that came together cost one wake-up, and share a batch. */
+void batcher_push(batcher *self, request *call, bool more_follow);
+void batcher_announce(batcher *self);
 
 /* True if the request was still queued, and is now the caller's again. */
 bool batcher_withdraw(batcher *self, request *call);

@@ -157,6 +157,7 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
         self->broken = true;
     else if (events & UV_READABLE)
         receive(self);
+    engines_announce(&self->server->engines);
     connection_touch(self);
     server_settle(self->server);
 }
@@ -196,6 +197,7 @@ static void exchange(connection *self) {
     bool paused;
     do {
         handle_messages(self);
+        engines_announce(&self->server->engines);
         paused = is_saturated(self);
         size_t unsent = self->out.bytes;
         self->broken = self->broken || !outbox_flush(&self->out, self->socket);

@@ -28,6 +28,7 @@ static size_t weed_out(engine *self, request **calls, size_t count) {
     size_t left = 0;
     uint64_t now = now_ns();
     for (size_t i = 0; i < count; i++) {
+        request_prefetch(calls[i]);
         if (atomic_load(&self->failed))
             calls[i]->job.err = self->fault;
         if (calls[i]->job.err.code == KILN_OK && !op_job_stopped(&calls[i]->job) &&
@@ -168,7 +169,7 @@ bool engine_start(engine *self, device *target, const op_tuner *tuner, const con
 }
 
 void engine_submit(engine *self, request *call) {
-    batcher_push(&self->queue, call);
+    batcher_push(&self->queue, call, false);
 }
 
 void engine_run_here(engine *self, request *call) {

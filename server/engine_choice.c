@@ -14,7 +14,7 @@ static bool is_tiny(const request *call) {
 static bool find_home(request *call, const device **home) {
     size_t inputs = call->op->param_count;
     for (size_t i = 0; i < inputs + call->op->result_count; i++) {
-        const region *shared = i < inputs ? call->inputs[i].region : call->outputs[i - inputs].region;
+        const region *shared = request_region(call, i);
         if (!shared || !shared->home)
             continue;
         if (*home && *home != shared->home)
@@ -70,4 +70,8 @@ bool runs_on_the_loop(const request *call) {
     bool pipelined = !inbox_is_empty(&owner->in) || owner->in_flight > 1;
     return call->engine->device->backend == BACKEND_CPU && is_tiny(call) &&
            !(pipelined && owner->server->settings.threads > 2);
+}
+
+bool waits_for_company(const request *call) {
+    return is_tiny(call) && !inbox_is_empty(&call->connection->in);
 }

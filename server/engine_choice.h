@@ -13,4 +13,7 @@ void engine_choice_review(server *self, const request *call);
 
 bool runs_on_the_loop(const request *call);
 
+/* Whether a worker need not be woken for it before the messages behind it have been read. */
+bool waits_for_company(const request *call);
+
 #endif

@@ -20,6 +20,12 @@ bool engines_open(engines *self, size_t slot, error *err) {
     return is_open;
 }
 
+void engines_announce(engines *self) {
+    for (size_t slot = 0; slot < self->slot_count; slot++)
+        if (engines_at(self, slot))
+            batcher_announce(&self->slots[slot].queue);
+}
+
 size_t engines_slot_of(const engines *self, const uint8_t *uuid) {
     for (size_t slot = FIRST_GPU_SLOT; slot < self->slot_count; slot++)
         if (memcmp(uuid, self->devices[slot]->uuid, DEVICE_UUID_BYTES) == 0)

@@ -36,6 +36,9 @@ static inline engine *engines_at(engines *self, size_t slot) {
     return atomic_load(&self->is_open[slot]) ? &self->slots[slot] : NULL;
 }
 
+/* See batcher_announce. */
+void engines_announce(engines *self);
+
 /* CPU_SLOT if no chosen GPU has it. */
 size_t engines_slot_of(const engines *self, const uint8_t *uuid);
 

@@ -50,7 +50,7 @@ static bool check_apart(request *call, size_t index, const char *name) {
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "%s: its strides make it overlap itself, expected a place for each element", name);
     for (size_t i = 0; i < call->op->param_count; i++) {
-        if (!share_memory(bound, &call->inputs[i]))
+        if (!request_input(call, i) || !share_memory(bound, &call->inputs[i]))
             continue;
         bool replaceable = call->job.outputs[index].may_replace == &call->job.args[i];
         if (!replaceable || !lies_exactly_on(bound, &call->inputs[i]))

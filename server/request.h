@@ -1,4 +1,4 @@
-/* One call of an operator. The loop's thread owns it, but for the time between engine_submit and its
+/* One call of an operator. The loop's thread owns it, but for the time between its queueing and its
  * completion, when a worker does; meanwhile the loop touches only job.stop and its own fields. */
 #ifndef KILN_SERVER_REQUEST_H
 #define KILN_SERVER_REQUEST_H
@@ -29,9 +29,6 @@ typedef struct binding {
 typedef struct request {
     uint64_t id;
     const op *op;
-    op_job job;
-    binding inputs[OP_MAX_PARAMS];
-    binding outputs[OP_MAX_RESULTS];
     int asked_backend; /* a backend, or ANY_BACKEND */
     uint64_t deadline_ns;
     size_t max_reply_bytes;
@@ -61,6 +58,28 @@ typedef struct request {
     size_t weight; /* the bytes that it counts for among those in flight */
     uint64_t admitted_ns;
     kiln_status stop_reason;
+
+    op_job job;
+    binding outputs[OP_MAX_RESULTS];
+    binding inputs[OP_MAX_PARAMS]; /* set only where the argument is a tensor */
 } request;
+
+/* NULL unless that argument is a tensor. */
+static inline binding *request_input(request *call, size_t index) {
+    return call->job.args[index].is_tensor ? &call->inputs[index] : NULL;
+}
+
+/* Of the inputs and then the outputs. NULL where there is none. */
+static inline region *request_region(const request *call, size_t index) {
+    if (index >= call->op->param_count)
+        return call->outputs[index - call->op->param_count].region;
+    return call->job.args[index].is_tensor ? call->inputs[index].region : NULL;
+}
+
+/* Another core wrote it, and its lines come much sooner together than one by one. */
+static inline void request_prefetch(const request *call) {
+    for (size_t offset = 0; offset < offsetof(request, inputs); offset += 64)
+        __builtin_prefetch((const char *)call + offset);
+}
 
 #endif

@@ -59,7 +59,9 @@ static void consider_mirror(binding *bound, const memory_pool *pool, bool is_inp
 void staging_measure(request *call, memory_pool *pool, bool with_mirrors, arena *arenas) {
     with_mirrors &= call->op->mirrors_regions;
     for (size_t i = 0; i < call->op->param_count; i++) {
-        binding *bound = &call->inputs[i];
+        binding *bound = request_input(call, i);
+        if (!bound)
+            continue;
         bound->placement = choose(bound, pool, LARGEST_PINNED_INPUT, bound->span);
         if (with_mirrors)
             consider_mirror(bound, pool, true);
@@ -85,7 +87,9 @@ static void copy_span(const binding *bound, device *target, void *stream, char *
 
 void staging_load(request *call, device *target, void *stream, arena *arenas) {
     for (size_t i = 0; i < call->op->param_count; i++) {
-        const binding *bound = &call->inputs[i];
+        const binding *bound = request_input(call, i);
+        if (!bound)
+            continue;
         void *data = call->job.args[i].tensor.data = place(bound, arenas, bound->span);
         if (bound->placement == PLACED_PINNED)
             memcpy(data, bound->address, bound->span); // NOLINT(*NonNullParamChecker): its arena has a base

@@ -100,6 +100,22 @@ TEST(a_backlog_is_merged_up_to_the_limit) {
     assert_int_equal(gpu.requests, 12);
 }
 
+TEST(requests_that_come_together_share_a_batch) {
+    start(3, 64);
+    for (bool asleep = false; !asleep; usleep(100)) {
+        pthread_mutex_lock(&gpu.queue.lock);
+        asleep = gpu.queue.sleeping == 3;
+        pthread_mutex_unlock(&gpu.queue.lock);
+    }
+    for (int i = 1; i <= 5; i++) {
+        batcher_push(&gpu.queue, &create(i, SHORT_US)->call, true);
+        usleep(1000);
+    }
+    batcher_announce(&gpu.queue);
+    for (size_t i = 0; i < 5; i++)
+        expect_answer(probes[i], 5);
+}
+
 TEST(a_batch_keeps_to_one_key_and_to_its_budget) {
     static const struct {
         uint64_t key;
@@ -331,6 +347,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ENGINE_TEST(idle_streams_take_requests_one_by_one),
         ENGINE_TEST(a_backlog_is_merged_up_to_the_limit),
+        ENGINE_TEST(requests_that_come_together_share_a_batch),
         ENGINE_TEST(a_batch_keeps_to_one_key_and_to_its_budget),
         ENGINE_TEST(a_request_does_not_wait_for_much_longer_ones),
         ENGINE_TEST(a_newcomer_goes_before_a_backlog),
