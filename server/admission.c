@@ -210,6 +210,8 @@ bool admission_admit(invocation *asked, const op *method, error *err) {
     } else {
         watch_deadline(self, call->deadline_ns, call->admitted_ns);
         watch_work(self);
+        if (call->engine->device->backend != BACKEND_CPU)
+            server_await_gpu(self, call);
         batcher_push(&call->engine->queue, call, waits_for_company(call));
     }
     return true;

@@ -11,9 +11,6 @@
 /* The CPU runs a batch's requests in turn, so it joins only as many as take the time of one wake-up. */
 #define CPU_BATCH_US 70.0
 
-/* A GPU's answer is worth polling for longer than a client's next request. */
-enum { DEVICE_SPINS = 4 };
-
 static void record_fault(engine *self, const error *fault) {
     pthread_mutex_lock(&self->fault_lock);
     if (!atomic_load(&self->failed)) {
@@ -102,7 +99,7 @@ static void *work(void *argument) {
     executor stream = {.pool = &self->pool,
                        .team = self->team,
                        .tuner = self->tuner,
-                       .spin_ns = DEVICE_SPINS * self->spin_ns,
+                       .spin_ns = self->spin_ns,
                        .pulse = &own->pulse,
                        .done = self->done};
     error err;

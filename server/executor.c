@@ -11,6 +11,9 @@
 /* A sleep on the GPU can end hundreds of microseconds late, which counts for little only after this long. */
 #define LONGEST_POLLED_US 10000.0
 
+/* A GPU's answer is worth polling for longer than a client's next request. */
+enum { DEVICE_SPINS = 4 };
+
 typedef enum outcome { RAN, OUT_OF_MEMORY, DEVICE_FAILED } outcome;
 
 typedef struct run {
@@ -133,6 +136,11 @@ static outcome run_slices(run *state, const op_backend *entry) {
     }
 }
 
+uint64_t executor_polling_ns(uint64_t spin_ns, double duration_us) {
+    bool polls_throughout = spin_ns > 0 && duration_us < LONGEST_POLLED_US;
+    return DEVICE_SPINS * spin_ns + (polls_throughout ? (uint64_t)(1.5e3 * duration_us) : 0);
+}
+
 static void choose_stream(run *state) {
     backend where = state->device->backend;
     double cost_us = 0, latency_us = 0;
@@ -141,9 +149,7 @@ static void choose_stream(run *state) {
         latency_us = fmax(latency_us, state->batch.jobs[i]->latency_us[where]);
     }
     state->batch.stream = state->executor->streams[cost_us > LONGEST_URGENT_US ? STREAM_BULK : STREAM_URGENT];
-    state->spin_ns = state->executor->spin_ns;
-    if (state->spin_ns > 0 && cost_us + latency_us < LONGEST_POLLED_US)
-        state->spin_ns += (uint64_t)(1.5e3 * (cost_us + latency_us));
+    state->spin_ns = executor_polling_ns(state->executor->spin_ns, cost_us + latency_us);
 }
 
 static outcome attempt(const executor *self, request **calls, size_t count, error *err) {

@@ -21,6 +21,9 @@ typedef struct executor {
     completion done;    /* zeros where the caller looks at the requests itself afterwards */
 } executor;
 
+/* How long the answer to GPU work of that estimated duration is polled for. */
+uint64_t executor_polling_ns(uint64_t spin_ns, double duration_us);
+
 /* The requests are of one operator. Each completes with a reply, with its job's error, or, if it was stopped,
  * with neither. Returns false, and the error, if the device failed. */
 bool executor_run(const executor *self, request **calls, size_t count, error *fault);

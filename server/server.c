@@ -168,10 +168,19 @@ completion server_completion(server *self) {
     return (completion){complete, self, expect};
 }
 
-/* Polls for a moment after any work, since a wake-up costs more than a small request. */
+void server_await_gpu(server *self, const request *call) {
+    uint64_t end = call->admitted_ns + executor_polling_ns(self->settings.spin_us * 1000,
+                                                           op_job_duration_us(&call->job, BACKEND_CUDA));
+    if (self->admitted == 1 || end > self->gpu_polled_until_ns)
+        self->gpu_polled_until_ns = end;
+}
+
+/* Polls for a moment after any work, and while a worker polls a GPU, since a wake-up costs more than a small
+ * request. */
 static void turn(server *self) {
-    uint64_t last_busy = self->last_busy_ns;
-    bool polls = now_ns() < last_busy + self->settings.spin_us * 1000;
+    uint64_t last_busy = self->last_busy_ns, now = now_ns();
+    bool polls = now < last_busy + self->settings.spin_us * 1000 ||
+                 (self->admitted > 0 && now < self->gpu_polled_until_ns);
     if (polls != atomic_load(&self->polling))
         atomic_store(&self->polling, polls);
     uv_run(&self->loop, polls || atomic_load(&self->completed) ? UV_RUN_NOWAIT : UV_RUN_ONCE);

@@ -29,6 +29,7 @@ struct server {
     uv_timer_t accept_retry, deadline_timer, drain_timer;
     uv_signal_t signals[2];
     uint64_t next_deadline_ns, last_busy_ns;
+    uint64_t gpu_polled_until_ns; /* counts while any request is admitted */
 
     /* From the workers. They wake the loop only when it is not polling. */
     _Atomic(request *) completed;
@@ -57,6 +58,9 @@ void server_destroy(server *self);
 
 /* Ends completed requests, and settles every connection that has been touched. */
 void server_settle(server *self);
+
+/* Keeps the loop awake for the answer to a request that has just been admitted. */
+void server_await_gpu(server *self, const request *call);
 
 /* A device has failed, and only a new process can use it again. */
 void server_fail(server *self, const error *fault);
