@@ -43,7 +43,8 @@ struct kiln_client {
     int64_t dial_pause;
     int64_t resume_at; /* 0, or the end of a pause in sending calls */
     int64_t overload_pause;
-    bool copies_regions; /* on the latest connection that has told */
+    int64_t crowded_until; /* waits do not poll before then */
+    bool copies_regions;   /* on the latest connection that has told */
 
     /* Each flight is in one of these. */
     list urgent; /* the library's own */
@@ -51,7 +52,8 @@ struct kiln_client {
     list held; /* waits for a region, or for the connection to drain */
     list sent; /* at least in part; also in `ids` */
 
-    flight *writing; /* the one that is sent in part */
+    flight *writing;  /* the one that is sent in part */
+    size_t held_back; /* submissions since the last attempt to send */
     id_table ids;
     size_t calls_in_flight;
     list finished; /* calls that have not been reported */

@@ -13,10 +13,9 @@ flight *flight_first(const list *queue) {
     return list_is_empty(queue) ? NULL : LIST_ITEM(queue->next, flight, link);
 }
 
-bool flight_is_written(const flight *request) {
-    if (request->copy_bytes > 0)
-        return request->written == request->copy_bytes;
-    return request->written == request->part_bytes[PART_PARAMETERS] + request->part_bytes[PART_OUTPUTS];
+size_t flight_unwritten_bytes(const flight *request) {
+    size_t own = request->part_bytes[PART_PARAMETERS] + request->part_bytes[PART_OUTPUTS];
+    return (request->copy_bytes > 0 ? request->copy_bytes : own) - request->written;
 }
 
 static void drop_copy(flight *request) {

@@ -36,7 +36,7 @@ typedef struct flight {
 /* NULL if the queue is empty. */
 flight *flight_first(const list *queue);
 
-bool flight_is_written(const flight *request);
+size_t flight_unwritten_bytes(const flight *request);
 
 /* Chooses what is sent, and gives it the id. May be repeated until the first byte is written. */
 bool flight_prepare(flight *request, uint32_t id, error *err);

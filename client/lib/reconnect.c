@@ -130,7 +130,7 @@ static const char *reason_not_to_resend(const flight *request) {
         return "that has happened to it too often; see the daemon's log";
     if (may_have_spoilt_its_input(request))
         return "its output overlaps an input; fill the input again, and submit it anew";
-    if (!flight_is_written(request))
+    if (flight_unwritten_bytes(request) > 0)
         return NULL;
     if (request->met_device_failure)
         return "the GPU had failed on it before; see the daemon's log";

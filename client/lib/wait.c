@@ -11,19 +11,33 @@
 /* How long kiln_run waits for the daemon to confirm that it has let go of a call that timed out. */
 enum { CANCEL_GRACE_MS = 100 };
 
+/* A yield that takes longer has let another thread run. Polling then rests for a multiple of the time lost.
+ */
+#define LONGEST_LONE_YIELD (100 * MICROSECOND)
+#define LONGEST_SLICE (4 * MILLISECOND)
+enum { CROWDED_FACTOR = 64 };
+
 static void sleep_until_ready(const kiln_client *client, int64_t now, int64_t deadline) {
-    int64_t due_at = dispatch_due_at(client), wake_at = due_at < deadline ? due_at : deadline;
+    int64_t due_at = sending_due_at(client), wake_at = due_at < deadline ? due_at : deadline;
     struct timespec left = clock_timespec(wake_at > now ? wake_at - now : 0);
-    struct pollfd ready = {client->wire.socket, dispatch_wants_to_write(client) ? POLLIN | POLLOUT : POLLIN,
-                           0};
+    struct pollfd ready = {client->wire.socket, sending_has_work(client) ? POLLIN | POLLOUT : POLLIN, 0};
     ppoll(&ready, 1, wake_at == NEVER ? NULL : &left, NULL);
+}
+
+/* A thread that polls and finds its core wanted may not get it back for a time slice, whereas a sleeper is
+ * woken at once, and on any idle core. */
+static void give_way(kiln_client *client, int64_t now) {
+    sched_yield();
+    int64_t lost = clock_now() - now;
+    if (lost > LONGEST_LONE_YIELD)
+        client->crowded_until = now + (lost < LONGEST_SLICE ? lost : LONGEST_SLICE) * CROWDED_FACTOR;
 }
 
 /* Gives up only when nothing can move, so that an edge-triggered event loop misses nothing. */
 bool wait_until(kiln_client *client, wait_condition holds, const void *subject, int64_t deadline) {
     int64_t last_moved = clock_now();
     while (!holds(subject)) {
-        bool moved = dispatch_send(client);
+        bool moved = sending_proceed(client);
         moved |= dispatch_receive(client);
         if (holds(subject))
             break;
@@ -32,12 +46,13 @@ bool wait_until(kiln_client *client, wait_condition holds, const void *subject, 
             last_moved = now;
         else if (now >= deadline)
             return false;
-        else if (client->wire.socket >= 0 && now - last_moved < client->options.spin_us * MICROSECOND)
-            sched_yield();
+        else if (client->wire.socket >= 0 && now >= client->crowded_until &&
+                 now - last_moved < client->options.spin_us * MICROSECOND)
+            give_way(client, now);
         else
             sleep_until_ready(client, now, deadline);
     }
-    dispatch_send(client); /* what the last replies set free */
+    sending_proceed(client); /* what the last replies set free */
     return true;
 }
 
@@ -82,10 +97,12 @@ kiln_status kiln_submit(kiln_call *call) {
     if (!start(call, &err))
         return report(&err);
     kiln_client *client = call->client;
-    dispatch_send(client);
-    /* The daemon may be waiting for its replies to be read before it reads any more. */
-    if (client->writing || !list_is_empty(&client->queued))
-        dispatch_receive(client);
+    if (!sending_can_wait(client)) {
+        sending_proceed(client);
+        /* The daemon may be waiting for its replies to be read before it reads any more. */
+        if (client->writing || !list_is_empty(&client->queued))
+            dispatch_receive(client);
+    }
     dispatch_notify(client);
     return KILN_OK;
 }

@@ -2,7 +2,7 @@ add_library(client_harness STATIC harness.c mock.c)
 target_include_directories(client_harness PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 target_link_libraries(client_harness PUBLIC kiln_proto deps::cmocka Threads::Threads)
 
-foreach(topic requests replies resending waiting cuda_regions yolo loss_calls)
+foreach(topic requests replies resending waiting pipelining cuda_regions yolo loss_calls)
     kiln_test(client_${topic} test_${topic}.c client_harness kiln)
 endforeach()
 kiln_test(client_peer_user test_peer_user.c client_harness kiln_objects)
