@@ -58,6 +58,7 @@ static kiln_client *client_new(const kiln_options *options, const address *daemo
                             .connection_number = 1,
                             .events = {.epoll = -1, .timer = -1}};
     client->options.socket_path = client->daemon.socket.sun_path;
+    client->polls.window = options->spin_us * MICROSECOND;
     list_init(&client->urgent);
     list_init(&client->queued);
     list_init(&client->held);

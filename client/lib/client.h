@@ -5,6 +5,7 @@
 #include "client/lib/id_table.h"
 #include "client/lib/inbox.h"
 #include "client/lib/notifier.h"
+#include "client/lib/polling.h"
 #include "proto/address.h"
 
 typedef enum connection_state {
@@ -43,8 +44,8 @@ struct kiln_client {
     int64_t dial_pause;
     int64_t resume_at; /* 0, or the end of a pause in sending calls */
     int64_t overload_pause;
-    int64_t crowded_until; /* waits do not poll before then */
-    bool copies_regions;   /* on the latest connection that has told */
+    polling polls;
+    bool copies_regions; /* on the latest connection that has told */
 
     /* Each flight is in one of these. */
     list urgent; /* the library's own */

@@ -11,12 +11,6 @@
 /* How long kiln_run waits for the daemon to confirm that it has let go of a call that timed out. */
 enum { CANCEL_GRACE_MS = 100 };
 
-/* A yield that takes longer has let another thread run. Polling then rests for a multiple of the time lost.
- */
-#define LONGEST_LONE_YIELD (100 * MICROSECOND)
-#define LONGEST_SLICE (4 * MILLISECOND)
-enum { CROWDED_FACTOR = 64 };
-
 static void sleep_until_ready(const kiln_client *client, int64_t now, int64_t deadline) {
     int64_t due_at = sending_due_at(client), wake_at = due_at < deadline ? due_at : deadline;
     struct timespec left = clock_timespec(wake_at > now ? wake_at - now : 0);
@@ -24,33 +18,33 @@ static void sleep_until_ready(const kiln_client *client, int64_t now, int64_t de
     ppoll(&ready, 1, wake_at == NEVER ? NULL : &left, NULL);
 }
 
-/* A thread that polls and finds its core wanted may not get it back for a time slice, whereas a sleeper is
- * woken at once, and on any idle core. */
-static void give_way(kiln_client *client, int64_t now) {
+static void rest(kiln_client *client, int64_t quiet_since, int64_t now, int64_t deadline) {
+    int64_t polls_at = client->wire.socket >= 0 ? polling_next(&client->polls, quiet_since, now) : NEVER;
+    if (polls_at > now) {
+        sleep_until_ready(client, now, polls_at < deadline ? polls_at : deadline);
+        return;
+    }
     sched_yield();
-    int64_t lost = clock_now() - now;
-    if (lost > LONGEST_LONE_YIELD)
-        client->crowded_until = now + (lost < LONGEST_SLICE ? lost : LONGEST_SLICE) * CROWDED_FACTOR;
+    polling_note_yield(&client->polls, now, clock_now());
 }
 
 /* Gives up only when nothing can move, so that an edge-triggered event loop misses nothing. */
 bool wait_until(kiln_client *client, wait_condition holds, const void *subject, int64_t deadline) {
-    int64_t last_moved = clock_now();
+    int64_t quiet_since = clock_now();
     while (!holds(subject)) {
         bool moved = sending_proceed(client);
         moved |= dispatch_receive(client);
-        if (holds(subject))
-            break;
         int64_t now = clock_now();
-        if (moved)
-            last_moved = now;
-        else if (now >= deadline)
+        if (moved) {
+            polling_note_wait(&client->polls, now - quiet_since);
+            quiet_since = now;
+        } else if (holds(subject)) {
+            break;
+        } else if (now >= deadline) {
             return false;
-        else if (client->wire.socket >= 0 && now >= client->crowded_until &&
-                 now - last_moved < client->options.spin_us * MICROSECOND)
-            give_way(client, now);
-        else
-            sleep_until_ready(client, now, deadline);
+        } else {
+            rest(client, quiet_since, now, deadline);
+        }
     }
     sending_proceed(client); /* what the last replies set free */
     return true;
