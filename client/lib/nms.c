@@ -120,11 +120,12 @@ static kiln_status read_column(kiln_call *call, const char *name, kiln_dtype dty
     return KILN_OK;
 }
 
+/* With no early exit, so that the loop is vectorised. */
 static bool indices_lie_within(const int32_t *indices, int64_t rows, int32_t least, int64_t end) {
+    int32_t last = end > INT32_MAX ? INT32_MAX : (int32_t)(end - 1), outside = 0;
     for (int64_t row = 0; row < rows; row++)
-        if (indices[row] < least || indices[row] >= end)
-            return false;
-    return true;
+        outside |= (indices[row] < least) | (indices[row] > last);
+    return !outside;
 }
 
 /* Whether a caller who walks the rows by the counts, and its own boxes by the indices, stays in bounds.

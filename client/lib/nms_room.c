@@ -5,7 +5,7 @@
 #include "client/lib/region.h"
 
 /* Fewer rows cost less in the reply than their descriptors would. The most keeps the region small. */
-enum { FEWEST_ROWS = 4096, MOST_ROWS = 1 << 20, VALUE_BYTES = 4 };
+enum { FEWEST_ROWS = 2048, MOST_ROWS = 1 << 20, VALUE_BYTES = 4 };
 
 static double capped(double rows, int64_t cap, double times) {
     return cap >= 0 && (double)cap * times < rows ? (double)cap * times : rows;
