@@ -170,6 +170,10 @@ typedef struct op {
      * costs and the batch key. On failure it sets job->err. */
     bool (*plan)(op_job *job);
 
+    /* Optional, where the time depends on the data: estimates each backend's duration once more, for a job
+     * that has succeeded. It reads no tensor data. */
+    void (*review)(const op_job *job, double duration_us[BACKEND_COUNT]);
+
     /* Fills in the arguments of the small job number `index`, for warm-up; false past the last one.
      * Its tensors will hold zeros. */
     bool (*sample)(op_job *job, unsigned index);

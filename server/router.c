@@ -12,6 +12,9 @@ enum { LEAST_PATIENCE = 16, MOST_PATIENCE = 512 };
 /* An estimate is trusted to be within this factor, so a backend that loses by more is never tried. */
 #define ESTIMATE_ERROR 4.0
 
+/* Heavy data on the wrong backend costs far more than light data does, so it is forgotten slowly. */
+#define WEIGHT_KEPT_PER_REQUEST 0.875
+
 static route_class *class_of(router *self, const request *call) {
     uint64_t key = (uint64_t)(uintptr_t)call->op;
     for (int where = 0; where < BACKEND_COUNT; where++)
@@ -36,12 +39,23 @@ backend router_choose_by_shape(const router *self, const request *call) {
                                                                                    : BACKEND_CUDA;
 }
 
+/* For data like the class's latest. */
+static double weighed_estimate(const router *self, const request *call, const route_class *class,
+                               backend where) {
+    double weight = class->history[where].weight;
+    return estimate(self, call, where) * (weight > 0 ? weight : 1);
+}
+
 /* The median, so that one stall, such as the first pinning of a region, changes nothing. */
 static double slowdown(const route_history *history) {
     double seen[ROUTE_MEMORY];
     for (int i = 0; i < ROUTE_MEMORY; i++)
         seen[i] = history->slowdowns[i] > 0 ? history->slowdowns[i] : 1;
     return fmax(fmin(seen[0], seen[1]), fmin(fmax(seen[0], seen[1]), seen[2]));
+}
+
+static double forecast(const router *self, const request *call, const route_class *class, backend where) {
+    return weighed_estimate(self, call, class, where) * slowdown(&class->history[where]);
 }
 
 static bool trial_is_due(const route_class *class, backend other, double disadvantage, uint64_t now) {
@@ -53,8 +67,7 @@ static bool trial_is_due(const route_class *class, backend other, double disadva
 
 backend router_choose(router *self, const request *call) {
     route_class *class = class_of(self, call);
-    double cpu = estimate(self, call, BACKEND_CPU) * slowdown(&class->history[BACKEND_CPU]);
-    double gpu = estimate(self, call, BACKEND_CUDA) * slowdown(&class->history[BACKEND_CUDA]);
+    double cpu = forecast(self, call, class, BACKEND_CPU), gpu = forecast(self, call, class, BACKEND_CUDA);
     backend best = cpu <= gpu ? BACKEND_CPU : BACKEND_CUDA, other = cpu <= gpu ? BACKEND_CUDA : BACKEND_CPU;
     if (best != class->favourite) {
         class->favourite = best;
@@ -75,15 +88,28 @@ backend router_choose(router *self, const request *call) {
     return other;
 }
 
-void router_observe(router *self, const request *call, backend where, double latency_us) {
-    route_history *history = &class_of(self, call)->history[where];
-    history->slowdowns[history->next] = fmax(latency_us, 1) / estimate(self, call, where);
+static void note_slowdown(route_history *history, double latency_us, double estimate_us) {
+    history->slowdowns[history->next] = fmax(latency_us, 1) / estimate_us;
     history->next = (history->next + 1) % ROUTE_MEMORY;
+}
+
+void router_observe(router *self, const request *call, backend where, double latency_us) {
+    route_class *class = class_of(self, call);
+    double reviewed_us[BACKEND_COUNT] = {op_job_duration_us(&call->job, BACKEND_CPU),
+                                         op_job_duration_us(&call->job, BACKEND_CUDA)};
+    if (call->op->review)
+        call->op->review(&call->job, reviewed_us);
+    for (backend each = 0; each < BACKEND_COUNT; each++) {
+        double weight = (self->launch_us[each] + reviewed_us[each]) / estimate(self, call, each);
+        class->history[each].weight = fmax(weight, WEIGHT_KEPT_PER_REQUEST * class->history[each].weight);
+    }
+    note_slowdown(&class->history[where], latency_us, self->launch_us[where] + reviewed_us[where]);
 }
 
 void router_observe_stopped(router *self, const request *call, backend where, double elapsed_us,
                             bool missed_deadline) {
+    route_class *class = class_of(self, call);
     double at_least = missed_deadline ? ESTIMATE_ERROR * elapsed_us : elapsed_us;
-    if (at_least > estimate(self, call, where) * slowdown(&class_of(self, call)->history[where]))
-        router_observe(self, call, where, at_least);
+    if (at_least > forecast(self, call, class, where))
+        note_slowdown(&class->history[where], at_least, weighed_estimate(self, call, class, where));
 }

@@ -2,7 +2,8 @@
  *
  * An operator's cost estimate is only the starting point. Requests of about one size form a class, which
  * remembers how its latest few did on each backend, queueing included. So a GPU that another process keeps
- * busy loses its traffic within two requests. Now and then a class tries the slower backend again. */
+ * busy loses its traffic within two requests. Now and then a class tries the slower backend again.
+ * An operator's review of a finished request tells heavy data, which slows both, from a busy backend. */
 #ifndef KILN_SERVER_ROUTER_H
 #define KILN_SERVER_ROUTER_H
 
@@ -13,6 +14,7 @@ enum { ROUTE_CLASSES = 256, ROUTE_MEMORY = 3 };
 typedef struct route_history {
     double slowdowns[ROUTE_MEMORY]; /* latency over estimate; 0 where there is none yet */
     unsigned next;
+    double weight; /* what the data has lately made of the estimate; 0 where that is unknown */
 } route_history;
 
 typedef struct route_class {

@@ -1,8 +1,13 @@
-/* Estimates of an NMS job's time, from its shapes. */
+/* Estimates of an NMS job's time, from its shapes, and afterwards from the length of its result. */
 #include "kernels/nms/nms.h"
 
 /* Of a detector's scores, about so many pass its threshold. */
 #define USUAL_SHARE_PASSING 0.02
+
+#define CANDIDATES_PER_ROW 2.0
+
+/* The GPU sweeps a longer one in waves, one after another. */
+#define LONGEST_QUICK_SEGMENT 4096.0
 
 static double segment_length(const nms_image *image, double candidates) {
     return image->overlap.label_mask && !image->best_class ? candidates / fmax(image->columns, 1)
@@ -20,6 +25,13 @@ static double variant_cost(const nms_image *image, backend where, double candida
            (parents ? 0.2 * image->box_count : 0) + (rotated ? examined : 0);
 }
 
+/* A few candidates are compared in vectors, all with all; many go through a spatial index. */
+static double walk_cost(const nms_image *image, backend where, double examined) {
+    if (where == BACKEND_CPU)
+        return examined * fmin(fmax(4e-5 * examined, 0.04), 0.15);
+    return examined * (segment_length(image, examined) > LONGEST_QUICK_SEGMENT ? 0.012 : 3e-3);
+}
+
 /* Microseconds for one image, of whose scores this share passes the threshold. */
 static double image_cost(const nms_image *image, backend where, double passing, bool vectorised) {
     double scores = (double)image->box_count * image->columns,
@@ -28,11 +40,10 @@ static double image_cost(const nms_image *image, backend where, double passing, 
     double examined = stops_early ? fmin(candidates, 4.0 * nms_most_kept(image)) : candidates;
     double filled =
         (double)image->padded_rows + image->threshold_count + (image->columns ? 0 : image->box_count);
-    double variants = variant_cost(image, where, candidates, examined);
+    double walking = walk_cost(image, where, examined) + variant_cost(image, where, candidates, examined);
     if (where == BACKEND_CUDA)
-        return variants + 0.2 + 5e-5 * scores + 3e-3 * examined + 2e-4 * filled;
-    return variants + 0.5 + 2e-4 * scores + 0.01 * scores * (vectorised ? passing : 1.0) +
-           (examined < 1000 ? 0.04 : 0.2) * examined + 2e-3 * filled;
+        return walking + 0.2 + 5e-5 * scores + 2e-4 * filled;
+    return walking + 0.5 + 7e-5 * scores + 0.006 * scores * (vectorised ? passing : 1.0) + 2e-3 * filled;
 }
 
 static bool scores_lie_side_by_side(const op_job *job) {
@@ -43,15 +54,36 @@ static bool scores_lie_side_by_side(const op_job *job) {
     return found && scores->dtype != KILN_F64;
 }
 
+static double gpu_latency(const nms_image *image, double passing) {
+    if (image->soft.decay == NMS_HARD)
+        return 0;
+    double candidates = segment_length(image, nms_most_candidates(image) * passing);
+    return fmin(candidates, nms_most_kept(image)) * (1.5 + 3e-4 * candidates);
+}
+
+static double job_cost(const op_job *job, const nms_image *image, backend where, double passing) {
+    return (double)nms_image_count(job) * image_cost(image, where, passing, scores_lie_side_by_side(job));
+}
+
+static double expected_passing(const op_job *job) {
+    return job->args[NMS_SCORE_THRESHOLD].present ? USUAL_SHARE_PASSING : 1.0;
+}
+
 void nms_plan_costs(op_job *job, const nms_image *image) {
-    double images = (double)nms_image_count(job);
-    double passing = job->args[NMS_SCORE_THRESHOLD].present ? USUAL_SHARE_PASSING : 1.0;
-    bool vectorised = scores_lie_side_by_side(job);
-    job->cost_us[BACKEND_CPU] = images * image_cost(image, BACKEND_CPU, passing, vectorised);
-    job->cost_us[BACKEND_CUDA] = images * image_cost(image, BACKEND_CUDA, passing, vectorised);
-    if (image->soft.decay != NMS_HARD) {
-        double candidates = segment_length(image, nms_most_candidates(image) * passing);
-        job->latency_us[BACKEND_CUDA] = fmin(candidates, nms_most_kept(image)) * (1.5 + 3e-4 * candidates);
-    }
-    job->worst_cpu_us = images * image_cost(image, BACKEND_CPU, 1.0, vectorised);
+    double passing = expected_passing(job);
+    job->cost_us[BACKEND_CPU] = job_cost(job, image, BACKEND_CPU, passing);
+    job->cost_us[BACKEND_CUDA] = job_cost(job, image, BACKEND_CUDA, passing);
+    job->latency_us[BACKEND_CUDA] = gpu_latency(image, passing);
+    job->worst_cpu_us = job_cost(job, image, BACKEND_CPU, 1.0);
+}
+
+/* Rows that come near a cap, or are padded, only give a least number of candidates. */
+void nms_review_costs(const op_job *job, double duration_us[BACKEND_COUNT]) {
+    const nms_image image = nms_settings_of(job);
+    double rows = (double)nms_rows(job) / fmax((double)nms_image_count(job), 1);
+    double passing = fmin(CANDIDATES_PER_ROW * rows / fmax(nms_most_candidates(&image), 1), 1);
+    if (!job->args[NMS_SCORE_THRESHOLD].present || image.padded || 2 * rows >= nms_most_kept(&image))
+        passing = fmax(passing, expected_passing(job));
+    duration_us[BACKEND_CPU] = job_cost(job, &image, BACKEND_CPU, passing);
+    duration_us[BACKEND_CUDA] = job_cost(job, &image, BACKEND_CUDA, passing) + gpu_latency(&image, passing);
 }

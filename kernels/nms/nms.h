@@ -47,6 +47,7 @@ nms_image nms_settings_of(const op_job *job);
 nms_image nms_image_of(const op_job *job, int64_t index);
 
 void nms_plan_costs(op_job *job, const nms_image *image);
+void nms_review_costs(const op_job *job, double duration_us[BACKEND_COUNT]);
 
 /* Gives the job the error that `fault` describes, if it describes one. */
 bool nms_accept_fault(op_job *job, int64_t image, const nms_fault *fault);

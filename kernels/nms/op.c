@@ -221,6 +221,7 @@ const op nms_op = {
     .results = results,
     .result_count = NMS_RESULT_COUNT,
     .plan = plan,
+    .review = nms_review_costs,
     .sample = sample,
     .backends[BACKEND_CPU] = {nms_cpu_measure, nms_cpu_run},
 #ifdef KILN_HAVE_CUDA

@@ -7,9 +7,25 @@ typedef struct simulation {
     double total_us;
 } simulation;
 
+static double reviewed_us[BACKEND_COUNT];
+
+static void review(const op_job *job, double duration_us[BACKEND_COUNT]) {
+    (void)job;
+    for (int where = 0; where < BACKEND_COUNT; where++)
+        duration_us[where] = reviewed_us[where];
+}
+
+static void change_data(double cpu_estimate, double gpu_estimate) {
+    reviewed_us[BACKEND_CPU] = cpu_estimate;
+    reviewed_us[BACKEND_CUDA] = gpu_estimate;
+}
+
 static simulation *simulate(double cpu_estimate, double gpu_estimate) {
+    static const op method = {.review = review};
     static simulation world;
     world = (simulation){.routes.launch_us = {3, 45}, .call.job.cost_us = {cpu_estimate, gpu_estimate}};
+    world.call.op = &method;
+    change_data(cpu_estimate, gpu_estimate);
     return &world;
 }
 
@@ -74,7 +90,27 @@ TEST(sizes_are_judged_apart) {
     send_requests(world, 10, 200, 2000, 0);
     world->call.job.cost_us[BACKEND_CPU] = 50000;
     world->call.job.cost_us[BACKEND_CUDA] = 900;
+    change_data(50000, 900);
     assert_int_equal(send_requests(world, 10, 50000, 3000, 0), 10);
+}
+
+TEST(heavy_data_is_not_taken_for_a_busy_gpu) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, 1000, 200, 85, 0);
+    change_data(100000, 2000);
+    assert_int_equal(send_requests(world, 100, 170000, 3000, 0), 100);
+}
+
+TEST(light_data_moves_to_the_cpu_but_not_between_heavy_requests) {
+    simulation *world = simulate(2000, 40);
+    for (int round = 0; round < 20; round++) {
+        change_data(100000, 2000);
+        assert_int_equal(send_requests(world, 1, 170000, 3000, 0), 1);
+        change_data(40, 35);
+        send_requests(world, 10, 45, 85, 0);
+    }
+    send_requests(world, 100, 45, 85, 0);
+    assert_in_range(send_requests(world, 1000, 45, 85, 0), 0, 20);
 }
 
 int main(void) {
@@ -86,6 +122,8 @@ int main(void) {
         cmocka_unit_test(one_stall_changes_nothing),
         cmocka_unit_test(missed_deadlines_count_against_a_backend_and_early_cancels_do_not),
         cmocka_unit_test(sizes_are_judged_apart),
+        cmocka_unit_test(heavy_data_is_not_taken_for_a_busy_gpu),
+        cmocka_unit_test(light_data_moves_to_the_cpu_but_not_between_heavy_requests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
