@@ -15,6 +15,11 @@ enum { LEAST_PATIENCE = 16, MOST_PATIENCE = 512 };
 /* Heavy data on the wrong backend costs far more than light data does, so it is forgotten slowly. */
 #define WEIGHT_KEPT_PER_REQUEST 0.875
 
+/* Threads take this long to wake and join, and share the memory's rate: 16 are about 8 times as fast as one.
+ */
+#define SHARING_US 100.0
+#define SHARING_EXPONENT 0.75
+
 static route_class *class_of(router *self, const request *call) {
     uint64_t key = (uint64_t)(uintptr_t)call->op;
     for (int where = 0; where < BACKEND_COUNT; where++)
@@ -34,9 +39,11 @@ static double estimate(const router *self, const request *call, backend where) {
     return self->launch_us[where] + op_job_duration_us(&call->job, where);
 }
 
+/* Such an operator's estimate is for one thread, and no record corrects it. */
 backend router_choose_by_shape(const router *self, const request *call) {
-    return estimate(self, call, BACKEND_CPU) <= estimate(self, call, BACKEND_CUDA) ? BACKEND_CPU
-                                                                                   : BACKEND_CUDA;
+    double alone = estimate(self, call, BACKEND_CPU);
+    double shared = SHARING_US + alone / pow(self->threads, SHARING_EXPONENT);
+    return fmin(alone, shared) <= estimate(self, call, BACKEND_CUDA) ? BACKEND_CPU : BACKEND_CUDA;
 }
 
 /* For data like the class's latest. */

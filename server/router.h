@@ -25,9 +25,10 @@ typedef struct route_class {
     uint64_t last_trial_ns;
 } route_class;
 
-/* Zeros, with launch_us filled in, is a router that has seen nothing. */
+/* Zeros, with launch_us and threads filled in, is a router that has seen nothing. */
 typedef struct router {
     double launch_us[BACKEND_COUNT];
+    double threads; /* of the CPU */
     route_class classes[ROUTE_CLASSES];
 } router;
 

@@ -192,6 +192,7 @@ static void turn(server *self) {
 bool server_run(server *self, const address *where, error *err) {
     for (size_t slot = 0; slot <= FIRST_GPU_SLOT && slot < self->engines.slot_count; slot++)
         self->routes.launch_us[self->engines.devices[slot]->backend] = self->engines.devices[slot]->launch_us;
+    self->routes.threads = (double)self->settings.threads;
     if (self->settings.metrics_port && !(self->scraped = metrics_listener_open(self, err)))
         return false;
     if (!listener_open(&self->entrance, where, err))

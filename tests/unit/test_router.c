@@ -113,6 +113,19 @@ TEST(light_data_moves_to_the_cpu_but_not_between_heavy_requests) {
     assert_in_range(send_requests(world, 1000, 45, 85, 0), 0, 20);
 }
 
+TEST(a_choice_by_shape_counts_the_threads_for_long_work_only) {
+    simulation *world = simulate(3200, 600);
+    world->routes.threads = 2;
+    assert_int_equal(router_choose_by_shape(&world->routes, &world->call), BACKEND_CUDA);
+    world->routes.threads = 16;
+    assert_int_equal(router_choose_by_shape(&world->routes, &world->call), BACKEND_CPU);
+    world->call.job.cost_us[BACKEND_CPU] = 300;
+    world->call.job.cost_us[BACKEND_CUDA] = 30;
+    assert_int_equal(router_choose_by_shape(&world->routes, &world->call), BACKEND_CUDA);
+    world->call.job.cost_us[BACKEND_CPU] = 60;
+    assert_int_equal(router_choose_by_shape(&world->routes, &world->call), BACKEND_CPU);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_clear_loser_is_never_tried),
@@ -124,6 +137,7 @@ int main(void) {
         cmocka_unit_test(sizes_are_judged_apart),
         cmocka_unit_test(heavy_data_is_not_taken_for_a_busy_gpu),
         cmocka_unit_test(light_data_moves_to_the_cpu_but_not_between_heavy_requests),
+        cmocka_unit_test(a_choice_by_shape_counts_the_threads_for_long_work_only),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
