@@ -18,9 +18,6 @@ class FakeRuntime(TorchRuntime):
         self._cuda = cuda
         self.current_stream = lambda device: self.stream
 
-    def index_of(self, device: Any) -> int:
-        return 0 if device == torch.device("cpu") else super().index_of(device)
-
     def empty_cache(self) -> None:
         while self.cached:
             self._cuda.blocks.remove(self.cached.pop())

@@ -19,7 +19,7 @@ exporter = shared_exporter()
 
 def exported(tensor):
     export = exporter.export(tensor, reads=True, writes=False)
-    exporter.wait(tensor.device)
+    exporter.wait(tensor.get_device())
     export.finish(True)
     return export
 
@@ -46,7 +46,7 @@ def test_only_memory_without_a_handle_is_copied(real_gpu, has_handles):
         assert thread.submit(exporter.is_alive, export.allocation).result()
     for name, call in {
         "export": lambda: exporter.export(tensor, reads=True, writes=False).finish(True),
-        "wait": lambda: exporter.wait(real_gpu),
+        "wait": lambda: exporter.wait(real_gpu.index),
         "is_alive": lambda: exporter.is_alive(export.allocation),
     }.items():
         print(f"{name}: {min(timeit.repeat(call, number=200, repeat=5)) / 200 * 1e6:.1f} us")

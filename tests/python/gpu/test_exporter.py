@@ -157,7 +157,7 @@ def test_each_gpu_has_its_own_pool_and_stream(exporter, fake):
     for device in (0, 1):
         direct = read(exporter, on_gpu(numbered(fake, device, has_handle=True), device))
         copied = read(exporter, tensor := on_gpu(numbered(fake, device), device))
-        exporter.wait(torch.device("cuda", device))
+        exporter.wait(device)
         assert direct.allocation.device_uuid == copied.allocation.device_uuid == b"kiln-mock-gpu-0%d" % device
         assert not direct.allocation.is_pooled
         assert torch.equal(as_the_daemon_sees(fake, copied, tensor.shape), tensor)

@@ -27,6 +27,7 @@ class _Scratch(threading.local):
         places = (c_void_p * count)(*(ctypes.addressof(answers) + 8 * i for i in range(count)))
         self.query = ((c_int * count)(*ATTRIBUTES), places, answers)
         self.popped = byref(c_void_p())
+        self.capture = (c_int * 1)()
 
 
 class Driver:
@@ -90,17 +91,27 @@ class Driver:
         self._in_context("cuMemcpyDtoDAsync_v2", target, source, size, stream)
 
     def is_capturing(self, stream: int) -> bool:
-        capture = c_int()
-        try:
-            self._in_context("cuStreamIsCapturing", stream, byref(capture))
-        except DriverError as error:
-            if error.status != libcuda.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
-                raise
-            return True
-        return bool(capture.value)
+        return not self._unless_capturing(stream, finish=False)
 
-    def finish_stream(self, stream: int) -> None:
-        self._in_context("cuStreamSynchronize", stream)
+    def finish_stream(self, stream: int) -> bool:
+        """False, without waiting, if the stream is capturing."""
+        return self._unless_capturing(stream, finish=True)
+
+    def _unless_capturing(self, stream: int, finish: bool) -> bool:
+        functions, scratch = self._functions, self._scratch
+        if status := functions["cuCtxPushCurrent_v2"](self._context):
+            raise self._error("cuCtxPushCurrent_v2", status)
+        try:
+            status = functions[name := "cuStreamIsCapturing"](stream, scratch.capture)
+            if status == libcuda.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT or (not status and scratch.capture[0]):
+                return False
+            if finish and not status:
+                status = functions[name := "cuStreamSynchronize"](stream)
+        finally:
+            functions["cuCtxPopCurrent_v2"](scratch.popped)
+        if status:
+            raise self._error(name, status)
+        return True
 
     def create_event(self) -> int:
         event = c_void_p()

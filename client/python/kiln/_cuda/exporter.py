@@ -23,6 +23,10 @@ from kiln._cuda.torch_runtime import TorchRuntime
 
 IDLE_SHARE_OF_GPU = 0.25
 RECLAIM_PATIENCE_S = 5.0
+CAPTURING = (
+    "the current stream is capturing a CUDA graph, which cannot hold another process's work; "
+    "call kiln outside the graph"
+)
 
 
 class _Gpu(NamedTuple):
@@ -60,11 +64,11 @@ class Exporter:
                 return Export(tensor, allocation, offset, tensor.stride())
         return self._export_copy(gpu, tensor, reads, writes)
 
-    def wait(self, device: Any) -> None:
-        """Finishes the current stream of a torch.device, or of a device's index."""
-        index = self._runtime.index_of(device)
-        driver = (self._gpus.get(index) or self._open(index)).driver
-        driver.finish_stream(self._usable_stream(driver))
+    def wait(self, device: int) -> None:
+        """Finishes the device's current stream."""
+        gpu = self._gpus.get(device) or self._open(device)
+        if not gpu.driver.finish_stream(self._runtime.current_stream(device)):
+            raise Unsupported(CAPTURING)
 
     def is_alive(self, allocation: Allocation) -> bool:
         if allocation.is_gone or self._is_forked:
@@ -125,15 +129,6 @@ class Exporter:
                 self._gpus[device] = _Gpu(driver, Pool(driver, int(driver.total_bytes * IDLE_SHARE_OF_GPU)))
             return self._gpus[device]
 
-    def _usable_stream(self, driver: Driver) -> int:
-        stream = self._runtime.current_stream(driver.device)
-        if driver.is_capturing(stream):
-            raise Unsupported(
-                "the current stream is capturing a CUDA graph, which cannot hold another process's work; "
-                "call kiln outside the graph"
-            )
-        return stream
-
     def _share(self, driver: Driver, address: int) -> Allocation | None:
         try:
             buffer_id, base, size, has_handle = driver.describe(address)
@@ -149,7 +144,9 @@ class Exporter:
         return allocation
 
     def _export_copy(self, gpu: _Gpu, tensor: Any, reads: bool, writes: bool) -> Export:
-        stream = self._usable_stream(gpu.driver)
+        stream = self._runtime.current_stream(gpu.driver.device)
+        if gpu.driver.is_capturing(stream):
+            raise Unsupported(CAPTURING)
         layout = layout_for(tensor.shape, tensor.stride())
         size = layout.elements * tensor.element_size()
         buffer = gpu.pool.take(size) or self._allocate(gpu, size)

@@ -26,10 +26,6 @@ class TorchRuntime:
         quick: Callable[[int], int] | None = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         return quick or (lambda device: torch.cuda.current_stream(device).cuda_stream)
 
-    def index_of(self, device: Any) -> int:
-        index: int | None = device if isinstance(device, int) else device.index
-        return self._torch.cuda.current_device() if index is None else index
-
     def empty_cache(self) -> None:
         self._torch.cuda.empty_cache()
 

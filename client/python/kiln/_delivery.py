@@ -1,0 +1,58 @@
+"""Turns the tensors of a reply into the caller's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kiln._dtypes import STORAGE, Array, Tensor, as_numpy, as_torch
+from kiln._operand import Descriptor, Operand
+from kiln.errors import BadArgument, BadReply, TooLarge
+
+
+def deliver(method: str, results: dict[str, Any], outputs: Mapping[str, Operand], like: Tensor) -> None:
+    """Replaces each descriptor among the results by its output, or by a tensor of the kind of `like`."""
+    try:
+        # All before any is written, so that an error leaves plain memory as it was.
+        for name, output in outputs.items():
+            _check(name, output, results)
+        for name, value in results.items():
+            if name in outputs:
+                results[name] = _fill(outputs[name], value)
+            elif type(value) is dict and "data" in value:
+                dtype = value["dtype"]
+                array: Array = np.ndarray(value["shape"], STORAGE[dtype], bytearray(value["data"]))
+                results[name] = array if like is None and dtype != "bf16" else of_kind(like, array, dtype)
+    except BadArgument:
+        raise
+    except (KeyError, TypeError, ValueError) as fault:
+        raise BadReply(f"a result of {method} is no valid tensor ({fault!r})") from None
+
+
+def of_kind(like: Tensor, array: Array, dtype: str) -> Tensor:
+    """A torch tensor on the device of `like`, or for None a NumPy array."""
+    if like is None:
+        return as_numpy(array, dtype)
+    tensor = as_torch(array, dtype)
+    return tensor.to(like.device) if like.is_cuda else tensor
+
+
+def _check(name: str, output: Operand, results: dict[str, Any]) -> None:
+    if name not in results:
+        raise BadArgument(f"out.{name}: found no such result, expected one of {', '.join(results)}")
+    dtype, shape, room = results[name]["dtype"], results[name]["shape"], list(output.tensor.shape)
+    if dtype != output.dtype or len(shape) != len(room) or shape[1:] != room[1:]:
+        raise BadArgument(f"out.{name}: found {output.dtype} {room}, expected {dtype} {shape}")
+    if shape > room:
+        raise TooLarge(f"out.{name}: has room for {room[0]} rows, and the result needs {shape[0]}")
+
+
+def _fill(output: Operand, result: Descriptor) -> Tensor:
+    rows = result["shape"][0]
+    if "data" in result:
+        output.array[:rows] = np.ndarray(result["shape"], STORAGE[output.dtype], result["data"])
+    elif output.staged is not None:
+        output.array[:rows] = output.staged[:rows]
+    return output.tensor if rows == output.tensor.shape[0] else output.tensor[:rows]

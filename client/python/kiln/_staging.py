@@ -1,0 +1,47 @@
+"""Gives a host tensor a place in a region: where it lies already, or in a copy."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from kiln._dtypes import STORAGE, Array
+from kiln._heap import Heap
+from kiln._layout import Sizes, dense_like, in_elements
+from kiln._operand import Operand
+
+
+def place_where_it_lies(operand: Operand, heap: Heap) -> bool:
+    array, tensor = operand.array, operand.tensor
+    if not heap.regions or array.size == 0:
+        return False
+    address = array.ctypes.data if isinstance(tensor, np.ndarray) else tensor.data_ptr()
+    region = heap.region_holding(address)
+    if region is None or address % array.itemsize or not array.dtype.isnative:
+        return False
+    strides = in_elements(array.strides, array.itemsize)
+    if strides is None or (not isinstance(tensor, np.ndarray) and tensor.is_neg()):
+        return False
+    operand.place(region, array.shape, strides, address - region.start)
+    return True
+
+
+def place_in_new_block(operand: Operand, heap: Heap, shape: Sizes, order: Sizes) -> Array:
+    """Keeps the axes in the `order` of some strides: a copy is then quick, and a fast layout stays one."""
+    stored = STORAGE[operand.dtype]
+    strides, byte_strides = dense_like(shape, order, stored.itemsize)
+    block, region, offset = heap.allocate(math.prod(shape) * stored.itemsize, shape, stored, byte_strides)
+    operand.place(region, shape, strides, offset)
+    return block
+
+
+def stage(operand: Operand, heap: Heap) -> None:
+    """Finds room for a copy, in which a broadcast axis stays one."""
+    whole = operand.array
+    if 0 in whole.strides:
+        operand.array = whole[tuple(slice(None if stride else 1) for stride in whole.strides)]
+    operand.staged = place_in_new_block(operand, heap, operand.array.shape, operand.array.strides)
+    if operand.array is not whole:
+        strides = [new if old else 0 for new, old in zip(operand.descriptor["strides"], whole.strides)]
+        operand.descriptor.update(shape=whole.shape, strides=strides)
