@@ -11,9 +11,10 @@ import numpy as np
 from kiln._dtypes import NUMPY_NAMES, STORAGE, Array, Tensor, loaded_torch, torch_names
 from kiln.errors import BadArgument
 
+INTEGERS = frozenset({"labels", "input_lengths", "label_lengths", "classes", "starts"})
 # The tensor parameters, and the type that a list, or an array of a type that they refuse, is given.
 FALLBACKS = {
-    **dict.fromkeys(("labels", "input_lengths", "label_lengths", "classes", "starts"), "i64"),
+    **dict.fromkeys(INTEGERS, "i64"),
     **dict.fromkeys(("boxes", "scores", "objectness", "score_threshold", "grad_scale"), "f32"),
     **dict.fromkeys(("logits", "am", "lm", "angles"), "f64"),
     **dict.fromkeys(("image", "sinogram", "x", "w", "bias", "dy"), "f32"),
@@ -54,9 +55,7 @@ def numpy_input(name: str, array: Array) -> tuple[Array, str]:
 def torch_input(name: str, tensor: Tensor) -> tuple[Tensor, str]:
     names = torch_names()
     dtype = names.get(tensor.dtype)
-    if dtype == "f32" or (
-        dtype and (dtype[0] == "i") == (FALLBACKS.get(name) == "i64") and name != "grad_scale"
-    ):
+    if dtype == "f32" or (dtype and (dtype[0] == "i") == (name in INTEGERS) and name != "grad_scale"):
         return tensor, dtype
     is_integer = not (
         tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == loaded_torch().bool

@@ -18,6 +18,7 @@ import numpy as np
 from kiln import _methods
 from kiln._arguments import stored_numpy
 from kiln._dtypes import STORAGE, Tensor, as_numpy, as_torch, loaded_torch, torch_names
+from kiln._request import Request
 from kiln._session import Session, Settings
 from kiln._waiting import run_async, run_blocking, seconds
 from kiln.errors import BadArgument
@@ -46,7 +47,7 @@ def _describe(method: Any, plan: Callable[..., Any]) -> None:
 def _blocking(plan: Callable[P, _methods.Plan[T]]) -> Callable[Concatenate[Client, P], T]:
     def method(self: Client, /, *arguments: P.args, **keywords: P.kwargs) -> T:
         name, parameters, out, make = plan(*arguments, **keywords)
-        return make(run_blocking(self._session.call(name, parameters, out, monotonic())))
+        return make(run_blocking(self._session.call(Request(name, parameters, out), monotonic())))
 
     _describe(method, plan)
     return method
@@ -59,7 +60,7 @@ def _awaitable(
         name, parameters, out, make = plan(*arguments, **keywords)
         began = monotonic()
         async with self._places():
-            return make(await run_async(self._session.call(name, parameters, out, began)))
+            return make(await run_async(self._session.call(Request(name, parameters, out), began)))
 
     _describe(method, plan)
     return method

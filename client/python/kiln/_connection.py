@@ -65,7 +65,13 @@ class Connection:
         self._unpacker = msgpack.Unpacker(max_buffer_size=0, read_size=16 << 10)
 
     def exchange(
-        self, method: str, parameters: dict[str, Any], deadline: float, spin: float = 0, descriptor: int = -1
+        self,
+        method: str,
+        parameters: dict[str, Any],
+        deadline: float,
+        spin: float = 0,
+        descriptor: int = -1,
+        meanwhile: Callable[[], None] | None = None,
     ) -> Steps[dict[str, Any]]:
         self._id = self._id % LARGEST_ID + 1
         self.started = self.written = False
@@ -81,6 +87,8 @@ class Connection:
             self.written = sent > 0
         if self._gives_way:
             yield GIVE_WAY
+        if meanwhile:
+            meanwhile()
 
         poll, unpacker, received = self._poller.poll, self._unpacker, 0
         ready = spin > 0 and self._spinner.finds(poll, spin)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Collection
 from time import monotonic
-from typing import Any
+from typing import Any, Union
 
 from kiln._connection import Connection
+from kiln._direct_request import DirectRequest
 from kiln._heap import Region
 from kiln._request import Request
 from kiln._waiting import Steps, run_blocking
 from kiln.errors import KilnError
 
 UNMAP_PATIENCE_S = 2.0
+
+AnyRequest = Union[Request, DirectRequest]
 
 
 class Pool:
@@ -23,9 +27,11 @@ class Pool:
         self._lock = threading.RLock()
         self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._idle: list[Connection] = []
-        self._mapped: tuple[Any, ...] = ()  # on any connection, so that each is checked once for a call
+        # What any connection has mapped, so that each is checked once for a call.
+        self._regions: list[Region] = []
+        self._allocations: list[Any] = []
         self.deaths = 0  # how often one of those was found freed
-        self.strays: dict[Connection, Request] = {}
+        self.strays: dict[Connection, AnyRequest] = {}
         self.closed = False
 
     def add(self, connection: Connection) -> None:
@@ -71,16 +77,24 @@ class Pool:
 
     def note_mappings(self) -> None:
         with self._lock:
-            self._mapped = tuple({home for connection in self._all for home in connection.region_ids.copy()})
+            self._note({home for connection in self._all for home in connection.region_ids.copy()})
+
+    def _note(self, homes: Collection[Any]) -> None:
+        self._regions = [home for home in homes if type(home) is Region]
+        self._allocations = [home for home in homes if type(home) is not Region]
 
     def maps_dead_memory(self) -> bool:
-        return not all(map(self._is_alive, self._mapped))
+        for region in self._regions:
+            if not region.alive:
+                return True
+        allocations = self._allocations
+        return bool(allocations) and not self._exporter.are_alive(allocations)
 
     def unmap_dead(self, deadline: float) -> Steps[None]:
         """A mapping keeps freed memory alive. Busy connections see the new count of deaths in their turn."""
         with self._lock:
             self.deaths += 1
-            self._mapped = tuple(filter(self._is_alive, self._mapped))
+            self._note(list(filter(self._is_alive, self._regions + self._allocations)))
         for connection in self._idle.copy():
             try:
                 self._idle.remove(connection)
@@ -106,7 +120,7 @@ class Pool:
 
     # ---- Strays ----
 
-    def abandon(self, connection: Connection, request: Request) -> None:
+    def abandon(self, connection: Connection, request: AnyRequest) -> None:
         """Keeps the request, and with it all its memory, until the daemon has let go."""
         with self._lock:
             self.strays[connection] = request
@@ -128,7 +142,7 @@ class Pool:
 
     def close(self) -> None:
         self.closed = True
-        self._mapped = ()
+        self._note(())
         self.close_idle()
         self.reap()
 

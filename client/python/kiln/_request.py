@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kiln import _arguments
 from kiln._delivery import deliver, of_kind
 from kiln._dtypes import STORAGE, Array, Tensor, loaded_torch
-from kiln._heap import Heap
 from kiln._layout import Sizes, dense_like
 from kiln._operand import Operand, check_host_output, inline, output_of, same_view
 from kiln._result_shapes import RESULT_SHAPES
 from kiln._staging import place_in_new_block, place_where_it_lies, stage
 from kiln.errors import BadArgument
+
+if TYPE_CHECKING:
+    from kiln._session import Session
 
 # Each gradient has the type and shape of an input.
 GRADIENTS = {
@@ -24,21 +26,20 @@ GRADIENTS = {
     "rnnt_loss": {"grad": "logits"},
     "rnnt_simple_loss": {"am_grad": "am", "lm_grad": "lm"},
 }
-PLAIN = frozenset((bool, int, float, str, bytes, dict))  # these are sent as they are
+SCALARS = frozenset((bool, int, float, str, bytes))
 
 
 class Request:
     like: Tensor = None  # the first tensor if it is torch's: results are of its kind
     in_place = False  # the daemon can write over the logits
     on_gpu = False
+    meanwhile: Callable[[], None] | None = None  # called once it is sent
     _filled = False
     _shared = False
 
-    def __init__(self, method: str, heap: Heap, exporter: Callable[[], Any], inline_bytes: int) -> None:
+    def __init__(self, method: str, parameters: Mapping[str, Any], out: Mapping[str, Tensor] | None) -> None:
         self.method = method
-        self._heap = heap
-        self._exporter = exporter
-        self._inline_bytes = inline_bytes
+        self._given = parameters, out
         self._parameters: dict[str, Any] = {}
         self._inputs: dict[str, Operand] = {}
         self._outputs: dict[str, Operand] = {}
@@ -48,12 +49,14 @@ class Request:
 
     # ---- Building ----
 
-    def build(self, parameters: Mapping[str, Any], out: Mapping[str, Tensor] | None) -> None:
+    def build(self, session: Session) -> None:
+        self._heap, self._inline_bytes = session.heap, session.settings.inline_bytes
+        parameters, out = self._given
         plain, torch = self._parameters, loaded_torch()
         for name, value in parameters.items():
             if value is None:
                 continue
-            if type(value) in PLAIN:
+            if type(value) in SCALARS:
                 plain[name] = value
             else:
                 self._add(name, value, parameters, torch)
@@ -67,7 +70,7 @@ class Request:
         elif self.method in RESULT_SHAPES:
             self._add_results()
         if self.on_gpu:
-            self._export(out or {})
+            self._export(session.exporter(), out or {})
         if plain.pop("as_numpy", False):
             self.like = None
 
@@ -86,7 +89,7 @@ class Request:
             elif tensor.numel() == 0:
                 self._add_host_input(name, tensor, np.empty(tensor.shape, STORAGE[dtype]), dtype)
             else:
-                self._inputs[name] = Operand(tensor, dtype)
+                self._inputs[name] = Operand(tensor.resolve_neg() if tensor.is_neg() else tensor, dtype)
                 self.on_gpu = True
         elif isinstance(value, (list, tuple, range)) and name in _arguments.FALLBACKS:
             if name == "labels":
@@ -98,7 +101,7 @@ class Request:
             self._parameters[name] = value.item()
         elif hasattr(value, "__array__"):
             self._add(name, np.asarray(value), parameters, torch)
-        elif isinstance(value, (list, tuple, *PLAIN)):
+        elif isinstance(value, (list, tuple, dict, *SCALARS)):
             self._parameters[name] = value
         else:
             raise BadArgument(f"{name}: found a {type(value).__name__}, expected a number, string or array")
@@ -178,8 +181,7 @@ class Request:
             return
         self._use(output.home)
 
-    def _export(self, out: Mapping[str, Tensor]) -> None:
-        exporter = self._exporter()
+    def _export(self, exporter: Any, out: Mapping[str, Tensor]) -> None:
         overwritten = self._inputs["logits"] if self.in_place else None
         for writes, operands in ((False, self._inputs), (True, self._outputs)):
             for name, operand in operands.items():

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Mapping
 from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
 
 from kiln import _address
 from kiln._connection import Connection, out_of_time
-from kiln._dtypes import Tensor
 from kiln._heap import Heap
-from kiln._pool import Pool
-from kiln._request import Request
+from kiln._pool import AnyRequest, Pool
 from kiln._resending import Pacing, Setbacks
 from kiln._waiting import Steps, Wait
 from kiln.errors import (
@@ -54,7 +51,7 @@ class _Call:
     setbacks: Setbacks | None = None
     sending = False  # the connection's latest request is the call's own
 
-    def __init__(self, request: Request, deadline: float) -> None:
+    def __init__(self, request: AnyRequest, deadline: float) -> None:
         self.request = request
         self.deadline = deadline
 
@@ -71,13 +68,12 @@ class Session:
 
     def _start_afresh(self) -> None:
         self._pool = Pool(self.settings.connections)
+        self.exporter = self._pool.exporter
         self._pacing = Pacing()
         self._active: set[_Call] = set()
         self._suspects: list[_Call] = []  # the first is sent alone, and the other calls wait
 
-    def call(
-        self, method: str, parameters: Mapping[str, Any], out: Mapping[str, Tensor] | None, began: float
-    ) -> Steps[dict[str, Any]]:
+    def call(self, request: AnyRequest, began: float) -> Steps[dict[str, Any]]:
         settings, pool = self.settings, self._pool
         if pool.closed:
             raise Disconnected("the client is closed")
@@ -87,16 +83,16 @@ class Session:
             _settle_closed_clients()
         if self.heap.unreferenced:
             self.heap.collect()
-        request = Request(method, self.heap, pool.exporter, settings.inline_bytes)
         call = _Call(request, began + settings.timeout)
+        # Before the request waits for the caller's kernels, after which the GPU idles until it is sent.
+        if pool.maps_dead_memory():
+            yield from pool.unmap_dead(call.deadline)
         try:
-            request.build(parameters, out)
+            request.build(self)
             while True:
                 try:
                     if call.setbacks or self._suspects or pool.strays or self._pacing.resume_at > began:
                         yield from self._wait_for_turn(call)
-                    if pool.maps_dead_memory():
-                        yield from pool.unmap_dead(call.deadline)
                     self._active.add(call)
                     connection = call.connection = pool.take()
                     if connection is None:
@@ -109,7 +105,9 @@ class Session:
                     spin = settings.spin if len(self._active) == 1 else 0
                     spin *= GPU_SPINS if request.on_gpu and not settings.gives_way else 1
                     connection.started, call.sending = False, True
-                    results = yield from connection.exchange(method, encoded, call.deadline, spin)
+                    results = yield from connection.exchange(
+                        request.method, encoded, call.deadline, spin, meanwhile=request.meanwhile
+                    )
                     break
                 except CURABLE as setback:
                     retry_at = self._recover(call, setback)
@@ -182,6 +180,7 @@ class Session:
         if sent and isinstance(setback, SystemFailure):
             raise setback
         call.connection, call.sending = None, False
+        call.request.meanwhile = None
         self._active.discard(call)
         if connection and isinstance(setback, Overloaded):
             self._pool.give_back(connection)

@@ -5,6 +5,7 @@ import importlib.util
 import pytest
 
 import kiln
+from kiln._direct_request import DirectRequest
 from tests.support import settings
 from tests.support.daemon import DaemonRefused
 
@@ -35,11 +36,17 @@ def device(request, pool):
 @pytest.fixture
 def requests(device, monkeypatch):
     """The parameters of each operator request that the test sends."""
-    sent, call = [], kiln.Client.call
+    sent, call, call_directly = [], kiln.Client.call, DirectRequest.takes
 
     def recording(self, method, **parameters):
         sent.append(parameters)
         return call(self, method, **parameters)
 
+    def recording_if_direct(self, options, inputs, *rest):
+        is_direct = call_directly(self, options, inputs, *rest)
+        sent.extend([options | inputs] * is_direct)
+        return is_direct
+
     monkeypatch.setattr(kiln.Client, "call", recording)
+    monkeypatch.setattr(DirectRequest, "takes", recording_if_direct)
     return sent

@@ -91,6 +91,16 @@ def test_checkpointing_with_another_reader(device, loss, inplace):
 
 
 @each_loss
+def test_hooks_save_the_finished_gradient(device, loss):
+    logits, *batch = loss.batch(device)
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda saved: saved.to("cpu", copy=True), lambda kept: kept.to(device)
+    ):
+        found = step(loss.ours, logits, *batch, scale=3.0)
+    assert_near(found, step(loss.peer, logits, *batch, scale=3.0))
+
+
+@each_loss
 def test_a_step_is_one_request_and_only_a_needed_gradient_is_computed(device, loss, requests):
     logits, *batch = loss.batch(device)
     expected = step(loss.ours, logits.half(), *batch, scale=2.0**16)[0]

@@ -109,3 +109,10 @@ def test_bad_arguments(device):
         kiln_ctc(logits, targets, frames, labels[:2])
     with pytest.raises(kiln.BadArgument, match="labels"):
         kiln_ctc(logits, targets, frames, labels, blank=2)
+
+
+def test_a_sum_past_float32_is_infinite(device):
+    log_probs = torch.full((1, 2, 2), -3e38, device=device)
+    arguments = log_probs, torch.ones(2, 1, dtype=torch.long, device=device), (1, 1), (1, 1)
+    assert kiln.torch.ctc_loss(*arguments, reduction="none").isfinite().all()
+    assert kiln.torch.ctc_loss(*arguments, reduction="sum") == torch.inf

@@ -1,17 +1,20 @@
-"""Fixtures: an exporter on the fake driver, and a daemon on the real GPU."""
+"""Fixtures: an exporter on the fake driver, and daemons on the emulator and on the real GPU."""
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pytest
 
 import kiln
 from kiln._cuda import Exporter
+from kiln._cuda import exporter as exporter_module
 from tests.python.gpu.fake_libcuda import FakeLibcuda
 from tests.support import settings
 from tests.support.daemon import Daemon
+from tests.support.emulated import EMULATED, EmulatedDaemon
+from tests.support.waiting import eventually
 
 NEVER_S = 3600.0
 
@@ -42,6 +45,26 @@ def exporter(fake: FakeLibcuda, runtime: Any) -> Iterator[Exporter]:
 
 
 @pytest.fixture(scope="session")
+def emulated(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Daemon]:
+    if not EMULATED.exists():
+        pytest.skip("this build has no kilnd_emulated")
+    with EmulatedDaemon(tmp_path_factory.mktemp("faults")) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def emulated_client(
+    emulated: Daemon, exporter: Exporter, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[kiln.Client]:
+    """Takes the fake driver's tensors. Also the one that kiln.torch uses."""
+    monkeypatch.setattr(exporter_module, "_shared_exporter", exporter)
+    pytest.importorskip("torch").manual_seed(6)
+    with _default_client(emulated) as client:
+        assert eventually(lambda: client.stats()["regions"] == 0)
+        yield client
+
+
+@pytest.fixture(scope="session")
 def real_gpu() -> Any:
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
@@ -67,7 +90,13 @@ def gpu_daemon(real_gpu: Any) -> Iterator[Daemon]:
 @pytest.fixture
 def gpu_client(gpu_daemon: Daemon) -> Iterator[kiln.Client]:
     """Also the one that kiln.torch uses."""
-    with kiln.Client(gpu_daemon.path) as client:
+    with _default_client(gpu_daemon) as client:
+        yield client
+
+
+@contextmanager
+def _default_client(daemon: Daemon) -> Iterator[kiln.Client]:
+    with kiln.Client(daemon.path) as client:
         kiln.use(client)
         yield client
         kiln.use(None)

@@ -47,14 +47,23 @@ def on_gpu(view: Any, device: int = 0) -> Any:
 def posing_on_gpu(cuda: FakeLibcuda, values: Any, has_handle: bool) -> Any:
     """A copy that kiln.Client takes for a GPU tensor, as it does its views and what is made like it."""
 
-    def empty_strided(shape: Any, strides: Any) -> Any:
-        memory = floats_of(cuda.allocate(2 * MIB, has_handle=has_handle))
-        return memory.as_strided(shape, strides, 128).as_subclass(kind)
+    def empty_strided(like: Any, shape: Any, strides: Any) -> Any:
+        memory = floats_of(cuda.allocate(2 * MIB, has_handle=has_handle)).view(like.dtype)
+        return memory.as_strided(shape, strides, 128).detach().as_subclass(kind)
+
+    def torch_function(_: Any, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function is torch.empty_like:
+            return empty_strided(arguments[0], arguments[0].shape, arguments[0].stride())
+        if function is torch.Tensor.to:  # a conversion, too, stays on the GPU
+            converted = arguments[0].as_subclass(torch.Tensor).to(*arguments[1:], **(options or {}))
+            return posing_on_gpu(cuda, converted, has_handle)
+        return torch.Tensor.__torch_function__.__func__(kind, function, types, arguments, options)
 
     members = {
         "is_cuda": True,
         "get_device": lambda self: 0,
-        "new_empty_strided": staticmethod(empty_strided),
+        "new_empty_strided": empty_strided,
+        "__torch_function__": classmethod(torch_function),
     }
     kind = type("PosingTensor", (torch.Tensor,), members)
-    return empty_strided(values.shape, values.stride()).copy_(values)
+    return empty_strided(values, values.shape, values.stride()).copy_(values)

@@ -187,3 +187,13 @@ def test_a_thread_that_never_used_the_gpu(gpu_client, real_gpu):
     with ThreadPoolExecutor(1) as thread:
         found = thread.submit(gpu_client.ctc_loss, values.to(real_gpu), **rest, grad=False).result()
     assert_close(found.loss, gpu_client.ctc_loss(values, **rest, backend="cpu").loss, real_gpu)
+
+
+def test_a_lazily_negated_view(gpu_client, real_gpu):
+    values, rest = torch.randn(B, T, V), transcripts()
+    negated = torch.complex(values, -values).to(real_gpu).conj().imag
+    expected = gpu_client.ctc_loss(values, **rest, backend="cpu").loss
+    assert negated.is_neg()
+    assert_close(gpu_client.ctc_loss(negated, **rest).loss, expected, real_gpu)
+    found = kiln.torch.ctc_loss_from_logits(negated, *rest.values(), reduction="none", batch_first=True)
+    assert_close(found, expected, real_gpu)

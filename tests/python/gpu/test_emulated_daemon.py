@@ -4,11 +4,7 @@ import weakref
 
 import pytest
 
-import kiln
-from kiln._cuda import exporter as exporter_module
 from kiln._cuda import release_gpu_memory
-from tests.support.emulated import EMULATED, EmulatedDaemon
-from tests.support.waiting import eventually
 
 torch = pytest.importorskip("torch")
 
@@ -17,21 +13,9 @@ from tests.python.gpu.fake_torch import posing_on_gpu  # noqa: E402
 LABELS = [[1, 2], [3, 3]]
 
 
-@pytest.fixture(scope="module")
-def emulated(tmp_path_factory):
-    if not EMULATED.exists():
-        pytest.skip("this build has no kilnd_emulated")
-    with EmulatedDaemon(tmp_path_factory.mktemp("faults")) as daemon:
-        yield daemon
-
-
 @pytest.fixture
-def client(emulated, exporter, monkeypatch):
-    monkeypatch.setattr(exporter_module, "_shared_exporter", exporter)
-    torch.manual_seed(6)
-    with kiln.Client(emulated.path) as opened:
-        assert eventually(lambda: regions(opened) == 0)
-        yield opened
+def client(emulated_client):
+    return emulated_client
 
 
 def regions(client):

@@ -4,10 +4,11 @@ import ctypes
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from kiln._cuda import libcuda
+from kiln._cuda.allocation import Allocation
 from kiln._cuda.errors import DriverError
 
 ATTRIBUTES = (
@@ -40,7 +41,17 @@ class Driver:
         self._functions = {name: getattr(library, name) for name in libcuda.PROTOTYPES}
         for name, function in self._functions.items():
             function.argtypes = libcuda.PROTOTYPES[name]
-        self._get_attributes = self._functions["cuPointerGetAttributes"]
+        # Every call makes these. With no argtypes, ctypes passes what it is given in half the time.
+        self._get_attributes, self._push, self._pop, self._ask_if_capturing, self._synchronize = (
+            CFUNCTYPE(c_int)(ctypes.cast(self._functions[name], c_void_p).value or 0)
+            for name in (
+                "cuPointerGetAttributes",
+                "cuCtxPushCurrent_v2",
+                "cuCtxPopCurrent_v2",
+                "cuStreamIsCapturing",
+                "cuStreamSynchronize",
+            )
+        )
         self._scratch = _Scratch()
 
         handle, total, self._context = c_int(), c_size_t(), c_void_p()
@@ -58,11 +69,24 @@ class Driver:
         """Of the allocation that holds the address now, or 0."""
         attributes, places, answers = self._scratch.query
         answers[0] = 0
-        if self._get_attributes(1, attributes, places, address) or not answers[0]:
+        if self._get_attributes(1, attributes, places, c_uint64(address)) or not answers[0]:
             # The query needs no context in practice, but cuda.h does not promise that.
             self._in_context("cuPointerGetAttributes", 1, attributes, places, address)
         found: int = answers[0]
         return found
+
+    def still_holds(self, allocations: list[Allocation]) -> bool:
+        """A quick look at many, on any GPU. False only says that one needs a closer look."""
+        attributes, places, answers = self._scratch.query
+        answers[0], ask = 0, self._get_attributes
+        for each in allocations:
+            if (
+                each.is_gone
+                or ask(1, attributes, places, c_uint64(each.base))
+                or answers[0] != each.buffer_id
+            ):
+                return False
+        return True
 
     def describe(self, address: int) -> tuple[int, int, int, bool]:
         """The buffer id, base and size of its allocation, and whether that has an IPC handle."""
@@ -98,19 +122,19 @@ class Driver:
         return self._unless_capturing(stream, finish=True)
 
     def _unless_capturing(self, stream: int, finish: bool) -> bool:
-        functions, scratch = self._functions, self._scratch
-        if status := functions["cuCtxPushCurrent_v2"](self._context):
+        scratch, handle = self._scratch, c_void_p(stream)
+        if status := self._push(self._context):
             raise self._error("cuCtxPushCurrent_v2", status)
         try:
-            status = functions[name := "cuStreamIsCapturing"](stream, scratch.capture)
-            if status == libcuda.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT or (not status and scratch.capture[0]):
+            status = self._ask_if_capturing(handle, scratch.capture)
+            if status and status != libcuda.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+                raise self._error("cuStreamIsCapturing", status)
+            if status or scratch.capture[0]:
                 return False
-            if finish and not status:
-                status = functions[name := "cuStreamSynchronize"](stream)
+            if finish and (status := self._synchronize(handle)):
+                raise self._error("cuStreamSynchronize", status)
         finally:
-            functions["cuCtxPopCurrent_v2"](scratch.popped)
-        if status:
-            raise self._error(name, status)
+            self._pop(scratch.popped)
         return True
 
     def create_event(self) -> int:
@@ -140,13 +164,12 @@ class Driver:
             self._in_context("cuThreadExchangeStreamCaptureMode", byref(mode))
 
     def _in_context(self, name: str, *arguments: Any) -> None:
-        functions = self._functions
-        if status := functions["cuCtxPushCurrent_v2"](self._context):
+        if status := self._push(self._context):
             raise self._error("cuCtxPushCurrent_v2", status)
         try:
-            status = functions[name](*arguments)
+            status = self._functions[name](*arguments)
         finally:
-            functions["cuCtxPopCurrent_v2"](self._scratch.popped)
+            self._pop(self._scratch.popped)
         if status:
             raise self._error(name, status)
 

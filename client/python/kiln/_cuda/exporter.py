@@ -83,6 +83,10 @@ class Exporter:
             allocation.is_gone = True
         return not allocation.is_gone
 
+    def are_alive(self, allocations: list[Allocation]) -> bool:
+        gpu = self._gpus.get(allocations[0].device)
+        return bool(gpu and gpu.driver.still_holds(allocations)) or all(map(self.is_alive, allocations))
+
     def watch(self, unmap_dead: Callable[[], None]) -> None:
         """Has a bound method, which is held weakly, called whenever allocations have died.
 

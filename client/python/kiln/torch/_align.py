@@ -40,15 +40,13 @@ def _fake_align(log_probs: Tensor, labels: Tensor, *_: Any) -> tuple[Tensor, Ten
 def _align(
     log_probs: Tensor, labels: Tensor, input_lengths: Tensor | None, label_lengths: Tensor | None, blank: int
 ) -> tuple[Tensor, Tensor]:
-    found = call(
-        "ctc_align",
-        logits=log_probs,
-        labels=labels,
-        input_lengths=input_lengths,
-        label_lengths=label_lengths,
-        blank=blank,
-        normalized=True,
-    )
+    inputs = {
+        "logits": log_probs,
+        "labels": labels,
+        "input_lengths": input_lengths,
+        "label_lengths": label_lengths,
+    }
+    found = call("ctc_align", {"blank": blank, "normalized": True}, inputs)
     failed = np.flatnonzero(~np.isfinite(found["score"]))
     if len(failed):
         raise RuntimeError(

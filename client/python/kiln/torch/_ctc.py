@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_tensors
-from kiln.torch._loss import Batch, Settings
+from kiln.torch._arguments import Lengths, check_tensors
+from kiln.torch._loss import Settings
 from kiln.torch._loss_route import differentiable_loss
 
 
@@ -22,8 +22,8 @@ def ctc_loss(
     The gradient is the true derivative. PyTorch adds exp(log_probs), which a log-softmax takes out again.
     """
     check_tensors(log_probs=log_probs, targets=targets)
-    settings = Settings("ctc_loss", reduction, blank, normalized=True, zero_infinity=zero_infinity)
-    return _ctc(log_probs, targets, input_lengths, target_lengths, settings, batch_first=False, inplace=False)
+    settings = Settings("ctc_loss", reduction, blank, True, zero_infinity, axis=1)
+    return _ctc(log_probs, targets, input_lengths, target_lengths, settings, inplace=False)
 
 
 def ctc_loss_from_logits(
@@ -43,8 +43,8 @@ def ctc_loss_from_logits(
     `batch_first` logits are [B, T, V]. With `inplace` the backward pass writes the gradient over them.
     """
     check_tensors(logits=logits, targets=targets)
-    settings = Settings("ctc_loss", reduction, blank, normalized=False, zero_infinity=zero_infinity)
-    return _ctc(logits, targets, input_lengths, target_lengths, settings, batch_first, inplace)
+    settings = Settings("ctc_loss", reduction, blank, False, zero_infinity, axis=0 if batch_first else 1)
+    return _ctc(logits, targets, input_lengths, target_lengths, settings, inplace)
 
 
 class CTCLoss(torch.nn.Module):
@@ -70,13 +70,12 @@ def _ctc(
     input_lengths: Lengths,
     target_lengths: Lengths,
     settings: Settings,
-    batch_first: bool,
     inplace: bool,
 ) -> Tensor:
-    batch = Batch(as_labels(targets), as_lengths(input_lengths), as_lengths(target_lengths))
-    if values.dim() == 2:
-        loss = differentiable_loss(values.unsqueeze(0), batch, settings, inplace)
-        return loss.squeeze(0) if settings.reduction == "none" else loss
-    if values.dim() != 3:
+    rank, batch = values.dim(), (targets, input_lengths, target_lengths)
+    if rank == 3:
+        return differentiable_loss(values, *batch, settings, inplace)
+    if rank != 2:
         raise ValueError(f"found input of shape {list(values.shape)}, expected [T, B, V] or [T, V]")
-    return differentiable_loss(values if batch_first else values.transpose(0, 1), batch, settings, inplace)
+    loss = differentiable_loss(values.unsqueeze(settings.axis), *batch, settings, inplace)
+    return loss.squeeze(0) if settings.reduction == "none" else loss

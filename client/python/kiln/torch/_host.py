@@ -1,33 +1,62 @@
-"""Small results are finished on the host, where a step costs less than a kernel's launch."""
+"""The way to the daemon. Small results are finished on the host, where a step costs less than a launch."""
 
+from array import array
+from collections.abc import Callable, Container, Mapping
+from time import monotonic
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-import kiln
+from kiln._default import default_client
+from kiln._direct_request import DirectRequest
+from kiln._waiting import run_blocking
 
 Array = NDArray[Any]
 
 
-def call(method: str, **parameters: Any) -> dict[str, Any]:
-    """Results that are not in `out` are NumPy arrays."""
-    results: dict[str, Any] = kiln.default_client().call(method, as_numpy=True, **parameters)
-    return results
+def call(
+    method: str,
+    options: dict[str, Any],
+    inputs: Mapping[str, Any],
+    out: Mapping[str, Tensor] = {},
+    *,
+    turned: Container[str] = (),
+    overwrites: bool = False,
+    meanwhile: Callable[[], None] | None = None,
+) -> dict[str, Array]:
+    """Gives the results that are not in `out`, whose tensors are new unless the call `overwrites` some.
+
+    The `turned` tensors go with their first two axes swapped. `meanwhile` may be called, once at most, while
+    the daemon works.
+    """
+    client, request = default_client(), DirectRequest(method, meanwhile)
+    session = client._session
+    if not overwrites and request.takes(options, inputs, out, turned, session.settings.inline_bytes):
+        return run_blocking(session.call(request, monotonic()))
+
+    def general(name: str, value: Any) -> Any:
+        if name in turned:
+            return value.transpose(0, 1)
+        return np.frombuffer(value, value.typecode) if type(value) is array else value
+
+    tensors = {name: general(name, value) for name, value in inputs.items()}
+    outputs = {name: general(name, value) for name, value in out.items()}
+    return client.call(method, out=outputs, as_numpy=True, **tensors, **options)
 
 
 def call_for_tensors(method: str, **parameters: Any) -> dict[str, Tensor]:
     """Results lie where the first tensor does."""
-    results: dict[str, Tensor] = kiln.default_client().call(method, **parameters)
-    return results
+    return default_client().call(method, **parameters)
 
 
 def to_host(tensor: Tensor) -> Array:
-    array: Array = tensor.numpy(force=True)
-    return array
+    values: Array = tensor.numpy(force=True)
+    return values
 
 
-def to_device(array: Array, device: torch.device) -> Tensor:
+def to_device(values: Array, device: torch.device) -> Tensor:
     # The driver stages pageable memory before it returns, so the copy need not be waited for.
-    return torch.from_numpy(array).to(device, non_blocking=True)
+    return torch.from_numpy(values).to(device, non_blocking=True)

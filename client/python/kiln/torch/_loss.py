@@ -1,30 +1,35 @@
-"""The two halves of a CTC or RNN-T training step, without autograd.
+"""The request behind a CTC or RNN-T loss, without autograd.
 
 The forward call writes the gradient too, already weighted for the reduction. The backward half multiplies it
-by what autograd brings, unless that is 1. A second call would save one pass over memory at most, and cost a
-round trip, two switches between processes and the lattice's sweeps.
+by what autograd brings. A second call would save one pass over memory at most, and cost a round trip, two
+switches between processes and the lattice's sweeps.
+
+What is known for each item stays in lists. Between a model's layers the caches are cold, and one step in
+NumPy or PyTorch then costs more than all of that arithmetic.
 """
 
 import math
-from typing import NamedTuple
+from array import array
+from collections.abc import Callable
+from operator import mul
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from kiln.torch._arguments import loss_dtype
-from kiln.torch._host import Array, call, to_device, to_host
+from kiln.torch._host import Array, call, to_host
 
 # The largest power of two in float16. A gradient is kept just under it, so that small entries survive.
 HALF_CEILING = 2.0**15
-# Scaling a float16 gradient up by more would bring entries into range that were rounded away.
-MOST_HALF_GROWTH = 2.0
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class Batch(NamedTuple):
     labels: Tensor
-    input_lengths: Tensor
-    label_lengths: Tensor
+    input_lengths: Any  # a tensor, or an array("q")
+    label_lengths: Any
     starts: Tensor | None = None
 
 
@@ -36,95 +41,113 @@ class Settings(NamedTuple):
     zero_infinity: bool = False
     clamp: float = -1.0
     fastemit: float = 0.0
+    axis: int = 0  # of the logits, along which the items lie: 0 or 1
 
 
-def forward(logits: Tensor, batch: Batch, settings: Settings, grad: Tensor | None) -> tuple[Tensor, Array]:
-    """The reduced loss, and each item's weight in it. Fills `grad` for `rescale`."""
-    if settings.method == "ctc_loss" and settings.reduction == "mean":
-        batch = batch._replace(label_lengths=batch.label_lengths.cpu())
-        weights = 1 / (to_host(batch.label_lengths).clip(1) * float(logits.shape[0]))
+class Weights(NamedTuple):
+    items: list[float]
+    """Each item's weight in the reduced loss."""
+    gain: float
+    """The power of two by which the forward call makes the gradient too large."""
+
+
+def weights_of(logits: Tensor, batch: Batch, settings: Settings) -> Weights:
+    items = logits.shape[settings.axis]
+    if settings.reduction != "mean" or not items:
+        weights = [1.0] * items
+    elif settings.method == "ctc_loss":
+        weights = [1 / (items * (count or 1)) for count in batch.label_lengths.tolist()]
     else:
-        weights = np.ones(logits.shape[0]) / (logits.shape[0] if settings.reduction == "mean" else 1)
-    losses = _request(logits, batch, settings, grad, _early_scales(weights, logits.dtype, settings))
-    if settings.reduction == "none":
-        return to_device(losses, logits.device), weights
-    total = np.array(np.dot(losses, weights), losses.dtype)
-    return to_device(total, logits.device), weights
+        weights = [1 / items] * items
+    return Weights(weights, gain_of(weights, logits.dtype, settings))
 
 
-def may_need_logits(dtype: torch.dtype) -> bool:
-    """Whether `rescale` can decline."""
-    return dtype is torch.float16
+def gain_of(weights: list[float], dtype: torch.dtype, settings: Settings) -> float:
+    if dtype is not torch.float16 or not weights:
+        return 1.0
+    largest_entry = max(weights) * (1 + settings.fastemit)
+    return math.ldexp(0.5, math.frexp(HALF_CEILING / largest_entry)[1])
 
 
-def rescale(grad: Tensor, upstream: Array, weights: Array, settings: Settings, reuse: bool) -> Tensor | None:
-    """The final gradient from the one that `forward` left, or None where only `recompute` is accurate."""
-    factors = upstream * (weights / _early_scales(weights, grad.dtype, settings))
-    if may_need_logits(grad.dtype) and (np.abs(factors) > MOST_HALF_GROWTH).any():
+def early_scales(weights: Weights, dtype: torch.dtype) -> list[float] | None:
+    """What the forward call multiplies each item's gradient by."""
+    if dtype is torch.float64:  # grad_scale is float32, and would round the weights
         return None
-    return _multiply(grad, factors, grad if reuse else torch.empty_like(grad))
+    items, gain = weights
+    return items if gain == 1 else [weight * gain for weight in items]
 
 
-def recompute(logits: Tensor, batch: Batch, settings: Settings, scales: Array, grad: Tensor) -> Tensor:
-    """Fills `grad`, which may be `logits`, with the gradient at its final scale."""
-    if grad.dtype == torch.float64:
-        _request(logits, batch, settings, grad, np.ones_like(scales))
-        return _multiply(grad, scales, grad)
-    _request(logits, batch, settings, grad, scales)
-    return grad
+def forward(logits: Tensor, batch: Batch, settings: Settings, grad: Tensor | None) -> tuple[Tensor, Weights]:
+    """The reduced loss. Fills `grad` at the early scales."""
+    weights = weights_of(logits, batch, settings)
+    scales = None if grad is None else early_scales(weights, logits.dtype)
+    losses = request(logits, batch, settings, grad, scales)
+    return reduce_into(empty_loss(logits, settings), losses, weights), weights
 
 
-def _early_scales(weights: Array, dtype: torch.dtype, settings: Settings) -> Array:
-    if dtype == torch.float64:  # grad_scale is float32, and would round the weights
-        return np.ones_like(weights)
-    if dtype != torch.float16 or not len(weights):
-        return weights
-    largest_entry = weights.max() * (1 + settings.fastemit)
-    return np.ldexp(weights, math.floor(math.log2(HALF_CEILING / largest_entry)))
+def empty_loss(logits: Tensor, settings: Settings) -> Tensor:
+    shape = (logits.shape[settings.axis],) if settings.reduction == "none" else ()
+    return logits.new_empty(shape, dtype=loss_dtype(logits))
 
 
-def _multiply(grad: Tensor, factors: Array, out: Tensor) -> Tensor:
-    if not len(factors):
-        return out
-    if (factors == factors[0]).all():
-        # A Python number stays float32 in the kernel. A tensor of no dimensions would be rounded to half.
-        return out if factors[0] == 1 and out is grad else torch.mul(grad, float(factors[0]), out=out)
-    column = torch.tensor(factors, dtype=loss_dtype(grad), device=grad.device)
-    return torch.mul(grad, column.view(-1, *[1] * (grad.dim() - 1)), out=out)
+def reduce_into(loss: Tensor, losses: Array, weights: Weights) -> Tensor:
+    if loss.ndim:
+        return loss.copy_(torch.from_numpy(losses), non_blocking=True)
+    total = sum(map(mul, losses.tolist(), weights.items))
+    if total > LARGEST_FLOAT32 or total < -LARGEST_FLOAT32:  # which fill_ would refuse to round
+        return loss.copy_(torch.tensor(total, dtype=torch.float64, device="cpu"))
+    return loss.fill_(total)
 
 
-def _request(logits: Tensor, batch: Batch, settings: Settings, grad: Tensor | None, scales: Array) -> Array:
-    is_concatenated = settings.method == "ctc_loss" and batch.labels.dim() == 1
-    transducer = {
-        "starts": batch.starts,
-        "clamp": settings.clamp if settings.clamp > 0 else None,
-        "fastemit": settings.fastemit,
+def request(
+    logits: Tensor,
+    batch: Batch,
+    settings: Settings,
+    grad: Tensor | None,
+    scales: list[float] | None,
+    *,
+    overwrites: bool = False,
+    meanwhile: Callable[[], None] | None = None,
+) -> Array:
+    """Each item's loss. `grad` is a new tensor, unless the request `overwrites` one."""
+    labels, input_lengths, label_lengths, starts = batch
+    method, _, blank, normalized, zero_infinity, clamp, fastemit, axis = settings
+    options: dict[str, Any] = {
+        "blank": blank,
+        "normalized": normalized,
+        "zero_infinity": zero_infinity,
+        "grad": grad is not None,
     }
-    losses: Array = call(
-        settings.method,
-        out=None if grad is None else {"grad": grad},
-        grad_scale=scales.astype(np.float32),
-        logits=logits,
-        labels=_padded(batch.labels, batch.label_lengths) if is_concatenated else batch.labels,
-        input_lengths=batch.input_lengths,
-        label_lengths=batch.label_lengths,
-        blank=settings.blank,
-        normalized=settings.normalized,
-        zero_infinity=settings.zero_infinity,
-        grad=grad is not None,
-        **(transducer if settings.method == "rnnt_loss" else {}),
-    )["loss"]
-    return losses
+    inputs = {
+        "logits": logits,
+        "labels": labels,
+        "input_lengths": input_lengths,
+        "label_lengths": label_lengths,
+    }
+    if scales is not None:
+        inputs["grad_scale"] = array("f", scales)
+    if method == "rnnt_loss":
+        inputs["starts"], options["clamp"], options["fastemit"] = (
+            starts,
+            clamp if clamp > 0 else None,
+            fastemit,
+        )
+    elif labels.ndim == 1:
+        inputs["labels"] = _padded(labels, label_lengths.tolist())
+    out, turned = {} if grad is None else {"grad": grad}, ("logits", "grad") if axis else ()
+    return call(method, options, inputs, out, turned=turned, overwrites=overwrites, meanwhile=meanwhile)[
+        "loss"
+    ]
 
 
-def _padded(concatenated: Tensor, lengths: Tensor) -> Array:
-    labels, counts = to_host(concatenated), to_host(lengths)
-    if (counts < 0).any() or counts.sum() != len(labels):
+def _padded(concatenated: Tensor, counts: list[int]) -> Tensor:
+    labels = to_host(concatenated)
+    if min(counts, default=0) < 0 or sum(counts) != len(labels):
         raise ValueError(
-            f"target_lengths: found {counts.tolist()}, expected lengths that add up to the "
+            f"target_lengths: found {counts}, expected lengths that add up to the "
             f"{len(labels)} concatenated targets"
         )
-    is_label = np.arange(counts.max(initial=0)) < counts[:, None]
+    is_label = np.arange(max(counts, default=0)) < np.array(counts)[:, None]
     padded = np.zeros(is_label.shape, labels.dtype)
     padded[is_label] = labels
-    return padded
+    return torch.from_numpy(padded)

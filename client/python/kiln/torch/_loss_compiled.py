@@ -5,12 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import loss_dtype
-from kiln.torch._host import to_host
-from kiln.torch._loss import Batch, Settings, forward, may_need_logits, recompute, rescale
+from kiln.torch._loss import Batch, Settings, Weights, empty_loss, forward, gain_of
+from kiln.torch._loss_gradient import may_need_logits, recompute, rescale
 from kiln.torch._operator import refuse_double_backward
 
-# A Batch and its Settings, since a schema has no tuples.
+# A Batch and its Settings but for the axis, which is 0, since a schema has no tuples.
 _PROBLEM = (
     "Tensor labels, Tensor input_lengths, Tensor label_lengths, Tensor? starts, "
     "str method, str reduction, int blank, bool normalized, bool zero_infinity, float clamp, float fastemit"
@@ -19,7 +18,8 @@ _PROBLEM = (
 
 def compiled_loss(logits: Tensor, batch: Batch, settings: Settings) -> Tensor:
     with_grad = logits.requires_grad and torch.is_grad_enabled()
-    loss: Tensor = _loss(logits, with_grad, *batch, *settings)[0]
+    *options, axis = settings
+    loss: Tensor = _loss(logits.transpose(0, 1) if axis else logits, with_grad, *batch, *options)[0]
     return loss
 
 
@@ -39,16 +39,13 @@ def _empty_grad(logits: Tensor, with_grad: bool) -> Tensor:
 def _loss(logits: Tensor, with_grad: bool, *problem: Any) -> tuple[Tensor, Tensor, Tensor]:
     early = _empty_grad(logits, with_grad)
     loss, weights = forward(logits, *_grouped(problem), early if with_grad else None)
-    return loss, early, torch.from_numpy(weights)
+    return loss, early, torch.tensor(weights.items, dtype=torch.float64, device="cpu")
 
 
 @_loss.register_fake
 def _fake_loss(logits: Tensor, with_grad: bool, *problem: Any) -> tuple[Tensor, Tensor, Tensor]:
-    items = logits.shape[:1]
-    loss = logits.new_empty(
-        items if _grouped(problem)[1].reduction == "none" else (), dtype=loss_dtype(logits)
-    )
-    return loss, _empty_grad(logits, with_grad), torch.empty(items, dtype=torch.float64, device="cpu")
+    weights = torch.empty(logits.shape[:1], dtype=torch.float64, device="cpu")
+    return empty_loss(logits, _grouped(problem)[1]), _empty_grad(logits, with_grad), weights
 
 
 @torch.library.custom_op(
@@ -60,10 +57,10 @@ def _loss_backward(
     early: Tensor, grad_output: Tensor, weights: Tensor, logits: Tensor, *problem: Any
 ) -> Tensor:
     batch, settings = _grouped(problem)
-    upstream = to_host(grad_output)
-    grad = rescale(early, upstream, to_host(weights), settings, reuse=False)
+    known = Weights(weights.tolist(), gain_of(weights.tolist(), early.dtype, settings))
+    grad = rescale(early, grad_output, known, settings.axis, reuse=False)
     if grad is None:
-        grad = recompute(logits, batch, settings, upstream * to_host(weights), torch.empty_like(early))
+        grad = recompute(logits, batch, settings, grad_output, known, torch.empty_like(early))
     return grad
 
 
@@ -74,7 +71,7 @@ def _fake_loss_backward(early: Tensor, *_: Any) -> Tensor:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
     logits, (_, early, weights) = inputs[0], output
-    batch, ctx.settings = _grouped(inputs[2:])
+    batch, ctx.options = inputs[2 : 2 + len(Batch._fields)], inputs[2 + len(Batch._fields) :]
     ctx.mark_non_differentiable(early, weights)
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(early, weights, logits if may_need_logits(logits.dtype) else None, *batch)
@@ -83,7 +80,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tenso
 def _backward(ctx: Any, grad_output: Tensor, *_: None) -> tuple[Tensor | None, ...]:
     refuse_double_backward()
     early, weights, logits, *batch = ctx.saved_tensors
-    grad = _loss_backward(early, grad_output, weights, logits, *batch, *ctx.settings)
+    grad = _loss_backward(early, grad_output, weights, logits, *batch, *ctx.options)
     return grad, *[None] * (len(ctx.needs_input_grad) - 1)
 
 

@@ -5,9 +5,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.torch._host import to_host
-from kiln.torch._loss import Batch, Settings, forward, may_need_logits, recompute, rescale
+from kiln.torch._loss import (
+    Batch,
+    Settings,
+    Weights,
+    early_scales,
+    empty_loss,
+    forward,
+    reduce_into,
+    request,
+    weights_of,
+)
+from kiln.torch._loss_gradient import may_need_logits, recompute, rescale
 from kiln.torch._operator import refuse_double_backward
+
+# PyTorch has no public way to ask whether a backward pass has retain_graph, or for the hooks in force.
+_keeps_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
+_saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: "unknown")
 
 
 def eager_loss(logits: Tensor, batch: Batch, settings: Settings, inplace: bool) -> Tensor:
@@ -15,30 +29,48 @@ def eager_loss(logits: Tensor, batch: Batch, settings: Settings, inplace: bool) 
         return forward(logits, batch, settings, None)[0]
     if inplace and (logits if logits._base is None else logits._base).is_leaf:
         raise RuntimeError("inplace=True would overwrite a leaf tensor that requires grad")
-    function: Any = _LossOverLogits if inplace and _can_overwrite(logits) else _Loss
-    loss: Tensor = function.apply(logits, batch, settings)
+    # Hooks, such as checkpointing's, may copy a tensor as it is saved, and autograd then checks no versions.
+    has_no_hooks = _saved_tensor_hooks(True) is None
+    if inplace and has_no_hooks and 0 not in logits.stride():
+        return _LossOverLogits.apply(logits, batch, settings)
+
+    grad, weights = torch.empty_like(logits), weights_of(logits, batch, settings)
+    loss = values = None
+
+    def record() -> None:
+        nonlocal loss, values
+        loss = _Loss.apply(logits, (grad, batch, settings, weights))
+        values = loss.data
+
+    scales = early_scales(weights, logits.dtype)
+    losses = request(logits, batch, settings, grad, scales, meanwhile=record if has_no_hooks else None)
+    if values is None:
+        record()
+    reduce_into(values, losses, weights)
     return loss
 
 
 class _Loss(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, batch: Batch, settings: Settings) -> Tensor:
-        grad = torch.empty_like(logits)
-        loss, ctx.weights = forward(logits, batch, settings, grad)
-        ctx.settings = settings
-        ctx.save_for_backward(grad, *((logits, *batch) if may_need_logits(logits.dtype) else ()))
-        return loss
+    """Only keeps the books, so that it can run while the daemon works. The caller fills in the loss."""
 
     @staticmethod
-    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None, None]:
+    def forward(ctx: Any, logits: Tensor, step: tuple[Tensor, Batch, Settings, Weights]) -> Tensor:
+        grad, batch, ctx.settings, ctx.weights = step
+        if may_need_logits(logits.dtype):
+            _save(ctx, batch, grad, logits)
+        else:
+            ctx.save_for_backward(grad)
+        return empty_loss(logits, ctx.settings)
+
+    @staticmethod
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None]:
         refuse_double_backward()
-        early, *inputs = ctx.saved_tensors
-        upstream, reuse = to_host(grad_output), not _keeps_graph()
-        grad = rescale(early, upstream, ctx.weights, ctx.settings, reuse)
+        saved, reuse = ctx.saved_tensors, not _keeps_graph()
+        grad = rescale(saved[0], grad_output, ctx.weights, ctx.settings.axis, reuse)
         if grad is None:
-            out = early if reuse else torch.empty_like(early)
-            grad = recompute(inputs[0], Batch(*inputs[1:]), ctx.settings, upstream * ctx.weights, out)
-        return grad, None, None
+            grad = saved[0] if reuse else torch.empty_like(saved[0])
+            recompute(saved[1], _saved_batch(ctx, saved), ctx.settings, grad_output, ctx.weights, grad)
+        return grad, None
 
 
 class _LossOverLogits(torch.autograd.Function):
@@ -48,26 +80,27 @@ class _LossOverLogits(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, batch: Batch, settings: Settings) -> Tensor:
         loss, ctx.weights = forward(logits, batch, settings, None)
         ctx.settings = settings
-        ctx.save_for_backward(logits, *batch)
+        _save(ctx, batch, logits)
         return loss
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None, None]:
         refuse_double_backward()
-        logits, *batch = ctx.saved_tensors
+        saved = ctx.saved_tensors
+        logits, batch = saved[0], _saved_batch(ctx, saved)
         # The client raises an output's version, so autograd stops any later operation that saved the logits.
         grad = torch.empty_like(logits) if _keeps_graph() else logits.detach()
-        scales = to_host(grad_output) * ctx.weights
-        return recompute(logits, Batch(*batch), ctx.settings, scales, grad), None, None
+        return recompute(logits, batch, ctx.settings, grad_output, ctx.weights, grad), None, None
 
 
-def _keeps_graph() -> bool:
-    """Whether this backward pass has retain_graph. PyTorch has no public way to ask."""
-    ask = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", None)
-    return ask is None or bool(ask())
+def _save(ctx: Any, batch: Batch, *tensors: Tensor) -> None:
+    """The batch's tensors go through autograd too, which notices if one is changed."""
+    ctx.packed = [None if isinstance(part, Tensor) else part for part in batch]
+    ctx.save_for_backward(*tensors, *[part if isinstance(part, Tensor) else None for part in batch])
 
 
-def _can_overwrite(logits: Tensor) -> bool:
-    """Not an expanded tensor; nor under hooks such as checkpointing's, where autograd checks no versions."""
-    hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
-    return 0 not in logits.stride() and hooks is not None and hooks(True) is None
+def _saved_batch(ctx: Any, saved: tuple[Tensor, ...]) -> Batch:
+    tensors = saved[-len(Batch._fields) :]
+    return Batch(
+        *[packed if tensor is None else tensor for tensor, packed in zip(tensors, ctx.packed, strict=True)]
+    )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import kiln
 from kiln.torch._arguments import check_tensors
-from kiln.torch._host import Array, call, to_device, to_host
+from kiln.torch._host import call, to_device, to_host
 from kiln.torch._operator import operator
 
 LAST_CLASS = 2**31 - 1
@@ -39,8 +39,9 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
             f"found boxes {list(boxes.shape)} and scores {list(scores.shape)}, expected [N, 4] and [N]"
         )
 
-    def kept(classes: Tensor | Array | None) -> Tensor:
-        found = call("nms", boxes=boxes, scores=scores, classes=classes, iou_threshold=min(iou_threshold, 1))
+    def kept(classes: Tensor | None) -> Tensor:
+        inputs = {"boxes": boxes, "scores": scores, "classes": classes}
+        found = call("nms", {"iou_threshold": min(iou_threshold, 1)}, inputs)
         return to_device(found["indices"].astype(np.int64), boxes.device)
 
     if idxs is None:
@@ -54,7 +55,7 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
     return kept(_renumbered(idxs))
 
 
-def _renumbered(idxs: Tensor) -> Array:
+def _renumbered(idxs: Tensor) -> Tensor:
     """torchvision takes any numbers as classes."""
     values = to_host(idxs.float() if idxs.dtype == torch.bfloat16 else idxs)
-    return np.unique(values, return_inverse=True)[1].astype(np.int32)
+    return torch.from_numpy(np.unique(values, return_inverse=True)[1].astype(np.int32))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_reduction, check_tensors
 from kiln.torch._host import call, to_device
-from kiln.torch._loss import Batch, Settings
+from kiln.torch._loss import Settings
 from kiln.torch._loss_route import differentiable_loss
 from kiln.torch._operator import refuse_double_backward
 
@@ -70,11 +70,9 @@ def rnnt_pruned_loss(
 ) -> Tensor:
     """`rnnt_loss` for logits [B, T, R, V], where row j of frame t is the node (t, starts[t] + j)."""
     check_tensors(logits=logits, targets=targets, starts=starts)
-    batch = Batch(
-        as_labels(targets), as_lengths(logit_lengths), as_lengths(target_lengths), as_labels(starts)
-    )
+    batch = targets, logit_lengths, target_lengths
     settings = Settings("rnnt_loss", reduction, blank, not fused_log_softmax, clamp=clamp, fastemit=fastemit)
-    return differentiable_loss(logits, batch, settings, inplace)
+    return differentiable_loss(logits, *batch, settings, inplace, starts=as_labels(starts))
 
 
 def _empty_results(am: Tensor, lm: Tensor, prune_width: int | None, with_grad: bool) -> tuple[Tensor, ...]:
@@ -96,17 +94,15 @@ def _simple_loss(
     out = {"am_grad": am_grad, "lm_grad": lm_grad} if with_grad else {}
     if prune_width is not None:
         out["starts"] = starts
+    inputs = {
+        "am": am,
+        "lm": lm,
+        "labels": labels,
+        "input_lengths": input_lengths,
+        "label_lengths": label_lengths,
+    }
     results = call(
-        "rnnt_simple_loss",
-        out=out,
-        am=am,
-        lm=lm,
-        labels=labels,
-        input_lengths=input_lengths,
-        label_lengths=label_lengths,
-        blank=blank,
-        prune_width=prune_width,
-        grad=with_grad,
+        "rnnt_simple_loss", {"blank": blank, "prune_width": prune_width, "grad": with_grad}, inputs, out
     )
     return to_device(results["loss"], am.device), starts, am_grad, lm_grad
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_tensors
-from kiln.torch._loss import Batch, Settings
+from kiln.torch._arguments import Lengths, check_tensors
+from kiln.torch._loss import Settings
 from kiln.torch._loss_route import differentiable_loss
 
 
@@ -27,9 +27,8 @@ def rnnt_loss(
     logits.
     """
     check_tensors(logits=logits, targets=targets)
-    batch = Batch(as_labels(targets), as_lengths(logit_lengths), as_lengths(target_lengths))
     settings = Settings("rnnt_loss", reduction, blank, not fused_log_softmax, clamp=clamp, fastemit=fastemit)
-    return differentiable_loss(logits, batch, settings, inplace)
+    return differentiable_loss(logits, targets, logit_lengths, target_lengths, settings, inplace)
 
 
 class RNNTLoss(torch.nn.Module):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kiln.torch._arguments import check_tensors
-from kiln.torch._host import call, to_device
+from kiln.torch._host import Array, call, to_device
 from kiln.torch._operator import operator
 
 
@@ -85,29 +85,33 @@ def _detect(
     """Counts; corners and scores; classes, columns and images; extras. Packed for fewer copies."""
     rows = head.detach().transpose(1, 2)
     boxes, scores, extras = rows.split_with_sizes((4, num_classes, rows.shape[2] - 4 - num_classes), 2)
-    found = call(
-        "nms",
-        score_threshold=score_threshold,
-        boxes=boxes,
-        scores=scores,
-        iou_threshold=iou_threshold,
-        max_total=max_total,
-        best_class=best_class,
-        class_agnostic=class_agnostic,
-        box_format=box_format,
-        return_boxes=True,
-    )
+    options = {
+        "score_threshold": score_threshold,
+        "iou_threshold": iou_threshold,
+        "max_total": max_total,
+        "best_class": best_class,
+        "class_agnostic": class_agnostic,
+        "box_format": box_format,
+        "return_boxes": True,
+    }
+    found = call("nms", options, {"boxes": boxes, "scores": scores})
     counts = found["counts"].astype(np.int64)
-    first, second = found["boxes"][:, :2], found["boxes"][:, 2:]
-    if box_format == "cxcywh":
-        first, second = first - second / 2, first + second / 2
-    elif box_format == "xywh":
-        second = first + second
-    first, second = np.minimum(first, second), np.maximum(first, second)
-    values = np.concatenate([first, second, found["scores"][:, None]], axis=1)
+    values = _corners_and_scores(found["boxes"], found["scores"], box_format)
     images = np.arange(len(counts)).repeat(counts)
     numbers = to_device(np.array([found["classes"], found["indices"], images], np.int64), head.device)
     kept = (
         extras[numbers[2], numbers[1]].contiguous() if extras.shape[2] else head.new_empty((len(images), 0))
     )
     return torch.from_numpy(counts), to_device(values, head.device), numbers, kept
+
+
+def _corners_and_scores(boxes: Array, scores: Array, box_format: str) -> Array:
+    columns = np.ascontiguousarray(boxes.T)  # NumPy is many times slower along rows of two
+    first, second = columns[:2], columns[2:]
+    if box_format == "cxcywh":
+        first, second = first - second / 2, first + second / 2
+    elif box_format == "xywh":
+        second = first + second
+    values = np.empty((len(scores), 5), np.float32)
+    values.T[:2], values.T[2:4], values.T[4] = np.minimum(first, second), np.maximum(first, second), scores
+    return values

@@ -1,0 +1,92 @@
+"""kiln.torch's direct requests, with the fake driver's tensors, against its general ones on the host."""
+
+import gc
+import threading
+import weakref
+
+import pytest
+
+import kiln
+from tests.python.client.relay import Relay
+from tests.support.waiting import eventually
+
+torch = pytest.importorskip("torch")
+
+import kiln.torch  # noqa: E402
+from tests.python.gpu.fake_torch import posing_on_gpu  # noqa: E402
+
+LABELS = torch.tensor([[1, 2], [3, 3]])
+LENGTHS = (6, 5), (1, 2)
+
+
+@pytest.fixture
+def step(emulated_client, fake):
+    """The loss and the gradient of time-major logits. On the GPU, a general request is a failure."""
+
+    def run(logits, labels=LABELS, upstream=3.0, **options):
+        with pytest.MonkeyPatch.context() as patch:
+            if logits.is_cuda:
+                patch.delattr(kiln.Client, "call")
+            leaf = logits.detach().requires_grad_()
+            loss = kiln.torch.ctc_loss_from_logits(leaf, labels, *LENGTHS, **options)
+        fake.run(0, 0)
+        (grad,) = torch.autograd.grad(loss, leaf, torch.tensor(upstream))
+        return loss.as_subclass(torch.Tensor), grad.as_subclass(torch.Tensor)
+
+    return run
+
+
+@pytest.mark.parametrize("has_handle", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(("reduction", "upstream"), [("mean", 1.003), ("none", [0.3, -2.0])])
+def test_a_loss_and_its_scaled_gradient(step, fake, has_handle, dtype, reduction, upstream):
+    values = torch.randn(6, 2, 4).to(dtype)
+    logits, labels = (posing_on_gpu(fake, part, has_handle) for part in (values, LABELS))
+    found = step(logits, labels, upstream, reduction=reduction)
+    torch.testing.assert_close(
+        found, step(values, LABELS, upstream, reduction=reduction), rtol=1e-5, atol=1e-6
+    )
+
+
+def test_concatenated_labels_on_the_host(step, fake):
+    values = torch.randn(6, 2, 4)
+    torch.testing.assert_close(step(posing_on_gpu(fake, values, True), torch.tensor([1, 3, 3])), step(values))
+
+
+def test_hooks_save_the_finished_gradient(step, fake):
+    values = torch.randn(6, 2, 4)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+        found = step(posing_on_gpu(fake, values, True))
+    torch.testing.assert_close(found, step(values))
+
+
+def test_a_loss_after_a_refusal_and_a_broken_connection(emulated, step, fake):
+    values = torch.randn(6, 2, 4)
+    logits, expected = posing_on_gpu(fake, values, True), step(values)
+    with Relay(emulated.path, None, "drop") as relay, kiln.Client(relay.path) as client:
+        kiln.use(client)
+        with pytest.raises(kiln.BadArgument, match="labels"):
+            step(logits, LABELS + 1)
+        torch.testing.assert_close(step(logits), expected)
+    assert len(relay.sent("ctc_loss")) == 3
+
+
+def test_an_abandoned_loss_holds_its_tensors_until_the_daemon_lets_go(emulated, emulated_client, fake):
+    go_on, logits = threading.Event(), posing_on_gpu(fake, torch.randn(6, 2, 4), True).requires_grad_()
+    with Relay(emulated.path, go_on) as relay, kiln.Client(relay.path, timeout_ms=500) as client:
+        kiln.use(client)
+        with pytest.raises(kiln.Deadline):
+            kiln.torch.ctc_loss_from_logits(logits, LABELS, *LENGTHS)
+        held = weakref.ref(logits)
+        del logits
+        gc.collect()
+        assert held() is not None
+        go_on.set()
+        assert eventually(lambda: client.info() and held() is None)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
+def test_nms_takes_boxes_of_any_type(emulated_client, fake, dtype):
+    boxes, scores = (20 * torch.rand(30, 4)).to(dtype), torch.rand(30)
+    on_gpu = posing_on_gpu(fake, boxes, True), posing_on_gpu(fake, scores, True)
+    assert kiln.torch.nms(*on_gpu, 0.3).tolist() == kiln.torch.nms(boxes, scores, 0.3).tolist()
