@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, Any
 
-from kiln._arguments import INTEGERS
+from kiln._arguments import INTEGERS, PAIRS
 from kiln._delivery import deliver
 from kiln._dtypes import Tensor, torch_names
 from kiln._operand import Descriptor, inline
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 PLAIN = frozenset((bool, int, float, str, type(None)))
 PACKED_TYPES = {"f": "f32", "q": "i64"}
 INTEGER_TYPES, FLOAT_TYPES = ("i64", "i32"), ("f32", "f16", "bf16", "f64")
+
+
+def _has_plain_pairs(options: dict[str, Any]) -> bool:
+    """Whether all that is not plain is pairs, which the caller has made lists of integers."""
+    return PAIRS.issuperset([name for name, value in options.items() if type(value) not in PLAIN])
 
 
 class DirectRequest:
@@ -46,7 +51,7 @@ class DirectRequest:
         inline_bytes: int,
     ) -> bool:
         """False if they need a `Request`. The `turned` tensors are sent with their first two axes swapped."""
-        if not PLAIN.issuperset(map(type, options.values())):
+        if not PLAIN.issuperset(map(type, options.values())) and not _has_plain_pairs(options):
             return False
         outputs: dict[str, Descriptor] = {}
         self._parameters = parameters = {**options, "out": outputs}

@@ -27,8 +27,9 @@ def _is_side(value: Any) -> bool:
 
 
 def _pair(value: Any, least: int) -> Sizes:
-    pair = tuple(value) if isinstance(value, (list, tuple)) else (value, value)
-    return pair if len(pair) == 2 and all(isinstance(each, int) and each >= least for each in pair) else ()
+    pair = value if isinstance(value, (list, tuple)) else (value, value)
+    is_valid = len(pair) == 2 and isinstance(pair[0], int) and isinstance(pair[1], int) and min(pair) >= least
+    return tuple(pair) if is_valid else ()
 
 
 def _sinogram(inputs: Shapes, parameters: Parameters) -> Shapes:

@@ -54,10 +54,10 @@ def posing_on_gpu(cuda: FakeLibcuda, values: Any, has_handle: bool) -> Any:
     def torch_function(_: Any, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         if function is torch.empty_like:
             return empty_strided(arguments[0], arguments[0].shape, arguments[0].stride())
-        if function is torch.Tensor.to:  # a conversion, too, stays on the GPU
-            converted = arguments[0].as_subclass(torch.Tensor).to(*arguments[1:], **(options or {}))
-            return posing_on_gpu(cuda, converted, has_handle)
-        return torch.Tensor.__torch_function__.__func__(kind, function, types, arguments, options)
+        if function in (torch.Tensor.to, torch.Tensor.new_empty):
+            made = function(arguments[0].as_subclass(torch.Tensor), *arguments[1:], **(options or {}))
+            return posing_on_gpu(cuda, made, has_handle)
+        return torch.Tensor.__torch_function__.__func__(kind, function, (kind,), arguments, options)
 
     members = {
         "is_cuda": True,

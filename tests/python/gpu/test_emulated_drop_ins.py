@@ -90,3 +90,13 @@ def test_nms_takes_boxes_of_any_type(emulated_client, fake, dtype):
     boxes, scores = (20 * torch.rand(30, 4)).to(dtype), torch.rand(30)
     on_gpu = posing_on_gpu(fake, boxes, True), posing_on_gpu(fake, scores, True)
     assert kiln.torch.nms(*on_gpu, 0.3).tolist() == kiln.torch.nms(boxes, scores, 0.3).tolist()
+
+
+def test_a_convolution_and_its_gradients(emulated_client, fake):
+    def results(*inputs):
+        y = kiln.torch.conv2d(*(part.requires_grad_() for part in inputs), stride=(1, 2))
+        return [part.as_subclass(torch.Tensor) for part in (y, *torch.autograd.grad(y, inputs, y))]
+
+    inputs = torch.randn(1, 2, 4, 5), torch.randn(3, 2, 2, 2), torch.randn(3)
+    found = results(*(posing_on_gpu(fake, part, True) for part in inputs))
+    torch.testing.assert_close(found, results(*inputs))

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from kiln._result_shapes import conv_output_length
+from kiln._result_shapes import RESULT_SHAPES, conv_output_length
 from kiln.torch._arguments import check_tensors
-from kiln.torch._host import call_for_tensors
+from kiln.torch._host import call, call_for_tensors
 from kiln.torch._layer import differentiable, is_autocast
 
 Pair: TypeAlias = int | Sequence[int]
@@ -28,7 +28,9 @@ def conv2d(
     check_tensors(input=input, weight=weight)
     if bias is not None:
         check_tensors(bias=bias)
-    x, w, bias = _autocast(input), _autocast(weight), None if bias is None else _autocast(bias)
+    x, w = input, weight
+    if torch.is_autocast_enabled("cuda" if input.is_cuda else "cpu"):
+        x, w, bias = _autocast(input), _autocast(weight), None if bias is None else _autocast(bias)
     _check_operands(x, w, bias)
     stride, dilation = _pair("stride", stride), _pair("dilation", dilation)
     if isinstance(padding, str):
@@ -90,6 +92,15 @@ def _named_padding(
     return x, [rows // 2, columns // 2]
 
 
+def _results(method: str, options: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Tensor]:
+    x, shapes_of = inputs["x"], RESULT_SHAPES[method][1]
+    if not (x.is_cuda and (shapes := shapes_of({"x": x.shape, "w": inputs["w"].shape}, options))):
+        return call_for_tensors(method, **inputs, **options)
+    out = {name: x.new_empty(shape) for name, shape in shapes.items()}
+    call(method, options, inputs, out)
+    return out
+
+
 def _forward(
     x: Tensor,
     w: Tensor,
@@ -99,10 +110,8 @@ def _forward(
     dilation: list[int],
     groups: int,
 ) -> Tensor:
-    found = call_for_tensors(
-        "conv2d", x=x, w=w, bias=bias, stride=stride, padding=padding, dilation=dilation, groups=groups
-    )
-    return found["y"]
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return _results("conv2d", options, {"x": x, "w": w, "bias": bias})["y"]
 
 
 def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
@@ -122,8 +131,15 @@ def _gradients(
     groups: int,
 ) -> list[Tensor]:
     """dx if it is wanted, and then dw and db if they are."""
-    settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    found = call_for_tensors("conv2d_backward", x=x, w=w, dy=dy, dx=dx, dw=dw, **settings)
+    options = {
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "groups": groups,
+        "dx": dx,
+        "dw": dw,
+    }
+    found = _results("conv2d_backward", options, {"x": x, "w": w, "dy": dy})
     return [found[name] for name in ("dx", "dw", "db") if name in found]
 
 
