@@ -36,7 +36,8 @@ def of_kind(like: Tensor, array: Array, dtype: str) -> Tensor:
     if like is None:
         return as_numpy(array, dtype)
     tensor = as_torch(array, dtype)
-    return tensor.to(like.device) if like.is_cuda else tensor
+    # The driver stages pageable memory before it returns, so the copy need not be waited for.
+    return tensor.to(like.device, non_blocking=True) if like.is_cuda else tensor
 
 
 def _check(name: str, output: Operand, results: dict[str, Any]) -> None:
