@@ -65,7 +65,8 @@ class DirectRequest:
                     descriptors[name] = {"dtype": dtype, "shape": (len(value),), "data": value.tobytes()}
                     continue
                 dtype, shape = names.get(value.dtype), tuple(value.shape)
-                if dtype not in (INTEGER_TYPES if name in INTEGERS else FLOAT_TYPES) or value.is_neg():
+                wanted = INTEGER_TYPES if name in INTEGERS else FLOAT_TYPES
+                if tensors is inputs and (dtype not in wanted or value.is_neg()):
                     return False
                 if value.is_cuda and shape and 0 not in shape:
                     descriptors[name] = descriptor = {"dtype": dtype, "shape": shape}

@@ -108,7 +108,12 @@ def assert_detections(head, classes, box_format="cxcywh", class_agnostic=False, 
 @pytest.mark.parametrize("extras", [0, 5])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"box_format": "xywh", "max_total": 7}, {"class_agnostic": True, "max_total": None}],
+    [
+        {},
+        {"max_total": 5000},
+        {"box_format": "xywh", "max_total": 7},
+        {"class_agnostic": True, "max_total": None},
+    ],
     ids=str,
 )
 def test_random_head(device, extras, options):

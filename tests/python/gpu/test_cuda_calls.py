@@ -9,6 +9,7 @@ import kiln
 torch = pytest.importorskip("torch")
 
 import kiln.torch  # noqa: E402
+from kiln.torch._nms import FEWEST_BOXES_ON_GPU, MOST_BOXES_FETCHED  # noqa: E402
 
 BUSY_CYCLES = 100_000_000
 # Both sides are within 1e-5 of the truth, and then round to the type.
@@ -50,8 +51,8 @@ def moved(tensors, device):
     return {name: tensor.to(device) for name, tensor in tensors.items()}
 
 
-def yolo_head(classes=5, extras=0):
-    return torch.cat([torch.rand(2, 4, 600) * 100 + 5, torch.rand(2, classes + extras, 600)], 1)
+def yolo_head(classes=5, extras=0, boxes=600):
+    return torch.cat([torch.rand(2, 4, boxes) * 100 + 5, torch.rand(2, classes + extras, boxes)], 1)
 
 
 def assert_close(found, expected, device):
@@ -111,14 +112,15 @@ def test_nms(gpu_client, real_gpu, layout, dtype):
         assert torch.equal(getattr(found, name).cpu(), getattr(expected, name))
 
 
-def test_nms_drop_ins(gpu_client, real_gpu):
+@pytest.mark.parametrize("count", [MOST_BOXES_FETCHED, MOST_BOXES_FETCHED + 1, FEWEST_BOXES_ON_GPU])
+def test_nms_drop_ins(gpu_client, real_gpu, count):
     def detect(head):
         boxes, scores, classes = head[0, :4].T, head[0, 4], (head[0, 5] * 3).long()
-        images = kiln.torch.yolo_detections(head, 5)
+        images = kiln.torch.yolo_detections(head, 5, max_total=count)
         kept = kiln.torch.nms(boxes, scores, 0.5), kiln.torch.batched_nms(boxes, scores, classes, 0.5)
         return *kept, *images[0], *images[1]
 
-    head = yolo_head(extras=3)
+    head = yolo_head(extras=3, boxes=count)
     for found, expected in zip(detect(head.to(real_gpu)), detect(head), strict=True):
         assert_close(found, expected, real_gpu)
 

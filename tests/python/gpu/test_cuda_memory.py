@@ -13,6 +13,8 @@ from tests.support.waiting import eventually
 
 torch = pytest.importorskip("torch")
 
+import kiln.torch  # noqa: E402
+
 MIB = 1 << 20
 exporter = shared_exporter()
 
@@ -101,6 +103,8 @@ def test_a_graph_capture_is_refused_and_survives(gpu_client, real_gpu):
         rows.add_(1)
         with pytest.raises(kiln.Unsupported, match="CUDA graph"):
             gpu_client.nms(rows[:, :4], rows[:, 4], 0.5)
+        with pytest.raises(kiln.Unsupported, match="CUDA graph"):
+            kiln.torch.nms(rows[:, :4], rows[:, 4], 0.5)
         with ThreadPoolExecutor(1) as sweeper:
             sweeper.submit(exporter.release_memory).result()
     graph.replay()

@@ -13,6 +13,8 @@ from tests.support.waiting import eventually
 torch = pytest.importorskip("torch")
 
 import kiln.torch  # noqa: E402
+from kiln.torch._nms import FEWEST_BOXES_ON_GPU  # noqa: E402
+from kiln.torch._yolo import FEWEST_ROWS_ON_GPU  # noqa: E402
 from tests.python.gpu.fake_torch import posing_on_gpu  # noqa: E402
 
 LABELS = torch.tensor([[1, 2], [3, 3]])
@@ -90,6 +92,26 @@ def test_nms_takes_boxes_of_any_type(emulated_client, fake, dtype):
     boxes, scores = (20 * torch.rand(30, 4)).to(dtype), torch.rand(30)
     on_gpu = posing_on_gpu(fake, boxes, True), posing_on_gpu(fake, scores, True)
     assert kiln.torch.nms(*on_gpu, 0.3).tolist() == kiln.torch.nms(boxes, scores, 0.3).tolist()
+
+
+def test_many_boxes_are_answered_on_the_gpu(emulated_client, fake):
+    corners = 100 * torch.rand(FEWEST_BOXES_ON_GPU, 2)
+    inputs = torch.cat([corners, corners + 40], 1), torch.rand(len(corners)), torch.arange(len(corners)) % 3
+    found = kiln.torch.batched_nms(*(posing_on_gpu(fake, part, True) for part in inputs), 0.3)
+    assert found.dtype == torch.int64
+    assert found.tolist() == kiln.torch.batched_nms(*inputs, 0.3).tolist()
+
+
+@pytest.mark.parametrize("box_format", ["cxcywh", "xywh", "xyxy"])
+@pytest.mark.parametrize("max_total", [7, FEWEST_ROWS_ON_GPU, 2**40])
+def test_detections_are_the_same_wherever_they_are_finished(emulated_client, fake, box_format, max_total):
+    def listed(head):
+        found = kiln.torch.yolo_detections(head, 3, max_total=max_total, box_format=box_format)
+        return [[(field.dtype, field.tolist()) for field in image] for image in found]
+
+    head = torch.randn(3, 4 + 3 + 2, 20)
+    head[1, 4:7] = 0
+    assert listed(posing_on_gpu(fake, head, True)) == listed(head)
 
 
 def test_a_convolution_and_its_gradients(emulated_client, fake):

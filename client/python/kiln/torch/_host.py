@@ -52,6 +52,12 @@ def call_for_tensors(method: str, **parameters: Any) -> dict[str, Tensor]:
     return default_client().call(method, **parameters)
 
 
+def fetch(tensors: Mapping[str, Tensor | None], gpu: int) -> dict[str, Tensor]:
+    """Copies on the host. A capturing stream or a forked child is refused, as in a call on that GPU."""
+    default_client()._session.exporter().wait(gpu)
+    return {name: own.cpu() if own.is_cuda else own for name, own in tensors.items() if own is not None}
+
+
 def to_host(tensor: Tensor) -> Array:
     values: Array = tensor.numpy(force=True)
     return values

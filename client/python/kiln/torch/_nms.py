@@ -8,10 +8,14 @@ from torch import Tensor
 
 import kiln
 from kiln.torch._arguments import check_tensors
-from kiln.torch._host import call, to_device, to_host
+from kiln.torch._host import call, fetch, to_device, to_host
 from kiln.torch._operator import operator
 
 LAST_CLASS = 2**31 - 1
+# Up to here, the daemon's CPU has the answer sooner than the GPU switches between the two processes.
+MOST_BOXES_FETCHED = 512
+# From here on, the result is better written on the GPU than brought through the socket and back.
+FEWEST_BOXES_ON_GPU = 4096
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
@@ -41,8 +45,7 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
 
     def kept(classes: Tensor | None) -> Tensor:
         inputs = {"boxes": boxes, "scores": scores, "classes": classes}
-        found = call("nms", {"iou_threshold": min(iou_threshold, 1)}, inputs)
-        return to_device(found["indices"].astype(np.int64), boxes.device)
+        return _kept_indices({"iou_threshold": min(iou_threshold, 1)}, inputs)
 
     if idxs is None:
         return kept(None)
@@ -53,6 +56,18 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
             if int(idxs.min()) >= 0 and int(idxs.max()) <= LAST_CLASS:
                 raise
     return kept(_renumbered(idxs))
+
+
+def _kept_indices(options: dict[str, Any], inputs: dict[str, Any]) -> Tensor:
+    boxes = inputs["boxes"]
+    room = boxes.shape[0]
+    if room <= MOST_BOXES_FETCHED and boxes.is_cuda:
+        inputs = fetch(inputs, boxes.get_device())
+    if room < FEWEST_BOXES_ON_GPU or not boxes.is_cuda:
+        return to_device(call("nms", options, inputs)["indices"].astype(np.int64), boxes.device)
+    indices, classes = boxes.new_empty((2, room), dtype=torch.int32).unbind()
+    out = {"indices": indices, "classes": classes, "scores": boxes.new_empty(room, dtype=torch.float32)}
+    return indices[: call("nms", options, inputs, out)["counts"].item()].long()
 
 
 def _renumbered(idxs: Tensor) -> Tensor:

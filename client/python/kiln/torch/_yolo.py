@@ -10,6 +10,12 @@ from kiln.torch._arguments import check_tensors
 from kiln.torch._host import Array, call, to_device
 from kiln.torch._operator import operator
 
+# With room for this many detections, a few launches cost less than bringing them through the socket and back.
+FEWEST_ROWS_ON_GPU = 4096
+MOST_ROWS_ON_GPU = 1 << 20
+
+_Found = tuple[Array, Tensor, Tensor]  # counts; corners and scores; classes and columns
+
 
 class Detections(NamedTuple):
     """One image's K detections, by falling score, on the head's device."""
@@ -66,7 +72,7 @@ def _fake_detect(head: Tensor, num_classes: int, *_: Any) -> tuple[Tensor, Tenso
     return (
         torch.empty(head.shape[0], dtype=torch.int64, device="cpu"),
         head.new_empty((kept, 5), dtype=torch.float32),
-        head.new_empty((3, kept), dtype=torch.int64),
+        head.new_empty((2, kept), dtype=torch.int64),
         head.new_empty((kept, head.shape[1] - 4 - num_classes)),
     )
 
@@ -82,7 +88,7 @@ def _detect(
     class_agnostic: bool,
     box_format: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Counts; corners and scores; classes, columns and images; extras. Packed for fewer copies."""
+    """Counts; corners and scores; classes and columns; extras. Packed for fewer copies."""
     rows = head.detach().transpose(1, 2)
     boxes, scores, extras = rows.split_with_sizes((4, num_classes, rows.shape[2] - 4 - num_classes), 2)
     options = {
@@ -94,24 +100,50 @@ def _detect(
         "box_format": box_format,
         "return_boxes": True,
     }
-    found = call("nms", options, {"boxes": boxes, "scores": scores})
-    counts = found["counts"].astype(np.int64)
-    values = _corners_and_scores(found["boxes"], found["scores"], box_format)
-    images = np.arange(len(counts)).repeat(counts)
-    numbers = to_device(np.array([found["classes"], found["indices"], images], np.int64), head.device)
-    kept = (
-        extras[numbers[2], numbers[1]].contiguous() if extras.shape[2] else head.new_empty((len(images), 0))
-    )
-    return torch.from_numpy(counts), to_device(values, head.device), numbers, kept
+    inputs = {"boxes": boxes, "scores": scores}
+    room = head.shape[0] * max_total if isinstance(max_total, int) else 0
+    if head.is_cuda and FEWEST_ROWS_ON_GPU <= room <= MOST_ROWS_ON_GPU:
+        counts, values, numbers = _finish_on_gpu(options, inputs, room)
+    else:
+        counts, values, numbers = _finish_on_host(options, inputs)
+    if extras.shape[2]:
+        images = to_device(np.arange(len(counts)).repeat(counts), head.device)
+        kept = extras[images, numbers[1]].contiguous()
+    else:
+        kept = head.new_empty((values.shape[0], 0))
+    return torch.from_numpy(counts.astype(np.int64)), values, numbers, kept
 
 
-def _corners_and_scores(boxes: Array, scores: Array, box_format: str) -> Array:
-    columns = np.ascontiguousarray(boxes.T)  # NumPy is many times slower along rows of two
-    first, second = columns[:2], columns[2:]
+def _finish_on_gpu(options: dict[str, Any], inputs: dict[str, Tensor], room: int) -> _Found:
+    like = inputs["boxes"]
+    boxes, scores = like.new_empty((room, 4), dtype=torch.float32), like.new_empty(room, dtype=torch.float32)
+    numbers = like.new_empty((2, room), dtype=torch.int32)
+    out = {"boxes": boxes, "scores": scores, "classes": numbers[0], "indices": numbers[1]}
+    counts = call("nms", options, inputs, out)["counts"]
+    kept = sum(counts.tolist())
+    first, second = _opposite_corners(boxes[:kept, :2], boxes[:kept, 2:], options["box_format"])
+    values = boxes.new_empty((kept, 5))
+    torch.minimum(first, second, out=values[:, :2])
+    torch.maximum(first, second, out=values[:, 2:4])
+    values[:, 4] = scores[:kept]
+    return counts, values, numbers[:, :kept].long()
+
+
+def _finish_on_host(options: dict[str, Any], inputs: dict[str, Tensor]) -> _Found:
+    found, device = call("nms", options, inputs), inputs["boxes"].device
+    columns = np.ascontiguousarray(found["boxes"].T)  # NumPy is many times slower along rows of two
+    first, second = _opposite_corners(columns[:2], columns[2:], options["box_format"])
+    values = np.empty((columns.shape[1], 5), np.float32)
+    np.minimum(first, second, out=values.T[:2])
+    np.maximum(first, second, out=values.T[2:4])
+    values[:, 4] = found["scores"]
+    numbers = np.array([found["classes"], found["indices"]], np.int64)
+    return found["counts"], to_device(values, device), to_device(numbers, device)
+
+
+def _opposite_corners(first: Any, second: Any, box_format: str) -> tuple[Any, Any]:
+    """From the boxes' first and second pairs of values, as arrays or as tensors."""
     if box_format == "cxcywh":
-        first, second = first - second / 2, first + second / 2
-    elif box_format == "xywh":
-        second = first + second
-    values = np.empty((len(scores), 5), np.float32)
-    values.T[:2], values.T[2:4], values.T[4] = np.minimum(first, second), np.maximum(first, second), scores
-    return values
+        half = second / 2
+        return first - half, first + half
+    return first, first + second if box_format == "xywh" else second
