@@ -186,21 +186,43 @@ static bool plan_backward(op_job *job) {
     return plan(job, true);
 }
 
-/* So many channels suit every tile. The last two samples have their phases joined. */
-static bool sample_forward(op_job *job, unsigned index) {
+/* Each sample is one pixel. */
+typedef struct sample_shape {
+    int64_t channels, filters, taps, stride;
+} sample_shape;
+
+/* Takes each shape in f32 and f16, and then the first in f64. */
+static bool sample_from(op_job *job, unsigned index, const sample_shape *shapes, unsigned count) {
     static const kiln_dtype dtypes[] = {KILN_F32, KILN_F16, KILN_F64};
-    int64_t channels = index < 3 ? 24 : 1;
-    layout shape = {.dtype = dtypes[index % 3], .rank = 4, .shape = {channels, channels, 1, 1}};
-    job->args[CONV_X] = job->args[CONV_W] =
-        (op_arg){.present = true, .is_tensor = true, .tensor.layout = shape};
-    job->args[CONV_STRIDE] = (op_arg){.present = index >= 3, .integer = 2, .second = 2};
-    return index < 5;
+    if (index > 2 * count)
+        return false;
+    sample_shape shape = shapes[index % count];
+    op_arg tensor = {.present = true, .is_tensor = true};
+    tensor.tensor.layout = (layout){dtypes[index / count], 4, {1, shape.channels, 1, 1}, {0}};
+    job->args[CONV_X] = job->args[CONV_W] = tensor;
+    job->args[CONV_W].tensor.layout.shape[0] = shape.filters;
+    job->args[CONV_W].tensor.layout.shape[3] = shape.taps;
+    job->args[CONV_STRIDE] = (op_arg){.present = true, .integer = shape.stride, .second = shape.stride};
+    job->args[CONV_PADDING] = (op_arg){.present = true, .second = shape.taps / 2};
+    return true;
 }
 
+/* Gathered and packed, with filters that suit every tile, and thin in each width. */
+static bool sample_forward(op_job *job, unsigned index) {
+    static const sample_shape shapes[] = {{1, 24, 1, 1}, {8, 24, 3, 1}, {1, 1, 1, 1}, {1, 2, 1, 1}};
+    return sample_from(job, index, shapes, sizeof shapes / sizeof *shapes);
+}
+
+/* dw gathered, and thin in each width. Then dx alone, joined in each width. */
 static bool sample_backward(op_job *job, unsigned index) {
-    bool exists = sample_forward(job, index);
+    static const sample_shape shapes[] = {{1, 24, 1, 1}, {1, 1, 1, 1},  {1, 2, 1, 1},
+                                          {1, 48, 3, 2}, {3, 48, 3, 2}, {4, 48, 3, 2}};
+    if (!sample_from(job, index, shapes, sizeof shapes / sizeof *shapes))
+        return false;
     job->args[CONV_DY] = job->args[CONV_X];
-    return exists;
+    job->args[CONV_DY].tensor.layout.shape[1] = layout_of(job, CONV_W)->shape[0];
+    job->args[CONV_WANT_DW] = (op_arg){.present = true, .integer = job->args[CONV_STRIDE].integer == 1};
+    return true;
 }
 
 #ifdef KILN_HAVE_CUDA

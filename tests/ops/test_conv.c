@@ -155,12 +155,25 @@ TEST(tiny_and_empty_sizes) {
 
 TEST(strides_dilations_and_groups) {
     check_cases(1000, 100, (sizes){1, 1, 1, 1, .side = 1}, (sizes){2, 3, 5, 5, 14, 5, 4, 5, 4});
+    check_cases(1500, 30, (sizes){1, 1, 5, 5, .side = 1}, (sizes){2, 2, 8, 8, 10, 4, 4, 5, 4});
     check_cases(2000, 20, (sizes){1, 1, 1, 1, .side = 1}, (sizes){2, 1, 2, 2, 8, 7, 12, 9, 12});
 }
 
 /* As in a network's first layer. */
 TEST(few_channels_under_a_wide_strided_kernel) {
     check_cases(2500, 15, (sizes){1, 1, 1, 1, .side = 15, .taps = 3}, (sizes){2, 1, 4, 20, 30, 7, 3, 3, 1});
+}
+
+TEST(few_channels_under_a_tall_kernel_or_in_a_flat_image) {
+    check_cases(2600, 10, (sizes){1, 1, 1, 6, .side = 9, .taps = 5}, (sizes){2, 2, 4, 9, 20, 11, 2, 6, 1});
+    check_cases(2700, 20, (sizes){1, 1, 1, 33, .side = 1, .taps = 2}, (sizes){2, 2, 4, 40, 24, 4, 2, 2, 1});
+}
+
+/* A GPU copies such tensors into packs of images, channels or filters, the last of which has room left. */
+TEST(enough_of_every_axis_to_be_packed) {
+    check_cases(2800, 25, (sizes){7, 1, 13, 13, .side = 0, .taps = 2}, (sizes){8, 2, 16, 16, 5, 3, 2, 2, 2});
+    check_cases(2900, 5, (sizes){13, 1, 3, 33, .side = 8, .taps = 5}, (sizes){16, 1, 4, 40, 10, 7, 2, 3, 1});
+    check_cases(2950, 5, (sizes){7, 1, 21, 65, .side = 3, .taps = 3}, (sizes){8, 1, 24, 72, 4, 3, 1, 1, 1});
 }
 
 TEST(a_channel_to_a_group) {
@@ -218,6 +231,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(tiny_and_empty_sizes),
         cmocka_unit_test(strides_dilations_and_groups),
         cmocka_unit_test(few_channels_under_a_wide_strided_kernel),
+        cmocka_unit_test(few_channels_under_a_tall_kernel_or_in_a_flat_image),
+        cmocka_unit_test(enough_of_every_axis_to_be_packed),
         cmocka_unit_test(a_channel_to_a_group),
         cmocka_unit_test(channels_around_the_edge_of_each_tile),
         cmocka_unit_test(several_tiles_each_way),

@@ -1,126 +1,123 @@
-// The one kernel of all the passes. That of y also serves dx, unless its phases are joined.
+// The kernel of the gathered, packed and thin passes, which differ in how they load and multiply the factors.
 #ifndef KILN_CONV_CUDA_PRODUCT_CUH
 #define KILN_CONV_CUDA_PRODUCT_CUH
 
-#include "kernels/conv/cuda/loaders.cuh"
+#include "kernels/conv/cuda/terms.cuh"
+#include "kernels/conv/cuda/tiles.cuh"
 
-struct tile_place {
-    uint32_t first_row, first_column;
+// What a block keeps in shared memory about its tile.
+template <typename Shape> struct block_view {
+    conv_part part;
+    uint32_t result_row_count, first_column;
+    conv_term left_rows[Shape::ROWS]; // y is OUTSIDE past the last, and so is x in the row of ones
+    uint64_t result_rows[Shape::ROWS];
+    float biases[Shape::COLUMNS];
 };
 
-template <typename Shape, conv_pass PASS, typename Store>
-DEVICE void for_each_sum(const conv_work &work, const product_view &view, tile_place tile,
-                         const typename Shape::sums &sums, const float *biases, Store store) {
-    constexpr bool JOINED = PASS == CONV_PASS_JOINED_DX;
+template <typename Shape> DEVICE uint32_t one_of(kiln_dtype dtype) {
+    return Shape::mode != CONV_HALVES ? bits_of_float(1) : half_of_float(1, dtype);
+}
+
+template <typename Shape>
+DEVICE void find_tile(block_view<Shape> &tile, const viewed_work &work, uint64_t first_block) {
+    const conv_problem &problem = work.problem;
+    const conv_view &view = work.view;
+    const bool is_dw = work.pass == CONV_PASS_DW;
+    block_digits block(first_block);
+    const uint32_t first_column = block.take(divide_up(work.columns, Shape::COLUMNS)) * Shape::COLUMNS;
+    // Blocks that follow each other read the same pixels, so that the cache has them.
+    const uint32_t phase = block.take(is_dw ? 1 : work.parts);
+    const uint32_t first_row = block.take(divide_up(work.rows, Shape::ROWS)) * Shape::ROWS;
+    const uint32_t phase_or_split = is_dw ? block.take(work.parts) : phase, group = block.rest();
+    const conv_part part = part_of(work, group, phase_or_split);
+    if (threadIdx.x == 0) {
+        tile.part = part;
+        tile.first_column = first_column;
+        tile.result_row_count = GREATER(part.rows.count + is_dw, first_row) - first_row;
+    }
+    if (const uint32_t column = first_column + threadIdx.x; threadIdx.x < Shape::COLUMNS)
+        tile.biases[threadIdx.x] =
+            problem.has_bias && column < work.columns
+                ? load_float(problem.bias.data, problem.bias.dtype,
+                             (group * problem.filters + column) * problem.bias.strides[0])
+                : 0.0F;
+#pragma unroll 1
+    for (unsigned i = threadIdx.x; i < Shape::ROWS; i += CONV_THREADS) {
+        const uint32_t row = first_row + i;
+        const digits index = split(part.rows, row);
+        tile.left_rows[i] = row < part.rows.count
+                                ? part.left_origin + term_at(view.left_rows, index)
+                                : conv_term{0, OUTSIDE, row == part.rows.count ? OUTSIDE : 0};
+        tile.result_rows[i] = part.result_origin + term_at(view.result_rows, index).offset;
+    }
+    __syncthreads();
+}
+
+template <typename Shape, typename Store>
+DEVICE void for_each_sum(const viewed_work &work, const block_view<Shape> &tile,
+                         const typename Shape::sums &sums, Store store) {
+    const uint32_t rows = tile.result_row_count, columns = work.columns - tile.first_column;
+    uint64_t offsets[Shape::OWN_COLUMNS];
+    float biases[Shape::OWN_COLUMNS];
+#pragma unroll
+    for (unsigned j = 0; j < Shape::OWN_COLUMNS; j++) {
+        offsets[j] = (tile.first_column + Shape::column(j)) * work.view.result_column;
+        biases[j] = tile.biases[Shape::column(j)];
+    }
 #pragma unroll
     for (unsigned i = 0; i < Shape::OWN_ROWS; i++) {
-        const uint32_t row = tile.first_row + Shape::row(i);
-        if (row >= view.rows.count + (PASS == CONV_PASS_DW))
+        if (Shape::row(i) >= rows)
             break;
-        const term start = view.result_origin + view.result_rows.at(view.rows.split(row));
+        const uint64_t start = tile.result_rows[Shape::row(i)];
 #pragma unroll
-        for (unsigned j = 0; j < Shape::OWN_COLUMNS; j++) {
-            const uint32_t column = tile.first_column + Shape::column(j);
-            const term place =
-                start + view.result_columns.at(JOINED ? view.columns.split(column) : digits{column, 0, 0});
-            if (column < work.columns &&
-                (!JOINED || lies_within(place, work.problem.axes[0].input, work.problem.axes[1].input)))
-                store(place.offset, sums[i][j] + biases[Shape::column(j)]);
-        }
+        for (unsigned j = 0; j < Shape::OWN_COLUMNS; j++)
+            store(start + offsets[j], sums[i][j] + biases[j], Shape::column(j) < columns);
     }
 }
 
-template <typename Shape, conv_pass PASS>
-DEVICE void store_sums(const conv_work &work, const product_view &view, tile_place tile,
-                       const typename Shape::sums &sums, const float *biases) {
-    const kiln_dtype dtype = view.result_dtype;
-    for_each_sum<Shape, PASS>(work, view, tile, sums, biases, [&](uint64_t address, float sum) {
-        if (PASS == CONV_PASS_DW || Shape::mode == CONV_SINGLES)
-            *at_address<float>(address) = sum;
-        else if (Shape::mode == CONV_HALVES)
-            *at_address<uint16_t>(address) = dtype == KILN_F16 ? f16_of_float(sum) : bf16_of_float(sum);
-        else
-            store_double(at_address<char>(address), dtype, 0, sum);
-    });
+template <typename Shape>
+DEVICE void store_sums(const viewed_work &work, const block_view<Shape> &tile,
+                       const typename Shape::sums &sums) {
+    const kiln_dtype dtype = work.view.result_dtype;
+    if (Shape::mode == CONV_SINGLES || (Shape::mode == CONV_HALVES && dtype == KILN_F32))
+        for_each_sum(work, tile, sums, [](uint64_t address, float sum, bool exists) {
+            if (exists)
+                *at_address<float>(address) = sum;
+        });
+    else
+        for_each_sum(work, tile, sums, [&](uint64_t address, float sum, bool exists) {
+            const uint16_t half = half_of_float(sum, dtype);
+            if (exists && Shape::mode == CONV_HALVES)
+                *at_address<uint16_t>(address) = half;
+            else if (exists)
+                store_double(at_address<char>(address), dtype, 0, sum);
+        });
 }
 
-template <typename Shape, conv_pass PASS>
-DEVICE void accumulate(const conv_work &work, const product_view &view, tile_place tile,
-                       typename Shape::sums &sums) {
-    using Left = std::conditional_t<PASS == CONV_PASS_DW, left_by_depth<Shape>, left_by_rows<Shape>>;
-    using Right =
-        std::conditional_t<PASS == CONV_PASS_JOINED_DX, right_with_gaps<Shape>, right_by_depth<Shape>>;
-    __shared__ typename Shape::factors tiles[2];
-    __shared__ term table[Left::TABLE];
-    Left left(view, tile.first_row, table);
-    Right right(work, view, tile.first_column);
-    const uint32_t end = view.end_depth;
-    const bool brain = view.left_dtype == KILN_BF16;
-    unsigned turn = 0;
-    for (uint32_t first = view.first_depth; first < end + Shape::DEPTH; first += Shape::DEPTH, turn ^= 1) {
-        if (first < end) {
-            const uint32_t depth = first + threadIdx.x % Shape::DEPTH;
-            const digits index = view.depth.split(LESSER(depth, end - 1));
-            const term own = view.left_depth.at(index);
-            left.fetch({own.offset, depth < end ? own.y : OUTSIDE, own.x});
-            right.fetch(view.right_depth.at(index), depth < end);
-        }
-        if (first > view.first_depth)
-            multiply<Shape>(tiles[turn ^ 1], sums, brain);
-        if (first < end) {
-            left.put(tiles[turn].left);
-            right.put(tiles[turn].right);
-        }
-        __syncthreads();
-    }
-}
-
-template <typename Shape, conv_pass PASS>
-static __global__ void __launch_bounds__(CONV_THREADS, Shape::ROWS *Shape::COLUMNS > 4096 ? 3 : 4)
-    multiply_tiles(conv_work work, uint64_t first_block) {
-    __shared__ product_view view;
-    __shared__ float biases[Shape::COLUMNS];
-    const conv_problem &problem = work.problem;
-    block_digits block(first_block);
-    tile_place tile;
-    tile.first_column = block.take(divide_up(work.columns, Shape::COLUMNS)) * Shape::COLUMNS;
-    // Blocks that follow each other read the same pixels, so that the cache has them.
-    const uint32_t phase = block.take(PASS == CONV_PASS_DW ? 1 : work.parts);
-    tile.first_row = block.take(divide_up(work.rows, Shape::ROWS)) * Shape::ROWS;
-    const uint32_t part = PASS == CONV_PASS_DW ? block.take(work.parts) : phase, group = block.rest();
-    if (threadIdx.x == 0)
-        fill_view<PASS>(view, work, group, part);
-    if (const uint32_t column = tile.first_column + threadIdx.x; threadIdx.x < Shape::COLUMNS)
-        biases[threadIdx.x] = problem.has_bias && column < work.columns
-                                  ? load_float(problem.bias.data, problem.bias.dtype,
-                                               (group * problem.filters + column) * problem.bias.strides[0])
-                                  : 0.0F;
-    __syncthreads();
+template <typename Shape, typename Factors>
+static __global__ void __launch_bounds__(CONV_THREADS, Shape::RESIDENT_BLOCKS)
+    multiply_tiles(viewed_work work, uint64_t first_block) {
+    __shared__ block_view<Shape> tile;
+    find_tile(tile, work, first_block);
     typename Shape::sums sums = {};
-    accumulate<Shape, PASS>(work, view, tile, sums);
-    store_sums<Shape, PASS>(work, view, tile, sums, biases);
+    Factors::accumulate(work, tile, sums);
+    store_sums(work, tile, sums);
 }
 
-// For halves and singles.
-template <conv_pass PASS, unsigned ROWS, unsigned COLUMNS>
-static void launch_tile(const conv_work &work, gpu_part part) {
-    launch(work.mode == CONV_HALVES ? multiply_tiles<tile_shape<CONV_HALVES, ROWS, COLUMNS>, PASS>
-                                    : multiply_tiles<tile_shape<CONV_SINGLES, ROWS, COLUMNS>, PASS>,
-           part.blocks, CONV_THREADS, part.stream, work, part.first_block);
+template <template <typename> typename Factors, typename Shape>
+static void launch_shape(const conv_work &work, gpu_part part) {
+    launch(multiply_tiles<Shape, Factors<Shape>>, part.blocks, CONV_THREADS, part.stream,
+           viewed_work{work, conv_view_of(&work)}, part.first_block);
 }
 
-template <conv_pass PASS> static void launch_product(const void *given, gpu_part part) {
-    const conv_work &work = *static_cast<const conv_work *>(given);
-    if (work.mode == CONV_MIXED) {
-        launch(multiply_tiles<tile_shape<CONV_MIXED, 64, 64>, PASS>, part.blocks, CONV_THREADS, part.stream,
-               work, part.first_block);
+template <template <typename> typename Factors, unsigned ROWS, unsigned COLUMNS>
+static void launch_if_chosen(const conv_work &work, gpu_part part) {
+    if (work.tile_rows != ROWS || work.tile_columns != COLUMNS)
         return;
-    }
-#define LAUNCH_IF_CHOSEN(rows, columns)                             \
-    if (work.tile_rows == (rows) && work.tile_columns == (columns)) \
-        launch_tile<PASS, rows, columns>(work, part);
-    CONV_TILES(LAUNCH_IF_CHOSEN)
-#undef LAUNCH_IF_CHOSEN
+    if (work.mode == CONV_HALVES)
+        launch_shape<Factors, tile_shape<CONV_HALVES, ROWS, COLUMNS>>(work, part);
+    else if (work.mode == CONV_SINGLES)
+        launch_shape<Factors, tile_shape<CONV_SINGLES, ROWS, COLUMNS>>(work, part);
 }
 
 #endif

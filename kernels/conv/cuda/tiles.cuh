@@ -1,9 +1,8 @@
 // A block's two factors in shared memory, and their product.
 //
 // A row, or a column of the right factor, holds 64 bytes of depth in four chunks, which swap places by the
-// row so that neither writers nor readers meet in a bank. The sums lie in the threads as tensor cores leave
-// them, whether or not those are used: a thread has rows g and g + 8 of every 16, and columns 2t and 2t + 1
-// of every 8.
+// row so that neither writers nor readers meet in a bank. Within its warp's part of the tile, a thread has
+// the sums of every 8th row, and of two columns in every 8, which is how tensor cores leave them.
 #ifndef KILN_CONV_CUDA_TILES_CUH
 #define KILN_CONV_CUDA_TILES_CUH
 
@@ -24,7 +23,10 @@ template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS> struct tile
     static constexpr conv_mode mode = MODE;
     static constexpr unsigned ROWS = TILE_ROWS, COLUMNS = TILE_COLUMNS;
     static constexpr unsigned CHUNK = sizeof(uint4) / sizeof(stored), DEPTH = CHUNKS * CHUNK;
-    static constexpr unsigned WARP_ROWS = ROWS / CHUNKS, OWN_ROWS = WARP_ROWS / 8, OWN_COLUMNS = COLUMNS / 4;
+    static constexpr unsigned WARPS_ACROSS = COLUMNS < 64 ? 1 : 2, WARP_COLUMNS = COLUMNS / WARPS_ACROSS,
+                              WARP_ROWS = ROWS * WARPS_ACROSS / CHUNKS;
+    static constexpr unsigned OWN_ROWS = WARP_ROWS / 8, OWN_COLUMNS = WARP_COLUMNS / 4;
+    static constexpr unsigned RESIDENT_BLOCKS = ROWS * COLUMNS > 4096 ? 3 : 4;
 
     using sums = float[OWN_ROWS][OWN_COLUMNS];
 
@@ -32,12 +34,23 @@ template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS> struct tile
         uint4 left[ROWS * CHUNKS], right[COLUMNS * CHUNKS];
     };
 
+    DEVICE unsigned warp_row() {
+        return warp_index() / WARPS_ACROSS * WARP_ROWS;
+    }
+
+    DEVICE unsigned warp_column() {
+        return warp_index() % WARPS_ACROSS * WARP_COLUMNS;
+    }
+
+    // Without tensor cores, each four lanes take two rows by two columns. Shared memory serves 16-byte loads
+    // twice as fast when the lanes ask in pairs.
     DEVICE unsigned row(unsigned own) {
-        return warp_index() * WARP_ROWS + own * 8 + lane_index() / 4;
+        const unsigned lane = lane_index();
+        return warp_row() + own * 8 + (MODE == CONV_HALVES ? lane / 4 : lane / 8 * 2 + lane % 2);
     }
 
     DEVICE unsigned column(unsigned own) {
-        return own / 2 * 8 + lane_index() % 4 * 2 + own % 2;
+        return warp_column() + own / 2 * 8 + lane_index() / (MODE == CONV_HALVES ? 1 : 2) % 4 * 2 + own % 2;
     }
 };
 
@@ -53,18 +66,20 @@ template <typename Shape>
 DEVICE void multiply_plainly(const typename Shape::factors &tile, typename Shape::sums &sums, bool brain) {
 #pragma unroll 1
     for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
-        uint4 lefts[Shape::OWN_ROWS];
+        const uint4 *first_left = &tile.left[chunk_place(Shape::row(0), chunk)],
+                    *first_right = &tile.right[chunk_place(Shape::column(0), chunk)];
+        uint4 rights[Shape::OWN_COLUMNS];
 #pragma unroll
-        for (unsigned i = 0; i < Shape::OWN_ROWS; i++)
-            lefts[i] = tile.left[chunk_place(Shape::row(i), chunk)];
+        for (size_t j = 0; j < Shape::OWN_COLUMNS; j++)
+            rights[j] = first_right[(j / 2 * 8 + j % 2) * CHUNKS];
 #pragma unroll
-        for (unsigned j = 0; j < Shape::OWN_COLUMNS; j++) {
-            const uint4 right = tile.right[chunk_place(Shape::column(j), chunk)];
+        for (size_t i = 0; i < Shape::OWN_ROWS; i++) {
+            const uint4 left = first_left[i * 8 * CHUNKS];
 #pragma unroll
             for (unsigned k = 0; k < Shape::CHUNK; k++)
 #pragma unroll
-                for (unsigned i = 0; i < Shape::OWN_ROWS; i++)
-                    sums[i][j] = fmaf(value_in<Shape>(lefts[i], k, brain), value_in<Shape>(right, k, brain),
+                for (unsigned j = 0; j < Shape::OWN_COLUMNS; j++)
+                    sums[i][j] = fmaf(value_in<Shape>(left, k, brain), value_in<Shape>(rights[j], k, brain),
                                       sums[i][j]);
         }
     }
@@ -84,24 +99,40 @@ template <bool BRAIN> DEVICE void multiply_fragment(float *upper, float *lower, 
         MULTIPLY_ADD("f16");
 }
 
-// A sum does not care for the order of the depth, so each thread simply takes one chunk of both factors.
+DEVICE uint32_t shared_address(const void *pointer) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Each 8 lanes name the rows of one 8 x 8 matrix.
+DEVICE uint4 load_matrices(const uint4 *row) {
+    uint4 words;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"(shared_address(row))
+                 : "memory");
+    return words;
+}
+
 template <typename Shape, bool BRAIN>
 DEVICE void multiply_on_tensor_cores(const typename Shape::factors &tile, typename Shape::sums &sums) {
-    const unsigned chunk = lane_index() % CHUNKS;
-    uint4 lefts[Shape::OWN_ROWS];
+    const unsigned lane = lane_index();
+    const uint4 *first_right = &tile.right[chunk_place(Shape::warp_column() + lane % 8, lane / 8)];
+    uint4 rights[Shape::OWN_COLUMNS / 2];
 #pragma unroll
-    for (unsigned i = 0; i < Shape::OWN_ROWS; i++)
-        lefts[i] = tile.left[chunk_place(Shape::row(i), chunk)];
+    for (unsigned j = 0; j < Shape::OWN_COLUMNS / 2; j++)
+        rights[j] = load_matrices(first_right + j * 8 * CHUNKS);
 #pragma unroll
-    for (unsigned j = 0; j < Shape::OWN_COLUMNS; j += 2) {
-        const uint4 right = tile.right[chunk_place(j * 4 + lane_index() / 4, chunk)];
+    for (unsigned half = 0; half < 2; half++) {
+        const uint4 *first_left =
+            &tile.left[chunk_place(Shape::warp_row() + lane % 16, 2 * half + lane / 16)];
 #pragma unroll
         for (unsigned i = 0; i < Shape::OWN_ROWS; i += 2) {
-            const uint4 upper = lefts[i], lower = lefts[i + 1];
-            multiply_fragment<BRAIN>(&sums[i][j], &sums[i + 1][j], {upper.x, lower.x, upper.y, lower.y},
-                                     {right.x, right.y});
-            multiply_fragment<BRAIN>(&sums[i][j], &sums[i + 1][j], {upper.z, lower.z, upper.w, lower.w},
-                                     {right.z, right.w});
+            const uint4 left = load_matrices(first_left + i * 8 * CHUNKS);
+#pragma unroll
+            for (unsigned j = 0; j < Shape::OWN_COLUMNS / 2; j++)
+                multiply_fragment<BRAIN>(&sums[i][2 * j], &sums[i + 1][2 * j], left,
+                                         half ? uint2{rights[j].z, rights[j].w}
+                                              : uint2{rights[j].x, rights[j].y});
         }
     }
 }

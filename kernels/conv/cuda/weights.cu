@@ -1,27 +1,38 @@
 // The pass of dw and db: a product for each split of the pixels, and then their sum, in a fixed order.
-#include "kernels/conv/cuda/product.cuh"
+#include "kernels/conv/cuda/gathering.cuh"
 
-constexpr unsigned SLICES = 8;
+// Loads that a thread starts before it waits for the first.
+constexpr unsigned AT_ONCE = 8;
 
-static __global__ void __launch_bounds__(SLICES *CONV_SUMS_PER_BLOCK)
+static __global__ void __launch_bounds__(CONV_SIMPLE_THREADS)
     sum_splits(conv_work work, uint64_t first_block) {
-    __shared__ double totals[SLICES][CONV_SUMS_PER_BLOCK];
+    __shared__ double totals[CONV_SIMPLE_THREADS];
     const conv_problem &problem = work.problem;
+    const uint32_t slices = conv_threads_per_sum(&work), sums = CONV_SIMPLE_THREADS / slices;
     const uint64_t count = uint64_t{problem.groups} * problem.filters * work.rows;
-    const uint64_t index = (first_block + blockIdx.x) * CONV_SUMS_PER_BLOCK + lane_index();
+    const uint64_t index = (first_block + blockIdx.x) * sums + threadIdx.x % sums;
     double total = 0;
-#pragma unroll 4
-    for (uint32_t split = warp_index(); index < count && split < work.parts; split += SLICES)
-        total += work.partials[split * count + index];
-    totals[warp_index()][lane_index()] = total;
+#pragma unroll 1
+    for (uint32_t first = threadIdx.x / sums; index < count && first < work.parts;
+         first += AT_ONCE * slices) {
+        float found[AT_ONCE];
+#pragma unroll
+        for (uint32_t i = 0, part = first; i < AT_ONCE; i++, part += slices)
+            found[i] = part < work.parts ? work.partials[part * count + index] : 0.0F;
+#pragma unroll
+        for (const float partial : found)
+            total += partial;
+    }
+    totals[threadIdx.x] = total;
     __syncthreads();
-    if (warp_index() > 0 || index >= count)
+    if (threadIdx.x >= sums || index >= count)
         return;
-    for (unsigned slice = 1; slice < SLICES; slice++)
-        total += totals[slice][lane_index()];
+    for (unsigned slice = 1; slice < slices; slice++)
+        total += totals[slice * sums + threadIdx.x];
     const auto filter = static_cast<int64_t>(index / work.rows);
     const auto row = static_cast<uint32_t>(index % work.rows);
-    const digits tap = extent_of(problem.channels, problem.axes[0].taps, problem.axes[1].taps).split(row);
+    const digits tap =
+        split(conv_extent_of(problem.channels, problem.axes[0].taps, problem.axes[1].taps), row);
     if (row + 1 == work.rows)
         store_double(problem.db.data, problem.db.dtype, filter * problem.db.strides[0], total);
     else
@@ -32,10 +43,10 @@ static __global__ void __launch_bounds__(SLICES *CONV_SUMS_PER_BLOCK)
 }
 
 void conv_launch_by_depth(const void *work, gpu_part part) {
-    launch_product<CONV_PASS_DW>(work, part);
+    launch_gathered<left_by_depth>(*static_cast<const conv_work *>(work), part);
 }
 
 void conv_launch_sum_splits(const void *work, gpu_part part) {
-    launch(sum_splits, part.blocks, SLICES * CONV_SUMS_PER_BLOCK, part.stream,
-           *static_cast<const conv_work *>(work), part.first_block);
+    launch(sum_splits, part.blocks, CONV_SIMPLE_THREADS, part.stream, *static_cast<const conv_work *>(work),
+           part.first_block);
 }

@@ -1,42 +1,73 @@
 /* A convolution's pass on the GPU, and its launchers. Each pass is a matrix product whose left factor is
- * gathered from x or dy as it is needed:
+ * taken from x or dy as it is needed:
  *
- *   pass     rows                          depth                          columns
- *   y        pixels of y                   channels and taps              filters
+ *   pass     rows                          depth                           columns
+ *   y        pixels of y                   channels and taps               filters
  *   dx       pixels of x, of one phase     filters, and that phase's taps  channels
  *   dw, db   channels and taps, and ones   pixels of y, in splits          filters
  *
- * A phase is the pixels that leave one remainder by the stride. They meet the same taps, so none is wasted.
- * Where the channels are too few to fill a tile, as in a network's first layer, the phases are joined: they
- * are further columns, and share what is gathered. */
+ * A phase is the pixels that leave one remainder by the stride. They meet the same taps, so none is
+ * wasted. */
 #ifndef KILN_CONV_CUDA_WORK_H
 #define KILN_CONV_CUDA_WORK_H
 
 #include "kernels/common/cuda/part.h"
-#include "kernels/conv/problem.h"
+#include "kernels/conv/cuda/view.h"
 
-typedef enum conv_pass { CONV_PASS_Y, CONV_PASS_DX, CONV_PASS_DW, CONV_PASS_JOINED_DX } conv_pass;
+typedef enum conv_pass { CONV_PASS_Y, CONV_PASS_DX, CONV_PASS_DW } conv_pass;
+
+typedef enum conv_route {
+    /* The factors are read from the tensors as they lie, a value at a time. */
+    CONV_GATHERED,
+    /* Both are first copied so that 16 bytes hold neighbours along the depth's outer axis: channels for y,
+     * filters for dx, images for dw. The problem then describes the copies, and counts that axis in packs. */
+    CONV_PACKED,
+    /* dx of too few channels to fill a tile, as in a first layer. All phases are columns of one product. */
+    CONV_JOINED
+} conv_route;
 
 /* How the factors are loaded: as halves for tensor cores, as float32, or each from a type of its own. */
 typedef enum conv_mode { CONV_HALVES, CONV_SINGLES, CONV_MIXED } conv_mode;
 
-/* Rows and columns of a block. The order of a sum is the same in all, and so is every result. */
-#define CONV_TILES(TILE) TILE(64, 64) TILE(128, 64) TILE(64, 32) TILE(128, 16) TILE(128, 8)
+/* Rows and columns of a block. The order of a sum is the same in all of a list, and so is every result. */
+#define CONV_GATHERED_TILES(TILE) TILE(64, 64) TILE(128, 64) TILE(64, 32) TILE(128, 16) TILE(128, 8)
+#define CONV_PACKED_TILES(TILE) TILE(96, 64) TILE(128, 64) TILE(160, 64) TILE(128, 32) TILE(192, 16)
 
-enum { CONV_JOINED_ROWS = 128, CONV_JOINED_COLUMNS = 16 };
+enum {
+    CONV_THREADS = 128,
+    CONV_WIDEST_TILE = 64,
+    CONV_SPLIT_GRAIN = 32,
+    CONV_PACK_BYTES = 16,
+    CONV_SIMPLE_THREADS = 256
+};
 
-enum { CONV_THREADS = 128, CONV_SPLIT_GRAIN = 32, CONV_SUMS_PER_BLOCK = 32 };
+enum { CONV_JOINED_COLUMNS = 16, CONV_STRIPS_PER_BLOCK = 32 };
 
 typedef struct conv_work {
     conv_problem problem;
     conv_pass pass;
+    conv_route route;
     conv_mode mode;
     uint32_t tile_rows, tile_columns;
-    uint32_t rows, columns; /* the most that any part has */
+    uint32_t rows, columns; /* the most that any part has. A joined row is a strip. */
     uint32_t parts;         /* phases or splits */
-    uint32_t split_depth;
-    float *partials; /* dw: [splits, groups, filters, rows] */
+    uint32_t split_depth;   /* 0 but for dw */
+    float *partials;        /* dw: [splits, groups, filters, rows] */
+    const void *copies;     /* packed: where they start. They span less than 4 GiB. */
 } conv_work;
+
+/* One tensor's packed copy, which is row-major. Each group starts a new pack, and zeros fill its last. */
+typedef struct conv_copy {
+    strided from;
+    void *to;
+    uint32_t shape[4], count; /* in packs */
+    uint32_t axis, values_per_group, packs_per_group;
+} conv_copy;
+
+typedef struct conv_packing {
+    conv_copy copies[4];
+    uint32_t count;
+} conv_packing;
 
 /* Where a stamp leaves the GPU's time, in nanoseconds. */
 typedef struct conv_stamp {
@@ -47,16 +78,27 @@ PORTABLE uint32_t conv_phases(const conv_axis *axis) {
     return (uint32_t)LESSER(axis->stride, axis->input);
 }
 
-PORTABLE int32_t conv_joined_rows(const conv_axis *axis) {
-    return (axis->input + axis->padding % axis->stride + axis->stride - 1) / axis->stride;
+/* A cell is one pixel of each phase, and starts at a multiple of the stride in the padded input. */
+PORTABLE uint32_t conv_cells(const conv_axis *axis) {
+    return (uint32_t)((axis->input + axis->padding % axis->stride + axis->stride - 1) / axis->stride);
+}
+
+/* The cells, one below the other, whose sums fit a thread's registers. */
+#define CONV_STRIP_CELLS(columns) ((columns) > 12 ? 6U : 8U)
+
+/* How many threads share the splits of one sum. */
+PORTABLE uint32_t conv_threads_per_sum(const conv_work *work) {
+    return work->parts > 128 ? 16 : work->parts > 16 ? 4 : 1;
 }
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-gpu_launcher conv_launch_by_rows, conv_launch_joined, conv_launch_by_depth, conv_launch_sum_splits,
-    conv_launch_stamp;
+conv_view conv_view_of(const conv_work *work);
+
+gpu_launcher conv_launch_by_rows, conv_launch_by_depth, conv_launch_packing, conv_launch_packed,
+    conv_launch_joined, conv_launch_sum_splits, conv_launch_stamp;
 
 #ifdef __cplusplus
 }

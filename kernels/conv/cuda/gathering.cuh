@@ -1,0 +1,173 @@
+// Gathers a tile's factors from the tensors: `fetch` into registers, while the last tile is multiplied, and
+// then `put` into shared memory. Neighbouring lanes take what lies side by side in a row-major tensor.
+#ifndef KILN_CONV_CUDA_GATHERING_CUH
+#define KILN_CONV_CUDA_GATHERING_CUH
+
+#include "kernels/conv/cuda/product.cuh"
+
+template <typename Shape> DEVICE uint32_t load_element(uint64_t address, kiln_dtype dtype) {
+    if (Shape::mode == CONV_MIXED)
+        return bits_of_float(load_float(at_address<const char>(address), dtype, 0));
+    return *at_address<const typename Shape::stored>(address);
+}
+
+template <typename Shape> DEVICE void put_element(uint4 *factor, unsigned row, uint32_t bits) {
+    const unsigned depth = threadIdx.x % Shape::DEPTH;
+    reinterpret_cast<typename Shape::stored *>(
+        &factor[chunk_place(row, depth / Shape::CHUNK)])[depth % Shape::CHUNK] =
+        static_cast<typename Shape::stored>(bits);
+}
+
+template <typename Shape>
+DEVICE uint32_t load_left(const conv_view &view, const conv_term &place, uint32_t outside) {
+    return lies_within(place, view.height, view.width) ? load_element<Shape>(place.offset, view.left_dtype)
+                                                       : outside;
+}
+
+// Where rows are pixels: a warp takes one chunk of every row.
+template <typename Shape> struct left_by_rows {
+    static constexpr unsigned COUNT = Shape::ROWS / WARP;
+    const conv_view &view;
+    conv_term rows[COUNT];
+    uint32_t values[COUNT][Shape::CHUNK] = {};
+
+    __device__ __forceinline__ left_by_rows(const viewed_work &work, const block_view<Shape> &block)
+        : view(work.view) {
+#pragma unroll
+        for (unsigned i = 0; i < COUNT; i++)
+            rows[i] = block.left_rows[i * WARP + lane_index()];
+    }
+
+    // The block has passed a barrier since the last call.
+    __device__ __forceinline__ void fetch(const conv_term &own_depth) {
+        __shared__ conv_term all_depths[CHUNKS][WARP];
+        conv_term *depths = all_depths[warp_index()];
+        depths[lane_index()] = own_depth;
+        __syncwarp();
+#pragma unroll
+        for (unsigned k = 0; k < Shape::CHUNK; k++) {
+            const conv_term depth = depths[warp_index() * Shape::CHUNK + k];
+#pragma unroll
+            for (unsigned i = 0; i < COUNT; i++)
+                values[i][k] = load_left<Shape>(view, rows[i] + depth, 0);
+        }
+    }
+
+    __device__ __forceinline__ void put(uint4 *factor) const {
+#pragma unroll
+        for (unsigned i = 0; i < COUNT; i++) {
+            auto word = [&](unsigned index) {
+                if constexpr (Shape::CHUNK == 4)
+                    return values[i][index];
+                else
+                    return values[i][2 * index] | values[i][2 * index + 1] << 16;
+            };
+            factor[chunk_place(i * WARP + lane_index(), warp_index())] =
+                make_uint4(word(0), word(1), word(2), word(3));
+        }
+    }
+};
+
+// Where the depth is pixels: a thread takes one depth of several rows.
+template <typename Shape> struct left_by_depth {
+    static constexpr unsigned STEP = CONV_THREADS / Shape::DEPTH, COUNT = Shape::ROWS / STEP;
+    const conv_view &view;
+    const conv_term *rows;
+    uint32_t one, values[COUNT] = {};
+
+    __device__ __forceinline__ left_by_depth(const viewed_work &work, const block_view<Shape> &block)
+        : view(work.view), rows(block.left_rows), one(one_of<Shape>(view.left_dtype)) {
+    }
+
+    __device__ __forceinline__ void fetch(const conv_term &depth) {
+#pragma unroll
+        for (unsigned i = 0; i < COUNT; i++) {
+            const conv_term row = rows[i * STEP + threadIdx.x / Shape::DEPTH];
+            values[i] = load_left<Shape>(view, row + depth, row.x == OUTSIDE ? one : 0);
+        }
+    }
+
+    __device__ __forceinline__ void put(uint4 *factor) const {
+#pragma unroll
+        for (unsigned i = 0; i < COUNT; i++)
+            put_element<Shape>(factor, i * STEP + threadIdx.x / Shape::DEPTH, values[i]);
+    }
+};
+
+template <typename Shape> struct right_by_depth {
+    static constexpr unsigned STEP = CONV_THREADS / Shape::DEPTH, COUNT = Shape::COLUMNS / STEP;
+    kiln_dtype dtype;
+    uint64_t first, step;
+    uint32_t count, values[COUNT] = {};
+
+    __device__ __forceinline__ right_by_depth(const viewed_work &work, const block_view<Shape> &block)
+        : dtype(work.view.right_dtype), step(STEP * work.view.right_column) {
+        const uint32_t column = block.first_column + threadIdx.x / Shape::DEPTH;
+        first = block.part.right_origin + column * work.view.right_column;
+        count = column < work.columns ? (work.columns - column + STEP - 1) / STEP : 0;
+    }
+
+    __device__ __forceinline__ void fetch(const conv_term &depth, bool exists) {
+        const uint32_t present = exists ? count : 0;
+        uint64_t address = first + depth.offset;
+        if (present >= COUNT) {
+#pragma unroll
+            for (unsigned i = 0; i < COUNT; i++, address += step)
+                values[i] = load_element<Shape>(address, dtype);
+            return;
+        }
+#pragma unroll
+        for (unsigned i = 0; i < COUNT; i++, address += step)
+            values[i] = i < present ? load_element<Shape>(address, dtype) : 0;
+    }
+
+    __device__ __forceinline__ void put(uint4 *factor) const {
+#pragma unroll
+        for (unsigned i = 0; i < COUNT; i++)
+            put_element<Shape>(factor, i * STEP + threadIdx.x / Shape::DEPTH, values[i]);
+    }
+};
+
+template <template <typename> typename Left> struct gathered {
+    template <typename Shape> struct factors {
+        DEVICE void accumulate(const viewed_work &work, const block_view<Shape> &block,
+                               typename Shape::sums &sums) {
+            __shared__ typename Shape::factors tiles[2];
+            const conv_view &view = work.view;
+            const conv_part &part = block.part;
+            Left<Shape> left(work, block);
+            right_by_depth<Shape> right(work, block);
+            const uint32_t end = part.end_depth;
+            const bool brain = view.left_dtype == KILN_BF16;
+            unsigned turn = 0;
+            for (uint32_t first = part.first_depth; first < end + Shape::DEPTH;
+                 first += Shape::DEPTH, turn ^= 1) {
+                if (first < end) {
+                    const uint32_t depth = first + threadIdx.x % Shape::DEPTH;
+                    const digits index = split(part.depth, LESSER(depth, end - 1));
+                    const conv_term own = term_at(view.left_depth, index);
+                    left.fetch({own.offset, depth < end ? own.y : OUTSIDE, own.x});
+                    right.fetch(term_at(view.right_depth, index), depth < end);
+                }
+                if (first > part.first_depth)
+                    multiply<Shape>(tiles[turn ^ 1], sums, brain);
+                if (first < end) {
+                    left.put(tiles[turn].left);
+                    right.put(tiles[turn].right);
+                }
+                __syncthreads();
+            }
+        }
+    };
+};
+
+template <template <typename> typename Left>
+static void launch_gathered(const conv_work &work, gpu_part part) {
+    if (work.mode == CONV_MIXED)
+        launch_shape<gathered<Left>::template factors, tile_shape<CONV_MIXED, 64, 64>>(work, part);
+#define LAUNCH(rows, columns) launch_if_chosen<gathered<Left>::template factors, rows, columns>(work, part);
+    CONV_GATHERED_TILES(LAUNCH)
+#undef LAUNCH
+}
+
+#endif

@@ -1,0 +1,186 @@
+#include "kernels/conv/cuda/plan.h"
+
+/* A split is short enough for a float32 sum, and long enough to be worth a block, while memory allows. */
+enum { LONGEST_SPLIT = 8192, SHORTEST_SPLIT = 128, MOST_PARTIALS = 64 << 20 };
+
+enum { MOST_PACKED_BYTES = 256 << 20, FEWEST_PACKED_COLUMNS = 9, MOST_UNSTRIDED_JOINED_COLUMNS = 4 };
+
+static conv_mode mode_of(const conv_problem *problem) {
+    kiln_dtype dtype = problem->x.dtype;
+    bool alike = problem->w.dtype == dtype && problem->y.dtype == dtype;
+    return !alike || dtype == KILN_F64 ? CONV_MIXED : dtype == KILN_F32 ? CONV_SINGLES : CONV_HALVES;
+}
+
+static uint32_t values_per_pack(const conv_work *work) {
+    return work->mode == CONV_HALVES ? 8 : 4;
+}
+
+static uint32_t output_pixels(const conv_problem *problem) {
+    return problem->images * (uint32_t)problem->axes[0].output * (uint32_t)problem->axes[1].output;
+}
+
+/* ---- Joined phases ---- */
+
+static bool suits_joining(const conv_work *work) {
+    const conv_axis *down = &work->problem.axes[0], *across = &work->problem.axes[1];
+    double phases = (double)down->stride * across->stride;
+    return work->mode != CONV_MIXED && down->dilation == 1 && across->dilation == 1 && down->input > 0 &&
+           across->input > 0 &&
+           phases * GREATER(work->problem.channels, 1) <=
+               (phases > 1 ? CONV_JOINED_COLUMNS : MOST_UNSTRIDED_JOINED_COLUMNS);
+}
+
+static void transpose(conv_problem *problem) {
+    conv_axis down = problem->axes[0];
+    problem->axes[0] = problem->axes[1];
+    problem->axes[1] = down;
+    strided *tensors[] = {&problem->w, &problem->y, &problem->dx};
+    for (int i = 0; i < 3; i++) {
+        int64_t stride = tensors[i]->strides[2];
+        tensors[i]->strides[2] = tensors[i]->strides[3];
+        tensors[i]->strides[3] = stride;
+    }
+}
+
+static void plan_joined(conv_work *work) {
+    const conv_axis *down = &work->problem.axes[0], *across = &work->problem.axes[1];
+    work->route = CONV_JOINED;
+    work->parts = 1;
+    work->columns = work->problem.channels * (uint32_t)(down->stride * across->stride);
+    uint32_t strip = CONV_STRIP_CELLS(work->columns);
+    /* Strips would be mostly empty in an image as flat as a sound wave. */
+    if (conv_cells(down) < LESSER(strip, conv_cells(across)))
+        transpose(&work->problem);
+    work->rows = work->problem.images * (uint32_t)divide_up(conv_cells(down), strip) * conv_cells(across);
+}
+
+/* ---- Packed factors ---- */
+
+typedef struct factor {
+    strided *tensor;
+    uint32_t shape[4];
+    uint32_t depth_axis;
+} factor;
+
+static void list_factors(conv_problem *problem, conv_pass pass, factor *pair) {
+    const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
+    uint32_t channels = problem->groups * problem->channels, filters = problem->groups * problem->filters;
+    factor x = {&problem->x,
+                {problem->images, channels, (uint32_t)down->input, (uint32_t)across->input},
+                pass == CONV_PASS_Y};
+    factor w = {&problem->w,
+                {filters, problem->channels, (uint32_t)down->taps, (uint32_t)across->taps},
+                pass == CONV_PASS_Y};
+    factor dy = {&problem->y,
+                 {problem->images, filters, (uint32_t)down->output, (uint32_t)across->output},
+                 pass == CONV_PASS_DX};
+    pair[0] = pass == CONV_PASS_DX ? dy : x;
+    pair[1] = pass == CONV_PASS_DW ? dy : w;
+}
+
+static double count_of(const factor *one) {
+    return (double)one->shape[0] * one->shape[1] * one->shape[2] * one->shape[3];
+}
+
+/* How often a gathering block would load each of the values that packing has to copy. The weights count for
+ * nothing, since so few pixels that they matter gain the most from packs. */
+static double loads_per_value(const conv_work *work) {
+    conv_problem problem = work->problem;
+    factor pair[2];
+    list_factors(&problem, work->pass, pair);
+    double taps = (double)problem.axes[0].taps * problem.axes[1].taps,
+           loads = taps * output_pixels(&problem) * problem.groups *
+                   (work->pass == CONV_PASS_DX ? problem.filters : problem.channels) *
+                   (double)divide_up(work->columns, CONV_WIDEST_TILE);
+    return loads / fmax(count_of(&pair[0]) + (work->pass == CONV_PASS_DW ? count_of(&pair[1]) : 0), 1);
+}
+
+static bool repays_packing(const conv_work *work, uint32_t values, uint32_t packs) {
+    bool are_full = 5.0 * values >= 4.0 * packs * values_per_pack(work);
+    return work->mode != CONV_MIXED && work->columns >= FEWEST_PACKED_COLUMNS && are_full &&
+           loads_per_value(work) >= (work->pass == CONV_PASS_DW ? 1.5 : 3);
+}
+
+/* Leaves the work as it is where packs would be too empty, too little used, or too many. */
+static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing) {
+    conv_problem packed = work->problem;
+    uint32_t *outer = work->pass == CONV_PASS_Y    ? &packed.channels
+                      : work->pass == CONV_PASS_DX ? &packed.filters
+                                                   : &packed.images;
+    uint32_t values = *outer, per_pack = values_per_pack(work);
+    *outer = (uint32_t)divide_up(values, per_pack);
+    factor pair[2];
+    list_factors(&packed, work->pass, pair);
+    if (!repays_packing(work, values, *outer) ||
+        (count_of(&pair[0]) + count_of(&pair[1])) * CONV_PACK_BYTES > MOST_PACKED_BYTES)
+        return;
+    for (const factor *one = pair; one < pair + 2; one++) {
+        conv_copy *copy = &packing->copies[packing->count++];
+        *copy = (conv_copy){.from = *one->tensor,
+                            .count = (uint32_t)count_of(one),
+                            .axis = one->depth_axis,
+                            .values_per_group = values,
+                            .packs_per_group = *outer};
+        one->tensor->data = copy->to = arena_take(workspace, copy->count, CONV_PACK_BYTES);
+        uint64_t stride = per_pack;
+        for (int axis = 3; axis >= 0; stride *= one->shape[axis--]) {
+            copy->shape[axis] = one->shape[axis];
+            one->tensor->strides[axis] = (int64_t)stride;
+        }
+    }
+    work->route = CONV_PACKED;
+    work->problem = packed;
+    work->copies = pair[0].tensor->data;
+}
+
+/* ---- The splits of dw ---- */
+
+/* Enough blocks to fill a large GPU. Those of the largest packed tile should all run at once. */
+static uint64_t splits_wanted(const conv_work *work) {
+    enum { PACKED_BLOCKS = 396, PACKED_ROWS = 160, GATHERED_BLOCKS = 800, GATHERED_ROWS = 64 };
+    uint64_t blocks_across = GREATER(work->problem.groups * divide_up(work->columns, CONV_WIDEST_TILE), 1);
+    if (work->route == CONV_PACKED)
+        return PACKED_BLOCKS / (blocks_across * divide_up(work->rows, PACKED_ROWS));
+    return divide_up(GATHERED_BLOCKS, blocks_across * divide_up(work->rows, GATHERED_ROWS));
+}
+
+static void plan_splits(conv_work *work, arena *workspace) {
+    const conv_problem *problem = &work->problem;
+    uint32_t unit = work->route == CONV_PACKED ? values_per_pack(work) : 1;
+    uint64_t depth = GREATER((uint64_t)output_pixels(problem) * unit, 1);
+    uint64_t sums = (uint64_t)problem->groups * problem->filters * work->rows;
+    uint64_t splits = GREATER(splits_wanted(work), depth / LONGEST_SPLIT);
+    splits = LESSER(LESSER(splits, depth / SHORTEST_SPLIT), MOST_PARTIALS / GREATER(sums, 1));
+    uint64_t each = divide_up(divide_up(depth, GREATER(splits, 1)), CONV_SPLIT_GRAIN) * CONV_SPLIT_GRAIN;
+    work->split_depth = (uint32_t)(each / unit);
+    work->parts = (uint32_t)divide_up(depth, each);
+    work->partials = ARENA_TAKE(workspace, float, sums * work->parts);
+}
+
+conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *workspace,
+                         conv_packing *packing) {
+    const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
+    conv_work work = {.problem = *problem,
+                      .pass = pass,
+                      .route = CONV_GATHERED,
+                      .mode = mode_of(problem),
+                      .rows = output_pixels(problem),
+                      .columns = problem->filters,
+                      .parts = 1};
+    if (pass == CONV_PASS_DX) {
+        work.rows =
+            problem->images * (uint32_t)(divide_up((uint64_t)down->input, (uint64_t)down->stride) *
+                                         divide_up((uint64_t)across->input, (uint64_t)across->stride));
+        work.columns = problem->channels;
+        work.parts = conv_phases(down) * conv_phases(across);
+    } else if (pass == CONV_PASS_DW) {
+        work.rows = problem->channels * (uint32_t)down->taps * (uint32_t)across->taps + 1;
+    }
+    if (pass == CONV_PASS_DX && suits_joining(&work))
+        plan_joined(&work);
+    else
+        plan_packed(&work, workspace, packing);
+    if (pass == CONV_PASS_DW)
+        plan_splits(&work, workspace);
+    return work;
+}
