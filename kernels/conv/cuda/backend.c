@@ -16,6 +16,8 @@ typedef struct tile {
 static const tile gathered_tiles[] = {CONV_GATHERED_TILES(DESCRIBE){0}};
 static const tile packed_tiles[] = {CONV_PACKED_TILES(DESCRIBE){0}};
 static const tile joined_tile = {CONV_STRIPS_PER_BLOCK, CONV_JOINED_COLUMNS, "joined"};
+static const tile thin_pixels_tile = {CONV_THIN_PIXEL_ROWS, CONV_THIN_COLUMNS, "thin"};
+static const tile thin_taps_tile = {CONV_THIN_TAP_ROWS, CONV_THIN_COLUMNS, "thin"};
 
 typedef struct pass_state {
     conv_work work;
@@ -36,6 +38,10 @@ _Static_assert(sizeof(conv_state) <= GPU_STATE_BYTES, "fits the mailbox");
 /* Those that are neither mostly empty nor far too narrow. The narrowest that covers the columns comes first.
  */
 static size_t list_tiles(const conv_work *work, const tile **fitting) {
+    if (work->route == CONV_THIN) {
+        *fitting = work->pass == CONV_PASS_DW ? &thin_taps_tile : &thin_pixels_tile;
+        return 1;
+    }
     if (work->route == CONV_JOINED || work->mode == CONV_MIXED) {
         *fitting = work->route == CONV_JOINED ? &joined_tile : gathered_tiles;
         return 1;
@@ -86,6 +92,8 @@ static void choose_tile(pass_state *pass, const conv_problem *problem, const op_
 static gpu_launcher *launcher_of(const conv_work *work) {
     if (work->route == CONV_GATHERED)
         return work->pass == CONV_PASS_DW ? conv_launch_by_depth : conv_launch_by_rows;
+    if (work->route == CONV_THIN)
+        return conv_launch_thin;
     return work->route == CONV_PACKED ? conv_launch_packed : conv_launch_joined;
 }
 

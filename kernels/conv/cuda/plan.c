@@ -19,6 +19,13 @@ static uint32_t output_pixels(const conv_problem *problem) {
     return problem->images * (uint32_t)problem->axes[0].output * (uint32_t)problem->axes[1].output;
 }
 
+static bool is_thin(const conv_work *work) {
+    const conv_problem *problem = &work->problem;
+    double taps = (double)problem->axes[0].taps * problem->axes[1].taps;
+    return work->mode != CONV_MIXED && work->columns <= CONV_THIN_COLUMNS &&
+           taps * (work->pass == CONV_PASS_DX ? problem->filters : problem->channels) <= CONV_MOST_THIN_TAPS;
+}
+
 /* ---- Joined phases ---- */
 
 static bool suits_joining(const conv_work *work) {
@@ -137,8 +144,16 @@ static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing
 
 /* Enough blocks to fill a large GPU. Those of the largest packed tile should all run at once. */
 static uint64_t splits_wanted(const conv_work *work) {
-    enum { PACKED_BLOCKS = 396, PACKED_ROWS = 160, GATHERED_BLOCKS = 800, GATHERED_ROWS = 64 };
+    enum {
+        THIN_BLOCKS = 1500,
+        PACKED_BLOCKS = 396,
+        PACKED_ROWS = 160,
+        GATHERED_BLOCKS = 800,
+        GATHERED_ROWS = 64
+    };
     uint64_t blocks_across = GREATER(work->problem.groups * divide_up(work->columns, CONV_WIDEST_TILE), 1);
+    if (work->route == CONV_THIN)
+        return divide_up(THIN_BLOCKS, blocks_across * divide_up(work->rows, CONV_THIN_TAP_ROWS));
     if (work->route == CONV_PACKED)
         return PACKED_BLOCKS / (blocks_across * divide_up(work->rows, PACKED_ROWS));
     return divide_up(GATHERED_BLOCKS, blocks_across * divide_up(work->rows, GATHERED_ROWS));
@@ -176,7 +191,9 @@ conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *wor
     } else if (pass == CONV_PASS_DW) {
         work.rows = problem->channels * (uint32_t)down->taps * (uint32_t)across->taps + 1;
     }
-    if (pass == CONV_PASS_DX && suits_joining(&work))
+    if (is_thin(&work))
+        work.route = CONV_THIN;
+    else if (pass == CONV_PASS_DX && suits_joining(&work))
         plan_joined(&work);
     else
         plan_packed(&work, workspace, packing);

@@ -23,7 +23,9 @@ typedef enum conv_route {
      * filters for dx, images for dw. The problem then describes the copies, and counts that axis in packs. */
     CONV_PACKED,
     /* dx of too few channels to fill a tile, as in a first layer. All phases are columns of one product. */
-    CONV_JOINED
+    CONV_JOINED,
+    /* A group has few columns, and few taps for each. The factors go straight to registers. */
+    CONV_THIN
 } conv_route;
 
 /* How the factors are loaded: as halves for tensor cores, as float32, or each from a type of its own. */
@@ -42,6 +44,13 @@ enum {
 };
 
 enum { CONV_JOINED_COLUMNS = 16, CONV_STRIPS_PER_BLOCK = 32 };
+
+enum {
+    CONV_THIN_COLUMNS = 4,
+    CONV_MOST_THIN_TAPS = CONV_THREADS,
+    CONV_THIN_PIXEL_ROWS = 512,
+    CONV_THIN_TAP_ROWS = 10
+};
 
 typedef struct conv_work {
     conv_problem problem;
@@ -98,7 +107,7 @@ extern "C" {
 conv_view conv_view_of(const conv_work *work);
 
 gpu_launcher conv_launch_by_rows, conv_launch_by_depth, conv_launch_packing, conv_launch_packed,
-    conv_launch_joined, conv_launch_sum_splits, conv_launch_stamp;
+    conv_launch_joined, conv_launch_thin, conv_launch_sum_splits, conv_launch_stamp;
 
 #ifdef __cplusplus
 }
