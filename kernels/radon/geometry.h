@@ -99,21 +99,33 @@ typedef struct radon_shadow {
     float magnification; /* over that at the centre */
 } radon_shadow;
 
-PORTABLE radon_shadow radon_shadow_of(const radon_lens *lens, radon_view view, float x, float y) {
+/* How far a ray with this normal can pass from the middle of a square of pixels, and still have a weight. */
+PORTABLE float radon_spread(float normal_x, float normal_y, uint32_t side) {
+    float most = fmaxf(fabsf(normal_x), fabsf(normal_y));
+    return side == 1 ? most : most + 0.5F * (float)(side - 1) * (fabsf(normal_x) + fabsf(normal_y));
+}
+
+/* Of a square of `side` by `side` pixels, whose middle is at (x, y). */
+PORTABLE radon_shadow radon_square_shadow(const radon_lens *lens, radon_view view, float x, float y,
+                                          uint32_t side) {
     float across = x * view.cosine + y * view.sine;
-    radon_shadow shadow = {0, fmaxf(fabsf(view.cosine), fabsf(view.sine)), 1};
+    radon_shadow shadow = {0, radon_spread(view.cosine, view.sine, side), 1};
     if (lens->nearness > 0) {
-        float depth = 1 + (y * view.cosine - x * view.sine) * lens->nearness, side = across * lens->nearness;
-        float spread = fmaxf(fabsf(view.cosine * depth + side * view.sine),
-                             fabsf(view.sine * depth - side * view.cosine));
+        float depth = 1 + (y * view.cosine - x * view.sine) * lens->nearness, aside = across * lens->nearness;
+        float spread = radon_spread(view.cosine * depth + aside * view.sine,
+                                    view.sine * depth - aside * view.cosine, side);
+        float thickness = (float)side * lens->nearness;
         shadow.magnification = 1 / depth;
-        shadow.reach = depth > 1.5F * lens->nearness
-                           ? spread * shadow.magnification / (depth - lens->nearness)
-                           : INFINITY;
+        shadow.reach =
+            depth > 1.5F * thickness ? spread * shadow.magnification / (depth - thickness) : INFINITY;
     }
     shadow.bin = lens->centre + across * shadow.magnification * lens->scale;
     shadow.reach *= lens->scale;
     return shadow;
+}
+
+PORTABLE radon_shadow radon_shadow_of(const radon_lens *lens, radon_view view, float x, float y) {
+    return radon_square_shadow(lens, view, x, y, 1);
 }
 
 /* The spectrum |f| within ±1/2, as a response at any distance. */

@@ -147,12 +147,14 @@ static bool plan_fbp(op_job *job) {
 
 /* Few images and many have kernels of their own, in each of two types. */
 static bool sample(op_job *job, unsigned index) {
-    layout input = {.dtype = index % 2 ? KILN_F16 : KILN_F32, .rank = 3, .shape = {index / 2 ? 16 : 1, 2, 2}};
+    static const int64_t images[] = {1, 16, 32};
+    layout input = {
+        .dtype = index % 2 ? KILN_F16 : KILN_F32, .rank = 3, .shape = {images[index / 2 % 3], 2, 2}};
     job->args[RADON_INPUT] = (op_arg){.present = true, .is_tensor = true, .tensor.layout = input};
     job->args[RADON_ANGLES] =
         (op_arg){.present = true, .is_tensor = true, .tensor.layout = {.rank = 1, .shape = {2}}};
     job->args[RADON_HEIGHT] = job->args[RADON_WIDTH] = (op_arg){.present = true, .integer = 2};
-    return index < 4;
+    return index < 6;
 }
 
 #ifdef KILN_HAVE_CUDA

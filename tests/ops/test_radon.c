@@ -119,6 +119,12 @@ TEST(several_tiles_each_way) {
     check_cases(30000, 15, (sizes){1, 30, 30, 15, 30}, (sizes){10, 70, 70, 40, 70});
 }
 
+/* A GPU projects such a batch in bundles, and backprojects it in squares of pixels. */
+TEST(large_batches) {
+    check_cases(35000, 40, (sizes){26, 0, 0, 0, 0}, (sizes){32, 14, 14, 10, 20});
+    check_cases(36000, 10, (sizes){52, 17, 33, 9, 17}, (sizes){64, 24, 40, 12, 40});
+}
+
 TEST(many_detectors) {
     check_cases(31000, 10, (sizes){1, 1, 200, 1, 257}, (sizes){9, 8, 400, 3, 600});
 }
@@ -186,6 +192,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(tiny_and_empty_sizes),
         cmocka_unit_test(every_count_of_images),
         cmocka_unit_test(several_tiles_each_way),
+        cmocka_unit_test(large_batches),
         cmocka_unit_test(many_detectors),
         cmocka_unit_test(many_angles),
         cmocka_unit_test(more_images_than_the_cache_holds),

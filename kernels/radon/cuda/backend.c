@@ -3,6 +3,8 @@
 #include "kernels/radon/cuda/work.h"
 #include "kernels/radon/radon.h"
 
+enum { FEWEST_PIXELS_FOR_SQUARES = 100000 };
+
 typedef struct radon_state {
     radon_work work;
     radon_fault fault;
@@ -15,30 +17,39 @@ static void add(gpu_steps *steps, gpu_launcher *launch, const radon_work *work, 
     gpu_steps_add(steps, (gpu_step){launch, work, blocks, cost_us});
 }
 
+static uint64_t count_packs(const radon_work *work) {
+    return divide_up(work->problem.images, radon_images_per_pack(work));
+}
+
 static void prepare_projection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
     const radon_problem *problem = &work->problem;
-    size_t rows = problem->height + 2, columns = problem->width + 2;
-    work->packed = arena_take(workspace, work->packs * rows * columns, RADON_PACK_BYTES);
-    work->transposed = arena_take(workspace, work->packs * rows * columns, RADON_PACK_BYTES);
+    size_t rows = problem->height + 2, columns = problem->width + 2, packs = count_packs(work);
+    work->packed = arena_take(workspace, packs * rows * columns, RADON_PACK_BYTES);
+    work->transposed = arena_take(workspace, packs * rows * columns, RADON_PACK_BYTES);
     add(steps, radon_launch_pack_images, work,
-        work->packs * divide_up(rows, RADON_PACKING_TILE) * divide_up(columns, RADON_PACKING_TILE),
-        0.1 * cost_us);
+        packs * divide_up(rows, RADON_PACKING_TILE) * divide_up(columns, RADON_PACKING_TILE), 0.1 * cost_us);
     add(steps, radon_launch_project, work,
-        work->packs / radon_packs_per_thread(work) * divide_up(problem->angle_count, RADON_RAY_TILE_ANGLES) *
+        packs * divide_up(problem->angle_count, RADON_RAY_TILE_ANGLES) *
             divide_up(problem->detectors, RADON_RAY_TILE_DETECTORS),
         cost_us);
 }
 
 static void prepare_backprojection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
     const radon_problem *problem = &work->problem;
-    size_t lines = (size_t)work->packs * problem->angle_count;
-    bool filters = problem->kind == RADON_FBP;
+    bool filters = problem->kind == RADON_FBP, few_images = problem->images <= RADON_IMAGES_PER_THREAD / 2;
+    work->packs_per_thread = few_images ? 1 : RADON_IMAGES_PER_THREAD / radon_images_per_pack(work);
+    size_t layers = divide_up(count_packs(work), work->packs_per_thread),
+           lines = layers * work->packs_per_thread * problem->angle_count;
+    /* Squares leave a quarter of the threads. */
+    bool fills_gpu = problem->images > RADON_IMAGES_PER_THREAD ||
+                     problem->height * problem->width >= FEWEST_PIXELS_FOR_SQUARES;
+    size_t side = work->square_side = !few_images && !filters && fills_gpu ? 2 : 1;
     work->packed = arena_take(workspace, lines, (size_t)(problem->detectors + 2) * RADON_PACK_BYTES);
     add(steps, filters ? radon_launch_filter : radon_launch_pack_sinograms, work,
         lines * divide_up(GREATER(problem->detectors, 1), RADON_THREADS), (filters ? 0.4 : 0.1) * cost_us);
     add(steps, radon_launch_backproject, work,
-        work->packs / radon_packs_per_thread(work) * divide_up(problem->height, RADON_PIXEL_TILE) *
-            divide_up(problem->width, RADON_PIXEL_TILE),
+        layers * divide_up(problem->height, side * RADON_SQUARES_DOWN) *
+            divide_up(problem->width, side * RADON_SQUARES_ACROSS),
         cost_us);
 }
 
@@ -53,10 +64,6 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
     bool filters = problem->kind == RADON_FBP;
     work->lens = radon_lens_of(problem);
     work->halves = problem->image.dtype == KILN_F16 && !filters;
-    work->few_images = problem->images <= RADON_IMAGES_PER_THREAD / 2;
-    work->packs = (uint32_t)divide_up(divide_up(problem->images, radon_images_per_pack(work)),
-                                      radon_packs_per_thread(work)) *
-                  radon_packs_per_thread(work);
 
     size_t rays = filters ? 0 : (size_t)problem->angle_count * problem->detectors;
     work->rays = ARENA_TAKE(workspace, radon_ray, rays);
@@ -66,8 +73,10 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
     double cost_us = job->cost_us[BACKEND_CUDA];
     add(steps, radon_launch_tables, work, 1 + divide_up(GREATER(rays, problem->detectors), RADON_THREADS),
         1e-4 * (double)rays);
-    (problem->kind == RADON_FORWARD ? prepare_projection : prepare_backprojection)(work, cost_us, workspace,
-                                                                                   steps);
+    if (problem->kind != RADON_FORWARD)
+        prepare_backprojection(work, cost_us, workspace, steps);
+    else
+        prepare_projection(work, cost_us, workspace, steps);
 }
 
 static void finish(const void *state, op_job *job, const op_tuner *tuner) {

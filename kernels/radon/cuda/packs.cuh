@@ -5,6 +5,15 @@
 #include "kernels/common/cuda/block.cuh"
 #include "kernels/radon/cuda/work.h"
 
+// A GPU saturates by itself.
+DEVICE int32_t floor_to_integer(float value) {
+#ifdef __CUDA_ARCH__
+    return __float2int_rd(value);
+#else
+    return static_cast<int32_t>(floorf(fminf(fmaxf(value, -1e9F), 1e9F)));
+#endif
+}
+
 // Images past the last hold zeros.
 DEVICE uint4 gather_pack(const radon_work &work, const strided &tensor, uint32_t pack, uint32_t row,
                          uint32_t column) {
@@ -26,21 +35,32 @@ DEVICE uint4 gather_pack(const radon_work &work, const strided &tensor, uint32_t
 
 // A thread's sums, one for each of its images.
 template <bool HALVES, unsigned PACKS> struct pack_sums {
-    static constexpr unsigned PACK_COUNT = PACKS, PER_PACK = HALVES ? 8 : 4;
+    static constexpr unsigned PER_PACK = HALVES ? 8 : 4;
     float at[PACKS * PER_PACK] = {};
 
-    __device__ __forceinline__ void add(const uint4 *first, uint64_t pack_stride, float weight) {
+    struct values {
+        float at[PACKS * PER_PACK];
+    };
+
+    DEVICE values load(const uint4 *first, uint64_t pack_stride) {
+        values found;
 #pragma unroll
         for (unsigned pack = 0; pack < PACKS; pack++) {
             const uint4 bits = first[pack * pack_stride];
             const uint32_t words[4] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
-            for (unsigned i = 0; i < PER_PACK; i++) {
-                const float value = HALVES ? float_of_f16(static_cast<uint16_t>(words[i / 2] >> i % 2 * 16))
-                                           : float_of_bits(words[i % 4]);
-                at[pack * PER_PACK + i] = fmaf(weight, value, at[pack * PER_PACK + i]);
-            }
+            for (unsigned i = 0; i < PER_PACK; i++)
+                found.at[pack * PER_PACK + i] =
+                    HALVES ? float_of_f16(static_cast<uint16_t>(words[i / 2] >> i % 2 * 16))
+                           : float_of_bits(words[i % 4]);
         }
+        return found;
+    }
+
+    __device__ __forceinline__ void add(const values &found, float weight) {
+#pragma unroll
+        for (unsigned i = 0; i < PACKS * PER_PACK; i++)
+            at[i] = fmaf(weight, found.at[i], at[i]);
     }
 
     __device__ __forceinline__ void store(const radon_work &work, const strided &result, uint32_t first_pack,
@@ -55,12 +75,16 @@ template <bool HALVES, unsigned PACKS> struct pack_sums {
     }
 };
 
-template <typename Action> static void with_sums(const radon_work &work, Action action) {
-    if (work.few_images)
-        work.halves ? action(pack_sums<true, 1>()) : action(pack_sums<false, 1>());
-    else
-        work.halves ? action(pack_sums<true, RADON_IMAGES_PER_THREAD / 8>())
-                    : action(pack_sums<false, RADON_IMAGES_PER_THREAD / 4>());
+// The sums move up, since registers cannot be indexed and a store for each would be much code.
+template <typename Sums, unsigned COUNT, typename Store>
+DEVICE void store_each(Sums (&sums)[COUNT], Store store) {
+#pragma unroll 1
+    for (unsigned index = 0; index < COUNT; index++) {
+        store(sums[0], index);
+#pragma unroll
+        for (unsigned next = 1; next < COUNT; next++)
+            sums[next - 1] = sums[next];
+    }
 }
 
 #endif

@@ -44,7 +44,7 @@ static __global__ void __launch_bounds__(RADON_THREADS)
             const uint4 raw =
                 gather_pack(work, work.problem.sinogram, place.pack, place.angle, first + threadIdx.x);
             pack_sums<false, 1> weighted;
-            weighted.add(&raw, 0, work.fan_weights[first + threadIdx.x]);
+            weighted.add(pack_sums<false, 1>::load(&raw, 0), work.fan_weights[first + threadIdx.x]);
             memcpy(&bins[threadIdx.x], weighted.at, sizeof *bins);
         }
         for (uint32_t i = threadIdx.x; i < 2 * RADON_THREADS; i += RADON_THREADS) {
@@ -55,7 +55,7 @@ static __global__ void __launch_bounds__(RADON_THREADS)
         __syncthreads();
 #pragma unroll 8
         for (uint32_t i = 0; i < count; i++)
-            sums.add(&bins[i], 0, taps[RADON_THREADS + threadIdx.x - i]);
+            sums.add(pack_sums<false, 1>::load(&bins[i], 0), taps[RADON_THREADS + threadIdx.x - i]);
         __syncthreads();
     }
     if (place.detector < detectors)

@@ -1,6 +1,6 @@
 /* A Radon job on the GPU, and its launchers.
  *
- * All images share one geometry, so a thread finds each weight once and uses it for up to 16 of them. To that
+ * All images share one geometry, so a thread finds each weight once and uses it for several of them. To that
  * end the input is first packed: the same pixel or bin of 4 images, or of 8 in f16, lies in 16 bytes. */
 #ifndef KILN_RADON_CUDA_WORK_H
 #define KILN_RADON_CUDA_WORK_H
@@ -11,19 +11,20 @@
 enum {
     RADON_THREADS = 256,
     RADON_PACK_BYTES = 16,
-    RADON_IMAGES_PER_THREAD = 16,
-    RADON_PACKING_TILE = 32, /* pixels along each side */
+    RADON_IMAGES_PER_THREAD = 16, /* in the backprojection of more than a few */
+    RADON_PACKING_TILE = 32,      /* pixels along each side */
     RADON_RAY_TILE_DETECTORS = 32,
     RADON_RAY_TILE_ANGLES = RADON_THREADS / RADON_RAY_TILE_DETECTORS,
-    RADON_PIXEL_TILE = 16
+    RADON_SQUARES_DOWN = 8, /* in a block of the backprojection */
+    RADON_SQUARES_ACROSS = 16
 };
 
 typedef struct radon_work {
     radon_problem problem;
     radon_lens lens;
-    bool halves;     /* the packs hold f16 */
-    bool few_images; /* a thread takes one pack */
-    uint32_t packs;  /* a multiple of those that a thread takes */
+    bool halves;               /* the packs hold f16 */
+    uint32_t packs_per_thread; /* in a backprojection */
+    uint32_t square_side;      /* of the pixels that such a thread takes */
 
     radon_fault *fault;        /* in the mailbox */
     radon_ray *rays;           /* [angles, detectors]; not for FBP */
@@ -37,10 +38,6 @@ typedef struct radon_work {
 
 PORTABLE uint32_t radon_images_per_pack(const radon_work *work) {
     return work->halves ? 8 : 4;
-}
-
-PORTABLE uint32_t radon_packs_per_thread(const radon_work *work) {
-    return work->few_images ? 1 : RADON_IMAGES_PER_THREAD / radon_images_per_pack(work);
 }
 
 #ifdef __cplusplus
