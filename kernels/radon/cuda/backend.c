@@ -3,7 +3,7 @@
 #include "kernels/radon/cuda/work.h"
 #include "kernels/radon/radon.h"
 
-enum { FEWEST_PIXELS_FOR_SQUARES = 100000 };
+enum { BUNDLE_IMAGES = 4 * RADON_BUNDLE_PACKS, FEWEST_PIXELS_FOR_SQUARES = 100000 };
 
 typedef struct radon_state {
     radon_work work;
@@ -31,6 +31,29 @@ static void prepare_projection(radon_work *work, double cost_us, arena *workspac
     add(steps, radon_launch_project, work,
         packs * divide_up(problem->angle_count, RADON_RAY_TILE_ANGLES) *
             divide_up(problem->detectors, RADON_RAY_TILE_DETECTORS),
+        cost_us);
+}
+
+static uint64_t count_bundles(const radon_problem *problem) {
+    return divide_up(problem->images, BUNDLE_IMAGES);
+}
+
+/* Where they would be nearly full. Packs of f16 need only half of the cache's bandwidth as they are. */
+static bool suits_bundles(const radon_work *work) {
+    return !work->halves &&
+           5 * (uint64_t)work->problem.images >= 4 * count_bundles(&work->problem) * BUNDLE_IMAGES;
+}
+
+static void prepare_bundled_projection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+    const radon_problem *problem = &work->problem;
+    size_t bundles = count_bundles(problem),
+           pixels = (size_t)(problem->height + RADON_BUNDLE_BORDER) * (problem->width + RADON_BUNDLE_BORDER);
+    work->packed = arena_take(workspace, bundles * pixels * RADON_BUNDLE_PACKS, RADON_PACK_BYTES);
+    add(steps, radon_launch_pack_bundles, work, bundles * divide_up(pixels, RADON_BUNDLE_PACKING_PIXELS),
+        0.1 * cost_us);
+    add(steps, radon_launch_project_bundles, work,
+        bundles * 2 * divide_up(problem->angle_count, RADON_RAY_TILE_ANGLES) *
+            divide_up(problem->detectors, RADON_BUNDLE_TILE_DETECTORS),
         cost_us);
 }
 
@@ -75,6 +98,8 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
         1e-4 * (double)rays);
     if (problem->kind != RADON_FORWARD)
         prepare_backprojection(work, cost_us, workspace, steps);
+    else if (suits_bundles(work))
+        prepare_bundled_projection(work, cost_us, workspace, steps);
     else
         prepare_projection(work, cost_us, workspace, steps);
 }

@@ -19,6 +19,16 @@ enum {
     RADON_SQUARES_ACROSS = 16
 };
 
+/* To project a large batch in float32, the packs of one pixel lie side by side in a bundle. */
+enum {
+    RADON_BUNDLE_PACKS = 8,
+    RADON_BUNDLE_BORDER = 3, /* pixels of zeros: one before each row and column, and two after it */
+    RADON_BUNDLE_RAYS = 4,   /* of a thread */
+    RADON_BUNDLE_PACKING_PIXELS = RADON_THREADS / RADON_BUNDLE_PACKS,
+    RADON_BUNDLE_TILE_DETECTORS =
+        RADON_THREADS / RADON_BUNDLE_PACKS / RADON_RAY_TILE_ANGLES * RADON_BUNDLE_RAYS
+};
+
 typedef struct radon_work {
     radon_problem problem;
     radon_lens lens;
@@ -32,7 +42,8 @@ typedef struct radon_work {
     float *taps, *fan_weights; /* FBP: [detectors] */
 
     /* Each has a border of zeros. Images are [packs, height + 2, width + 2], and again transposed, so that
-     * neighbouring rays read neighbouring packs either way. Sinograms are [packs, angles, detectors + 2]. */
+     * neighbouring rays read neighbouring packs either way. Sinograms are [packs, angles, detectors + 2].
+     * Bundles are [bundles, height + border, width + border, packs], and need no transposed copy. */
     void *packed, *transposed;
 } radon_work;
 
@@ -45,7 +56,7 @@ extern "C" {
 #endif
 
 gpu_launcher radon_launch_tables, radon_launch_pack_images, radon_launch_pack_sinograms, radon_launch_filter,
-    radon_launch_project, radon_launch_backproject;
+    radon_launch_project, radon_launch_pack_bundles, radon_launch_project_bundles, radon_launch_backproject;
 
 #ifdef __cplusplus
 }
