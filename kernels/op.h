@@ -74,6 +74,7 @@ typedef struct op_job {
     double worst_cpu_us;              /* the same, for the least favourable data */
     double latency_us[BACKEND_COUNT]; /* on top of the cost: dependent steps, which a batch takes together */
     uint64_t batch_key;               /* jobs of one operator may share a batch if this is equal */
+    bool frugal;                      /* memory is short: the backend takes none that only buys speed */
     atomic_bool stop;                 /* nobody wants the answer any more */
     atomic_bool *pulse;               /* optional: set by each look at `stop`, as a sign of life */
     bool finished;                    /* the backend is done with the job's memory */

@@ -172,6 +172,10 @@ static outcome attempt(const executor *self, request **calls, size_t count, erro
 
 bool executor_run(const executor *self, request **calls, size_t count, error *fault) {
     outcome result = attempt(self, calls, count, fault);
+    if (result == OUT_OF_MEMORY && count == 1 && self->pool->device->backend == BACKEND_CUDA) {
+        calls[0]->job.frugal = true;
+        result = attempt(self, calls, count, fault);
+    }
     for (size_t i = 0; result != RAN && i < count; i++) {
         if (!calls[i])
             continue;

@@ -134,7 +134,7 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
         if (!wanted[pass])
             continue;
         pass_state *next = &state->passes[state->count++];
-        next->work = conv_plan_pass(&problem, pass, workspace, &state->packing);
+        next->work = conv_plan_pass(&problem, pass, workspace, job->frugal ? NULL : &state->packing);
         choose_tile(next, &problem, tuner);
     }
     double cost_us = job->cost_us[BACKEND_CUDA];

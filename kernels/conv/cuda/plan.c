@@ -195,7 +195,7 @@ conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *wor
         work.route = CONV_THIN;
     else if (pass == CONV_PASS_DX && suits_joining(&work))
         plan_joined(&work);
-    else
+    else if (packing)
         plan_packed(&work, workspace, packing);
     if (pass == CONV_PASS_DW)
         plan_splits(&work, workspace);

@@ -6,7 +6,7 @@
 #include "kernels/common/arena.h"
 #include "kernels/conv/cuda/work.h"
 
-/* Adds to `packing` the copies that the pass reads. */
+/* Adds to `packing` the copies that the pass reads; with NULL it reads none. */
 conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *workspace,
                          conv_packing *packing);
 

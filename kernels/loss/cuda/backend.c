@@ -65,7 +65,7 @@ static progress lay_out_batch(const op_batch *batch, const loss_program *program
     state.awaits_shortcut = true;
     for (size_t i = 0; i < batch->count; i++) {
         const op_job *job = batch->jobs[i];
-        loss_work work = {.problem = loss_problem_of(job, program->kind)};
+        loss_work work = {.problem = loss_problem_of(job, program->kind), .tries_shortcut = !job->frugal};
         loss_lay_out(&work, state.next.chunk_lanes, workspace);
         if (!mailbox->base)
             continue;

@@ -55,8 +55,9 @@ static void lay_out_ctc(loss_work *work, arena *workspace) {
     work->class_of = ARENA_TAKE(workspace, uint32_t, items * work->columns);
     work->emissions = ARENA_TAKE(workspace, double, frames * work->columns);
     /* Only both sweeps together show whether it was exact. */
-    work->tries_shortcut = work->directions == 2 && work->problem.dtype != KILN_F64 &&
-                           work->lanes <= LOSS_SHORTCUT_LANES && work->problem.frames <= LOSS_SHORTCUT_FRAMES;
+    work->tries_shortcut &= work->directions == 2 && work->problem.dtype != KILN_F64 &&
+                            work->lanes <= LOSS_SHORTCUT_LANES &&
+                            work->problem.frames <= LOSS_SHORTCUT_FRAMES;
     work->probabilities = ARENA_TAKE(workspace, double, work->tries_shortcut ? frames * work->columns : 0);
     for (int direction = LOSS_FORWARD; direction <= LOSS_BACKWARD; direction++)
         work->states[direction] =

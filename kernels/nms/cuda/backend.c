@@ -68,7 +68,8 @@ static size_t lay_out_batch(progress *state, const op_batch *batch, arena *mailb
     state->sweeps.posted = ARENA_TAKE(mailbox, nms_sweep, most.deferrals);
     pass->tables = ARENA_TAKE(workspace, nms_tables, 1);
     pass->images = ARENA_TAKE(workspace, nms_gpu_image, NMS_PASS_IMAGES);
-    nms_lay_out_heads(&pass->heads, most.segments, most.longest_segment, workspace);
+    nms_lay_out_heads(&pass->heads, batch->jobs[0]->frugal ? 0 : most.segments, most.longest_segment,
+                      workspace);
     return most.image_bytes;
 }
 

@@ -108,6 +108,7 @@ void nms_lay_out_heads(nms_heads *heads, size_t segments, uint32_t longest_segme
     size_t count = longest_segment > LONGEST_WITHOUT_HEAD ? LESSER(segments, MOST_HEADS) : 0;
     size_t places = LESSER(count * head_size(longest_segment), MOST_HEAD_PLACES);
     size_t long_ones = places / NMS_WAVE;
+    heads->most = (uint32_t)count;
     heads->sweeps = ARENA_TAKE(workspace, nms_sweep, count);
     heads->group_bests = ARENA_TAKE(workspace, uint64_t, long_ones * NMS_NOTED_GROUPS);
     heads->shortlists = ARENA_TAKE(workspace, uint64_t, long_ones * NMS_WAVE);
@@ -120,7 +121,7 @@ void nms_lay_out_heads(nms_heads *heads, size_t segments, uint32_t longest_segme
 
 void nms_choose_heads(nms_heads *heads, const nms_extent *extent) {
     heads->size = head_size(extent->longest_segment);
-    bool pay = extent->longest_segment > LONGEST_WITHOUT_HEAD && extent->segments <= MOST_HEADS &&
+    bool pay = extent->longest_segment > LONGEST_WITHOUT_HEAD && extent->segments <= heads->most &&
                extent->segments * heads->size <= MOST_HEAD_PLACES;
     heads->count = pay && !extent->soft && !extent->has_class_cap ? extent->segments : 0;
 }

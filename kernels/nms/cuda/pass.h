@@ -79,6 +79,7 @@ typedef struct nms_report {
 
 /* Each segment of the pass has `size` places in these arrays, which are as a sweep's. */
 typedef struct nms_heads {
+    uint32_t most;  /* that there is room for */
     uint32_t count; /* 0 where the pass walks */
     uint32_t size;
     nms_sweep *sweeps;
