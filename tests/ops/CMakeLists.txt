@@ -6,7 +6,7 @@ function(kiln_op_test name effort emulated_effort)
         math(EXPR emulated_effort "${emulated_effort} / 2")
     endif()
 
-    add_library(kiln_${name}_tests OBJECT test_${name}.c harness.c ${ARGN})
+    add_library(kiln_${name}_tests OBJECT test_${name}.c harness.c suite.c ${ARGN})
     target_link_libraries(kiln_${name}_tests PUBLIC deps::cmocka kiln_server)
 
     add_executable(test_${name})

@@ -1,17 +1,9 @@
-/* Holds one backend of the convolutions to the plain reference, on seeded random requests.
- * Usage: test_conv portable|avx2|avx512|cuda [PERCENT], as for test_nms. */
+/* Holds one backend of the convolutions to the plain reference, on seeded random requests. */
 #include "tests/ops/conv_reference.h"
 #include "tests/ops/dense.h"
-#include "tests/support/testing.h"
+#include "tests/ops/suite.h"
 
 #include <math.h>
-
-static harness backend_under_test;
-static long effort = 100;
-
-static uint64_t scaled(long cases) {
-    return (uint64_t)(cases * effort + 99) / 100;
-}
 
 /* Channels and filters are those of one group. */
 typedef struct sizes {
@@ -240,10 +232,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(sums_long_enough_to_be_split),
         cmocka_unit_test(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread),
     };
-    const char *full = getenv("KILN_FULL");
-    effort = (argc > 2 ? strtol(argv[2], NULL, 10) : 100) * (full && *full == '1' ? 3 : 1);
-    backend_under_test = harness_open(argc > 1 ? argv[1] : "portable");
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    harness_close(&backend_under_test);
-    return failures != 0;
+    return suite_run(argc, argv, tests, COUNT_OF(tests));
 }

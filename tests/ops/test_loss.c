@@ -1,17 +1,9 @@
 /* Holds one backend of the losses to the plain references, on seeded random requests, alone and in batches.
- * Usage: test_loss portable|avx2|avx512|cuda [PERCENT], as for test_nms. */
-#include "tests/ops/harness.h"
+ */
 #include "tests/ops/loss_case.h"
-#include "tests/support/testing.h"
+#include "tests/ops/suite.h"
 
 static const op *const methods[] = {&ctc_loss_op, &ctc_align_op, &rnnt_loss_op, &rnnt_simple_loss_op};
-
-static harness backend_under_test;
-static long effort = 100;
-
-static uint64_t scaled(long cases) {
-    return (uint64_t)(cases * effort + 99) / 100;
-}
 
 static double result_at(const loss_case *asked, int result, int64_t index) {
     const op_tensor *tensor = &asked->job.outputs[result].tensor;
@@ -297,10 +289,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(labels_count_for_the_cost_even_without_frames),
         cmocka_unit_test(the_workspace_does_not_grow_with_the_classes),
     };
-    const char *full = getenv("KILN_FULL");
-    effort = (argc > 2 ? strtol(argv[2], NULL, 10) : 100) * (full && *full == '1' ? 3 : 1);
-    backend_under_test = harness_open(argc > 1 ? argv[1] : "portable");
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    harness_close(&backend_under_test);
-    return failures != 0;
+    return suite_run(argc, argv, tests, COUNT_OF(tests));
 }

@@ -1,17 +1,7 @@
-/* Holds one backend to the plain reference, on seeded random requests, alone and in batches.
- * Usage: test_nms portable|avx2|avx512|cuda [PERCENT], where PERCENT scales the number of cases; KILN_FULL
- * multiplies it. */
+/* Holds one backend to the plain reference, on seeded random requests, alone and in batches. */
 #include "kernels/nms/cuda/pass.h"
-#include "tests/ops/harness.h"
 #include "tests/ops/nms_case.h"
-#include "tests/support/testing.h"
-
-static harness backend_under_test;
-static long effort = 100;
-
-static uint64_t scaled(long cases) {
-    return (uint64_t)(cases * effort + 99) / 100;
-}
+#include "tests/ops/suite.h"
 
 static const void *output(const nms_case *asked, enum nms_result result) {
     return asked->job.outputs[result].tensor.data;
@@ -466,10 +456,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(bad_data_fails_its_own_request_and_no_other),
         cmocka_unit_test(a_stopped_request_leaves_its_neighbours_their_answers),
     };
-    const char *full = getenv("KILN_FULL");
-    effort = (argc > 2 ? strtol(argv[2], NULL, 10) : 100) * (full && *full == '1' ? 3 : 1);
-    backend_under_test = harness_open(argc > 1 ? argv[1] : "portable");
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    harness_close(&backend_under_test);
-    return failures != 0;
+    return suite_run(argc, argv, tests, COUNT_OF(tests));
 }

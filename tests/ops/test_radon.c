@@ -1,18 +1,10 @@
-/* Holds one backend of the Radon transforms to the plain reference, on seeded random requests.
- * Usage: test_radon portable|avx2|avx512|cuda [PERCENT], as for test_nms. */
+/* Holds one backend of the Radon transforms to the plain reference, on seeded random requests. */
 #include "tests/ops/dense.h"
 #include "tests/ops/radon_reference.h"
-#include "tests/support/testing.h"
+#include "tests/ops/suite.h"
 
 static const op *const methods[] = {
     [RADON_FORWARD] = &radon_op, [RADON_ADJOINT] = &backproject_op, [RADON_FBP] = &fbp_op};
-
-static harness backend_under_test;
-static long effort = 100;
-
-static uint64_t scaled(long cases) {
-    return (uint64_t)(cases * effort + 99) / 100;
-}
 
 typedef struct sizes {
     int64_t images, height, width, angles, detectors;
@@ -134,7 +126,7 @@ TEST(many_angles) {
 }
 
 TEST(more_images_than_the_cache_holds) {
-    if (effort < 100)
+    if (scaled(100) < 100)
         skip();
     check_cases(33000, 1, (sizes){70, 128, 128, 2, 100}, (sizes){75, 130, 130, 2, 130});
 }
@@ -200,10 +192,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_bad_angle_fails_its_own_request),
         cmocka_unit_test(a_sum_past_f16_is_refused),
     };
-    const char *full = getenv("KILN_FULL");
-    effort = (argc > 2 ? strtol(argv[2], NULL, 10) : 100) * (full && *full == '1' ? 3 : 1);
-    backend_under_test = harness_open(argc > 1 ? argv[1] : "portable");
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    harness_close(&backend_under_test);
-    return failures != 0;
+    return suite_run(argc, argv, tests, COUNT_OF(tests));
 }

@@ -1,0 +1,18 @@
+/* What the operators' tests share: their command line, and the backend that it names.
+ * Usage: test_NAME portable|avx2|avx512|cuda [PERCENT], where PERCENT scales the number of cases; KILN_FULL=1
+ * triples it. */
+#ifndef KILN_TESTS_OPS_SUITE_H
+#define KILN_TESTS_OPS_SUITE_H
+
+#include "tests/ops/harness.h"
+#include "tests/support/testing.h"
+
+extern harness backend_under_test;
+
+/* How many of so many cases to run. */
+uint64_t scaled(long cases);
+
+/* Returns the program's exit status. */
+int suite_run(int argc, char **argv, const struct CMUnitTest *tests, size_t count);
+
+#endif
