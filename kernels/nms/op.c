@@ -189,7 +189,7 @@ static bool plan(op_job *job) {
     return true;
 }
 
-/* Between them, the samples reach every kernel. */
+/* Between them, the samples reach every kernel, in under 2 MiB. */
 static bool sample(op_job *job, unsigned index) {
     static const struct {
         int64_t boxes, columns;
@@ -202,13 +202,16 @@ static bool sample(op_job *job, unsigned index) {
                    {64, 2, NMS_SOFT, true},       {64, 1, NMS_RETURN_PARENTS, true}};
     if (index >= sizeof samples / sizeof samples[0])
         return false;
-    op_arg matrix = {
-        .present = true, .is_tensor = true, .tensor.layout = {.rank = 2, .shape = {samples[index].boxes, 4}}};
+    op_arg matrix = {.present = true,
+                     .is_tensor = true,
+                     .tensor.layout = {.dtype = KILN_F16, .rank = 2, .shape = {samples[index].boxes, 4}}};
     job->args[NMS_BOXES] = matrix;
     matrix.tensor.layout.shape[1] = samples[index].columns;
     job->args[NMS_SCORES] = matrix;
     job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
     job->args[NMS_SCORE_THRESHOLD].present = !samples[index].has_candidates;
+    if (!samples[index].has_candidates && samples[index].columns > 1)
+        job->args[NMS_MAX_PER_CLASS] = (op_arg){.present = true, .integer = 1};
     if (samples[index].flag != NMS_BOXES)
         job->args[samples[index].flag] = (op_arg){.present = true, .integer = 1};
     return true;
