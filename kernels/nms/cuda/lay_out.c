@@ -48,7 +48,7 @@ static void aim_head(nms_gpu_image *work) {
  * them. */
 static bool stages_boxes(const nms_gpu_image *work) {
     const nms_input *boxes = &work->image.boxes;
-    bool lie_apart = boxes->box_stride > 2 * nms_coordinates(&work->image);
+    bool lie_apart = boxes->box_stride > INT64_C(2) * nms_coordinates(&work->image);
     bool needs_few = work->segments == 1 && work->groups > 0 && work->image.box_count > 2 * work->head_aim;
     return !work->image.boxes_per_class && !(lie_apart && needs_few && !is_soft(&work->image));
 }
