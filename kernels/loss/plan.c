@@ -135,7 +135,8 @@ static double cpu_cost_us(const loss_problem *problem, double values, double sto
     double steps = items * (is_ctc ? frames : frames + lanes);
     double rows_us =
         (problem->logits.class_stride > 1 ? 1.5e-3 : 4.5e-4) * stored + 0.015 * stored / problem->classes;
-    double sweep_us = (problem->kind == LOSS_ALIGN ? 0.4 : 1) * (0.0045 * nodes + 0.08 * steps);
+    double sweep_us =
+        (problem->kind == LOSS_ALIGN ? 0.4 : 1) * (0.0045 * nodes + (is_ctc ? 0.08 : 0.15) * steps);
     double pass_us = (problem->dtype == KILN_F64 ? 6 : 1) * (rows_us + sweep_us);
     if (problem->kind == LOSS_SIMPLE)
         pass_us += 1.5e-4 * values + 2e-3 * stored + 0.008 * nodes + 0.5 * items;
