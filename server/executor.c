@@ -172,7 +172,7 @@ static outcome attempt(const executor *self, request **calls, size_t count, erro
 
 bool executor_run(const executor *self, request **calls, size_t count, error *fault) {
     outcome result = attempt(self, calls, count, fault);
-    if (result == OUT_OF_MEMORY && count == 1 && self->pool->device->backend == BACKEND_CUDA) {
+    if (result == OUT_OF_MEMORY && count == 1) {
         /* Or the pool would hand out the same large blocks again. */
         if (fault->code == KILN_OUT_OF_MEMORY)
             memory_trim(self->pool, 0, 0);

@@ -322,6 +322,12 @@ static void end_just_past_the_list(nms_case *asked, uint64_t *seed) {
     asked->iou = 0.5F;
 }
 
+static void give_each_thread_a_tree(nms_case *asked, uint64_t *seed) {
+    end_just_past_the_list(asked, seed);
+    asked->boxes = 3000;
+    asked->columns = 12;
+}
+
 static void widen_to_a_million_scores(nms_case *asked, uint64_t *seed) {
     *asked = (nms_case){.scene = CLUSTERED,
                         .images = 1,
@@ -349,6 +355,7 @@ TEST(one_large_image_on_several_threads) {
     run_random(32000000, scaled(12), 1, 0, end_just_past_the_list);
     run_random(33000000, scaled(2), 1, 0, widen_to_a_million_scores);
     run_random(34000000, scaled(2), 1, 0, soften_past_the_list);
+    run_random(35000000, scaled(2), 1, 0, give_each_thread_a_tree);
 }
 
 static void multiply_images(nms_case *asked, uint64_t *seed) {

@@ -5,7 +5,7 @@
 #include "kernels/nms/cpu/stages.h"
 
 enum { MAX_GROUP = 256, GROUP_KEYS = 1 << 22 };
-enum { HIGH_CAP = 1024, CANDIDATES_PER_KEPT = 6, WIDENING = 8 };
+enum { HIGH_CAP = 1024, CANDIDATES_PER_KEPT = 6, WIDENING = 8, FEWEST_CLASSES_PER_TREE = 4 };
 
 /* Below this, waking other threads costs more than it saves. */
 #define LEAST_COST_TO_SHARE_US 100.0
@@ -20,7 +20,7 @@ typedef struct group {
 static nms_scratch lay_out_scratch(arena *memory, const nms_image *image, unsigned lanes) {
     size_t candidates = nms_most_candidates(image);
     size_t longest_segment = nms_walks_jointly(image) ? candidates : LESSER(image->box_count, candidates);
-    nms_scratch scratch;
+    nms_scratch scratch = {0};
     scratch.candidates = ARENA_TAKE(memory, uint64_t, candidates);
     scratch.spare = ARENA_TAKE(memory, uint64_t, candidates);
     scratch.segment_ends =
@@ -40,6 +40,23 @@ static nms_scratch lay_out_scratch(arena *memory, const nms_image *image, unsign
     nms_graph_lay_out(&scratch.graph, memory, soft ? 0 : indexed);
     scratch.ranks = ARENA_TAKE(memory, uint32_t, soft ? indexed : 0);
     return scratch;
+}
+
+/* Only for so many classes that these take about as much memory as the candidates do. */
+static void lay_out_lane_trees(nms_scratch *scratch, arena *memory, const nms_image *image, unsigned lanes) {
+    uint32_t most_kept = LESSER(LESSER(image->max_total, image->max_per_class), image->box_count);
+    bool has_long_classes = !nms_walks_jointly(image) && !image->best_class && most_kept > NMS_LIST_LIMIT;
+    if (lanes < 2 || image->columns < FEWEST_CLASSES_PER_TREE * lanes || !has_long_classes ||
+        image->soft.decay != NMS_HARD)
+        return;
+    scratch->for_lanes = ARENA_TAKE(memory, nms_scratch, lanes);
+    for (unsigned lane = 0; lane < lanes; lane++) {
+        nms_scratch own = {0};
+        nms_tree_lay_out(&own.tree, memory, image->box_count);
+        nms_graph_lay_out(&own.graph, memory, image->box_count);
+        if (memory->base)
+            scratch->for_lanes[lane] = own;
+    }
 }
 
 static group lay_out_group(arena *memory, const op_job *job, const op_team *team) {
@@ -63,6 +80,8 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
     }
     for (unsigned lane = 0; lane < all.lanes; lane++) {
         nms_scratch scratch = lay_out_scratch(memory, &image, share_lanes(own_team));
+        if (!job->frugal)
+            lay_out_lane_trees(&scratch, memory, &image, share_lanes(own_team));
         if (memory->base)
             all.scratch[lane] = scratch;
     }

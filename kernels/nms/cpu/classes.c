@@ -10,6 +10,7 @@ typedef struct split {
     uint32_t *ends, *kept_counts;
     uint32_t room;
     bool shares;
+    nms_cpu_image *alone; /* the image without its team, where each lane uses a tree of its own */
 } split;
 
 static size_t segment_of(const nms_cpu_image *work, uint64_t key) {
@@ -40,8 +41,8 @@ static uint32_t start_of(const split *all, size_t segment) {
 static void walk_one(const split *all, size_t segment, unsigned lane) {
     const walk *whole = &all->whole;
     size_t start = start_of(all, segment);
-    walk part = {.work = whole->work,
-                 .scratch = whole->scratch,
+    walk part = {.work = all->alone ? all->alone : whole->work,
+                 .scratch = all->alone ? &whole->scratch->for_lanes[lane] : whole->scratch,
                  .keys = whole->spare + start,
                  .spare = whole->keys + start,
                  .count = all->ends[segment] - start,
@@ -56,9 +57,20 @@ static void walk_one(const split *all, size_t segment, unsigned lane) {
     all->kept_counts[segment] = all->room - part.room;
 }
 
-/* There is one tree, so the segments that may need it take turns, and share their threads inside. */
+static bool may_need_tree(const split *all, size_t segment) {
+    return LESSER(all->ends[segment] - start_of(all, segment), all->room) > NMS_LIST_LIMIT;
+}
+
+/* A few long segments are sooner done in turn, on one tree that all the threads share. */
+static bool suits_lane_trees(const split *all, size_t segments) {
+    size_t long_ones = 0;
+    for (size_t segment = 0; segment < segments; segment++)
+        long_ones += may_need_tree(all, segment);
+    return all->shares && all->whole.scratch->for_lanes && 2 * long_ones > all->whole.work->team->lanes + 1;
+}
+
 static bool is_shared(const split *all, size_t segment) {
-    return all->shares && LESSER(all->ends[segment] - start_of(all, segment), all->room) <= NMS_LIST_LIMIT;
+    return all->shares && (all->alone || !may_need_tree(all, segment));
 }
 
 static void walk_if_shared(void *context, size_t segment, unsigned lane) {
@@ -78,6 +90,9 @@ void nms_cpu_walk_by_class(const walk *whole) {
                  .shares = work->team && whole->count >= FEWEST_TO_SHARE && image->soft.decay == NMS_HARD &&
                            !image->overlap.rotated};
     sort_into_segments(whole, all.ends, segments);
+    nms_cpu_image alone = *work;
+    alone.team = NULL;
+    all.alone = suits_lane_trees(&all, segments) ? &alone : NULL;
     if (all.shares)
         share_tasks(work->team, segments, walk_if_shared, &all);
     for (size_t segment = 0; segment < segments; segment++) {

@@ -37,6 +37,7 @@ typedef struct nms_scratch {
     nms_pending *heap;
     nms_block *softening; /* the boxes that Soft-NMS has kept */
     uint32_t *ranks;
+    struct nms_scratch *for_lanes; /* a tree and a graph for each lane of the image's team, or NULL */
 } nms_scratch;
 
 /* One image on its way. `labels` and `kept` last until its results are written. */
