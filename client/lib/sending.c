@@ -179,6 +179,11 @@ bool sending_can_wait(kiln_client *client) {
            ++client->held_back < CONVOY_FLIGHTS;
 }
 
+void sending_stop_waiting(kiln_client *client) {
+    if (client->held_back > 0 && list_is_empty(&client->finished))
+        sending_proceed(client);
+}
+
 bool sending_proceed(kiln_client *client) {
     int64_t dial_at = overload_is_pausing(client) ? NEVER : reconnect_due_at(client);
     if (dial_at != NEVER && clock_now() >= dial_at)

@@ -11,6 +11,9 @@ bool sending_proceed(kiln_client *client);
  * results to come back for. */
 bool sending_can_wait(kiln_client *client);
 
+/* After a finished call has been handed out: sends those that waited, if it was the last. */
+void sending_stop_waiting(kiln_client *client);
+
 bool sending_has_work(const kiln_client *client);
 
 /* When sending_proceed next has work that the socket does not announce; NEVER if it has none. */

@@ -79,6 +79,8 @@ static bool start(kiln_call *call, error *err) {
 
 static kiln_status report_outcome(kiln_call *call) {
     list_remove(&call->finished_link);
+    if (!call->client->closed && !client_is_inherited(call->client))
+        sending_stop_waiting(call->client);
     if (!client_is_inherited(call->client))
         dispatch_notify(call->client);
     return report(&call->outcome);
@@ -157,6 +159,7 @@ kiln_status kiln_next(kiln_client *client, int32_t timeout_ms, kiln_call **call)
     if (has_news(client) || await_news(client, client->calls_in_flight > 0 ? timeout_ms : 0)) {
         *call = LIST_ITEM(client->finished.next, kiln_call, finished_link);
         list_remove(&(*call)->finished_link);
+        sending_stop_waiting(client);
     }
     dispatch_notify(client);
     return *call ? KILN_OK : REPORT(KILN_PENDING, "no call has finished");

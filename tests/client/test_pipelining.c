@@ -49,8 +49,7 @@ static void a_backlog_arrives_whole_and_in_order(void **state) {
     kiln_region_free(region);
 }
 
-static void a_call_that_waits_for_company_is_not_forgotten(void **state) {
-    mock_daemon *mock = *state;
+static void hold_a_call_and_collect_the_rest(mock_daemon *mock, bool collects_by_name) {
     enum { DEPTH = 100 };
     mock->runs_client = false;
     kiln_call *calls[DEPTH + 1], *next;
@@ -66,21 +65,34 @@ static void a_call_that_waits_for_company_is_not_forgotten(void **state) {
 
     calls[DEPTH] = numbered_call(mock->client, DEPTH);
     assert_ok(kiln_submit(calls[DEPTH]));
-    assert_ok(kiln_next(mock->client, 0, &next));
-    assert_ptr_equal(next, calls[0]);
     assert_false(is_readable(mock->peer, 0));
     assert_true(is_readable(events, 0));
-    assert_int_equal(kiln_next(mock->client, 0, &next), KILN_PENDING);
+    if (collects_by_name) {
+        assert_ok(kiln_wait(calls[0], 0));
+    } else {
+        assert_ok(kiln_next(mock->client, 0, &next));
+        assert_ptr_equal(next, calls[0]);
+    }
+    assert_true(is_readable(mock->peer, 0));
     echo_number(mock, DEPTH);
     assert_int_equal(result_int(calls[DEPTH], "value"), DEPTH);
     for (int i = 0; i <= DEPTH; i++)
         kiln_call_free(calls[i]);
 }
 
+static void a_held_call_goes_with_the_last_kiln_next(void **state) {
+    hold_a_call_and_collect_the_rest(*state, false);
+}
+
+static void a_held_call_goes_with_the_last_kiln_wait(void **state) {
+    hold_a_call_and_collect_the_rest(*state, true);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         MOCK_TEST(a_backlog_arrives_whole_and_in_order),
-        MOCK_TEST(a_call_that_waits_for_company_is_not_forgotten),
+        MOCK_TEST(a_held_call_goes_with_the_last_kiln_next),
+        MOCK_TEST(a_held_call_goes_with_the_last_kiln_wait),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -152,7 +152,8 @@ KILN_API kiln_status kiln_result_msgpack(kiln_call *call, const void **bytes, si
 
 /* ---- Many calls in flight ---- */
 
-/* Does not block. */
+/* Does not block. With 64 or more calls in flight, it may hold this one until the finished ones are
+ * collected. */
 KILN_API kiln_status kiln_submit(kiln_call *call);
 
 /* The call's own status, or KILN_PENDING if it is still in flight after `timeout_ms`. */
