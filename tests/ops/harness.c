@@ -157,6 +157,7 @@ static void run_slices(trial *state, const op *method, op_batch *batch) {
             }
         }
     }
+    state->harness->slices = batch->slice;
 }
 
 void harness_run(harness *self, const op *method, op_job **jobs, size_t count) {

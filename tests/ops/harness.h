@@ -13,6 +13,7 @@ typedef struct harness {
     op_team *team;
     const op_tuner *tuner; /* optional */
     bool in_place;         /* an output that may lie on an input does, and keeps its strides */
+    size_t slices;         /* that the last batch took */
 } harness;
 
 /* `backend_name` is "cuda" or the name of a CPU level. Ends the program as skipped where the machine lacks

@@ -153,6 +153,23 @@ TEST(ctc_lattices_in_and_past_the_range_of_float64) {
     }
 }
 
+/* The sweeps in logarithms would take a slice of their own. */
+TEST(short_ctc_needs_no_logarithms_unless_its_range_does) {
+    if (backend_under_test.device->backend != BACKEND_CUDA)
+        skip();
+    loss_case asked = {.kind = LOSS_CTC, .dtype = KILN_F32, .items = 2, .classes = 30, .with_grad = true};
+    for (asked.most_labels = 15; asked.most_labels < 128; asked.most_labels = 2 * asked.most_labels + 1) {
+        uint64_t seed = 1;
+        asked.frames = 3 * asked.most_labels;
+        asked.style = MILD;
+        try_one(asked, 0, &seed);
+        assert_int_equal(backend_under_test.slices, 2);
+        asked.style = FAR_APART;
+        try_one(asked, 1, &seed);
+        assert_int_equal(backend_under_test.slices, 3);
+    }
+}
+
 static void draw_batch(loss_case *cases, size_t count, loss_kind kind, uint64_t *seed) {
     for (size_t i = 0; i < count; i++) {
         cases[i] = loss_case_draw(seed, kind, 40, i == 1 ? 45 : 12, i == 2 ? 600 : 30);
@@ -284,6 +301,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(wide_rows),
         cmocka_unit_test(many_labels),
         cmocka_unit_test(ctc_lattices_in_and_past_the_range_of_float64),
+        cmocka_unit_test(short_ctc_needs_no_logarithms_unless_its_range_does),
         cmocka_unit_test(a_batch_gives_each_request_the_bits_that_it_gets_alone),
         cmocka_unit_test(bad_data_fails_its_own_request_and_leaves_its_logits),
         cmocka_unit_test(labels_count_for_the_cost_even_without_frames),
