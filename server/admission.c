@@ -212,7 +212,7 @@ bool admission_admit(invocation *asked, const op *method, error *err) {
         watch_work(self);
         if (call->engine->device->backend != BACKEND_CPU)
             server_await_gpu(self, call);
-        batcher_push(&call->engine->queue, call, waits_for_company(call));
+        engine_submit(call->engine, call, waits_for_company(call));
     }
     return true;
 }

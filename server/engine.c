@@ -165,8 +165,8 @@ bool engine_start(engine *self, device *target, const op_tuner *tuner, const con
     return false;
 }
 
-void engine_submit(engine *self, request *call) {
-    batcher_push(&self->queue, call, false);
+void engine_submit(engine *self, request *call, bool more_follow) {
+    batcher_push(&self->queue, call, more_follow);
 }
 
 void engine_run_here(engine *self, request *call) {

@@ -39,7 +39,8 @@ typedef struct engine {
 bool engine_start(engine *self, device *target, const op_tuner *tuner, const config *settings,
                   completion done, error *err);
 
-void engine_submit(engine *self, request *call);
+/* See batcher_push. */
+void engine_submit(engine *self, request *call, bool more_follow);
 
 /* Runs a request on the calling thread, for a device that needs no stream. It does not complete. */
 void engine_run_here(engine *self, request *call);

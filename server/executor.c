@@ -23,6 +23,7 @@ typedef struct run {
     size_t left;
     op_batch batch;
     uint64_t spin_ns;
+    size_t allowance; /* see memory_allowance */
     memory_block *staged[MEMORY_KIND_COUNT], *spaces[OP_SPACE_COUNT];
     error *err;
 } run;
@@ -48,37 +49,55 @@ static bool supply_spaces(run *state) {
     return true;
 }
 
-static void give_back_staging(run *state) {
-    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
-        memory_give_back(state->executor->pool, state->staged[kind]);
-        state->staged[kind] = NULL;
-    }
-}
-
-static bool supply_staging(run *state, bool with_mirrors) {
-    arena wanted[MEMORY_KIND_COUNT] = {0};
+static size_t measure_staging(const run *state, bool with_mirrors, arena *wanted) {
+    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
+        wanted[kind] = (arena){0};
     for (size_t i = 0; i < state->batch.count; i++)
         staging_measure(state->calls[i], state->executor->pool, with_mirrors, wanted);
+    return wanted[MEMORY_DEVICE].used;
+}
+
+static bool supply_staging(run *state) {
+    arena wanted[MEMORY_KIND_COUNT];
+    if (measure_staging(state, true, wanted) > state->allowance)
+        measure_staging(state, false, wanted);
     for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
         if (wanted[kind].used == 0)
             continue;
         state->staged[kind] =
             memory_take(state->executor->pool, (memory_kind)kind, wanted[kind].used, state->err);
-        if (!state->staged[kind]) {
-            give_back_staging(state);
+        if (!state->staged[kind])
             return false;
-        }
     }
+    return true;
+}
+
+static size_t measure_workspace(run *state, const op_backend *entry, bool frugal) {
+    for (size_t i = 0; i < state->batch.count; i++)
+        state->batch.jobs[i]->frugal = frugal;
+    for (int space = 0; space < OP_SPACE_COUNT; space++)
+        state->batch.memory[space].wanted = 0;
+    entry->measure(&state->batch);
+    return state->batch.memory[OP_WORKSPACE].wanted;
+}
+
+/* False where the requests have to run one by one, so that their last bits do not depend on their company. */
+static bool plan_workspace(run *state, const op_backend *entry) {
+    size_t ample = measure_workspace(state, entry, state->allowance == 0);
+    if (state->allowance == 0 || ample <= state->allowance)
+        return true;
+    if (ample > measure_workspace(state, entry, true) + state->allowance)
+        return state->batch.count == 1 || !state->calls[0]->op->routed_by_shape;
+    measure_workspace(state, entry, false);
     return true;
 }
 
 /* Enqueues nothing unless all the memory is there. */
 static bool prepare(run *state, const op_backend *entry) {
-    entry->measure(&state->batch);
-    if (!supply_spaces(state))
+    if (!plan_workspace(state, entry) || !supply_spaces(state))
         return false;
     atomic_store(&state->executor->pool->last_workspace, state->batch.memory[OP_WORKSPACE].wanted);
-    if (!supply_staging(state, true) && !supply_staging(state, false))
+    if (!supply_staging(state))
         return false;
     arena arenas[MEMORY_KIND_COUNT];
     for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
@@ -152,7 +171,7 @@ static void choose_stream(run *state) {
     state->spin_ns = executor_polling_ns(state->executor->spin_ns, cost_us + latency_us);
 }
 
-static outcome attempt(const executor *self, request **calls, size_t count, error *err) {
+static outcome attempt(const executor *self, request **calls, size_t count, size_t allowance, error *err) {
     op_job *jobs[MAX_BATCH];
     for (size_t i = 0; i < count; i++)
         jobs[i] = &calls[i]->job;
@@ -161,23 +180,27 @@ static outcome attempt(const executor *self, request **calls, size_t count, erro
                  .calls = calls,
                  .left = count,
                  .batch = {.jobs = jobs, .count = count, .team = self->team, .tuner = self->tuner},
+                 .allowance = allowance,
                  .err = err};
     choose_stream(&state);
     outcome result = run_slices(&state, &calls[0]->op->backends[state.device->backend]);
-    give_back_staging(&state);
+    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
+        memory_give_back(self->pool, state.staged[kind]);
     for (int space = 0; space < OP_SPACE_COUNT; space++)
         memory_give_back(self->pool, state.spaces[space]);
     return result;
 }
 
 bool executor_run(const executor *self, request **calls, size_t count, error *fault) {
-    outcome result = attempt(self, calls, count, fault);
-    if (result == OUT_OF_MEMORY && count == 1) {
-        /* Or the pool would hand out the same large blocks again. */
-        if (fault->code == KILN_OUT_OF_MEMORY)
+    size_t allowance = memory_allowance(self->pool);
+    outcome result = attempt(self, calls, count, allowance, fault);
+    if (result == OUT_OF_MEMORY && count == 1 && allowance > 0) {
+        if (fault->code == KILN_OUT_OF_MEMORY) {
+            memory_note_shortage(self->pool);
+            /* Or the pool would hand out the same large blocks again. */
             memory_trim(self->pool, 0, 0);
-        calls[0]->job.frugal = true;
-        result = attempt(self, calls, count, fault);
+        }
+        result = attempt(self, calls, count, 0, fault);
     }
     for (size_t i = 0; result != RAN && i < count; i++) {
         if (!calls[i])

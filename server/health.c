@@ -120,6 +120,6 @@ bool method_health(invocation *asked, error *err) {
     self->admitted++;
     watch_work(self);
     for (size_t i = 0; i < check->count; i++)
-        engine_submit(check->probes[i].call.engine, &check->probes[i].call);
+        engine_submit(check->probes[i].call.engine, &check->probes[i].call, false);
     return true;
 }

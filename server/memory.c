@@ -5,6 +5,10 @@
 
 #include <stdlib.h>
 
+enum { ALLOWANCES_PER_BUDGET = 64 };
+
+#define SHORTAGE_NS UINT64_C(10000000000)
+
 enum { SMALLEST_BLOCK = 256 << 10, HARMLESS_WASTE = 4 << 20 };
 
 static atomic_size_t pinned_for_all_gpus;
@@ -122,6 +126,16 @@ memory_block *memory_take(memory_pool *pool, memory_kind kind, size_t bytes, err
     else if (kind == MEMORY_DEVICE)
         note_use(pool, block->bytes);
     return block;
+}
+
+size_t memory_allowance(const memory_pool *pool) {
+    return now_ns() < atomic_load(&pool->short_until_ns)
+               ? 0
+               : pool->budget[MEMORY_DEVICE] / ALLOWANCES_PER_BUDGET;
+}
+
+void memory_note_shortage(memory_pool *pool) {
+    atomic_store(&pool->short_until_ns, now_ns() + SHORTAGE_NS);
 }
 
 void memory_give_back(memory_pool *pool, memory_block *block) {

@@ -24,6 +24,7 @@ typedef struct memory_pool {
     atomic_size_t in_use, most_in_use;     /* of the device's own memory */
     atomic_size_t last_workspace;          /* what the latest batch asked for */
     atomic_uint_least64_t allocations, frees;
+    atomic_uint_least64_t short_until_ns;
 } memory_pool;
 
 void memory_pool_init(memory_pool *pool, device *owner, const config *settings);
@@ -35,6 +36,11 @@ void memory_pool_destroy(memory_pool *pool);
 bool memory_could_supply(const memory_pool *pool, memory_kind kind, size_t bytes, error *err);
 
 memory_block *memory_take(memory_pool *pool, memory_kind kind, size_t bytes, error *err);
+
+/* How much a batch may take that only buys speed: so little that others will not miss it, and nothing for a
+ * while after a shortage, since each failed allocation empties the pool. */
+size_t memory_allowance(const memory_pool *pool);
+void memory_note_shortage(memory_pool *pool);
 
 /* Takes NULL too. */
 void memory_give_back(memory_pool *pool, memory_block *block);

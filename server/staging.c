@@ -1,6 +1,5 @@
 #include "server/staging.h"
 
-#include "kernels/common/portable.h"
 #include "proto/descriptor.h"
 #include "server/outputs.h"
 #include "server/reply.h"
@@ -14,8 +13,8 @@ enum { LARGEST_PINNED_INPUT = 256 << 10, LARGEST_PINNED_OUTPUT = 4 << 20 };
 
 enum { WIDEST_LOAD = 16 };
 
-/* Below this, starting a copy takes longer than a mirror saves. Others need the rest of the budget. */
-enum { SMALLEST_MIRROR = 128 << 10, MIRRORS_PER_BUDGET = 8 };
+/* Below this, starting a copy takes longer than a mirror saves. */
+enum { SMALLEST_MIRROR = 128 << 10 };
 
 static size_t offset_in_region(const binding *bound) {
     return (size_t)(bound->address - bound->region->base);
@@ -49,10 +48,10 @@ static size_t contiguous_bytes(const layout *tensor) {
 
 /* An input's gaps may be copied along with it, and an output's belong to the client. */
 static void consider_mirror(binding *bound, const memory_pool *pool, bool is_input) {
-    size_t largest = LESSER((size_t)OP_LARGEST_MIRROR, pool->budget[MEMORY_DEVICE] / MIRRORS_PER_BUDGET);
     bool crosses_pcie = pool->device->table->pin && bound->region && !bound->region->home;
     if (crosses_pcie && bound->placement == PLACED_IN_PLACE && bound->span >= SMALLEST_MIRROR &&
-        bound->span <= largest && bound->span <= (is_input ? 2 : 1) * contiguous_bytes(&bound->layout))
+        bound->span <= OP_LARGEST_MIRROR &&
+        bound->span <= (is_input ? 2 : 1) * contiguous_bytes(&bound->layout))
         bound->placement = PLACED_MIRRORED;
 }
 

@@ -116,20 +116,6 @@ def test_a_mirrored_gradient_over_strided_logits(place, kind, layout):
     assert_right(run_and_check_the_rest_is_untouched(place, placed), call)
 
 
-def test_a_mirror_is_left_out_where_memory_is_short_and_changes_no_bit(start_emulated, connect):
-    daemon = start_emulated()
-    client = connect(daemon)
-    place = Place("host", None, client)
-    call = ragged_batch("ctc", batch=1, classes=300_001)
-    mirrors = 2 * call.request["logits"].nbytes
-    with daemon.fault("no_memory"):
-        across_pcie = place.put(call).run(client)
-    assert client.stats()["device_bytes_peak"] < mirrors
-    assert_right(across_pcie, call)
-    assert_same(place.put(call).run(client), across_pcie)
-    assert client.stats()["device_bytes_peak"] >= mirrors
-
-
 @in_each_region
 @pytest.mark.parametrize("kind", ["ctc", "rnnt"])
 def test_megabytes_inline_equal_those_in_a_region(place, kind):

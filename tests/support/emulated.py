@@ -14,7 +14,7 @@ EMULATED = BUILD / "bin" / "kilnd_emulated"
 # Each stream warms up, which takes the emulator half a second.
 DEFAULTS = {"backend": "cuda", "streams": 1, "spin_us": 0}
 
-Fault = Literal["hang", "fail", "poison", "no_memory"]
+Fault = Literal["hang", "fail", "poison", "no_memory", "no_large_blocks"]
 
 
 class EmulatedDaemon(Daemon):

@@ -24,6 +24,7 @@ static void *allocate(device *self, memory_kind kind, size_t bytes) {
     (void)self;
     void *memory;
     if ((kind == MEMORY_DEVICE && is_injected("no_memory")) ||
+        (kind == MEMORY_DEVICE && bytes > 4 << 20 && is_injected("no_large_blocks")) ||
         (mock_gpu.largest_allocation && bytes > mock_gpu.largest_allocation) ||
         posix_memalign(&memory, 128, bytes) != 0)
         return NULL;

@@ -3,7 +3,7 @@
  *
  * KILN_MOCK_GPUS is how many there are. KILN_MOCK_FAULTS names a folder, in which files inject faults: `hang`
  * blocks every wait, `fail` makes the next a sticky error, `poison` has any copy of over 256 KiB cause one,
- * and `no_memory` fails allocations. */
+ * `no_memory` fails allocations, and `no_large_blocks` those of over 4 MiB. */
 #ifndef KILN_TESTS_MOCK_GPU_H
 #define KILN_TESTS_MOCK_GPU_H
 

@@ -56,7 +56,7 @@ static probe *create(int64_t count, double cost_us) {
 }
 
 static probe *submit(probe *one) {
-    engine_submit(&gpu, &one->call);
+    engine_submit(&gpu, &one->call, false);
     return one;
 }
 
@@ -108,7 +108,7 @@ TEST(requests_that_come_together_share_a_batch) {
         pthread_mutex_unlock(&gpu.queue.lock);
     }
     for (int i = 1; i <= 5; i++) {
-        batcher_push(&gpu.queue, &create(i, SHORT_US)->call, true);
+        engine_submit(&gpu, &create(i, SHORT_US)->call, true);
         usleep(1000);
     }
     batcher_announce(&gpu.queue);
