@@ -1,6 +1,6 @@
 """Draws time against size and latency against load, from the records of a run."""
 
-# The lint runs without matplotlib.
+# The lint may run without matplotlib.
 # mypy: disable-error-code="import-not-found"
 
 from collections.abc import Mapping, Sequence
