@@ -1,6 +1,7 @@
 /* Takes each result of a convolution a tile to a task. Where there are few tiles, their sums are split too.
  */
 #include "kernels/common/arena.h"
+#include "kernels/common/share.h"
 #include "kernels/conv/conv.h"
 #include "kernels/conv/cpu/product.h"
 #include "kernels/conv/cpu/simd.h"
@@ -23,6 +24,7 @@ typedef struct schedule {
     int64_t phases, down, across; /* the last two count the tiles of one product */
     int64_t tiles, splits;
     unsigned lanes;
+    conv_multiply *multiply;
     scratch *scratches;  /* one for each lane */
     conv_sums *partials; /* one for each split of each tile */
 
@@ -74,6 +76,7 @@ static schedule lay_out(arena *memory, const op_job *job, const op_team *team, c
     plan.lanes = job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SHARE_US
                      ? 1
                      : (unsigned)LESSER(team->lanes, plan.tiles * plan.splits);
+    plan.multiply = multiply_for(team->level);
     plan.scratches = ARENA_TAKE(memory, scratch, plan.lanes);
     plan.partials = ARENA_TAKE(memory, conv_sums, plan.splits > 1 ? (size_t)(plan.tiles * plan.splits) : 0);
     return plan;
@@ -121,7 +124,7 @@ static void sum_split(const schedule *plan, const tile *at, int64_t split, conv_
             conv_pack(&product->right, at->columns, inner, (float *)panels->right, 1, CONV_PITCH);
         else
             conv_pack(&product->right, inner, at->columns, (float *)panels->right, CONV_PITCH, 1);
-        multiply_for(plan->team->level)(panels, at->rows.count, columns, inner.count, sums);
+        plan->multiply(panels, at->rows.count, columns, inner.count, sums);
     }
 }
 
@@ -153,10 +156,7 @@ static void find_result(schedule *plan) {
     size_t tasks = (size_t)(plan->tiles * plan->splits);
     while (plan->first_task < tasks && !op_job_stopped(plan->job)) {
         size_t count = plan->lanes > 1 ? LESSER(tasks - plan->first_task, TASKS_BETWEEN_LOOKS) : 1;
-        if (count > 1)
-            plan->team->run(plan->team, count, sum_tile, plan);
-        else
-            sum_tile(plan, 0, 0);
+        share_tasks(plan->team, count, sum_tile, plan);
         plan->first_task += count;
     }
     for (int64_t index = 0; plan->splits > 1 && index < plan->tiles; index++)
