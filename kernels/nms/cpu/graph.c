@@ -46,24 +46,40 @@ static bool goes_on(const task *own) {
     return !own->gives_up && !op_job_stopped(own->tree->job);
 }
 
+/* A row holds the lanes of the other leaf that one lane overlaps. Most are empty, so they are read in fours.
+ */
+static void note_pairs(task *own, const uint16_t *rows, size_t place, size_t other_place) {
+    const uint64_t *ones = own->tree->order + place * NMS_BLOCK_LANES;
+    const uint64_t *others = own->tree->order + other_place * NMS_BLOCK_LANES;
+    size_t count = own->found_count;
+    for (const uint16_t *row = rows; row < rows + NMS_BLOCK_LANES; row += 4, ones += 4) {
+        uint64_t bits = row[0] | (uint64_t)row[1] << 16 | (uint64_t)row[2] << 32 | (uint64_t)row[3] << 48;
+        for (; bits; bits &= bits - 1) {
+            unsigned bit = (unsigned)__builtin_ctzll(bits);
+            uint32_t one = (uint32_t)ones[bit / NMS_BLOCK_LANES];
+            uint32_t other = (uint32_t)others[bit % NMS_BLOCK_LANES];
+            own->found[count++] = (nms_edge){GREATER(one, other), LESSER(one, other)};
+        }
+    }
+    own->found_count = count;
+    if (count >= EDGES_PER_LEAF_PAIR)
+        hand_in(own);
+}
+
 /* These two pair `lanes` of one block with another block of its level, or with the later lanes of itself. */
 static void pair_leaves(task *own, size_t place, uint32_t lanes, size_t other_place) {
     const nms_tree *tree = own->tree;
-    for (lanes &= tree->standing[place]; lanes; lanes &= lanes - 1) {
-        unsigned lane = (unsigned)__builtin_ctz(lanes);
-        nms_box box = nms_block_get(&tree->blocks[place], lane);
-        uint32_t open = tree->standing[other_place] & (place != other_place ? ~0U : ~1U << lane);
-        uint16_t left = (uint16_t)open;
-        tree->simd->strike(&tree->blocks[other_place], &left, 1, &box, &tree->overlap);
-        for (open ^= left; open; open &= open - 1) {
-            uint32_t one = (uint32_t)tree->order[place * NMS_BLOCK_LANES + lane];
-            uint32_t other =
-                (uint32_t)tree->order[other_place * NMS_BLOCK_LANES + (size_t)__builtin_ctz(open)];
-            own->found[own->found_count++] = (nms_edge){GREATER(one, other), LESSER(one, other)};
-        }
-    }
-    if (own->found_count >= EDGES_PER_LEAF_PAIR)
-        hand_in(own);
+    uint16_t open[NMS_BLOCK_LANES], rows[NMS_BLOCK_LANES];
+    for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++)
+        open[lane] = tree->standing[other_place];
+    for (unsigned lane = 0; place == other_place && lane < NMS_BLOCK_LANES; lane++)
+        open[lane] &= (uint16_t)(~1U << lane);
+    memcpy(rows, open, sizeof rows);
+    tree->simd->pair(&tree->blocks[place], lanes & tree->standing[place], &tree->blocks[other_place], rows,
+                     &tree->overlap);
+    for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++)
+        rows[lane] ^= open[lane];
+    note_pairs(own, rows, place, other_place);
 }
 
 static void pair_twigs(task *own, uint32_t lanes, size_t other_place) {

@@ -51,6 +51,16 @@ PORTABLE uint32_t nms_lanes_make_boxes(nms_block *block, nms_format format, cons
     return ~invalid;
 }
 
+/* With `strike` inlined, the other block stays in registers. */
+PORTABLE void nms_lanes_pair(nms_strike *strike, const nms_block *block, uint32_t lanes,
+                             const nms_block *other, uint16_t *standing, const nms_overlap *overlap) {
+    for (; lanes; lanes &= lanes - 1) {
+        unsigned lane = (unsigned)__builtin_ctz(lanes);
+        nms_box box = nms_block_get(block, lane);
+        strike(other, &standing[lane], 1, &box, overlap);
+    }
+}
+
 /* Spreads the cells over the boxes' centres. Any other choice would be as right, only slower. */
 PORTABLE nms_ruler nms_lanes_fit_ruler(const nms_block *blocks, size_t count, bool along_x) {
     int32_t least = INT32_MAX, greatest = INT32_MIN;

@@ -22,6 +22,10 @@ typedef struct nms_block {
     uint32_t label[NMS_BLOCK_LANES];
 } nms_block;
 
+/* Clears the lanes that `box` suppresses, in the word of `standing` of each block with a bit in `chosen`. */
+typedef void nms_strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
+                        const nms_overlap *overlap);
+
 typedef struct nms_simd {
     /* Write where the values at or above `floor` are, in order, and return how many. `count` is at most
      * NMS_SCAN_CHUNK, and `places` has room for NMS_SCAN_CHUNK. The 16-bit one compares nms_ordered_16. */
@@ -31,10 +35,11 @@ typedef struct nms_simd {
     /* The lanes that may overlap `box`, whatever their class. */
     uint32_t (*near)(const nms_block *block, const nms_box *box);
 
-    /* Clears the lanes that `box` suppresses, in the word of `standing` of each block with a bit in `chosen`.
-     */
-    void (*strike)(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
-                   const nms_overlap *overlap);
+    nms_strike *strike;
+
+    /* Each of `lanes` of `block` strikes `other`, in its own word of `standing`. */
+    void (*pair)(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
+                 const nms_overlap *overlap);
 
     /* Turns coordinates as they were given into boxes, as nms_make_box does, and returns the valid lanes. */
     uint32_t (*make_boxes)(nms_block *block, nms_format format, const nms_overlap *overlap);

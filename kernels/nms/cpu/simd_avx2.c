@@ -95,8 +95,8 @@ AVX2 static uint32_t near(const nms_block *block, const nms_box *box) {
 }
 
 /* Dividing in every lane costs less than a branch that is often mispredicted. */
-AVX2 static void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
-                        const nms_overlap *overlap) {
+AVX2 static inline void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen,
+                               const nms_box *box, const nms_overlap *overlap) {
     const nms_box kept = *box;
     const nms_overlap rule = *overlap;
     for (; chosen; chosen &= chosen - 1) {
@@ -104,6 +104,11 @@ AVX2 static void strike(const nms_block *blocks, uint16_t *standing, uint32_t ch
         standing[i] &= (uint16_t)~join_halves(suppressed_half(&blocks[i], 0, kept, rule),
                                               suppressed_half(&blocks[i], 8, kept, rule));
     }
+}
+
+AVX2 static void pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
+                      const nms_overlap *overlap) {
+    nms_lanes_pair(strike, block, lanes, other, standing, overlap);
 }
 
 AVX2 static uint32_t make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
@@ -134,5 +139,5 @@ AVX2 static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing, 
     return chosen;
 }
 
-const nms_simd nms_simd_avx2 = {scan_f32, scan_16, near, strike, make_boxes, draw, screen};
+const nms_simd nms_simd_avx2 = {scan_f32, scan_16, near, strike, pair, make_boxes, draw, screen};
 #endif

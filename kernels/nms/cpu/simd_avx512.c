@@ -101,8 +101,8 @@ AVX512 static uint32_t near(const nms_block *block, const nms_box *box) {
 }
 
 /* Dividing in every block costs less than a branch that is often mispredicted. */
-AVX512 static void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
-                          const nms_overlap *overlap) {
+AVX512 static inline void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen,
+                                 const nms_box *box, const nms_overlap *overlap) {
     const nms_box kept = *box;
     const __m512i label = _mm512_set1_epi32((int)kept.label),
                   label_mask = _mm512_set1_epi32((int)overlap->label_mask);
@@ -119,6 +119,11 @@ AVX512 static void strike(const nms_block *blocks, uint16_t *standing, uint32_t 
         __m512 ious = shared / ((areas + _mm512_set1_ps(nms_area(&kept))) - shared);
         standing[i] &= (uint16_t)~_mm512_mask_cmp_ps_mask(lanes, ious, threshold, _CMP_GT_OQ);
     }
+}
+
+AVX512 static void pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
+                        const nms_overlap *overlap) {
+    nms_lanes_pair(strike, block, lanes, other, standing, overlap);
 }
 
 AVX512 static uint32_t make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
@@ -151,5 +156,5 @@ AVX512 static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing
     return chosen;
 }
 
-const nms_simd nms_simd_avx512 = {scan_f32, scan_16, near, strike, make_boxes, draw, screen};
+const nms_simd nms_simd_avx512 = {scan_f32, scan_16, near, strike, pair, make_boxes, draw, screen};
 #endif

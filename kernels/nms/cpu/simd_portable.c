@@ -49,8 +49,8 @@ static uint32_t near(const nms_block *block, const nms_box *box) {
     return near_lanes(block, *box, (nms_overlap){0});
 }
 
-static void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
-                   const nms_overlap *overlap) {
+static inline void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
+                          const nms_overlap *overlap) {
     const nms_box kept = *box;
     const nms_overlap rule = *overlap;
     for (; chosen; chosen &= chosen - 1) {
@@ -58,6 +58,11 @@ static void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen,
         standing[i] ^= (uint16_t)nms_block_suppressed(
             &blocks[i], near_lanes(&blocks[i], kept, rule) & standing[i], &kept, &rule);
     }
+}
+
+static void pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
+                 const nms_overlap *overlap) {
+    nms_lanes_pair(strike, block, lanes, other, standing, overlap);
 }
 
 static uint32_t make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
@@ -88,4 +93,4 @@ static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing, size_
     return chosen;
 }
 
-const nms_simd nms_simd_portable = {scan_f32, scan_16, near, strike, make_boxes, draw, screen};
+const nms_simd nms_simd_portable = {scan_f32, scan_16, near, strike, pair, make_boxes, draw, screen};

@@ -102,7 +102,7 @@ static inline bool nms_cpu_load_candidate(const nms_cpu_image *work, uint64_t ke
     return nms_make_box(given, work->image.format, &work->image.overlap, box);
 }
 
-/* The loops of `plain`, with a `strike` that knows every measure. */
+/* The loops of `plain`, with a `strike` and a `pair` that know every measure. */
 nms_simd nms_simd_for_variants(const nms_simd *plain);
 
 #endif
