@@ -1,4 +1,5 @@
 /* Takes a job's items through a method's stages: an item to a thread, and the last few a part to a thread. */
+#include "kernels/common/share.h"
 #include "kernels/loss/cpu/lists.h"
 #include "kernels/loss/cpu/method.h"
 
@@ -16,7 +17,8 @@ enum { TASKS_PER_LANE = 4 };
 typedef struct schedule {
     const loss_method *method;
     const op_job *job;
-    const op_team *team;
+    const op_team *team; /* NULL for a job too small to share */
+    cpu_level level;
     loss_problem problem;
     loss_lists lists;
     unsigned lanes;
@@ -29,9 +31,10 @@ typedef struct schedule {
 static schedule lay_out(arena *memory, const op_job *job, const op_team *team, const loss_method *method) {
     schedule plan = {.method = method,
                      .job = job,
-                     .team = team,
-                     .problem = loss_problem_of(job, method->kind),
-                     .lanes = job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? team->lanes : 1};
+                     .team = job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? team : NULL,
+                     .level = team->level,
+                     .problem = loss_problem_of(job, method->kind)};
+    plan.lanes = share_lanes(plan.team);
     unsigned at_once = LESSER(plan.lanes, plan.problem.items);
     plan.lists = loss_lists_lay_out(memory, &plan.problem);
     plan.works = ARENA_TAKE(memory, void *, at_once);
@@ -55,7 +58,7 @@ static void begin_item(const schedule *plan, size_t index, loss_item *item) {
     const loss_problem *problem = &plan->problem;
     const loss_lists *lists = &plan->lists;
     *item = (loss_item){.problem = problem,
-                        .simd = loss_simd_for(plan->team->level),
+                        .simd = loss_simd_for(plan->level),
                         .job = plan->job,
                         .index = (uint32_t)index,
                         .lengths = lists->lengths[index],
@@ -100,21 +103,12 @@ static void run_shared_part(void *context, size_t index, unsigned lane) {
              (loss_part){(unsigned)(index % plan->parts), plan->parts});
 }
 
-static void run_tasks(schedule *plan, size_t count, op_task *task) {
-    if (plan->lanes > 1 && count > 1) {
-        plan->team->run(plan->team, count, task, plan);
-        return;
-    }
-    for (size_t index = 0; index < count && !op_job_stopped(plan->job); index++)
-        task(plan, index, 0);
-}
-
 static void run_split(schedule *plan, size_t first, unsigned count) {
     for (unsigned slot = 0; slot < count; slot++)
         begin_item(plan, first + slot, plan->works[slot]);
     for (plan->stage = plan->method->stages; plan->stage->run; plan->stage++) {
         plan->parts = parts_of(plan->stage, TASKS_PER_LANE * plan->lanes / count);
-        run_tasks(plan, (size_t)count * plan->parts, run_shared_part);
+        share_tasks(plan->team, (size_t)count * plan->parts, run_shared_part, plan);
     }
 }
 
@@ -123,7 +117,7 @@ static void run_items(schedule *plan) {
     if (items >= TASKS_PER_LANE * plan->lanes ||
         plan->job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SPLIT_US * items)
         split = 0;
-    run_tasks(plan, items - split, run_item);
+    share_tasks(plan->team, items - split, run_item, plan);
     if (split > 0)
         run_split(plan, items - split, split);
 }

@@ -1,5 +1,6 @@
 /* Finds a job's geometry, then takes its packs through the stages, as many at a time as suit the cache. */
 #include "kernels/common/arena.h"
+#include "kernels/common/share.h"
 #include "kernels/radon/cpu/work.h"
 
 /* Below this, waking other threads for each stage costs more than it saves. */
@@ -134,16 +135,12 @@ static void run_task(void *context, size_t index, unsigned lane) {
 
 static void run_stage(schedule *plan, radon_stage *stage, size_t down, size_t across) {
     const op_job *job = plan->work.job;
-    size_t count = plan->packs * down * across;
     plan->stage = stage;
     plan->down = down;
     plan->across = across;
-    if (plan->team->lanes > 1 && count > 1 && job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US &&
-        !op_job_stopped(job))
-        plan->team->run(plan->team, count, run_task, plan);
-    else
-        for (size_t index = 0; index < count && !op_job_stopped(job); index++)
-            run_task(plan, index, 0);
+    if (!op_job_stopped(job))
+        share_tasks(job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? plan->team : NULL,
+                    plan->packs * down * across, run_task, plan);
 }
 
 static void run_round(schedule *plan) {
