@@ -1,5 +1,5 @@
 /* Holds one backend to the plain reference, on seeded random requests, alone and in batches. */
-#include "kernels/nms/cuda/pass.h"
+#include "kernels/nms/cuda/lay_out.h"
 #include "tests/ops/nms_case.h"
 #include "tests/ops/suite.h"
 
@@ -259,12 +259,13 @@ TEST(boxes_of_very_different_sides_at_a_threshold_near_zero) {
 
 /* The best candidates all lie outside the groups that the GPU estimates from, so its shortlist overflows. */
 TEST(scores_that_mislead_the_shortlist) {
-    enum { COUNT = 20000, CAP = 1000, GROUPS = NMS_WAVE * 3 / 4 * 3 / 4 };
+    enum { COUNT = 20000, CAP = 1000 };
+    const uint32_t groups = nms_groups_for(NMS_LONGEST_SHORTLIST);
     float *boxes = test_memory(COUNT, 4 * sizeof *boxes), *scores = test_memory(COUNT, sizeof *scores);
     for (uint32_t i = 0; i < COUNT; i++) {
         memcpy(boxes + (size_t)4 * i, (float[]){10.0F * (float)i, 0, 10.0F * (float)i + 5, 5},
                4 * sizeof *boxes);
-        scores[i] = nms_group_of(i, GROUPS) < NMS_NOTED_GROUPS ? 0 : (float)(i + 1);
+        scores[i] = nms_group_of(i, groups) < NMS_NOTED_GROUPS ? 0 : (float)(i + 1);
     }
     op_job *job = test_memory(1, sizeof *job);
     job->args[NMS_BOXES] = (op_arg){true, true, .tensor = {{KILN_F32, 2, {COUNT, 4}, {4, 1}}, boxes}};

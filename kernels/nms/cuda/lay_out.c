@@ -8,11 +8,7 @@ enum { VECTOR_BYTES = 16, SWEEPS_THAT_FILL_THE_GPU = 16 };
 /* A detector's best candidates hold a kept box in about every so many. */
 enum { CANDIDATES_PER_KEPT = 6 };
 
-/* A shortlist is aimed well within its room, since its length is left to chance. */
-enum {
-    LONGEST_SHORTLIST = NMS_WAVE * 3 / 4,
-    HIGHEST_CAP_FOR_A_HEAD = LONGEST_SHORTLIST - LONGEST_SHORTLIST / 4
-};
+enum { HIGHEST_CAP_FOR_A_HEAD = NMS_LONGEST_SHORTLIST - NMS_LONGEST_SHORTLIST / 4 };
 
 /* Heads take time with the square of their size, and a walk takes no longer for a hundred segments than for
  * one. */
@@ -39,9 +35,9 @@ static void choose_segments(nms_gpu_image *work) {
 static void aim_head(nms_gpu_image *work) {
     uint64_t aim = (uint64_t)CANDIDATES_PER_KEPT * work->segment_cap;
     work->head_aim = (uint32_t)LESSER(GREATER(aim, NMS_WALK_KEPT), NMS_WAVE);
-    uint32_t shortlist = LESSER(work->head_aim + work->head_aim / 8, LONGEST_SHORTLIST);
+    uint32_t shortlist = LESSER(work->head_aim + work->head_aim / 8, NMS_LONGEST_SHORTLIST);
     bool is_of_use = work->segment_capacity > NMS_WAVE && work->segment_cap <= HIGHEST_CAP_FOR_A_HEAD;
-    work->groups = is_of_use ? shortlist * 3 / 4 : 0;
+    work->groups = is_of_use ? nms_groups_for(shortlist) : 0;
 }
 
 /* Each box that lies among other values takes a read of its own, so those are read only as a low cap needs

@@ -5,6 +5,13 @@
 #include "kernels/common/arena.h"
 #include "kernels/nms/cuda/pass.h"
 
+/* A shortlist is aimed well within its room, since its length is left to chance. */
+enum { NMS_LONGEST_SHORTLIST = NMS_WAVE * 3 / 4 };
+
+static inline uint32_t nms_groups_for(uint32_t shortlist) {
+    return shortlist * 3 / 4;
+}
+
 /* Fills in all that follows from work->image but its scan. */
 void nms_lay_out_image(nms_gpu_image *work, arena *workspace);
 
