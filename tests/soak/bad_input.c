@@ -16,6 +16,8 @@ static void expect_refusal(wire *link, kiln_status code, const char *what) {
 static void write_example(wire *link, const mapping *region, input_placing inputs, bool large) {
     example_make(&sample, false, large);
     exchange_place(&sample, region, 0, inputs);
+    for (size_t i = 0; !shared->clashes && i < sample.result_count; i++)
+        sample.results[i].place = NULL;
     exchange_write(link, &sample, region, NO_TIMEOUT);
 }
 

@@ -16,7 +16,7 @@ typedef enum point { START, EARLY, LATE_POINT, END, POINT_COUNT } point;
 
 typedef struct options {
     uint64_t requests, seed, slack_mib;
-    bool checks_memory;
+    bool checks_memory, clashes;
     char **command;
 } options;
 
@@ -27,7 +27,9 @@ _Noreturn static void usage(void) {
             "  --requests N     of the well-behaved clients (default 1000000)\n"
             "  --seed N         (default 1)\n"
             "  --slack-mib N    how much memory may grow after the first quarter (default %d)\n"
-            "  --ignore-memory  for a sanitized daemon, whose allocator holds on to memory and mappings\n",
+            "  --ignore-memory  for a sanitized daemon, whose allocator holds on to memory and mappings\n"
+            "  --no-clashes     for one under TSan, which reports requests that are told to write the same "
+            "bytes\n",
             CLIENTS, MEMORY_SLACK_MIB);
     exit(2);
 }
@@ -39,12 +41,15 @@ static uint64_t number(const char *text) {
 }
 
 static options read_options(int argc, char **argv) {
-    static const struct option known[] = {{"requests", required_argument, NULL, 'n'},
-                                          {"seed", required_argument, NULL, 's'},
-                                          {"slack-mib", required_argument, NULL, 'm'},
-                                          {"ignore-memory", no_argument, NULL, 'i'},
-                                          {0}};
-    options chosen = {.requests = 1000000, .seed = 1, .slack_mib = MEMORY_SLACK_MIB, .checks_memory = true};
+    static const struct option known[] = {
+        {"requests", required_argument, NULL, 'n'},  {"seed", required_argument, NULL, 's'},
+        {"slack-mib", required_argument, NULL, 'm'}, {"ignore-memory", no_argument, NULL, 'i'},
+        {"no-clashes", no_argument, NULL, 'c'},      {0}};
+    options chosen = {.requests = 1000000,
+                      .seed = 1,
+                      .slack_mib = MEMORY_SLACK_MIB,
+                      .checks_memory = true,
+                      .clashes = true};
     for (int letter; (letter = getopt_long(argc, argv, "+", known, NULL)) != -1;) {
         if (letter == 'n')
             chosen.requests = number(optarg);
@@ -54,6 +59,8 @@ static options read_options(int argc, char **argv) {
             chosen.slack_mib = number(optarg);
         else if (letter == 'i')
             chosen.checks_memory = false;
+        else if (letter == 'c')
+            chosen.clashes = false;
         else
             usage();
     }
@@ -116,6 +123,7 @@ int main(int argc, char **argv) {
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         fail("out of memory");
+    shared->clashes = chosen.clashes;
     daemon_start(chosen.command);
 
     holdings held[POINT_COUNT] = {daemon_settle(0)};

@@ -37,6 +37,7 @@ typedef struct ledger {
     atomic_uint_least64_t goal; /* steady clients rest, with nothing in flight, while ANSWERED is there */
     atomic_uint_least64_t rested_at[CLIENTS]; /* the goal at which each last came to rest */
     atomic_bool over;
+    bool clashes; /* whether bad clients have requests in flight that write the same bytes */
 } ledger;
 
 extern ledger *shared;
