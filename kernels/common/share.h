@@ -18,6 +18,28 @@ static inline void share_tasks(const op_team *team, size_t count, op_task *task,
         task(context, index, 0);
 }
 
+enum { SHARE_TASKS_BETWEEN_LOOKS = 1 << 16 };
+
+typedef struct share_round {
+    op_task *task;
+    void *context;
+    size_t first;
+} share_round;
+
+static inline void share_round_task(void *context, size_t index, unsigned lane) {
+    const share_round *round = context;
+    round->task(round->context, round->first + index, lane);
+}
+
+/* Leaves tasks undone once the job is stopped: millions take long even where each returns at once. */
+static inline void share_until_stopped(const op_team *team, const op_job *job, size_t count, op_task *task,
+                                       void *context) {
+    size_t length = share_lanes(team) > 1 ? SHARE_TASKS_BETWEEN_LOOKS : 1;
+    for (share_round round = {task, context, 0}; round.first < count && !op_job_stopped(job);
+         round.first += length)
+        share_tasks(team, LESSER(count - round.first, length), share_round_task, &round);
+}
+
 /* The end of stretch number `index`, where `count` items are cut into stretches of `length`. */
 static inline size_t share_stretch_end(size_t index, size_t length, size_t count) {
     return LESSER((index + 1) * length, count);

@@ -9,7 +9,7 @@
 /* Below this, waking other threads costs more than it saves. */
 #define LEAST_COST_TO_SHARE_US 200.0
 
-enum { MOST_SPLIT_TASKS = 32, SHORTEST_SPLIT = 2048, TASKS_BETWEEN_LOOKS = 1 << 16 };
+enum { MOST_SPLIT_TASKS = 32, SHORTEST_SPLIT = 2048 };
 
 typedef struct scratch {
     conv_panels panels;
@@ -27,8 +27,6 @@ typedef struct schedule {
     conv_multiply *multiply;
     scratch *scratches;  /* one for each lane */
     conv_sums *partials; /* one for each split of each tile */
-
-    size_t first_task;
 } schedule;
 
 typedef struct tile {
@@ -130,7 +128,7 @@ static void sum_split(const schedule *plan, const tile *at, int64_t split, conv_
 
 static void sum_tile(void *context, size_t index, unsigned lane) {
     const schedule *plan = context;
-    int64_t task = (int64_t)(plan->first_task + index);
+    int64_t task = (int64_t)index;
     tile at;
     if (op_job_stopped(plan->job) || !find_tile(plan, task / plan->splits, &at))
         return;
@@ -153,12 +151,8 @@ static void join_splits(const schedule *plan, int64_t index) {
 }
 
 static void find_result(schedule *plan) {
-    size_t tasks = (size_t)(plan->tiles * plan->splits);
-    while (plan->first_task < tasks && !op_job_stopped(plan->job)) {
-        size_t count = plan->lanes > 1 ? LESSER(tasks - plan->first_task, TASKS_BETWEEN_LOOKS) : 1;
-        share_tasks(plan->team, count, sum_tile, plan);
-        plan->first_task += count;
-    }
+    share_until_stopped(plan->lanes > 1 ? plan->team : NULL, plan->job, (size_t)(plan->tiles * plan->splits),
+                        sum_tile, plan);
     for (int64_t index = 0; plan->splits > 1 && index < plan->tiles; index++)
         join_splits(plan, index);
 }

@@ -108,7 +108,7 @@ static void run_split(schedule *plan, size_t first, unsigned count) {
         begin_item(plan, first + slot, plan->works[slot]);
     for (plan->stage = plan->method->stages; plan->stage->run; plan->stage++) {
         plan->parts = parts_of(plan->stage, TASKS_PER_LANE * plan->lanes / count);
-        share_tasks(plan->team, (size_t)count * plan->parts, run_shared_part, plan);
+        share_until_stopped(plan->team, plan->job, (size_t)count * plan->parts, run_shared_part, plan);
     }
 }
 
@@ -117,7 +117,7 @@ static void run_items(schedule *plan) {
     if (items >= TASKS_PER_LANE * plan->lanes ||
         plan->job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SPLIT_US * items)
         split = 0;
-    share_tasks(plan->team, items - split, run_item, plan);
+    share_until_stopped(plan->team, plan->job, items - split, run_item, plan);
     if (split > 0)
         run_split(plan, items - split, split);
 }

@@ -138,9 +138,8 @@ static void run_stage(schedule *plan, radon_stage *stage, size_t down, size_t ac
     plan->stage = stage;
     plan->down = down;
     plan->across = across;
-    if (!op_job_stopped(job))
-        share_tasks(job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? plan->team : NULL,
-                    plan->packs * down * across, run_task, plan);
+    share_until_stopped(job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? plan->team : NULL, job,
+                        plan->packs * down * across, run_task, plan);
 }
 
 static void run_round(schedule *plan) {
