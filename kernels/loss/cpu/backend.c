@@ -21,7 +21,6 @@ typedef struct schedule {
     cpu_level level;
     loss_problem problem;
     loss_lists lists;
-    unsigned lanes;
     void **works; /* one for each item in progress */
 
     const loss_stage *stage; /* that the threads are sharing */
@@ -34,8 +33,7 @@ static schedule lay_out(arena *memory, const op_job *job, const op_team *team, c
                      .team = job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? team : NULL,
                      .level = team->level,
                      .problem = loss_problem_of(job, method->kind)};
-    plan.lanes = share_lanes(plan.team);
-    unsigned at_once = LESSER(plan.lanes, plan.problem.items);
+    unsigned at_once = LESSER(share_lanes(plan.team), plan.problem.items);
     plan.lists = loss_lists_lay_out(memory, &plan.problem);
     plan.works = ARENA_TAKE(memory, void *, at_once);
     for (unsigned slot = 0; slot < at_once; slot++) {
@@ -107,15 +105,15 @@ static void run_split(schedule *plan, size_t first, unsigned count) {
     for (unsigned slot = 0; slot < count; slot++)
         begin_item(plan, first + slot, plan->works[slot]);
     for (plan->stage = plan->method->stages; plan->stage->run; plan->stage++) {
-        plan->parts = parts_of(plan->stage, TASKS_PER_LANE * plan->lanes / count);
+        plan->parts = parts_of(plan->stage, TASKS_PER_LANE * share_lanes(plan->team) / count);
         share_until_stopped(plan->team, plan->job, (size_t)count * plan->parts, run_shared_part, plan);
     }
 }
 
 static void run_items(schedule *plan) {
-    uint32_t items = plan->problem.items, split = items % plan->lanes;
-    if (items >= TASKS_PER_LANE * plan->lanes ||
-        plan->job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SPLIT_US * items)
+    unsigned lanes = share_lanes(plan->team);
+    uint32_t items = plan->problem.items, split = items % lanes;
+    if (items >= TASKS_PER_LANE * lanes || plan->job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SPLIT_US * items)
         split = 0;
     share_until_stopped(plan->team, plan->job, items - split, run_item, plan);
     if (split > 0)
