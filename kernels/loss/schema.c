@@ -37,14 +37,18 @@ static op_arg tensor_arg(layout shape) {
 /* Each type has kernels of its own. The labels will be zeros, so the blank is the last class. */
 bool loss_sample(op_job *job, unsigned index, loss_kind kind) {
     static const kiln_dtype dtypes[] = {KILN_F32, KILN_F16, KILN_BF16, KILN_F64, KILN_F32};
+    enum { DTYPES = sizeof dtypes / sizeof dtypes[0], MANY_CLASSES = 1000 };
     enum { WITHOUT_GRADIENT = 4 }; /* for which CTC takes no shortcut */
-    if (index >= sizeof dtypes / sizeof dtypes[0])
+    /* CTC has other kernels for items that are not small. */
+    if (index >= (kind == LOSS_CTC ? 2 : 1) * DTYPES)
         return false;
-    layout values = {.dtype = dtypes[index], .rank = kind == LOSS_RNNT ? 4 : 3, .shape = {1, 2, 2, 2}};
+    layout values = {.dtype = dtypes[index % DTYPES],
+                     .rank = kind == LOSS_RNNT ? 4 : 3,
+                     .shape = {1, 2, index < DTYPES ? 2 : MANY_CLASSES, 2}};
     job->args[LOSS_LOGITS] = tensor_arg(values);
     job->args[LOSS_LABELS] = tensor_arg((layout){.dtype = KILN_I32, .rank = 2, .shape = {1, 1}});
     job->args[LOSS_BLANK] = (op_arg){.present = true, .integer = -1};
-    job->args[LOSS_GRAD] = (op_arg){.present = index == WITHOUT_GRADIENT && kind != LOSS_ALIGN};
+    job->args[LOSS_GRAD] = (op_arg){.present = index % DTYPES == WITHOUT_GRADIENT && kind != LOSS_ALIGN};
     if (kind == LOSS_RNNT)
         job->args[LOSS_STARTS] = tensor_arg((layout){.dtype = KILN_I32, .rank = 2, .shape = {1, 2}});
     if (kind == LOSS_SIMPLE) {

@@ -56,13 +56,19 @@ struct cudaLaunchAttribute {
 };
 struct cudaLaunchConfig_t {
     dim3 gridDim, blockDim;
+    size_t dynamicSmemBytes;
     cudaStream_t stream;
     cudaLaunchAttribute *attrs;
     unsigned numAttrs;
 };
 
 namespace emulator {
-void run_grid(dim3 grid, unsigned threads, const std::function<void()> &kernel);
+constexpr size_t MOST_SHARED_BYTES = 227 << 10; // as on an H100
+
+void run_grid(dim3 grid, unsigned threads, size_t shared_bytes, const std::function<void()> &kernel);
+
+// What the launch asked for. A block finds it full of NaN.
+void *sized_shared_memory();
 
 // Waits for the block, and returns how many of its threads voted.
 int barrier(bool vote);
@@ -95,7 +101,8 @@ template <typename T> T replace(T *place, T value) {
 template <typename... Parameters, typename... Arguments>
 void cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
                         Arguments... arguments) {
-    emulator::run_grid(config->gridDim, config->blockDim.x, [&] { kernel(arguments...); });
+    emulator::run_grid(config->gridDim, config->blockDim.x, config->dynamicSmemBytes,
+                       [&] { kernel(arguments...); });
 }
 
 inline void __syncthreads() {

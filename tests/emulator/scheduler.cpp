@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <vector>
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
@@ -36,6 +37,7 @@ struct fiber {
 fiber fibers[MOST_THREADS];
 void *scheduler_stack;
 const std::function<void()> *running;
+char *sized_memory;
 uint64_t offers[2][WARP];
 unsigned turn;
 int votes, last_votes;
@@ -106,11 +108,17 @@ const uint64_t *emulator::exchange(uint64_t offered) {
     return all;
 }
 
-void emulator::run_grid(dim3 grid, unsigned threads, const std::function<void()> &kernel) {
+void *emulator::sized_shared_memory() {
+    return sized_memory;
+}
+
+void emulator::run_grid(dim3 grid, unsigned threads, size_t shared_bytes,
+                        const std::function<void()> &kernel) {
     static std::mutex one_at_a_time;
     static unsigned launches;
     std::lock_guard<std::mutex> hold(one_at_a_time);
-    if (grid.x == 0 || grid.y == 0 || grid.y > MOST_ROWS || threads % WARP != 0 || threads > MOST_THREADS)
+    if (grid.x == 0 || grid.y == 0 || grid.y > MOST_ROWS || threads % WARP != 0 || threads > MOST_THREADS ||
+        shared_bytes > MOST_SHARED_BYTES)
         give_up("a GPU would refuse this launch");
     if (launches == 0)
         for (fiber &one : fibers)
@@ -118,6 +126,8 @@ void emulator::run_grid(dim3 grid, unsigned threads, const std::function<void()>
 
     // The order changes from launch to launch, since a GPU promises none.
     const bool backwards = ++launches * 0x9e3779b1U >> 31;
+    std::vector<char> shared(shared_bytes);
+    sized_memory = shared.data();
     running = &kernel;
     gridDim = grid;
     blockDim = dim3(threads);
@@ -125,7 +135,9 @@ void emulator::run_grid(dim3 grid, unsigned threads, const std::function<void()>
     for (uint64_t step = 0; step < blocks; step++) {
         uint64_t block = backwards ? blocks - 1 - step : step;
         blockIdx = dim3(block % grid.x, block / grid.x);
+        shared.assign(shared_bytes, -1);
         run_block(backwards);
     }
     running = nullptr;
+    sized_memory = nullptr;
 }

@@ -140,6 +140,7 @@ TEST(many_labels) {
  * recover. */
 TEST(ctc_lattices_in_and_past_the_range_of_float64) {
     static const int64_t labels[] = {31, 32, 63, 64, 127, 128, 10, 11};
+    static const int64_t classes[] = {3, 3, 150, 300};
     static const logit_style styles[] = {MILD, SPREAD, STEEP};
     for (uint64_t number = 0; number < 2 * scaled(COUNT_OF(labels) * COUNT_OF(styles) * 2); number++) {
         uint64_t seed = number;
@@ -147,26 +148,49 @@ TEST(ctc_lattices_in_and_past_the_range_of_float64) {
         asked.style = styles[number % COUNT_OF(styles)];
         asked.most_labels = labels[number % COUNT_OF(labels)];
         asked.frames = 2 * asked.most_labels + random_below(&seed, 200);
-        asked.classes = one_in(&seed, 2) ? 3 : 150;
+        asked.classes = RANDOM_PICK(&seed, classes);
         asked.ragged = one_in(&seed, 3);
         try_one(asked, number, &seed);
     }
 }
 
-/* The sweeps in logarithms would take a slice of their own. */
+/* The sweeps in logarithms would take a slice of their own. The items with few classes and labels are small.
+ */
 TEST(short_ctc_needs_no_logarithms_unless_its_range_does) {
     if (backend_under_test.device->backend != BACKEND_CUDA)
         skip();
-    loss_case asked = {.kind = LOSS_CTC, .dtype = KILN_F32, .items = 2, .classes = 30, .with_grad = true};
-    for (asked.most_labels = 15; asked.most_labels < 128; asked.most_labels = 2 * asked.most_labels + 1) {
-        uint64_t seed = 1;
-        asked.frames = 3 * asked.most_labels;
-        asked.style = MILD;
-        try_one(asked, 0, &seed);
-        assert_int_equal(backend_under_test.slices, 2);
-        asked.style = FAR_APART;
-        try_one(asked, 1, &seed);
-        assert_int_equal(backend_under_test.slices, 3);
+    loss_case asked = {.kind = LOSS_CTC, .dtype = KILN_F32, .items = 2, .with_grad = true};
+    for (asked.classes = 30; asked.classes <= 300; asked.classes *= 10) {
+        for (asked.most_labels = 15; asked.most_labels < 128; asked.most_labels = 2 * asked.most_labels + 1) {
+            uint64_t seed = 1;
+            asked.frames = 3 * asked.most_labels;
+            asked.style = MILD;
+            try_one(asked, 0, &seed);
+            assert_int_equal(backend_under_test.slices, 2);
+            asked.style = FAR_APART;
+            try_one(asked, 1, &seed);
+            assert_int_equal(backend_under_test.slices, 3);
+        }
+    }
+}
+
+/* Around the limits of what a GPU's block does whole, and of the jobs whose lists each block checks. */
+TEST(small_ctc_items_at_their_limits) {
+    static const int64_t sizes[][4] = {{2, 1024, 3, 5}, {2, 1025, 3, 5},  {2, 40, 9, 256},  {2, 40, 9, 257},
+                                       {2, 96, 65, 30}, {2, 104, 95, 40}, {2, 250, 40, 28}, {2, 260, 40, 28},
+                                       {20, 16, 7, 11}, {70, 24, 9, 9},   {256, 9, 2, 4},   {300, 7, 2, 4}};
+    for (uint64_t number = 0; number < COUNT_OF(sizes) * scaled(3); number++) {
+        uint64_t seed = number;
+        loss_case asked = loss_case_draw(&seed, LOSS_CTC, 0, 0, 1);
+        const int64_t *size = sizes[number % COUNT_OF(sizes)];
+        asked.items = size[0];
+        asked.frames = size[1];
+        asked.most_labels = size[2];
+        asked.classes = size[3];
+        asked.blank = random_below(&seed, asked.classes);
+        asked.dtype = asked.dtype == KILN_F64 ? KILN_F32 : asked.dtype;
+        asked.style = number < COUNT_OF(sizes) ? MILD : asked.style;
+        try_one(asked, number, &seed);
     }
 }
 
@@ -262,6 +286,42 @@ TEST(bad_data_fails_its_own_request_and_leaves_its_logits) {
     }
 }
 
+/* A GPU's blocks then check each other's lists, wherever they can. */
+TEST(one_bad_entry_in_a_lone_ctc_request_leaves_the_logits_of_all_its_items) {
+    static const int lists[] = {LOSS_LABELS, LOSS_INPUT_LENGTHS, LOSS_LABEL_LENGTHS};
+    static const int64_t item_counts[] = {2, 5, 70, 256};
+    backend_under_test.in_place = true;
+    for (uint64_t number = 0; number < COUNT_OF(lists) * COUNT_OF(item_counts) * scaled(2); number++) {
+        uint64_t seed = number;
+        loss_case bad = {.kind = LOSS_CTC,
+                         .dtype = KILN_F32,
+                         .frames = 20,
+                         .most_labels = 9,
+                         .classes = 6,
+                         .ragged = true,
+                         .with_grad = true};
+        bad.items = item_counts[number % COUNT_OF(item_counts)];
+        loss_case_build(&bad, &seed);
+        for (size_t i = 0; i < COUNT_OF(lists); i++)
+            bad.job.args[lists[i]].on_gpu = backend_under_test.device->backend == BACKEND_CUDA;
+        int list = lists[number % COUNT_OF(lists)];
+        int64_t item = one_in(&seed, 2) ? bad.items - 1 : random_below(&seed, bad.items);
+        for (int64_t u = 0; u < bad.most_labels; u++)
+            overwrite(&bad, LOSS_LABELS, item * bad.most_labels + u, 1);
+        overwrite(&bad, LOSS_LABEL_LENGTHS, item, bad.most_labels);
+        overwrite(&bad, list,
+                  list == LOSS_LABELS ? item * bad.most_labels + random_below(&seed, bad.most_labels) : item,
+                  21);
+        run(&bad, 1);
+        assert_int_equal(bad.job.err.code, KILN_BAD_ARGUMENT);
+        assert_contains(bad.job.err.message, "found 21");
+        assert_same_bits(&bad.job.outputs[LOSS_OUT_GRAD],
+                         &(op_output){.tensor.data = bad.stored[LOSS_LOGITS]});
+        harness_free_outputs(&bad.job);
+        loss_case_free(&bad);
+    }
+}
+
 static size_t workspace_for(loss_kind kind, int64_t classes) {
     op_job *job = test_memory(1, sizeof *job);
     assert_true(loss_sample(job, 0, kind));
@@ -302,8 +362,10 @@ int main(int argc, char **argv) {
         cmocka_unit_test(many_labels),
         cmocka_unit_test(ctc_lattices_in_and_past_the_range_of_float64),
         cmocka_unit_test(short_ctc_needs_no_logarithms_unless_its_range_does),
+        cmocka_unit_test(small_ctc_items_at_their_limits),
         cmocka_unit_test(a_batch_gives_each_request_the_bits_that_it_gets_alone),
         cmocka_unit_test(bad_data_fails_its_own_request_and_leaves_its_logits),
+        cmocka_unit_test(one_bad_entry_in_a_lone_ctc_request_leaves_the_logits_of_all_its_items),
         cmocka_unit_test(labels_count_for_the_cost_even_without_frames),
         cmocka_unit_test(the_workspace_does_not_grow_with_the_classes),
     };

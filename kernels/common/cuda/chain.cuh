@@ -34,19 +34,23 @@ static inline bool has_waiting_code([[maybe_unused]] const void *kernel) {
 #endif
 }
 
-// As `launch`, for a kernel that calls await_earlier_kernels.
+// For a kernel that calls await_earlier_kernels.
 template <typename... Parameters, typename... Arguments>
-static void launch_chained(void (*kernel)(Parameters...), dim3 grid, unsigned threads, void *stream,
-                           Arguments... arguments) {
+static void launch_chained(void (*kernel)(Parameters...), cudaLaunchConfig_t config, Arguments... arguments) {
     // A thread launches on one GPU only.
     static thread_local const bool may_start_early = has_waiting_code(reinterpret_cast<const void *>(kernel));
     cudaLaunchAttribute early = {};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t config = launch_config(grid, threads, stream);
     config.attrs = &early;
     config.numAttrs = may_start_early;
     cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+template <typename... Parameters, typename... Arguments>
+static void launch_chained(void (*kernel)(Parameters...), dim3 grid, unsigned threads, void *stream,
+                           Arguments... arguments) {
+    launch_chained(kernel, launch_config(grid, threads, stream), arguments...);
 }
 
 #endif

@@ -1,14 +1,7 @@
 // CTC's one pass over the logits. A block sums its rows, and reads them again from the cache.
-#include "kernels/ctc/cuda/stages.h"
-#include "kernels/loss/cuda/place.cuh"
+#include "kernels/ctc/cuda/products.cuh"
 #include "kernels/loss/cuda/row_gradients.cuh"
 #include "kernels/loss/cuda/row_sums.cuh"
-
-// NaN past the range that the shortcut allows for, which makes it leave the item open.
-DEVICE double probability_of(double emission) {
-    return emission == LOG_ZERO || (emission > -700.0 && emission < 1.0) ? exp(emission)
-                                                                         : static_cast<double>(NAN);
-}
 
 template <typename Element>
 static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) emit(loss_launch launched) {
@@ -22,6 +15,8 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) emit
         return;
     const loss_problem &problem = work.problem;
     loss_item &item = work.items[place.item];
+    if (work.is_small && item.settled)
+        return;
     const uint32_t first = static_cast<uint32_t>(place.part) * work.tiling.rows, frame = first + threadIdx.x;
     const uint32_t rows = LESSER(work.tiling.rows, problem.frames - first), frames = item.lengths.frames;
     const uint32_t live_rows = frames > first ? LESSER(rows, frames - first) : 0, columns = item.columns;

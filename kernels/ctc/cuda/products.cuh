@@ -4,25 +4,36 @@
 // Float64's range is the price. Every few steps a power of two brings the greatest state back to
 // 2^PRODUCT_SCALE, and every step adds PRODUCT_FLOOR to each state, so that none is ever too low. The floor
 // adds at most itself times the other direction's greatest state to a frame's total. So where every total is
-// over LEAST_SURE_TOTAL, it has had no effect that a float64 can show.
+// over 2^LEAST_SURE_EXPONENT, it has had no effect that a float64 can show.
 #ifndef KILN_CTC_CUDA_PRODUCTS_CUH
 #define KILN_CTC_CUDA_PRODUCTS_CUH
 
 #include "kernels/ctc/cuda/stages.h"
 #include "kernels/loss/cuda/place.cuh"
 
+#include <type_traits>
+
 constexpr int32_t PRODUCT_SCALE = 480;
-constexpr double PRODUCT_FLOOR = 0x1p-1000, LEAST_SURE_TOTAL = 0x1p-400;
+constexpr int32_t LEAST_SURE_EXPONENT = -400;
+constexpr double PRODUCT_FLOOR = 0x1p-1000;
 constexpr unsigned STEPS_PER_SCALING = 8;
 
-// The probabilities of some frames. A direction takes whole runs of STEPS_PER_SCALING steps, so rows that
-// hold nothing may follow its last.
-struct product_window {
-    static constexpr uint32_t ROOM = 2800;
-    double values[ROOM];
-};
+// Of a block that takes one item. Most of them only wait for the sweeps, so a full GPU does better with few.
+constexpr unsigned MOST_THREADS = 512, FEW_THREADS = 128, ITEMS_THAT_FILL_THE_GPU = 256;
 
-DEVICE uint32_t whole_runs(uint32_t steps) {
+// Products keep a loss to about 1e-14, and logarithms keep a smaller one to its own digits.
+constexpr double LEAST_SURE_LOSS = 1e-5;
+
+// As in occupancies.cu, the softmax stands where the occupancy is less.
+constexpr double LEAST_OCCUPANCY = 0x1p-62;
+
+// NaN past the range that the sweep allows for, which leaves the item open.
+DEVICE double probability_of(double emission) {
+    return emission == LOG_ZERO || (emission > -700.0 && emission < 1.0) ? exp(emission)
+                                                                         : static_cast<double>(NAN);
+}
+
+PORTABLE uint32_t whole_runs(uint32_t steps) {
     return (steps + STEPS_PER_SCALING - 1) / STEPS_PER_SCALING * STEPS_PER_SCALING;
 }
 
@@ -34,21 +45,28 @@ DEVICE uint32_t biased_exponent(double value) {
     return static_cast<uint32_t>(bits_of_double(value) >> 52) & 0x7ff;
 }
 
-// A thread has LANES neighbouring lanes. They are counted and stored as in sweep.cu.
+DEVICE int32_t exponent_of(double value) {
+    return static_cast<int32_t>(biased_exponent(value)) - 1023;
+}
+
+// Of `scaled` / 2^`exponent`, which may be past float64's range.
+DEVICE double log_of_scaled(double scaled, int32_t exponent) {
+    const int32_t own = exponent_of(scaled);
+    return log(scaled * two_to_the(-own)) + (own - exponent) * M_LN2;
+}
+
+// A thread has LANES neighbouring lanes, counted in the sweep's direction. The blank's column is 0.
 template <unsigned LANES> struct product_lanes {
     static constexpr unsigned AT_ONCE = LESSER(STEPS_PER_SCALING, 16 / LANES);
 
     double blank[LANES] = {}, label[LANES] = {};
     double skips[LANES]; // 1 where the label may follow the one before it directly
     uint32_t column[LANES];
-    uint32_t first_lane, labels, width;
+    uint32_t first_lane;
     int32_t exponent = PRODUCT_SCALE; // of the factor that all states carry
-    loss_pair *stored;
-    int32_t stored_step;
 
-    __device__ __forceinline__ product_lanes(const loss_work &work, uint32_t item, loss_lengths lengths,
-                                             const uint32_t *column_of, bool backward)
-        : first_lane(lane_index() * LANES), labels(lengths.labels), width(work.columns) {
+    __device__ __forceinline__ product_lanes(uint32_t labels, const uint32_t *column_of, bool backward)
+        : first_lane(lane_index() * LANES) {
         auto column_at = [&](uint32_t lane) {
             return lane < labels ? column_of[backward ? labels - 1 - lane : lane] : 0;
         };
@@ -58,9 +76,6 @@ template <unsigned LANES> struct product_lanes {
             skips[k] = first_lane + k > 0 && column[k] != column_at(first_lane + k - 1) ? 1.0 : 0.0;
         }
         blank[0] = first_lane == 0 ? two_to_the(PRODUCT_SCALE) : 0.0;
-        stored_step = (backward ? -1 : 1) * static_cast<int32_t>(work.lanes);
-        stored = frame_of(work, work.states[backward], item, backward ? lengths.frames - 1 : 0) +
-                 (backward ? labels - LESSER(first_lane, labels) : LESSER(first_lane, labels));
     }
 
     __device__ __forceinline__ void rescale() {
@@ -92,36 +107,40 @@ template <unsigned LANES> struct product_lanes {
         }
     }
 
-    // Loads first and stores last, since a lone warp has nothing else to do while either holds it up.
-    template <bool BACKWARD>
-    __device__ __forceinline__ void take_steps(const double *&row, uint32_t first, uint32_t steps) {
-        loss_pair values[AT_ONCE][LANES];
-#pragma unroll
-        for (unsigned step = 0; step < AT_ONCE; step++, row = BACKWARD ? row - width : row + width)
-#pragma unroll
-            for (unsigned k = 0; k < LANES; k++)
-                values[step][k] = {*row, column[k] ? row[column[k]] : 0.0};
-#pragma unroll
-        for (unsigned step = 0; step < AT_ONCE; step++)
-            advance<BACKWARD>(values[step]);
-#pragma unroll
-        for (unsigned step = 0; step < AT_ONCE; step++, stored += stored_step)
-#pragma unroll
-            for (int k = 0; k < static_cast<int>(LANES); k++)
-                if (first + step < steps && first_lane + k <= labels)
-                    in_global_memory(stored)[BACKWARD ? -k : k] = values[step][k];
-    }
-
-    template <bool BACKWARD>
-    __device__ __forceinline__ void sweep(const product_window &window, uint32_t steps) {
-        const double *row = window.values + (BACKWARD ? (whole_runs(steps) - 1) * width : 0);
+    // Takes a step for each row of probabilities from `row` on, in the direction's order, and up to
+    // STEPS_PER_SCALING - 1 more, whose rows must be there. keep(step, states) gets the forward states with
+    // their frame's probability, and the backward ones without.
+    template <bool BACKWARD, typename Keep>
+    __device__ __forceinline__ void sweep(const double *row, uint32_t width, uint32_t steps, Keep keep) {
 #pragma unroll 1
         for (uint32_t first = 0; first < steps; first += AT_ONCE) {
             if (first % STEPS_PER_SCALING == 0)
                 rescale();
-            take_steps<BACKWARD>(row, first, steps);
+            // Loads first and stores last, since a lone warp has nothing else to do while either holds it up.
+            loss_pair values[AT_ONCE][LANES];
+#pragma unroll
+            for (unsigned step = 0; step < AT_ONCE; step++, row = BACKWARD ? row - width : row + width)
+#pragma unroll
+                for (unsigned k = 0; k < LANES; k++)
+                    values[step][k] = {*row, column[k] ? row[column[k]] : 0.0};
+#pragma unroll
+            for (unsigned step = 0; step < AT_ONCE; step++)
+                advance<BACKWARD>(values[step]);
+#pragma unroll
+            for (unsigned step = 0; step < AT_ONCE; step++)
+                keep(first + step, values[step]);
         }
     }
 };
+
+// Gives `action` the fewest lanes for a thread that hold an item's.
+template <typename Action> DEVICE void with_lanes_for(uint32_t labels, Action action) {
+    if (labels < WARP)
+        action(std::integral_constant<unsigned, 1>());
+    else if (labels < 2 * WARP)
+        action(std::integral_constant<unsigned, 2>());
+    else
+        action(std::integral_constant<unsigned, LOSS_SHORTCUT_LANES / WARP>());
+}
 
 #endif

@@ -3,16 +3,16 @@
 #include "kernels/ctc/cuda/gradient.cuh"
 #include "kernels/ctc/cuda/products.cuh"
 
-constexpr unsigned MOST_THREADS = 512, FEW_THREADS = 128, ITEMS_THAT_FILL_THE_GPU = 256;
 constexpr unsigned LANES_PER_THREAD = 6; // at most, of a frame's occupancies
 
-// Products keep a loss to about 1e-14, and logarithms keep a smaller one to its own digits.
-constexpr double LEAST_SURE_LOSS = 1e-5;
-
-// As in occupancies.cu, the softmax stands where the occupancy is less.
-constexpr double LEAST_OCCUPANCY = 0x1p-62;
-
 constexpr uint8_t NO_POSITION = UINT8_MAX;
+
+// The probabilities of some frames. A direction takes whole runs of steps, so rows that hold nothing may
+// follow its last.
+struct product_window {
+    static constexpr uint32_t ROOM = 2800;
+    double values[ROOM];
+};
 
 struct shortcut_memory {
     union {
@@ -65,21 +65,41 @@ DEVICE void link_equal_labels(shortcut_memory &memory, uint32_t labels) {
     }
 }
 
+// The states are stored as in sweep.cu, from `stored` on.
+template <bool BACKWARD, unsigned LANES>
+DEVICE void sweep_window(product_lanes<LANES> &lanes, const product_window &window, const loss_work &work,
+                         uint32_t labels, uint32_t steps, loss_pair *&stored) {
+    const uint32_t width = work.columns;
+    const int32_t stored_step = (BACKWARD ? -1 : 1) * static_cast<int32_t>(work.lanes);
+    lanes.template sweep<BACKWARD>(window.values + (BACKWARD ? (whole_runs(steps) - 1) * width : 0), width,
+                                   steps, [&](uint32_t step, const loss_pair(&states)[LANES]) {
+#pragma unroll
+                                       for (int k = 0; k < static_cast<int>(LANES); k++)
+                                           if (step < steps && lanes.first_lane + k <= labels)
+                                               in_global_memory(stored)[BACKWARD ? -k : k] = states[k];
+                                       stored += stored_step;
+                                   });
+}
+
 template <unsigned LANES>
 DEVICE void sweep_both_ways(shortcut_memory &memory, const loss_work &work, uint32_t item,
                             loss_lengths lengths) {
     const uint32_t most_steps = product_window::ROOM / work.columns / STEPS_PER_SCALING * STEPS_PER_SCALING;
     // From one lane, which tells the compiler that the warp stays together.
     const uint32_t role = from_lane(warp_index(), 0);
-    product_lanes<LANES> lanes(work, item, lengths, memory.column_of, role == LOSS_BACKWARD);
+    const bool backward = role == LOSS_BACKWARD;
+    product_lanes<LANES> lanes(lengths.labels, memory.column_of, backward);
+    const uint32_t lane = LESSER(lanes.first_lane, lengths.labels);
+    loss_pair *stored = frame_of(work, work.states[backward], item, backward ? lengths.frames - 1 : 0) +
+                        (backward ? lengths.labels - lane : lane);
     for (uint32_t first = 0; first < lengths.frames; first += most_steps) {
         const uint32_t steps = LESSER(lengths.frames - first, most_steps);
         fill_windows(memory, work, item, lengths.frames, first, steps);
         __syncthreads();
         if (role == LOSS_FORWARD)
-            lanes.template sweep<false>(memory.windows[LOSS_FORWARD], steps);
+            sweep_window<false>(lanes, memory.windows[LOSS_FORWARD], work, lengths.labels, steps, stored);
         else if (role == LOSS_BACKWARD)
-            lanes.template sweep<true>(memory.windows[LOSS_BACKWARD], steps);
+            sweep_window<true>(lanes, memory.windows[LOSS_BACKWARD], work, lengths.labels, steps, stored);
         else if (first == 0)
             link_equal_labels(memory, lengths.labels);
         __syncthreads();
@@ -132,7 +152,7 @@ DEVICE bool subtract_occupancies(shortcut_memory &memory, const loss_work &work,
         const loss_pair totals = find_shares(work, index, labels, frame, group, shares);
         __syncwarp();
         const double total = totals.blank + totals.label, unit = 1.0 / total;
-        is_sure &= total > LEAST_SURE_TOTAL;
+        is_sure &= total > two_to_the(LEAST_SURE_EXPONENT);
         if (own == frames - 1 && threadIdx.x % group == 0)
             memory.last_total = total;
 #pragma unroll 1
@@ -149,13 +169,6 @@ DEVICE bool subtract_occupancies(shortcut_memory &memory, const loss_work &work,
     return is_sure;
 }
 
-// The last frame's total carries the forward sweep's factor, and the backward sweep's first.
-DEVICE double log_likelihood_of(const shortcut_memory &memory) {
-    const int32_t exponent = static_cast<int32_t>(biased_exponent(memory.last_total)) - 1023;
-    return log(memory.last_total * two_to_the(-exponent)) +
-           (exponent - memory.exponent - PRODUCT_SCALE) * M_LN2;
-}
-
 // False if the item is left open.
 DEVICE bool settle(const loss_work &work, uint32_t index, loss_item &item) {
     __shared__ shortcut_memory memory;
@@ -169,15 +182,13 @@ DEVICE bool settle(const loss_work &work, uint32_t index, loss_item &item) {
     if (threadIdx.x == 0)
         memory.first_of[0] = NO_POSITION;
     __syncthreads();
-    if (lengths.labels < WARP)
-        sweep_both_ways<1>(memory, work, index, lengths);
-    else if (lengths.labels < 2 * WARP)
-        sweep_both_ways<2>(memory, work, index, lengths);
-    else
-        sweep_both_ways<LOSS_SHORTCUT_LANES / WARP>(memory, work, index, lengths);
+    with_lanes_for(lengths.labels, [&](auto lanes) {
+        sweep_both_ways<decltype(lanes)::value>(memory, work, index, lengths);
+    });
     if (__syncthreads_or(!subtract_occupancies(memory, work, index, item)))
         return false;
-    item.log_likelihood = log_likelihood_of(memory);
+    // The last frame's total carries the forward sweep's factor, and the backward sweep's first.
+    item.log_likelihood = log_of_scaled(memory.last_total, memory.exponent + PRODUCT_SCALE);
     return fabs(item.log_likelihood) >= LEAST_SURE_LOSS;
 }
 

@@ -11,6 +11,10 @@ enum { CTC_BLANK_MOVED = 1, CTC_LABEL_MOVED = 2, CTC_LABEL_SKIPPED = 4 };
 extern "C" {
 #endif
 
+/* Does all the later stages' work for the small items that it can, and leaves the others as they were. */
+void ctc_launch_small(const loss_launch *part);
+bool ctc_is_small(const loss_work *work);
+
 /* Keeps the columns that the lattice needs, and writes the softmax as the gradient. */
 void ctc_launch_emissions(const loss_launch *part);
 

@@ -107,14 +107,16 @@ static __global__ void __launch_bounds__(LOSS_THREADS) admit(loss_launch launche
         item.columns = assign_columns(work, place.item, item.lengths.labels);
     if (threadIdx.x != 0)
         return;
+    item.settled = work.runs_ahead && work.items[place.item].settled;
     work.items[place.item] = item;
     if (fault.kind != LOSS_SOUND)
         atomicMin(&launched.works[place.job].least_fault_rank,
                   static_cast<unsigned long long>(loss_fault_rank(&fault)));
 }
 
-void loss_launch_post(const loss_work *posted, const loss_launch *batch) {
-    launch(post, batch->work_count, LOSS_THREADS, batch->stream, posted, batch->works, posted[0]);
+void loss_launch_post(const loss_launch *batch) {
+    launch(post, batch->work_count, LOSS_THREADS, batch->stream, batch->posted, batch->works,
+           batch->posted[0]);
 }
 
 void loss_launch_admit(const loss_launch *part) {

@@ -6,14 +6,20 @@
 /* A narrower chunk takes less time for a step, and more waves. */
 enum { QUICK_CHUNK = 128, LONE_CHUNK_STEPS = 4096 };
 
+/* Up to here, every block can check all of a job's lists in the time that it takes to sweep. Across PCIe,
+ * the blocks' reads add up. */
+enum { MOST_ENTRIES_CHECKED_AHEAD = 8192, MOST_ITEMS_AHEAD = 256 };
+
 /* Lives in the mailbox from slice to slice. */
 typedef struct progress {
     loss_launch next; /* where the next launch starts */
     uint64_t blocks[LOSS_MOST_STAGES];
     uint32_t waves;
     double cost_us, latency_us;
-    loss_work *posted;
-    bool awaits_shortcut; /* every job tries it, so the later stages may not be needed */
+    bool some_job_skips[LOSS_MOST_STAGES];
+    bool is_posted;
+    bool awaits_shortcut; /* the last slice ended with one that every job tried, so the rest may not be needed
+                           */
 } progress;
 
 uint64_t loss_one_block(const loss_work *work) {
@@ -46,37 +52,50 @@ static void count_blocks(progress *state, loss_work *work, const loss_program *p
         work->first_block[stage] = state->blocks[stage];
         work->blocks_per_item[stage] = program->stages[stage].blocks_per_item(work);
         state->blocks[stage] += work->problem.items * work->blocks_per_item[stage];
+        state->some_job_skips[stage] |= work->blocks_per_item[stage] == 0;
     }
     uint64_t waves = divide_up(GREATER(work->steps, 1), state->next.wave_steps) + work->chunks - 1;
     state->waves = GREATER(state->waves, (uint32_t)waves);
+}
+
+static bool may_run_ahead(const op_job *job, const loss_problem *problem) {
+    bool on_gpu = true;
+    static const enum loss_param lists[] = {LOSS_LABELS, LOSS_INPUT_LENGTHS, LOSS_LABEL_LENGTHS};
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+        on_gpu &= !job->args[lists[i]].present || job->args[lists[i]].on_gpu;
+    uint64_t items = problem->items, entries = items * (problem->most_labels + 2);
+    return items > 0 && items <= MOST_ITEMS_AHEAD &&
+           entries * (on_gpu ? 1 : items) <= MOST_ENTRIES_CHECKED_AHEAD;
 }
 
 /* Only measures, where the arenas have no base. */
 static progress lay_out_batch(const op_batch *batch, const loss_program *program, arena *mailbox,
                               arena *workspace) {
     ARENA_TAKE(mailbox, progress, 1);
-    progress state = {.posted = ARENA_TAKE(mailbox, loss_work, batch->count),
-                      .next = {.works = ARENA_TAKE(workspace, loss_work, batch->count),
+    loss_work *posted = ARENA_TAKE(mailbox, loss_work, batch->count);
+    progress state = {.next = {.posted = posted,
+                               .works = ARENA_TAKE(workspace, loss_work, batch->count),
                                .work_count = (uint32_t)batch->count,
                                .stream = batch->stream}};
     loss_fault *verdicts = ARENA_TAKE(mailbox, loss_fault, batch->count);
     state.next.has_open_items = ARENA_TAKE(mailbox, bool, 1);
     choose_chunks(&state.next, batch, program->kind);
-    state.awaits_shortcut = true;
     for (size_t i = 0; i < batch->count; i++) {
         const op_job *job = batch->jobs[i];
         loss_work work = {.problem = loss_problem_of(job, program->kind), .tries_shortcut = !job->frugal};
         loss_lay_out(&work, state.next.chunk_lanes, workspace);
         if (!mailbox->base)
             continue;
+        work.is_small = program->is_small && program->is_small(&work);
+        work.runs_ahead = work.is_small && batch->count == 1 && may_run_ahead(job, &work.problem);
+        work.tries_shortcut &= !work.is_small;
         count_blocks(&state, &work, program);
-        state.awaits_shortcut &= work.tries_shortcut;
         state.next.dtype = work.problem.dtype;
         state.cost_us += job->cost_us[BACKEND_CUDA];
         state.latency_us = fmax(state.latency_us, job->latency_us[BACKEND_CUDA]);
         work.verdict = &verdicts[i];
         work.verdict->kind = LOSS_SOUND;
-        state.posted[i] = work;
+        posted[i] = work;
     }
     return state;
 }
@@ -90,11 +109,6 @@ void loss_cuda_measure(op_batch *batch, const loss_program *program) {
 
 static bool has_stages_left(const progress *state, const loss_program *program) {
     return state->next.stage < LOSS_MOST_STAGES && program->stages[state->next.stage].launch;
-}
-
-static bool is_at_shortcuts_end(const progress *state, const loss_program *program) {
-    return state->awaits_shortcut && state->next.stage > 0 &&
-           program->stages[state->next.stage - 1].pace == LOSS_SHORTCUT;
 }
 
 /* Launches as much of the current stage as fits in `room_us`, and returns its estimated time. */
@@ -113,6 +127,7 @@ static double launch_next(progress *state, const loss_stage *stage, double room_
     if (next->first_block == blocks) {
         next->first_block = 0;
         next->wave = next->wave + 1 < waves ? next->wave + 1 : 0;
+        state->awaits_shortcut = stage->pace == LOSS_SHORTCUT && !state->some_job_skips[next->stage];
         next->stage += next->wave == 0;
     }
     return spent_us;
@@ -120,7 +135,7 @@ static double launch_next(progress *state, const loss_stage *stage, double room_
 
 static bool any_is_wanted(const progress *state, const op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++)
-        if (!op_job_stopped(batch->jobs[i]) && state->posted[i].verdict->kind == LOSS_SOUND)
+        if (!op_job_stopped(batch->jobs[i]) && state->next.posted[i].verdict->kind == LOSS_SOUND)
             return true;
     return false;
 }
@@ -128,11 +143,30 @@ static bool any_is_wanted(const progress *state, const op_batch *batch) {
 /* All at once, since the jobs share every launch. */
 static void finish_jobs(const progress *state, const op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++) {
-        const loss_work *work = &state->posted[i];
+        const loss_work *work = &state->next.posted[i];
         if (work->verdict->kind != LOSS_SOUND)
             loss_refuse(batch->jobs[i], &work->problem, work->verdict);
         batch->jobs[i]->finished = true;
     }
+}
+
+/* One launch, where the stages in turn would take three. */
+static void run_ahead(progress *state, const loss_program *program) {
+    loss_launch all = state->next;
+    all.stage = program->small_stage;
+    all.blocks = all.posted->problem.items;
+    program->stages[all.stage].launch(&all);
+    state->awaits_shortcut = true;
+}
+
+static void launch_slice(progress *state, const loss_program *program) {
+    if (!state->is_posted)
+        loss_launch_post(&state->next);
+    state->is_posted = true;
+    state->awaits_shortcut = false;
+    for (double room_us = GPU_SLICE_US;
+         room_us > 0 && has_stages_left(state, program) && !state->awaits_shortcut;)
+        room_us -= launch_next(state, &program->stages[state->next.stage], room_us);
 }
 
 void loss_cuda_run(op_batch *batch, const loss_program *program) {
@@ -141,14 +175,11 @@ void loss_cuda_run(op_batch *batch, const loss_program *program) {
         *state = lay_out_batch(batch, program, &(arena){(char *)state, 0},
                                &(arena){batch->memory[OP_WORKSPACE].data, 0});
         *state->next.has_open_items = false;
-        loss_launch_post(state->posted, &state->next);
+        (state->next.posted->runs_ahead ? run_ahead : launch_slice)(state, program);
     } else if (!has_stages_left(state, program) || !any_is_wanted(state, batch) ||
-               (is_at_shortcuts_end(state, program) && !*state->next.has_open_items)) {
+               (state->awaits_shortcut && !*state->next.has_open_items)) {
         finish_jobs(state, batch);
-        return;
+    } else {
+        launch_slice(state, program);
     }
-    state->awaits_shortcut &= !is_at_shortcuts_end(state, program);
-    for (double room_us = GPU_SLICE_US;
-         room_us > 0 && has_stages_left(state, program) && !is_at_shortcuts_end(state, program);)
-        room_us -= launch_next(state, &program->stages[state->next.stage], room_us);
 }

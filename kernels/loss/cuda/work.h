@@ -46,7 +46,7 @@ typedef struct loss_item {
     bool hopeless;    /* too short for any alignment, so not swept; CTC then keeps no labels */
     bool poisoned;    /* by a NaN or +inf */
     bool underflowed; /* simple: some node was summed directly */
-    bool settled;     /* CTC: the shortcut has written its results */
+    bool settled;     /* CTC: a sweep in probabilities has written its results */
     double log_likelihood;
     loss_fault fault;
 } loss_item;
@@ -64,6 +64,8 @@ typedef struct loss_work {
     uint32_t lanes, steps, columns, chunks, anchor_count;
     uint32_t directions;
     bool tries_shortcut;
+    bool is_small;   /* an item fits in a block's own memory */
+    bool runs_ahead; /* its small items are tried before the job is posted and admitted */
     loss_tiling tiling;
     uint64_t first_block[LOSS_MOST_STAGES], blocks_per_item[LOSS_MOST_STAGES];
 
@@ -94,6 +96,7 @@ typedef struct loss_work {
 
 /* One launch: some of the blocks of one stage, over all the jobs of a batch. */
 typedef struct loss_launch {
+    const loss_work *posted; /* in the mailbox */
     loss_work *works;
     uint32_t work_count;
     uint32_t stage;
@@ -123,7 +126,7 @@ extern "C" {
 #endif
 
 /* Brings the jobs from the mailbox to the device. */
-void loss_launch_post(const loss_work *posted, const loss_launch *batch);
+void loss_launch_post(const loss_launch *batch);
 
 /* Checks and copies the lengths, labels and starts. After a fault, the job's later stages do nothing. */
 void loss_launch_admit(const loss_launch *part);

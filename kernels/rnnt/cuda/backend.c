@@ -19,13 +19,13 @@ static uint64_t gradient_blocks(const loss_work *work) {
     return work->problem.with_grad ? loss_row_blocks(work) : 0;
 }
 
-static const loss_program loss = {LOSS_RNNT,
-                                  {{loss_one_block, loss_launch_admit, 0.02, LOSS_AT_ONCE},
-                                   {closing_blocks, rnnt_launch_close, 0.1, LOSS_AT_ONCE},
-                                   {loss_row_blocks, rnnt_launch_arcs, 0.4, LOSS_AT_ONCE},
-                                   {loss_sweep_blocks, rnnt_launch_sweep, 0.1, LOSS_IN_WAVES},
-                                   {settle_blocks, rnnt_launch_settle, 0.02, LOSS_AT_ONCE},
-                                   {gradient_blocks, rnnt_launch_gradient, 0.6, LOSS_AT_ONCE}}};
+static const loss_program loss = {.kind = LOSS_RNNT,
+                                  .stages = {{loss_one_block, loss_launch_admit, 0.02, LOSS_AT_ONCE},
+                                             {closing_blocks, rnnt_launch_close, 0.1, LOSS_AT_ONCE},
+                                             {loss_row_blocks, rnnt_launch_arcs, 0.4, LOSS_AT_ONCE},
+                                             {loss_sweep_blocks, rnnt_launch_sweep, 0.1, LOSS_IN_WAVES},
+                                             {settle_blocks, rnnt_launch_settle, 0.02, LOSS_AT_ONCE},
+                                             {gradient_blocks, rnnt_launch_gradient, 0.6, LOSS_AT_ONCE}}};
 
 static uint64_t tiles(uint64_t length) {
     return divide_up(length, LOSS_PRODUCT_TILE);
@@ -60,17 +60,18 @@ static uint64_t start_blocks(const loss_work *work) {
     return work->problem.prune_width > 0;
 }
 
-static const loss_program simple = {LOSS_SIMPLE,
-                                    {{loss_one_block, loss_launch_admit, 0.02, LOSS_AT_ONCE},
-                                     {peak_blocks, simple_launch_peaks, 0.1, LOSS_AT_ONCE},
-                                     {simple_arc_blocks, simple_launch_arcs, 0.4, LOSS_AT_ONCE},
-                                     {loss_sweep_blocks, rnnt_launch_sweep, 0.1, LOSS_IN_WAVES},
-                                     {settle_blocks, rnnt_launch_settle, 0.02, LOSS_AT_ONCE},
-                                     {flow_blocks, simple_launch_flows, 0.1, LOSS_AT_ONCE},
-                                     {total_blocks, simple_launch_totals, 0.05, LOSS_AT_ONCE},
-                                     {simple_gradient_blocks, simple_launch_gradients, 0.7, LOSS_AT_ONCE},
-                                     {window_blocks, simple_launch_windows, 0.1, LOSS_AT_ONCE},
-                                     {start_blocks, simple_launch_starts, 0.02, LOSS_AT_ONCE}}};
+static const loss_program simple = {
+    .kind = LOSS_SIMPLE,
+    .stages = {{loss_one_block, loss_launch_admit, 0.02, LOSS_AT_ONCE},
+               {peak_blocks, simple_launch_peaks, 0.1, LOSS_AT_ONCE},
+               {simple_arc_blocks, simple_launch_arcs, 0.4, LOSS_AT_ONCE},
+               {loss_sweep_blocks, rnnt_launch_sweep, 0.1, LOSS_IN_WAVES},
+               {settle_blocks, rnnt_launch_settle, 0.02, LOSS_AT_ONCE},
+               {flow_blocks, simple_launch_flows, 0.1, LOSS_AT_ONCE},
+               {total_blocks, simple_launch_totals, 0.05, LOSS_AT_ONCE},
+               {simple_gradient_blocks, simple_launch_gradients, 0.7, LOSS_AT_ONCE},
+               {window_blocks, simple_launch_windows, 0.1, LOSS_AT_ONCE},
+               {start_blocks, simple_launch_starts, 0.02, LOSS_AT_ONCE}}};
 
 void rnnt_loss_cuda_measure(op_batch *batch) {
     loss_cuda_measure(batch, &loss);
