@@ -119,6 +119,17 @@ static bool finish_copies(run *state) {
     return true;
 }
 
+static void give_back_memory(run *state) {
+    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
+        memory_give_back(state->executor->pool, state->staged[kind]);
+        state->staged[kind] = NULL;
+    }
+    for (int space = 0; space < OP_SPACE_COUNT; space++) {
+        memory_give_back(state->executor->pool, state->spaces[space]);
+        state->spaces[space] = NULL;
+    }
+}
+
 static bool retire_finished(run *state) {
     for (size_t i = 0; i < state->batch.count; i++) {
         request *call = state->calls[i];
@@ -131,7 +142,9 @@ static bool retire_finished(run *state) {
         }
         state->calls[i] = NULL;
         state->batch.jobs[i] = NULL;
-        state->left--;
+        /* Before the answer, since the client's next request may reach another worker at once. */
+        if (--state->left == 0)
+            give_back_memory(state);
         complete(state->executor, call);
     }
     return true;
@@ -184,10 +197,7 @@ static outcome attempt(const executor *self, request **calls, size_t count, size
                  .err = err};
     choose_stream(&state);
     outcome result = run_slices(&state, &calls[0]->op->backends[state.device->backend]);
-    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
-        memory_give_back(self->pool, state.staged[kind]);
-    for (int space = 0; space < OP_SPACE_COUNT; space++)
-        memory_give_back(self->pool, state.spaces[space]);
+    give_back_memory(&state);
     return result;
 }
 

@@ -1,6 +1,7 @@
 #include "tests/unit/probe_op.h"
 
 #include "server/clock.h"
+#include "server/memory.h"
 #include "server/outputs.h"
 #include "tests/support/testing.h"
 
@@ -96,7 +97,7 @@ bool probe_was_answered(const probe *self) {
 }
 
 void probe_complete(void *context, request *call) {
-    (void)context;
+    ((probe *)call)->bytes_in_use_when_completed = atomic_load(&((memory_pool *)context)->in_use);
     if (atomic_exchange(&((probe *)call)->completed, true))
         abort();
 }

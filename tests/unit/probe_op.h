@@ -11,7 +11,7 @@ typedef struct probe {
     request call; /* first, so that each converts to the other */
     atomic_bool held, running, completed;
     bool gives_up_at_once;
-    size_t batch_size;
+    size_t batch_size, bytes_in_use_when_completed;
     void *stream;
 } probe;
 
@@ -22,6 +22,7 @@ void probe_free(probe *self);
 /* Whether the reply holds that copy. */
 bool probe_was_answered(const probe *self);
 
+/* `context` is the memory pool. */
 void probe_complete(void *context, request *call);
 
 #endif

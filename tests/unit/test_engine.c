@@ -22,7 +22,7 @@ static bool try_start(uint64_t streams, uint64_t max_batch, error *err) {
     settings.streams = streams;
     settings.max_batch = max_batch;
     return engine_start(&gpu, device_list_gpus(&(size_t){0}, err), NULL, &settings,
-                        (completion){.complete = probe_complete}, err);
+                        (completion){.complete = probe_complete, .context = &gpu.pool}, err);
 }
 
 static void start(uint64_t streams, uint64_t max_batch) {
@@ -263,6 +263,16 @@ TEST(steady_traffic_allocates_nothing) {
     assert_int_equal(gpu.pool.allocations, warm);
 }
 
+/* Or a client that waits for each answer could still make another stream allocate. */
+TEST(memory_is_back_in_the_pool_before_the_answer) {
+    start(2, 64);
+    probe *one = create(1, SHORT_US);
+    one->call.job.args[PROBE_WORKSPACE].integer = MEBIBYTE;
+    expect_answer(submit(one), 1);
+    assert_true(gpu.pool.most_in_use >= MEBIBYTE);
+    assert_int_equal(one->bytes_in_use_when_completed, 0);
+}
+
 TEST(large_inline_tensors_are_copied_by_the_device) {
     start(1, 64);
     expect_answer(submit(create(1000, SHORT_US)), 1);
@@ -358,6 +368,7 @@ int main(void) {
         ENGINE_TEST(withdrawn_and_late_requests_never_run),
         ENGINE_TEST(a_request_without_memory_fails_alone),
         ENGINE_TEST(steady_traffic_allocates_nothing),
+        ENGINE_TEST(memory_is_back_in_the_pool_before_the_answer),
         ENGINE_TEST(large_inline_tensors_are_copied_by_the_device),
         ENGINE_TEST(a_request_that_ends_at_once_still_waits_for_its_copies),
         ENGINE_TEST(regions_cannot_take_the_pools_pinned_memory),
