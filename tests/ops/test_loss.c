@@ -32,6 +32,9 @@ static void check_gradient(const loss_case *asked, uint64_t number, int result, 
                      found, right);
         if (isnan(right))
             continue;
+        if (!asked->lm && asked->logits[item * count + i] == -INFINITY && found != 0)
+            fail_msg("case %lu, kind %d: entry %ld of item %ld is %g at a logit of -inf", number, asked->kind,
+                     i, item, found);
         excess += pow(fmax(fabs(found - right) - fmax(rounding * fabs(right), least), 0), 2);
         norm += right * right;
     }
@@ -174,12 +177,40 @@ TEST(short_ctc_needs_no_logarithms_unless_its_range_does) {
     }
 }
 
-/* Around the limits of what a GPU's block does whole, and of the jobs whose lists each block checks. */
+/* The attempt takes a slice of its own. */
+TEST(only_small_ctc_items_try_probabilities_without_the_gradient) {
+    if (backend_under_test.device->backend != BACKEND_CUDA)
+        skip();
+    static const struct {
+        int64_t frames, labels, classes;
+        size_t slices;
+    } sizes[] = {{1024, 0, 2, 3}, {1025, 0, 2, 2}, {8, 3, 256, 3}, {8, 3, 257, 2}, {128, 128, 3, 2}};
+    for (uint64_t number = 0; number < COUNT_OF(sizes); number++) {
+        uint64_t seed = number;
+        try_one((loss_case){.kind = LOSS_CTC,
+                            .dtype = KILN_F32,
+                            .style = FAR_APART,
+                            .items = 2,
+                            .frames = sizes[number].frames,
+                            .most_labels = sizes[number].labels,
+                            .classes = sizes[number].classes},
+                number, &seed);
+        assert_int_equal(backend_under_test.slices, sizes[number].slices);
+    }
+}
+
+static void keep_lists_on_the_gpu(loss_case *asked) {
+    static const int lists[] = {LOSS_LABELS, LOSS_INPUT_LENGTHS, LOSS_LABEL_LENGTHS};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        asked->job.args[lists[i]].on_gpu = backend_under_test.device->backend == BACKEND_CUDA;
+}
+
+/* Around the limits of what an H100's block does whole, and of the jobs whose lists each block checks. */
 TEST(small_ctc_items_at_their_limits) {
-    static const int64_t sizes[][4] = {{2, 1024, 3, 5}, {2, 1025, 3, 5},  {2, 40, 9, 256},  {2, 40, 9, 257},
-                                       {2, 96, 65, 30}, {2, 104, 95, 40}, {2, 250, 40, 28}, {2, 260, 40, 28},
-                                       {20, 16, 7, 11}, {70, 24, 9, 9},   {256, 9, 2, 4},   {300, 7, 2, 4}};
-    for (uint64_t number = 0; number < COUNT_OF(sizes) * scaled(3); number++) {
+    static const int64_t sizes[][4] = {{2, 1024, 3, 5},  {2, 40, 9, 256},  {2, 96, 65, 30}, {2, 104, 95, 40},
+                                       {2, 247, 40, 28}, {2, 248, 40, 28}, {64, 24, 9, 17}, {128, 9, 2, 4},
+                                       {129, 9, 2, 4},   {300, 7, 2, 130}};
+    for (uint64_t number = 0; number < COUNT_OF(sizes) * scaled(4); number++) {
         uint64_t seed = number;
         loss_case asked = loss_case_draw(&seed, LOSS_CTC, 0, 0, 1);
         const int64_t *size = sizes[number % COUNT_OF(sizes)];
@@ -190,7 +221,65 @@ TEST(small_ctc_items_at_their_limits) {
         asked.blank = random_below(&seed, asked.classes);
         asked.dtype = asked.dtype == KILN_F64 ? KILN_F32 : asked.dtype;
         asked.style = number < COUNT_OF(sizes) ? MILD : asked.style;
-        try_one(asked, number, &seed);
+        loss_case_build(&asked, &seed);
+        keep_lists_on_the_gpu(&asked);
+        backend_under_test.in_place = one_in(&seed, 2);
+        run(&asked, 1);
+        check_and_free(&asked, number);
+    }
+}
+
+static void set_logit(loss_case *asked, int64_t index, double value) {
+    asked->logits[index] = value;
+    store_double(asked->stored[LOSS_LOGITS], asked->dtype,
+                 offset_of_element(&asked->job.args[LOSS_LOGITS].tensor.layout, index), value);
+}
+
+/* Each item has one such logit, in another place, so that some are left open and some are not. */
+TEST(one_extreme_logit_anywhere_in_a_small_ctc_item) {
+    static const double extremes[] = {-INFINITY, -1e4, NAN, INFINITY};
+    enum { FRAMES = 5, CLASSES = 4, PLACES = FRAMES * CLASSES };
+    for (uint64_t number = 0; number < 2 * COUNT_OF(extremes); number++) {
+        uint64_t seed = number;
+        loss_case asked = {.kind = LOSS_CTC,
+                           .dtype = KILN_F32,
+                           .items = PLACES,
+                           .frames = FRAMES,
+                           .most_labels = 2,
+                           .classes = CLASSES,
+                           .normalized = number % 2,
+                           .with_grad = true};
+        loss_case_build(&asked, &seed);
+        for (int64_t item = 0; item < PLACES; item++)
+            set_logit(&asked, item * PLACES + item, extremes[number / 2]);
+        backend_under_test.in_place = true;
+        run(&asked, 1);
+        check_and_free(&asked, number);
+    }
+}
+
+/* Small items, narrow ones with many classes, and ones that need logarithms, in every pair. */
+TEST(a_batch_finishes_ctc_requests_that_take_different_ways) {
+    static const loss_case kinds[] = {{.classes = 9, .with_grad = true},
+                                      {.classes = 300, .with_grad = true},
+                                      {.classes = 300},
+                                      {.classes = 9, .with_grad = true, .style = FAR_APART}};
+    for (uint64_t number = 0; number < COUNT_OF(kinds) * COUNT_OF(kinds); number++) {
+        uint64_t seed = number;
+        loss_case *pair = test_memory(2, sizeof *pair);
+        pair[0] = kinds[number / COUNT_OF(kinds)];
+        pair[1] = kinds[number % COUNT_OF(kinds)];
+        for (loss_case *one = pair; one < pair + 2; one++) {
+            one->dtype = KILN_F32;
+            one->items = 2;
+            one->frames = 20;
+            one->most_labels = 4;
+            loss_case_build(one, &seed);
+        }
+        run(pair, 2);
+        check_and_free(&pair[0], number);
+        check_and_free(&pair[1], number);
+        free(pair);
     }
 }
 
@@ -286,10 +375,10 @@ TEST(bad_data_fails_its_own_request_and_leaves_its_logits) {
     }
 }
 
-/* A GPU's blocks then check each other's lists, wherever they can. */
+/* A GPU's blocks check each other's lists, in a slice before the one that names the fault. */
 TEST(one_bad_entry_in_a_lone_ctc_request_leaves_the_logits_of_all_its_items) {
     static const int lists[] = {LOSS_LABELS, LOSS_INPUT_LENGTHS, LOSS_LABEL_LENGTHS};
-    static const int64_t item_counts[] = {2, 5, 70, 256};
+    static const int64_t item_counts[] = {2, 5, 70, 128};
     backend_under_test.in_place = true;
     for (uint64_t number = 0; number < COUNT_OF(lists) * COUNT_OF(item_counts) * scaled(2); number++) {
         uint64_t seed = number;
@@ -302,8 +391,7 @@ TEST(one_bad_entry_in_a_lone_ctc_request_leaves_the_logits_of_all_its_items) {
                          .with_grad = true};
         bad.items = item_counts[number % COUNT_OF(item_counts)];
         loss_case_build(&bad, &seed);
-        for (size_t i = 0; i < COUNT_OF(lists); i++)
-            bad.job.args[lists[i]].on_gpu = backend_under_test.device->backend == BACKEND_CUDA;
+        keep_lists_on_the_gpu(&bad);
         int list = lists[number % COUNT_OF(lists)];
         int64_t item = one_in(&seed, 2) ? bad.items - 1 : random_below(&seed, bad.items);
         for (int64_t u = 0; u < bad.most_labels; u++)
@@ -315,6 +403,8 @@ TEST(one_bad_entry_in_a_lone_ctc_request_leaves_the_logits_of_all_its_items) {
         run(&bad, 1);
         assert_int_equal(bad.job.err.code, KILN_BAD_ARGUMENT);
         assert_contains(bad.job.err.message, "found 21");
+        if (backend_under_test.device->backend == BACKEND_CUDA)
+            assert_int_equal(backend_under_test.slices, 3);
         assert_same_bits(&bad.job.outputs[LOSS_OUT_GRAD],
                          &(op_output){.tensor.data = bad.stored[LOSS_LOGITS]});
         harness_free_outputs(&bad.job);
@@ -362,7 +452,10 @@ int main(int argc, char **argv) {
         cmocka_unit_test(many_labels),
         cmocka_unit_test(ctc_lattices_in_and_past_the_range_of_float64),
         cmocka_unit_test(short_ctc_needs_no_logarithms_unless_its_range_does),
+        cmocka_unit_test(only_small_ctc_items_try_probabilities_without_the_gradient),
         cmocka_unit_test(small_ctc_items_at_their_limits),
+        cmocka_unit_test(one_extreme_logit_anywhere_in_a_small_ctc_item),
+        cmocka_unit_test(a_batch_finishes_ctc_requests_that_take_different_ways),
         cmocka_unit_test(a_batch_gives_each_request_the_bits_that_it_gets_alone),
         cmocka_unit_test(bad_data_fails_its_own_request_and_leaves_its_logits),
         cmocka_unit_test(one_bad_entry_in_a_lone_ctc_request_leaves_the_logits_of_all_its_items),

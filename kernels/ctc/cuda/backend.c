@@ -22,8 +22,7 @@ static const loss_program loss = {.kind = LOSS_CTC,
                                              {shortcut_blocks, ctc_launch_shortcut, 0.2, LOSS_SHORTCUT},
                                              {loss_sweep_blocks, ctc_launch_sweep, 0.3, LOSS_IN_WAVES},
                                              {occupancy_blocks, ctc_launch_occupancies, 0.3, LOSS_AT_ONCE}},
-                                  .is_small = ctc_is_small,
-                                  .small_stage = 1};
+                                  .is_small = ctc_is_small};
 
 static const loss_program align = {.kind = LOSS_ALIGN,
                                    .stages = {{loss_one_block, loss_launch_admit, 0.02, LOSS_AT_ONCE},

@@ -27,10 +27,21 @@ constexpr double LEAST_SURE_LOSS = 1e-5;
 // As in occupancies.cu, the softmax stands where the occupancy is less.
 constexpr double LEAST_OCCUPANCY = 0x1p-62;
 
-// NaN past the range that the sweep allows for, which leaves the item open.
+// exp(emission), or NaN past the range that the sweep allows for, which leaves the item open. The library's
+// exp has a branch, which would keep a thread's calls from overlapping.
 DEVICE double probability_of(double emission) {
-    return emission == LOG_ZERO || (emission > -700.0 && emission < 1.0) ? exp(emission)
-                                                                         : static_cast<double>(NAN);
+    constexpr double ROUNDER = 0x1.8p52; // leaves a whole number in the lowest bits
+    constexpr double INVERSE_FACTORIALS[] = {
+        1 / 3628800.0, 1 / 362880.0, 1 / 40320.0, 1 / 5040.0, 1 / 720.0, 1 / 120.0,
+        1 / 24.0,      1 / 6.0,      1 / 2.0,     1,          1};
+    const double rounded = fma(emission, M_LOG2E, ROUNDER), rest = fma(ROUNDER - rounded, M_LN2, emission);
+    double sum = 1 / 39916800.0;
+#pragma unroll
+    for (double coefficient : INVERSE_FACTORIALS)
+        sum = fma(sum, rest, coefficient);
+    const double found = double_of_bits(bits_of_double(sum) + (bits_of_double(rounded) << 52));
+    const double outside = emission == LOG_ZERO ? 0.0 : static_cast<double>(NAN);
+    return emission > -700.0 && emission < 1.0 ? found : outside;
 }
 
 PORTABLE uint32_t whole_runs(uint32_t steps) {
@@ -41,12 +52,17 @@ DEVICE double two_to_the(int32_t exponent) {
     return double_of_bits(static_cast<uint64_t>(exponent + 1023) << 52);
 }
 
-DEVICE uint32_t biased_exponent(double value) {
-    return static_cast<uint32_t>(bits_of_double(value) >> 52) & 0x7ff;
+// Orders numbers that are not negative by their exponents.
+DEVICE uint32_t high_word(double value) {
+    return static_cast<uint32_t>(bits_of_double(value) >> 32);
+}
+
+DEVICE int32_t exponent_in(uint32_t word) {
+    return static_cast<int32_t>(word >> 20 & 0x7ff) - 1023;
 }
 
 DEVICE int32_t exponent_of(double value) {
-    return static_cast<int32_t>(biased_exponent(value)) - 1023;
+    return exponent_in(high_word(value));
 }
 
 // Of `scaled` / 2^`exponent`, which may be past float64's range.
@@ -63,10 +79,11 @@ template <unsigned LANES> struct product_lanes {
     double skips[LANES]; // 1 where the label may follow the one before it directly
     uint32_t column[LANES];
     uint32_t first_lane;
+    double has_left;                  // 1 or 0
     int32_t exponent = PRODUCT_SCALE; // of the factor that all states carry
 
     __device__ __forceinline__ product_lanes(uint32_t labels, const uint32_t *column_of, bool backward)
-        : first_lane(lane_index() * LANES) {
+        : first_lane(lane_index() * LANES), has_left(first_lane > 0 ? 1.0 : 0.0) {
         auto column_at = [&](uint32_t lane) {
             return lane < labels ? column_of[backward ? labels - 1 - lane : lane] : 0;
         };
@@ -81,10 +98,12 @@ template <unsigned LANES> struct product_lanes {
     __device__ __forceinline__ void rescale() {
         uint32_t greatest = 0;
 #pragma unroll
-        for (unsigned k = 0; k < LANES; k++)
-            greatest = GREATER(greatest, GREATER(biased_exponent(blank[k]), biased_exponent(label[k])));
-        const int32_t wanted = PRODUCT_SCALE + 1023 - static_cast<int32_t>(warp_max(greatest));
-        const int32_t shift = LESSER(wanted, 1023);
+        for (unsigned k = 0; k < LANES; k++) {
+            const uint32_t of_blank = high_word(blank[k]), of_label = high_word(label[k]),
+                           own = GREATER(of_blank, of_label);
+            greatest = GREATER(greatest, own);
+        }
+        const int32_t wanted = PRODUCT_SCALE - exponent_in(warp_max(greatest)), shift = LESSER(wanted, 1023);
         exponent += shift;
 #pragma unroll
         for (unsigned k = 0; k < LANES; k++) {
@@ -99,10 +118,14 @@ template <unsigned LANES> struct product_lanes {
 #pragma unroll
         for (unsigned done = 0; done < LANES; done++) {
             const unsigned k = LANES - 1 - done;
-            const double from_left = k > 0 ? label[GREATER(k, 1) - 1] : first_lane > 0 ? handed : 0.0;
-            const loss_pair sums = {blank[k] + from_left, fma(skips[k], from_left, label[k] + blank[k])};
+            const double from_left = k > 0 ? label[GREATER(k, 1) - 1] : handed, stayed = label[k] + blank[k];
+            const loss_pair sums = {fma(k > 0 ? 1.0 : has_left, from_left, blank[k]),
+                                    fma(skips[k], from_left, stayed)};
             blank[k] = fma(sums.blank, values[k].blank, PRODUCT_FLOOR);
-            label[k] = fma(sums.label, values[k].label, PRODUCT_FLOOR);
+            // What is handed over comes last, so it passes through one operation only.
+            label[k] =
+                k > 0 ? fma(sums.label, values[k].label, PRODUCT_FLOOR)
+                      : fma(skips[k] * values[k].label, handed, fma(stayed, values[k].label, PRODUCT_FLOOR));
             values[k] = BACKWARD ? sums : loss_pair{blank[k], label[k]};
         }
     }

@@ -5,16 +5,23 @@
 #include "kernels/common/cuda/sized_shared.cuh"
 #include "kernels/ctc/cuda/small_table.cuh"
 
-// Past this the launches count for little.
+// Past this the launches count for little, and rounding could reach LEAST_BLANK_OCCUPANCY.
 constexpr uint32_t MOST_FRAMES = 1024;
 
 // Less than this may be all rounding, as it is a difference from 1.
 constexpr double LEAST_BLANK_OCCUPANCY = 0x1p-40;
 
+// The labels in the order of their columns, so that equal ones lie together.
+struct alignas(4) sorted_label {
+    uint8_t position, column;
+    bool is_repeat;
+};
+
 struct small_memory {
     loss_work work;
     loss_lengths lengths; // no frames, for an item that is not to be tried
     uint32_t column_of[LOSS_SHORTCUT_LANES];
+    sorted_label sorted[LOSS_SHORTCUT_LANES];
     int32_t exponents[2][MOST_FRAMES / STEPS_PER_SCALING + 1]; // by direction and run
     double likelihood;
     int32_t likelihood_exponent;
@@ -22,7 +29,7 @@ struct small_memory {
 };
 static_assert(sizeof(small_memory) <= FIXED_SHARED_BYTES);
 
-// The labels' states of one direction, by its own steps and lanes. The rows are odd, as the table's are.
+// The labels' states of one direction, by its own steps and lanes. Its width is odd, as the table's is.
 struct small_lattice {
     double *values;
     uint32_t width;
@@ -54,20 +61,40 @@ DEVICE loss_lengths lengths_to_try(const loss_work &work, uint32_t item) {
                                                                                     : loss_lengths{0, 0};
 }
 
-// The whole block calls it. The labels are asked for before their number is known, to wait only once.
-DEVICE bool take_lists(small_memory &memory, const small_table &table, uint32_t item) {
+// The whole block calls it. All its reads start together, so as to wait only once. False if this thread has
+// found that the item cannot be done here.
+template <typename Element>
+DEVICE bool take_input(small_memory &memory, const small_table &table, uint32_t item) {
     const loss_work &work = memory.work;
+    const uint32_t position = blockDim.x - 1 - threadIdx.x; // the last threads have the fewest logits
     int64_t label = 0;
-    if (threadIdx.x == blockDim.x - 1)
+    if (position < work.lanes - 1)
+        label = work.runs_ahead ? loss_list_read(&work.problem.labels, item, position)
+                                : lanes_of(work, work.labels, item)[position];
+    if (position == 0)
         memory.lengths = lengths_to_try(work, item);
-    else if (threadIdx.x < work.lanes - 1)
-        label = work.runs_ahead ? loss_list_read(&work.problem.labels, item, threadIdx.x)
-                                : lanes_of(work, work.labels, item)[threadIdx.x];
+    const uint32_t first_unsound = read_logits<Element>(table, work.problem, item);
     __syncthreads();
-    if (threadIdx.x >= memory.lengths.labels)
-        return true;
-    memory.column_of[threadIdx.x] = table.column_of(static_cast<uint32_t>(label));
-    return loss_is_label(&work.problem, label);
+    const loss_lengths lengths = memory.lengths;
+    fill_margins(table, lengths.frames);
+    if (position < lengths.labels)
+        memory.column_of[position] = table.column_of(static_cast<uint32_t>(label));
+    return lengths.frames > 0 && first_unsound >= lengths.frames &&
+           (position >= lengths.labels || loss_is_label(&work.problem, label));
+}
+
+DEVICE void sort_labels(small_memory &memory, uint32_t thread, uint32_t threads) {
+    const uint32_t labels = memory.lengths.labels;
+    for (uint32_t position = thread; position < labels; position += threads) {
+        const uint32_t column = memory.column_of[position];
+        uint32_t lower = 0, equal_before = 0;
+        for (uint32_t other = 0; other < labels; other++) {
+            lower += memory.column_of[other] < column;
+            equal_before += memory.column_of[other] == column && other < position;
+        }
+        memory.sorted[lower + equal_before] = {static_cast<uint8_t>(position), static_cast<uint8_t>(column),
+                                               equal_before > 0};
+    }
 }
 
 // One bad entry in any item must leave all the logits as they are. `threads` share the work, and each finds
@@ -112,8 +139,9 @@ DEVICE void sweep_one_way(small_memory &memory, const small_table &table) {
     }
 }
 
-// The whole block calls it. False if this thread has found a bad entry meanwhile.
-DEVICE bool sweep_both_ways(small_memory &memory, const small_table &table, uint32_t item) {
+// The whole block calls it. Two warps sweep, and meanwhile the others see to the rest. False if this thread
+// has found a bad entry in any item's lists.
+DEVICE bool sweep_and_check_lists(small_memory &memory, const small_table &table, uint32_t item) {
     // From one lane, which tells the compiler that the warp stays together.
     const uint32_t role = from_lane(warp_index(), 0);
     if (role <= LOSS_BACKWARD) {
@@ -127,13 +155,14 @@ DEVICE bool sweep_both_ways(small_memory &memory, const small_table &table, uint
     }
     if (threadIdx.x == blockDim.x - 1)
         memory.grad_scale = loss_grad_scale(&memory.work.problem, item);
-    return !memory.work.runs_ahead ||
-           check_all_lists(memory.work.problem, threadIdx.x - 2 * WARP, blockDim.x - 2 * WARP);
+    const uint32_t thread = threadIdx.x - 2 * WARP, threads = blockDim.x - 2 * WARP;
+    sort_labels(memory, thread, threads);
+    return !memory.work.runs_ahead || check_all_lists(memory.work.problem, thread, threads);
 }
 
 // Turns a frame's probabilities into its gradient. False if that is not sure.
 DEVICE bool subtract_occupancies(const small_memory &memory, const small_table &table, uint32_t frame) {
-    constexpr unsigned AT_ONCE = 4;
+    constexpr unsigned AT_ONCE = 8;
     const uint32_t labels = memory.lengths.labels, backward_step = memory.lengths.frames - 1 - frame;
     const int32_t own_exponent = exponent_of(memory.likelihood),
                   total_exponent = own_exponent - memory.likelihood_exponent +
@@ -147,20 +176,24 @@ DEVICE bool subtract_occupancies(const small_memory &memory, const small_table &
     double *row = table.row(frame), left_for_blank = 1;
     for (uint32_t column = 0; memory.work.problem.normalized && column < table.classes; column++)
         row[column] = 0;
+    double entry = 0;
     for (uint32_t first = 0; first < labels; first += AT_ONCE) {
-        double shares[AT_ONCE];
-        uint32_t columns[AT_ONCE];
+        sorted_label own[AT_ONCE];
+        double shares[AT_ONCE], probabilities[AT_ONCE];
 #pragma unroll
         for (unsigned k = 0; k < AT_ONCE; k++) {
-            const uint32_t position = LESSER(first + k, labels - 1);
-            shares[k] =
-                forward[position] * backward[labels - 1 - position] * (first + k < labels ? unit : 0.0);
-            columns[k] = memory.column_of[position];
+            own[k] = memory.sorted[LESSER(first + k, labels - 1)];
+            shares[k] = forward[own[k].position] * backward[labels - 1 - own[k].position] *
+                        (first + k < labels ? unit : 0.0);
+            probabilities[k] = row[own[k].column];
         }
 #pragma unroll
         for (unsigned k = 0; k < AT_ONCE; k++) {
             left_for_blank -= shares[k];
-            row[columns[k]] -= shares[k] >= LEAST_OCCUPANCY ? shares[k] : 0.0;
+            entry = (own[k].is_repeat ? entry : probabilities[k]) -
+                    (shares[k] >= LEAST_OCCUPANCY ? shares[k] : 0.0);
+            if (first + k < labels)
+                row[own[k].column] = entry;
         }
     }
     row[0] -= left_for_blank >= LEAST_BLANK_OCCUPANCY ? left_for_blank : 0.0;
@@ -171,13 +204,15 @@ DEVICE bool subtract_occupancies(const small_memory &memory, const small_table &
 template <typename Element> DEVICE bool settle(small_memory &memory, uint32_t item) {
     const loss_problem &problem = memory.work.problem;
     const small_table table(problem, sized_shared_memory());
-    bool is_sure = take_lists(memory, table, item);
-    const uint32_t frames = memory.lengths.frames;
-    is_sure &= read_logits<Element>(table, problem, item, frames);
-    fill_margins(table, frames);
-    if (__syncthreads_or(!is_sure || frames == 0) || __syncthreads_or(!sweep_both_ways(memory, table, item)))
+    const bool has_input = take_input<Element>(memory, table, item);
+    if (__syncthreads_or(!has_input))
+        return false;
+    const bool lists_are_sound = sweep_and_check_lists(memory, table, item);
+    if (__syncthreads_or(!lists_are_sound))
         return false;
 
+    const uint32_t frames = memory.lengths.frames;
+    bool is_sure = true;
     for (uint32_t frame = threadIdx.x; frame < frames; frame += blockDim.x)
         is_sure &= subtract_occupancies(memory, table, frame);
     const bool writes_loss = threadIdx.x == blockDim.x - 1;

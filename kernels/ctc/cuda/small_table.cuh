@@ -4,10 +4,10 @@
 #define KILN_CTC_CUDA_SMALL_TABLE_CUH
 
 #include "kernels/ctc/cuda/products.cuh"
-#include "kernels/loss/cuda/row_gradients.cuh"
+#include "kernels/loss/cuda/packs.cuh"
 
 struct small_table {
-    static constexpr unsigned VALUES_PER_THREAD = 8, MOST_CLASSES = VALUES_PER_THREAD * WARP;
+    static constexpr unsigned VALUES_PER_THREAD = 16, MOST_CLASSES = 256;
 
     // Rows that are sure to be blank, before the first frame and after the last.
     static constexpr uint32_t MARGIN = STEPS_PER_SCALING;
@@ -44,80 +44,95 @@ DEVICE void fill_margins(const small_table &table, uint32_t frames) {
         (table.first_row - count)[index] = table.row(frames)[index] = index % table.width == 0 ? 1.0 : 0.0;
 }
 
-// `group` lanes share the row, and this one has every group-th value. False for a NaN or +inf, and for
-// logits that are all -inf.
-DEVICE bool find_probabilities(const float (&values)[small_table::VALUES_PER_THREAD], uint32_t group,
-                               bool normalized, double (&found)[small_table::VALUES_PER_THREAD]) {
+// One thread's part of a row: every group-th class from `first_class` on.
+struct row_share {
+    uint32_t first_class, group;
+    uint32_t count; // 0 past the last frame
+    float values[small_table::VALUES_PER_THREAD];
+};
+
+// By the lanes that share the row. False for a NaN or +inf, and for logits that are all -inf.
+DEVICE bool store_probabilities(const small_table &table, double *row, const row_share &share,
+                                bool normalized) {
     float peak = -INFINITY;
     bool is_sound = true;
 #pragma unroll
-    for (float value : values) {
+    for (float value : share.values) {
         peak = fmaxf(peak, value);
         is_sound &= value < INFINITY;
     }
-    for (int distance = 1; distance < static_cast<int>(group); distance *= 2)
+    for (int distance = 1; distance < static_cast<int>(share.group); distance *= 2)
         peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, distance));
     const double shift = normalized ? 0.0 : static_cast<double>(peak);
     double total = 0;
 #pragma unroll
     for (unsigned k = 0; k < small_table::VALUES_PER_THREAD; k++) {
-        found[k] = probability_of(static_cast<double>(values[k]) - shift);
-        total += isnan(found[k]) ? 0.0 : found[k];
+        const double found = probability_of(static_cast<double>(share.values[k]) - shift);
+        if (!isnan(found))
+            total += found;
+        if (k < share.count)
+            row[table.column_of(share.first_class + k * share.group)] = found;
     }
-    for (int distance = 1; distance < static_cast<int>(group); distance *= 2)
+    for (int distance = 1; distance < static_cast<int>(share.group); distance *= 2)
         total += __shfl_xor_sync(ALL_LANES, total, distance);
+    __syncwarp();
     const double unit = normalized ? 1.0 : 1.0 / total;
 #pragma unroll
-    for (double &probability : found)
-        probability *= unit;
+    for (unsigned k = 0; k < small_table::VALUES_PER_THREAD; k++)
+        if (k < share.count)
+            row[share.first_class + k * share.group] *= unit;
     return is_sound && peak > -INFINITY;
 }
 
-// The whole block calls it. False if one of this thread's rows is not sound.
+// The whole block calls it, before the item's length is known. Gives the first of this thread's frames that
+// is not sound, or LOSS_NONE.
 template <typename Element>
-DEVICE bool read_logits(const small_table &table, const loss_problem &problem, uint32_t item,
-                        uint32_t frames) {
+DEVICE uint32_t read_logits(const small_table &table, const loss_problem &problem, uint32_t item) {
     constexpr unsigned VALUES = small_table::VALUES_PER_THREAD;
-    const auto group = static_cast<uint32_t>(power_of_two_at_least(divide_up(table.classes, VALUES)));
-    const uint32_t first_class = threadIdx.x % group;
+    const int group_bits =
+        table.classes > VALUES ? 32 - __clz(static_cast<int>((table.classes - 1) / VALUES)) : 0;
+    const uint32_t group = 1U << group_bits, first_class = threadIdx.x & (group - 1), frames = problem.frames;
     const loss_values logits = problem.logits;
-    const bool normalized = problem.normalized;
-    bool is_sound = true;
-    for (uint32_t first = warp_index() * (WARP / group); first < frames; first += blockDim.x / group) {
-        const uint32_t frame = first + lane_index() / group;
-        const auto *row = in_global_memory(static_cast<const typename Element::stored *>(logits.data)) +
-                          loss_row_offset(&logits, item, LESSER(frame, frames - 1), 0);
-        float values[VALUES];
+    const auto *own = in_global_memory(static_cast<const typename Element::stored *>(logits.data)) +
+                      loss_row_offset(&logits, item, 0, 0) + first_class * logits.class_stride;
+    uint32_t first_unsound = LOSS_NONE;
+#pragma unroll 1
+    for (uint32_t first = warp_index() * WARP >> group_bits; first < frames;
+         first += blockDim.x >> group_bits) {
+        const uint32_t frame = first + (lane_index() >> group_bits);
+        row_share share = {first_class,
+                           group,
+                           frame < frames ? (table.classes + group - 1 - first_class) >> group_bits : 0,
+                           {}};
+        const auto *next = own + frame * logits.frame_stride;
 #pragma unroll
-        for (unsigned k = 0; k < VALUES; k++) {
-            const uint32_t class_index = first_class + k * group;
-            values[k] = Element::widen(class_index < table.classes ? row[class_index * logits.class_stride]
-                                                                   : Element::minus_infinity);
-        }
-        double probabilities[VALUES];
-        is_sound &= find_probabilities(values, group, normalized, probabilities);
-#pragma unroll
-        for (unsigned k = 0; k < VALUES; k++)
-            if (const uint32_t class_index = first_class + k * group;
-                class_index < table.classes && frame < frames)
-                table.row(frame)[table.column_of(class_index)] = probabilities[k];
+        for (unsigned k = 0; k < VALUES; k++, next += group * logits.class_stride)
+            share.values[k] = Element::widen(k < share.count ? *next : Element::minus_infinity);
+        if (!store_probabilities(table, table.row(frame), share, problem.normalized))
+            first_unsound = LESSER(first_unsound, frame);
     }
-    return is_sound;
+    return first_unsound;
 }
 
-// The whole block calls it. A NaN that is left is a probability too small to keep, of a class on no path.
+// The whole block calls it, and a thread keeps to a class. A NaN that is left is a probability too small to
+// keep, of a class on no path.
 template <typename Element>
 DEVICE void write_gradient(const small_table &table, const loss_problem &problem, uint32_t item,
                            uint32_t frames, double scale) {
     const loss_values grad = problem.grad;
-    auto *first = in_global_memory(static_cast<typename Element::stored *>(grad.data)) +
-                  loss_row_offset(&grad, item, 0, 0);
-    const uint32_t all_frames = problem.frames;
-    for (pack_cursor at(table.classes, 1, blockDim.x); at.row < all_frames; at.advance()) {
-        const double value =
-            at.row < frames ? table.row(at.row)[table.column_of(at.column)] : static_cast<double>(NAN);
-        first[at.row * grad.frame_stride + at.column * grad.class_stride] =
-            Element::narrow(isnan(value) ? 0.0F : static_cast<float>(scale * value));
+    const uint32_t group = LESSER(table.classes, blockDim.x), at_once = blockDim.x / group;
+    const uint32_t first_frame = threadIdx.x / group, all_frames = problem.frames;
+    for (uint32_t class_index = threadIdx.x % group; first_frame < at_once && class_index < table.classes;
+         class_index += group) {
+        auto *entries = in_global_memory(static_cast<typename Element::stored *>(grad.data)) +
+                        loss_row_offset(&grad, item, 0, 0) + class_index * grad.class_stride;
+        const uint32_t column = table.column_of(class_index);
+#pragma unroll 4
+        for (uint32_t frame = first_frame; frame < all_frames; frame += at_once) {
+            const double value = table.row(frame)[column];
+            entries[frame * grad.frame_stride] =
+                Element::narrow(frame >= frames || isnan(value) ? 0.0F : static_cast<float>(scale * value));
+        }
     }
 }
 

@@ -6,9 +6,9 @@
 /* A narrower chunk takes less time for a step, and more waves. */
 enum { QUICK_CHUNK = 128, LONE_CHUNK_STEPS = 4096 };
 
-/* Up to here, every block can check all of a job's lists in the time that it takes to sweep. Across PCIe,
- * the blocks' reads add up. */
-enum { MOST_ENTRIES_CHECKED_AHEAD = 8192, MOST_ITEMS_AHEAD = 256 };
+/* Up to here, it is quicker for every block to check all of a job's lists than to launch the stage that does.
+ * Across PCIe, the blocks' reads add up. */
+enum { MOST_ENTRIES_CHECKED_AHEAD = 8192, MOST_ITEMS_AHEAD = 128 };
 
 /* Lives in the mailbox from slice to slice. */
 typedef struct progress {
@@ -16,10 +16,10 @@ typedef struct progress {
     uint64_t blocks[LOSS_MOST_STAGES];
     uint32_t waves;
     double cost_us, latency_us;
-    bool some_job_skips[LOSS_MOST_STAGES];
     bool is_posted;
-    bool awaits_shortcut; /* the last slice ended with one that every job tried, so the rest may not be needed
-                           */
+    bool some_job_lacks_shortcut;
+    uint32_t after_shortcuts; /* the stage that follows the last shortcut of any job */
+    bool awaits_shortcut;     /* the rest is needed only if the last slice has left items open */
 } progress;
 
 uint64_t loss_one_block(const loss_work *work) {
@@ -48,24 +48,32 @@ static void choose_chunks(loss_launch *all, const op_batch *batch, loss_kind kin
 }
 
 static void count_blocks(progress *state, loss_work *work, const loss_program *program) {
-    for (size_t stage = 0; stage < LOSS_MOST_STAGES && program->stages[stage].launch; stage++) {
+    bool has_shortcut = false;
+    for (uint32_t stage = 0; stage < LOSS_MOST_STAGES && program->stages[stage].launch; stage++) {
         work->first_block[stage] = state->blocks[stage];
         work->blocks_per_item[stage] = program->stages[stage].blocks_per_item(work);
         state->blocks[stage] += work->problem.items * work->blocks_per_item[stage];
-        state->some_job_skips[stage] |= work->blocks_per_item[stage] == 0;
+        if (program->stages[stage].pace == LOSS_SHORTCUT && work->blocks_per_item[stage] > 0) {
+            has_shortcut = true;
+            state->after_shortcuts = GREATER(state->after_shortcuts, stage + 1);
+        }
     }
+    state->some_job_lacks_shortcut |= !has_shortcut;
     uint64_t waves = divide_up(GREATER(work->steps, 1), state->next.wave_steps) + work->chunks - 1;
     state->waves = GREATER(state->waves, (uint32_t)waves);
 }
 
-static bool may_run_ahead(const op_job *job, const loss_problem *problem) {
-    bool on_gpu = true;
-    static const enum loss_param lists[] = {LOSS_LABELS, LOSS_INPUT_LENGTHS, LOSS_LABEL_LENGTHS};
-    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
-        on_gpu &= !job->args[lists[i]].present || job->args[lists[i]].on_gpu;
-    uint64_t items = problem->items, entries = items * (problem->most_labels + 2);
+static uint64_t entries_to_check(const op_job *job, enum loss_param list, uint64_t items) {
+    const op_arg *given = &job->args[list];
+    return given->present ? (uint64_t)layout_elements(&given->tensor.layout) * (given->on_gpu ? 1 : items)
+                          : 0;
+}
+
+static bool may_run_ahead(const op_job *job, uint64_t items) {
     return items > 0 && items <= MOST_ITEMS_AHEAD &&
-           entries * (on_gpu ? 1 : items) <= MOST_ENTRIES_CHECKED_AHEAD;
+           entries_to_check(job, LOSS_LABELS, items) <= MOST_ENTRIES_CHECKED_AHEAD &&
+           entries_to_check(job, LOSS_INPUT_LENGTHS, items) <= MOST_ENTRIES_CHECKED_AHEAD &&
+           entries_to_check(job, LOSS_LABEL_LENGTHS, items) <= MOST_ENTRIES_CHECKED_AHEAD;
 }
 
 /* Only measures, where the arenas have no base. */
@@ -87,7 +95,7 @@ static progress lay_out_batch(const op_batch *batch, const loss_program *program
         if (!mailbox->base)
             continue;
         work.is_small = program->is_small && program->is_small(&work);
-        work.runs_ahead = work.is_small && batch->count == 1 && may_run_ahead(job, &work.problem);
+        work.runs_ahead = work.is_small && batch->count == 1 && may_run_ahead(job, work.problem.items);
         work.tries_shortcut &= !work.is_small;
         count_blocks(&state, &work, program);
         state.next.dtype = work.problem.dtype;
@@ -127,7 +135,7 @@ static double launch_next(progress *state, const loss_stage *stage, double room_
     if (next->first_block == blocks) {
         next->first_block = 0;
         next->wave = next->wave + 1 < waves ? next->wave + 1 : 0;
-        state->awaits_shortcut = stage->pace == LOSS_SHORTCUT && !state->some_job_skips[next->stage];
+        state->awaits_shortcut = next->stage + 1 == state->after_shortcuts && !state->some_job_lacks_shortcut;
         next->stage += next->wave == 0;
     }
     return spent_us;
@@ -153,7 +161,8 @@ static void finish_jobs(const progress *state, const op_batch *batch) {
 /* One launch, where the stages in turn would take three. */
 static void run_ahead(progress *state, const loss_program *program) {
     loss_launch all = state->next;
-    all.stage = program->small_stage;
+    while (program->stages[all.stage].pace != LOSS_SHORTCUT)
+        all.stage++;
     all.blocks = all.posted->problem.items;
     program->stages[all.stage].launch(&all);
     state->awaits_shortcut = true;

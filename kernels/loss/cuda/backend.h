@@ -10,9 +10,8 @@ typedef struct loss_program {
     loss_kind kind;
     loss_stage stages[LOSS_MOST_STAGES]; /* up to the first without a launch */
 
-    /* Optional: whether `small_stage` can do a job's items whole. It asks the thread's GPU. */
+    /* Optional: whether the first shortcut can do a job's items whole. It asks the thread's GPU. */
     bool (*is_small)(const loss_work *work);
-    uint32_t small_stage;
 } loss_program;
 
 void loss_cuda_measure(op_batch *batch, const loss_program *program);

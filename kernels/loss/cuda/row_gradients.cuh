@@ -19,11 +19,10 @@ struct pack_cursor {
     uint32_t row, column;
     uint32_t classes, row_step, column_step;
 
-    __device__ __forceinline__ pack_cursor(uint32_t row_length, uint32_t width,
-                                           uint32_t threads = LOSS_THREADS)
+    __device__ __forceinline__ pack_cursor(uint32_t row_length, uint32_t width)
         : row(threadIdx.x * width / row_length), column(threadIdx.x * width % row_length),
-          classes(row_length), row_step(threads * width / row_length),
-          column_step(threads * width % row_length) {
+          classes(row_length), row_step(LOSS_THREADS * width / row_length),
+          column_step(LOSS_THREADS * width % row_length) {
     }
 
     __device__ __forceinline__ void advance() {
