@@ -67,6 +67,12 @@ template <typename T> DEVICE T from_lane(T value, unsigned lane) {
     return __shfl_sync(ALL_LANES, value, static_cast<int>(lane));
 }
 
+// Every lane calls it. Coming from one lane, it tells the compiler that the warp stays together where it
+// branches on this.
+DEVICE unsigned common_warp_index() {
+    return from_lane(warp_index(), 0);
+}
+
 template <typename T> DEVICE T warp_sum(T value) {
     for (int distance = WARP / 2; distance > 0; distance /= 2)
         value += __shfl_xor_sync(ALL_LANES, value, distance);

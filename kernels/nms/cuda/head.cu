@@ -91,15 +91,16 @@ DEVICE nms_sweep sweep_of_head(const nms_heads &heads, const nms_gpu_image &work
     return sweep;
 }
 
-// All at once, so that their trips to memory overlap. Zeros fill the rest of the wave.
-DEVICE void load_keys(uint64_t *keys, const uint64_t *list, uint32_t count) {
+// All at once, so that their trips to memory overlap. Zeros fill the rest of the wave. The last
+// bit has no part in the order, and without it the sign of a difference compares two keys.
+DEVICE void load_halved_keys(uint64_t *keys, const uint64_t *list, uint32_t count) {
     uint64_t loaded[NMS_WAVE / THREADS];
 #pragma unroll
     for (unsigned k = 0; k < NMS_WAVE / THREADS; k++)
         loaded[k] = k * THREADS + threadIdx.x < count ? list[k * THREADS + threadIdx.x] : 0;
 #pragma unroll
     for (unsigned k = 0; k < NMS_WAVE / THREADS; k++)
-        keys[k * THREADS + threadIdx.x] = loaded[k];
+        keys[k * THREADS + threadIdx.x] = loaded[k] >> 1;
     __syncthreads();
 }
 
@@ -117,7 +118,7 @@ DEVICE uint32_t count_better(const uint64_t *keys, uint32_t count, uint32_t firs
         for (size_t row = 0; row < COMPARED_AT_ONCE; row++)
 #pragma unroll
             for (unsigned k = 0; k < RANKED_PER_WARP; k++)
-                better[k] += others[row * WARP] > own[k];
+                better[k] += static_cast<uint32_t>((own[k] - others[row * WARP]) >> 63);
 #pragma unroll
     for (unsigned k = 0; k < RANKED_PER_WARP; k++) {
         const uint32_t total = warp_sum(better[k]);
@@ -142,11 +143,11 @@ template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) rank(nms
     const uint64_t *list =
         in_global_memory(count <= NMS_WAVE ? segment.candidates
                                            : pass.heads.shortlists + size_t{blockIdx.x} * pass.heads.size);
-    load_keys(keys, list, listed);
-    for (uint32_t first = blockIdx.y * RANKED_PER_BLOCK + warp_index() * RANKED_PER_WARP; first < listed;
-         first += gridDim.y * RANKED_PER_BLOCK) {
+    load_halved_keys(keys, list, listed);
+    for (uint32_t first = blockIdx.y * RANKED_PER_BLOCK + common_warp_index() * RANKED_PER_WARP;
+         first < listed; first += gridDim.y * RANKED_PER_BLOCK) {
         const bool has_key = lane_index() < RANKED_PER_WARP && first + lane_index() < listed;
-        const uint64_t key = has_key ? keys[first + lane_index()] : 0;
+        const uint64_t key = has_key ? list[first + lane_index()] : 0;
         nms_box box = {};
         const bool is_sound = has_key && load_candidate<PLAIN>(work, key, box);
         const uint32_t place = count_better(keys, listed, first);

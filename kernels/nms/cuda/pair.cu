@@ -24,7 +24,7 @@ DEVICE void find_suspects(pairing &memory, const nms_sweep &sweep, uint32_t word
 #pragma unroll
     for (unsigned k = 0; k < WORDS_AT_ONCE; k++)
         next[k] = box_in(warp_index() * WORDS_AT_ONCE + k);
-    for (uint32_t first = warp_index() * WORDS_AT_ONCE; first < words; first += STRIDE) {
+    for (uint32_t first = common_warp_index() * WORDS_AT_ONCE; first < words; first += STRIDE) {
         nms_box others[WORDS_AT_ONCE];
         uint32_t found[WORDS_AT_ONCE] = {};
 #pragma unroll
@@ -102,7 +102,7 @@ static __global__ void __launch_bounds__(THREADS, 4) pair(nms_sweeps all, uint32
     const uint32_t turns = (length + TAKEN - 1) / TAKEN;
     for (uint32_t turn = blockIdx.y; turn < turns; turn += gridDim.y) {
         // The last candidates have the most to do, so they start first.
-        const uint32_t index = (turns - 1 - turn) * TAKEN + warp_index();
+        const uint32_t index = (turns - 1 - turn) * TAKEN + common_warp_index();
         const nms_box own = wave_box(sweep, LESSER(index, length - 1));
         if (lane_index() == 0) {
             memory.corners[warp_index()] = corners_of(own);
