@@ -5,7 +5,7 @@
 #include "kernels/common/cuda/block.cuh"
 
 // Left for the kernel's own `__shared__` variables.
-constexpr size_t FIXED_SHARED_BYTES = 4096;
+constexpr size_t FIXED_SHARED_BYTES = 4608;
 
 #ifdef __CUDACC__
 DEVICE double *sized_shared_memory() {

@@ -27,21 +27,37 @@ constexpr double LEAST_SURE_LOSS = 1e-5;
 // As in occupancies.cu, the softmax stands where the occupancy is less.
 constexpr double LEAST_OCCUPANCY = 0x1p-62;
 
-// exp(emission), or NaN past the range that the sweep allows for, which leaves the item open. The library's
-// exp has a branch, which would keep a thread's calls from overlapping.
-DEVICE double probability_of(double emission) {
+// Turns emissions into exp(emission), or into NaN past the range that the sweep allows for, which leaves the
+// item open. Side by side, since each step waits for the one before; the library's exp has a branch.
+template <unsigned COUNT> DEVICE void turn_into_probabilities(double (&values)[COUNT]) {
     constexpr double ROUNDER = 0x1.8p52; // leaves a whole number in the lowest bits
     constexpr double INVERSE_FACTORIALS[] = {
         1 / 3628800.0, 1 / 362880.0, 1 / 40320.0, 1 / 5040.0, 1 / 720.0, 1 / 120.0,
         1 / 24.0,      1 / 6.0,      1 / 2.0,     1,          1};
-    const double rounded = fma(emission, M_LOG2E, ROUNDER), rest = fma(ROUNDER - rounded, M_LN2, emission);
-    double sum = 1 / 39916800.0;
+    double rounded[COUNT], rests[COUNT], sums[COUNT];
+#pragma unroll
+    for (unsigned k = 0; k < COUNT; k++) {
+        rounded[k] = fma(values[k], M_LOG2E, ROUNDER);
+        rests[k] = fma(ROUNDER - rounded[k], M_LN2, values[k]);
+        sums[k] = 1 / 39916800.0;
+    }
 #pragma unroll
     for (double coefficient : INVERSE_FACTORIALS)
-        sum = fma(sum, rest, coefficient);
-    const double found = double_of_bits(bits_of_double(sum) + (bits_of_double(rounded) << 52));
-    const double outside = emission == LOG_ZERO ? 0.0 : static_cast<double>(NAN);
-    return emission > -700.0 && emission < 1.0 ? found : outside;
+#pragma unroll
+        for (unsigned k = 0; k < COUNT; k++)
+            sums[k] = fma(sums[k], rests[k], coefficient);
+#pragma unroll
+    for (unsigned k = 0; k < COUNT; k++) {
+        const double found = double_of_bits(bits_of_double(sums[k]) + (bits_of_double(rounded[k]) << 52));
+        const double outside = values[k] == LOG_ZERO ? 0.0 : static_cast<double>(NAN);
+        values[k] = values[k] > -700.0 && values[k] < 1.0 ? found : outside;
+    }
+}
+
+DEVICE double probability_of(double emission) {
+    double values[] = {emission};
+    turn_into_probabilities(values);
+    return values[0];
 }
 
 PORTABLE uint32_t whole_runs(uint32_t steps) {

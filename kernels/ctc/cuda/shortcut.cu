@@ -85,8 +85,7 @@ template <unsigned LANES>
 DEVICE void sweep_both_ways(shortcut_memory &memory, const loss_work &work, uint32_t item,
                             loss_lengths lengths) {
     const uint32_t most_steps = product_window::ROOM / work.columns / STEPS_PER_SCALING * STEPS_PER_SCALING;
-    // From one lane, which tells the compiler that the warp stays together.
-    const uint32_t role = from_lane(warp_index(), 0);
+    const uint32_t role = common_warp_index();
     const bool backward = role == LOSS_BACKWARD;
     product_lanes<LANES> lanes(lengths.labels, memory.column_of, backward);
     const uint32_t lane = LESSER(lanes.first_lane, lengths.labels);

@@ -11,10 +11,13 @@ constexpr uint32_t MOST_FRAMES = 1024;
 // Less than this may be all rounding, as it is a difference from 1.
 constexpr double LEAST_BLANK_OCCUPANCY = 0x1p-40;
 
-// The labels in the order of their columns, so that equal ones lie together.
-struct alignas(4) sorted_label {
-    uint8_t position, column;
-    bool is_repeat;
+constexpr unsigned LABELS_AT_ONCE = 8;
+
+// The labels in the order of their columns, so that equal ones lie together. They are filled up to whole
+// LABELS_AT_ONCE with the lane past the last label, whose share is nothing.
+struct alignas(16) sorted_label {
+    uint32_t forward_lane, backward_lane, column;
+    uint32_t is_repeat;
 };
 
 struct small_memory {
@@ -92,8 +95,10 @@ DEVICE void sort_labels(small_memory &memory, uint32_t thread, uint32_t threads)
             lower += memory.column_of[other] < column;
             equal_before += memory.column_of[other] == column && other < position;
         }
-        memory.sorted[lower + equal_before] = {static_cast<uint8_t>(position), static_cast<uint8_t>(column),
-                                               equal_before > 0};
+        const uint32_t rank = lower + equal_before;
+        memory.sorted[rank] = {position, labels - 1 - position, column, equal_before > 0};
+        for (uint32_t spare = labels; rank == labels - 1 && spare % LABELS_AT_ONCE != 0; spare++)
+            memory.sorted[spare] = {labels, labels, column, true};
     }
 }
 
@@ -123,7 +128,7 @@ DEVICE void sweep_one_way(small_memory &memory, const small_table &table) {
                                    [&](uint32_t step, const loss_pair(&states)[LANES]) {
 #pragma unroll
                                        for (unsigned k = 0; k < LANES; k++)
-                                           if (lanes.first_lane + k < labels)
+                                           if (lanes.first_lane + k <= labels)
                                                stored[k] = states[k].label;
                                        stored += lattice.width;
                                        if (step % STEPS_PER_SCALING == 0 && lanes.first_lane == 0)
@@ -142,8 +147,7 @@ DEVICE void sweep_one_way(small_memory &memory, const small_table &table) {
 // The whole block calls it. Two warps sweep, and meanwhile the others see to the rest. False if this thread
 // has found a bad entry in any item's lists.
 DEVICE bool sweep_and_check_lists(small_memory &memory, const small_table &table, uint32_t item) {
-    // From one lane, which tells the compiler that the warp stays together.
-    const uint32_t role = from_lane(warp_index(), 0);
+    const uint32_t role = common_warp_index();
     if (role <= LOSS_BACKWARD) {
         with_lanes_for(memory.lengths.labels, [&](auto lanes) {
             if (role == LOSS_FORWARD)
@@ -162,7 +166,6 @@ DEVICE bool sweep_and_check_lists(small_memory &memory, const small_table &table
 
 // Turns a frame's probabilities into its gradient. False if that is not sure.
 DEVICE bool subtract_occupancies(const small_memory &memory, const small_table &table, uint32_t frame) {
-    constexpr unsigned AT_ONCE = 8;
     const uint32_t labels = memory.lengths.labels, backward_step = memory.lengths.frames - 1 - frame;
     const int32_t own_exponent = exponent_of(memory.likelihood),
                   total_exponent = own_exponent - memory.likelihood_exponent +
@@ -177,23 +180,22 @@ DEVICE bool subtract_occupancies(const small_memory &memory, const small_table &
     for (uint32_t column = 0; memory.work.problem.normalized && column < table.classes; column++)
         row[column] = 0;
     double entry = 0;
-    for (uint32_t first = 0; first < labels; first += AT_ONCE) {
-        sorted_label own[AT_ONCE];
-        double shares[AT_ONCE], probabilities[AT_ONCE];
+#pragma unroll 1
+    for (uint32_t first = 0; first < labels; first += LABELS_AT_ONCE) {
+        sorted_label own[LABELS_AT_ONCE];
+        double shares[LABELS_AT_ONCE], probabilities[LABELS_AT_ONCE];
 #pragma unroll
-        for (unsigned k = 0; k < AT_ONCE; k++) {
-            own[k] = memory.sorted[LESSER(first + k, labels - 1)];
-            shares[k] = forward[own[k].position] * backward[labels - 1 - own[k].position] *
-                        (first + k < labels ? unit : 0.0);
+        for (unsigned k = 0; k < LABELS_AT_ONCE; k++) {
+            own[k] = memory.sorted[first + k];
+            shares[k] = forward[own[k].forward_lane] * backward[own[k].backward_lane] * unit;
             probabilities[k] = row[own[k].column];
         }
 #pragma unroll
-        for (unsigned k = 0; k < AT_ONCE; k++) {
+        for (unsigned k = 0; k < LABELS_AT_ONCE; k++) {
             left_for_blank -= shares[k];
             entry = (own[k].is_repeat ? entry : probabilities[k]) -
                     (shares[k] >= LEAST_OCCUPANCY ? shares[k] : 0.0);
-            if (first + k < labels)
-                row[own[k].column] = entry;
+            row[own[k].column] = entry;
         }
     }
     row[0] -= left_for_blank >= LEAST_BLANK_OCCUPANCY ? left_for_blank : 0.0;

@@ -54,6 +54,7 @@ struct row_share {
 // By the lanes that share the row. False for a NaN or +inf, and for logits that are all -inf.
 DEVICE bool store_probabilities(const small_table &table, double *row, const row_share &share,
                                 bool normalized) {
+    constexpr unsigned VALUES = small_table::VALUES_PER_THREAD, AT_ONCE = 4;
     float peak = -INFINITY;
     bool is_sound = true;
 #pragma unroll
@@ -64,23 +65,29 @@ DEVICE bool store_probabilities(const small_table &table, double *row, const row
     for (int distance = 1; distance < static_cast<int>(share.group); distance *= 2)
         peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, distance));
     const double shift = normalized ? 0.0 : static_cast<double>(peak);
-    double total = 0;
+    double found[VALUES / AT_ONCE][AT_ONCE], totals[AT_ONCE] = {};
 #pragma unroll
-    for (unsigned k = 0; k < small_table::VALUES_PER_THREAD; k++) {
-        const double found = probability_of(static_cast<double>(share.values[k]) - shift);
-        if (!isnan(found))
-            total += found;
-        if (k < share.count)
-            row[table.column_of(share.first_class + k * share.group)] = found;
+    for (unsigned part = 0; part < VALUES / AT_ONCE; part++) {
+#pragma unroll
+        for (unsigned k = 0; k < AT_ONCE; k++)
+            found[part][k] = static_cast<double>(share.values[part * AT_ONCE + k]) - shift;
+        turn_into_probabilities(found[part]);
+#pragma unroll
+        for (unsigned k = 0; k < AT_ONCE; k++)
+            totals[k] += isnan(found[part][k]) ? 0.0 : found[part][k];
     }
+    double total = (totals[0] + totals[1]) + (totals[2] + totals[3]);
     for (int distance = 1; distance < static_cast<int>(share.group); distance *= 2)
         total += __shfl_xor_sync(ALL_LANES, total, distance);
-    __syncwarp();
     const double unit = normalized ? 1.0 : 1.0 / total;
+    double *entry = row + table.column_of(share.first_class);
 #pragma unroll
-    for (unsigned k = 0; k < small_table::VALUES_PER_THREAD; k++)
+    for (unsigned k = 0; k < VALUES; k++) {
         if (k < share.count)
-            row[share.first_class + k * share.group] *= unit;
+            *entry = found[k / AT_ONCE][k % AT_ONCE] * unit;
+        entry += share.group;
+        entry -= entry >= row + table.classes ? table.classes : 0;
+    }
     return is_sound && peak > -INFINITY;
 }
 
@@ -97,7 +104,7 @@ DEVICE uint32_t read_logits(const small_table &table, const loss_problem &proble
                       loss_row_offset(&logits, item, 0, 0) + first_class * logits.class_stride;
     uint32_t first_unsound = LOSS_NONE;
 #pragma unroll 1
-    for (uint32_t first = warp_index() * WARP >> group_bits; first < frames;
+    for (uint32_t first = common_warp_index() * WARP >> group_bits; first < frames;
          first += blockDim.x >> group_bits) {
         const uint32_t frame = first + (lane_index() >> group_bits);
         row_share share = {first_class,
@@ -119,6 +126,7 @@ DEVICE uint32_t read_logits(const small_table &table, const loss_problem &proble
 template <typename Element>
 DEVICE void write_gradient(const small_table &table, const loss_problem &problem, uint32_t item,
                            uint32_t frames, double scale) {
+    constexpr unsigned AT_ONCE = 4;
     const loss_values grad = problem.grad;
     const uint32_t group = LESSER(table.classes, blockDim.x), at_once = blockDim.x / group;
     const uint32_t first_frame = threadIdx.x / group, all_frames = problem.frames;
@@ -127,11 +135,21 @@ DEVICE void write_gradient(const small_table &table, const loss_problem &problem
         auto *entries = in_global_memory(static_cast<typename Element::stored *>(grad.data)) +
                         loss_row_offset(&grad, item, 0, 0) + class_index * grad.class_stride;
         const uint32_t column = table.column_of(class_index);
-#pragma unroll 4
-        for (uint32_t frame = first_frame; frame < all_frames; frame += at_once) {
-            const double value = table.row(frame)[column];
-            entries[frame * grad.frame_stride] =
-                Element::narrow(frame >= frames || isnan(value) ? 0.0F : static_cast<float>(scale * value));
+        const int64_t step = at_once * grad.frame_stride;
+        entries += first_frame * grad.frame_stride;
+        for (uint32_t first = first_frame; first < all_frames; first += AT_ONCE * at_once) {
+            float values[AT_ONCE];
+#pragma unroll
+            for (unsigned k = 0; k < AT_ONCE; k++) {
+                const uint32_t frame = first + k * at_once;
+                const double value = table.row(LESSER(frame, frames))[column];
+                const uint32_t kept_bits = frame < frames && !isnan(value) ? UINT32_MAX : 0;
+                values[k] = float_of_bits(bits_of_float(static_cast<float>(scale * value)) & kept_bits);
+            }
+#pragma unroll
+            for (unsigned k = 0; k < AT_ONCE; k++, entries += step)
+                if (first + k * at_once < all_frames)
+                    *entries = Element::narrow(values[k]);
         }
     }
 }
