@@ -142,7 +142,7 @@ static bool retire_finished(run *state) {
         }
         state->calls[i] = NULL;
         state->batch.jobs[i] = NULL;
-        /* Before the answer, since the client's next request may reach another worker at once. */
+        /* Before the last answer, since the client's next request may reach another worker at once. */
         if (--state->left == 0)
             give_back_memory(state);
         complete(state->executor, call);

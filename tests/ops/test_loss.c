@@ -237,15 +237,15 @@ static void set_logit(loss_case *asked, int64_t index, double value) {
 
 /* Each item has one such logit, in another place, so that some are left open and some are not. */
 TEST(one_extreme_logit_anywhere_in_a_small_ctc_item) {
-    static const double extremes[] = {-INFINITY, -1e4, NAN, INFINITY};
-    enum { FRAMES = 5, CLASSES = 4, PLACES = FRAMES * CLASSES };
+    static const double extremes[] = {-INFINITY, -1e4, -712, 800, NAN, INFINITY};
+    enum { FRAMES = 7, CLASSES = 4, PLACES = FRAMES * CLASSES };
     for (uint64_t number = 0; number < 2 * COUNT_OF(extremes); number++) {
         uint64_t seed = number;
         loss_case asked = {.kind = LOSS_CTC,
                            .dtype = KILN_F32,
                            .items = PLACES,
                            .frames = FRAMES,
-                           .most_labels = 2,
+                           .most_labels = 4,
                            .classes = CLASSES,
                            .normalized = number % 2,
                            .with_grad = true};
@@ -256,6 +256,44 @@ TEST(one_extreme_logit_anywhere_in_a_small_ctc_item) {
         run(&asked, 1);
         check_and_free(&asked, number);
     }
+}
+
+TEST(a_masked_class_that_no_path_takes_needs_no_logarithms) {
+    if (backend_under_test.device->backend != BACKEND_CUDA)
+        skip();
+    uint64_t seed = 1;
+    loss_case asked = {.kind = LOSS_CTC,
+                       .dtype = KILN_F32,
+                       .items = 1,
+                       .frames = 9,
+                       .most_labels = 1,
+                       .classes = 3,
+                       .with_grad = true};
+    loss_case_build(&asked, &seed);
+    for (int64_t frame = 0; frame < asked.frames; frame++)
+        set_logit(&asked, frame * asked.classes + 3 - (int64_t)asked.labels[0], -1e4);
+    run(&asked, 1);
+    assert_int_equal(backend_under_test.slices, 2);
+    check_and_free(&asked, 0);
+}
+
+/* These are the values at which an exponential's polynomial is furthest off. */
+TEST(a_tiny_loss_from_many_frames_keeps_its_digits) {
+    const float value = 0.34657F, last = -value - 2e-5F;
+    uint64_t seed = 1;
+    loss_case asked = {.kind = LOSS_CTC,
+                       .dtype = KILN_F32,
+                       .items = 1,
+                       .frames = 1024,
+                       .classes = 1,
+                       .normalized = true,
+                       .with_grad = true};
+    loss_case_build(&asked, &seed);
+    for (int64_t frame = 0; frame < asked.frames; frame++)
+        set_logit(&asked, frame, frame == asked.frames - 1 ? last : frame % 2 ? -value : value);
+    run(&asked, 1);
+    assert_true(fabs(result_at(&asked, LOSS_OUT_LOSS, 0) / -((double)value + last) - 1) < 1e-7);
+    check_and_free(&asked, 0);
 }
 
 /* Small items, narrow ones with many classes, and ones that need logarithms, in every pair. */
@@ -455,6 +493,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(only_small_ctc_items_try_probabilities_without_the_gradient),
         cmocka_unit_test(small_ctc_items_at_their_limits),
         cmocka_unit_test(one_extreme_logit_anywhere_in_a_small_ctc_item),
+        cmocka_unit_test(a_masked_class_that_no_path_takes_needs_no_logarithms),
+        cmocka_unit_test(a_tiny_loss_from_many_frames_keeps_its_digits),
         cmocka_unit_test(a_batch_finishes_ctc_requests_that_take_different_ways),
         cmocka_unit_test(a_batch_gives_each_request_the_bits_that_it_gets_alone),
         cmocka_unit_test(bad_data_fails_its_own_request_and_leaves_its_logits),

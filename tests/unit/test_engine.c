@@ -264,7 +264,7 @@ TEST(steady_traffic_allocates_nothing) {
 }
 
 /* Or a client that waits for each answer could still make another stream allocate. */
-TEST(memory_is_back_in_the_pool_before_the_answer) {
+TEST(memory_is_back_in_the_pool_before_the_last_answer) {
     start(2, 64);
     probe *one = create(1, SHORT_US);
     one->call.job.args[PROBE_WORKSPACE].integer = MEBIBYTE;
@@ -368,7 +368,7 @@ int main(void) {
         ENGINE_TEST(withdrawn_and_late_requests_never_run),
         ENGINE_TEST(a_request_without_memory_fails_alone),
         ENGINE_TEST(steady_traffic_allocates_nothing),
-        ENGINE_TEST(memory_is_back_in_the_pool_before_the_answer),
+        ENGINE_TEST(memory_is_back_in_the_pool_before_the_last_answer),
         ENGINE_TEST(large_inline_tensors_are_copied_by_the_device),
         ENGINE_TEST(a_request_that_ends_at_once_still_waits_for_its_copies),
         ENGINE_TEST(regions_cannot_take_the_pools_pinned_memory),

@@ -21,31 +21,32 @@ constexpr unsigned STEPS_PER_SCALING = 8;
 // Of a block that takes one item. Most of them only wait for the sweeps, so a full GPU does better with few.
 constexpr unsigned MOST_THREADS = 512, FEW_THREADS = 128, ITEMS_THAT_FILL_THE_GPU = 256;
 
-// Products keep a loss to about 1e-14, and logarithms keep a smaller one to its own digits.
+// Products keep a loss to about 1e-16 for each frame. Logarithms usually do better on a loss that is smaller.
 constexpr double LEAST_SURE_LOSS = 1e-5;
 
 // As in occupancies.cu, the softmax stands where the occupancy is less.
 constexpr double LEAST_OCCUPANCY = 0x1p-62;
 
-// Turns emissions into exp(emission), or into NaN past the range that the sweep allows for, which leaves the
-// item open. Side by side, since each step waits for the one before; the library's exp has a branch.
+// Turns each emission into its exponential. The sweep allows for -inf, and for -700 to 1; any other becomes
+// NaN, which leaves the item open. The library's exp has a branch, which keeps several from overlapping.
 template <unsigned COUNT> DEVICE void turn_into_probabilities(double (&values)[COUNT]) {
     constexpr double ROUNDER = 0x1.8p52; // leaves a whole number in the lowest bits
     constexpr double INVERSE_FACTORIALS[] = {
-        1 / 3628800.0, 1 / 362880.0, 1 / 40320.0, 1 / 5040.0, 1 / 720.0, 1 / 120.0,
-        1 / 24.0,      1 / 6.0,      1 / 2.0,     1,          1};
+        1,          1,           1 / 2.0,      1 / 6.0,       1 / 24.0,       1 / 120.0,      1 / 720.0,
+        1 / 5040.0, 1 / 40320.0, 1 / 362880.0, 1 / 3628800.0, 1 / 39916800.0, 1 / 479001600.0};
+    constexpr unsigned DEGREE = sizeof INVERSE_FACTORIALS / sizeof(double) - 1;
     double rounded[COUNT], rests[COUNT], sums[COUNT];
 #pragma unroll
     for (unsigned k = 0; k < COUNT; k++) {
         rounded[k] = fma(values[k], M_LOG2E, ROUNDER);
         rests[k] = fma(ROUNDER - rounded[k], M_LN2, values[k]);
-        sums[k] = 1 / 39916800.0;
+        sums[k] = INVERSE_FACTORIALS[DEGREE];
     }
 #pragma unroll
-    for (double coefficient : INVERSE_FACTORIALS)
+    for (unsigned done = 1; done <= DEGREE; done++)
 #pragma unroll
         for (unsigned k = 0; k < COUNT; k++)
-            sums[k] = fma(sums[k], rests[k], coefficient);
+            sums[k] = fma(sums[k], rests[k], INVERSE_FACTORIALS[DEGREE - done]);
 #pragma unroll
     for (unsigned k = 0; k < COUNT; k++) {
         const double found = double_of_bits(bits_of_double(sums[k]) + (bits_of_double(rounded[k]) << 52));

@@ -14,10 +14,11 @@ constexpr double LEAST_BLANK_OCCUPANCY = 0x1p-40;
 constexpr unsigned LABELS_AT_ONCE = 8;
 
 // The labels in the order of their columns, so that equal ones lie together. They are filled up to whole
-// LABELS_AT_ONCE with the lane past the last label, whose share is nothing.
+// LABELS_AT_ONCE with the lane past the last label, whose state is PRODUCT_FLOOR, and whose share is
+// therefore far under LEAST_OCCUPANCY.
 struct alignas(16) sorted_label {
     uint32_t forward_lane, backward_lane, column;
-    uint32_t is_repeat;
+    uint32_t is_repeat; // of the column before
 };
 
 struct small_memory {

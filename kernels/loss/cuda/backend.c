@@ -6,8 +6,7 @@
 /* A narrower chunk takes less time for a step, and more waves. */
 enum { QUICK_CHUNK = 128, LONE_CHUNK_STEPS = 4096 };
 
-/* Up to here, it is quicker for every block to check all of a job's lists than to launch the stage that does.
- * Across PCIe, the blocks' reads add up. */
+/* Up to here, every block checking all of a job's lists is quicker than launching the stage that does. */
 enum { MOST_ENTRIES_CHECKED_AHEAD = 8192, MOST_ITEMS_AHEAD = 128 };
 
 /* Lives in the mailbox from slice to slice. */
@@ -63,6 +62,7 @@ static void count_blocks(progress *state, loss_work *work, const loss_program *p
     state->waves = GREATER(state->waves, (uint32_t)waves);
 }
 
+/* Across PCIe, the reads of all the items' blocks add up. */
 static uint64_t entries_to_check(const op_job *job, enum loss_param list, uint64_t items) {
     const op_arg *given = &job->args[list];
     return given->present ? (uint64_t)layout_elements(&given->tensor.layout) * (given->on_gpu ? 1 : items)

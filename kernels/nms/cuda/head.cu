@@ -91,8 +91,8 @@ DEVICE nms_sweep sweep_of_head(const nms_heads &heads, const nms_gpu_image &work
     return sweep;
 }
 
-// All at once, so that their trips to memory overlap. Zeros fill the rest of the wave. The last
-// bit has no part in the order, and without it the sign of a difference compares two keys.
+// All at once, so that their trips to memory overlap. Zeros fill the rest of the wave. The last bit
+// only marks a score of -0, and without it the sign of a difference compares two keys.
 DEVICE void load_halved_keys(uint64_t *keys, const uint64_t *list, uint32_t count) {
     uint64_t loaded[NMS_WAVE / THREADS];
 #pragma unroll
@@ -104,7 +104,7 @@ DEVICE void load_halved_keys(uint64_t *keys, const uint64_t *list, uint32_t coun
     __syncthreads();
 }
 
-// Every lane calls this; lane k gets the number of keys greater than keys[first + k].
+// Every lane calls this; lane k gets the number of keys greater than keys[first + k]. They are halved.
 DEVICE uint32_t count_better(const uint64_t *keys, uint32_t count, uint32_t first) {
     uint64_t own[RANKED_PER_WARP];
     uint32_t better[RANKED_PER_WARP] = {}, result = 0;
