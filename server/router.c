@@ -12,6 +12,9 @@ enum { LEAST_PATIENCE = 16, MOST_PATIENCE = 512 };
 /* An estimate is trusted to be within this factor, so a backend that loses by more is never tried. */
 #define ESTIMATE_ERROR 4.0
 
+/* A change of backend wakes a sleeping worker, so a small lead has to add up to that cost first. */
+#define CHANGE_US 200.0
+
 /* Heavy data on the wrong backend costs far more than light data does, so it is forgotten slowly. */
 #define WEIGHT_KEPT_PER_REQUEST 0.875
 
@@ -72,18 +75,32 @@ static bool trial_is_due(const route_class *class, backend other, double disadva
     return class->since_trial >= patience * disadvantage;
 }
 
+static backend other_than(backend where) {
+    return where == BACKEND_CPU ? BACKEND_CUDA : BACKEND_CPU;
+}
+
+static void review_favourite(route_class *class, const double forecasts_us[BACKEND_COUNT]) {
+    backend other = other_than(class->favourite);
+    bool has_run = class->history[class->favourite].slowdowns[0] > 0;
+    class->lost_us = fmax(0, class->lost_us + forecasts_us[class->favourite] - forecasts_us[other]);
+    if (class->lost_us <= (has_run ? CHANGE_US : 0))
+        return;
+    class->favourite = other;
+    class->lost_us = 0;
+    class->patience = LEAST_PATIENCE;
+    class->since_trial = class->trials_left = 0;
+}
+
 backend router_choose(router *self, const request *call) {
     route_class *class = class_of(self, call);
-    double cpu = forecast(self, call, class, BACKEND_CPU), gpu = forecast(self, call, class, BACKEND_CUDA);
-    backend best = cpu <= gpu ? BACKEND_CPU : BACKEND_CUDA, other = cpu <= gpu ? BACKEND_CUDA : BACKEND_CPU;
-    if (best != class->favourite) {
-        class->favourite = best;
-        class->patience = LEAST_PATIENCE;
-        class->since_trial = class->trials_left = 0;
-    }
+    double forecasts_us[BACKEND_COUNT];
+    for (backend each = 0; each < BACKEND_COUNT; each++)
+        forecasts_us[each] = forecast(self, call, class, each);
+    review_favourite(class, forecasts_us);
+    backend best = class->favourite, other = other_than(best);
     class->since_trial++;
     if (class->trials_left == 0 &&
-        trial_is_due(class, other, fmax(cpu, gpu) / fmin(cpu, gpu), call->admitted_ns)) {
+        trial_is_due(class, other, fmax(1, forecasts_us[other] / forecasts_us[best]), call->admitted_ns)) {
         class->trials_left = ROUTE_MEMORY;
         class->since_trial = 0;
         class->last_trial_ns = call->admitted_ns;

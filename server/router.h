@@ -21,6 +21,7 @@ typedef struct route_class {
     uint64_t key;
     route_history history[BACKEND_COUNT];
     backend favourite;
+    double lost_us; /* by keeping to the favourite since the other took the lead */
     unsigned since_trial, patience, trials_left;
     uint64_t last_trial_ns;
 } route_class;

@@ -75,6 +75,21 @@ TEST(one_stall_changes_nothing) {
     assert_int_equal(send_requests(world, 10, 200, 80, 0), 10);
 }
 
+TEST(brief_spells_of_slowness_do_not_swap_close_backends) {
+    simulation *world = simulate(200, 40);
+    int on_gpu = 0;
+    for (int spell = 0; spell < 200; spell++)
+        on_gpu += send_requests(world, 47, 115, 100, 0) + send_requests(world, 3, 115, 130, 0);
+    assert_in_range(on_gpu, 9900, 10000);
+}
+
+TEST(a_small_lead_that_lasts_wins) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, 1000, 115, 100, 0);
+    send_requests(world, 30, 115, 125, 0);
+    assert_in_range(send_requests(world, 1000, 115, 125, 0), 1, 20);
+}
+
 TEST(missed_deadlines_count_against_a_backend_and_early_cancels_do_not) {
     simulation *world = simulate(200, 40);
     for (int i = 0; i < ROUTE_MEMORY; i++)
@@ -133,6 +148,8 @@ int main(void) {
         cmocka_unit_test(a_busy_gpu_loses_its_traffic_at_once_and_costs_little_after),
         cmocka_unit_test(a_gpu_that_is_free_again_wins_slow_traffic_back),
         cmocka_unit_test(one_stall_changes_nothing),
+        cmocka_unit_test(brief_spells_of_slowness_do_not_swap_close_backends),
+        cmocka_unit_test(a_small_lead_that_lasts_wins),
         cmocka_unit_test(missed_deadlines_count_against_a_backend_and_early_cancels_do_not),
         cmocka_unit_test(sizes_are_judged_apart),
         cmocka_unit_test(heavy_data_is_not_taken_for_a_busy_gpu),
