@@ -157,6 +157,10 @@ template <typename T> T atomicAdd(T *place, T value) {
 template <typename T> T atomicOr(T *place, T value) {
     return emulator::replace<T>(place, *place | value);
 }
+template <typename T> T __ldcg(const T *place) {
+    return *place;
+}
+
 template <typename T> T atomicMin(T *place, T value) {
     return emulator::replace(place, value < *place ? value : *place);
 }

@@ -148,7 +148,7 @@ template <typename T> DEVICE void block_copy(T *to, const T *from) {
 DEVICE unsigned owner_of_block(const uint32_t *first_blocks, unsigned count) {
     if (count == 1)
         return 0;
-    return __syncthreads_count(threadIdx.x < count && first_blocks[threadIdx.x] <= blockIdx.x) - 1;
+    return __syncthreads_count(threadIdx.x < count && __ldcg(first_blocks + threadIdx.x) <= blockIdx.x) - 1;
 }
 
 // A bitonic sort of one key per thread, greatest first. Threads from `count` on hold 0.

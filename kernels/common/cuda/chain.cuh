@@ -24,6 +24,17 @@ DEVICE void take_turn_in_chain() {
     admit_next_kernel();
 }
 
+// As block_copy, but it may come before the wait, if the kernel ahead waited before it admitted this one, and
+// only those before it wrote `from`. It reads past the multiprocessor's own cache, which may be stale.
+template <typename T> DEVICE void block_copy_settled(T *to, const T *from) {
+    static_assert(sizeof(T) % sizeof(uint32_t) == 0, "copied in words");
+    for (size_t word = threadIdx.x; word < sizeof(T) / sizeof(uint32_t); word += blockDim.x) {
+        const uint32_t bits = __ldcg(reinterpret_cast<const uint32_t *>(from) + word);
+        memcpy(reinterpret_cast<uint32_t *>(to) + word, &bits, sizeof bits);
+    }
+    __syncthreads();
+}
+
 // Code for an older GPU, which the driver may have compiled for a newer one, does not wait.
 static inline bool has_waiting_code([[maybe_unused]] const void *kernel) {
 #ifdef __CUDACC__

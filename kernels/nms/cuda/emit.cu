@@ -31,10 +31,10 @@ DEVICE float coordinate_of(const nms_gpu_image &work, uint64_t key, int coordina
 
 static __global__ void __launch_bounds__(THREADS) emit(nms_pass pass, bool swept) {
     __shared__ nms_gpu_image work;
+    block_copy_settled(&work, &pass.images[blockIdx.x]);
     await_earlier_kernels();
     const uint32_t deferred = swept ? 0 : pass.tables->deferred_count;
     const key_list kept = pass.tables->kept[blockIdx.x];
-    block_copy(&work, &pass.images[blockIdx.x]);
     const bool leads = blockIdx.y == 0 && threadIdx.x == 0;
     if (leads && blockIdx.x == 0)
         *pass.deferred_count = deferred;

@@ -45,9 +45,9 @@ DEVICE uint64_t choose_pivot(const uint64_t *group_bests) {
 static __global__ void __launch_bounds__(THREADS) shortlist(nms_pass pass) {
     constexpr uint32_t PER_BLOCK = THREADS * SIFTED_PER_THREAD;
     __shared__ nms_gpu_image work;
+    const segment_place segment = find_segment(pass, &work);
     // Admitted early, the ranking blocks crowd on a few multiprocessors and take three times as long.
     await_earlier_kernels();
-    const segment_place segment = find_segment(pass, &work);
     const uint32_t count = segment.counters[NMS_CANDIDATES];
     if (work.groups == 0 || count <= NMS_WAVE || blockIdx.y * PER_BLOCK >= count)
         return;
@@ -130,8 +130,8 @@ DEVICE uint32_t count_better(const uint64_t *keys, uint32_t count, uint32_t firs
 template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) rank(nms_pass pass) {
     __shared__ nms_gpu_image work;
     __shared__ uint64_t keys[NMS_WAVE];
-    take_turn_in_chain();
     const segment_place segment = find_segment(pass, &work);
+    take_turn_in_chain();
     const uint32_t count = segment.counters[NMS_CANDIDATES], shortlisted = segment.counters[NMS_SHORTLISTED];
     const uint32_t listed = count <= NMS_WAVE ? count : shortlisted <= NMS_WAVE ? shortlisted : 0;
     const nms_sweep sweep = sweep_of_head(pass.heads, work, segment, head_length(work, listed, count), count);

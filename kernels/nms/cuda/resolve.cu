@@ -107,8 +107,8 @@ template <bool PLAIN>
 static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32_t wave) {
     __shared__ nms_sweep sweep;
     __shared__ verdicts known;
+    block_copy_settled(&sweep, &all.sweeps[blockIdx.x]);
     take_turn_in_chain();
-    block_copy(&sweep, &all.sweeps[blockIdx.x]);
     const uint32_t length = wave_length(sweep, wave);
     round_progress done = {length > 0, 0};
     if (sweep.class_cap == NMS_NO_CAP)

@@ -45,6 +45,22 @@ DEVICE void scan_on(waiter &own, uint32_t &unscanned, unsigned lane, const nms_s
     }
 }
 
+// Every lane calls it. A round's time goes on these loads, and most lists are short.
+DEVICE uint32_t states_of_listed(const waiter &own, const verdicts &known) {
+    constexpr unsigned AT_ONCE = 5;
+    uint32_t states = IS_DROPPED;
+#pragma unroll
+    for (unsigned first = 0; first < NMS_LISTED; first += AT_ONCE) {
+        const bool has_more = own.open && own.blockers.listed[first] != NMS_NOBODY;
+        if (!lanes_where(has_more))
+            break;
+#pragma unroll
+        for (unsigned k = first; k < first + AT_ONCE && k < NMS_LISTED; k++)
+            states |= has_more ? known.states[own.blockers.listed[k]] : 0;
+    }
+    return states;
+}
+
 // Rounds within a warp need no barrier, so a chain of boxes advances 32 links for each round of the block.
 // Returns how many the tile keeps.
 template <bool PLAIN>
@@ -63,12 +79,7 @@ DEVICE uint32_t decide_tile(waiter own, const nms_sweep &sweep, verdicts &known,
         __syncthreads();
         if (!undecided)
             continue;
-        uint32_t listed = IS_DROPPED;
-        if (own.open) {
-#pragma unroll
-            for (const uint16_t blocker : own.blockers.listed)
-                listed |= known.states[blocker];
-        }
+        const uint32_t listed = states_of_listed(own, known);
         own.open &= !(listed & IS_KEPT);
         for (uint32_t lanes = lanes_where(own.open && !listed && unscanned < word); lanes; lanes &= lanes - 1)
             scan_on<PLAIN>(own, unscanned, __ffs(static_cast<int>(lanes)) - 1, sweep, known, word);
