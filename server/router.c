@@ -12,8 +12,10 @@ enum { LEAST_PATIENCE = 16, MOST_PATIENCE = 512 };
 /* An estimate is trusted to be within this factor, so a backend that loses by more is never tried. */
 #define ESTIMATE_ERROR 4.0
 
-/* A change of backend wakes a sleeping worker, so a small lead has to add up to that cost first. */
+/* A change of backend wakes a sleeping worker. In a virtual machine, that also delays the requests of the
+ * next few milliseconds, each by up to CHANGE_US. */
 #define CHANGE_US 200.0
+#define SETTLING_NS UINT64_C(8000000)
 
 /* Heavy data on the wrong backend costs far more than light data does, so it is forgotten slowly. */
 #define WEIGHT_KEPT_PER_REQUEST 0.875
@@ -30,8 +32,10 @@ static route_class *class_of(router *self, const request *call) {
     for (size_t probe = 0; probe < ROUTE_CLASSES; probe++) {
         route_class *class = &self->classes[((key >> 32) + probe) % ROUTE_CLASSES];
         if (class->patience == 0)
-            *class =
-                (route_class){.key = key, .patience = LEAST_PATIENCE, .last_trial_ns = call->admitted_ns};
+            *class = (route_class){.key = key,
+                                   .patience = LEAST_PATIENCE,
+                                   .last_trial_ns = call->admitted_ns,
+                                   .changed_ns = call->admitted_ns};
         if (class->key == key)
             return class;
     }
@@ -79,6 +83,11 @@ static backend other_than(backend where) {
     return where == BACKEND_CPU ? BACKEND_CUDA : BACKEND_CPU;
 }
 
+static bool is_settling(const route_class *class, const request *call) {
+    return call->admitted_ns < class->changed_ns + SETTLING_NS;
+}
+
+/* A small lead has to add up to the cost of the change first. */
 static void review_favourite(route_class *class, const double forecasts_us[BACKEND_COUNT]) {
     backend other = other_than(class->favourite);
     bool has_run = class->history[class->favourite].slowdowns[0] > 0;
@@ -91,6 +100,31 @@ static void review_favourite(route_class *class, const double forecasts_us[BACKE
     class->since_trial = class->trials_left = 0;
 }
 
+static void start_trial(route_class *class, uint64_t now) {
+    class->trials_left = ROUTE_MEMORY;
+    class->last_trial_ns = now;
+    class->patience = class->patience < MOST_PATIENCE ? 2 * class->patience : MOST_PATIENCE;
+}
+
+static double best_case(const router *self, const request *call, const route_class *class, backend where) {
+    double least = class->history[where].least_slowdown;
+    return least > 0 ? weighed_estimate(self, call, class, where) * least : INFINITY;
+}
+
+/* A backend that wins at its best, and that settling may be holding back, is tried until it has settled. */
+static void advance_trial(const router *self, const request *call, route_class *class,
+                          const double forecasts_us[BACKEND_COUNT]) {
+    backend favourite = class->favourite, tried = other_than(favourite);
+    route_history *history = &class->history[tried];
+    bool may_win = best_case(self, call, class, tried) < best_case(self, call, class, favourite) &&
+                   forecasts_us[tried] < forecasts_us[favourite] + CHANGE_US;
+    class->since_trial = 0;
+    if (class->trials_left > 1 || !may_win || !is_settling(class, call))
+        class->trials_left--;
+    if (class->trials_left == 0 && !is_settling(class, call))
+        history->least_slowdown = slowdown(history);
+}
+
 backend router_choose(router *self, const request *call) {
     route_class *class = class_of(self, call);
     double forecasts_us[BACKEND_COUNT];
@@ -100,20 +134,22 @@ backend router_choose(router *self, const request *call) {
     backend best = class->favourite, other = other_than(best);
     class->since_trial++;
     if (class->trials_left == 0 &&
-        trial_is_due(class, other, fmax(1, forecasts_us[other] / forecasts_us[best]), call->admitted_ns)) {
-        class->trials_left = ROUTE_MEMORY;
-        class->since_trial = 0;
-        class->last_trial_ns = call->admitted_ns;
-        class->patience = class->patience < MOST_PATIENCE ? 2 * class->patience : MOST_PATIENCE;
-    }
-    if (class->trials_left == 0)
-        return best;
-    class->trials_left--;
-    return other;
+        trial_is_due(class, other, fmax(1, forecasts_us[other] / forecasts_us[best]), call->admitted_ns))
+        start_trial(class, call->admitted_ns);
+
+    backend chosen = class->trials_left > 0 ? other : best;
+    if (chosen != class->latest)
+        class->changed_ns = call->admitted_ns;
+    class->latest = chosen;
+    if (class->trials_left > 0)
+        advance_trial(self, call, class, forecasts_us);
+    return chosen;
 }
 
 static void note_slowdown(route_history *history, double latency_us, double estimate_us) {
-    history->slowdowns[history->next] = fmax(latency_us, 1) / estimate_us;
+    double seen = fmax(latency_us, 1) / estimate_us;
+    history->least_slowdown = history->slowdowns[0] > 0 ? fmin(history->least_slowdown, seen) : seen;
+    history->slowdowns[history->next] = seen;
     history->next = (history->next + 1) % ROUTE_MEMORY;
 }
 
@@ -127,7 +163,12 @@ void router_observe(router *self, const request *call, backend where, double lat
         double weight = (self->launch_us[each] + reviewed_us[each]) / estimate(self, call, each);
         class->history[each].weight = fmax(weight, WEIGHT_KEPT_PER_REQUEST * class->history[each].weight);
     }
-    note_slowdown(&class->history[where], latency_us, self->launch_us[where] + reviewed_us[where]);
+    double estimate_us = self->launch_us[where] + reviewed_us[where];
+    double expected_us = estimate_us * slowdown(&class->history[where]);
+    bool has_record = class->history[where].slowdowns[ROUTE_MEMORY - 1] > 0;
+    if (has_record && is_settling(class, call) && latency_us > expected_us)
+        latency_us = fmax(expected_us, latency_us - CHANGE_US);
+    note_slowdown(&class->history[where], latency_us, estimate_us);
 }
 
 void router_observe_stopped(router *self, const request *call, backend where, double elapsed_us,

@@ -14,16 +14,17 @@ enum { ROUTE_CLASSES = 256, ROUTE_MEMORY = 3 };
 typedef struct route_history {
     double slowdowns[ROUTE_MEMORY]; /* latency over estimate; 0 where there is none yet */
     unsigned next;
-    double weight; /* what the data has lately made of the estimate; 0 where that is unknown */
+    double least_slowdown; /* since a trial last let it settle */
+    double weight;         /* what the data has lately made of the estimate; 0 where that is unknown */
 } route_history;
 
 typedef struct route_class {
     uint64_t key;
     route_history history[BACKEND_COUNT];
-    backend favourite;
+    backend favourite, latest;
     double lost_us; /* by keeping to the favourite since the other took the lead */
     unsigned since_trial, patience, trials_left;
-    uint64_t last_trial_ns;
+    uint64_t last_trial_ns, changed_ns;
 } route_class;
 
 /* Zeros, with launch_us and threads filled in, is a router that has seen nothing. */

@@ -5,6 +5,9 @@ typedef struct simulation {
     router routes;
     request call;
     double total_us;
+    bool in_virtual_machine;
+    backend latest;
+    uint64_t changed_ns, since_change;
 } simulation;
 
 static double reviewed_us[BACKEND_COUNT];
@@ -29,13 +32,24 @@ static simulation *simulate(double cpu_estimate, double gpu_estimate) {
     return &world;
 }
 
+/* As measured under KVM: 3 ms of slow requests, but for the second. */
+static double delay_from_settling(simulation *world, backend where) {
+    if (where != world->latest) {
+        world->latest = where;
+        world->changed_ns = world->call.admitted_ns;
+        world->since_change = 0;
+    }
+    bool settles = ++world->since_change != 2 && world->call.admitted_ns < world->changed_ns + 3000000;
+    return !settles || !world->in_virtual_machine ? 0 : where == BACKEND_CPU ? 45 : 135;
+}
+
 /* Returns how many of the requests went to the GPU. */
 static int send_requests(simulation *world, int count, double cpu_us, double gpu_us, double gap_us) {
     int on_gpu = 0;
     world->total_us = 0;
     for (int i = 0; i < count; i++) {
         backend where = router_choose(&world->routes, &world->call);
-        double latency = where == BACKEND_CPU ? cpu_us : gpu_us;
+        double latency = (where == BACKEND_CPU ? cpu_us : gpu_us) + delay_from_settling(world, where);
         router_observe(&world->routes, &world->call, where, latency);
         world->call.admitted_ns += (uint64_t)((latency + gap_us) * 1e3);
         world->total_us += latency;
@@ -86,8 +100,30 @@ TEST(brief_spells_of_slowness_do_not_swap_close_backends) {
 TEST(a_small_lead_that_lasts_wins) {
     simulation *world = simulate(200, 40);
     send_requests(world, 1000, 115, 100, 0);
-    send_requests(world, 30, 115, 125, 0);
+    send_requests(world, 200, 115, 125, 0);
     assert_in_range(send_requests(world, 1000, 115, 125, 0), 1, 20);
+}
+
+TEST(a_backend_is_not_judged_while_it_settles) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, ROUTE_MEMORY, 100, 85, 0);
+    world->in_virtual_machine = true;
+    assert_in_range(send_requests(world, 2000, 100, 85, 0), 1980, 2000);
+}
+
+TEST(a_low_estimate_is_not_put_down_to_settling) {
+    simulation *world = simulate(70, 5);
+    assert_in_range(send_requests(world, 30, 70, 120, 0), 1, 10);
+}
+
+TEST(a_trial_outlasts_the_settling_of_a_backend_that_may_win) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, 5000, 100, 85, 0);
+    world->in_virtual_machine = true;
+    send_requests(world, 2000, 100, 250, 0);
+    assert_in_range(send_requests(world, 5000, 100, 250, 0), 1, 25);
+    send_requests(world, 2000, 100, 85, 0);
+    assert_in_range(send_requests(world, 5000, 100, 85, 0), 4950, 5000);
 }
 
 TEST(missed_deadlines_count_against_a_backend_and_early_cancels_do_not) {
@@ -150,6 +186,9 @@ int main(void) {
         cmocka_unit_test(one_stall_changes_nothing),
         cmocka_unit_test(brief_spells_of_slowness_do_not_swap_close_backends),
         cmocka_unit_test(a_small_lead_that_lasts_wins),
+        cmocka_unit_test(a_backend_is_not_judged_while_it_settles),
+        cmocka_unit_test(a_low_estimate_is_not_put_down_to_settling),
+        cmocka_unit_test(a_trial_outlasts_the_settling_of_a_backend_that_may_win),
         cmocka_unit_test(missed_deadlines_count_against_a_backend_and_early_cancels_do_not),
         cmocka_unit_test(sizes_are_judged_apart),
         cmocka_unit_test(heavy_data_is_not_taken_for_a_busy_gpu),
