@@ -15,7 +15,7 @@ enum { LEAST_PATIENCE = 16, MOST_PATIENCE = 512 };
 /* A change of backend wakes a sleeping worker. In a virtual machine, that also delays the requests of the
  * next few milliseconds, each by up to CHANGE_US. */
 #define CHANGE_US 200.0
-#define SETTLING_NS UINT64_C(8000000)
+#define SETTLING_NS UINT64_C(5000000)
 
 /* Heavy data on the wrong backend costs far more than light data does, so it is forgotten slowly. */
 #define WEIGHT_KEPT_PER_REQUEST 0.875
@@ -32,10 +32,8 @@ static route_class *class_of(router *self, const request *call) {
     for (size_t probe = 0; probe < ROUTE_CLASSES; probe++) {
         route_class *class = &self->classes[((key >> 32) + probe) % ROUTE_CLASSES];
         if (class->patience == 0)
-            *class = (route_class){.key = key,
-                                   .patience = LEAST_PATIENCE,
-                                   .last_trial_ns = call->admitted_ns,
-                                   .changed_ns = call->admitted_ns};
+            *class =
+                (route_class){.key = key, .patience = LEAST_PATIENCE, .last_trial_ns = call->admitted_ns};
         if (class->key == key)
             return class;
     }
@@ -84,7 +82,22 @@ static backend other_than(backend where) {
 }
 
 static bool is_settling(const route_class *class, const request *call) {
-    return call->admitted_ns < class->changed_ns + SETTLING_NS;
+    return call->admitted_ns < class->settled_ns;
+}
+
+/* Where requests overlap, a delay is queueing, and has to count. */
+static void note_choice(route_class *class, const request *call, backend chosen) {
+    if (class->unanswered)
+        class->settled_ns = 0;
+    else if (chosen != class->latest)
+        class->settled_ns = call->admitted_ns + SETTLING_NS;
+    class->latest = chosen;
+    class->unanswered = call;
+}
+
+static void note_answer(route_class *class, const request *call) {
+    if (class->unanswered == call)
+        class->unanswered = NULL;
 }
 
 /* A small lead has to add up to the cost of the change first. */
@@ -111,18 +124,19 @@ static double best_case(const router *self, const request *call, const route_cla
     return least > 0 ? weighed_estimate(self, call, class, where) * least : INFINITY;
 }
 
-/* A backend that wins at its best, and that settling may be holding back, is tried until it has settled. */
-static void advance_trial(const router *self, const request *call, route_class *class,
-                          const double forecasts_us[BACKEND_COUNT]) {
+/* Whether settling may be all that keeps the backend on trial from winning. */
+static bool may_yet_win(const router *self, const request *call, const route_class *class,
+                        const double forecasts_us[BACKEND_COUNT]) {
     backend favourite = class->favourite, tried = other_than(favourite);
-    route_history *history = &class->history[tried];
-    bool may_win = best_case(self, call, class, tried) < best_case(self, call, class, favourite) &&
-                   forecasts_us[tried] < forecasts_us[favourite] + CHANGE_US;
-    class->since_trial = 0;
-    if (class->trials_left > 1 || !may_win || !is_settling(class, call))
-        class->trials_left--;
-    if (class->trials_left == 0 && !is_settling(class, call))
-        history->least_slowdown = slowdown(history);
+    return is_settling(class, call) && forecasts_us[tried] < forecasts_us[favourite] + CHANGE_US &&
+           best_case(self, call, class, tried) < best_case(self, call, class, favourite);
+}
+
+static void end_trial(route_class *class, const request *call) {
+    route_history *tried = &class->history[other_than(class->favourite)];
+    class->trials_left = class->since_trial = 0;
+    if (!is_settling(class, call))
+        tried->least_slowdown = slowdown(tried);
 }
 
 backend router_choose(router *self, const request *call) {
@@ -138,11 +152,11 @@ backend router_choose(router *self, const request *call) {
         start_trial(class, call->admitted_ns);
 
     backend chosen = class->trials_left > 0 ? other : best;
-    if (chosen != class->latest)
-        class->changed_ns = call->admitted_ns;
-    class->latest = chosen;
-    if (class->trials_left > 0)
-        advance_trial(self, call, class, forecasts_us);
+    note_choice(class, call, chosen);
+    if (class->trials_left > 1)
+        class->trials_left--;
+    else if (class->trials_left == 1 && !may_yet_win(self, call, class, forecasts_us))
+        end_trial(class, call);
     return chosen;
 }
 
@@ -155,6 +169,7 @@ static void note_slowdown(route_history *history, double latency_us, double esti
 
 void router_observe(router *self, const request *call, backend where, double latency_us) {
     route_class *class = class_of(self, call);
+    note_answer(class, call);
     double reviewed_us[BACKEND_COUNT] = {op_job_duration_us(&call->job, BACKEND_CPU),
                                          op_job_duration_us(&call->job, BACKEND_CUDA)};
     if (call->op->review)
@@ -166,7 +181,7 @@ void router_observe(router *self, const request *call, backend where, double lat
     double estimate_us = self->launch_us[where] + reviewed_us[where];
     double expected_us = estimate_us * slowdown(&class->history[where]);
     bool has_record = class->history[where].slowdowns[ROUTE_MEMORY - 1] > 0;
-    if (has_record && is_settling(class, call) && latency_us > expected_us)
+    if (where == class->favourite && has_record && is_settling(class, call) && latency_us > expected_us)
         latency_us = fmax(expected_us, latency_us - CHANGE_US);
     note_slowdown(&class->history[where], latency_us, estimate_us);
 }
@@ -174,6 +189,7 @@ void router_observe(router *self, const request *call, backend where, double lat
 void router_observe_stopped(router *self, const request *call, backend where, double elapsed_us,
                             bool missed_deadline) {
     route_class *class = class_of(self, call);
+    note_answer(class, call);
     double at_least = missed_deadline ? ESTIMATE_ERROR * elapsed_us : elapsed_us;
     if (at_least > forecast(self, call, class, where))
         note_slowdown(&class->history[where], at_least, weighed_estimate(self, call, class, where));

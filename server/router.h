@@ -2,7 +2,7 @@
  *
  * An operator's cost estimate is only the starting point. Requests of about one size form a class, which
  * remembers how its latest few did on each backend, queueing included. So a GPU that another process keeps
- * busy loses its traffic within two requests. Now and then a class tries the slower backend again.
+ * busy loses its traffic within a few requests. Now and then a class tries the slower backend again.
  * An operator's review of a finished request tells heavy data, which slows both, from a busy backend. */
 #ifndef KILN_SERVER_ROUTER_H
 #define KILN_SERVER_ROUTER_H
@@ -24,7 +24,8 @@ typedef struct route_class {
     backend favourite, latest;
     double lost_us; /* by keeping to the favourite since the other took the lead */
     unsigned since_trial, patience, trials_left;
-    uint64_t last_trial_ns, changed_ns;
+    uint64_t last_trial_ns, settled_ns;
+    const request *unanswered; /* the newest, until it is observed; never followed */
 } route_class;
 
 /* Zeros, with launch_us and threads filled in, is a router that has seen nothing. */

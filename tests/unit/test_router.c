@@ -126,6 +126,32 @@ TEST(a_trial_outlasts_the_settling_of_a_backend_that_may_win) {
     assert_in_range(send_requests(world, 5000, 100, 85, 0), 4950, 5000);
 }
 
+TEST(queueing_is_not_put_down_to_settling) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, ROUTE_MEMORY, 100, 85, 0);
+    request calls[2] = {world->call, world->call};
+    backend places[2] = {router_choose(&world->routes, &calls[0])};
+    int on_gpu = 0;
+    for (int i = 1; i <= 20; i++) {
+        int older = 1 - i % 2;
+        on_gpu += (places[i % 2] = router_choose(&world->routes, &calls[i % 2])) == BACKEND_CUDA;
+        router_observe(&world->routes, &calls[older], places[older],
+                       places[older] == BACKEND_CPU ? 100 : 280);
+    }
+    assert_in_range(on_gpu, 1, 8);
+}
+
+TEST(a_few_quick_answers_do_not_win_a_slow_gpu_its_traffic_back) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, 2000, 100, 85, 0);
+    int on_gpu = 0;
+    for (uint32_t i = 0, chance = 1; i < 50000; i++) {
+        chance = chance * 1664525 + 1013904223;
+        on_gpu += send_requests(world, 1, 100, chance < UINT32_MAX / 3 ? 85 : 280, 0);
+    }
+    assert_in_range(on_gpu, 1, 5000);
+}
+
 TEST(missed_deadlines_count_against_a_backend_and_early_cancels_do_not) {
     simulation *world = simulate(200, 40);
     for (int i = 0; i < ROUTE_MEMORY; i++)
@@ -189,6 +215,8 @@ int main(void) {
         cmocka_unit_test(a_backend_is_not_judged_while_it_settles),
         cmocka_unit_test(a_low_estimate_is_not_put_down_to_settling),
         cmocka_unit_test(a_trial_outlasts_the_settling_of_a_backend_that_may_win),
+        cmocka_unit_test(queueing_is_not_put_down_to_settling),
+        cmocka_unit_test(a_few_quick_answers_do_not_win_a_slow_gpu_its_traffic_back),
         cmocka_unit_test(missed_deadlines_count_against_a_backend_and_early_cancels_do_not),
         cmocka_unit_test(sizes_are_judged_apart),
         cmocka_unit_test(heavy_data_is_not_taken_for_a_busy_gpu),

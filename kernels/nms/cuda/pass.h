@@ -136,7 +136,7 @@ extern "C" {
 void nms_launch_stage(const nms_pass *pass, const nms_extent *extent, void *stream);
 void nms_launch_filter(const nms_pass *pass, const nms_extent *extent, void *stream);
 void nms_launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream);
-/* Leaves the heads ready for nms_launch_pair. */
+/* Must follow a filter that has blocks. Leaves the heads ready for nms_launch_pair. */
 void nms_launch_heads(const nms_pass *pass, const nms_extent *extent, void *stream);
 
 void nms_launch_soften(const nms_pass *pass, const nms_extent *extent, bool resumed, void *stream);

@@ -18,8 +18,8 @@ DEVICE uint32_t *counters_of(const nms_gpu_image &work, uint32_t segment) {
     return in_global_memory(work.counters) + size_t{segment} * NMS_COUNTER_STRIDE;
 }
 
-// The whole block calls it, in a grid with a column for each segment. `work` is in shared memory. It reads
-// only what was staged, so a kernel behind the filter need not wait first.
+// The whole block calls it, in a grid with a column for each segment. `work` is in shared memory. A kernel
+// behind the filter need not wait first, unless it uses work->fault, which the filter writes.
 DEVICE segment_place find_segment(const nms_pass &pass, nms_gpu_image *work) {
     const uint32_t image = owner_of_block(pass.tables->first_segment, pass.image_count);
     block_copy_settled(work, &pass.images[image]);
