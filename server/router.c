@@ -17,8 +17,14 @@ enum { LEAST_PATIENCE = 16, MOST_PATIENCE = 512 };
 #define CHANGE_US 200.0
 #define SETTLING_NS UINT64_C(5000000)
 
+/* An answer that is less late than this shows none of that delay. */
+#define PROMPT_US 20.0
+
 /* Heavy data on the wrong backend costs far more than light data does, so it is forgotten slowly. */
 #define WEIGHT_KEPT_PER_REQUEST 0.875
+
+/* Data this many times as heavy as was expected is a surprise. */
+#define SURPRISING_WEIGHT 2.0
 
 /* Threads take this long to wake and join, and share the memory's rate: 16 are about 8 times as fast as one.
  */
@@ -87,10 +93,12 @@ static bool is_settling(const route_class *class, const request *call) {
 
 /* Where requests overlap, a delay is queueing, and has to count. */
 static void note_choice(route_class *class, const request *call, backend chosen) {
-    if (class->unanswered)
+    if (class->unanswered) {
         class->settled_ns = 0;
-    else if (chosen != class->latest)
+    } else if (chosen != class->latest) {
         class->settled_ns = call->admitted_ns + SETTLING_NS;
+        class->prompt_answers = 0;
+    }
     class->latest = chosen;
     class->unanswered = call;
 }
@@ -100,17 +108,20 @@ static void note_answer(route_class *class, const request *call) {
         class->unanswered = NULL;
 }
 
+static void change_favourite(route_class *class) {
+    class->favourite = other_than(class->favourite);
+    class->lost_us = 0;
+    class->patience = LEAST_PATIENCE;
+    class->since_trial = class->trials_left = 0;
+}
+
 /* A small lead has to add up to the cost of the change first. */
 static void review_favourite(route_class *class, const double forecasts_us[BACKEND_COUNT]) {
     backend other = other_than(class->favourite);
     bool has_run = class->history[class->favourite].slowdowns[0] > 0;
     class->lost_us = fmax(0, class->lost_us + forecasts_us[class->favourite] - forecasts_us[other]);
-    if (class->lost_us <= (has_run ? CHANGE_US : 0))
-        return;
-    class->favourite = other;
-    class->lost_us = 0;
-    class->patience = LEAST_PATIENCE;
-    class->since_trial = class->trials_left = 0;
+    if (class->lost_us > (has_run ? CHANGE_US : 0))
+        change_favourite(class);
 }
 
 static void start_trial(route_class *class, uint64_t now) {
@@ -144,6 +155,10 @@ backend router_choose(router *self, const request *call) {
     double forecasts_us[BACKEND_COUNT];
     for (backend each = 0; each < BACKEND_COUNT; each++)
         forecasts_us[each] = forecast(self, call, class, each);
+    if (class->credit_us > 0 && forecasts_us[BACKEND_CPU] < forecasts_us[BACKEND_CUDA]) {
+        note_choice(class, call, BACKEND_CUDA);
+        return BACKEND_CUDA;
+    }
     review_favourite(class, forecasts_us);
     backend best = class->favourite, other = other_than(best);
     class->since_trial++;
@@ -167,6 +182,39 @@ static void note_slowdown(route_history *history, double latency_us, double esti
     history->next = (history->next + 1) % ROUTE_MEMORY;
 }
 
+/* A favourite that answers promptly several times in a row has settled early. */
+static double without_settling(route_class *class, const request *call, double latency_us,
+                               double expected_us) {
+    bool has_record = class->history[class->favourite].slowdowns[ROUTE_MEMORY - 1] > 0;
+    if (!has_record || !is_settling(class, call))
+        return latency_us;
+    class->prompt_answers = latency_us < expected_us + PROMPT_US ? class->prompt_answers + 1 : 0;
+    if (class->prompt_answers >= ROUTE_MEMORY)
+        class->settled_ns = 0;
+    return fmin(latency_us, fmax(expected_us, latency_us - CHANGE_US));
+}
+
+/* Heavy requests can be too rare for the weights, and still take most of the time. Where one loses more on
+ * the CPU than was saved since the last, that is the GPU's credit, which light ones use up. */
+static void weigh_surprise(route_class *class, double latency_us, const double expected_us[BACKEND_COUNT]) {
+    double lost_us = fmin(latency_us, ESTIMATE_ERROR * expected_us[BACKEND_CPU]) - expected_us[BACKEND_CUDA];
+    if (lost_us <= CHANGE_US)
+        return;
+    if (lost_us > fmax(class->saved_us, class->credit_us)) {
+        class->credit_us = class->most_credit_us = lost_us;
+        if (class->favourite == BACKEND_CPU)
+            change_favourite(class);
+    }
+    class->saved_us = 0;
+}
+
+static void note_gain(route_class *class, backend where, double gained_us) {
+    if (where == BACKEND_CPU)
+        class->saved_us = fmax(0, class->saved_us + gained_us);
+    else if (class->credit_us > 0)
+        class->credit_us = fmin(class->credit_us + gained_us, class->most_credit_us);
+}
+
 void router_observe(router *self, const request *call, backend where, double latency_us) {
     route_class *class = class_of(self, call);
     note_answer(class, call);
@@ -174,16 +222,21 @@ void router_observe(router *self, const request *call, backend where, double lat
                                          op_job_duration_us(&call->job, BACKEND_CUDA)};
     if (call->op->review)
         call->op->review(&call->job, reviewed_us);
+    double foreseen_us = weighed_estimate(self, call, class, where), expected_us[BACKEND_COUNT];
     for (backend each = 0; each < BACKEND_COUNT; each++) {
-        double weight = (self->launch_us[each] + reviewed_us[each]) / estimate(self, call, each);
-        class->history[each].weight = fmax(weight, WEIGHT_KEPT_PER_REQUEST * class->history[each].weight);
+        route_history *history = &class->history[each];
+        reviewed_us[each] += self->launch_us[each];
+        history->weight =
+            fmax(reviewed_us[each] / estimate(self, call, each), WEIGHT_KEPT_PER_REQUEST * history->weight);
+        expected_us[each] = reviewed_us[each] * slowdown(history);
     }
-    double estimate_us = self->launch_us[where] + reviewed_us[where];
-    double expected_us = estimate_us * slowdown(&class->history[where]);
-    bool has_record = class->history[where].slowdowns[ROUTE_MEMORY - 1] > 0;
-    if (where == class->favourite && has_record && is_settling(class, call) && latency_us > expected_us)
-        latency_us = fmax(expected_us, latency_us - CHANGE_US);
-    note_slowdown(&class->history[where], latency_us, estimate_us);
+    if (where == class->favourite)
+        latency_us = without_settling(class, call, latency_us, expected_us[where]);
+    if (where == BACKEND_CPU && reviewed_us[where] > SURPRISING_WEIGHT * foreseen_us)
+        weigh_surprise(class, latency_us, expected_us);
+    else
+        note_gain(class, where, expected_us[other_than(where)] - latency_us);
+    note_slowdown(&class->history[where], latency_us, reviewed_us[where]);
 }
 
 void router_observe_stopped(router *self, const request *call, backend where, double elapsed_us,
@@ -193,4 +246,6 @@ void router_observe_stopped(router *self, const request *call, backend where, do
     double at_least = missed_deadline ? ESTIMATE_ERROR * elapsed_us : elapsed_us;
     if (at_least > forecast(self, call, class, where))
         note_slowdown(&class->history[where], at_least, weighed_estimate(self, call, class, where));
+    if (where == BACKEND_CUDA && at_least > forecast(self, call, class, BACKEND_CPU))
+        class->credit_us = 0;
 }

@@ -22,8 +22,10 @@ typedef struct route_class {
     uint64_t key;
     route_history history[BACKEND_COUNT];
     backend favourite, latest;
-    double lost_us; /* by keeping to the favourite since the other took the lead */
-    unsigned since_trial, patience, trials_left;
+    double lost_us;                   /* by keeping to the favourite since the other took the lead */
+    double saved_us;                  /* by the CPU, since heavy data last surprised it */
+    double credit_us, most_credit_us; /* while there is any, the GPU is the favourite */
+    unsigned since_trial, patience, trials_left, prompt_answers;
     uint64_t last_trial_ns, settled_ns;
     const request *unanswered; /* the newest, until it is observed; never followed */
 } route_class;

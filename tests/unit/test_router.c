@@ -111,6 +111,12 @@ TEST(a_backend_is_not_judged_while_it_settles) {
     assert_in_range(send_requests(world, 2000, 100, 85, 0), 1980, 2000);
 }
 
+TEST(a_backend_that_has_answered_promptly_is_judged_at_once) {
+    simulation *world = simulate(100, 40);
+    send_requests(world, 10, 100, 85, 0);
+    assert_in_range(send_requests(world, 20, 100, 250, 0), 1, 4);
+}
+
 TEST(a_low_estimate_is_not_put_down_to_settling) {
     simulation *world = simulate(70, 5);
     assert_in_range(send_requests(world, 30, 70, 120, 0), 1, 10);
@@ -190,6 +196,71 @@ TEST(light_data_moves_to_the_cpu_but_not_between_heavy_requests) {
     assert_in_range(send_requests(world, 1000, 45, 85, 0), 0, 20);
 }
 
+/* One heavy request, and then light ones. Returns how many of the light ones went to the GPU. */
+static int send_burst(simulation *world, int light_ones) {
+    change_data(100000, 2000);
+    send_requests(world, 1, 170000, 3000, 0);
+    double heavy_us = world->total_us;
+    change_data(40, 35);
+    int on_gpu = send_requests(world, light_ones, 45, 85, 0);
+    world->total_us += heavy_us;
+    return on_gpu;
+}
+
+/* The second heavy request loses 167 ms on the CPU, which is 40 us for each of 4,175 light ones. */
+static simulation *surprise_the_cpu(void) {
+    simulation *world = simulate(2000, 40);
+    send_burst(world, 200);
+    send_burst(world, 200);
+    return world;
+}
+
+TEST(rare_heavy_requests_that_take_most_of_the_time_keep_the_gpu) {
+    simulation *world = surprise_the_cpu();
+    for (int burst = 0; burst < 50; burst++) {
+        send_burst(world, 999);
+        assert_true(world->total_us < 1.2 * (3000 + 999 * 85));
+    }
+}
+
+TEST(heavy_requests_too_rare_to_pay_for_the_gpu_leave_light_ones_on_the_cpu) {
+    simulation *world = simulate(2000, 40);
+    for (int burst = 0; burst < 5; burst++)
+        assert_in_range(send_burst(world, 10000), 1, 200);
+}
+
+TEST(savings_from_long_ago_do_not_excuse_heavy_requests) {
+    simulation *world = simulate(2000, 40);
+    send_burst(world, 100000);
+    send_burst(world, 200);
+    assert_in_range(send_burst(world, 200), 200 - ROUTE_MEMORY, 200);
+}
+
+TEST(the_gpu_is_kept_for_no_more_than_one_heavy_request_lost) {
+    simulation *world = surprise_the_cpu();
+    for (int burst = 0; burst < 20; burst++)
+        send_burst(world, 10);
+    assert_in_range(send_burst(world, 20000), 3000, 4500);
+}
+
+TEST(a_busy_gpu_uses_its_credit_up) {
+    assert_in_range(send_requests(surprise_the_cpu(), 1000, 45, 20000, 0), 1, 12);
+}
+
+TEST(a_gpu_whose_callers_give_up_loses_its_credit) {
+    simulation *world = surprise_the_cpu();
+    for (int i = 0; i < ROUTE_MEMORY; i++)
+        router_observe_stopped(&world->routes, &world->call, BACKEND_CUDA, 1000, false);
+    assert_int_equal(router_choose(&world->routes, &world->call), BACKEND_CPU);
+}
+
+TEST(a_stall_on_the_cpu_is_not_taken_for_heavy_data) {
+    simulation *world = simulate(200, 40);
+    send_requests(world, 100, 200, 210, 0);
+    send_requests(world, 1, 50000, 210, 0);
+    assert_in_range(send_requests(world, 20, 200, 210, 0), 0, ROUTE_MEMORY);
+}
+
 TEST(a_choice_by_shape_counts_the_threads_for_long_work_only) {
     simulation *world = simulate(3200, 600);
     world->routes.threads = 2;
@@ -213,6 +284,7 @@ int main(void) {
         cmocka_unit_test(brief_spells_of_slowness_do_not_swap_close_backends),
         cmocka_unit_test(a_small_lead_that_lasts_wins),
         cmocka_unit_test(a_backend_is_not_judged_while_it_settles),
+        cmocka_unit_test(a_backend_that_has_answered_promptly_is_judged_at_once),
         cmocka_unit_test(a_low_estimate_is_not_put_down_to_settling),
         cmocka_unit_test(a_trial_outlasts_the_settling_of_a_backend_that_may_win),
         cmocka_unit_test(queueing_is_not_put_down_to_settling),
@@ -221,6 +293,13 @@ int main(void) {
         cmocka_unit_test(sizes_are_judged_apart),
         cmocka_unit_test(heavy_data_is_not_taken_for_a_busy_gpu),
         cmocka_unit_test(light_data_moves_to_the_cpu_but_not_between_heavy_requests),
+        cmocka_unit_test(rare_heavy_requests_that_take_most_of_the_time_keep_the_gpu),
+        cmocka_unit_test(heavy_requests_too_rare_to_pay_for_the_gpu_leave_light_ones_on_the_cpu),
+        cmocka_unit_test(savings_from_long_ago_do_not_excuse_heavy_requests),
+        cmocka_unit_test(the_gpu_is_kept_for_no_more_than_one_heavy_request_lost),
+        cmocka_unit_test(a_busy_gpu_uses_its_credit_up),
+        cmocka_unit_test(a_gpu_whose_callers_give_up_loses_its_credit),
+        cmocka_unit_test(a_stall_on_the_cpu_is_not_taken_for_heavy_data),
         cmocka_unit_test(a_choice_by_shape_counts_the_threads_for_long_work_only),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
