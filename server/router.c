@@ -26,6 +26,10 @@ enum { LEAST_PATIENCE = 16, MOST_PATIENCE = 512 };
 /* Data this many times as heavy as was expected is a surprise. */
 #define SURPRISING_WEIGHT 2.0
 
+/* Credit excuses a GPU's overhead and a short queue, but not another process's use of it. */
+#define EXCUSED_US 200.0
+#define EXCUSED_WITH_QUEUE_US 1000.0
+
 /* Threads take this long to wake and join, and share the memory's rate: 16 are about 8 times as fast as one.
  */
 #define SHARING_US 100.0
@@ -150,12 +154,19 @@ static void end_trial(route_class *class, const request *call) {
         tried->least_slowdown = slowdown(tried);
 }
 
+static bool credit_keeps_gpu(route_class *class, const double forecasts_us[BACKEND_COUNT]) {
+    double behind_us = forecasts_us[BACKEND_CUDA] - forecasts_us[BACKEND_CPU];
+    if (behind_us > (class->unanswered ? EXCUSED_WITH_QUEUE_US : EXCUSED_US))
+        class->credit_us = 0;
+    return class->credit_us > 0 && behind_us > 0;
+}
+
 backend router_choose(router *self, const request *call) {
     route_class *class = class_of(self, call);
     double forecasts_us[BACKEND_COUNT];
     for (backend each = 0; each < BACKEND_COUNT; each++)
         forecasts_us[each] = forecast(self, call, class, each);
-    if (class->credit_us > 0 && forecasts_us[BACKEND_CPU] < forecasts_us[BACKEND_CUDA]) {
+    if (credit_keeps_gpu(class, forecasts_us)) {
         note_choice(class, call, BACKEND_CUDA);
         return BACKEND_CUDA;
     }
@@ -201,7 +212,8 @@ static void weigh_surprise(route_class *class, double latency_us, const double e
     if (lost_us <= CHANGE_US)
         return;
     if (lost_us > fmax(class->saved_us, class->credit_us)) {
-        class->credit_us = class->most_credit_us = lost_us;
+        class->credit_us = lost_us;
+        class->most_credit_us = 2 * lost_us;
         if (class->favourite == BACKEND_CPU)
             change_favourite(class);
     }
@@ -246,6 +258,5 @@ void router_observe_stopped(router *self, const request *call, backend where, do
     double at_least = missed_deadline ? ESTIMATE_ERROR * elapsed_us : elapsed_us;
     if (at_least > forecast(self, call, class, where))
         note_slowdown(&class->history[where], at_least, weighed_estimate(self, call, class, where));
-    if (where == BACKEND_CUDA && at_least > forecast(self, call, class, BACKEND_CPU))
-        class->credit_us = 0;
+    note_gain(class, where, fmin(0, forecast(self, call, class, other_than(where)) - at_least));
 }

@@ -236,22 +236,42 @@ TEST(savings_from_long_ago_do_not_excuse_heavy_requests) {
     assert_in_range(send_burst(world, 200), 200 - ROUTE_MEMORY, 200);
 }
 
-TEST(the_gpu_is_kept_for_no_more_than_one_heavy_request_lost) {
+TEST(credit_grows_to_twice_the_loss_and_no_further) {
     simulation *world = surprise_the_cpu();
     for (int burst = 0; burst < 20; burst++)
         send_burst(world, 10);
-    assert_in_range(send_burst(world, 20000), 3000, 4500);
+    assert_in_range(send_burst(world, 20000), 8000, 8700);
 }
 
-TEST(a_busy_gpu_uses_its_credit_up) {
-    assert_in_range(send_requests(surprise_the_cpu(), 1000, 45, 20000, 0), 1, 12);
+TEST(a_busy_gpu_loses_its_credit) {
+    assert_in_range(send_requests(surprise_the_cpu(), 100, 45, 500, 0), 1, ROUTE_MEMORY);
 }
 
-TEST(a_gpu_whose_callers_give_up_loses_its_credit) {
+TEST(a_short_queue_does_not_cost_the_gpu_its_credit_and_a_long_one_does) {
+    for (int is_long = 0; is_long < 2; is_long++) {
+        simulation *world = surprise_the_cpu();
+        request earlier = world->call;
+        router_choose(&world->routes, &world->call);
+        for (int i = 0; i < ROUTE_MEMORY; i++)
+            router_observe(&world->routes, &earlier, BACKEND_CUDA, is_long ? 2000 : 500);
+        assert_int_equal(router_choose(&world->routes, &earlier), is_long ? BACKEND_CPU : BACKEND_CUDA);
+    }
+}
+
+TEST(missed_deadlines_cost_the_gpu_its_credit_and_early_cancels_do_not) {
+    for (int missed = 0; missed < 2; missed++) {
+        simulation *world = surprise_the_cpu();
+        for (int i = 0; i < ROUTE_MEMORY; i++)
+            router_observe_stopped(&world->routes, &world->call, BACKEND_CUDA, missed ? 150 : 60, missed);
+        assert_int_equal(router_choose(&world->routes, &world->call), missed ? BACKEND_CPU : BACKEND_CUDA);
+    }
+}
+
+TEST(cancelled_requests_use_credit_up) {
     simulation *world = surprise_the_cpu();
-    for (int i = 0; i < ROUTE_MEMORY; i++)
-        router_observe_stopped(&world->routes, &world->call, BACKEND_CUDA, 1000, false);
-    assert_int_equal(router_choose(&world->routes, &world->call), BACKEND_CPU);
+    for (int i = 0; i < 2000; i++)
+        router_observe_stopped(&world->routes, &world->call, BACKEND_CUDA, 200, false);
+    assert_in_range(send_requests(world, 10, 45, 200, 0), 0, 2);
 }
 
 TEST(a_stall_on_the_cpu_is_not_taken_for_heavy_data) {
@@ -296,9 +316,11 @@ int main(void) {
         cmocka_unit_test(rare_heavy_requests_that_take_most_of_the_time_keep_the_gpu),
         cmocka_unit_test(heavy_requests_too_rare_to_pay_for_the_gpu_leave_light_ones_on_the_cpu),
         cmocka_unit_test(savings_from_long_ago_do_not_excuse_heavy_requests),
-        cmocka_unit_test(the_gpu_is_kept_for_no_more_than_one_heavy_request_lost),
-        cmocka_unit_test(a_busy_gpu_uses_its_credit_up),
-        cmocka_unit_test(a_gpu_whose_callers_give_up_loses_its_credit),
+        cmocka_unit_test(credit_grows_to_twice_the_loss_and_no_further),
+        cmocka_unit_test(a_busy_gpu_loses_its_credit),
+        cmocka_unit_test(a_short_queue_does_not_cost_the_gpu_its_credit_and_a_long_one_does),
+        cmocka_unit_test(missed_deadlines_cost_the_gpu_its_credit_and_early_cancels_do_not),
+        cmocka_unit_test(cancelled_requests_use_credit_up),
         cmocka_unit_test(a_stall_on_the_cpu_is_not_taken_for_heavy_data),
         cmocka_unit_test(a_choice_by_shape_counts_the_threads_for_long_work_only),
     };
