@@ -29,9 +29,9 @@ typedef struct binding {
 typedef struct request {
     uint64_t id;
     const op *op;
-    int asked_backend; /* a backend, or ANY_BACKEND */
     uint64_t deadline_ns;
     size_t max_reply_bytes;
+    int asked_backend; /* a backend, or ANY_BACKEND */
     bool overwrites_input;
     bool is_probe; /* of a health check, and without a connection */
     writer reply;  /* empty unless the job succeeded */
@@ -53,11 +53,11 @@ typedef struct request {
     struct connection *connection;
     LIST_ENTRY(request) in_connection;
     struct engine *engine;
-    bool routed;   /* the router chose its engine, and wants to hear how it went */
     void *message; /* holds the inline inputs */
     size_t weight; /* the bytes that it counts for among those in flight */
     uint64_t admitted_ns;
     kiln_status stop_reason;
+    bool routed; /* the router chose its engine, and wants to hear how it went */
 
     op_job job;
     binding outputs[OP_MAX_RESULTS];
