@@ -184,25 +184,31 @@ TEST(heavy_data_is_not_taken_for_a_busy_gpu) {
     assert_int_equal(send_requests(world, 100, 170000, 3000, 0), 100);
 }
 
+static int send_heavy(simulation *world) {
+    change_data(100000, 2000);
+    return send_requests(world, 1, 170000, 3000, 0);
+}
+
+static int send_light(simulation *world, int count) {
+    change_data(40, 35);
+    return send_requests(world, count, 45, 85, 0);
+}
+
 TEST(light_data_moves_to_the_cpu_but_not_between_heavy_requests) {
     simulation *world = simulate(2000, 40);
     for (int round = 0; round < 20; round++) {
-        change_data(100000, 2000);
-        assert_int_equal(send_requests(world, 1, 170000, 3000, 0), 1);
-        change_data(40, 35);
-        send_requests(world, 10, 45, 85, 0);
+        assert_int_equal(send_heavy(world), 1);
+        send_light(world, 10);
     }
-    send_requests(world, 100, 45, 85, 0);
-    assert_in_range(send_requests(world, 1000, 45, 85, 0), 0, 20);
+    send_light(world, 100);
+    assert_in_range(send_light(world, 1000), 0, 20);
 }
 
 /* One heavy request, and then light ones. Returns how many of the light ones went to the GPU. */
 static int send_burst(simulation *world, int light_ones) {
-    change_data(100000, 2000);
-    send_requests(world, 1, 170000, 3000, 0);
+    send_heavy(world);
     double heavy_us = world->total_us;
-    change_data(40, 35);
-    int on_gpu = send_requests(world, light_ones, 45, 85, 0);
+    int on_gpu = send_light(world, light_ones);
     world->total_us += heavy_us;
     return on_gpu;
 }
