@@ -195,11 +195,11 @@ static bool sample(op_job *job, unsigned index) {
         int64_t boxes, columns;
         enum nms_param flag; /* set to 1, if it is past the tensors */
         bool has_candidates;
-    } samples[] = {{64, 512, NMS_BOXES, true},    {5000, 2, NMS_BOXES, true},
-                   {1200, 96, NMS_BOXES, false},  {64, 512, NMS_OVERLAP, true},
-                   {5000, 2, NMS_OVERLAP, true},  {1200, 96, NMS_OVERLAP, false},
-                   {64, 2, NMS_BEST_CLASS, true}, {5000, 1, NMS_MAX_TOTAL, false},
-                   {64, 2, NMS_SOFT, true},       {64, 1, NMS_RETURN_PARENTS, true}};
+    } samples[] = {
+        {64, 512, NMS_BOXES, true},        {5000, 2, NMS_BOXES, true},      {1200, 96, NMS_BOXES, false},
+        {64, 512, NMS_OVERLAP, true},      {5000, 2, NMS_OVERLAP, true},    {1200, 96, NMS_OVERLAP, false},
+        {64, 2, NMS_BEST_CLASS, true},     {5000, 1, NMS_MAX_TOTAL, false}, {64, 2, NMS_SOFT, true},
+        {64, 1, NMS_RETURN_PARENTS, true}, {256, 1, NMS_OVERLAP, true}};
     if (index >= sizeof samples / sizeof samples[0])
         return false;
     op_arg matrix = {.present = true,

@@ -146,14 +146,20 @@ static nms_sweeps no_sweeps_yet(const progress *state) {
                         .deferrals = state->pass.deferrals};
 }
 
-static void take_heads(const progress *state, const op_batch *batch) {
+static void take_heads(progress *state, const op_batch *batch) {
     nms_sweeps heads = no_sweeps_yet(state);
     heads.count = state->pass.heads.count;
     heads.widest_wave = state->pass.heads.size;
     heads.sweeps = state->pass.heads.sweeps;
     nms_launch_heads(&state->pass, &state->extent, batch->stream);
     nms_launch_pair(&heads, 0, batch->stream);
+    if (heads.count == 1 && state->extent.most_rows <= NMS_SHORT_WAVE && state->extent.most_children == 0) {
+        nms_launch_resolve_and_emit(&heads, &state->pass, batch->stream);
+        state->phase = EMITTING;
+        return;
+    }
     nms_launch_resolve(&heads, 0, batch->stream);
+    emit(state, batch, false);
 }
 
 static void start_pass(progress *state, const op_batch *batch) {
@@ -163,10 +169,12 @@ static void start_pass(progress *state, const op_batch *batch) {
     nms_choose_heads(&state->pass.heads, &state->extent);
     nms_launch_stage(&state->pass, &state->extent, batch->stream);
     nms_launch_filter(&state->pass, &state->extent, batch->stream);
+    if (state->pass.heads.count > 0) {
+        take_heads(state, batch);
+        return;
+    }
     if (state->extent.soft)
         nms_launch_soften(&state->pass, &state->extent, false, batch->stream);
-    else if (state->pass.heads.count > 0)
-        take_heads(state, batch);
     else
         nms_launch_walk(&state->pass, &state->extent, batch->stream);
     emit(state, batch, false);

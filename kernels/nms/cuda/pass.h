@@ -143,6 +143,8 @@ void nms_launch_soften(const nms_pass *pass, const nms_extent *extent, bool resu
 
 /* Before the sweeps it only reports the deferrals, if there are any. */
 void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream);
+/* For the only head of a pass. It spares a launch, but one block then writes all the results. */
+void nms_launch_resolve_and_emit(const nms_sweeps *head, const nms_pass *pass, void *stream);
 void nms_launch_parents(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream);
 
 #ifdef __cplusplus

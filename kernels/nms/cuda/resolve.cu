@@ -1,5 +1,6 @@
 // Decides a wave, and adds what it keeps to the image's result and to the grid. One block for each sweep.
 #include "kernels/nms/cuda/class_tally.cuh"
+#include "kernels/nms/cuda/emit.cuh"
 #include "kernels/nms/cuda/greedy.cuh"
 #include "kernels/nms/cuda/grid.cuh"
 #include "kernels/nms/cuda/rounds.cuh"
@@ -103,8 +104,12 @@ DEVICE void commit(const nms_sweeps &all, nms_sweep &sweep, const verdicts &know
             result[first_kept + ranks[tile]] = keys[tile];
 }
 
-template <bool PLAIN>
-static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32_t wave) {
+struct resolution {
+    bool deferred;
+    uint32_t kept; // means something only for a head
+};
+
+template <bool PLAIN> DEVICE resolution resolve_wave(const nms_sweeps &all, uint32_t wave) {
     __shared__ nms_sweep sweep;
     __shared__ verdicts known;
     block_copy_settled(&sweep, &all.sweeps[blockIdx.x]);
@@ -121,9 +126,32 @@ static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32
         defer(all.deferrals, sweep.whole);
     if (!falls_short && length > 0)
         commit(all, sweep, known, wave, done.tiles);
+    return {falls_short, LESSER(done.kept, sweep.cap)};
+}
+
+template <bool PLAIN>
+static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32_t wave) {
+    resolve_wave<PLAIN>(all, wave);
+}
+
+template <bool PLAIN>
+static __global__ void __launch_bounds__(THREADS) resolve_and_emit(nms_sweeps head, nms_pass pass) {
+    __shared__ nms_gpu_image work;
+    block_copy_settled(&work, pass.images);
+    const resolution found = resolve_wave<PLAIN>(head, 0);
+    if (threadIdx.x == 0)
+        *pass.deferred_count = found.deferred;
+    __syncthreads();
+    if (!found.deferred)
+        emit_image(pass, work, work.kept.keys, found.kept, work.image.padded ? 0 : work.first_row);
 }
 
 void nms_launch_resolve(const nms_sweeps *all, uint32_t wave, void *stream) {
     launch_chained(all->plain ? resolve<true> : resolve<false>, dim3(all->count), THREADS, stream, *all,
                    wave);
+}
+
+void nms_launch_resolve_and_emit(const nms_sweeps *head, const nms_pass *pass, void *stream) {
+    launch_chained(head->plain ? resolve_and_emit<true> : resolve_and_emit<false>, dim3(1), THREADS, stream,
+                   *head, *pass);
 }
