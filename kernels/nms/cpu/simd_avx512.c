@@ -22,22 +22,26 @@ AVX512 static inline uint64_t first_lanes(size_t count) {
     return _bzhi_u64(UINT64_MAX, (unsigned)LESSER(count, 64));
 }
 
-/* Which steps of 64 values hold a candidate is hard to predict, so they are noted without a branch. */
+/* A word of bits for each step of 64 values. Which steps hold a candidate is hard to predict, so a scan first
+ * notes them all. */
 typedef struct hits {
-    uint64_t passing[NMS_SCAN_CHUNK / 64];
-    uint32_t starts[NMS_SCAN_CHUNK / 64];
+    _Alignas(64) uint64_t passing[NMS_SCAN_CHUNK / 64];
 } hits;
 
-static inline size_t note_step(hits *noted, size_t count, size_t start, uint64_t passing) {
-    noted->passing[count] = passing;
-    noted->starts[count] = (uint32_t)start;
-    return count + (passing != 0);
-}
+_Static_assert(NMS_SCAN_CHUNK <= 64 * 64, "one word has a bit for each step");
 
 AVX512 static inline size_t list_hits(const hits *noted, size_t count, uint32_t *places) {
+    const uint64_t scanned = first_lanes(divide_up(count, 64));
+    uint64_t steps = 0;
+    for (size_t step = 0; step * 64 < count; step += 8) {
+        __m512i words = _mm512_maskz_load_epi64((__mmask8)(scanned >> step), noted->passing + step);
+        steps |= (uint64_t)_mm512_test_epi64_mask(words, words) << step;
+    }
     size_t found = 0;
-    for (size_t i = 0; i < count; i++)
-        found = list_places(noted->passing[i], noted->starts[i], places, found);
+    for (; steps; steps &= steps - 1) {
+        size_t step = (size_t)__builtin_ctzll(steps);
+        found = list_places(noted->passing[step], step * 64, places, found);
+    }
     return found;
 }
 
@@ -53,13 +57,12 @@ AVX512 static inline uint64_t passing_f32(const float *values, uint64_t present,
 AVX512 static size_t scan_f32(const float *values, size_t count, float floor, uint32_t *places) {
     const __m512 floors = _mm512_set1_ps(floor);
     hits noted;
-    size_t steps = 0, start = 0;
+    size_t start = 0;
     for (; start + 64 <= count; start += 64)
-        steps = note_step(&noted, steps, start, passing_f32(values + start, UINT64_MAX, floors));
+        noted.passing[start / 64] = passing_f32(values + start, UINT64_MAX, floors);
     if (start < count)
-        steps =
-            note_step(&noted, steps, start, passing_f32(values + start, first_lanes(count - start), floors));
-    return list_hits(&noted, steps, places);
+        noted.passing[start / 64] = passing_f32(values + start, first_lanes(count - start), floors);
+    return list_hits(&noted, count, places);
 }
 
 AVX512 static inline uint64_t passing_16(const uint16_t *values, uint64_t present, __m512i floors,
@@ -78,13 +81,12 @@ AVX512 static inline uint64_t passing_16(const uint16_t *values, uint64_t presen
 AVX512 static size_t scan_16(const uint16_t *values, size_t count, int16_t floor, uint32_t *places) {
     const __m512i floors = _mm512_set1_epi16(floor);
     hits noted;
-    size_t steps = 0, start = 0;
+    size_t start = 0;
     for (; floor >= 0 && start + 64 <= count; start += 64)
-        steps = note_step(&noted, steps, start, passing_16(values + start, UINT64_MAX, floors, false));
+        noted.passing[start / 64] = passing_16(values + start, UINT64_MAX, floors, false);
     for (; start < count; start += 64)
-        steps = note_step(&noted, steps, start,
-                          passing_16(values + start, first_lanes(count - start), floors, true));
-    return list_hits(&noted, steps, places);
+        noted.passing[start / 64] = passing_16(values + start, first_lanes(count - start), floors, true);
+    return list_hits(&noted, count, places);
 }
 
 AVX512 static inline __m512 intersections(const nms_block *block, nms_box box) {
