@@ -32,8 +32,16 @@ static double walk_cost(const nms_image *image, backend where, double examined) 
     return examined * (segment_length(image, examined) > LONGEST_QUICK_SEGMENT ? 0.012 : 3e-3);
 }
 
-/* Microseconds for one image, of whose scores this share passes the threshold. */
-static double image_cost(const nms_image *image, backend where, double passing, bool vectorised) {
+/* Under a cap the CPU's floor rises as it scans, so each doubling of the candidates adds only a shortlist. */
+static double usually_listed(const nms_image *image, double passing) {
+    double passed = (double)image->box_count * image->columns * passing,
+           wanted = (double)nms_cpu_first_wanted(image);
+    return passed > 2 * wanted && !image->best_class ? wanted * (1 + log2(passed / wanted)) : passed;
+}
+
+/* Microseconds for one image, of whose scores this share passes the threshold. The CPU lists so many one by
+ * one. */
+static double image_cost(const nms_image *image, backend where, double passing, double listed) {
     double scores = (double)image->box_count * image->columns,
            candidates = nms_most_candidates(image) * passing;
     bool stops_early = where == BACKEND_CPU || image->max_total <= 1024 || image->max_per_class <= 1024;
@@ -43,7 +51,7 @@ static double image_cost(const nms_image *image, backend where, double passing, 
     double walking = walk_cost(image, where, examined) + variant_cost(image, where, candidates, examined);
     if (where == BACKEND_CUDA)
         return walking + 0.2 + 5e-5 * scores + 2e-4 * filled;
-    return walking + 0.5 + 7e-5 * scores + 0.006 * scores * (vectorised ? passing : 1.0) + 2e-3 * filled;
+    return walking + 0.5 + 7e-5 * scores + 0.006 * listed + 2e-3 * filled;
 }
 
 static bool scores_lie_side_by_side(const op_job *job) {
@@ -62,7 +70,9 @@ static double gpu_latency(const nms_image *image, double passing) {
 }
 
 static double job_cost(const op_job *job, const nms_image *image, backend where, double passing) {
-    return (double)nms_image_count(job) * image_cost(image, where, passing, scores_lie_side_by_side(job));
+    double listed = scores_lie_side_by_side(job) ? usually_listed(image, passing)
+                                                 : (double)image->box_count * image->columns;
+    return (double)nms_image_count(job) * image_cost(image, where, passing, listed);
 }
 
 static double expected_passing(const op_job *job) {
@@ -74,7 +84,8 @@ void nms_plan_costs(op_job *job, const nms_image *image) {
     job->cost_us[BACKEND_CPU] = job_cost(job, image, BACKEND_CPU, passing);
     job->cost_us[BACKEND_CUDA] = job_cost(job, image, BACKEND_CUDA, passing);
     job->latency_us[BACKEND_CUDA] = gpu_latency(image, passing);
-    job->worst_cpu_us = job_cost(job, image, BACKEND_CPU, 1.0);
+    job->worst_cpu_us = (double)nms_image_count(job) *
+                        image_cost(image, BACKEND_CPU, 1.0, (double)image->box_count * image->columns);
 }
 
 /* Rows that come near a cap, or are padded, only give a least number of candidates. */

@@ -56,6 +56,9 @@ bool nms_accept_fault(op_job *job, int64_t image, const nms_fault *fault);
 int64_t nms_rows(const op_job *job);
 void nms_add_rows(op_job *job, int64_t rows);
 
+/* How many of the best candidates the CPU tries to fill the cap from; SIZE_MAX where it takes all. */
+size_t nms_cpu_first_wanted(const nms_image *image);
+
 void nms_cpu_measure(op_batch *batch);
 void nms_cpu_run(op_batch *batch);
 void nms_cuda_measure(op_batch *batch);

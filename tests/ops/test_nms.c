@@ -216,7 +216,17 @@ static void widen(nms_case *asked, uint64_t *seed) {
     asked->max_per_class = one_in(seed, 2) ? NO_CAP : 1 + random_below(seed, 200);
 }
 
+/* Some scenes fill the cap from their best candidates, and some never do. */
+static void lengthen_under_a_low_cap(nms_case *asked, uint64_t *seed) {
+    asked->images = 1;
+    asked->columns = GREATER(asked->columns, 1);
+    asked->boxes = (9000 + random_below(seed, 30000)) / asked->columns;
+    asked->threshold = 0.01F;
+    asked->max_total = 1 + random_below(seed, 340);
+}
+
 TEST(a_low_cap_on_many_candidates) {
+    run_random(21000000, scaled(100), 1, 0, lengthen_under_a_low_cap);
     run_random(8000000, scaled(10), 1, 0, widen);
 }
 
@@ -280,6 +290,38 @@ TEST(scores_that_mislead_the_shortlist) {
             assert_int_equal(kept[row++], box);
     harness_free_outputs(job);
     free(job);
+    free(scores);
+    free(boxes);
+}
+
+/* Boxes come in heaps, so the cap is filled by candidates that tie with the last ones that a first look
+ * takes. Read class by class, those do not come in their order. */
+TEST(a_cap_that_is_filled_among_ties) {
+    enum { COUNT = 6000, CLASSES = 3, CAP = 150 };
+    float *boxes = test_memory(COUNT, 4 * sizeof *boxes),
+          *scores = test_memory(COUNT, CLASSES * sizeof *scores);
+    for (int heap = 10; heap <= 120; heap += 10) {
+        for (int box = 0; box < COUNT; box++) {
+            float x = (float)(box - box % heap);
+            memcpy(boxes + (ptrdiff_t)4 * box, (float[]){x, 0, x + 1, 1}, 4 * sizeof *boxes);
+        }
+        op_job *job = test_memory(1, sizeof *job);
+        job->args[NMS_BOXES] = (op_arg){true, true, .tensor = {{KILN_F32, 2, {COUNT, 4}, {4, 1}}, boxes}};
+        job->args[NMS_SCORES] =
+            (op_arg){true, true, .tensor = {{KILN_F32, 2, {COUNT, CLASSES}, {1, COUNT}}, scores}};
+        job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
+        job->args[NMS_MAX_TOTAL] = (op_arg){.present = true, .integer = CAP};
+        harness_run(&backend_under_test, &nms_op, &job, 1);
+        assert_int_equal(job->outputs[NMS_OUT_INDICES].rows, CAP);
+        const int32_t *kept = job->outputs[NMS_OUT_INDICES].tensor.data,
+                      *labels = job->outputs[NMS_OUT_CLASSES].tensor.data;
+        for (int row = 0; row < CAP; row++) {
+            assert_int_equal(kept[row], row / CLASSES * heap);
+            assert_int_equal(labels[row], row % CLASSES);
+        }
+        harness_free_outputs(job);
+        free(job);
+    }
     free(scores);
     free(boxes);
 }
@@ -458,6 +500,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_low_cap_on_too_many_images_for_heads),
         cmocka_unit_test(boxes_of_very_different_sides_at_a_threshold_near_zero),
         cmocka_unit_test(scores_that_mislead_the_shortlist),
+        cmocka_unit_test(a_cap_that_is_filled_among_ties),
         cmocka_unit_test(many_long_segments_at_once),
         cmocka_unit_test(one_large_image_on_several_threads),
         cmocka_unit_test(more_images_than_one_pass_takes),

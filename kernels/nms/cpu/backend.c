@@ -1,11 +1,10 @@
 /* The CPU backend: takes a job's images in groups, an image to a thread, and writes their results. A lone
  * image shares the threads among its own stages. */
 #include "kernels/common/share.h"
-#include "kernels/common/sort.h"
 #include "kernels/nms/cpu/stages.h"
 
 enum { MAX_GROUP = 256, GROUP_KEYS = 1 << 22 };
-enum { HIGH_CAP = 1024, CANDIDATES_PER_KEPT = 6, WIDENING = 8, FEWEST_CLASSES_PER_TREE = 4 };
+enum { FEWEST_WANTED = 2048, CANDIDATES_PER_KEPT = 6, WIDENING = 8, FEWEST_CLASSES_PER_TREE = 4 };
 
 /* Below this, waking other threads costs more than it saves. */
 #define LEAST_COST_TO_SHARE_US 100.0
@@ -107,19 +106,21 @@ void nms_cpu_measure(op_batch *batch) {
     }
 }
 
+size_t nms_cpu_first_wanted(const nms_image *image) {
+    if (image->soft.decay != NMS_HARD || nms_most_kept(image) < image->max_total)
+        return NMS_ALL_WANTED;
+    return GREATER((size_t)image->max_total * CANDIDATES_PER_KEPT, FEWEST_WANTED);
+}
+
+/* The best candidates usually fill a cap, and more are fetched if they do not. */
 static void find_kept(nms_cpu_image *work, nms_scratch *scratch) {
-    uint32_t cap = work->image.max_total;
     work->fault = (nms_fault){NMS_NO_FAULT, NMS_NO_FAULT, 0};
-    /* Under a high cap the walk cannot stop early by itself, so it is given the best candidates, and
-     * more if those do not fill the cap. */
-    for (size_t tried = (size_t)cap * CANDIDATES_PER_KEPT;; tried *= WIDENING) {
-        size_t found = nms_cpu_filter(work, scratch), taken = found;
-        if (cap > HIGH_CAP && found / 2 > tried && work->image.soft.decay == NMS_HARD)
-            taken = sort_best_first(scratch->candidates, scratch->spare, found, tried);
+    for (size_t wanted = nms_cpu_first_wanted(&work->image);; wanted *= WIDENING) {
+        nms_shortlist found = nms_cpu_filter(work, scratch, wanted);
         work->kept_count = 0;
-        if (taken > 0)
-            nms_cpu_suppress(work, scratch, taken);
-        if (taken == found || work->kept_count == cap)
+        if (found.count > 0)
+            nms_cpu_suppress(work, scratch, found.count);
+        if (!found.least || work->kept_count == work->image.max_total)
             return;
     }
 }

@@ -9,9 +9,8 @@ typedef struct filter {
     const nms_cpu_image *work;
     const nms_image *image;
     const float *floors; /* by class, or NULL */
-    float least_floor;
-    uint64_t *keys; /* with best_class, the best so far of each box */
-    size_t count;
+    float least_floor;   /* rises as the list is thinned */
+    nms_shortlist list;  /* with best_class, its keys are first the best so far of each box */
 } filter;
 
 /* A stretch of scores at one stride. */
@@ -60,15 +59,15 @@ static inline void consider(filter *state, const line *stretch, uint32_t place) 
         score *= nms_load_objectness(image, element / image->columns);
 
     if (image->best_class) {
-        uint64_t *best = &state->keys[element / image->columns];
+        uint64_t *best = &state->list.keys[element / image->columns];
         if (score >= state->least_floor && (!*best || score >= nms_key_score(*best)))
             *best = GREATER(*best, nms_key(score, element));
         return;
     }
     uint64_t key = nms_key(score, element);
-    state->keys[state->count] = key;
-    state->count +=
-        score >= (state->floors ? state->floors[nms_cpu_place(state->work, key).label] : image->floor);
+    state->list.keys[state->list.count] = key;
+    state->list.count += score >= state->least_floor &&
+                         (!state->floors || score >= state->floors[nms_cpu_place(state->work, key).label]);
 }
 
 /* True if it counts. */
@@ -83,14 +82,14 @@ static inline void consider_plainly(filter *state, const line *stretch, const ui
     const nms_image *image = state->image;
     const void *scores = image->scores.data;
     const int64_t offset = stretch->offset + start;
-    const float floor = image->floor;
+    const float floor = state->least_floor;
     const uint32_t first = stretch->element + start * stretch->element_step, step = stretch->element_step;
-    uint64_t *key = state->keys + state->count;
+    uint64_t *key = state->list.keys + state->list.count;
     if (dtype == KILN_F32 && count > 0 && places[count - 1] == count - 1) {
         /* The scan's test was exact, and has left no gaps. */
         for (uint32_t i = 0; i < (uint32_t)count; i++)
             key[i] = nms_key(((const float *)scores + offset)[i], first + i * step);
-        state->count += count;
+        state->list.count += count;
         return;
     }
     for (size_t i = 0; i < count; i++) {
@@ -103,7 +102,7 @@ static inline void consider_plainly(filter *state, const line *stretch, const ui
         }
         key += write_key(key, load_float(scores, dtype, offset + places[i]), element, floor);
     }
-    state->count = (size_t)(key - state->keys);
+    state->list.count = (size_t)(key - state->list.keys);
 }
 
 /* Two steps low: one for the rounding, and one so that -0 passes with +0. */
@@ -116,12 +115,13 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
     const nms_simd *simd = state->work->simd;
     kiln_dtype dtype = image->scores.dtype;
     int64_t offset = stretch->offset + start;
+    float floor = image->objectness.data ? stretch->floor : state->least_floor;
     uint32_t places[NMS_SCAN_CHUNK];
     if (dtype == KILN_F32)
-        count = simd->scan_f32((const float *)image->scores.data + offset, count, stretch->floor, places);
+        count = simd->scan_f32((const float *)image->scores.data + offset, count, floor, places);
     else
         count = simd->scan_16((const uint16_t *)image->scores.data + offset, count,
-                              narrow_floor(stretch->floor, dtype), places);
+                              narrow_floor(floor, dtype), places);
 
     if (image->objectness.data || image->best_class || state->floors)
         for (size_t i = 0; i < count; i++)
@@ -134,6 +134,12 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
         consider_plainly(state, stretch, places, count, start, KILN_BF16);
 }
 
+static void raise_floor(filter *state) {
+    nms_shortlist_thin(&state->list);
+    if (state->list.least)
+        state->least_floor = nms_key_score(state->list.least);
+}
+
 static void scan_line(filter *state, const line *stretch) {
     bool vectorised = stretch->stride == 1 && state->image->scores.dtype != KILN_F64;
     for (uint32_t start = 0; start < stretch->length && !op_job_stopped(state->work->job);
@@ -143,6 +149,8 @@ static void scan_line(filter *state, const line *stretch) {
             scan_chunk(state, stretch, start, count);
         for (uint32_t i = 0; !vectorised && i < count; i++)
             consider(state, stretch, start + i);
+        if (state->list.count / 2 >= state->list.wanted)
+            raise_floor(state);
     }
 }
 
@@ -192,7 +200,7 @@ static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
 typedef struct shared_scan {
     const filter *whole;
     size_t part_boxes;
-    size_t counts[MOST_PARTS];
+    nms_shortlist lists[MOST_PARTS];
 } shared_scan;
 
 static void scan_part(void *context, size_t part, unsigned lane) {
@@ -202,9 +210,9 @@ static void scan_part(void *context, size_t part, unsigned lane) {
     size_t first = part * all->part_boxes,
            end = share_stretch_end(part, all->part_boxes, own.image->box_count);
     if (!own.image->best_class)
-        own.keys += first * own.image->columns;
+        own.list.keys += first * own.image->columns;
     scan_boxes(&own, (uint32_t)first, (uint32_t)(end - first));
-    all->counts[part] = own.count;
+    all->lists[part] = own.list;
 }
 
 static void scan_image(filter *state) {
@@ -214,33 +222,42 @@ static void scan_image(filter *state) {
     shared_scan all = {.whole = state, .part_boxes = divide_up(image->box_count, GREATER(parts, 1))};
     parts = divide_up(image->box_count, all.part_boxes);
     share_tasks(state->work->team, parts, scan_part, &all);
-    state->count = all.counts[0];
-    for (size_t part = 1; part < parts && !image->best_class; state->count += all.counts[part++])
-        memmove(state->keys + state->count, state->keys + part * all.part_boxes * image->columns,
-                all.counts[part] * sizeof *state->keys);
+    nms_shortlist *joined = &state->list;
+    *joined = all.lists[0];
+    for (const nms_shortlist *part = all.lists + 1; part < all.lists + parts; part++) {
+        memmove(joined->keys + joined->count, part->keys, part->count * sizeof *part->keys);
+        joined->count += part->count;
+        joined->least = GREATER(joined->least, part->least);
+    }
+    if (joined->least)
+        nms_shortlist_trim(joined);
 }
 
 static void collect_best(filter *state) {
     for (uint32_t box = 0; box < state->image->box_count; box++) {
-        uint64_t best = state->keys[box];
+        uint64_t best = state->list.keys[box];
         if (best &&
             (!state->floors || nms_key_score(best) >= state->floors[nms_cpu_place(state->work, best).label]))
-            state->keys[state->count++] = best;
+            state->list.keys[state->list.count++] = best;
     }
 }
 
-size_t nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch) {
+nms_shortlist nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t wanted) {
     const nms_image *image = &work->image;
-    filter state = {.work = work, .image = image, .least_floor = image->floor, .keys = scratch->candidates};
+    filter state = {.work = work,
+                    .image = image,
+                    .least_floor = image->floor,
+                    .list = {.keys = scratch->candidates, .wanted = wanted}};
     if ((image->thresholds.data && !copy_floors(work, &state, scratch->floors)) ||
         (work->labels && !copy_labels(work)))
-        return 0;
+        return state.list;
     if (nms_most_candidates(image) == 0 || isnan(state.least_floor))
-        return 0;
+        return state.list;
     if (image->best_class)
-        memset(state.keys, 0, image->box_count * sizeof *state.keys);
+        memset(state.list.keys, 0, image->box_count * sizeof *state.list.keys);
     scan_image(&state);
     if (image->best_class)
         collect_best(&state);
-    return state.count;
+    nms_shortlist_thin(&state.list);
+    return state.list;
 }

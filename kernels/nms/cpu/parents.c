@@ -10,7 +10,7 @@ void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch) {
         nms_store_parent(image, box, -1);
     }
     /* The walk has used the list up. */
-    size_t candidates = nms_cpu_filter(work, scratch);
+    size_t candidates = nms_cpu_filter(work, scratch, NMS_ALL_WANTED).count;
     for (size_t i = 0; i < candidates; i++) {
         nms_box *box = &tree.boxes[nms_key_element(scratch->candidates[i])];
         if (!nms_cpu_load_candidate(work, scratch->candidates[i], box))

@@ -3,6 +3,7 @@
 #define KILN_NMS_CPU_STAGES_H
 
 #include "kernels/nms/cpu/graph.h"
+#include "kernels/nms/cpu/shortlist.h"
 #include "kernels/nms/nms.h"
 
 enum {
@@ -54,8 +55,8 @@ typedef struct nms_cpu_image {
     int64_t first_row;
 } nms_cpu_image;
 
-/* Leaves the image's candidates in scratch->candidates and returns their count; 0 after a fault. */
-size_t nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch);
+/* Leaves the image's candidates, or about the best `wanted`, in scratch->candidates; none after a fault. */
+nms_shortlist nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t wanted);
 
 /* The room that scratch->class_counts needs. */
 size_t nms_cpu_most_class_slots(const nms_image *image);

@@ -1,0 +1,23 @@
+/* A list of candidates that keeps only about the best `wanted`, so that a scan can raise its floor as it
+ * goes. Greedy NMS of the best candidates gives the start of the whole result. */
+#ifndef KILN_NMS_CPU_SHORTLIST_H
+#define KILN_NMS_CPU_SHORTLIST_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define NMS_ALL_WANTED SIZE_MAX
+
+typedef struct nms_shortlist {
+    uint64_t *keys;
+    size_t count, wanted;
+    uint64_t least; /* every candidate from this key up is listed; 0 if none was left out */
+} nms_shortlist;
+
+/* Does nothing to a list of under twice what is wanted. */
+void nms_shortlist_thin(nms_shortlist *list);
+
+/* Drops what was added below list->least. */
+void nms_shortlist_trim(nms_shortlist *list);
+
+#endif
