@@ -26,7 +26,8 @@ typedef struct route_class {
     double saved_us;                  /* by the CPU, since heavy data last surprised it */
     double credit_us, most_credit_us; /* while there is any, the GPU is the favourite */
     unsigned since_trial, patience, trials_left, prompt_answers;
-    uint64_t last_trial_ns, settled_ns;
+    bool trial_is_long;
+    uint64_t last_trial_ns, settled_ns, next_long_trial_ns;
     const request *unanswered; /* the newest, until it is observed; never followed */
 } route_class;
 

@@ -6,6 +6,7 @@ typedef struct simulation {
     request call;
     double total_us;
     bool in_virtual_machine;
+    double second_delay_us;
     backend latest;
     uint64_t changed_ns, since_change;
 } simulation;
@@ -39,7 +40,9 @@ static double delay_from_settling(simulation *world, backend where) {
         world->changed_ns = world->call.admitted_ns;
         world->since_change = 0;
     }
-    bool settles = ++world->since_change != 2 && world->call.admitted_ns < world->changed_ns + 3000000;
+    if (++world->since_change == 2)
+        return world->second_delay_us;
+    bool settles = world->call.admitted_ns < world->changed_ns + 3000000;
     return !settles || !world->in_virtual_machine ? 0 : where == BACKEND_CPU ? 45 : 135;
 }
 
@@ -129,6 +132,27 @@ TEST(a_trial_outlasts_the_settling_of_a_backend_that_may_win) {
     send_requests(world, 2000, 100, 250, 0);
     assert_in_range(send_requests(world, 5000, 100, 250, 0), 1, 25);
     send_requests(world, 2000, 100, 85, 0);
+    assert_in_range(send_requests(world, 5000, 100, 85, 0), 4950, 5000);
+}
+
+static simulation *never_quick_before_settling(void) {
+    simulation *world = simulate(200, 40);
+    world->in_virtual_machine = true;
+    world->second_delay_us = 25;
+    return world;
+}
+
+TEST(a_backend_that_is_never_quick_before_it_settles_still_wins) {
+    simulation *world = never_quick_before_settling();
+    send_requests(world, 500, 100, 85, 0);
+    assert_in_range(send_requests(world, 2000, 100, 85, 0), 1980, 2000);
+}
+
+TEST(a_backend_that_has_lost_a_long_trial_gets_few_more_and_can_win_one) {
+    simulation *world = never_quick_before_settling();
+    send_requests(world, 1000, 100, 130, 0);
+    assert_in_range(send_requests(world, 20000, 100, 130, 0), 1, 300);
+    send_requests(world, 4000, 100, 85, 0);
     assert_in_range(send_requests(world, 5000, 100, 85, 0), 4950, 5000);
 }
 
@@ -313,6 +337,8 @@ int main(void) {
         cmocka_unit_test(a_backend_that_has_answered_promptly_is_judged_at_once),
         cmocka_unit_test(a_low_estimate_is_not_put_down_to_settling),
         cmocka_unit_test(a_trial_outlasts_the_settling_of_a_backend_that_may_win),
+        cmocka_unit_test(a_backend_that_is_never_quick_before_it_settles_still_wins),
+        cmocka_unit_test(a_backend_that_has_lost_a_long_trial_gets_few_more_and_can_win_one),
         cmocka_unit_test(queueing_is_not_put_down_to_settling),
         cmocka_unit_test(a_few_quick_answers_do_not_win_a_slow_gpu_its_traffic_back),
         cmocka_unit_test(missed_deadlines_count_against_a_backend_and_early_cancels_do_not),
