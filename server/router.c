@@ -17,10 +17,10 @@ enum { LEAST_PATIENCE = 16, MOST_PATIENCE = 512 };
 #define CHANGE_US 200.0
 #define SETTLING_NS UINT64_C(5000000)
 
-/* A trial that waits for its backend to settle costs up to that time. So on no more than an estimate it is
- * rare, and not among a favourite's first trials, which a short run of requests could not repay. */
-#define LONG_TRIALS_APART_NS UINT64_C(250000000)
-enum { PATIENCE_FOR_A_LONG_TRIAL = 8 * LEAST_PATIENCE };
+/* Waiting for a backend to settle is dear, so it seldom gets the benefit of the doubt, and not in a new
+ * favourite's first trials. */
+#define DOUBTS_APART_NS UINT64_C(250000000)
+enum { PATIENCE_FOR_A_DOUBT = 8 * LEAST_PATIENCE };
 
 /* An answer that is less late than this shows none of that delay. */
 #define PROMPT_US 20.0
@@ -145,15 +145,18 @@ static double best_case(const router *self, const request *call, const route_cla
 }
 
 /* A backend that is only ever seen while it settles would never look good enough to be given the time. Its
- * estimate speaks for it, if its answers are too uneven to refute that. */
-static bool merits_long_trial(const router *self, const request *call, const route_class *class,
-                              double to_beat_us) {
+ * record is in doubt if it is uneven, and its estimate or its quickest answer ever would win. */
+static void review_doubt(const router *self, const request *call, route_class *class, double to_beat_us) {
     backend tried = other_than(class->favourite);
-    const double *seen = class->history[tried].slowdowns;
+    const route_history *history = &class->history[tried];
+    const double *seen = history->slowdowns;
     double estimate_us = weighed_estimate(self, call, class, tried);
     double spread = fmax(fmax(seen[0], seen[1]), seen[2]) - fmin(fmin(seen[0], seen[1]), seen[2]);
-    return class->patience >= PATIENCE_FOR_A_LONG_TRIAL && call->admitted_ns >= class->next_long_trial_ns &&
-           estimate_us < to_beat_us && spread * estimate_us > PROMPT_US;
+    class->in_doubt = class->patience >= PATIENCE_FOR_A_DOUBT && call->admitted_ns >= class->next_doubt_ns &&
+                      estimate_us * (1 - history->greatest_lead) < to_beat_us &&
+                      spread * estimate_us > PROMPT_US;
+    if (class->in_doubt)
+        class->next_doubt_ns = call->admitted_ns + DOUBTS_APART_NS;
 }
 
 /* Whether settling may be all that keeps the backend on trial from winning. */
@@ -161,15 +164,12 @@ static bool may_yet_win(const router *self, const request *call, const route_cla
                         const double forecasts_us[BACKEND_COUNT]) {
     backend favourite = class->favourite, tried = other_than(favourite);
     return is_settling(class, call) && forecasts_us[tried] < forecasts_us[favourite] + CHANGE_US &&
-           (class->trial_is_long ||
-            best_case(self, call, class, tried) < best_case(self, call, class, favourite));
+           (class->in_doubt || best_case(self, call, class, tried) < best_case(self, call, class, favourite));
 }
 
 static void end_trial(route_class *class, const request *call) {
     route_history *tried = &class->history[other_than(class->favourite)];
     class->trials_left = class->since_trial = 0;
-    if (class->trial_is_long && class->settled_ns > 0)
-        class->next_long_trial_ns = call->admitted_ns + LONG_TRIALS_APART_NS;
     if (!is_settling(class, call))
         tried->least_slowdown = slowdown(tried);
 }
@@ -196,7 +196,7 @@ backend router_choose(router *self, const request *call) {
     if (class->trials_left == 0 &&
         trial_is_due(class, other, fmax(1, forecasts_us[other] / forecasts_us[best]), call->admitted_ns)) {
         start_trial(class, call->admitted_ns);
-        class->trial_is_long = merits_long_trial(self, call, class, forecasts_us[best]);
+        review_doubt(self, call, class, forecasts_us[best]);
     }
 
     backend chosen = class->trials_left > 0 ? other : best;
@@ -211,6 +211,7 @@ backend router_choose(router *self, const request *call) {
 static void note_slowdown(route_history *history, double latency_us, double estimate_us) {
     double seen = fmax(latency_us, 1) / estimate_us;
     history->least_slowdown = history->slowdowns[0] > 0 ? fmin(history->least_slowdown, seen) : seen;
+    history->greatest_lead = fmax(history->greatest_lead, 1 - seen);
     history->slowdowns[history->next] = seen;
     history->next = (history->next + 1) % ROUTE_MEMORY;
 }

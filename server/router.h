@@ -15,6 +15,7 @@ typedef struct route_history {
     double slowdowns[ROUTE_MEMORY]; /* latency over estimate; 0 where there is none yet */
     unsigned next;
     double least_slowdown; /* since a trial last let it settle */
+    double greatest_lead;  /* the share of its estimate by which an answer has ever beaten it */
     double weight;         /* what the data has lately made of the estimate; 0 where that is unknown */
 } route_history;
 
@@ -26,8 +27,8 @@ typedef struct route_class {
     double saved_us;                  /* by the CPU, since heavy data last surprised it */
     double credit_us, most_credit_us; /* while there is any, the GPU is the favourite */
     unsigned since_trial, patience, trials_left, prompt_answers;
-    bool trial_is_long;
-    uint64_t last_trial_ns, settled_ns, next_long_trial_ns;
+    bool in_doubt; /* the record of the backend on trial */
+    uint64_t last_trial_ns, settled_ns, next_doubt_ns;
     const request *unanswered; /* the newest, until it is observed; never followed */
 } route_class;
 

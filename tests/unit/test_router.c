@@ -156,6 +156,15 @@ TEST(a_backend_that_has_lost_a_long_trial_gets_few_more_and_can_win_one) {
     assert_in_range(send_requests(world, 5000, 100, 85, 0), 4950, 5000);
 }
 
+TEST(a_favourite_that_lost_by_chance_wins_back_against_its_estimate) {
+    simulation *world = never_quick_before_settling();
+    world->second_delay_us = 15;
+    send_requests(world, 2000, 100, 130, 0);
+    send_requests(world, 5000, 160, 110, 0);
+    send_requests(world, 5000, 100, 110, 0);
+    assert_in_range(send_requests(world, 20000, 100, 110, 0), 1, 500);
+}
+
 TEST(queueing_is_not_put_down_to_settling) {
     simulation *world = simulate(200, 40);
     send_requests(world, ROUTE_MEMORY, 100, 85, 0);
@@ -339,6 +348,7 @@ int main(void) {
         cmocka_unit_test(a_trial_outlasts_the_settling_of_a_backend_that_may_win),
         cmocka_unit_test(a_backend_that_is_never_quick_before_it_settles_still_wins),
         cmocka_unit_test(a_backend_that_has_lost_a_long_trial_gets_few_more_and_can_win_one),
+        cmocka_unit_test(a_favourite_that_lost_by_chance_wins_back_against_its_estimate),
         cmocka_unit_test(queueing_is_not_put_down_to_settling),
         cmocka_unit_test(a_few_quick_answers_do_not_win_a_slow_gpu_its_traffic_back),
         cmocka_unit_test(missed_deadlines_count_against_a_backend_and_early_cancels_do_not),
