@@ -39,8 +39,8 @@ static double usually_listed(const nms_image *image, double passing) {
     return passed > 2 * wanted && !image->best_class ? wanted * (1 + log2(passed / wanted)) : passed;
 }
 
-/* Microseconds for one image, of whose scores this share passes the threshold. The CPU lists so many one by
- * one. */
+/* Microseconds for one image. `passing` is the share of its scores over the threshold, and `listed` the
+ * number that the CPU takes one by one. */
 static double image_cost(const nms_image *image, backend where, double passing, double listed) {
     double scores = (double)image->box_count * image->columns,
            candidates = nms_most_candidates(image) * passing;

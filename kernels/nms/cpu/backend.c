@@ -115,13 +115,19 @@ size_t nms_cpu_first_wanted(const nms_image *image) {
 /* The best candidates usually fill a cap, and more are fetched if they do not. */
 static void find_kept(nms_cpu_image *work, nms_scratch *scratch) {
     work->fault = (nms_fault){NMS_NO_FAULT, NMS_NO_FAULT, 0};
-    for (size_t wanted = nms_cpu_first_wanted(&work->image);; wanted *= WIDENING) {
+    size_t wanted = nms_cpu_first_wanted(&work->image);
+    /* Without vectors a second scan costs far more than a longer list. */
+    if (!nms_cpu_scans_in_vectors(&work->image))
+        wanted = GREATER(wanted, (size_t)WIDENING * FEWEST_WANTED);
+    for (;;) {
         nms_shortlist found = nms_cpu_filter(work, scratch, wanted);
         work->kept_count = 0;
         if (found.count > 0)
             nms_cpu_suppress(work, scratch, found.count);
         if (!found.least || work->kept_count == work->image.max_total)
             return;
+        size_t shortfall = work->image.max_total / GREATER(work->kept_count, 1);
+        wanted = LESSER(wanted * WIDENING, UINT32_MAX) * shortfall;
     }
 }
 

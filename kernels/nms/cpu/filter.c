@@ -18,7 +18,7 @@ typedef struct line {
     int64_t offset, stride;
     uint32_t length;
     uint32_t element, element_step; /* the number of its first score, and the step to the next */
-    float floor;                    /* no score below this passes, whatever its objectness and class */
+    float objectness;               /* see greatest_objectness */
 } line;
 
 static bool copy_floors(nms_cpu_image *work, filter *state, float *floors) {
@@ -110,12 +110,20 @@ static int16_t narrow_floor(float floor, kiln_dtype dtype) {
     return (int16_t)(nms_ordered_16(dtype == KILN_F16 ? f16_of_float(floor) : bf16_of_float(floor)) - 2);
 }
 
+/* The least score that can reach `floor` once multiplied by no more than `objectness`. */
+static float floor_before_objectness(float floor, float objectness) {
+    float quotient = floor * 0.9999F / objectness;
+    bool exact_enough = floor >= NMS_SAFELY_NORMAL && floor < INFINITY && quotient >= NMS_SAFELY_NORMAL;
+    return exact_enough ? quotient : -INFINITY;
+}
+
 static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_t count) {
     const nms_image *image = state->image;
     const nms_simd *simd = state->work->simd;
     kiln_dtype dtype = image->scores.dtype;
     int64_t offset = stretch->offset + start;
-    float floor = image->objectness.data ? stretch->floor : state->least_floor;
+    float floor = image->objectness.data ? floor_before_objectness(state->least_floor, stretch->objectness)
+                                         : state->least_floor;
     uint32_t places[NMS_SCAN_CHUNK];
     if (dtype == KILN_F32)
         count = simd->scan_f32((const float *)image->scores.data + offset, count, floor, places);
@@ -134,14 +142,16 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
         consider_plainly(state, stretch, places, count, start, KILN_BF16);
 }
 
+/* Where scores come in the order of their elements, one that only ties has lost. */
 static void raise_floor(filter *state) {
     nms_shortlist_thin(&state->list);
-    if (state->list.least)
-        state->least_floor = nms_key_score(state->list.least);
+    float score = nms_key_score(state->list.least);
+    bool in_order = state->image->columns == 1 || !nms_scores_lie_by_class(state->image);
+    state->least_floor = in_order && score < INFINITY ? nms_floor_above(score) : score;
 }
 
 static void scan_line(filter *state, const line *stretch) {
-    bool vectorised = stretch->stride == 1 && state->image->scores.dtype != KILN_F64;
+    bool vectorised = nms_cpu_scans_in_vectors(state->image);
     for (uint32_t start = 0; start < stretch->length && !op_job_stopped(state->work->job);
          start += NMS_SCAN_CHUNK) {
         uint32_t count = LESSER(stretch->length - start, NMS_SCAN_CHUNK);
@@ -154,20 +164,16 @@ static void scan_line(filter *state, const line *stretch) {
     }
 }
 
-/* The least score that can reach `floor` once multiplied by the objectness of one of these boxes. */
-static float floor_before_objectness(const nms_image *image, float floor, uint32_t first, uint32_t count) {
-    if (!image->objectness.data)
-        return floor;
+/* Of these boxes; NaN if one is negative, which turns the order of its scores round. */
+static float greatest_objectness(const nms_image *image, uint32_t first, uint32_t count) {
     float greatest = 0;
-    for (uint32_t box = first; box < first + count; box++) {
+    for (uint32_t box = first; image->objectness.data && box < first + count; box++) {
         float objectness = nms_load_objectness(image, box);
         if (objectness < 0)
-            return -INFINITY;
+            return NAN;
         greatest = nms_greater(objectness, greatest);
     }
-    float quotient = floor * 0.9999F / greatest;
-    bool exact_enough = floor >= NMS_SAFELY_NORMAL && floor < INFINITY && quotient >= NMS_SAFELY_NORMAL;
-    return exact_enough ? quotient : -INFINITY;
+    return greatest;
 }
 
 static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
@@ -181,7 +187,7 @@ static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
                     .element_step = by_class ? image->columns : 1};
     bool floor_by_line = image->objectness.data && !by_class;
     if (!floor_by_line) {
-        stretch.floor = floor_before_objectness(image, state->least_floor, first, count);
+        stretch.objectness = greatest_objectness(image, first, count);
         if (!by_class && stretch.stride == 1 && pitch == stretch.length) {
             stretch.length *= lines;
             lines = 1;
@@ -191,7 +197,7 @@ static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
         stretch.offset = first * scores->box_stride + index * pitch;
         stretch.element = first * image->columns + (by_class ? index : index * image->columns);
         if (floor_by_line)
-            stretch.floor = floor_before_objectness(image, state->least_floor, first + index, 1);
+            stretch.objectness = greatest_objectness(image, first + index, 1);
         scan_line(state, &stretch);
     }
 }

@@ -14,7 +14,7 @@ typedef struct nms_shortlist {
     uint64_t least; /* every candidate from this key up is listed; 0 if none was left out */
 } nms_shortlist;
 
-/* Does nothing to a list of under twice what is wanted. */
+/* Raises `least` and trims, until under twice what is wanted is left. */
 void nms_shortlist_thin(nms_shortlist *list);
 
 /* Drops what was added below list->least. */

@@ -55,6 +55,12 @@ typedef struct nms_cpu_image {
     int64_t first_row;
 } nms_cpu_image;
 
+static inline bool nms_cpu_scans_in_vectors(const nms_image *image) {
+    const nms_input *scores = &image->scores;
+    return (nms_scores_lie_by_class(image) ? scores->box_stride : scores->column_stride) == 1 &&
+           scores->dtype != KILN_F64;
+}
+
 /* Leaves the image's candidates, or about the best `wanted`, in scratch->candidates; none after a fault. */
 nms_shortlist nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t wanted);
 
