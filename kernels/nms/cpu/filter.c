@@ -8,6 +8,7 @@ enum { MOST_PARTS = 16, LEAST_PART_SCORES = 1 << 19 };
 typedef struct filter {
     const nms_cpu_image *work;
     const nms_image *image;
+    bool in_vectors;
     const float *floors; /* by class, or NULL */
     float least_floor;   /* rises as the list is thinned */
     nms_shortlist list;  /* with best_class, its keys are first the best so far of each box */
@@ -151,7 +152,7 @@ static void raise_floor(filter *state) {
 }
 
 static void scan_line(filter *state, const line *stretch) {
-    bool vectorised = nms_cpu_scans_in_vectors(state->image);
+    const bool vectorised = state->in_vectors;
     for (uint32_t start = 0; start < stretch->length && !op_job_stopped(state->work->job);
          start += NMS_SCAN_CHUNK) {
         uint32_t count = LESSER(stretch->length - start, NMS_SCAN_CHUNK);
@@ -159,7 +160,7 @@ static void scan_line(filter *state, const line *stretch) {
             scan_chunk(state, stretch, start, count);
         for (uint32_t i = 0; !vectorised && i < count; i++)
             consider(state, stretch, start + i);
-        if (state->list.count / 2 >= state->list.wanted)
+        if (nms_shortlist_is_long(&state->list))
             raise_floor(state);
     }
 }
@@ -252,6 +253,7 @@ nms_shortlist nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t w
     const nms_image *image = &work->image;
     filter state = {.work = work,
                     .image = image,
+                    .in_vectors = nms_cpu_scans_in_vectors(image),
                     .least_floor = image->floor,
                     .list = {.keys = scratch->candidates, .wanted = wanted}};
     if ((image->thresholds.data && !copy_floors(work, &state, scratch->floors)) ||

@@ -17,7 +17,7 @@ void nms_shortlist_trim(nms_shortlist *list) {
 
 /* Keys are unique, so each round drops at least the samples below its pivot. */
 void nms_shortlist_thin(nms_shortlist *list) {
-    while (list->count >= SAMPLES && list->count / 2 >= list->wanted) {
+    while (list->count >= SAMPLES && nms_shortlist_is_long(list)) {
         uint64_t sample[SAMPLES], spare[SAMPLES];
         for (size_t i = 0; i < SAMPLES; i++)
             sample[i] = list->keys[i * list->count / SAMPLES];

@@ -3,6 +3,7 @@
 #ifndef KILN_NMS_CPU_SHORTLIST_H
 #define KILN_NMS_CPU_SHORTLIST_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -14,7 +15,11 @@ typedef struct nms_shortlist {
     uint64_t least; /* every candidate from this key up is listed; 0 if none was left out */
 } nms_shortlist;
 
-/* Raises `least` and trims, until under twice what is wanted is left. */
+static inline bool nms_shortlist_is_long(const nms_shortlist *list) {
+    return list->count / 2 >= list->wanted;
+}
+
+/* Raises `least` and trims, until the list is no longer long. */
 void nms_shortlist_thin(nms_shortlist *list);
 
 /* Drops what was added below list->least. */
