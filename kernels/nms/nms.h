@@ -59,6 +59,11 @@ void nms_add_rows(op_job *job, int64_t rows);
 /* How many of the best candidates the CPU tries to fill the cap from; SIZE_MAX where it takes all. */
 size_t nms_cpu_first_wanted(const nms_image *image);
 
+/* Comparing all of a box's classes in vectors costs as much as testing this many scores one by one. */
+static inline size_t nms_cpu_tests_per_box(const nms_image *image) {
+    return 3 + image->columns / 64;
+}
+
 void nms_cpu_measure(op_batch *batch);
 void nms_cpu_run(op_batch *batch);
 void nms_cuda_measure(op_batch *batch);

@@ -225,6 +225,19 @@ static void lengthen_under_a_low_cap(nms_case *asked, uint64_t *seed) {
     asked->max_total = 1 + random_below(seed, 340);
 }
 
+static void let_most_classes_pass(nms_case *asked, uint64_t *seed) {
+    asked->images = 1;
+    asked->best_class = true;
+    asked->label_range = 0;
+    asked->columns = 3 + random_below(seed, 130);
+    asked->boxes = 1 + random_below(seed, one_in(seed, 4) ? 2200 : 100);
+    asked->threshold = one_in(seed, 2) ? 0.01F : -INFINITY;
+}
+
+TEST(the_best_of_many_passing_classes) {
+    run_random(22000000, scaled(300), 1, 0, let_most_classes_pass);
+}
+
 TEST(a_low_cap_on_many_candidates) {
     run_random(21000000, scaled(100), 1, 0, lengthen_under_a_low_cap);
     run_random(8000000, scaled(10), 1, 0, widen);
@@ -495,6 +508,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(an_endless_box_meets_those_of_earlier_waves),
         cmocka_unit_test(soft_suppression),
         cmocka_unit_test(class_caps_that_bind_late),
+        cmocka_unit_test(the_best_of_many_passing_classes),
         cmocka_unit_test(a_low_cap_on_many_candidates),
         cmocka_unit_test(a_high_cap_on_many_more_candidates),
         cmocka_unit_test(a_low_cap_on_too_many_images_for_heads),

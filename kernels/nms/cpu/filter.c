@@ -12,6 +12,7 @@ typedef struct filter {
     const float *floors; /* by class, or NULL */
     float least_floor;   /* rises as the list is thinned */
     nms_shortlist list;  /* with best_class, its keys are first the best so far of each box */
+    int64_t tests_left;  /* the scan gives up below 0 */
 } filter;
 
 /* A stretch of scores at one stride. */
@@ -132,6 +133,9 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
         count = simd->scan_16((const uint16_t *)image->scores.data + offset, count,
                               narrow_floor(floor, dtype), places);
 
+    state->tests_left -= (int64_t)count;
+    if (state->tests_left < 0)
+        return;
     if (image->objectness.data || image->best_class || state->floors)
         for (size_t i = 0; i < count; i++)
             consider(state, stretch, start + places[i]);
@@ -153,7 +157,8 @@ static void raise_floor(filter *state) {
 
 static void scan_line(filter *state, const line *stretch) {
     const bool vectorised = state->in_vectors;
-    for (uint32_t start = 0; start < stretch->length && !op_job_stopped(state->work->job);
+    for (uint32_t start = 0;
+         start < stretch->length && state->tests_left >= 0 && !op_job_stopped(state->work->job);
          start += NMS_SCAN_CHUNK) {
         uint32_t count = LESSER(stretch->length - start, NMS_SCAN_CHUNK);
         if (vectorised)
@@ -194,12 +199,28 @@ static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
             lines = 1;
         }
     }
-    for (uint32_t index = 0; index < lines; index++) {
+    for (uint32_t index = 0; index < lines && state->tests_left >= 0; index++) {
         stretch.offset = first * scores->box_stride + index * pitch;
         stretch.element = first * image->columns + (by_class ? index : index * image->columns);
         if (floor_by_line)
             stretch.objectness = greatest_objectness(image, first + index, 1);
         scan_line(state, &stretch);
+    }
+}
+
+/* For best_class, once so many scores have passed that this would have been quicker. */
+static void compare_all_classes(filter *state, uint32_t first, uint32_t end) {
+    const nms_image *image = state->image;
+    for (; first < end && !op_job_stopped(state->work->job); first += NMS_BEST_CLASS_BOXES) {
+        uint32_t count = LESSER(end - first, NMS_BEST_CLASS_BOXES), best[NMS_BEST_CLASS_BOXES];
+        state->work->simd->best_classes(image, first, count, best);
+        for (uint32_t box = first; box < first + count; box++) {
+            float score = nms_load_score(image, box, best[box - first]);
+            if (image->objectness.data)
+                score *= nms_load_objectness(image, box);
+            uint64_t key = nms_key(score, box * image->columns + best[box - first]);
+            state->list.keys[box] = score >= state->least_floor ? key : 0;
+        }
     }
 }
 
@@ -216,9 +237,13 @@ static void scan_part(void *context, size_t part, unsigned lane) {
     filter own = *all->whole;
     size_t first = part * all->part_boxes,
            end = share_stretch_end(part, all->part_boxes, own.image->box_count);
-    if (!own.image->best_class)
+    if (own.image->best_class)
+        own.tests_left = (int64_t)((end - first) * nms_cpu_tests_per_box(own.image));
+    else
         own.list.keys += first * own.image->columns;
     scan_boxes(&own, (uint32_t)first, (uint32_t)(end - first));
+    if (own.tests_left < 0)
+        compare_all_classes(&own, (uint32_t)first, (uint32_t)end);
     all->lists[part] = own.list;
 }
 
@@ -255,7 +280,8 @@ nms_shortlist nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t w
                     .image = image,
                     .in_vectors = nms_cpu_scans_in_vectors(image),
                     .least_floor = image->floor,
-                    .list = {.keys = scratch->candidates, .wanted = wanted}};
+                    .list = {.keys = scratch->candidates, .wanted = wanted},
+                    .tests_left = INT64_MAX};
     if ((image->thresholds.data && !copy_floors(work, &state, scratch->floors)) ||
         (work->labels && !copy_labels(work)))
         return state.list;

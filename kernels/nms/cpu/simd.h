@@ -4,6 +4,7 @@
 
 #include "kernels/common/cpu_level.h"
 #include "kernels/nms/cpu/sketch.h"
+#include "kernels/nms/image.h"
 
 #include <stddef.h>
 
@@ -11,6 +12,7 @@ enum {
     NMS_BLOCK_BITS = 4,
     NMS_BLOCK_LANES = 1 << NMS_BLOCK_BITS,
     NMS_SCAN_CHUNK = 4096,
+    NMS_BEST_CLASS_BOXES = 1024,
     NMS_CHUNK_BLOCKS = NMS_CHUNK / NMS_BLOCK_LANES
 };
 
@@ -31,6 +33,10 @@ typedef struct nms_simd {
      * NMS_SCAN_CHUNK, and `places` has room for NMS_SCAN_CHUNK. The 16-bit one compares nms_ordered_16. */
     size_t (*scan_f32)(const float *values, size_t count, float floor, uint32_t *places);
     size_t (*scan_16)(const uint16_t *values, size_t count, int16_t floor, uint32_t *places);
+
+    /* Writes the best class of each of up to NMS_BEST_CLASS_BOXES boxes, whose scores lie side by side; any
+     * class where all are NaN. */
+    void (*best_classes)(const nms_image *image, uint32_t first, uint32_t count, uint32_t *best);
 
     /* The lanes that may overlap `box`, whatever their class. */
     uint32_t (*near)(const nms_block *block, const nms_box *box);

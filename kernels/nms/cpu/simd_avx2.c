@@ -1,4 +1,5 @@
 /* The inner loops with AVX2. */
+#include "kernels/nms/cpu/best_class_loops.h"
 #include "kernels/nms/cpu/lane_loops.h"
 
 #ifdef __x86_64__
@@ -111,6 +112,10 @@ AVX2 static void pair(const nms_block *block, uint32_t lanes, const nms_block *o
     nms_lanes_pair(strike, block, lanes, other, standing, overlap);
 }
 
+AVX2 static void best_classes(const nms_image *image, uint32_t first, uint32_t count, uint32_t *best) {
+    nms_lanes_best_classes(image, first, count, best);
+}
+
 AVX2 static uint32_t make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
     return nms_lanes_make_boxes(block, format, overlap);
 }
@@ -139,5 +144,6 @@ AVX2 static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing, 
     return chosen;
 }
 
-const nms_simd nms_simd_avx2 = {scan_f32, scan_16, near, strike, pair, make_boxes, draw, screen};
+const nms_simd nms_simd_avx2 = {scan_f32, scan_16,    best_classes, near,  strike,
+                                pair,     make_boxes, draw,         screen};
 #endif

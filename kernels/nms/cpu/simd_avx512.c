@@ -1,4 +1,5 @@
 /* The inner loops with AVX-512. */
+#include "kernels/nms/cpu/best_class_loops.h"
 #include "kernels/nms/cpu/lane_loops.h"
 
 #ifdef __x86_64__
@@ -128,6 +129,10 @@ AVX512 static void pair(const nms_block *block, uint32_t lanes, const nms_block 
     nms_lanes_pair(strike, block, lanes, other, standing, overlap);
 }
 
+AVX512 static void best_classes(const nms_image *image, uint32_t first, uint32_t count, uint32_t *best) {
+    nms_lanes_best_classes(image, first, count, best);
+}
+
 AVX512 static uint32_t make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
     return nms_lanes_make_boxes(block, format, overlap);
 }
@@ -158,5 +163,6 @@ AVX512 static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing
     return chosen;
 }
 
-const nms_simd nms_simd_avx512 = {scan_f32, scan_16, near, strike, pair, make_boxes, draw, screen};
+const nms_simd nms_simd_avx512 = {scan_f32, scan_16,    best_classes, near,  strike,
+                                  pair,     make_boxes, draw,         screen};
 #endif

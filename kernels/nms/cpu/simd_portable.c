@@ -1,4 +1,5 @@
 /* The inner loops in plain C, shaped so that compilers vectorise them. */
+#include "kernels/nms/cpu/best_class_loops.h"
 #include "kernels/nms/cpu/lane_loops.h"
 
 enum { STRETCH = 64 };
@@ -65,6 +66,10 @@ static void pair(const nms_block *block, uint32_t lanes, const nms_block *other,
     nms_lanes_pair(strike, block, lanes, other, standing, overlap);
 }
 
+static void best_classes(const nms_image *image, uint32_t first, uint32_t count, uint32_t *best) {
+    nms_lanes_best_classes(image, first, count, best);
+}
+
 static uint32_t make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
     return nms_lanes_make_boxes(block, format, overlap);
 }
@@ -93,4 +98,5 @@ static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing, size_
     return chosen;
 }
 
-const nms_simd nms_simd_portable = {scan_f32, scan_16, near, strike, pair, make_boxes, draw, screen};
+const nms_simd nms_simd_portable = {scan_f32, scan_16,    best_classes, near,  strike,
+                                    pair,     make_boxes, draw,         screen};

@@ -120,7 +120,11 @@ SERIES = {
             f"{ANCHORS:,} boxes by 80 classes, {_words(cap) or 'no cap'}",
             partial(_scores, cap),
         )
-        for name, cap in (("total", {"max_total": 300}), ("uncapped", {}))
+        for name, cap in (
+            ("total", {"max_total": 300}),
+            ("best-class", {"max_total": 300, "best_class": True}),
+            ("uncapped", {}),
+        )
     },
     **{
         f"caps-{rivalry.replace('_', '-')}": Series(

@@ -1,0 +1,99 @@
+/* Finds boxes' best classes by reading every score, in loops that each table vectorises for its instructions.
+ */
+#ifndef KILN_NMS_CPU_BEST_CLASS_LOOPS_H
+#define KILN_NMS_CPU_BEST_CLASS_LOOPS_H
+
+#include "kernels/nms/cpu/simd.h"
+
+/* float_of_f16, with masks for its branches. */
+PORTABLE float nms_lanes_widen_f16(uint16_t half) {
+    int32_t magnitude = half & 0x7fff;
+    uint32_t tiny = -(uint32_t)(magnitude < 0x0400), special = -(uint32_t)(magnitude >= 0x7c00);
+    uint32_t shifted = ((uint32_t)magnitude << 13) + (112U << 23) + (special & 112U << 23);
+    return float_of_bits((uint32_t)(half & 0x8000) << 16 | (shifted & ~tiny) |
+                         (bits_of_float((float)magnitude * 0x1p-24F) & tiny));
+}
+
+/* An integer in the order of the value, the same for both zeros, and the least of all for NaN. */
+PORTABLE int32_t nms_lanes_order(int32_t magnitude, int32_t sign_mask, int32_t infinity) {
+    int32_t is_nan = -(int32_t)(magnitude > infinity);
+    return (((magnitude ^ sign_mask) - sign_mask) & ~is_nan) | (INT32_MIN & is_nan);
+}
+
+/* Without an objectness, a 16-bit score is compared as it lies. */
+PORTABLE int32_t nms_lanes_score_order(const void *scores, kiln_dtype dtype, int64_t index,
+                                       const float *objectness) {
+    if (dtype != KILN_F32 && !objectness) {
+        int32_t bits = ((const int16_t *)scores)[index];
+        return nms_lanes_order(bits & 0x7fff, bits >> 31, dtype == KILN_F16 ? 0x7c00 : 0x7f80);
+    }
+    float score = dtype == KILN_F16 ? nms_lanes_widen_f16(((const uint16_t *)scores)[index])
+                                    : load_float(scores, dtype, index);
+    int32_t bits = (int32_t)bits_of_float(objectness ? score * *objectness : score);
+    return nms_lanes_order(bits & INT32_MAX, bits >> 31, 0x7f800000);
+}
+
+PORTABLE uint32_t nms_lanes_best_in_row(const void *scores, kiln_dtype dtype, int64_t offset,
+                                        uint32_t columns, const float *objectness) {
+    int32_t greatest = INT32_MIN, last = (int32_t)(columns - 1), best = last;
+    for (int32_t column = 0; column <= last; column++) {
+        int32_t order = nms_lanes_score_order(scores, dtype, offset + column, objectness);
+        greatest = GREATER(greatest, order);
+    }
+    for (int32_t column = 0; column <= last; column++) {
+        int32_t order = nms_lanes_score_order(scores, dtype, offset + column, objectness);
+        int32_t offered = column | (INT32_MAX & -(int32_t)(order != greatest));
+        best = LESSER(best, offered);
+    }
+    return (uint32_t)best;
+}
+
+PORTABLE void nms_lanes_best_of_type(const nms_image *image, kiln_dtype dtype, uint32_t first, uint32_t count,
+                                     const float *restrict objectness, uint32_t *restrict best) {
+    const nms_input scores = image->scores;
+    const uint32_t columns = image->columns;
+    if (!nms_scores_lie_by_class(image)) {
+        for (uint32_t box = 0; box < count; box++)
+            best[box] = nms_lanes_best_in_row(scores.data, dtype, (first + box) * scores.box_stride, columns,
+                                              objectness ? objectness + box : NULL);
+        return;
+    }
+    int32_t greatest[NMS_BEST_CLASS_BOXES];
+    for (uint32_t box = 0; box < count; box++) {
+        greatest[box] = INT32_MIN;
+        best[box] = 0;
+    }
+    for (uint32_t column = 0; column < columns; column++) {
+        const int64_t offset = first + column * scores.column_stride;
+        for (int64_t box = 0; box < count; box++) {
+            int32_t order =
+                nms_lanes_score_order(scores.data, dtype, offset + box, objectness ? objectness + box : NULL);
+            uint32_t offered = column & -(uint32_t)(order > greatest[box]);
+            best[box] = GREATER(best[box], offered);
+            greatest[box] = GREATER(greatest[box], order);
+        }
+    }
+}
+
+PORTABLE void nms_lanes_best_by_type(const nms_image *image, uint32_t first, uint32_t count,
+                                     const float *objectness, uint32_t *best) {
+    if (image->scores.dtype == KILN_F32)
+        nms_lanes_best_of_type(image, KILN_F32, first, count, objectness, best);
+    else if (image->scores.dtype == KILN_F16)
+        nms_lanes_best_of_type(image, KILN_F16, first, count, objectness, best);
+    else
+        nms_lanes_best_of_type(image, KILN_BF16, first, count, objectness, best);
+}
+
+PORTABLE void nms_lanes_best_classes(const nms_image *image, uint32_t first, uint32_t count, uint32_t *best) {
+    if (!image->objectness.data) {
+        nms_lanes_best_by_type(image, first, count, NULL, best);
+        return;
+    }
+    float objectness[NMS_BEST_CLASS_BOXES];
+    for (uint32_t box = 0; box < count; box++)
+        objectness[box] = nms_load_objectness(image, first + box);
+    nms_lanes_best_by_type(image, first, count, objectness, best);
+}
+
+#endif
