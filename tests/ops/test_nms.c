@@ -403,6 +403,11 @@ static void soften_past_the_list(nms_case *asked, uint64_t *seed) {
     asked->soft = true;
 }
 
+static void let_a_million_scores_pass(nms_case *asked, uint64_t *seed) {
+    widen_to_a_million_scores(asked, seed);
+    asked->best_class = true;
+}
+
 TEST(one_large_image_on_several_threads) {
     if (backend_under_test.device->backend != BACKEND_CPU)
         skip();
@@ -412,6 +417,7 @@ TEST(one_large_image_on_several_threads) {
     run_random(33000000, scaled(2), 1, 0, widen_to_a_million_scores);
     run_random(34000000, scaled(2), 1, 0, soften_past_the_list);
     run_random(35000000, scaled(2), 1, 0, give_each_thread_a_tree);
+    run_random(36000000, scaled(20), 1, 0, let_a_million_scores_pass);
 }
 
 static void multiply_images(nms_case *asked, uint64_t *seed) {

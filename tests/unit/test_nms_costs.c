@@ -43,11 +43,27 @@ TEST(a_cap_spares_the_cpu_most_candidates_but_not_in_the_worst_case) {
     assert_true(without->worst_cpu_us > 10 * with_threshold_us);
 }
 
+static size_t first_wanted_of_best_classes(int64_t max_total, bool class_agnostic) {
+    op_job *job = planned(max_total, true);
+    job->args[NMS_BEST_CLASS].integer = true;
+    job->args[NMS_CLASS_AGNOSTIC].integer = class_agnostic;
+    nms_image image = nms_settings_of(job);
+    return nms_cpu_first_wanted(&image);
+}
+
+TEST(best_classes_are_shortlisted_unless_their_walk_stops_at_the_cap) {
+    assert_int_equal(first_wanted_of_best_classes(1024, false), SIZE_MAX);
+    assert_int_equal(first_wanted_of_best_classes(1025, false), 6 * 1025);
+    assert_int_equal(first_wanted_of_best_classes(2048, true), SIZE_MAX);
+    assert_int_equal(first_wanted_of_best_classes(2049, true), 6 * 2049);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(few_rows_lower_the_estimate_and_many_raise_it),
         cmocka_unit_test(a_cap_that_was_reached_says_nothing),
         cmocka_unit_test(a_cap_spares_the_cpu_most_candidates_but_not_in_the_worst_case),
+        cmocka_unit_test(best_classes_are_shortlisted_unless_their_walk_stops_at_the_cap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -107,8 +107,11 @@ void nms_cpu_measure(op_batch *batch) {
 }
 
 size_t nms_cpu_first_wanted(const nms_image *image) {
-    /* With best_class the floor cannot rise, so a shortlist would only add scans. */
-    if (image->soft.decay != NMS_HARD || image->best_class || nms_most_kept(image) < image->max_total)
+    if (image->soft.decay != NMS_HARD || nms_most_kept(image) < image->max_total)
+        return NMS_ALL_WANTED;
+    /* With best_class the floor cannot rise, so a shortlist only spares a walk that takes all it is given. */
+    bool walk_stops_early = nms_walks_jointly(image) && image->max_total <= NMS_LIST_LIMIT;
+    if (image->best_class && walk_stops_early)
         return NMS_ALL_WANTED;
     return GREATER((size_t)image->max_total * CANDIDATES_PER_KEPT, FEWEST_WANTED);
 }

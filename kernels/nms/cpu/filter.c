@@ -12,7 +12,7 @@ typedef struct filter {
     const float *floors; /* by class, or NULL */
     float least_floor;   /* rises as the list is thinned */
     nms_shortlist list;  /* with best_class, its keys are first the best so far of each box */
-    int64_t tests_left;  /* the scan gives up below 0 */
+    int64_t tests_left;  /* with best_class; below 0, compare_all_classes takes over */
 } filter;
 
 /* A stretch of scores at one stride. */
