@@ -7,6 +7,7 @@ from tests.support import reference
 from tests.support.arena import bytes_for
 from tests.support.compare import assert_same
 from tests.support.layouts import onnx_layout, yolo_layout
+from tests.support.scenes import scene
 from tests.support.settings import FULL
 from tests.support.workloads import NAMES, answer, workload
 
@@ -36,3 +37,13 @@ def test_outputs_in_a_region(client, name):
 def test_half_precision_yolo_head(client, name):
     request = yolo_layout(workload(name, FULL), np.float16) | {"best_class": True, "return_boxes": True}
     assert_same(client.nms(client.region(bytes_for(request)).place(request)), reference.nms(request))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_threads_share_an_image_whose_rows_hold_boxes_and_scores(start, connect, dtype):
+    request = scene(images=1, boxes=9001, classes=121)
+    rows = np.concatenate([request["boxes"], request["scores"]], axis=2).astype(dtype)
+    request |= {"boxes": rows[..., :4], "scores": rows[..., 4:], "max_total": 100}
+    connection = connect(start(threads=4))
+    placed = connection.region(bytes_for(request)).place(request)
+    assert_same(connection.nms(placed), reference.nms(request))

@@ -252,6 +252,7 @@ static void cap_past_the_list(nms_case *asked, uint64_t *seed) {
     asked->iou = one_in(seed, 2) ? 0.05F : 0.6F;
     asked->agnostic = one_in(seed, 3);
     asked->max_total = (one_in(seed, 2) ? 1025 : 2049) + random_below(seed, 100);
+    asked->best_class = one_in(seed, 3);
 }
 
 TEST(a_high_cap_on_many_more_candidates) {

@@ -3,7 +3,7 @@
 #include "kernels/common/share.h"
 #include "kernels/nms/cpu/stages.h"
 
-enum { MOST_PARTS = 16, LEAST_PART_SCORES = 1 << 19 };
+enum { MOST_PARTS = 16, LEAST_PART_SCORES = 1 << 19, MOST_PACKED_ROW_BYTES = 512 };
 
 typedef struct filter {
     const nms_cpu_image *work;
@@ -17,6 +17,7 @@ typedef struct filter {
 
 /* A stretch of scores at one stride. */
 typedef struct line {
+    const void *scores; /* the image's, or a packed copy of some */
     int64_t offset, stride;
     uint32_t length;
     uint32_t element, element_step; /* the number of its first score, and the step to the next */
@@ -54,8 +55,7 @@ static bool copy_labels(nms_cpu_image *work) {
 
 static inline void consider(filter *state, const line *stretch, uint32_t place) {
     const nms_image *image = state->image;
-    float score =
-        load_float(image->scores.data, image->scores.dtype, stretch->offset + place * stretch->stride);
+    float score = load_float(stretch->scores, image->scores.dtype, stretch->offset + place * stretch->stride);
     uint32_t element = stretch->element + place * stretch->element_step;
     if (image->objectness.data)
         score *= nms_load_objectness(image, element / image->columns);
@@ -81,8 +81,7 @@ static inline bool write_key(uint64_t *key, float score, uint32_t element, float
 /* The usual case, with nothing but one floor to test, and no branch that is hard to predict. */
 static inline void consider_plainly(filter *state, const line *stretch, const uint32_t *places, size_t count,
                                     uint32_t start, kiln_dtype dtype) {
-    const nms_image *image = state->image;
-    const void *scores = image->scores.data;
+    const void *scores = stretch->scores;
     const int64_t offset = stretch->offset + start;
     const float floor = state->least_floor;
     const uint32_t first = stretch->element + start * stretch->element_step, step = stretch->element_step;
@@ -128,10 +127,10 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
                                          : state->least_floor;
     uint32_t places[NMS_SCAN_CHUNK];
     if (dtype == KILN_F32)
-        count = simd->scan_f32((const float *)image->scores.data + offset, count, floor, places);
+        count = simd->scan_f32((const float *)stretch->scores + offset, count, floor, places);
     else
-        count = simd->scan_16((const uint16_t *)image->scores.data + offset, count,
-                              narrow_floor(floor, dtype), places);
+        count = simd->scan_16((const uint16_t *)stretch->scores + offset, count, narrow_floor(floor, dtype),
+                              places);
 
     state->tests_left -= (int64_t)count;
     if (state->tests_left < 0)
@@ -182,13 +181,33 @@ static float greatest_objectness(const nms_image *image, uint32_t first, uint32_
     return greatest;
 }
 
+/* Starting a scan for each short row costs more than copying the rows together. */
+static void scan_packed_rows(filter *state, uint32_t first, uint32_t end) {
+    const nms_image *image = state->image;
+    const size_t size = dtype_size(image->scores.dtype), row_bytes = image->columns * size;
+    const int64_t pitch = image->scores.box_stride * (int64_t)size;
+    const char *row = (const char *)image->scores.data + first * pitch;
+    _Alignas(64) char packed[NMS_SCAN_CHUNK * sizeof(float)];
+    line stretch = {.scores = packed, .stride = 1, .element_step = 1};
+    while (first < end && state->tests_left >= 0 && !op_job_stopped(state->work->job)) {
+        uint32_t rows = LESSER(end - first, NMS_SCAN_CHUNK / image->columns);
+        for (uint32_t i = 0; i < rows; i++, row += pitch)
+            memcpy(packed + i * row_bytes, row, row_bytes);
+        stretch.length = rows * image->columns;
+        stretch.element = first * image->columns;
+        scan_line(state, &stretch);
+        first += rows;
+    }
+}
+
 static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
     const nms_image *image = state->image;
     const nms_input *scores = &image->scores;
     bool by_class = nms_scores_lie_by_class(image);
     uint32_t lines = by_class ? image->columns : count;
     int64_t pitch = by_class ? scores->column_stride : scores->box_stride;
-    line stretch = {.stride = by_class ? scores->box_stride : scores->column_stride,
+    line stretch = {.scores = scores->data,
+                    .stride = by_class ? scores->box_stride : scores->column_stride,
                     .length = by_class ? count : image->columns,
                     .element_step = by_class ? image->columns : 1};
     bool floor_by_line = image->objectness.data && !by_class;
@@ -197,6 +216,10 @@ static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
         if (!by_class && stretch.stride == 1 && pitch == stretch.length) {
             stretch.length *= lines;
             lines = 1;
+        } else if (!by_class && state->in_vectors &&
+                   stretch.length * dtype_size(scores->dtype) <= MOST_PACKED_ROW_BYTES) {
+            scan_packed_rows(state, first, first + count);
+            return;
         }
     }
     for (uint32_t index = 0; index < lines && state->tests_left >= 0; index++) {
