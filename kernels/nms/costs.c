@@ -34,11 +34,11 @@ static double walk_cost(const nms_image *image, backend where, double examined) 
 
 /* Under a cap the CPU's floor rises as it scans, so each doubling of the candidates adds only a shortlist. */
 static double usually_listed(const nms_image *image, double passing) {
-    double passed = (double)image->box_count * image->columns * passing,
-           wanted = (double)nms_cpu_first_wanted(image);
+    double passed = (double)image->box_count * image->columns * passing;
     /* Its tests until they run out, and as much again for comparing all classes. */
     if (image->best_class)
         return fmin(passed, 2.0 * image->box_count * (double)nms_cpu_tests_per_box(image));
+    double wanted = (double)nms_cpu_first_wanted(image);
     return passed > 2 * wanted ? wanted * (1 + log2(passed / wanted)) : passed;
 }
 

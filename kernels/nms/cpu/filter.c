@@ -181,7 +181,15 @@ static float greatest_objectness(const nms_image *image, uint32_t first, uint32_
     return greatest;
 }
 
-/* Starting a scan for each short row costs more than copying the rows together. */
+/* Starting a scan for each short row costs more than copying the rows together. With an objectness, each row
+ * needs its own floor. */
+static bool packing_pays(const filter *state) {
+    const nms_image *image = state->image;
+    return state->in_vectors && !nms_scores_lie_by_class(image) && !image->objectness.data &&
+           image->scores.box_stride != image->columns &&
+           image->columns * dtype_size(image->scores.dtype) <= MOST_PACKED_ROW_BYTES;
+}
+
 static void scan_packed_rows(filter *state, uint32_t first, uint32_t end) {
     const nms_image *image = state->image;
     const size_t size = dtype_size(image->scores.dtype), row_bytes = image->columns * size;
@@ -216,10 +224,6 @@ static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
         if (!by_class && stretch.stride == 1 && pitch == stretch.length) {
             stretch.length *= lines;
             lines = 1;
-        } else if (!by_class && state->in_vectors &&
-                   stretch.length * dtype_size(scores->dtype) <= MOST_PACKED_ROW_BYTES) {
-            scan_packed_rows(state, first, first + count);
-            return;
         }
     }
     for (uint32_t index = 0; index < lines && state->tests_left >= 0; index++) {
@@ -264,7 +268,10 @@ static void scan_part(void *context, size_t part, unsigned lane) {
         own.tests_left = (int64_t)((end - first) * nms_cpu_tests_per_box(own.image));
     else
         own.list.keys += first * own.image->columns;
-    scan_boxes(&own, (uint32_t)first, (uint32_t)(end - first));
+    if (packing_pays(&own))
+        scan_packed_rows(&own, (uint32_t)first, (uint32_t)end);
+    else
+        scan_boxes(&own, (uint32_t)first, (uint32_t)(end - first));
     if (own.tests_left < 0)
         compare_all_classes(&own, (uint32_t)first, (uint32_t)end);
     all->lists[part] = own.list;
