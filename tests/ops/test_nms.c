@@ -210,6 +210,22 @@ TEST(class_caps_that_bind_late) {
     run_random(7000000, scaled(10), 1, 0, cap_long_classes);
 }
 
+/* Each class that fills up lets other boxes through, which fill their own classes sooner. */
+static void cap_many_rival_classes(nms_case *asked, uint64_t *seed) {
+    static const int64_t label_ranges[] = {12, 80, 3000};
+    lengthen_without_caps(asked, seed);
+    asked->columns = 1;
+    asked->label_range = RANDOM_PICK(seed, label_ranges);
+    asked->agnostic = !one_in(seed, 4);
+    asked->max_per_class = 1 + random_below(seed, 1 + 3000 / asked->label_range);
+    asked->max_total = one_in(seed, 4) ? 1025 + random_below(seed, 2000) : NO_CAP;
+    asked->measure = one_in(seed, 4) ? NMS_DIOU : NMS_IOU;
+}
+
+TEST(class_caps_that_bind_one_after_another) {
+    run_random(23000000, scaled(60), 2, 0, cap_many_rival_classes);
+}
+
 static void widen(nms_case *asked, uint64_t *seed) {
     *asked = (nms_case){.scene = asked->scene, .images = 1, .boxes = 3000, .columns = 40, .iou = 0.5F};
     asked->max_total = 1 + random_below(seed, 1024);
@@ -515,6 +531,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(an_endless_box_meets_those_of_earlier_waves),
         cmocka_unit_test(soft_suppression),
         cmocka_unit_test(class_caps_that_bind_late),
+        cmocka_unit_test(class_caps_that_bind_one_after_another),
         cmocka_unit_test(the_best_of_many_passing_classes),
         cmocka_unit_test(a_low_cap_on_many_candidates),
         cmocka_unit_test(a_high_cap_on_many_more_candidates),

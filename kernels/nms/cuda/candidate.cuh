@@ -4,6 +4,8 @@
 
 #include "kernels/nms/cuda/segment.cuh"
 
+constexpr uint32_t NOT_KEPT = UINT32_MAX; // for a place among the kept
+
 struct candidate_place {
     uint32_t box, column, label;
 };

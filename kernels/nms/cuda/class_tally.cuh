@@ -6,9 +6,12 @@
 
 constexpr nms_class_tally FREE_TALLY = {NMS_INVALID_LABEL, 0};
 
+DEVICE uint32_t hash_of_label(uint32_t label) {
+    return static_cast<uint32_t>(label * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+}
+
 DEVICE nms_class_tally *tally_at(const nms_sweep &sweep, uint32_t label, uint32_t probe) {
-    return &sweep.tallies[(static_cast<uint32_t>(label * UINT64_C(0x9e3779b97f4a7c15) >> 32) + probe) &
-                          sweep.chain_mask];
+    return &sweep.tallies[(hash_of_label(label) + probe) & sweep.chain_mask];
 }
 
 DEVICE uint32_t kept_of_class(const nms_sweep &sweep, uint32_t label) {
@@ -19,12 +22,16 @@ DEVICE uint32_t kept_of_class(const nms_sweep &sweep, uint32_t label) {
     }
 }
 
-DEVICE void count_in_class(const nms_sweep &sweep, uint32_t label) {
+// Every lane calls this. The first of each class counts for the others.
+DEVICE void count_in_classes(const nms_sweep &sweep, uint32_t label, bool is_kept) {
+    const uint32_t classmates = __match_any_sync(ALL_LANES, label) & lanes_where(is_kept);
+    if (!is_kept || classmates & lanes_below())
+        return;
     for (uint32_t probe = 0;; probe++) {
         nms_class_tally *tally = tally_at(sweep, label, probe);
         const uint32_t owner = atomicCAS(&tally->label, uint32_t{FREE_TALLY.label}, label);
         if (owner == label || owner == FREE_TALLY.label) {
-            atomicAdd(&tally->kept, 1U);
+            atomicAdd(&tally->kept, static_cast<uint32_t>(__popc(classmates)));
             return;
         }
     }

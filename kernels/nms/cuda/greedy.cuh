@@ -8,8 +8,6 @@
 
 #include "kernels/nms/cuda/candidate.cuh"
 
-constexpr uint32_t NOT_KEPT = UINT32_MAX;
-
 // Barriers and one warp's turn cost a tile the same at any size, so a large block takes large ones.
 constexpr unsigned THREADS_PER_TILE_PLACE = 8;
 constexpr unsigned LARGEST_TILE = 1024 / THREADS_PER_TILE_PLACE;

@@ -133,13 +133,12 @@ uint32_t nms_most_deferrals(const nms_gpu_image *work) {
 
 nms_sweep nms_lay_out_sweep(const nms_gpu_image *work, const nms_deferral *deferral, uint32_t count,
                             arena *overflow) {
-    bool short_waves = work->class_cap != NMS_NO_CAP || count >= SWEEPS_THAT_FILL_THE_GPU;
     nms_sweep sweep = {
         .candidates = {.keys = work->candidates + (size_t)deferral->segment * work->segment_capacity,
                        .spare = ARENA_TAKE(overflow, uint64_t, deferral->count),
                        .count = deferral->count},
         .whole = *deferral,
-        .wave_size = short_waves ? NMS_SHORT_WAVE : NMS_WAVE,
+        .wave_size = count >= SWEEPS_THAT_FILL_THE_GPU ? NMS_SHORT_WAVE : NMS_WAVE,
         .cap = LESSER(work->segment_cap, deferral->count),
         .class_cap = work->class_cap,
         .overlap = work->image.overlap,

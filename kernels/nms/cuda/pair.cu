@@ -98,7 +98,7 @@ static __global__ void __launch_bounds__(THREADS, 4) pair(nms_sweeps all, uint32
     __shared__ pairing memory;
     take_turn_in_chain();
     block_copy(&sweep, &all.sweeps[blockIdx.x]);
-    const uint32_t length = sweep.class_cap == NMS_NO_CAP ? wave_length(sweep, wave) : 0;
+    const uint32_t length = wave_length(sweep, wave);
     const uint32_t turns = (length + TAKEN - 1) / TAKEN;
     for (uint32_t turn = blockIdx.y; turn < turns; turn += gridDim.y) {
         // The last candidates have the most to do, so they start first.

@@ -1,27 +1,9 @@
 // Decides a wave, and adds what it keeps to the image's result and to the grid. One block for each sweep.
-#include "kernels/nms/cuda/class_tally.cuh"
+#include "kernels/nms/cuda/capped_rounds.cuh"
 #include "kernels/nms/cuda/emit.cuh"
-#include "kernels/nms/cuda/greedy.cuh"
 #include "kernels/nms/cuda/grid.cuh"
-#include "kernels/nms/cuda/rounds.cuh"
 
 constexpr unsigned THREADS = ROUND_TILE, TILES = NMS_WAVE / THREADS;
-
-// A class cap makes each verdict depend on all earlier ones of its class, so such a wave is walked greedily.
-template <bool PLAIN> DEVICE void resolve_greedily(const nms_sweep &sweep, verdicts &known, uint32_t length) {
-    __shared__ greedy_memory memory;
-    contender own = {};
-    if (threadIdx.x < length)
-        own = {wave_box(sweep, threadIdx.x), sweep.notes[threadIdx.x], sweep.notes[threadIdx.x] != DROPPED};
-    uint32_t count = 0;
-    uint32_t kept =
-        lanes_where(suppress_greedily<THREADS, PLAIN>(own, memory, count,
-                                                      {sweep.overlap, sweep.class_cap, THREADS,
-                                                       sweep.overlap.label_mask != 0}) != NOT_KEPT);
-    if (lane_index() == 0)
-        known.kept[warp_index()] = kept;
-    __syncthreads();
-}
 
 // Returns the rest of the chain.
 DEVICE uint32_t add_to_grid(const nms_sweep &sweep, const nms_box &box, uint32_t place, level_range &levels) {
@@ -58,9 +40,11 @@ DEVICE void store_kept(const nms_sweep &sweep, nms_sweep &original, const uint32
     for (unsigned tile = 0; tile < TILES; tile++)
         if (ranks[tile] != NOT_KEPT)
             sweep.nodes[sweep.kept_count + ranks[tile]] = {boxes[tile], next[tile], 0};
-    // Such a wave is one tile.
-    if (sweep.class_cap != NMS_NO_CAP && ranks[0] != NOT_KEPT)
-        count_in_class(sweep, boxes[0].label);
+    if (sweep.class_cap == NMS_NO_CAP)
+        return;
+#pragma unroll
+    for (unsigned tile = 0; tile < TILES; tile++)
+        count_in_classes(sweep, boxes[tile].label, ranks[tile] != NOT_KEPT);
 }
 
 DEVICE void commit(const nms_sweeps &all, nms_sweep &sweep, const verdicts &known, uint32_t wave,
@@ -115,11 +99,9 @@ template <bool PLAIN> DEVICE resolution resolve_wave(const nms_sweeps &all, uint
     block_copy_settled(&sweep, &all.sweeps[blockIdx.x]);
     take_turn_in_chain();
     const uint32_t length = wave_length(sweep, wave);
-    round_progress done = {length > 0, 0};
-    if (sweep.class_cap == NMS_NO_CAP)
-        done = decide_in_rounds<PLAIN>(sweep, known, length);
-    else if (length > 0)
-        resolve_greedily<PLAIN>(sweep, known, length);
+    const round_progress done = sweep.class_cap == NMS_NO_CAP
+                                    ? decide_in_rounds<PLAIN>(sweep, known, length)
+                                    : decide_in_capped_rounds<PLAIN>(sweep, known, length);
 
     const bool falls_short = sweep.candidates.count < sweep.whole.count && done.kept < sweep.cap;
     if (falls_short && threadIdx.x == 0)

@@ -103,8 +103,8 @@ struct round_progress {
 };
 
 // Stops at the tile that fills the cap.
-template <bool PLAIN>
-DEVICE round_progress decide_in_rounds(const nms_sweep &sweep, verdicts &known, uint32_t length) {
+template <typename Decide>
+DEVICE round_progress decide_tiles(const nms_sweep &sweep, verdicts &known, uint32_t length, Decide decide) {
     round_progress done = {0, 0};
     waiter next = load_waiter(sweep, threadIdx.x, length);
     if (threadIdx.x == 0)
@@ -112,9 +112,16 @@ DEVICE round_progress decide_in_rounds(const nms_sweep &sweep, verdicts &known, 
     for (; done.tiles * ROUND_TILE < length && done.kept < sweep.cap - sweep.kept_count; done.tiles++) {
         const waiter own = next;
         next = load_waiter(sweep, (done.tiles + 1) * ROUND_TILE + threadIdx.x, length);
-        done.kept += decide_tile<PLAIN>(own, sweep, known, done.tiles * WARP + warp_index());
+        done.kept += decide(own, done.tiles * WARP + warp_index());
     }
     return done;
+}
+
+template <bool PLAIN>
+DEVICE round_progress decide_in_rounds(const nms_sweep &sweep, verdicts &known, uint32_t length) {
+    return decide_tiles(sweep, known, length, [&](const waiter &own, uint32_t word) {
+        return decide_tile<PLAIN>(own, sweep, known, word);
+    });
 }
 
 #endif

@@ -8,8 +8,8 @@
 
 #include "kernels/nms/cuda/candidate.cuh"
 
-// A candidate's note is DROPPED, or else the number of kept boxes of its class. That is counted only in a
-// sweep with a class cap, which is resolved greedily and has no blockers.
+// A candidate's note is DROPPED, or else the number of boxes of its class that earlier waves kept. That is
+// counted only in a sweep with a class cap.
 constexpr uint32_t DROPPED = UINT32_MAX;
 
 DEVICE uint32_t wave_length(const nms_sweep &sweep, uint32_t wave) {
