@@ -226,6 +226,37 @@ TEST(class_caps_that_bind_one_after_another) {
     run_random(23000000, scaled(60), 2, 0, cap_many_rival_classes);
 }
 
+/* In each five, the cap leaves the second box out. So the third is kept and suppresses the fourth, whose
+ * class then has room for the fifth. */
+TEST(a_box_that_the_cap_leaves_out_makes_room_in_another_class) {
+    enum { FIVES = 1000, COUNT = 5 * FIVES };
+    static const float lefts[] = {0, 10, 11, 12, 20};
+    static const int32_t classes[] = {0, 0, 1, 2, 2};
+    float *boxes = test_memory(COUNT, 4 * sizeof *boxes), score = 1;
+    int32_t *labels = test_memory(COUNT, sizeof *labels);
+    for (int box = 0; box < COUNT; box++) {
+        float x = lefts[box % 5], y = (float)(box - box % 5);
+        memcpy(boxes + (ptrdiff_t)4 * box, (float[]){x, y, x + 4, y + 1}, 4 * sizeof *boxes);
+        labels[box] = box / 5 * 3 + classes[box % 5];
+    }
+    op_job *job = test_memory(1, sizeof *job);
+    job->args[NMS_BOXES] = (op_arg){true, true, .tensor = {{KILN_F32, 2, {COUNT, 4}, {4, 1}}, boxes}};
+    job->args[NMS_SCORES] = (op_arg){true, true, .tensor = {{KILN_F32, 1, {COUNT}, {0}}, &score}};
+    job->args[NMS_CLASSES] = (op_arg){true, true, .tensor = {{KILN_I32, 1, {COUNT}, {1}}, labels}};
+    job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
+    job->args[NMS_CLASS_AGNOSTIC] = (op_arg){.present = true, .integer = true};
+    job->args[NMS_MAX_PER_CLASS] = (op_arg){.present = true, .integer = 1};
+    harness_run(&backend_under_test, &nms_op, &job, 1);
+    assert_int_equal(job->outputs[NMS_OUT_INDICES].rows, 3 * FIVES);
+    const int32_t *kept = job->outputs[NMS_OUT_INDICES].tensor.data;
+    for (int row = 0; row < 3 * FIVES; row++)
+        assert_int_equal(kept[row], row / 3 * 5 + row % 3 * 2);
+    harness_free_outputs(job);
+    free(job);
+    free(labels);
+    free(boxes);
+}
+
 static void widen(nms_case *asked, uint64_t *seed) {
     *asked = (nms_case){.scene = asked->scene, .images = 1, .boxes = 3000, .columns = 40, .iou = 0.5F};
     asked->max_total = 1 + random_below(seed, 1024);
@@ -532,6 +563,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(soft_suppression),
         cmocka_unit_test(class_caps_that_bind_late),
         cmocka_unit_test(class_caps_that_bind_one_after_another),
+        cmocka_unit_test(a_box_that_the_cap_leaves_out_makes_room_in_another_class),
         cmocka_unit_test(the_best_of_many_passing_classes),
         cmocka_unit_test(a_low_cap_on_many_candidates),
         cmocka_unit_test(a_high_cap_on_many_more_candidates),
