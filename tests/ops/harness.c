@@ -166,8 +166,10 @@ void harness_run(harness *self, const op *method, op_job **jobs, size_t count) {
     assert_in_range(count, 1, HARNESS_MOST_JOBS);
     state.harness = self;
     state.buffer_count = 0;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         load(&state, method, slots[i] = jobs[i]);
+        assert_int_equal(jobs[i]->batch_key, jobs[0]->batch_key);
+    }
     run_slices(
         &state, method,
         &(op_batch){

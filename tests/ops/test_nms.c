@@ -219,11 +219,16 @@ static void cap_many_rival_classes(nms_case *asked, uint64_t *seed) {
     asked->agnostic = !one_in(seed, 4);
     asked->max_per_class = 1 + random_below(seed, 1 + 3000 / asked->label_range);
     asked->max_total = one_in(seed, 4) ? 1025 + random_below(seed, 2000) : NO_CAP;
-    asked->measure = one_in(seed, 4) ? NMS_DIOU : NMS_IOU;
+}
+
+static void cap_and_vary_rival_classes(nms_case *asked, uint64_t *seed) {
+    cap_many_rival_classes(asked, seed);
+    asked->measure = one_in(seed, 2) ? NMS_DIOU : NMS_IOS;
 }
 
 TEST(class_caps_that_bind_one_after_another) {
     run_random(23000000, scaled(60), 2, 0, cap_many_rival_classes);
+    run_random(24000000, scaled(12), 1, 0, cap_and_vary_rival_classes);
 }
 
 /* In each five, the cap leaves the second box out. So the third is kept and suppresses the fourth, whose
