@@ -82,7 +82,7 @@ DEVICE nms_sweep sweep_of_head(const nms_heads &heads, const nms_gpu_image &work
     sweep.whole = {segment.image, segment.index, count};
     sweep.wave_size = NMS_WAVE;
     sweep.cap = work.segment_cap;
-    sweep.class_cap = NMS_NO_CAP;
+    sweep.class_cap = work.class_cap;
     sweep.overlap = work.image.overlap;
     sweep.corners = heads.corners + 4 * first;
     sweep.tags = heads.tags + 2 * first;

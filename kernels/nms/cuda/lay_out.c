@@ -8,6 +8,9 @@ enum { VECTOR_BYTES = 16, SWEEPS_THAT_FILL_THE_GPU = 16 };
 /* A detector's best candidates hold a kept box in about every so many. */
 enum { CANDIDATES_PER_KEPT = 6 };
 
+/* They seldom hold enough boxes of more classes than this. */
+enum { CLASSES_THAT_FILL_A_CAP = 8 };
+
 enum { HIGHEST_CAP_FOR_A_HEAD = NMS_LONGEST_SHORTLIST - NMS_LONGEST_SHORTLIST / 4 };
 
 /* Heads take time with the square of their size, and a walk takes no longer for a hundred segments than for
@@ -33,7 +36,8 @@ static void choose_segments(nms_gpu_image *work) {
 }
 
 static void aim_head(nms_gpu_image *work) {
-    uint64_t aim = (uint64_t)CANDIDATES_PER_KEPT * work->segment_cap;
+    bool leaves_most_out = work->class_cap < work->segment_cap / CLASSES_THAT_FILL_A_CAP;
+    uint64_t aim = leaves_most_out ? NMS_WAVE : (uint64_t)CANDIDATES_PER_KEPT * work->segment_cap;
     work->head_aim = (uint32_t)LESSER(GREATER(aim, NMS_WALK_KEPT), NMS_WAVE);
     uint32_t shortlist = LESSER(work->head_aim + work->head_aim / 8, NMS_LONGEST_SHORTLIST);
     bool is_of_use = work->segment_capacity > NMS_WAVE && work->segment_cap <= HIGHEST_CAP_FOR_A_HEAD;
@@ -115,11 +119,18 @@ void nms_lay_out_heads(nms_heads *heads, size_t segments, uint32_t longest_segme
     heads->blockers = ARENA_TAKE(workspace, nms_blockers, places);
 }
 
+/* Where a box has many candidates that suppress each other, a head seldom fills a cap on each class. */
+bool nms_prefers_walk(const nms_gpu_image *work) {
+    const nms_image *image = &work->image;
+    bool has_rivals = image->overlap.label_mask == 0 && image->columns > 1 && !image->best_class;
+    return work->class_cap != NMS_NO_CAP && has_rivals && work->segment_cap <= NMS_WALK_KEPT / 2;
+}
+
 void nms_choose_heads(nms_heads *heads, const nms_extent *extent) {
     heads->size = head_size(extent->longest_segment);
     bool pay = extent->longest_segment > LONGEST_WITHOUT_HEAD && extent->segments <= heads->most &&
                extent->segments * heads->size <= MOST_HEAD_PLACES;
-    heads->count = pay && !extent->soft && !extent->has_class_cap ? extent->segments : 0;
+    heads->count = pay && !extent->soft && !extent->prefers_walk ? extent->segments : 0;
 }
 
 bool nms_wants_new_pass(const nms_gpu_image *work, const nms_extent *so_far) {

@@ -111,7 +111,7 @@ typedef struct nms_extent {
     uint32_t most_boxes, most_best, longest_segment, longest_to_shortlist, longest_to_merge;
     uint32_t most_children; /* the boxes of an image that wants their parents */
     uint64_t most_rows;
-    bool has_class_cap;
+    bool prefers_walk;
     bool plain, soft; /* a batch's jobs agree on these */
 } nms_extent;
 
