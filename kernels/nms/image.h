@@ -92,6 +92,10 @@ PORTABLE bool nms_scores_lie_by_class(const nms_image *image) {
            (image->box_count > 1 && image->scores.box_stride < image->scores.column_stride);
 }
 
+PORTABLE uint32_t nms_hash_of_label(uint32_t label) {
+    return (uint32_t)(label * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+}
+
 PORTABLE int64_t nms_load_label(const nms_image *image, uint32_t box) {
     return load_integer(image->classes.data, image->classes.dtype, box * image->classes.box_stride);
 }

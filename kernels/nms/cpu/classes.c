@@ -15,7 +15,8 @@ typedef struct split {
 
 static size_t segment_of(const nms_cpu_image *work, uint64_t key) {
     uint32_t label = nms_cpu_place(work, key).label;
-    return work->labels ? (label + scramble(label / NMS_LABEL_SEGMENTS)) % NMS_LABEL_SEGMENTS : label;
+    return work->labels ? (label + nms_hash_of_label(label / NMS_LABEL_SEGMENTS)) % NMS_LABEL_SEGMENTS
+                        : label;
 }
 
 static void sort_into_segments(const walk *whole, uint32_t *ends, size_t segments) {

@@ -17,13 +17,9 @@ typedef struct walk {
     size_t listed;
 } walk;
 
-static inline uint32_t scramble(uint32_t label) {
-    return (uint32_t)(label * UINT64_C(0x9e3779b97f4a7c15) >> 32);
-}
-
 /* The slot of a class; a free one has kept nothing. */
 static inline nms_class_count *class_count_of(const walk *state, uint32_t label) {
-    for (size_t slot = scramble(label);; slot++) {
+    for (size_t slot = nms_hash_of_label(label);; slot++) {
         nms_class_count *count = &state->class_counts[slot & (state->class_slots - 1)];
         if (count->kept == 0 || count->label == label)
             return count;

@@ -27,7 +27,7 @@ struct class_count {
 DEVICE class_count count_kept(const class_groups &groups, uint32_t label, uint32_t word) {
     const uint32_t tile_start = word * WARP / ROUND_TILE * ROUND_TILE;
     class_count count = {0, 0};
-    for (uint32_t place = groups.buckets[hash_of_label(label) % ROUND_TILE]; place != NMS_NOBODY;) {
+    for (uint32_t place = groups.buckets[nms_hash_of_label(label) % ROUND_TILE]; place != NMS_NOBODY;) {
         const class_group group = groups.at[place];
         const uint32_t kept = group.label == label ? group.kept : 0;
         count.in_earlier_words += place < word * WARP ? kept : 0;
@@ -47,7 +47,7 @@ DEVICE uint32_t decide_capped_tile(waiter own, const nms_sweep &sweep, verdicts 
     const uint32_t group = __match_any_sync(ALL_LANES, label) & lanes_where(takes_part);
     const bool leads_group = takes_part && !(group & lanes_below());
     if (leads_group) {
-        const uint32_t next = atomicExch(&groups.buckets[hash_of_label(label) % ROUND_TILE], index);
+        const uint32_t next = atomicExch(&groups.buckets[nms_hash_of_label(label) % ROUND_TILE], index);
         groups.at[index] = {label, static_cast<uint16_t>(next), 0};
     }
 

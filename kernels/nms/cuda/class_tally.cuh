@@ -6,12 +6,8 @@
 
 constexpr nms_class_tally FREE_TALLY = {NMS_INVALID_LABEL, 0};
 
-DEVICE uint32_t hash_of_label(uint32_t label) {
-    return static_cast<uint32_t>(label * UINT64_C(0x9e3779b97f4a7c15) >> 32);
-}
-
 DEVICE nms_class_tally *tally_at(const nms_sweep &sweep, uint32_t label, uint32_t probe) {
-    return &sweep.tallies[(hash_of_label(label) + probe) & sweep.chain_mask];
+    return &sweep.tallies[(nms_hash_of_label(label) + probe) & sweep.chain_mask];
 }
 
 DEVICE uint32_t kept_of_class(const nms_sweep &sweep, uint32_t label) {
