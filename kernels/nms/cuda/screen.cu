@@ -8,24 +8,30 @@ constexpr unsigned THREADS = 256;
 // Below this, the threshold no longer keeps a search to boxes of about its own size.
 constexpr float LEAST_TELLING_THRESHOLD = 0.1F;
 
-// One warp calls this. The level is a little above the mean of a sample's.
+// One warp calls this. The level is a little above the mean of a sample's, and further where they are spread:
+// a wave takes as long as its largest box's search.
 DEVICE void coarsen_grid(nms_sweep &sweep, const nms_gpu_image &work) {
     constexpr uint32_t SAMPLES = 4 * WARP;
-    int32_t levels[2] = {}, found = 0;
+    int32_t levels[2] = {}, squares[2] = {}, found = 0;
     for (uint32_t sample = lane_index(); sample < SAMPLES; sample += WARP) {
         const uint64_t key = sweep.candidates.keys[uint64_t{sample} * sweep.candidates.count / SAMPLES];
         nms_box box;
         if (load_candidate<false>(work, key, box) && !nms_is_inert(&box)) {
-            levels[0] += level_of(box.x2 - box.x1);
-            levels[1] += level_of(box.y2 - box.y1);
+            const int32_t own[2] = {level_of(box.x2 - box.x1), level_of(box.y2 - box.y1)};
+            for (int axis = 0; axis < 2; axis++) {
+                levels[axis] += own[axis];
+                squares[axis] += own[axis] * own[axis];
+            }
             found++;
         }
     }
     found = warp_sum(found);
     for (int axis = 0; axis < 2 && found > 0; axis++) {
         const float mean = static_cast<float>(warp_sum(levels[axis])) / static_cast<float>(found);
+        const float square = static_cast<float>(warp_sum(squares[axis])) / static_cast<float>(found);
+        const float level = mean + 1.5F + 0.5F * sqrtf(fmaxf(square - mean * mean, 0.0F));
         if (lane_index() == 0)
-            sweep.finest_level[axis] = static_cast<int32_t>(fminf(floorf(mean + 1.5F), 127.0F));
+            sweep.finest_level[axis] = static_cast<int32_t>(fminf(floorf(level), 127.0F));
     }
 }
 
