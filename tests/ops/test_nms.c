@@ -231,35 +231,54 @@ TEST(class_caps_that_bind_one_after_another) {
     run_random(24000000, scaled(12), 1, 0, cap_and_vary_rival_classes);
 }
 
-/* In each five, the cap leaves the second box out. So the third is kept and suppresses the fourth, whose
- * class then has room for the fifth. */
-TEST(a_box_that_the_cap_leaves_out_makes_room_in_another_class) {
-    enum { FIVES = 1000, COUNT = 5 * FIVES };
-    static const float lefts[] = {0, 10, 11, 12, 20};
-    static const int32_t classes[] = {0, 0, 1, 2, 2};
-    float *boxes = test_memory(COUNT, 4 * sizeof *boxes), score = 1;
-    int32_t *labels = test_memory(COUNT, sizeof *labels);
-    for (int box = 0; box < COUNT; box++) {
-        float x = lefts[box % 5], y = (float)(box - box % 5);
-        memcpy(boxes + (ptrdiff_t)4 * box, (float[]){x, y, x + 4, y + 1}, 4 * sizeof *boxes);
-        labels[box] = box / 5 * 3 + classes[box % 5];
-    }
+/* Class-agnostic, with one box for each class, and in the order given. */
+static void check_one_of_each_class(float *boxes, int32_t *labels, int64_t count, const int32_t *due,
+                                    int64_t due_count) {
+    float score = 1;
     op_job *job = test_memory(1, sizeof *job);
-    job->args[NMS_BOXES] = (op_arg){true, true, .tensor = {{KILN_F32, 2, {COUNT, 4}, {4, 1}}, boxes}};
-    job->args[NMS_SCORES] = (op_arg){true, true, .tensor = {{KILN_F32, 1, {COUNT}, {0}}, &score}};
-    job->args[NMS_CLASSES] = (op_arg){true, true, .tensor = {{KILN_I32, 1, {COUNT}, {1}}, labels}};
+    job->args[NMS_BOXES] = (op_arg){true, true, .tensor = {{KILN_F32, 2, {count, 4}, {4, 1}}, boxes}};
+    job->args[NMS_SCORES] = (op_arg){true, true, .tensor = {{KILN_F32, 1, {count}, {0}}, &score}};
+    job->args[NMS_CLASSES] = (op_arg){true, true, .tensor = {{KILN_I32, 1, {count}, {1}}, labels}};
     job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
     job->args[NMS_CLASS_AGNOSTIC] = (op_arg){.present = true, .integer = true};
     job->args[NMS_MAX_PER_CLASS] = (op_arg){.present = true, .integer = 1};
     harness_run(&backend_under_test, &nms_op, &job, 1);
-    assert_int_equal(job->outputs[NMS_OUT_INDICES].rows, 3 * FIVES);
-    const int32_t *kept = job->outputs[NMS_OUT_INDICES].tensor.data;
-    for (int row = 0; row < 3 * FIVES; row++)
-        assert_int_equal(kept[row], row / 3 * 5 + row % 3 * 2);
+    assert_int_equal(job->outputs[NMS_OUT_INDICES].rows, due_count);
+    assert_memory_equal(job->outputs[NMS_OUT_INDICES].tensor.data, due, (size_t)due_count * sizeof *due);
     harness_free_outputs(job);
     free(job);
-    free(labels);
-    free(boxes);
+}
+
+/* In each five, the cap leaves the second box out. So the third is kept and suppresses the fourth, whose
+ * class then has room for the fifth. */
+TEST(a_box_that_the_cap_leaves_out_makes_room_in_another_class) {
+    enum { COUNT = 5000, KEPT = COUNT / 5 * 3 };
+    static const float lefts[] = {0, 10, 11, 12, 20};
+    static const int32_t classes[] = {0, 0, 1, 2, 2};
+    static float boxes[COUNT][4];
+    static int32_t labels[COUNT], due[KEPT];
+    for (int box = 0; box < COUNT; box++) {
+        float x = lefts[box % 5], y = (float)(box - box % 5);
+        memcpy(boxes[box], (float[]){x, y, x + 4, y + 1}, sizeof *boxes);
+        labels[box] = box / 5 * 3 + classes[box % 5];
+    }
+    for (int row = 0; row < KEPT; row++)
+        due[row] = row / 3 * 5 + row % 3 * 2;
+    check_one_of_each_class(*boxes, labels, COUNT, due, KEPT);
+}
+
+/* Each odd box has the class of the one before it and the place of the one after it. */
+TEST(a_chain_of_boxes_that_the_cap_leaves_out) {
+    enum { COUNT = 5000, KEPT = COUNT / 2 };
+    static float boxes[COUNT][4];
+    static int32_t labels[COUNT], due[KEPT];
+    for (int box = 0; box < COUNT; box++) {
+        float x = (float)(box + box % 2);
+        memcpy(boxes[box], (float[]){x, 0, x + 1, 1}, sizeof *boxes);
+        labels[box] = box / 2;
+        due[box / 2] = box - box % 2;
+    }
+    check_one_of_each_class(*boxes, labels, COUNT, due, KEPT);
 }
 
 static void widen(nms_case *asked, uint64_t *seed) {
@@ -569,6 +588,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(class_caps_that_bind_late),
         cmocka_unit_test(class_caps_that_bind_one_after_another),
         cmocka_unit_test(a_box_that_the_cap_leaves_out_makes_room_in_another_class),
+        cmocka_unit_test(a_chain_of_boxes_that_the_cap_leaves_out),
         cmocka_unit_test(the_best_of_many_passing_classes),
         cmocka_unit_test(a_low_cap_on_many_candidates),
         cmocka_unit_test(a_high_cap_on_many_more_candidates),

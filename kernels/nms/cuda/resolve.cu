@@ -1,5 +1,6 @@
 // Decides a wave, and adds what it keeps to the image's result and to the grid. One block for each sweep.
 #include "kernels/nms/cuda/capped_rounds.cuh"
+#include "kernels/nms/cuda/class_tally.cuh"
 #include "kernels/nms/cuda/emit.cuh"
 #include "kernels/nms/cuda/grid.cuh"
 

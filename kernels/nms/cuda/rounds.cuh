@@ -20,6 +20,24 @@ struct waiter {
     bool open;
 };
 
+// What the rounds ask of a class cap. Its arguments are lanes of the candidate's word.
+struct no_class_cap {
+    // Tells the other words, which see it when they look after the next barrier.
+    __device__ void publish(uint32_t /*kept*/, uint32_t /*open*/) const {
+    }
+
+    __device__ void look() const {
+    }
+
+    __device__ bool is_reached(uint32_t /*kept*/) const {
+        return false;
+    }
+
+    __device__ bool may_be_reached(uint32_t /*kept_or_open*/) const {
+        return false;
+    }
+};
+
 DEVICE waiter load_waiter(const nms_sweep &sweep, uint32_t index, uint32_t length) {
     if (index >= length)
         return {};
@@ -61,10 +79,10 @@ DEVICE uint32_t states_of_listed(const waiter &own, const verdicts &known) {
     return states;
 }
 
-// Rounds within a warp need no barrier, so a chain of boxes advances 32 links for each round of the block.
-// Returns how many the tile keeps.
-template <bool PLAIN>
-DEVICE uint32_t decide_tile(waiter own, const nms_sweep &sweep, verdicts &known, uint32_t word) {
+// Rounds within a warp need no barrier, so each round of the block decides at least a whole word. Returns how
+// many the tile keeps.
+template <bool PLAIN, typename Cap>
+DEVICE uint32_t decide_tile(waiter own, Cap cap, const nms_sweep &sweep, verdicts &known, uint32_t word) {
     const uint32_t last_listed = own.blockers.listed[NMS_LISTED - 1], in_word = own.blockers.in_word;
     uint32_t unscanned =
         last_listed == NMS_NOBODY ? word : last_listed / WARP; // the first word with blockers past the list
@@ -73,6 +91,7 @@ DEVICE uint32_t decide_tile(waiter own, const nms_sweep &sweep, verdicts &known,
         known.states[word * WARP + lane_index()] = own.open                   ? IS_OPEN
                                                    : kept >> lane_index() & 1 ? IS_KEPT
                                                                               : IS_DROPPED;
+        cap.publish(kept, undecided);
     };
     do {
         publish();
@@ -80,16 +99,19 @@ DEVICE uint32_t decide_tile(waiter own, const nms_sweep &sweep, verdicts &known,
         if (!undecided)
             continue;
         const uint32_t listed = states_of_listed(own, known);
-        own.open &= !(listed & IS_KEPT);
+        if (own.open && cap.may_be_reached(kept | undecided))
+            cap.look();
+        own.open &= !(listed & IS_KEPT) && !cap.is_reached(kept);
         for (uint32_t lanes = lanes_where(own.open && !listed && unscanned < word); lanes; lanes &= lanes - 1)
             scan_on<PLAIN>(own, unscanned, __ffs(static_cast<int>(lanes)) - 1, sweep, known, word);
 
         const bool unblocked = !listed && unscanned == word;
         for (uint32_t ready = ALL_LANES; ready;) {
             undecided = lanes_where(own.open);
-            ready = lanes_where(own.open && unblocked && !(in_word & undecided));
+            ready = lanes_where(own.open && unblocked && !(in_word & undecided) &&
+                                !cap.may_be_reached(kept | undecided));
             kept |= ready;
-            own.open = own.open && !(ready >> lane_index() & 1) && !(in_word & kept);
+            own.open = own.open && !(ready >> lane_index() & 1) && !(in_word & kept) && !cap.is_reached(kept);
         }
     } while (__syncthreads_or(undecided != 0));
     publish();
@@ -120,7 +142,7 @@ DEVICE round_progress decide_tiles(const nms_sweep &sweep, verdicts &known, uint
 template <bool PLAIN>
 DEVICE round_progress decide_in_rounds(const nms_sweep &sweep, verdicts &known, uint32_t length) {
     return decide_tiles(sweep, known, length, [&](const waiter &own, uint32_t word) {
-        return decide_tile<PLAIN>(own, sweep, known, word);
+        return decide_tile<PLAIN>(own, no_class_cap{}, sweep, known, word);
     });
 }
 
