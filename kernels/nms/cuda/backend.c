@@ -96,7 +96,7 @@ static void extend(nms_extent *extent, nms_gpu_image *work) {
     extent->soft = image->soft.decay != NMS_HARD;
     if (image->parents.data)
         extent->most_children = GREATER(extent->most_children, image->box_count);
-    extent->prefers_walk |= nms_prefers_walk(work);
+    extent->prefers_walk |= nms_prefers_walk(work, extent->segments);
     if (work->groups > 0)
         extent->longest_to_shortlist = GREATER(extent->longest_to_shortlist, work->segment_capacity);
     if (work->best)

@@ -119,11 +119,14 @@ void nms_lay_out_heads(nms_heads *heads, size_t segments, uint32_t longest_segme
     heads->blockers = ARENA_TAKE(workspace, nms_blockers, places);
 }
 
-/* Where a box has many candidates that suppress each other, a head seldom fills a cap on each class. */
-bool nms_prefers_walk(const nms_gpu_image *work) {
+/* Under a class cap a head often falls short, and the whole pass then waits for a sweep. That is likely with
+ * many segments, or where a box has many candidates that suppress each other. */
+bool nms_prefers_walk(const nms_gpu_image *work, uint32_t segments_in_pass) {
+    enum { MANY_SEGMENTS = 8 };
     const nms_image *image = &work->image;
     bool has_rivals = image->overlap.label_mask == 0 && image->columns > 1 && !image->best_class;
-    return work->class_cap != NMS_NO_CAP && has_rivals && work->segment_cap <= NMS_WALK_KEPT / 2;
+    return work->class_cap != NMS_NO_CAP && work->segment_cap <= NMS_WALK_KEPT / 2 &&
+           (has_rivals || segments_in_pass >= MANY_SEGMENTS);
 }
 
 void nms_choose_heads(nms_heads *heads, const nms_extent *extent) {

@@ -20,7 +20,7 @@ nms_scan nms_scan_of(const nms_image *image);
 /* Memory for the heads of any pass with no more and no longer segments than these. */
 void nms_lay_out_heads(nms_heads *heads, size_t segments, uint32_t longest_segment, arena *workspace);
 
-bool nms_prefers_walk(const nms_gpu_image *work);
+bool nms_prefers_walk(const nms_gpu_image *work, uint32_t segments_in_pass);
 
 /* Sets the heads' count and size for one pass. */
 void nms_choose_heads(nms_heads *heads, const nms_extent *extent);
