@@ -3,7 +3,7 @@
 // Each axis is treated alone. A side shorter than 2^(level+1) has cells of 2^level, and a box lies in the
 // cell of its lower end. So the grid needs no extent, and boxes of any size and shape spread evenly over it.
 // Where a slight overlap is enough, a large box would have to search very many small cells, so no cell is
-// finer than a little over the typical side.
+// finer than a few times the typical side.
 #ifndef KILN_NMS_CUDA_GRID_CUH
 #define KILN_NMS_CUDA_GRID_CUH
 

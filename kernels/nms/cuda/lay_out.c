@@ -8,7 +8,7 @@ enum { VECTOR_BYTES = 16, SWEEPS_THAT_FILL_THE_GPU = 16 };
 /* A detector's best candidates hold a kept box in about every so many. */
 enum { CANDIDATES_PER_KEPT = 6 };
 
-/* They seldom hold enough boxes of more classes than this. */
+/* Among a detector's best candidates, seldom do more classes than this reach a max_per_class. */
 enum { CLASSES_THAT_FILL_A_CAP = 8 };
 
 enum { HIGHEST_CAP_FOR_A_HEAD = NMS_LONGEST_SHORTLIST - NMS_LONGEST_SHORTLIST / 4 };

@@ -9,9 +9,11 @@ constexpr unsigned THREADS = 256;
 constexpr float LEAST_TELLING_THRESHOLD = 0.1F;
 
 // One warp calls this. The level is a little above the mean of a sample's, and further where they are spread:
-// a wave takes as long as its largest box's search.
+// a wave takes as long as its largest box's search. A few vast boxes must not crowd all the others into one
+// cell.
 DEVICE void coarsen_grid(nms_sweep &sweep, const nms_gpu_image &work) {
     constexpr uint32_t SAMPLES = 4 * WARP;
+    constexpr float MOST_LEVELS_FOR_SPREAD = 2;
     int32_t levels[2] = {}, squares[2] = {}, found = 0;
     for (uint32_t sample = lane_index(); sample < SAMPLES; sample += WARP) {
         const uint64_t key = sweep.candidates.keys[uint64_t{sample} * sweep.candidates.count / SAMPLES];
@@ -29,7 +31,8 @@ DEVICE void coarsen_grid(nms_sweep &sweep, const nms_gpu_image &work) {
     for (int axis = 0; axis < 2 && found > 0; axis++) {
         const float mean = static_cast<float>(warp_sum(levels[axis])) / static_cast<float>(found);
         const float square = static_cast<float>(warp_sum(squares[axis])) / static_cast<float>(found);
-        const float level = mean + 1.5F + 0.5F * sqrtf(fmaxf(square - mean * mean, 0.0F));
+        const float spread = sqrtf(fmaxf(square - mean * mean, 0.0F));
+        const float level = mean + 1.5F + fminf(0.5F * spread, MOST_LEVELS_FOR_SPREAD);
         if (lane_index() == 0)
             sweep.finest_level[axis] = static_cast<int32_t>(fminf(floorf(level), 127.0F));
     }
