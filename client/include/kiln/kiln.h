@@ -343,14 +343,16 @@ KILN_API kiln_status kiln_rnnt_simple_loss_call(kiln_client *client, const kiln_
 /* ---- Radon transforms: see docs/radon.md ----
  *
  * `image` is [B, H, W], `angles` [A] in radians, and `sinogram` [B, A, D]. The result has its input's type,
- * and is written as the losses' are; its shape chooses D, or H and W. `options` may be NULL. */
+ * and is written as the losses' are; its shape chooses D, or H and W. For one image, both may lack B.
+ * `options` may be NULL. */
 
 typedef enum kiln_filter {
     KILN_FILTER_RAMP = 0,
     KILN_FILTER_SHEPP_LOGAN = 1,
     KILN_FILTER_COSINE = 2,
     KILN_FILTER_HAMMING = 3,
-    KILN_FILTER_HANN = 4
+    KILN_FILTER_HANN = 4,
+    KILN_FILTER_NONE = 5 /* for a sinogram that the caller has filtered */
 } kiln_filter;
 
 /* Lengths are in pixels. */
@@ -362,11 +364,12 @@ typedef struct kiln_radon_options {
     kiln_filter filter;       /* kiln_fbp only */
     kiln_backend backend;
     int32_t timeout_ms; /* after which the daemon drops the request */
-    int32_t reserved;   /* leaves no padding at the end for a later field to fall into */
+    int32_t reserved;
+    double offset; /* the rotation axis falls on detector (D - 1) / 2 + offset */
 } kiln_radon_options;
 
 #define KILN_RADON_OPTIONS_INIT \
-    { sizeof(kiln_radon_options), 1.0, 0.0, 0.0, KILN_FILTER_RAMP, KILN_BACKEND_AUTO, KILN_FOREVER, 0 }
+    { sizeof(kiln_radon_options), 1.0, 0.0, 0.0, KILN_FILTER_RAMP, KILN_BACKEND_AUTO, KILN_FOREVER, 0, 0.0 }
 
 /* These three block like kiln_run. */
 KILN_API kiln_status kiln_radon(kiln_client *client, const kiln_tensor *image, const kiln_tensor *angles,
