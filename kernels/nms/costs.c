@@ -52,9 +52,10 @@ static double image_cost(const nms_image *image, backend where, double passing, 
     double filled =
         (double)image->padded_rows + image->threshold_count + (image->columns ? 0 : image->box_count);
     double walking = walk_cost(image, where, examined) + variant_cost(image, where, candidates, examined);
+    double read = image->order.values ? 2 * scores : scores;
     if (where == BACKEND_CUDA)
-        return walking + 0.2 + 5e-5 * scores + 2e-4 * filled;
-    return walking + 0.5 + 7e-5 * scores + 0.006 * listed + 2e-3 * filled;
+        return walking + 0.2 + 5e-5 * read + 2e-4 * filled;
+    return walking + 0.5 + 7e-5 * read + 0.006 * listed + 2e-3 * filled;
 }
 
 static bool scores_lie_side_by_side(const op_job *job) {
@@ -62,7 +63,7 @@ static bool scores_lie_side_by_side(const op_job *job) {
     bool found = false;
     for (int axis = 0; axis < scores->rank; axis++)
         found |= scores->strides[axis] == 1;
-    return found && scores->dtype != KILN_F64;
+    return found;
 }
 
 static double gpu_latency(const nms_image *image, double passing) {

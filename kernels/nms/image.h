@@ -21,10 +21,12 @@ typedef struct nms_output {
 typedef struct nms_image {
     nms_input boxes, scores, classes, objectness, thresholds;
     uint32_t box_count;
-    uint32_t columns; /* scores per box */
-    uint32_t threshold_count;
-    float floor; /* see nms_floor_above; -inf where there are thresholds by class */
+    uint32_t columns;         /* scores per box */
+    uint32_t threshold_count; /* a single threshold holds for every class */
+    double floor;             /* see nms_floor_above; -inf where there are thresholds by class */
+    key_order order; /* its values are the backend's, with room for each score, if those are float64 */
     nms_overlap overlap;
+    nms_origin origin; /* the backend sets it, for float64 boxes */
     nms_format format;
     nms_softness soft;
     uint32_t max_per_class; /* NMS_NO_CAP wherever it cannot bind */
@@ -44,6 +46,7 @@ typedef struct nms_fault {
     uint32_t label_at;     /* a box, or NMS_NO_FAULT */
     uint32_t threshold_at; /* a class whose threshold is NaN, or NMS_NO_FAULT */
     int64_t label;
+    double float_label; /* in its place, where `classes` has a float type */
 } nms_fault;
 
 #define NMS_NO_FAULT UINT32_MAX
@@ -66,13 +69,30 @@ PORTABLE int nms_coordinates(const nms_image *image) {
 
 /* Plain NMS has kernels of its own, which know no other test of overlap. */
 PORTABLE bool nms_is_plain(const nms_image *image) {
-    return image->overlap.measure == NMS_IOU && image->format != NMS_CXCYWHA;
+    return image->overlap.measure == NMS_IOU && !image->overlap.shapes;
 }
 
-/* The entries that overlap.rotated needs, and the one of a box. */
-PORTABLE uint32_t nms_rotated_count(const nms_image *image) {
-    return image->format == NMS_CXCYWHA ? image->box_count * (image->boxes_per_class ? image->columns : 1)
-                                        : 0;
+/* The entries that order.values needs. */
+PORTABLE uint32_t nms_f64_score_count(const nms_image *image) {
+    return image->order.values ? image->box_count * image->columns : 0;
+}
+
+/* The type in which scores are compared and returned. */
+PORTABLE kiln_dtype nms_score_dtype(const nms_image *image) {
+    return image->order.values ? KILN_F64 : KILN_F32;
+}
+
+PORTABLE kiln_dtype nms_box_dtype(const nms_image *image) {
+    return image->overlap.is_f64 ? KILN_F64 : KILN_F32;
+}
+
+/* The entries that overlap.shapes needs, their size, and the one of a box. */
+PORTABLE uint32_t nms_shape_count(const nms_image *image) {
+    return image->overlap.shapes ? image->box_count * (image->boxes_per_class ? image->columns : 1) : 0;
+}
+
+PORTABLE size_t nms_shape_size(const nms_image *image) {
+    return image->overlap.is_rotated ? sizeof(nms_rotated) : sizeof(nms_box_f64);
 }
 
 PORTABLE uint32_t nms_box_place(const nms_image *image, uint32_t box, uint32_t column) {
@@ -96,59 +116,116 @@ PORTABLE uint32_t nms_hash_of_label(uint32_t label) {
     return (uint32_t)(label * UINT64_C(0x9e3779b97f4a7c15) >> 32);
 }
 
+PORTABLE bool nms_has_float_labels(const nms_image *image) {
+    return image->classes.dtype != KILN_I32 && image->classes.dtype != KILN_I64;
+}
+
+PORTABLE double nms_load_float_label(const nms_image *image, uint32_t box) {
+    return load_double(image->classes.data, image->classes.dtype, box * image->classes.box_stride);
+}
+
+/* -1 for a float that is no label. */
 PORTABLE int64_t nms_load_label(const nms_image *image, uint32_t box) {
-    return load_integer(image->classes.data, image->classes.dtype, box * image->classes.box_stride);
+    if (!nms_has_float_labels(image))
+        return load_integer(image->classes.data, image->classes.dtype, box * image->classes.box_stride);
+    double label = nms_load_float_label(image, box);
+    return label >= 0 && label < 0x1p31 && (double)(int32_t)label == label ? (int32_t)label : -1;
+}
+
+PORTABLE bool nms_thresholds_limit_labels(const nms_image *image) {
+    return image->thresholds.data && image->threshold_count != 1;
 }
 
 PORTABLE bool nms_label_is_valid(const nms_image *image, int64_t label) {
-    return label >= 0 && label < (image->thresholds.data ? image->threshold_count : INT64_C(1) << 31);
+    return label >= 0 &&
+           label < (nms_thresholds_limit_labels(image) ? image->threshold_count : INT64_C(1) << 31);
 }
 
-PORTABLE float nms_load_threshold(const nms_image *image, uint32_t label) {
-    return load_float(image->thresholds.data, image->thresholds.dtype,
-                      label * image->thresholds.column_stride);
+/* Completes a fault whose `label_at` is set. */
+PORTABLE void nms_describe_bad_label(const nms_image *image, nms_fault *fault) {
+    fault->label = nms_load_label(image, fault->label_at);
+    fault->float_label = nms_has_float_labels(image) ? nms_load_float_label(image, fault->label_at) : 0;
 }
 
-PORTABLE float nms_load_objectness(const nms_image *image, uint32_t box) {
-    return load_float(image->objectness.data, image->objectness.dtype, box * image->objectness.box_stride);
+/* The entry of a tensor of thresholds that holds for a class. */
+PORTABLE uint32_t nms_threshold_index(const nms_image *image, uint32_t label) {
+    return image->threshold_count == 1 ? 0 : label;
 }
 
-PORTABLE float nms_load_score(const nms_image *image, uint32_t box, uint32_t column) {
-    const nms_input *scores = &image->scores;
-    return load_float(scores->data, scores->dtype, box * scores->box_stride + column * scores->column_stride);
+PORTABLE double nms_load_threshold(const nms_image *image, uint32_t index) {
+    return load_double(image->thresholds.data, image->thresholds.dtype,
+                       index * image->thresholds.column_stride);
+}
+
+PORTABLE double nms_load_objectness(const nms_image *image, uint32_t box) {
+    return load_double(image->objectness.data, image->objectness.dtype, box * image->objectness.box_stride);
+}
+
+PORTABLE int64_t nms_score_offset(const nms_image *image, uint32_t box, uint32_t column) {
+    return box * image->scores.box_stride + column * image->scores.column_stride;
+}
+
+/* With its objectness. */
+PORTABLE double nms_load_score(const nms_image *image, uint32_t box, uint32_t column) {
+    double score = load_double(image->scores.data, image->scores.dtype, nms_score_offset(image, box, column));
+    return image->objectness.data ? nms_as_score(&image->order, score * nms_load_objectness(image, box))
+                                  : score;
+}
+
+PORTABLE int64_t nms_coordinate_offset(const nms_image *image, uint32_t box, uint32_t column,
+                                       int coordinate) {
+    const nms_input *boxes = &image->boxes;
+    return box * boxes->box_stride + column * boxes->column_stride + coordinate * boxes->coordinate_stride;
 }
 
 PORTABLE void nms_load_box(const nms_image *image, uint32_t box, uint32_t column, float given[4]) {
-    const nms_input *boxes = &image->boxes;
-    int64_t first = box * boxes->box_stride + column * boxes->column_stride;
     for (int coordinate = 0; coordinate < 4; coordinate++)
-        given[coordinate] =
-            load_float(boxes->data, boxes->dtype, first + coordinate * boxes->coordinate_stride);
+        given[coordinate] = load_float(image->boxes.data, image->boxes.dtype,
+                                       nms_coordinate_offset(image, box, column, coordinate));
 }
 
-PORTABLE float nms_load_angle(const nms_image *image, uint32_t box, uint32_t column) {
-    const nms_input *boxes = &image->boxes;
-    int64_t offset = box * boxes->box_stride + column * boxes->column_stride + 4 * boxes->coordinate_stride;
-    return image->format == NMS_CXCYWHA ? load_float(boxes->data, boxes->dtype, offset) : 0.0F;
+PORTABLE double nms_load_coordinate(const nms_image *image, uint32_t box, uint32_t column, int coordinate) {
+    return load_double(image->boxes.data, image->boxes.dtype,
+                       nms_coordinate_offset(image, box, column, coordinate));
+}
+
+/* Makes a box's proxy and, unless `has_shape` says that it is there already, stores its shape. */
+PORTABLE bool nms_make_proxy(const nms_image *image, const double given[5], uint32_t place, bool has_shape,
+                             nms_box *box) {
+    const nms_overlap *overlap = &image->overlap;
+    if (overlap->is_rotated) {
+        nms_rotated shape;
+        bool valid = nms_make_rotated(given, place, image->origin, overlap, &shape, box);
+        if (!has_shape)
+            ((nms_rotated *)overlap->shapes)[place] = shape;
+        return valid;
+    }
+    nms_box_f64 shape;
+    bool valid = nms_make_box_f64(given, place, image->format, image->origin, overlap, &shape, box);
+    if (!has_shape)
+        ((nms_box_f64 *)overlap->shapes)[place] = shape;
+    return valid;
 }
 
 PORTABLE void nms_store_parent(const nms_image *image, uint32_t box, int32_t parent) {
     ((int32_t *)image->parents.data)[box * image->parents.row_stride] = parent;
 }
 
-PORTABLE void nms_store_row(const nms_image *image, int64_t row, int32_t index, int32_t label, float score) {
+PORTABLE void nms_store_row(const nms_image *image, int64_t row, int32_t index, int32_t label, double score) {
     if (row < image->indices.rows)
         ((int32_t *)image->indices.data)[row * image->indices.row_stride] = index;
     if (row < image->labels.rows)
         ((int32_t *)image->labels.data)[row * image->labels.row_stride] = label;
     if (row < image->kept_scores.rows)
-        ((float *)image->kept_scores.data)[row * image->kept_scores.row_stride] = score;
+        store_double(image->kept_scores.data, nms_score_dtype(image), row * image->kept_scores.row_stride,
+                     score);
 }
 
-PORTABLE void nms_store_coordinate(const nms_image *image, int64_t row, int coordinate, float value) {
+PORTABLE void nms_store_coordinate(const nms_image *image, int64_t row, int coordinate, double value) {
     const nms_output *boxes = &image->kept_boxes;
     if (row < boxes->rows)
-        ((float *)boxes->data)[row * boxes->row_stride + coordinate * boxes->coordinate_stride] = value;
+        store_double(boxes->data, nms_box_dtype(image),
+                     row * boxes->row_stride + coordinate * boxes->coordinate_stride, value);
 }
 
 #endif

@@ -2,13 +2,14 @@
 #include "kernels/nms/nms.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 /* Stands in for the data of a tensor that is empty, or of which it only matters that it was given. Reading it
  * faults on the host as it would on a GPU. */
 #define GIVEN ((void *)16)
 
-#define DEFAULT_SOFT_THRESHOLD 0.001F
-#define DEFAULT_SIGMA 0.5F
+#define DEFAULT_SOFT_THRESHOLD 0.001
+#define DEFAULT_SIGMA 0.5
 
 static int box_axis(const op_job *job) {
     return job->args[NMS_BOXES].tensor.layout.rank == 2 ? 0 : 1;
@@ -32,6 +33,42 @@ static void settle_caps(nms_image *image, const op_job *job) {
         image->max_per_class = NMS_NO_CAP;
 }
 
+static bool is_f64(const op_arg *tensor) {
+    return tensor->present && tensor->tensor.layout.dtype == KILN_F64;
+}
+
+static void set_scoring(nms_image *image, const op_arg *args) {
+    const op_arg *threshold = &args[NMS_SCORE_THRESHOLD];
+    image->order = (key_order){NULL, UINT32_MAX};
+    if (is_f64(&args[NMS_SCORES]) || is_f64(&args[NMS_OBJECTNESS]))
+        image->order = (key_order){GIVEN, key_low_mask_for(image->box_count * image->columns)};
+    image->soft.decay = args[NMS_SOFT].present ? (nms_decay)args[NMS_SOFT].integer : NMS_HARD;
+    image->soft.sigma =
+        nms_as_score(&image->order, args[NMS_SIGMA].present ? args[NMS_SIGMA].real : DEFAULT_SIGMA);
+    image->floor = -INFINITY;
+    if (threshold->present ? !threshold->is_tensor : image->soft.decay != NMS_HARD)
+        image->floor =
+            nms_floor_above(&image->order, threshold->present ? threshold->real : DEFAULT_SOFT_THRESHOLD);
+}
+
+static void set_overlap(nms_image *image, const op_arg *args) {
+    nms_overlap *overlap = &image->overlap;
+    overlap->measure = (nms_measure)args[NMS_OVERLAP].integer;
+    overlap->label_mask = args[NMS_CLASS_AGNOSTIC].integer ? 0 : UINT32_MAX;
+    overlap->is_rotated = image->format == NMS_CXCYWHA;
+    overlap->is_f64 = is_f64(&args[NMS_BOXES]);
+
+    double given = image->soft.decay == NMS_GAUSSIAN ? 0 : args[NMS_IOU_THRESHOLD].real;
+    float rounded = (float)given;
+    overlap->exact_threshold = overlap->is_f64 ? given : rounded;
+    overlap->threshold = overlap->is_f64 ? (float)(NMS_PROXY_THRESHOLD_PART * given) : rounded;
+    bool has_share = rounded >= NMS_SAFELY_NORMAL && overlap->measure != NMS_IOS && !overlap->is_rotated;
+    overlap->share = has_share ? rounded / (1.0F + rounded) * 0.99999F : 0.0F;
+
+    overlap->shapes = overlap->is_rotated || overlap->is_f64 ? GIVEN : NULL;
+    overlap->place_mask = (uint32_t)(power_of_two_at_least(nms_shape_count(image)) - 1);
+}
+
 nms_image nms_settings_of(const op_job *job) {
     const op_arg *args = job->args, *threshold = &args[NMS_SCORE_THRESHOLD];
     const layout *boxes = &args[NMS_BOXES].tensor.layout, *scores = &args[NMS_SCORES].tensor.layout;
@@ -42,23 +79,16 @@ nms_image nms_settings_of(const op_job *job) {
         .thresholds.data = threshold->is_tensor ? GIVEN : NULL,
         .box_count = (uint32_t)boxes->shape[axis],
         .columns = scores->rank > axis + 1 ? (uint32_t)scores->shape[axis + 1] : 1,
-        .threshold_count = threshold->is_tensor ? (uint32_t)threshold->tensor.layout.shape[0] : 0,
+        .threshold_count = threshold->is_tensor ? (uint32_t)layout_elements(&threshold->tensor.layout) : 0,
         .format = (nms_format)args[NMS_BOX_FORMAT].integer,
         .padded = args[NMS_PADDED].integer,
         .padded_rows = args[NMS_PADDED].integer ? args[NMS_MAX_TOTAL].integer : 0,
     };
-    image.soft = (nms_softness){args[NMS_SOFT].present ? (nms_decay)args[NMS_SOFT].integer : NMS_HARD,
-                                args[NMS_SIGMA].present ? (float)args[NMS_SIGMA].real : DEFAULT_SIGMA};
-    image.floor =
-        threshold->present && !threshold->is_tensor ? nms_floor_above((float)threshold->real) : -INFINITY;
-    if (!threshold->present && image.soft.decay != NMS_HARD)
-        image.floor = nms_floor_above(DEFAULT_SOFT_THRESHOLD);
-    image.overlap = nms_overlap_of(image.soft.decay == NMS_GAUSSIAN ? 0 : (float)args[NMS_IOU_THRESHOLD].real,
-                                   args[NMS_CLASS_AGNOSTIC].integer, (nms_measure)args[NMS_OVERLAP].integer,
-                                   image.format);
     image.parents.data = args[NMS_RETURN_PARENTS].integer ? GIVEN : NULL;
     image.best_class = args[NMS_BEST_CLASS].integer && image.columns > 1;
-    image.boxes_per_class = boxes->rank == 4 && image.columns != 1;
+    image.boxes_per_class = boxes->rank == 4 && boxes->shape[2] != 1;
+    set_scoring(&image, args);
+    set_overlap(&image, args);
     settle_caps(&image, job);
     return image;
 }
@@ -85,7 +115,7 @@ static nms_input input_of(const op_job *job, enum nms_param param, int64_t index
     input.box_stride = strides[axis];
     if (param == NMS_BOXES)
         input.coordinate_stride = strides[last--];
-    input.column_stride = last > axis ? strides[last] : 0;
+    input.column_stride = last > axis && tensor->layout.shape[last] > 1 ? strides[last] : 0;
     return input;
 }
 
@@ -132,13 +162,18 @@ bool nms_accept_fault(op_job *job, int64_t image, const nms_fault *fault) {
     }
     if (fault->label_at == NMS_NO_FAULT)
         return false;
-    const op_arg *thresholds = &job->args[NMS_SCORE_THRESHOLD];
+    const nms_image settings = nms_image_of(job, image);
+    const bool is_limited = nms_thresholds_limit_labels(&settings);
+    char found[32];
+    if (nms_has_float_labels(&settings))
+        snprintf(found, sizeof found, "%.17g", fault->float_label);
+    else
+        snprintf(found, sizeof found, "%" PRId64, fault->label);
     error_set(&job->err, KILN_BAD_ARGUMENT,
-              "classes: found %" PRId64 " at box %" PRIu32 " of image %" PRId64 ", expected 0 to %" PRId64
-              "%s",
-              fault->label, fault->label_at, image,
-              thresholds->is_tensor ? thresholds->tensor.layout.shape[0] - 1 : INT32_MAX,
-              thresholds->is_tensor ? ", the classes that score_threshold covers" : "");
+              "classes: found %s at box %" PRIu32 " of image %" PRId64 ", expected %s0 to %" PRId64 "%s",
+              found, fault->label_at, image, nms_has_float_labels(&settings) ? "a whole number from " : "",
+              is_limited ? (int64_t)settings.threshold_count - 1 : INT32_MAX,
+              is_limited ? ", the classes that score_threshold covers" : "");
     return true;
 }
 

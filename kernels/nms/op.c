@@ -19,7 +19,7 @@ static const op_param params[NMS_PARAM_COUNT] = {
                              .min = -INFINITY, .max = INFINITY},
     [NMS_MAX_TOTAL] = {"max_total", PARAM_INT, .min = 0, .max = INFINITY},
     [NMS_MAX_PER_CLASS] = {"max_per_class", PARAM_INT, .min = 0, .max = INFINITY},
-    [NMS_CLASSES] = {"classes", PARAM_TENSOR, .dtypes = LABEL_DTYPES},
+    [NMS_CLASSES] = {"classes", PARAM_TENSOR, .dtypes = LABEL_DTYPES | VALUE_DTYPES},
     [NMS_OBJECTNESS] = {"objectness", PARAM_TENSOR, .dtypes = VALUE_DTYPES},
     [NMS_BOX_FORMAT] = {"box_format", PARAM_CHOICE, .choices = formats},
     [NMS_BEST_CLASS] = {.name = "best_class", .kind = PARAM_BOOL},
@@ -60,7 +60,7 @@ static bool refuse_shape(op_job *job, enum nms_param param, const char *expected
 static bool check_scores(op_job *job, const layout *per_box) {
     const layout *boxes = layout_of(job, NMS_BOXES), *scores = layout_of(job, NMS_SCORES);
     layout per_class = leading(boxes, 3);
-    if (boxes->rank == 4 && (scores->rank != 3 || !starts_with(scores, &per_class)))
+    if (boxes->rank == 4 && boxes->shape[2] != 1 && (scores->rank != 3 || !starts_with(scores, &per_class)))
         return refuse_shape(job, NMS_SCORES, "one score for each box and class of boxes: ", &per_class);
     if (!starts_with(scores, per_box) || scores->rank > per_box->rank + 1)
         return refuse_shape(job, NMS_SCORES,
@@ -99,6 +99,8 @@ static bool check_classes(op_job *job, const layout *per_box) {
                     columns.shape[0]);
     if (!job->args[NMS_SCORE_THRESHOLD].is_tensor)
         return true;
+    if (thresholds->rank <= 1 && layout_elements(thresholds) == 1)
+        return true;
     if (thresholds->rank != 1 || (!labelled && !starts_with(thresholds, &columns)))
         return refuse_shape(job, NMS_SCORE_THRESHOLD,
                             labelled ? "one threshold per class: [C]" : "one threshold per class: ",
@@ -136,14 +138,17 @@ static bool check_image(op_job *job, const nms_image *image) {
         return FAIL(&job->err, KILN_BAD_ARGUMENT,
                     "return_parents: found beside %" PRIu32 " scores per box, expected only with one",
                     image->columns);
-    return nms_rotated_count(image) <= NMS_MOST_ROTATED ||
-           FAIL(&job->err, KILN_TOO_LARGE, "boxes: an image has %" PRIu32 " rotated ones and the limit is %d",
-                nms_rotated_count(image), NMS_MOST_ROTATED);
+    return nms_shape_count(image) <= NMS_MAX_SHAPES ||
+           FAIL(&job->err, KILN_TOO_LARGE, "boxes: an image has %" PRIu32 " %s ones and the limit is %d",
+                nms_shape_count(image), image->overlap.is_rotated ? "rotated" : "f64", NMS_MAX_SHAPES);
 }
 
 static bool check_arguments(op_job *job) {
-    const layout *boxes = layout_of(job, NMS_BOXES);
+    layout *boxes = &job->args[NMS_BOXES].tensor.layout;
     bool rotated = job->args[NMS_BOX_FORMAT].integer == NMS_CXCYWHA;
+    /* An empty list has no rows from which its writer could have learnt their length. */
+    if (boxes->rank == 1 && boxes->shape[0] == 0)
+        boxes->shape[boxes->rank++] = 4 + rotated;
     if (!check_variants(job))
         return false;
     if (boxes->rank < 2 || boxes->rank > 4 || boxes->shape[boxes->rank - 1] != 4 + rotated)
@@ -166,7 +171,9 @@ static void plan_outputs(op_job *job, const nms_image *image) {
     if (image->padded)
         rows = (layout){.rank = 2, .shape = {images, image->padded_rows}};
     for (int result = NMS_OUT_INDICES; result <= NMS_OUT_BOXES; result++) {
-        rows.dtype = result < NMS_OUT_SCORES ? KILN_I32 : KILN_F32;
+        rows.dtype = result == NMS_OUT_BOXES    ? nms_box_dtype(image)
+                     : result == NMS_OUT_SCORES ? nms_score_dtype(image)
+                                                : KILN_I32;
         if (result == NMS_OUT_BOXES)
             rows.shape[rows.rank++] = nms_coordinates(image);
         job->outputs[result] = (op_output){.produced = true, .ragged = !image->padded, .tensor.layout = rows};
@@ -185,7 +192,9 @@ static bool plan(op_job *job) {
         return false;
     plan_outputs(job, &image);
     nms_plan_costs(job, &image);
-    job->batch_key = image.soft.decay != NMS_HARD ? 2 : !nms_is_plain(&image);
+    /* Each of these has kernels of its own. */
+    job->batch_key =
+        (image.soft.decay != NMS_HARD ? 2U : !nms_is_plain(&image)) | (image.order.values ? 4U : 0U);
     return true;
 }
 
@@ -194,17 +203,23 @@ static bool sample(op_job *job, unsigned index) {
     static const struct {
         int64_t boxes, columns;
         enum nms_param flag; /* set to 1, if it is past the tensors */
-        bool has_candidates;
-    } samples[] = {
-        {64, 512, NMS_BOXES, true},        {5000, 2, NMS_BOXES, true},      {1200, 96, NMS_BOXES, false},
-        {64, 512, NMS_OVERLAP, true},      {5000, 2, NMS_OVERLAP, true},    {1200, 96, NMS_OVERLAP, false},
-        {64, 2, NMS_BEST_CLASS, true},     {5000, 1, NMS_MAX_TOTAL, false}, {64, 2, NMS_SOFT, true},
-        {64, 1, NMS_RETURN_PARENTS, true}, {256, 1, NMS_OVERLAP, true}};
+        bool has_candidates, is_f64;
+    } samples[] = {{64, 512, NMS_BOXES, true, false},    {5000, 2, NMS_BOXES, true, false},
+                   {1200, 96, NMS_BOXES, false, false},  {64, 512, NMS_OVERLAP, true, false},
+                   {5000, 2, NMS_OVERLAP, true, false},  {1200, 96, NMS_OVERLAP, false, false},
+                   {64, 2, NMS_BEST_CLASS, true, false}, {5000, 1, NMS_MAX_TOTAL, false, false},
+                   {64, 2, NMS_SOFT, true, false},       {64, 1, NMS_RETURN_PARENTS, true, false},
+                   {256, 1, NMS_OVERLAP, true, false},   {64, 512, NMS_BOXES, true, true},
+                   {5000, 2, NMS_BOXES, true, true},     {1200, 96, NMS_BOXES, false, true},
+                   {64, 2, NMS_BEST_CLASS, true, true},  {5000, 1, NMS_MAX_TOTAL, false, true},
+                   {64, 2, NMS_SOFT, true, true}};
     if (index >= sizeof samples / sizeof samples[0])
         return false;
     op_arg matrix = {.present = true,
                      .is_tensor = true,
-                     .tensor.layout = {.dtype = KILN_F16, .rank = 2, .shape = {samples[index].boxes, 4}}};
+                     .tensor.layout = {.dtype = samples[index].is_f64 ? KILN_F64 : KILN_F16,
+                                       .rank = 2,
+                                       .shape = {samples[index].boxes, 4}}};
     job->args[NMS_BOXES] = matrix;
     matrix.tensor.layout.shape[1] = samples[index].columns;
     job->args[NMS_SCORES] = matrix;

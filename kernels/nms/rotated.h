@@ -1,21 +1,16 @@
-/* Rotated boxes. The pipeline sees each as the upright box around it, and only the exact test looks further.
- */
+/* Rotated boxes: their shapes, their proxies and the area that two of them share. */
 #ifndef KILN_NMS_ROTATED_H
 #define KILN_NMS_ROTATED_H
 
-#include "kernels/nms/rules.h"
+#include "kernels/nms/proxy.h"
 
-/* Such a box has no use for a bound, so that carries its place in overlap->rotated, as a number too small to
- * matter. Plain boxes are thus spared a field. */
-enum { NMS_LEAST_NORMAL_BITS = 1 << 23, NMS_MOST_ROTATED = 1 << 27 };
-
-struct nms_rotated {
-    float x, y, half_width, half_height;
+typedef struct nms_rotated {
+    double x, y, half_width, half_height;
     double cosine, sine;
-};
+} __attribute__((aligned(16))) nms_rotated;
 
 PORTABLE const nms_rotated *nms_rotated_of(const nms_box *box, const nms_overlap *overlap) {
-    return &overlap->rotated[bits_of_float(box->bound) - NMS_LEAST_NORMAL_BITS];
+    return (const nms_rotated *)overlap->shapes + nms_place_of_proxy(box, overlap);
 }
 
 PORTABLE double nms_rotated_area(const nms_rotated *box) {
@@ -23,26 +18,19 @@ PORTABLE double nms_rotated_area(const nms_rotated *box) {
 }
 
 /* False where a value is NaN: such a box is no candidate. */
-PORTABLE bool nms_make_rotated(const float given[5], uint32_t place, const nms_overlap *overlap,
-                               nms_box *box) {
-    const nms_rotated made = {given[0],
-                              given[1],
-                              fabsf(given[2]) * 0.5F,
-                              fabsf(given[3]) * 0.5F,
-                              cos((double)given[4]),
-                              sin((double)given[4])};
-    overlap->rotated[place] = made;
-    /* The margin outlasts the rounding to float32. */
-    double across = (fabs(made.cosine) * made.half_width + fabs(made.sine) * made.half_height) * 1.000001 +
-                    2e-7 * fabsf(made.x);
-    double down = (fabs(made.sine) * made.half_width + fabs(made.cosine) * made.half_height) * 1.000001 +
-                  2e-7 * fabsf(made.y);
-    box->x1 = (float)(made.x - across);
-    box->y1 = (float)(made.y - down);
-    box->x2 = (float)(made.x + across);
-    box->y2 = (float)(made.y + down);
-    bool can_overlap = nms_rotated_area(&made) > 0 && nms_area(box) < INFINITY && overlap->threshold < 1.0F;
-    box->bound = can_overlap ? float_of_bits(NMS_LEAST_NORMAL_BITS + place) : INFINITY;
+PORTABLE bool nms_make_rotated(const double given[5], uint32_t place, nms_origin origin,
+                               const nms_overlap *overlap, nms_rotated *shape, nms_box *box) {
+    const nms_rotated made = {given[0],      given[1],     fabs(given[2]) * 0.5, fabs(given[3]) * 0.5,
+                              cos(given[4]), sin(given[4])};
+    *shape = made;
+    double across = (fabs(made.cosine) * made.half_width + fabs(made.sine) * made.half_height) * 1.000001;
+    double down = (fabs(made.sine) * made.half_width + fabs(made.cosine) * made.half_height) * 1.000001;
+    double x = made.x - origin.x, y = made.y - origin.y;
+    const nms_box_f64 around = {x - across, y - down, x + across, y + down};
+    nms_draw_proxy(&around, box);
+    bool can_overlap =
+        nms_rotated_area(&made) > 0 && nms_area_f64(&around) < INFINITY && overlap->exact_threshold < 1;
+    box->bound = can_overlap ? nms_bound_with_place(0, place, overlap) : INFINITY;
     return !isnan(given[0]) && !isnan(given[1]) && !isnan(given[2]) && !isnan(given[3]) && !isnan(given[4]);
 }
 
@@ -71,7 +59,7 @@ PORTABLE double nms_edge_integral(double x0, double y0, double x1, double y1, co
 PORTABLE double nms_rotated_intersection(const nms_rotated *a, const nms_rotated *b) {
     const nms_rotated *frame = nms_rotated_area(a) <= nms_rotated_area(b) ? a : b,
                       *other = frame == a ? b : a;
-    double dx = (double)other->x - frame->x, dy = (double)other->y - frame->y;
+    double dx = other->x - frame->x, dy = other->y - frame->y;
     double x = dx * frame->cosine + dy * frame->sine, y = dy * frame->cosine - dx * frame->sine;
     double cosine = other->cosine * frame->cosine + other->sine * frame->sine;
     double sine = other->sine * frame->cosine - other->cosine * frame->sine;

@@ -9,6 +9,9 @@ static const float extremes[] = {0.0F,   -0.0F,   1.0F,     -1.0F,    2.0F,     
                                  1e-23F, 3e-23F,  1e-19F,   1e-16F,   65504.0F,  1e19F,  2e19F,
                                  -1e19F, FLT_MAX, -FLT_MAX, INFINITY, -INFINITY, NAN};
 
+static const double extremes_f64[] = {5e-324, 1e-310, 1e-200, 1e-150,  1e-60,    1e17,           0x1p60,
+                                      1e150,  1e200,  -1e200, DBL_MAX, -DBL_MAX, 1 + DBL_EPSILON};
+
 static int64_t draw_cap(uint64_t *seed, int64_t boxes) {
     const int64_t caps[] = {0, 1, 2, 7, 33, 100, 300, 1024, 1025, 3000, boxes / 3, boxes, INT64_C(1) << 40};
     return RANDOM_PICK(seed, caps);
@@ -17,10 +20,10 @@ static int64_t draw_cap(uint64_t *seed, int64_t boxes) {
 nms_case nms_case_draw(uint64_t *seed, int64_t most_boxes) {
     static const int64_t columns[] = {1, 1, 1, 1, 2, 3, 5, 8, 21, 80};
     static const int64_t label_ranges[] = {1, 2, 5, 80, 3000, INT32_MAX};
-    static const float ious[] = {0,    1e-40F, 1e-4F, 0.05F, 0.25F, 1.0F / 3,    0.45F,
-                                 0.5F, 0.5F,   0.6F,  0.7F,  0.95F, 0.99999994F, 1};
-    static const float thresholds[] = {0.01F, 0.05F,  0.25F,   0.5F,      0,       -0.0F,
-                                       -0.5F, 1e-42F, FLT_MAX, -INFINITY, INFINITY};
+    static const double ious[] = {0,   1e-40, 1e-4, 0.05, 0.25, 1.0 / 3,    0.45,
+                                  0.5, 0.5,   0.6,  0.7,  0.95, 0.99999994, 1};
+    static const double thresholds[] = {0.01, 0.05,  0.25,    0.5,       0,       -0.0,
+                                        -0.5, 1e-42, FLT_MAX, -INFINITY, INFINITY};
     nms_case self = {.scene = (scene)random_below(seed, SCENE_COUNT)};
     self.images = one_in(seed, 2) ? 1 : random_below(seed, 4);
     self.columns = one_in(seed, 100) ? 0 : RANDOM_PICK(seed, columns);
@@ -77,35 +80,73 @@ static void turn(const nms_case *self, uint64_t *seed, float box[5]) {
         box[axis] += 30000;
 }
 
-static void fill_boxes(nms_case *self, uint64_t *seed, int64_t count) {
+static double draw_extreme(uint64_t *seed, kiln_dtype dtype) {
+    return dtype == KILN_F64 && one_in(seed, 2) ? RANDOM_PICK(seed, extremes_f64)
+                                                : RANDOM_PICK(seed, extremes);
+}
+
+/* Where a float64 scene lies. Half of it may lie somewhere else. */
+typedef struct placing {
+    double scale, origins[2][2];
+} placing;
+
+static placing draw_placing(uint64_t *seed, kiln_dtype dtype) {
+    static const double scales[] = {1, 1, 1, 0.01, 0.01, 1e-7, 1e-30, 1e25},
+                        origins[] = {0, 5e5, 9e6, -1.79e9, 1e13};
+    placing where = {.scale = 1};
+    if (dtype != KILN_F64)
+        return where;
+    where.scale = RANDOM_PICK(seed, scales);
+    const bool is_split = one_in(seed, 4);
+    for (int axis = 0; axis < 2; axis++) {
+        where.origins[0][axis] = where.scale * RANDOM_PICK(seed, origins);
+        where.origins[1][axis] = is_split ? where.scale * RANDOM_PICK(seed, origins) : where.origins[0][axis];
+    }
+    return where;
+}
+
+static void fill_boxes(nms_case *self, uint64_t *seed, int64_t count, kiln_dtype dtype) {
+    const placing where = draw_placing(seed, dtype);
     for (int64_t i = 0; i < count; i++) {
-        float *box = self->box_values + nms_case_coordinates(self) * i;
-        draw_box(self, seed, i / (self->per_class_boxes ? self->columns : 1) % self->boxes, box);
+        double *box = self->box_values + nms_case_coordinates(self) * i;
+        float drawn[5];
+        draw_box(self, seed, i / (self->per_class_boxes ? self->columns : 1) % self->boxes, drawn);
         if (self->format == NMS_CXCYWHA) {
-            turn(self, seed, box);
-            continue;
+            turn(self, seed, drawn);
+            box[4] = drawn[4];
         }
         for (int axis = 0; axis < 2; axis++) {
-            box[axis + 2] += self->format == NMS_XYXY ? box[axis] : 0;
+            box[axis] = drawn[axis] * where.scale + where.origins[i % 2][axis];
+            box[axis + 2] = drawn[axis + 2] * where.scale + (self->format == NMS_XYXY ? box[axis] : 0);
             box[axis] += self->format == NMS_CXCYWH ? box[axis + 2] / 2 : 0;
         }
-        for (int k = 0; k < 4; k++)
-            box[k] = self->scene == EXTREME || one_in(seed, 2000) ? RANDOM_PICK(seed, extremes) : box[k];
+        for (int k = 0; self->format != NMS_CXCYWHA && k < 4; k++)
+            box[k] = self->scene == EXTREME || one_in(seed, 2000) ? draw_extreme(seed, dtype) : box[k];
     }
 }
 
-static float *draw_scores(const nms_case *self, uint64_t *seed, int64_t count) {
-    float *scores = test_memory((size_t)count, sizeof *scores);
+/* Float64 scores may also differ in their last bits alone, by up to `blur`. */
+static double *draw_scores(const nms_case *self, uint64_t *seed, int64_t count, kiln_dtype dtype) {
+    static const double blurs[] = {0, 0, 4 * DBL_EPSILON, 1e-13, 1e-10, 1e-8}, factors[] = {1, 1, 0.9};
+    double *scores = test_memory((size_t)count, sizeof *scores);
     int64_t style = self->scene == CHAINED ? random_below(seed, 2) : random_below(seed, 6);
+    const double blur = dtype == KILN_F64 ? RANDOM_PICK(seed, blurs) : 0,
+                 factor = dtype == KILN_F64 ? RANDOM_PICK(seed, factors) : 1;
     for (int64_t i = 0; i < count; i++) {
         float unit = random_unit(seed);
         const float styles[] = {
             0.75F,       1 - (float)i / (float)count, unit, unit * unit * unit * unit, floorf(8 * unit) / 8,
             2 * unit - 1};
-        scores[i] =
-            one_in(seed, self->scene == EXTREME ? 3 : 500) ? RANDOM_PICK(seed, extremes) : styles[style];
+        scores[i] = one_in(seed, self->scene == EXTREME ? 3 : 500)
+                        ? draw_extreme(seed, dtype)
+                        : styles[style] * factor * (1 + blur * random_unit(seed));
     }
     return scores;
+}
+
+static kiln_dtype draw_value_type(const nms_case *self, uint64_t *seed) {
+    static const kiln_dtype types[] = {KILN_F32, KILN_F32, KILN_F32, KILN_F16, KILN_BF16, KILN_F64};
+    return self->all_f64 ? KILN_F64 : RANDOM_PICK(seed, types);
 }
 
 /* The axes in a random order, sometimes with gaps. */
@@ -125,28 +166,24 @@ static void draw_strides(layout *shape, uint64_t *seed) {
     }
 }
 
-static void store(void *to, kiln_dtype dtype, int64_t place, void *values, int64_t index) {
+static void store(void *to, kiln_dtype dtype, int64_t place, void *values, int64_t index, bool is_label) {
     if (dtype == KILN_I32) {
         ((int32_t *)to)[place] = (int32_t)((int64_t *)values)[index];
     } else if (dtype == KILN_I64) {
         ((int64_t *)to)[place] = ((int64_t *)values)[index];
+    } else if (is_label) {
+        store_double(to, dtype, place, (double)((int64_t *)values)[index]);
     } else {
-        float *value = (float *)values + index;
-        if (dtype == KILN_F32)
-            ((float *)to)[place] = *value;
-        else if (dtype == KILN_F64)
-            ((double *)to)[place] = *value * (1 + 1e-9);
-        else
-            ((uint16_t *)to)[place] = dtype == KILN_F16 ? f16_of_float(*value) : bf16_of_float(*value);
-        *value = load_float(to, dtype, place);
+        double *value = (double *)values + index;
+        store_double(to, dtype, place, *value);
+        *value = load_double(to, dtype, place);
     }
 }
 
-/* Rounds `values` to the type that it picks. The gaps hold large scores, which no backend may take. */
-static void give_tensor(nms_case *self, uint64_t *seed, enum nms_param param, layout shape, void *values) {
-    static const kiln_dtype value_types[] = {KILN_F32, KILN_F32, KILN_F32, KILN_F16, KILN_BF16, KILN_F64};
-    static const kiln_dtype label_types[] = {KILN_I32, KILN_I64};
-    shape.dtype = param == NMS_CLASSES ? RANDOM_PICK(seed, label_types) : RANDOM_PICK(seed, value_types);
+/* Rounds `values` to the type. The gaps hold large scores, which no backend may take. */
+static void give_tensor(nms_case *self, uint64_t *seed, enum nms_param param, layout shape, kiln_dtype dtype,
+                        void *values) {
+    shape.dtype = dtype;
     draw_strides(&shape, seed);
     uint64_t span;
     layout_span(&shape, &span);
@@ -156,7 +193,7 @@ static void give_tensor(nms_case *self, uint64_t *seed, enum nms_param param, la
         int64_t rest = index, place = 0;
         for (int axis = shape.rank - 1; axis >= 0; rest /= shape.shape[axis--])
             place += rest % shape.shape[axis] * shape.strides[axis];
-        store(data, shape.dtype, place, values, index);
+        store(data, shape.dtype, place, values, index, param == NMS_CLASSES);
     }
     self->job.args[param] = (op_arg){.present = true, .is_tensor = true, .tensor = {shape, data}};
 }
@@ -186,11 +223,12 @@ static void give_scalars(nms_case *self) {
 
 static void give_thresholds(nms_case *self, uint64_t *seed) {
     int64_t classes = self->label_range ? self->label_range : self->columns;
-    self->thresholds = test_memory((size_t)classes, sizeof(float));
+    self->thresholds = test_memory((size_t)classes, sizeof(double));
     for (int64_t i = 0; i < classes; i++)
         self->thresholds[i] =
             one_in(seed, 5) ? INFINITY : random_unit(seed) / 2 - (one_in(seed, 20) ? 0.5F : 0);
-    give_tensor(self, seed, NMS_SCORE_THRESHOLD, extended((layout){0}, classes), self->thresholds);
+    give_tensor(self, seed, NMS_SCORE_THRESHOLD, extended((layout){0}, classes), draw_value_type(self, seed),
+                self->thresholds);
 }
 
 void nms_case_fill(nms_case *self, uint64_t *seed) {
@@ -201,14 +239,17 @@ void nms_case_fill(nms_case *self, uint64_t *seed) {
     int64_t count = layout_elements(&per_box);
     give_scalars(self);
 
-    self->box_values = test_memory((size_t)layout_elements(&boxes), sizeof(float));
-    fill_boxes(self, seed, layout_elements(&boxes) / nms_case_coordinates(self));
-    give_tensor(self, seed, NMS_BOXES, boxes, self->box_values);
-    self->scores = draw_scores(self, seed, layout_elements(&per_score));
+    self->box_values = test_memory((size_t)layout_elements(&boxes), sizeof(double));
+    const kiln_dtype box_type = draw_value_type(self, seed), score_type = draw_value_type(self, seed),
+                     objectness_type = draw_value_type(self, seed);
+    fill_boxes(self, seed, layout_elements(&boxes) / nms_case_coordinates(self), box_type);
+    give_tensor(self, seed, NMS_BOXES, boxes, box_type, self->box_values);
+    self->scores = draw_scores(self, seed, layout_elements(&per_score), score_type);
     bool flat = self->columns == 1 && !self->per_class_boxes && one_in(seed, 2);
-    give_tensor(self, seed, NMS_SCORES, flat ? per_box : per_score, self->scores);
+    give_tensor(self, seed, NMS_SCORES, flat ? per_box : per_score, score_type, self->scores);
     if (self->has_objectness)
-        give_tensor(self, seed, NMS_OBJECTNESS, per_box, self->objectness = draw_scores(self, seed, count));
+        give_tensor(self, seed, NMS_OBJECTNESS, per_box, objectness_type,
+                    self->objectness = draw_scores(self, seed, count, objectness_type));
     if (self->has_thresholds)
         give_thresholds(self, seed);
     if (self->label_range) {
@@ -216,7 +257,8 @@ void nms_case_fill(nms_case *self, uint64_t *seed) {
         for (int64_t i = 0; i < count; i++)
             self->labels[i] = self->label_range == INT32_MAX ? INT32_MAX - (random_below(seed, 4) << 29)
                                                              : random_below(seed, self->label_range);
-        give_tensor(self, seed, NMS_CLASSES, per_box, self->labels);
+        static const kiln_dtype label_types[] = {KILN_I32, KILN_I64, KILN_I32, KILN_I64, KILN_F64};
+        give_tensor(self, seed, NMS_CLASSES, per_box, RANDOM_PICK(seed, label_types), self->labels);
     }
 }
 

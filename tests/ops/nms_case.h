@@ -28,11 +28,12 @@ typedef struct nms_case {
     nms_format format;
     nms_measure measure;
     bool soft, gaussian, return_parents;
-    float iou, threshold, sigma;
+    double iou, threshold, sigma;
+    bool all_f64; /* otherwise each tensor has a type drawn for it */
     int64_t max_total, max_per_class;
 
     /* Contiguous, and exactly what the job's tensors hold. */
-    float *box_values, *scores, *objectness, *thresholds;
+    double *box_values, *scores, *objectness, *thresholds;
     int64_t *labels;
 
     op_job job;
@@ -41,18 +42,36 @@ typedef struct nms_case {
 
 typedef struct nms_row {
     int32_t index, label;
-    float score;
-    const float *box;
+    double score;
+    const double *box;
 } nms_row;
 
 typedef struct nms_outline {
-    float low[2], high[2];
-    const float *given;
+    double low[2], high[2];
+    const double *given;
     bool valid;
 } nms_outline;
 
 static inline int64_t nms_case_coordinates(const nms_case *self) {
     return self->format == NMS_CXCYWHA ? 5 : 4;
+}
+
+static inline bool nms_case_has_f64(const nms_case *self, enum nms_param param) {
+    return self->job.args[param].present && self->job.args[param].tensor.layout.dtype == KILN_F64;
+}
+
+static inline bool nms_case_has_f64_scores(const nms_case *self) {
+    return nms_case_has_f64(self, NMS_SCORES) || nms_case_has_f64(self, NMS_OBJECTNESS);
+}
+
+/* The reference computes in float64, and these round each step. For a sum, a product or a quotient of float32
+ * values that gives what float32 arithmetic does. */
+static inline double nms_case_round_length(const nms_case *self, double value) {
+    return nms_case_has_f64(self, NMS_BOXES) ? value : (float)value;
+}
+
+static inline double nms_case_round_score(const nms_case *self, double value) {
+    return nms_case_has_f64_scores(self) ? value : (float)value;
 }
 
 /* Random settings for up to `most_boxes` boxes an image; a test may change them before nms_case_fill. */
@@ -70,7 +89,7 @@ size_t nms_reference(const nms_case *self, int64_t image, nms_row *kept);
 void nms_reference_parents(const nms_case *self, int64_t image, const nms_row *kept, size_t count,
                            int32_t *parents);
 
-nms_outline nms_outline_of(const float *box, nms_format format);
-float nms_reference_overlap(const nms_case *self, const nms_outline *a, const nms_outline *b);
+nms_outline nms_outline_of(const nms_case *self, const double *box);
+double nms_reference_overlap(const nms_case *self, const nms_outline *a, const nms_outline *b);
 
 #endif

@@ -11,7 +11,7 @@ typedef struct polygon {
 } polygon;
 
 /* Anticlockwise, and measured from the centre of `origin`. */
-static polygon polygon_of(const float *box, const float *origin) {
+static polygon polygon_of(const double *box, const double *origin) {
     polygon made = {.count = 4};
     long double cosine = cosl(box[4]), sine = sinl(box[4]);
     for (int i = 0; i < 4; i++) {
@@ -41,10 +41,10 @@ static polygon part_left_of(const polygon *whole, point from, point to) {
     return part;
 }
 
-static float rotated_overlap(const float *a, const float *b, nms_measure measure) {
+static double rotated_overlap(const double *a, const double *b, nms_measure measure) {
     long double first = fabsl((long double)a[2] * a[3]), second = fabsl((long double)b[2] * b[3]), shared = 0;
-    float reach = fabsf(a[2]) + fabsf(a[3]) + fabsf(b[2]) + fabsf(b[3]);
-    if (!(first > 0 && second > 0 && fabsf(a[0] - b[0]) <= reach && fabsf(a[1] - b[1]) <= reach))
+    double reach = fabs(a[2]) + fabs(a[3]) + fabs(b[2]) + fabs(b[3]);
+    if (!(first > 0 && second > 0 && fabs(a[0] - b[0]) <= reach && fabs(a[1] - b[1]) <= reach))
         return 0;
     polygon clip = polygon_of(a, a), rest = polygon_of(b, a);
     for (int i = 0; i < 4; i++)
@@ -53,15 +53,20 @@ static float rotated_overlap(const float *a, const float *b, nms_measure measure
         shared += leftness(rest.at[0], rest.at[i], rest.at[i + 1]) / 2;
     if (shared <= 1e-12L * fminl(first, second))
         return 0;
-    return (float)(shared / (measure == NMS_IOS ? fminl(first, second) : first + second - shared));
+    return (double)(shared / (measure == NMS_IOS ? fminl(first, second) : first + second - shared));
 }
 
-nms_outline nms_outline_of(const float *box, nms_format format) {
+#define ROUND(value) nms_case_round_length(self, value)
+
+nms_outline nms_outline_of(const nms_case *self, const double *box) {
+    const nms_format format = self->format;
     nms_outline made = {.valid = format != NMS_CXCYWHA || !isnan(box[4]), .given = box};
     for (int axis = 0; axis < 2; axis++) {
-        float start = box[axis], other = box[axis + 2];
-        float from = format == NMS_CXCYWH ? start - other / 2 : start;
-        float to = format == NMS_XYWH ? start + other : format == NMS_CXCYWH ? start + other / 2 : other;
+        double start = box[axis], other = box[axis + 2], half = ROUND(other / 2);
+        double from = format == NMS_CXCYWH ? ROUND(start - half) : start;
+        double to = format == NMS_XYWH     ? ROUND(start + other)
+                    : format == NMS_CXCYWH ? ROUND(start + half)
+                                           : other;
         made.valid &= !isnan(from) && !isnan(to);
         made.low[axis] = from < to ? from : to;
         made.high[axis] = from < to ? to : from;
@@ -69,28 +74,29 @@ nms_outline nms_outline_of(const float *box, nms_format format) {
     return made;
 }
 
-float nms_reference_overlap(const nms_case *self, const nms_outline *a, const nms_outline *b) {
+static double area_of(const nms_case *self, const nms_outline *box) {
+    return ROUND(ROUND(box->high[0] - box->low[0]) * ROUND(box->high[1] - box->low[1]));
+}
+
+double nms_reference_overlap(const nms_case *self, const nms_outline *a, const nms_outline *b) {
     if (self->format == NMS_CXCYWHA)
-        return rotated_overlap(a->given, b->given, self->measure);
-    float sides[2];
+        return ROUND(rotated_overlap(a->given, b->given, self->measure));
+    double sides[2];
     for (int axis = 0; axis < 2; axis++) {
-        float low = a->low[axis] > b->low[axis] ? a->low[axis] : b->low[axis];
-        float high = a->high[axis] < b->high[axis] ? a->high[axis] : b->high[axis];
+        double low = a->low[axis] > b->low[axis] ? a->low[axis] : b->low[axis];
+        double high = a->high[axis] < b->high[axis] ? a->high[axis] : b->high[axis];
         if (high <= low)
             return 0;
-        sides[axis] = high - low;
+        sides[axis] = ROUND(high - low);
     }
-    float shared = sides[0] * sides[1];
-    float area_a = (a->high[0] - a->low[0]) * (a->high[1] - a->low[1]);
-    float area_b = (b->high[0] - b->low[0]) * (b->high[1] - b->low[1]);
+    double shared = ROUND(sides[0] * sides[1]), area_a = area_of(self, a), area_b = area_of(self, b);
     if (self->measure == NMS_IOS)
-        return shared / (area_a < area_b ? area_a : area_b);
+        return ROUND(shared / (area_a < area_b ? area_a : area_b));
     double distance = 0, diagonal = 0;
     for (int axis = 0; self->measure == NMS_DIOU && axis < 2; axis++) {
-        distance +=
-            pow((((double)a->low[axis] + a->high[axis]) - ((double)b->low[axis] + b->high[axis])) / 2, 2);
-        diagonal += pow((double)fmaxf(a->high[axis], b->high[axis]) - fminf(a->low[axis], b->low[axis]), 2);
+        distance += pow(((a->low[axis] + a->high[axis]) - (b->low[axis] + b->high[axis])) / 2, 2);
+        diagonal += pow(fmax(a->high[axis], b->high[axis]) - fmin(a->low[axis], b->low[axis]), 2);
     }
-    return shared / ((area_a + area_b) - shared) -
-           (self->measure == NMS_DIOU ? (float)(distance / diagonal) : 0);
+    double iou = ROUND(shared / ROUND(ROUND(area_a + area_b) - shared));
+    return self->measure == NMS_DIOU ? ROUND(iou - ROUND(distance / diagonal)) : iou;
 }

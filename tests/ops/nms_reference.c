@@ -12,21 +12,22 @@ static int walk_order(const void *left, const void *right) {
 
 static nms_row row_at(const nms_case *self, int64_t image, int64_t box, int64_t column) {
     int64_t place = image * self->boxes + box, element = place * self->columns + column;
-    float score = self->scores[element];
-    return (nms_row){(int32_t)box, (int32_t)(self->label_range ? self->labels[place] : column),
-                     self->has_objectness ? score * self->objectness[place] : score,
-                     self->box_values +
-                         nms_case_coordinates(self) * (self->per_class_boxes ? element : place)};
+    double score = self->scores[element];
+    return (nms_row){
+        (int32_t)box, (int32_t)(self->label_range ? self->labels[place] : column),
+        self->has_objectness ? nms_case_round_score(self, score * self->objectness[place]) : score,
+        self->box_values + nms_case_coordinates(self) * (self->per_class_boxes ? element : place)};
 }
 
 static bool is_candidate(const nms_case *self, const nms_row *row) {
-    if (isnan(row->score) || !nms_outline_of(row->box, self->format).valid)
+    if (isnan(row->score) || !nms_outline_of(self, row->box).valid)
         return false;
-    if (self->soft && !(row->score > (self->has_threshold || self->has_thresholds ? 0 : 0.001F)))
+    if (self->soft &&
+        !(row->score > (self->has_threshold || self->has_thresholds ? 0 : nms_case_round_score(self, 0.001))))
         return false;
     if (self->has_thresholds)
-        return row->score > self->thresholds[row->label];
-    return !self->has_threshold || row->score > self->threshold;
+        return row->score > nms_case_round_score(self, self->thresholds[row->label]);
+    return !self->has_threshold || row->score > nms_case_round_score(self, self->threshold);
 }
 
 static size_t list_candidates(const nms_case *self, int64_t image, nms_row *rows) {
@@ -47,13 +48,15 @@ static size_t list_candidates(const nms_case *self, int64_t image, nms_row *rows
     return count;
 }
 
-static float decayed(const nms_case *self, const nms_row *kept, const nms_row *row) {
-    nms_outline one = nms_outline_of(kept->box, self->format), other = nms_outline_of(row->box, self->format);
-    float overlap =
+static double decayed(const nms_case *self, const nms_row *kept, const nms_row *row) {
+    nms_outline one = nms_outline_of(self, kept->box), other = nms_outline_of(self, row->box);
+    double overlap =
         kept->label == row->label || self->agnostic ? nms_reference_overlap(self, &one, &other) : 0;
-    if (self->gaussian)
-        return overlap > 0 ? row->score * (float)exp(-(double)overlap * overlap / self->sigma) : row->score;
-    return overlap > self->iou ? row->score * (1 - overlap) : row->score;
+    if (!(overlap > (self->gaussian ? 0 : nms_case_round_length(self, self->iou))))
+        return row->score;
+    double factor =
+        self->gaussian ? exp(-overlap * overlap / nms_case_round_score(self, self->sigma)) : 1 - overlap;
+    return nms_case_round_score(self, row->score * nms_case_round_score(self, factor));
 }
 
 static size_t soften(const nms_case *self, nms_row *rows, size_t candidates) {
@@ -84,14 +87,14 @@ void nms_reference_parents(const nms_case *self, int64_t image, const nms_row *k
                            int32_t *parents) {
     nms_outline *outlines = test_memory(count, sizeof *outlines);
     for (size_t i = 0; i < count; i++)
-        outlines[i] = nms_outline_of(kept[i].box, self->format);
+        outlines[i] = nms_outline_of(self, kept[i].box);
     for (int64_t box = 0; box < self->boxes; box++) {
         nms_row row = row_at(self, image, box, 0);
-        nms_outline own = nms_outline_of(row.box, self->format);
+        nms_outline own = nms_outline_of(self, row.box);
         parents[box] = -1;
         for (size_t i = 0, end = is_candidate(self, &row) ? count : 0; i < end && parents[box] < 0; i++)
             if ((kept[i].label == row.label || self->agnostic) &&
-                nms_reference_overlap(self, &outlines[i], &own) > self->iou)
+                nms_reference_overlap(self, &outlines[i], &own) > nms_case_round_length(self, self->iou))
                 parents[box] = kept[i].index;
     }
     for (size_t i = 0; i < count; i++)
@@ -105,14 +108,14 @@ size_t nms_reference(const nms_case *self, int64_t image, nms_row *kept) {
         return soften(self, kept, candidates);
     nms_outline *outlines = test_memory(candidates, sizeof *outlines);
     for (size_t next = 0; next < candidates && (int64_t)count != self->max_total; next++) {
-        nms_outline own = nms_outline_of(kept[next].box, self->format);
+        nms_outline own = nms_outline_of(self, kept[next].box);
         int64_t classmates = 0;
         bool dropped = false;
         for (size_t i = 0; i < count && !dropped; i++) {
             bool same_class = kept[i].label == kept[next].label;
             classmates += same_class;
-            dropped =
-                (same_class || self->agnostic) && nms_reference_overlap(self, &outlines[i], &own) > self->iou;
+            dropped = (same_class || self->agnostic) && nms_reference_overlap(self, &outlines[i], &own) >
+                                                            nms_case_round_length(self, self->iou);
         }
         if (!dropped && classmates != self->max_per_class) {
             outlines[count] = own;

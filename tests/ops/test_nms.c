@@ -7,14 +7,25 @@ static const void *output(const nms_case *asked, enum nms_result result) {
     return asked->job.outputs[result].tensor.data;
 }
 
+static double output_value(const nms_case *asked, enum nms_result result, size_t index) {
+    return load_double(output(asked, result), asked->job.outputs[result].tensor.layout.dtype, (int64_t)index);
+}
+
+/* A float64 score shows the last bits of a GPU's exp, and those of the reference's own way with rotated
+ * boxes. */
+static bool score_matches(const nms_case *asked, double found, double due) {
+    bool is_inexact =
+        nms_case_has_f64_scores(asked) && asked->soft && (asked->gaussian || asked->format == NMS_CXCYWHA);
+    return bits_of_double(found) == bits_of_double(due) || (is_inexact && fabs(found - due) <= 1e-11 * due);
+}
+
 static bool row_matches(const nms_case *asked, size_t row, const nms_row *due) {
-    bool same =
-        ((const int32_t *)output(asked, NMS_OUT_INDICES))[row] == due->index &&
-        ((const int32_t *)output(asked, NMS_OUT_CLASSES))[row] == due->label &&
-        bits_of_float(((const float *)output(asked, NMS_OUT_SCORES))[row]) == bits_of_float(due->score);
+    bool same = ((const int32_t *)output(asked, NMS_OUT_INDICES))[row] == due->index &&
+                ((const int32_t *)output(asked, NMS_OUT_CLASSES))[row] == due->label &&
+                score_matches(asked, output_value(asked, NMS_OUT_SCORES, row), due->score);
     for (size_t i = 0, width = (size_t)nms_case_coordinates(asked); asked->return_boxes && i < width; i++)
-        same &= bits_of_float(((const float *)output(asked, NMS_OUT_BOXES))[width * row + i]) ==
-                bits_of_float(due->box[i]);
+        same &= bits_of_double(output_value(asked, NMS_OUT_BOXES, width * row + i)) ==
+                bits_of_double(due->box[i]);
     return same;
 }
 
@@ -31,11 +42,13 @@ static void check_parents(const nms_case *asked, uint64_t number, int64_t image,
 }
 
 static void check(const nms_case *asked, uint64_t number) {
-    static const float no_box[5];
+    static const double no_box[5];
     static const nms_row padding = {-1, -1, 0, no_box};
     nms_row *due = test_memory((size_t)(asked->boxes * asked->columns), sizeof *due);
     size_t row = 0;
     assert_string_equal(asked->job.err.message, "");
+    assert_int_equal(asked->job.outputs[NMS_OUT_SCORES].tensor.layout.dtype,
+                     nms_case_has_f64_scores(asked) ? KILN_F64 : KILN_F32);
     for (int64_t image = 0; image < asked->images; image++) {
         size_t kept = nms_reference(asked, image, due),
                rows = asked->padded ? (size_t)asked->max_total : kept;
@@ -56,14 +69,28 @@ static void check(const nms_case *asked, uint64_t number) {
     free(due);
 }
 
+/* The daemon batches only jobs that share a key. */
 static void run(nms_case *cases, size_t count) {
     op_job *jobs[HARNESS_MOST_JOBS];
+    bool is_done[HARNESS_MOST_JOBS] = {false};
     for (size_t i = 0; i < count; i++)
-        jobs[i] = &cases[i].job;
-    harness_run(&backend_under_test, &nms_op, jobs, count);
+        assert_true(nms_op.plan(&cases[i].job));
+    for (size_t first = 0; first < count; first++) {
+        size_t alike = 0;
+        for (size_t i = first; i < count; i++) {
+            if (!is_done[i] && cases[i].job.batch_key == cases[first].job.batch_key) {
+                is_done[i] = true;
+                jobs[alike++] = &cases[i].job;
+            }
+        }
+        if (alike > 0)
+            harness_run(&backend_under_test, &nms_op, jobs, alike);
+    }
 }
 
 typedef void adjustment(nms_case *asked, uint64_t *seed);
+
+static bool forces_f64;
 
 /* Case numbers are seeds, so a failure can be run again alone. */
 static void run_random(uint64_t first, uint64_t cases, size_t batch_size, int64_t most_boxes,
@@ -75,6 +102,7 @@ static void run_random(uint64_t first, uint64_t cases, size_t batch_size, int64_
             batch[i] = nms_case_draw(&seed, most_boxes);
             if (adjust)
                 adjust(&batch[i], &seed);
+            batch[i].all_f64 = forces_f64;
             nms_case_fill(&batch[i], &seed);
         }
         run(batch, batch_size);
@@ -131,7 +159,7 @@ static void make_soft(nms_case *asked, uint64_t *seed) {
     asked->soft = true;
     asked->gaussian = one_in(seed, 2);
     asked->sigma = one_in(seed, 2) ? 0.5F : 0.03F;
-    asked->threshold = fabsf(asked->threshold);
+    asked->threshold = fabs(asked->threshold);
 }
 
 static void lengthen_and_vary(nms_case *asked, uint64_t *seed) {
@@ -492,6 +520,28 @@ TEST(one_large_image_on_several_threads) {
     run_random(36000000, scaled(20), 1, 0, let_a_million_scores_pass);
 }
 
+/* The other tests draw float64 for only some of their tensors. */
+TEST(float64_on_every_path) {
+    static adjustment *const long_ones[] = {lengthen,
+                                            lengthen_without_caps,
+                                            lengthen_and_vary,
+                                            cap_many_rival_classes,
+                                            lengthen_under_a_low_cap,
+                                            let_most_classes_pass,
+                                            widen,
+                                            shrink_threshold};
+    forces_f64 = true;
+    run_random(40000000, scaled(320), 8, 300, NULL);
+    run_random(41000000, scaled(100), 4, 300, vary_overlap);
+    run_random(42000000, scaled(100), 4, 300, make_soft);
+    for (size_t i = 0; i < COUNT_OF(long_ones); i++)
+        run_random(43000000 + 100000 * i, scaled(12), 1, 0, long_ones[i]);
+    run_random(44000000, scaled(2), 1, 0, cap_many_long_images);
+    run_random(45000000, scaled(2), 1, 0, many_long_classes);
+    run_random(46000000, scaled(2), 1, 0, give_each_thread_a_tree);
+    forces_f64 = false;
+}
+
 static void multiply_images(nms_case *asked, uint64_t *seed) {
     asked->images = 200 + random_below(seed, 400);
     asked->padded &= asked->max_total <= 100;
@@ -598,6 +648,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_cap_that_is_filled_among_ties),
         cmocka_unit_test(many_long_segments_at_once),
         cmocka_unit_test(one_large_image_on_several_threads),
+        cmocka_unit_test(float64_on_every_path),
         cmocka_unit_test(more_images_than_one_pass_takes),
         cmocka_unit_test(bad_data_fails_its_own_request_and_no_other),
         cmocka_unit_test(a_stopped_request_leaves_its_neighbours_their_answers),

@@ -2,7 +2,7 @@
 #ifndef KILN_KERNELS_CUDA_BLOCK_CUH
 #define KILN_KERNELS_CUDA_BLOCK_CUH
 
-#include "kernels/common/portable.h"
+#include "kernels/common/key_order.h"
 
 #include <cuda_runtime.h>
 
@@ -151,12 +151,22 @@ DEVICE unsigned owner_of_block(const uint32_t *first_blocks, unsigned count) {
     return __syncthreads_count(threadIdx.x < count && __ldcg(first_blocks + threadIdx.x) <= blockIdx.x) - 1;
 }
 
+// Compares keys in a kernel that is compiled once for each kind of key.
+template <bool F64> struct key_greater {
+    key_order order;
+
+    __device__ __forceinline__ bool operator()(uint64_t a, uint64_t b) const {
+        return F64 ? key_is_greater_f64(&order, a, b) : a > b;
+    }
+};
+
 // A bitonic sort of one key per thread, greatest first. Threads from `count` on hold 0.
 // `exchange` is shared memory for a key per thread; the caller may have just read it.
-DEVICE uint64_t block_sort(uint64_t key, unsigned count, uint64_t *exchange) {
+template <typename Greater>
+DEVICE uint64_t block_sort(uint64_t key, unsigned count, uint64_t *exchange, Greater greater) {
     auto settle = [&](uint64_t other, unsigned size, unsigned distance) {
         bool takes_greater = ((threadIdx.x & distance) == 0) == ((threadIdx.x & size) == 0);
-        key = (other > key) == takes_greater ? other : key;
+        key = greater(other, key) == takes_greater ? other : key;
     };
     for (unsigned size = 2; size < 2 * count; size *= 2) {
         for (unsigned distance = size / 2; distance >= WARP; distance /= 2) {

@@ -5,7 +5,7 @@
 #ifndef KILN_KERNELS_CUDA_SORT_H
 #define KILN_KERNELS_CUDA_SORT_H
 
-#include "kernels/common/portable.h"
+#include "kernels/common/key_order.h"
 
 enum { KEY_SORT_RUN = 1024, KEY_SORT_WAYS = 32 };
 
@@ -13,6 +13,7 @@ typedef struct key_list {
     uint64_t *keys;
     uint64_t *spare; /* as long as the keys; NULL for a list that is in order already */
     uint32_t count;
+    key_order order;
 } key_list;
 
 /* Where the sort leaves its result. `keys` still holds every key, so a list may be sorted again. */
@@ -28,9 +29,9 @@ extern "C" {
 #endif
 
 /* `lists` and `hold` lie on the device. No list is longer than `longest`. Nothing is done if `hold` is given
- * and is not 0 by the time the sort starts. */
-void key_lists_sort(const key_list *lists, uint32_t list_count, uint32_t longest, const uint32_t *hold,
-                    void *stream);
+ * and is not 0 by the time the sort starts. Either every list's order has float64 values, or none has. */
+void key_lists_sort(const key_list *lists, uint32_t list_count, uint32_t longest, bool has_f64_values,
+                    const uint32_t *hold, void *stream);
 
 #ifdef __cplusplus
 }

@@ -2,6 +2,7 @@
  * image shares the threads among its own stages. */
 #include "kernels/common/share.h"
 #include "kernels/nms/cpu/stages.h"
+#include "kernels/nms/origin.h"
 
 enum { MAX_GROUP = 256, GROUP_KEYS = 1 << 22 };
 enum { FEWEST_WANTED = 2048, CANDIDATES_PER_KEPT = 6, WIDENING = 8, FEWEST_CLASSES_PER_TREE = 4 };
@@ -24,14 +25,14 @@ static nms_scratch lay_out_scratch(arena *memory, const nms_image *image, unsign
     scratch.spare = ARENA_TAKE(memory, uint64_t, candidates);
     scratch.segment_ends =
         ARENA_TAKE(memory, uint32_t, 2 * (size_t)GREATER(image->columns, NMS_LABEL_SEGMENTS));
-    scratch.floors = ARENA_TAKE(memory, float, image->threshold_count);
+    scratch.floors = ARENA_TAKE(memory, double, image->threshold_count);
+    scratch.f64_scores = ARENA_TAKE(memory, double, nms_f64_score_count(image));
     scratch.kept_list = ARENA_TAKE(memory, nms_box, (size_t)lanes * NMS_LIST_ROOM);
     scratch.class_counts = ARENA_TAKE(memory, nms_class_count, nms_cpu_most_class_slots(image));
     bool soft = image->soft.decay != NMS_HARD;
     size_t indexed = image->max_total > NMS_LIST_LIMIT ? longest_segment : 0;
     size_t softened = soft ? GREATER(longest_segment, LESSER(candidates, NMS_FEWEST_TO_SPLIT)) : 0;
-    scratch.rotated =
-        nms_rotated_count(image) ? ARENA_TAKE(memory, nms_rotated, nms_rotated_count(image)) : NULL;
+    scratch.shapes = arena_take(memory, nms_shape_count(image), nms_shape_size(image));
     scratch.heap = ARENA_TAKE(memory, nms_pending, softened);
     scratch.softening =
         ARENA_TAKE(memory, nms_block, divide_up(LESSER(softened, image->max_total), NMS_BLOCK_LANES));
@@ -74,7 +75,7 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
     const nms_simd *simd = nms_simd_for(team->level);
     nms_simd *for_variants = ARENA_TAKE(memory, nms_simd, 1);
     if (memory->base && !nms_is_plain(&image)) {
-        *for_variants = nms_simd_for_variants(simd);
+        *for_variants = nms_simd_for_variants(simd, &image);
         simd = for_variants;
     }
     for (unsigned lane = 0; lane < all.lanes; lane++) {
@@ -86,6 +87,7 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
     }
     for (size_t slot = 0; slot < all.capacity; slot++) {
         uint64_t *kept = ARENA_TAKE(memory, uint64_t, most_kept);
+        double *kept_scores = image.order.values ? ARENA_TAKE(memory, double, most_kept) : NULL;
         uint32_t *copy = image.classes.data ? ARENA_TAKE(memory, uint32_t, labels) : NULL;
         if (memory->base)
             all.images[slot] = (nms_cpu_image){.job = job,
@@ -93,6 +95,7 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
                                                .team = own_team,
                                                .per_column = UINT64_MAX / GREATER(image.columns, 2) + 1,
                                                .kept = kept,
+                                               .kept_scores = kept_scores,
                                                .labels = copy};
     }
     return all;
@@ -118,7 +121,7 @@ size_t nms_cpu_first_wanted(const nms_image *image) {
 
 /* The best candidates usually fill a cap, and more are fetched if they do not. */
 static void find_kept(nms_cpu_image *work, nms_scratch *scratch) {
-    work->fault = (nms_fault){NMS_NO_FAULT, NMS_NO_FAULT, 0};
+    work->fault = (nms_fault){.label_at = NMS_NO_FAULT, .threshold_at = NMS_NO_FAULT};
     size_t wanted = nms_cpu_first_wanted(&work->image);
     /* Without vectors a second scan costs far more than a longer list. */
     if (!nms_cpu_scans_in_vectors(&work->image))
@@ -138,23 +141,30 @@ static void find_kept(nms_cpu_image *work, nms_scratch *scratch) {
 static void solve(void *context, size_t slot, unsigned lane) {
     group *all = context;
     nms_cpu_image *work = &all->images[slot];
-    work->image.overlap.rotated = all->scratch[lane].rotated;
-    find_kept(work, &all->scratch[lane]);
-    if (work->image.parents.data)
-        nms_cpu_find_parents(work, &all->scratch[lane]);
+    nms_scratch *scratch = &all->scratch[lane];
+    nms_image *image = &work->image;
+    if (image->overlap.shapes)
+        image->overlap.shapes = scratch->shapes;
+    if (image->order.values)
+        image->order.values = scratch->f64_scores;
+    image->origin = nms_choose_origin(image);
+    find_kept(work, scratch);
+    /* The lane's next image will take its scratch. */
+    for (uint32_t rank = 0; work->kept_scores && rank < work->kept_count; rank++)
+        work->kept_scores[rank] = nms_key_score(&image->order, work->kept[rank]);
+    if (image->parents.data)
+        nms_cpu_find_parents(work, scratch);
 }
 
 static void write_boxes(const nms_cpu_image *work) {
     const nms_image image = work->image;
     for (int64_t rank = 0; rank < GREATER(work->kept_count, image.padded_rows); rank++) {
-        float given[5] = {0};
-        if (rank < work->kept_count) {
-            nms_place place = nms_cpu_place(work, work->kept[rank]);
-            nms_load_box(&image, place.box, place.column, given);
-            given[4] = nms_load_angle(&image, place.box, place.column);
-        }
+        const bool is_kept = rank < work->kept_count;
+        const nms_place place = is_kept ? nms_cpu_place(work, work->kept[rank]) : (nms_place){0};
         for (int coordinate = 0; coordinate < nms_coordinates(&image); coordinate++)
-            nms_store_coordinate(&image, work->first_row + rank, coordinate, given[coordinate]);
+            nms_store_coordinate(&image, work->first_row + rank, coordinate,
+                                 is_kept ? nms_load_coordinate(&image, place.box, place.column, coordinate)
+                                         : 0);
     }
 }
 
@@ -166,7 +176,7 @@ static void write_results(void *context, size_t slot, unsigned lane) {
     for (int64_t rank = 0; rank < work.kept_count; rank++) {
         nms_place place = nms_cpu_place(&work, work.kept[rank]);
         nms_store_row(&work.image, work.first_row + rank, (int32_t)place.box, (int32_t)place.label,
-                      nms_key_score(work.kept[rank]));
+                      work.kept_scores ? work.kept_scores[rank] : nms_score_of_f32_key(work.kept[rank]));
     }
     for (int64_t rank = work.kept_count; rank < work.image.padded_rows; rank++)
         nms_store_row(&work.image, work.first_row + rank, -1, -1, 0);

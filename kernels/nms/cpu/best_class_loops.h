@@ -85,14 +85,59 @@ PORTABLE void nms_lanes_best_by_type(const nms_image *image, uint32_t first, uin
         nms_lanes_best_of_type(image, KILN_BF16, first, count, objectness, best);
 }
 
+/* As nms_lanes_order, for a float64 score with its objectness. */
+PORTABLE int64_t nms_lanes_order_f64(double score) {
+    int64_t bits = (int64_t)bits_of_double(score), magnitude = bits & INT64_MAX;
+    return magnitude > (int64_t)bits_of_double(INFINITY) ? INT64_MIN : bits < 0 ? -magnitude : magnitude;
+}
+
+/* The search of nms_lanes_best_of_type, in lanes of 64 bits. */
+PORTABLE void nms_lanes_best_of_f64(const nms_image *image, uint32_t first, uint32_t count,
+                                    uint32_t *restrict best) {
+    const double *scores = (const double *)image->scores.data + nms_score_offset(image, first, 0);
+    const int64_t columns = image->columns;
+    double objectness[NMS_BEST_CLASS_BOXES];
+    int64_t greatest[NMS_BEST_CLASS_BOXES], chosen[NMS_BEST_CLASS_BOXES];
+    for (uint32_t box = 0; box < count; box++) {
+        objectness[box] = image->objectness.data ? nms_load_objectness(image, first + box) : 1;
+        greatest[box] = INT64_MIN;
+        chosen[box] = 0;
+    }
+    const bool by_class = nms_scores_lie_by_class(image);
+    for (int64_t column = 0; by_class && column < columns; column++, scores += image->scores.column_stride) {
+        for (int64_t box = 0; box < count; box++) {
+            int64_t order = nms_lanes_order_f64(scores[box] * objectness[box]);
+            chosen[box] = order > greatest[box] ? column : chosen[box];
+            greatest[box] = GREATER(greatest[box], order);
+        }
+    }
+    for (uint32_t box = 0; !by_class && box < count; box++, scores += image->scores.box_stride) {
+        int64_t most = INT64_MIN;
+        for (int64_t column = 0; column < columns; column++) {
+            int64_t order = nms_lanes_order_f64(scores[column] * objectness[box]);
+            most = GREATER(most, order);
+        }
+        while (chosen[box] + 1 < columns &&
+               nms_lanes_order_f64(scores[chosen[box]] * objectness[box]) != most)
+            chosen[box]++;
+    }
+    for (uint32_t box = 0; box < count; box++)
+        best[box] = (uint32_t)chosen[box];
+}
+
+/* Scores that are compared in float64 have to be stored in it. */
 PORTABLE void nms_lanes_best_classes(const nms_image *image, uint32_t first, uint32_t count, uint32_t *best) {
+    if (image->scores.dtype == KILN_F64) {
+        nms_lanes_best_of_f64(image, first, count, best);
+        return;
+    }
     if (!image->objectness.data) {
         nms_lanes_best_by_type(image, first, count, NULL, best);
         return;
     }
     float objectness[NMS_BEST_CLASS_BOXES];
     for (uint32_t box = 0; box < count; box++)
-        objectness[box] = nms_load_objectness(image, first + box);
+        objectness[box] = (float)nms_load_objectness(image, first + box);
     nms_lanes_best_by_type(image, first, count, objectness, best);
 }
 

@@ -1,6 +1,6 @@
 /* Splits an image's candidates into segments by class, walks each, and merges what they keep. */
 #include "kernels/common/share.h"
-#include "kernels/common/sort.h"
+#include "kernels/nms/cpu/sort_keys.h"
 #include "kernels/nms/cpu/walk.h"
 
 enum { FEWEST_TO_SHARE = 4096 };
@@ -83,13 +83,14 @@ void nms_cpu_walk_by_class(const walk *whole) {
     nms_cpu_image *work = whole->work;
     const nms_image *image = &work->image;
     size_t segments = work->labels ? NMS_LABEL_SEGMENTS : image->columns, kept = 0;
-    /* Soft-NMS has one heap, and classes would write the same rotated box. */
+    /* Soft-NMS has one heap. */
     split all = {.whole = *whole,
                  .ends = whole->scratch->segment_ends,
                  .kept_counts = whole->scratch->segment_ends + segments,
                  .room = work->labels ? image->max_total : LESSER(image->max_total, image->max_per_class),
-                 .shares = work->team && whole->count >= FEWEST_TO_SHARE && image->soft.decay == NMS_HARD &&
-                           !image->overlap.rotated};
+                 .shares = work->team && whole->count >= FEWEST_TO_SHARE && image->soft.decay == NMS_HARD};
+    if (all.shares)
+        nms_cpu_store_shapes(work, whole->keys, whole->count);
     sort_into_segments(whole, all.ends, segments);
     nms_cpu_image alone = *work;
     alone.team = NULL;
@@ -106,9 +107,9 @@ void nms_cpu_walk_by_class(const walk *whole) {
         kept += all.kept_counts[segment];
     }
     if (kept > image->max_total)
-        sort_best_first(whole->keys, whole->spare, kept, image->max_total);
+        nms_sort_best_keys(&image->order, whole->keys, whole->spare, kept, image->max_total);
     else
-        sort_shared(sort_all, whole->keys, whole->spare, kept, work->team);
+        nms_sort_keys(&image->order, whole->keys, whole->spare, kept, work->team);
     work->kept_count = (uint32_t)LESSER(kept, image->max_total);
     memcpy(work->kept, whole->keys, work->kept_count * sizeof *work->kept);
 }

@@ -9,10 +9,10 @@ typedef struct filter {
     const nms_cpu_image *work;
     const nms_image *image;
     bool in_vectors;
-    const float *floors; /* by class, or NULL */
-    float least_floor;   /* rises as the list is thinned */
-    nms_shortlist list;  /* with best_class, its keys are first the best so far of each box */
-    int64_t tests_left;  /* with best_class; below 0, compare_all_classes takes over */
+    const double *floors; /* by class, or NULL */
+    double least_floor;   /* rises as the list is thinned */
+    nms_shortlist list;   /* with best_class, its keys are first the best so far of each box */
+    int64_t tests_left;   /* with best_class; below 0, compare_all_classes takes over */
 } filter;
 
 /* A stretch of scores at one stride. */
@@ -21,21 +21,21 @@ typedef struct line {
     int64_t offset, stride;
     uint32_t length;
     uint32_t element, element_step; /* the number of its first score, and the step to the next */
-    float objectness;               /* see greatest_objectness */
+    double objectness;              /* see greatest_objectness */
 } line;
 
-static bool copy_floors(nms_cpu_image *work, filter *state, float *floors) {
+static bool copy_floors(nms_cpu_image *work, filter *state, double *floors) {
     const nms_image *image = &work->image;
     state->floors = floors;
     state->least_floor = NAN;
     for (uint32_t label = 0; label < image->threshold_count; label++) {
-        float threshold = nms_load_threshold(image, label);
+        double threshold = nms_load_threshold(image, label);
         if (isnan(threshold)) {
             work->fault.threshold_at = label;
             return false;
         }
-        floors[label] = nms_floor_above(threshold);
-        state->least_floor = fminf(state->least_floor, floors[label]);
+        floors[label] = nms_floor_above(&image->order, threshold);
+        state->least_floor = fmin(state->least_floor, floors[label]);
     }
     return true;
 }
@@ -45,7 +45,7 @@ static bool copy_labels(nms_cpu_image *work) {
         int64_t label = nms_load_label(&work->image, box);
         if (!nms_label_is_valid(&work->image, label)) {
             work->fault.label_at = box;
-            work->fault.label = label;
+            nms_describe_bad_label(&work->image, &work->fault);
             return false;
         }
         work->labels[box] = (uint32_t)label;
@@ -53,28 +53,36 @@ static bool copy_labels(nms_cpu_image *work) {
     return true;
 }
 
+static inline bool passes_class_floor(const filter *state, uint64_t key, double score) {
+    return !state->floors ||
+           score >= nms_cpu_floor_of(state->image, state->floors, nms_cpu_place(state->work, key).label);
+}
+
 static inline void consider(filter *state, const line *stretch, uint32_t place) {
     const nms_image *image = state->image;
-    float score = load_float(stretch->scores, image->scores.dtype, stretch->offset + place * stretch->stride);
+    const key_order *order = &image->order;
+    double score =
+        load_double(stretch->scores, image->scores.dtype, stretch->offset + place * stretch->stride);
     uint32_t element = stretch->element + place * stretch->element_step;
     if (image->objectness.data)
-        score *= nms_load_objectness(image, element / image->columns);
+        score = nms_as_score(order, score * nms_load_objectness(image, element / image->columns));
 
     if (image->best_class) {
         uint64_t *best = &state->list.keys[element / image->columns];
-        if (score >= state->least_floor && (!*best || score >= nms_key_score(*best)))
-            *best = GREATER(*best, nms_key(score, element));
+        if (score >= state->least_floor && (!*best || score >= nms_key_score(order, *best))) {
+            uint64_t key = nms_key(order, score, element);
+            *best = key_is_greater(order, key, *best) ? key : *best;
+        }
         return;
     }
-    uint64_t key = nms_key(score, element);
+    uint64_t key = nms_key(order, score, element);
     state->list.keys[state->list.count] = key;
-    state->list.count += score >= state->least_floor &&
-                         (!state->floors || score >= state->floors[nms_cpu_place(state->work, key).label]);
+    state->list.count += score >= state->least_floor && passes_class_floor(state, key, score);
 }
 
 /* True if it counts. */
 static inline bool write_key(uint64_t *key, float score, uint32_t element, float floor) {
-    *key = nms_key(score, element);
+    *key = nms_key_of_f32(score, element);
     return score >= floor;
 }
 
@@ -83,13 +91,21 @@ static inline void consider_plainly(filter *state, const line *stretch, const ui
                                     uint32_t start, kiln_dtype dtype) {
     const void *scores = stretch->scores;
     const int64_t offset = stretch->offset + start;
-    const float floor = state->least_floor;
+    const float floor = (float)state->least_floor;
     const uint32_t first = stretch->element + start * stretch->element_step, step = stretch->element_step;
     uint64_t *key = state->list.keys + state->list.count;
+    if (dtype == KILN_F64) {
+        const key_order order = state->image->order;
+        for (size_t i = 0; i < count; i++)
+            key[i] =
+                key_of_f64(&order, ((const double *)scores)[offset + places[i]], first + places[i] * step);
+        state->list.count += count;
+        return;
+    }
     if (dtype == KILN_F32 && count > 0 && places[count - 1] == count - 1) {
         /* The scan's test was exact, and has left no gaps. */
         for (uint32_t i = 0; i < (uint32_t)count; i++)
-            key[i] = nms_key(((const float *)scores + offset)[i], first + i * step);
+            key[i] = nms_key_of_f32(((const float *)scores + offset)[i], first + i * step);
         state->list.count += count;
         return;
     }
@@ -112,8 +128,8 @@ static int16_t narrow_floor(float floor, kiln_dtype dtype) {
 }
 
 /* The least score that can reach `floor` once multiplied by no more than `objectness`. */
-static float floor_before_objectness(float floor, float objectness) {
-    float quotient = floor * 0.9999F / objectness;
+static double floor_before_objectness(double floor, double objectness) {
+    double quotient = floor * 0.9999 / objectness;
     bool exact_enough = floor >= NMS_SAFELY_NORMAL && floor < INFINITY && quotient >= NMS_SAFELY_NORMAL;
     return exact_enough ? quotient : -INFINITY;
 }
@@ -123,14 +139,16 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
     const nms_simd *simd = state->work->simd;
     kiln_dtype dtype = image->scores.dtype;
     int64_t offset = stretch->offset + start;
-    float floor = image->objectness.data ? floor_before_objectness(state->least_floor, stretch->objectness)
-                                         : state->least_floor;
+    double floor = image->objectness.data ? floor_before_objectness(state->least_floor, stretch->objectness)
+                                          : state->least_floor;
     uint32_t places[NMS_SCAN_CHUNK];
     if (dtype == KILN_F32)
-        count = simd->scan_f32((const float *)stretch->scores + offset, count, floor, places);
+        count = simd->scan_f32((const float *)stretch->scores + offset, count, (float)floor, places);
+    else if (dtype == KILN_F64)
+        count = simd->scan_f64((const double *)stretch->scores + offset, count, floor, places);
     else
-        count = simd->scan_16((const uint16_t *)stretch->scores + offset, count, narrow_floor(floor, dtype),
-                              places);
+        count = simd->scan_16((const uint16_t *)stretch->scores + offset, count,
+                              narrow_floor((float)floor, dtype), places);
 
     state->tests_left -= (int64_t)count;
     if (state->tests_left < 0)
@@ -140,6 +158,8 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
             consider(state, stretch, start + places[i]);
     else if (dtype == KILN_F32)
         consider_plainly(state, stretch, places, count, start, KILN_F32);
+    else if (dtype == KILN_F64)
+        consider_plainly(state, stretch, places, count, start, KILN_F64);
     else if (dtype == KILN_F16)
         consider_plainly(state, stretch, places, count, start, KILN_F16);
     else
@@ -149,9 +169,9 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
 /* Where scores come in the order of their elements, one that only ties has lost. */
 static void raise_floor(filter *state) {
     nms_shortlist_thin(&state->list);
-    float score = nms_key_score(state->list.least);
+    double score = nms_key_score(&state->list.order, state->list.least);
     bool in_order = state->image->columns == 1 || !nms_scores_lie_by_class(state->image);
-    state->least_floor = in_order && score < INFINITY ? nms_floor_above(score) : score;
+    state->least_floor = in_order && score < INFINITY ? nms_floor_above(&state->list.order, score) : score;
 }
 
 static void scan_line(filter *state, const line *stretch) {
@@ -170,13 +190,13 @@ static void scan_line(filter *state, const line *stretch) {
 }
 
 /* Of these boxes; NaN if one is negative, which turns the order of its scores round. */
-static float greatest_objectness(const nms_image *image, uint32_t first, uint32_t count) {
-    float greatest = 0;
+static double greatest_objectness(const nms_image *image, uint32_t first, uint32_t count) {
+    double greatest = 0;
     for (uint32_t box = first; image->objectness.data && box < first + count; box++) {
-        float objectness = nms_load_objectness(image, box);
+        double objectness = nms_load_objectness(image, box);
         if (objectness < 0)
             return NAN;
-        greatest = nms_greater(objectness, greatest);
+        greatest = nms_greater_f64(objectness, greatest);
     }
     return greatest;
 }
@@ -187,7 +207,7 @@ static bool packing_pays(const filter *state) {
     const nms_image *image = state->image;
     return state->in_vectors && !nms_scores_lie_by_class(image) && !image->objectness.data &&
            image->scores.box_stride != image->columns &&
-           image->columns * dtype_size(image->scores.dtype) <= MOST_PACKED_ROW_BYTES;
+           image->columns * LESSER(dtype_size(image->scores.dtype), sizeof(float)) <= MOST_PACKED_ROW_BYTES;
 }
 
 static void scan_packed_rows(filter *state, uint32_t first, uint32_t end) {
@@ -198,7 +218,8 @@ static void scan_packed_rows(filter *state, uint32_t first, uint32_t end) {
     _Alignas(64) char packed[NMS_SCAN_CHUNK * sizeof(float)];
     line stretch = {.scores = packed, .stride = 1, .element_step = 1};
     while (first < end && state->tests_left >= 0 && !op_job_stopped(state->work->job)) {
-        uint32_t rows = LESSER(end - first, NMS_SCAN_CHUNK / image->columns);
+        uint32_t rows =
+            (uint32_t)LESSER(end - first, LESSER(NMS_SCAN_CHUNK, sizeof packed / size) / image->columns);
         for (uint32_t i = 0; i < rows; i++, row += pitch)
             memcpy(packed + i * row_bytes, row, row_bytes);
         stretch.length = rows * image->columns;
@@ -242,10 +263,8 @@ static void compare_all_classes(filter *state, uint32_t first, uint32_t end) {
         uint32_t count = LESSER(end - first, NMS_BEST_CLASS_BOXES), best[NMS_BEST_CLASS_BOXES];
         state->work->simd->best_classes(image, first, count, best);
         for (uint32_t box = first; box < first + count; box++) {
-            float score = nms_load_score(image, box, best[box - first]);
-            if (image->objectness.data)
-                score *= nms_load_objectness(image, box);
-            uint64_t key = nms_key(score, box * image->columns + best[box - first]);
+            double score = nms_load_score(image, box, best[box - first]);
+            uint64_t key = nms_key(&image->order, score, box * image->columns + best[box - first]);
             state->list.keys[box] = score >= state->least_floor ? key : 0;
         }
     }
@@ -264,9 +283,11 @@ static void scan_part(void *context, size_t part, unsigned lane) {
     filter own = *all->whole;
     size_t first = part * all->part_boxes,
            end = share_stretch_end(part, all->part_boxes, own.image->box_count);
-    if (own.image->best_class)
+    /* The search for best classes in vectors compares scores in no wider type than they are stored in. */
+    bool is_widened = own.image->order.values && own.image->scores.dtype != KILN_F64;
+    if (own.image->best_class && !is_widened)
         own.tests_left = (int64_t)((end - first) * nms_cpu_tests_per_box(own.image));
-    else
+    if (!own.image->best_class)
         own.list.keys += first * own.image->columns;
     if (packing_pays(&own))
         scan_packed_rows(&own, (uint32_t)first, (uint32_t)end);
@@ -289,7 +310,7 @@ static void scan_image(filter *state) {
     for (const nms_shortlist *part = all.lists + 1; part < all.lists + parts; part++) {
         memmove(joined->keys + joined->count, part->keys, part->count * sizeof *part->keys);
         joined->count += part->count;
-        joined->least = GREATER(joined->least, part->least);
+        nms_shortlist_raise(joined, part->least);
     }
     if (joined->least)
         nms_shortlist_trim(joined);
@@ -298,8 +319,7 @@ static void scan_image(filter *state) {
 static void collect_best(filter *state) {
     for (uint32_t box = 0; box < state->image->box_count; box++) {
         uint64_t best = state->list.keys[box];
-        if (best &&
-            (!state->floors || nms_key_score(best) >= state->floors[nms_cpu_place(state->work, best).label]))
+        if (best && passes_class_floor(state, best, nms_key_score(&state->list.order, best)))
             state->list.keys[state->list.count++] = best;
     }
 }
@@ -310,8 +330,9 @@ nms_shortlist nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t w
                     .image = image,
                     .in_vectors = nms_cpu_scans_in_vectors(image),
                     .least_floor = image->floor,
-                    .list = {.keys = scratch->candidates, .wanted = wanted},
+                    .list = {.order = image->order, .keys = scratch->candidates, .wanted = wanted},
                     .tests_left = INT64_MAX};
+    work->has_shapes = false;
     if ((image->thresholds.data && !copy_floors(work, &state, scratch->floors)) ||
         (work->labels && !copy_labels(work)))
         return state.list;

@@ -51,6 +51,26 @@ PORTABLE uint32_t nms_lanes_make_boxes(nms_block *block, nms_format format, cons
     return ~invalid;
 }
 
+/* A `strike` whose exact test is not in vectors. Both functions are inlined where they can be. */
+PORTABLE void nms_lanes_strike_one_by_one(uint32_t (*near)(const nms_block *, const nms_box *),
+                                          bool (*does_overlap)(const nms_box *, const nms_box *,
+                                                               const nms_overlap *),
+                                          const nms_block *blocks, uint16_t *standing, uint32_t chosen,
+                                          const nms_box *box, const nms_overlap *overlap) {
+    for (; chosen; chosen &= chosen - 1) {
+        int i = __builtin_ctz(chosen);
+        uint32_t struck = 0;
+        for (uint32_t lanes = standing[i] ? near(&blocks[i], box) & standing[i] : 0; lanes;
+             lanes &= lanes - 1) {
+            unsigned lane = (unsigned)__builtin_ctz(lanes);
+            nms_box other = nms_block_get(&blocks[i], lane);
+            if (nms_compete(box, &other, overlap))
+                struck |= (uint32_t)does_overlap(box, &other, overlap) << lane;
+        }
+        standing[i] ^= (uint16_t)struck;
+    }
+}
+
 /* With `strike` inlined, the other block stays in registers. */
 PORTABLE void nms_lanes_pair(nms_strike *strike, const nms_block *block, uint32_t lanes,
                              const nms_block *other, uint16_t *standing, const nms_overlap *overlap) {

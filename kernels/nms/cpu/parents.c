@@ -12,17 +12,17 @@ void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch) {
     /* The walk has used the list up. */
     size_t candidates = nms_cpu_filter(work, scratch, NMS_ALL_WANTED).count;
     for (size_t i = 0; i < candidates; i++) {
-        nms_box *box = &tree.boxes[nms_key_element(scratch->candidates[i])];
+        nms_box *box = &tree.boxes[key_element(&image->order, scratch->candidates[i])];
         if (!nms_cpu_load_candidate(work, scratch->candidates[i], box))
             box->bound = INFINITY;
     }
     for (uint32_t rank = 0; rank < work->kept_count; rank++)
-        tree.boxes[nms_key_element(work->kept[rank])].bound = INFINITY;
+        tree.boxes[key_element(&image->order, work->kept[rank])].bound = INFINITY;
     if (work->fault.label_at != NMS_NO_FAULT || !nms_cpu_build_tree(work, &tree, image->box_count))
         return;
 
     for (uint32_t rank = 0; rank < work->kept_count && !op_job_stopped(work->job); rank++) {
-        int32_t parent = (int32_t)nms_key_element(work->kept[rank]);
+        int32_t parent = (int32_t)key_element(&image->order, work->kept[rank]);
         nms_store_parent(image, (uint32_t)parent, parent);
         nms_box kept;
         tree.struck = tree.spare;

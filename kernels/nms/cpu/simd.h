@@ -28,10 +28,15 @@ typedef struct nms_block {
 typedef void nms_strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
                         const nms_overlap *overlap);
 
+/* Each of `lanes` of `block` strikes `other`, in its own word of `standing`. */
+typedef void nms_pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
+                      const nms_overlap *overlap);
+
 typedef struct nms_simd {
     /* Write where the values at or above `floor` are, in order, and return how many. `count` is at most
      * NMS_SCAN_CHUNK, and `places` has room for NMS_SCAN_CHUNK. The 16-bit one compares nms_ordered_16. */
     size_t (*scan_f32)(const float *values, size_t count, float floor, uint32_t *places);
+    size_t (*scan_f64)(const double *values, size_t count, double floor, uint32_t *places);
     size_t (*scan_16)(const uint16_t *values, size_t count, int16_t floor, uint32_t *places);
 
     /* Writes the best class of each of up to NMS_BEST_CLASS_BOXES boxes, whose scores lie side by side; any
@@ -42,10 +47,11 @@ typedef struct nms_simd {
     uint32_t (*near)(const nms_block *block, const nms_box *box);
 
     nms_strike *strike;
+    nms_pair *pair;
 
-    /* Each of `lanes` of `block` strikes `other`, in its own word of `standing`. */
-    void (*pair)(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
-                 const nms_overlap *overlap);
+    /* The same for the proxies of upright float64 boxes. */
+    nms_strike *strike_f64;
+    nms_pair *pair_f64;
 
     /* Turns coordinates as they were given into boxes, as nms_make_box does, and returns the valid lanes. */
     uint32_t (*make_boxes)(nms_block *block, nms_format format, const nms_overlap *overlap);

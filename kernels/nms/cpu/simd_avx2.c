@@ -37,6 +37,23 @@ AVX2 static size_t scan_f32(const float *values, size_t count, float floor, uint
                         start);
 }
 
+AVX2 static size_t scan_f64(const double *values, size_t count, double floor, uint32_t *places) {
+    const __m256d floors = _mm256_set1_pd(floor);
+    size_t found = 0, start = 0;
+    for (; start + 32 <= count; start += 32) {
+        uint32_t passing = 0;
+        for (size_t part = 0; part < 32; part += 4)
+            passing |= (uint32_t)_mm256_movemask_pd(
+                           _mm256_cmp_pd(_mm256_loadu_pd(values + start + part), floors, _CMP_GE_OQ))
+                       << part;
+        found = list_places(passing, start, places, found);
+    }
+    _mm256_zeroupper();
+    return shift_places(places, found,
+                        nms_simd_portable.scan_f64(values + start, count - start, floor, places + found),
+                        start);
+}
+
 AVX2 static inline __m256i below_floor(const uint16_t *values, __m256i floors) {
     __m256i bits = _mm256_loadu_si256((const __m256i *)values);
     return _mm256_cmpgt_epi16(floors,
@@ -91,7 +108,7 @@ AVX2 static inline uint32_t join_halves(__m256 low, __m256 high) {
     return (uint32_t)(_mm256_movemask_ps(low) | _mm256_movemask_ps(high) << 8);
 }
 
-AVX2 static uint32_t near(const nms_block *block, const nms_box *box) {
+AVX2 static inline uint32_t near(const nms_block *block, const nms_box *box) {
     return join_halves(near_half(block, 0, *box), near_half(block, 8, *box));
 }
 
@@ -110,6 +127,16 @@ AVX2 static inline void strike(const nms_block *blocks, uint16_t *standing, uint
 AVX2 static void pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
                       const nms_overlap *overlap) {
     nms_lanes_pair(strike, block, lanes, other, standing, overlap);
+}
+
+AVX2 static inline void strike_f64(const nms_block *blocks, uint16_t *standing, uint32_t chosen,
+                                   const nms_box *box, const nms_overlap *overlap) {
+    nms_lanes_strike_one_by_one(near, nms_does_overlap_f64, blocks, standing, chosen, box, overlap);
+}
+
+AVX2 static void pair_f64(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
+                          const nms_overlap *overlap) {
+    nms_lanes_pair(strike_f64, block, lanes, other, standing, overlap);
 }
 
 AVX2 static void best_classes(const nms_image *image, uint32_t first, uint32_t count, uint32_t *best) {
@@ -144,6 +171,6 @@ AVX2 static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing, 
     return chosen;
 }
 
-const nms_simd nms_simd_avx2 = {scan_f32, scan_16,    best_classes, near,  strike,
-                                pair,     make_boxes, draw,         screen};
+const nms_simd nms_simd_avx2 = {scan_f32, scan_f64,   scan_16,  best_classes, near, strike,
+                                pair,     strike_f64, pair_f64, make_boxes,   draw, screen};
 #endif

@@ -66,6 +66,26 @@ AVX512 static size_t scan_f32(const float *values, size_t count, float floor, ui
     return list_hits(&noted, count, places);
 }
 
+AVX512 static inline uint64_t passing_f64(const double *values, uint64_t present, __m512d floors) {
+    uint64_t passing = 0;
+    for (size_t part = 0; part < 64; part += 8) {
+        __m512d some = _mm512_maskz_loadu_pd((__mmask8)(present >> part), values + part);
+        passing |= (uint64_t)_mm512_cmp_pd_mask(some, floors, _CMP_GE_OQ) << part;
+    }
+    return passing & present;
+}
+
+AVX512 static size_t scan_f64(const double *values, size_t count, double floor, uint32_t *places) {
+    const __m512d floors = _mm512_set1_pd(floor);
+    hits noted;
+    size_t start = 0;
+    for (; start + 64 <= count; start += 64)
+        noted.passing[start / 64] = passing_f64(values + start, UINT64_MAX, floors);
+    if (start < count)
+        noted.passing[start / 64] = passing_f64(values + start, first_lanes(count - start), floors);
+    return list_hits(&noted, count, places);
+}
+
 AVX512 static inline uint64_t passing_16(const uint16_t *values, uint64_t present, __m512i floors,
                                          bool orders_negatives) {
     __mmask32 halves[2];
@@ -98,7 +118,7 @@ AVX512 static inline __m512 intersections(const nms_block *block, nms_box box) {
     return _mm512_max_ps(width, _mm512_setzero_ps()) * height;
 }
 
-AVX512 static uint32_t near(const nms_block *block, const nms_box *box) {
+AVX512 static inline uint32_t near(const nms_block *block, const nms_box *box) {
     return _mm512_cmp_ps_mask(intersections(block, *box),
                               _mm512_set1_ps(box->bound) + _mm512_load_ps(block->bound), _CMP_GT_OQ);
 }
@@ -127,6 +147,16 @@ AVX512 static inline void strike(const nms_block *blocks, uint16_t *standing, ui
 AVX512 static void pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
                         const nms_overlap *overlap) {
     nms_lanes_pair(strike, block, lanes, other, standing, overlap);
+}
+
+AVX512 static inline void strike_f64(const nms_block *blocks, uint16_t *standing, uint32_t chosen,
+                                     const nms_box *box, const nms_overlap *overlap) {
+    nms_lanes_strike_one_by_one(near, nms_does_overlap_f64, blocks, standing, chosen, box, overlap);
+}
+
+AVX512 static void pair_f64(const nms_block *block, uint32_t lanes, const nms_block *other,
+                            uint16_t *standing, const nms_overlap *overlap) {
+    nms_lanes_pair(strike_f64, block, lanes, other, standing, overlap);
 }
 
 AVX512 static void best_classes(const nms_image *image, uint32_t first, uint32_t count, uint32_t *best) {
@@ -163,6 +193,6 @@ AVX512 static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing
     return chosen;
 }
 
-const nms_simd nms_simd_avx512 = {scan_f32, scan_16,    best_classes, near,  strike,
-                                  pair,     make_boxes, draw,         screen};
+const nms_simd nms_simd_avx512 = {scan_f32, scan_f64,   scan_16,  best_classes, near, strike,
+                                  pair,     strike_f64, pair_f64, make_boxes,   draw, screen};
 #endif

@@ -4,35 +4,49 @@
 
 enum { STRETCH = 64 };
 
-/* Most stretches hold no candidate, so each is first only searched for one. */
-static size_t scan_f32(const float *values, size_t count, float floor, uint32_t *places) {
+PORTABLE bool reaches(const void *values, kiln_dtype dtype, size_t i, double floor) {
+    if (dtype == KILN_F64)
+        return ((const double *)values)[i] >= floor;
+    if (dtype == KILN_F32)
+        return ((const float *)values)[i] >= (float)floor;
+    return nms_ordered_16(((const uint16_t *)values)[i]) >= (int16_t)floor;
+}
+
+/* Inlined with a constant type. Most stretches hold no candidate, so each is first only searched for one. */
+PORTABLE size_t scan(const void *values, kiln_dtype dtype, size_t count, double floor, uint32_t *places) {
     size_t found = 0;
     for (size_t start = 0; start < count; start += STRETCH) {
         size_t end = LESSER(start + STRETCH, count);
-        int32_t any = 0;
-        for (size_t i = start; i < end; i++)
-            any |= -(int32_t)(values[i] >= floor);
-        for (size_t i = start; any && i < end; i++) {
+        /* A loop is vectorised best where it gathers its answer in the width of its values. */
+        uint16_t any_16 = 0;
+        int32_t any_32 = 0;
+        double any_64 = 0;
+        for (size_t i = start; i < end; i++) {
+            if (dtype == KILN_F64)
+                any_64 = reaches(values, dtype, i, floor) ? 1 : any_64;
+            else if (dtype == KILN_F32)
+                any_32 |= -(int32_t)reaches(values, dtype, i, floor);
+            else
+                any_16 |= reaches(values, dtype, i, floor);
+        }
+        for (size_t i = start; (any_16 || any_32 || any_64 != 0) && i < end; i++) {
             places[found] = (uint32_t)i;
-            found += values[i] >= floor;
+            found += reaches(values, dtype, i, floor);
         }
     }
     return found;
 }
 
+static size_t scan_f32(const float *values, size_t count, float floor, uint32_t *places) {
+    return scan(values, KILN_F32, count, floor, places);
+}
+
+static size_t scan_f64(const double *values, size_t count, double floor, uint32_t *places) {
+    return scan(values, KILN_F64, count, floor, places);
+}
+
 static size_t scan_16(const uint16_t *values, size_t count, int16_t floor, uint32_t *places) {
-    size_t found = 0;
-    for (size_t start = 0; start < count; start += STRETCH) {
-        size_t end = LESSER(start + STRETCH, count);
-        uint16_t any = 0;
-        for (size_t i = start; i < end; i++)
-            any |= nms_ordered_16(values[i]) >= floor;
-        for (size_t i = start; any && i < end; i++) {
-            places[found] = (uint32_t)i;
-            found += nms_ordered_16(values[i]) >= floor;
-        }
-    }
-    return found;
+    return scan(values, KILN_F16, count, floor, places);
 }
 
 static inline uint32_t near_lanes(const nms_block *block, nms_box box, nms_overlap overlap) {
@@ -46,7 +60,7 @@ static inline uint32_t near_lanes(const nms_block *block, nms_box box, nms_overl
     return lanes;
 }
 
-static uint32_t near(const nms_block *block, const nms_box *box) {
+static inline uint32_t near(const nms_block *block, const nms_box *box) {
     return near_lanes(block, *box, (nms_overlap){0});
 }
 
@@ -64,6 +78,16 @@ static inline void strike(const nms_block *blocks, uint16_t *standing, uint32_t 
 static void pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
                  const nms_overlap *overlap) {
     nms_lanes_pair(strike, block, lanes, other, standing, overlap);
+}
+
+static inline void strike_f64(const nms_block *blocks, uint16_t *standing, uint32_t chosen,
+                              const nms_box *box, const nms_overlap *overlap) {
+    nms_lanes_strike_one_by_one(near, nms_does_overlap_f64, blocks, standing, chosen, box, overlap);
+}
+
+static void pair_f64(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
+                     const nms_overlap *overlap) {
+    nms_lanes_pair(strike_f64, block, lanes, other, standing, overlap);
 }
 
 static void best_classes(const nms_image *image, uint32_t first, uint32_t count, uint32_t *best) {
@@ -98,5 +122,5 @@ static uint32_t screen(const nms_sketch *sketch, const uint16_t *standing, size_
     return chosen;
 }
 
-const nms_simd nms_simd_portable = {scan_f32, scan_16,    best_classes, near,  strike,
-                                    pair,     make_boxes, draw,         screen};
+const nms_simd nms_simd_portable = {scan_f32, scan_f64,   scan_16,  best_classes, near, strike,
+                                    pair,     strike_f64, pair_f64, make_boxes,   draw, screen};

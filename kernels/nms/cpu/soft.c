@@ -13,27 +13,27 @@ typedef struct softening {
     uint32_t *ranks; /* by slot in the tree: the box's place among the kept */
 } softening;
 
-static void sift_down(nms_pending *heap, size_t count, size_t place) {
+static void sift_down(const key_order order, nms_pending *heap, size_t count, size_t place) {
     const nms_pending sinking = heap[place];
     for (size_t child; (child = 2 * place + 1) < count; place = child) {
-        child += child + 1 < count && heap[child + 1].key > heap[child].key;
-        if (heap[child].key < sinking.key)
+        child += child + 1 < count && key_is_greater(&order, heap[child + 1].key, heap[child].key);
+        if (key_is_greater(&order, sinking.key, heap[child].key))
             break;
         heap[place] = heap[child];
     }
     heap[place] = sinking;
 }
 
-static float decay(const walk *state, const nms_box *box, float score, size_t rank) {
+static double decay(const walk *state, const nms_box *box, double score, size_t rank) {
     const nms_image *image = &state->work->image;
     nms_box kept = nms_block_get(&state->scratch->softening[rank / NMS_BLOCK_LANES], rank % NMS_BLOCK_LANES);
     return nms_compete(&kept, box, &image->overlap)
-               ? nms_decayed(score, &kept, box, &image->overlap, image->soft)
+               ? nms_decayed(score, &kept, box, &image->overlap, image->soft, &image->order)
                : score;
 }
 
 /* These two meet the kept boxes from `first` on in the order in which they were kept, as the GPU does. */
-static float meet_in_turn(const walk *state, const nms_box *box, float score, size_t first) {
+static double meet_in_turn(const walk *state, const nms_box *box, double score, size_t first) {
     for (size_t start = first / NMS_BLOCK_LANES * NMS_BLOCK_LANES; start < state->listed;
          start += NMS_BLOCK_LANES) {
         const nms_block *block = &state->scratch->softening[start / NMS_BLOCK_LANES];
@@ -44,7 +44,7 @@ static float meet_in_turn(const walk *state, const nms_box *box, float score, si
     return score;
 }
 
-static float meet_in_tree(const softening *state, const nms_box *box, float score, size_t first) {
+static double meet_in_tree(const softening *state, const nms_box *box, double score, size_t first) {
     uint64_t *ranks = state->tree->spare;
     size_t near = nms_tree_find_near(state->tree, box, ranks), count = 0;
     for (size_t i = 0; i < near; i++) {
@@ -72,15 +72,14 @@ static bool update_top(const softening *state, nms_pending *top) {
     nms_box box;
     if (!nms_cpu_load_candidate(segment->work, top->key, &box) || class_is_full(segment, box.label))
         return false;
-    float before = nms_key_score(top->key);
-    float score = state->tree && segment->listed - top->met > MOST_MET_IN_TURN
-                      ? meet_in_tree(state, &box, before, top->met)
-                      : meet_in_turn(segment, &box, before, top->met);
-    if (!(score >=
-          nms_soft_floor(image->thresholds.data ? segment->scratch->floors[box.label] : image->floor)))
+    double before = nms_key_score(&image->order, top->key);
+    double score = state->tree && segment->listed - top->met > MOST_MET_IN_TURN
+                       ? meet_in_tree(state, &box, before, top->met)
+                       : meet_in_turn(segment, &box, before, top->met);
+    if (!nms_passes_soft_floor(score, nms_cpu_floor_of(image, segment->scratch->floors, box.label)))
         return false;
     if (score < before) {
-        top->key = nms_key(score, nms_key_element(top->key));
+        top->key = nms_key(&image->order, score, key_element(&image->order, top->key));
         top->met = (uint32_t)segment->listed;
         return true;
     }
@@ -119,13 +118,13 @@ void nms_cpu_soften(walk *segment) {
     for (size_t i = 0; i < count; i++)
         heap[i] = (nms_pending){.key = segment->keys[i]};
     for (size_t place = count / 2; place-- > 0;)
-        sift_down(heap, count, place);
+        sift_down(segment->work->image.order, heap, count, place);
     while (count > 0 && segment->room > 0 && !op_job_stopped(segment->work->job)) {
         bool tree_pays = segment->listed > MOST_MET_IN_TURN && LESSER(count, segment->room) > NMS_LIST_LIMIT;
         if (!state.tree && tree_pays && !plant_tree(&state, heap, count))
             return;
         if (!update_top(&state, heap))
             heap[0] = heap[--count];
-        sift_down(heap, count, 0);
+        sift_down(segment->work->image.order, heap, count, 0);
     }
 }

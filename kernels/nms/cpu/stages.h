@@ -29,19 +29,20 @@ typedef struct nms_pending {
 typedef struct nms_scratch {
     uint64_t *candidates, *spare;
     uint32_t *segment_ends; /* and as many counts */
-    float *floors;
+    double *floors;
+    double *f64_scores;
     nms_box *kept_list; /* one for each lane of the image's team */
     nms_class_count *class_counts;
     nms_tree tree;
     nms_graph graph;
-    nms_rotated *rotated;
+    void *shapes;
     nms_pending *heap;
     nms_block *softening; /* the boxes that Soft-NMS has kept */
     uint32_t *ranks;
     struct nms_scratch *for_lanes; /* a tree and a graph for each lane of the image's team, or NULL */
 } nms_scratch;
 
-/* One image on its way. `labels` and `kept` last until its results are written. */
+/* One image on its way. `labels`, `kept` and `kept_scores` last until its results are written. */
 typedef struct nms_cpu_image {
     nms_image image;
     const op_job *job;
@@ -50,15 +51,16 @@ typedef struct nms_cpu_image {
     uint64_t per_column; /* 2^64 / columns, rounded up: a multiplication by it divides */
     uint32_t *labels;    /* a checked copy of `classes`, or NULL */
     uint64_t *kept;
+    double *kept_scores; /* NULL unless they are float64 */
     uint32_t kept_count;
+    bool has_shapes; /* see nms_cpu_store_shapes */
     nms_fault fault;
     int64_t first_row;
 } nms_cpu_image;
 
 static inline bool nms_cpu_scans_in_vectors(const nms_image *image) {
     const nms_input *scores = &image->scores;
-    return (nms_scores_lie_by_class(image) ? scores->box_stride : scores->column_stride) == 1 &&
-           scores->dtype != KILN_F64;
+    return (nms_scores_lie_by_class(image) ? scores->box_stride : scores->column_stride) == 1;
 }
 
 /* Leaves the image's candidates, or about the best `wanted`, in scratch->candidates; none after a fault. */
@@ -87,7 +89,7 @@ typedef struct nms_place {
 } nms_place;
 
 static inline nms_place nms_cpu_place(const nms_cpu_image *work, uint64_t key) {
-    uint32_t element = nms_key_element(key), columns = work->image.columns;
+    uint32_t element = key_element(&work->image.order, key), columns = work->image.columns;
     if (columns == 1)
         return (nms_place){element, 0, work->labels ? work->labels[element] : 0};
     uint32_t box = (uint32_t)((__extension__(unsigned __int128) work->per_column * element) >> 64),
@@ -96,20 +98,29 @@ static inline nms_place nms_cpu_place(const nms_cpu_image *work, uint64_t key) {
 }
 
 /* Apart, to keep plain NMS's loops small. */
-bool nms_cpu_load_variant(const nms_image *image, nms_place place, nms_box *box);
+bool nms_cpu_load_variant(const nms_cpu_image *work, nms_place place, nms_box *box);
+
+/* Loading a candidate stores its box's shape, which its other classes share. So before several threads load
+ * these candidates, one thread stores their shapes; no other candidate may be loaded until the next
+ * nms_cpu_filter. */
+void nms_cpu_store_shapes(nms_cpu_image *work, const uint64_t *keys, size_t count);
 
 /* False where the box is no candidate. */
 static inline bool nms_cpu_load_candidate(const nms_cpu_image *work, uint64_t key, nms_box *box) {
     nms_place place = nms_cpu_place(work, key);
     box->label = place.label;
     if (__builtin_expect(!nms_is_plain(&work->image), 0))
-        return nms_cpu_load_variant(&work->image, place, box);
+        return nms_cpu_load_variant(work, place, box);
     float given[4];
     nms_load_box(&work->image, place.box, place.column, given);
     return nms_make_box(given, work->image.format, &work->image.overlap, box);
 }
 
-/* The loops of `plain`, with a `strike` and a `pair` that know every measure. */
-nms_simd nms_simd_for_variants(const nms_simd *plain);
+/* The loops of `plain`, with a `strike` and a `pair` for an image that is not plain. */
+nms_simd nms_simd_for_variants(const nms_simd *plain, const nms_image *image);
+
+static inline double nms_cpu_floor_of(const nms_image *image, const double *floors, uint32_t label) {
+    return image->thresholds.data ? floors[nms_threshold_index(image, label)] : image->floor;
+}
 
 #endif

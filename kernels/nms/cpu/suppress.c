@@ -1,7 +1,7 @@
 /* The greedy walk. A segment is sorted only as far as it is walked, and taken in chunks, from which each kept
  * box strikes out what it overlaps. Once many are kept and many remain, the tree takes over. */
-#include "kernels/common/sort.h"
 #include "kernels/nms/cpu/chunk.h"
+#include "kernels/nms/cpu/sort_keys.h"
 #include "kernels/nms/cpu/walk.h"
 
 enum { TREE_PAYS_FROM = 256 };
@@ -54,16 +54,17 @@ static void walk_chunk(walk *state, size_t size) {
 }
 
 static void walk_with_list(walk *state) {
+    const key_order *order = &state->work->image.order;
     size_t sorted = 0;
     if (state->room > NMS_LIST_LIMIT) {
-        sort_shared(sort_all, state->keys, state->spare, state->count, state->work->team);
+        nms_sort_keys(order, state->keys, state->spare, state->count, state->work->team);
         sorted = state->count;
     }
     while (state->next < state->count && state->room > 0 && !tree_pays(state) &&
            !op_job_stopped(state->work->job)) {
         if (state->next == sorted)
-            sorted += sort_best_first(state->keys + sorted, state->spare, state->count - sorted,
-                                      4 * (sorted + state->room));
+            sorted += nms_sort_best_keys(order, state->keys + sorted, state->spare, state->count - sorted,
+                                         4 * (sorted + state->room));
         /* Near the cap most of a full chunk would never be reached. */
         size_t size = LESSER(sorted - state->next, NMS_CHUNK);
         walk_chunk(state, LESSER(size, (state->room / 8 + 4) * (size_t)NMS_BLOCK_LANES));

@@ -15,18 +15,19 @@ typedef struct rest {
     nms_tree *tree;
     uint64_t *keys;
     size_t count;
+    const nms_cpu_image *loader; /* the image, as the threads that load these candidates see it */
 } rest;
 
 /* One rotated box can take as long as a period of upright ones. */
 static bool goes_on(const walk *state, size_t position, size_t end) {
-    bool looks = position % STOP_CHECK_PERIOD == 0 || state->work->image.overlap.rotated;
+    bool looks = position % STOP_CHECK_PERIOD == 0 || state->work->image.overlap.is_rotated;
     return position < end && state->room > 0 && !(looks && op_job_stopped(state->work->job));
 }
 
 static void load_stretch(void *context, size_t stretch, unsigned lane) {
     (void)lane;
     const rest *left = context;
-    const nms_cpu_image *work = left->walk->work;
+    const nms_cpu_image *work = left->loader;
     size_t end = share_stretch_end(stretch, LOADED_AT_ONCE, left->count);
     for (size_t first = stretch * LOADED_AT_ONCE; first < end && !op_job_stopped(work->job);
          first += NMS_BLOCK_LANES) {
@@ -95,12 +96,13 @@ static size_t walk_tree(const rest *left) {
 
 void nms_cpu_walk_with_tree(walk *state) {
     const nms_cpu_image *work = state->work;
+    nms_cpu_image loader = *work;
     nms_tree *tree = &state->scratch->tree;
     nms_graph *graph = &state->scratch->graph;
-    rest left = {state, tree, state->keys + state->next, state->count - state->next};
-    /* Classes would write the same rotated box. */
-    share_tasks(work->image.overlap.rotated && work->image.columns > 1 ? NULL : work->team,
-                divide_up(left.count, LOADED_AT_ONCE), load_stretch, &left);
+    rest left = {state, tree, state->keys + state->next, state->count - state->next, &loader};
+    if (work->team)
+        nms_cpu_store_shapes(&loader, left.keys, left.count);
+    share_tasks(work->team, divide_up(left.count, LOADED_AT_ONCE), load_stretch, &left);
     if (op_job_stopped(work->job) || !nms_cpu_build_tree(work, tree, left.count))
         return;
     for (size_t i = 0; goes_on(state, i, state->listed); i++)

@@ -1,27 +1,37 @@
-/* The steps of the walk that differ for rotated boxes and for other measures of overlap. */
+/* The steps of the walk that differ for float64 and rotated boxes, and for other measures of overlap. */
 #include "kernels/nms/cpu/lane_loops.h"
 #include "kernels/nms/cpu/stages.h"
 
-bool nms_cpu_load_variant(const nms_image *image, nms_place place, nms_box *box) {
-    float given[5];
-    nms_load_box(image, place.box, place.column, given);
-    given[4] = nms_load_angle(image, place.box, place.column);
-    return nms_make_variant_box(given, nms_box_place(image, place.box, place.column), image->format,
-                                &image->overlap, box);
+bool nms_cpu_load_variant(const nms_cpu_image *work, nms_place place, nms_box *box) {
+    const nms_image *image = &work->image;
+    if (!image->overlap.shapes) {
+        float given[4];
+        nms_load_box(image, place.box, place.column, given);
+        return nms_make_variant_box(given, image->format, &image->overlap, box);
+    }
+    double given[5];
+    for (int coordinate = 0; coordinate < 4; coordinate++)
+        given[coordinate] = nms_load_coordinate(image, place.box, place.column, coordinate);
+    given[4] = image->overlap.is_rotated ? nms_load_coordinate(image, place.box, place.column, 4) : 0;
+    return nms_make_proxy(image, given, nms_box_place(image, place.box, place.column), work->has_shapes, box);
+}
+
+void nms_cpu_store_shapes(nms_cpu_image *work, const uint64_t *keys, size_t count) {
+    const nms_image *image = &work->image;
+    if (!image->overlap.shapes || image->columns == 1 || image->boxes_per_class || work->has_shapes)
+        return;
+    nms_box unused;
+    for (size_t i = 0; i < LESSER(count, image->box_count); i++)
+        nms_cpu_load_variant(
+            work, count < image->box_count ? nms_cpu_place(work, keys[i]) : (nms_place){.box = (uint32_t)i},
+            &unused);
+    work->has_shapes = true;
 }
 
 static inline void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
                           const nms_overlap *overlap) {
-    for (; chosen; chosen &= chosen - 1) {
-        int i = __builtin_ctz(chosen);
-        for (uint32_t near = standing[i] ? nms_simd_portable.near(&blocks[i], box) & standing[i] : 0; near;
-             near &= near - 1) {
-            unsigned lane = (unsigned)__builtin_ctz(near);
-            nms_box other = nms_block_get(&blocks[i], lane);
-            if (nms_compete(box, &other, overlap) && nms_variant_does_overlap(box, &other, overlap))
-                standing[i] ^= (uint16_t)(1U << lane);
-        }
-    }
+    nms_lanes_strike_one_by_one(nms_simd_portable.near, nms_variant_does_overlap, blocks, standing, chosen,
+                                box, overlap);
 }
 
 static void pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
@@ -29,9 +39,10 @@ static void pair(const nms_block *block, uint32_t lanes, const nms_block *other,
     nms_lanes_pair(strike, block, lanes, other, standing, overlap);
 }
 
-nms_simd nms_simd_for_variants(const nms_simd *plain) {
+nms_simd nms_simd_for_variants(const nms_simd *plain, const nms_image *image) {
+    const bool is_upright_f64 = image->overlap.is_f64 && !image->overlap.is_rotated;
     nms_simd loops = *plain;
-    loops.strike = strike;
-    loops.pair = pair;
+    loops.strike = is_upright_f64 ? plain->strike_f64 : strike;
+    loops.pair = is_upright_f64 ? plain->pair_f64 : pair;
     return loops;
 }

@@ -93,6 +93,7 @@ static void extend(nms_extent *extent, nms_gpu_image *work) {
     extent->longest_segment = GREATER(extent->longest_segment, work->segment_capacity);
     extent->most_rows = GREATER(extent->most_rows, rows);
     extent->plain = nms_is_plain(image);
+    extent->f64_scores = image->order.values != NULL;
     extent->soft = image->soft.decay != NMS_HARD;
     if (image->parents.data)
         extent->most_children = GREATER(extent->most_children, image->box_count);
@@ -141,6 +142,7 @@ static void emit(progress *state, const op_batch *batch, bool swept) {
 
 static nms_sweeps no_sweeps_yet(const progress *state) {
     return (nms_sweeps){.plain = state->extent.plain,
+                        .f64_scores = state->extent.f64_scores,
                         .images = state->pass.images,
                         .kept = state->pass.tables->kept,
                         .deferrals = state->pass.deferrals};

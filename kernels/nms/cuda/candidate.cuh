@@ -6,41 +6,96 @@
 
 constexpr uint32_t NOT_KEPT = UINT32_MAX; // for a place among the kept
 
+template <typename Real> constexpr bool IS_F64 = sizeof(Real) == sizeof(double);
+
+template <typename Real> DEVICE Real load_as(const void *data, kiln_dtype dtype, int64_t index) {
+    if constexpr (IS_F64<Real>)
+        return load_double(data, dtype, index);
+    else
+        return load_float(data, dtype, index);
+}
+
 struct candidate_place {
     uint32_t box, column, label;
 };
 
-DEVICE candidate_place place_of(const nms_gpu_image &work, uint64_t key) {
-    uint32_t element = nms_key_element(key), box = element / work.image.columns;
-    uint32_t column = element - box * work.image.columns;
+DEVICE candidate_place place_of_element(const nms_gpu_image &work, uint32_t element) {
+    const uint32_t box = element / work.image.columns, column = element - box * work.image.columns;
     return {box, column, work.labels ? work.labels[box] : column};
 }
 
+DEVICE candidate_place place_of(const nms_gpu_image &work, uint64_t key) {
+    return place_of_element(work, key_element(&work.image.order, key));
+}
+
+// In the scores' own type, where a kernel is compiled for that.
+template <typename Score> DEVICE Score floor_of(const nms_gpu_image &work, uint32_t label) {
+    return work.floors ? static_cast<const Score *>(work.floors)[nms_threshold_index(&work.image, label)]
+                       : static_cast<Score>(work.image.floor);
+}
+
+DEVICE double any_floor_of(const nms_gpu_image &work, uint32_t label) {
+    return work.image.order.values ? floor_of<double>(work, label) : floor_of<float>(work, label);
+}
+
+// For boxes that are not float64.
 DEVICE void load_given(const nms_gpu_image &work, const candidate_place &place, float given[4]) {
     if (!work.boxes) {
         nms_load_box(&work.image, place.box, place.column, given);
         return;
     }
-    float4 staged = reinterpret_cast<const float4 *>(work.boxes)[place.box];
+    float4 staged = static_cast<const float4 *>(work.boxes)[place.box];
     given[0] = staged.x;
     given[1] = staged.y;
     given[2] = staged.z;
     given[3] = staged.w;
 }
 
+// An angle is never staged.
+DEVICE double load_coordinate(const nms_gpu_image &work, const candidate_place &place, int coordinate) {
+    if (!work.boxes || coordinate == 4)
+        return nms_load_coordinate(&work.image, place.box, place.column, coordinate);
+    return load_double(work.boxes, nms_box_dtype(&work.image), int64_t{4} * place.box + coordinate);
+}
+
+DEVICE bool load_proxy(const nms_gpu_image &work, const candidate_place &place, nms_box &box) {
+    const nms_image &image = work.image;
+    double given[5] = {};
+    if (image.overlap.is_f64) {
+        // One branch for all four, so that their trips to memory overlap.
+        const double *first = work.boxes ? static_cast<const double *>(work.boxes) + size_t{4} * place.box
+                                         : static_cast<const double *>(image.boxes.data) +
+                                               nms_coordinate_offset(&image, place.box, place.column, 0);
+        const int64_t stride = work.boxes ? 1 : image.boxes.coordinate_stride;
+        for (int coordinate = 0; coordinate < 4; coordinate++)
+            given[coordinate] = first[coordinate * stride];
+    } else {
+        float narrow[4];
+        load_given(work, place, narrow);
+        for (int coordinate = 0; coordinate < 4; coordinate++)
+            given[coordinate] = narrow[coordinate];
+    }
+    if (image.overlap.is_rotated)
+        given[4] = load_coordinate(work, place, 4);
+    return nms_make_proxy(&image, given, nms_box_place(&image, place.box, place.column), false, &box);
+}
+
 // False where the box has a NaN corner. With PLAIN, here and below, a kernel is compiled without the
 // variants.
-template <bool PLAIN> DEVICE bool load_candidate(const nms_gpu_image &work, uint64_t key, nms_box &box) {
-    candidate_place place = place_of(work, key);
+template <bool PLAIN>
+DEVICE bool load_candidate(const nms_gpu_image &work, const candidate_place &place, nms_box &box) {
     const nms_image &image = work.image;
-    float given[5];
-    load_given(work, place, given);
     box.label = place.label;
-    if (PLAIN)
-        return nms_make_box(given, image.format, &image.overlap, &box);
-    given[4] = nms_load_angle(&image, place.box, place.column);
-    return nms_make_variant_box(given, nms_box_place(&image, place.box, place.column), image.format,
-                                &image.overlap, &box);
+    if (!PLAIN && image.overlap.shapes)
+        return load_proxy(work, place, box);
+    float given[4];
+    load_given(work, place, given);
+    return PLAIN ? nms_make_box(given, image.format, &image.overlap, &box)
+                 : nms_make_variant_box(given, image.format, &image.overlap, &box);
+}
+
+template <bool PLAIN> DEVICE bool load_candidate(const nms_gpu_image &work, uint64_t key, nms_box &box) {
+    return load_candidate<PLAIN>(work, place_of(work, key), box);
 }
 
 // A call, since it is long and has many callers.
@@ -55,6 +110,8 @@ template <bool PLAIN>
 DEVICE bool does_overlap(const nms_box &a, const nms_box &b, const nms_overlap &overlap) {
     if constexpr (PLAIN)
         return nms_does_overlap(&a, &b, &overlap);
+    else if (overlap.is_f64 && !overlap.is_rotated)
+        return nms_does_overlap_f64(&a, &b, &overlap);
     else
         return variant_does_overlap(a, b, overlap);
 }

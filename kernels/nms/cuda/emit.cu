@@ -27,7 +27,7 @@ static __global__ void __launch_bounds__(THREADS) emit(nms_pass pass, bool swept
 
 void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream) {
     if (extent->longest_to_merge > 0)
-        key_lists_sort(pass->tables->kept, pass->image_count, extent->longest_to_merge,
+        key_lists_sort(pass->tables->kept, pass->image_count, extent->longest_to_merge, extent->f64_scores,
                        swept ? nullptr : &pass->tables->deferred_count, stream);
     dim3 grid(pass->image_count,
               blocks_each(divide_up(extent->most_rows, THREADS), pass->image_count * UINT64_C(4)));

@@ -7,18 +7,9 @@
 DEVICE void report(const nms_pass &pass, const nms_gpu_image &work, uint32_t count) {
     nms_fault fault = work.fault;
     if (fault.label_at != NMS_NO_FAULT)
-        fault.label = nms_load_label(&work.image, fault.label_at);
+        nms_describe_bad_label(&work.image, &fault);
     pass.reports[blockIdx.x] = {fault, count};
     *work.image.count = static_cast<int32_t>(count);
-}
-
-DEVICE float coordinate_of(const nms_gpu_image &work, uint64_t key, int coordinate) {
-    const candidate_place place = place_of(work, key);
-    if (coordinate == 4)
-        return nms_load_angle(&work.image, place.box, place.column);
-    float given[4];
-    load_given(work, place, given);
-    return coordinate < 2 ? (coordinate == 0 ? given[0] : given[1]) : coordinate == 2 ? given[2] : given[3];
 }
 
 // By all the blocks of the grid's column for that image.
@@ -37,7 +28,7 @@ DEVICE void emit_image(const nms_pass &pass, const nms_gpu_image &work, const ui
         }
         candidate_place place = place_of(work, keys[rank]);
         nms_store_row(&image, first_row + rank, static_cast<int32_t>(place.box),
-                      static_cast<int32_t>(place.label), nms_key_score(keys[rank]));
+                      static_cast<int32_t>(place.label), nms_key_score(&image.order, keys[rank]));
     }
     // A thread for each coordinate, since scattered writes across PCIe are slow.
     const int coordinates = nms_coordinates(&image);
@@ -45,7 +36,8 @@ DEVICE void emit_image(const nms_pass &pass, const nms_gpu_image &work, const ui
         const int64_t rank = coordinates == 4 ? value / 4 : value / 5;
         const auto coordinate = static_cast<int>(value - rank * coordinates);
         nms_store_coordinate(&image, first_row + rank, coordinate,
-                             rank < count ? coordinate_of(work, keys[rank], coordinate) : 0.0F);
+                             rank < count ? load_coordinate(work, place_of(work, keys[rank]), coordinate)
+                                          : 0.0);
     }
 }
 

@@ -20,8 +20,10 @@ DEVICE uint32_t position_of(const nms_gpu_image &work, uint32_t place) {
     return block * STEPS * THREADS * work.scan.width + place - work.scan.skew;
 }
 
-DEVICE bool is_open(const nms_gpu_image &work, uint32_t position, float score) {
-    return position < work.scan.span && (work.objectness || work.labels || score >= work.image.floor);
+// Score, here and below, is the type in which the image's scores are compared.
+template <typename Score>
+DEVICE bool is_open(const nms_gpu_image &work, uint32_t position, Score score, Score floor) {
+    return position < work.scan.span && (work.objectness || work.labels || score >= floor);
 }
 
 // `open` has `width` bits for each step.
@@ -40,19 +42,33 @@ DEVICE void list_open(sieve &memory, uint32_t open, uint32_t width) {
 
 // Sixteen bytes of scores. The two ends of a tensor are read value by value, to stay inside it.
 template <typename Element> DEVICE uint4 load_vector(const nms_gpu_image &work, uint32_t first) {
-    constexpr unsigned WIDTH = sizeof(uint4) / sizeof(Element), PER_WORD = WIDTH / 4;
+    constexpr unsigned WIDTH = sizeof(uint4) / sizeof(Element), PER_HALF = WIDTH / 2;
     const auto *scores = in_global_memory(static_cast<const Element *>(work.image.scores.data));
     if (first < work.scan.span && work.scan.span - first >= WIDTH)
         return *reinterpret_cast<const uint4 *>(scores + first);
-    uint32_t words[4] = {};
+    uint64_t halves[2] = {};
 #pragma unroll
     for (unsigned k = 0; k < WIDTH; k++)
         if (first + k < work.scan.span)
-            words[k / PER_WORD] |= static_cast<uint32_t>(scores[first + k]) << (k % PER_WORD * 16);
-    return make_uint4(words[0], words[1], words[2], words[3]);
+            halves[k / PER_HALF] |= uint64_t{scores[first + k]} << (k % PER_HALF * sizeof(Element) * 8);
+    return make_uint4(static_cast<uint32_t>(halves[0]), static_cast<uint32_t>(halves[0] >> 32),
+                      static_cast<uint32_t>(halves[1]), static_cast<uint32_t>(halves[1] >> 32));
 }
 
-template <typename Element> DEVICE uint32_t sift_vectors(const nms_gpu_image &work, sieve &memory) {
+template <typename Element> DEVICE auto score_in_vector(const uint4 &vector, unsigned k, bool brain) {
+    const uint32_t words[4] = {vector.x, vector.y, vector.z, vector.w};
+    if constexpr (sizeof(Element) == sizeof(double)) {
+        return double_of_bits(uint64_t{words[2 * k + 1]} << 32 | words[size_t{2} * k]);
+    } else if constexpr (sizeof(Element) == sizeof(float)) {
+        return float_of_bits(words[k]);
+    } else {
+        const auto narrow = static_cast<uint16_t>(words[k / 2] >> (k % 2 * 16));
+        return brain ? float_of_bf16(narrow) : float_of_f16(narrow);
+    }
+}
+
+template <typename Element, typename Score>
+DEVICE uint32_t sift_vectors(const nms_gpu_image &work, sieve &memory, Score floor) {
     constexpr unsigned WIDTH = sizeof(uint4) / sizeof(Element);
     const bool brain = work.image.scores.dtype == KILN_BF16;
     uint4 vectors[STEPS];
@@ -63,21 +79,18 @@ template <typename Element> DEVICE uint32_t sift_vectors(const nms_gpu_image &wo
 #pragma unroll
     for (unsigned step = 0; step < STEPS; step++) {
         const uint32_t first = position_of(work, (step * THREADS + threadIdx.x) * WIDTH);
-        const uint32_t words[4] = {vectors[step].x, vectors[step].y, vectors[step].z, vectors[step].w};
         memory.scores[step * THREADS + threadIdx.x] = vectors[step];
 #pragma unroll
         for (unsigned k = 0; k < WIDTH; k++) {
-            const auto narrow = static_cast<uint16_t>(words[k / 2] >> (k % 2 * 16));
-            const float score = WIDTH == 4 ? float_of_bits(words[k % 4])
-                                : brain    ? float_of_bf16(narrow)
-                                           : float_of_f16(narrow);
-            open |= static_cast<uint32_t>(is_open(work, first + k, score)) << (step * WIDTH + k);
+            const Score score = score_in_vector<Element>(vectors[step], k, brain);
+            open |= static_cast<uint32_t>(is_open(work, first + k, score, floor)) << (step * WIDTH + k);
         }
     }
     return open;
 }
 
-DEVICE uint32_t sift_strided(const nms_gpu_image &work, sieve &memory) {
+template <typename Score>
+DEVICE uint32_t sift_strided(const nms_gpu_image &work, sieve &memory, Score floor) {
     uint32_t open = 0;
 #pragma unroll 1
     for (unsigned step = 0; step < STEPS; step++) {
@@ -85,16 +98,41 @@ DEVICE uint32_t sift_strided(const nms_gpu_image &work, sieve &memory) {
         if (position >= work.scan.span)
             break;
         const uint32_t line = position / work.scan.pitch, along = position - line * work.scan.pitch;
-        const float score =
-            nms_load_score(&work.image, work.scan.by_class ? along : line, work.scan.by_class ? line : along);
-        reinterpret_cast<float *>(memory.scores)[place] = score;
-        open |= static_cast<uint32_t>(is_open(work, position, score)) << step;
+        const auto score = load_as<Score>(work.image.scores.data, work.image.scores.dtype,
+                                          nms_score_offset(&work.image, work.scan.by_class ? along : line,
+                                                           work.scan.by_class ? line : along));
+        reinterpret_cast<Score *>(memory.scores)[place] = score;
+        open |= static_cast<uint32_t>(is_open(work, position, score, floor)) << step;
     }
     return open;
 }
 
+template <typename Score> DEVICE uint32_t sift(const nms_gpu_image &work, sieve &memory, Score floor) {
+    if (!work.scan.in_vectors)
+        return sift_strided(work, memory, floor);
+    if constexpr (IS_F64<Score>)
+        if (work.image.scores.dtype == KILN_F64)
+            return sift_vectors<uint64_t>(work, memory, floor);
+    return work.image.scores.dtype == KILN_F32 ? sift_vectors<uint32_t>(work, memory, floor)
+                                               : sift_vectors<uint16_t>(work, memory, floor);
+}
+
+// An atomic compares keys as integers. Where that cannot tell two float64 scores apart, the box gets the
+// greatest key that ties with them, which names element 0, and collect_best looks at its scores again.
+template <typename Score> DEVICE void offer_best(const nms_gpu_image &work, uint32_t box, uint64_t key) {
+    const key_order order = work.image.order;
+    const uint64_t greatest_tie = IS_F64<Score> ? key | order.low_mask : key;
+    // A stale look is only ever too low, and spares most scores the atomic.
+    if (greatest_tie <= work.best[box])
+        return;
+    const uint64_t before = raise_key(&work.best[box], key);
+    if (IS_F64<Score> && keys_need_lookup(&order, before, key))
+        raise_key(&work.best[box], greatest_tie);
+}
+
 // The key of one score, or 0 if it is no candidate.
-DEVICE uint64_t judge(const nms_gpu_image &work, nms_fault *fault, float score, uint32_t box,
+template <typename Score>
+DEVICE uint64_t judge(const nms_gpu_image &work, nms_fault *fault, Score score, Score floor, uint32_t box,
                       uint32_t column) {
     uint32_t label = work.labels ? work.labels[box] : column;
     if (label == NMS_INVALID_LABEL) {
@@ -102,23 +140,24 @@ DEVICE uint64_t judge(const nms_gpu_image &work, nms_fault *fault, float score, 
         return 0;
     }
     if (work.objectness)
-        score *= work.objectness[box];
-    float floor = work.floors && !work.best ? work.floors[label] : work.image.floor;
+        score *= static_cast<const Score *>(work.objectness)[box];
+    if (work.floors && !work.best)
+        floor = floor_of<Score>(work, label);
     if (!(score >= floor) || work.segment_capacity == 0)
         return 0;
-    uint64_t key = nms_key(score, box * work.image.columns + column);
+    const uint32_t element = box * work.image.columns + column;
+    const uint64_t key = IS_F64<Score> ? key_of_f64(&work.image.order, score, element)
+                                       : nms_key_of_f32(static_cast<float>(score), element);
     if (!work.best)
         return key;
-    // A stale look is only ever too low, and spares most scores the atomic.
-    if (key > work.best[box])
-        raise_key(&work.best[box], key);
+    offer_best<Score>(work, box, key);
     return 0;
 }
 
 DEVICE void store_candidate(const nms_heads &heads, const nms_gpu_image &work, uint32_t segment,
                             uint32_t place, uint64_t key) {
     in_global_memory(work.candidates)[size_t{segment} * work.segment_capacity + place] = key;
-    const uint32_t group = nms_group_of(nms_key_element(key), work.groups);
+    const uint32_t group = nms_group_of(key_element(&work.image.order, key), work.groups);
     if (!notes_groups(heads, work) || group >= NMS_NOTED_GROUPS)
         return;
     // Late in a long list a look is cheaper than the atomic, which it nearly always spares.
@@ -148,10 +187,11 @@ DEVICE void append_by_class(const nms_heads &heads, const nms_gpu_image &work,
             store_candidate(heads, work, columns[k], places[k], keys[k]);
 }
 
-DEVICE void judge_open(const nms_heads &heads, const nms_gpu_image &work, const sieve &memory,
+template <typename Score>
+DEVICE void judge_open(const nms_heads &heads, const nms_gpu_image &work, const sieve &memory, Score floor,
                        nms_fault *fault) {
     const nms_scan scan = work.scan;
-    const kiln_dtype dtype = scan.in_vectors ? work.image.scores.dtype : KILN_F32;
+    const kiln_dtype dtype = scan.in_vectors ? work.image.scores.dtype : IS_F64<Score> ? KILN_F64 : KILN_F32;
     for (uint32_t first = 0; first < memory.open_count; first += JUDGED_AT_ONCE * THREADS) {
         uint64_t keys[JUDGED_AT_ONCE] = {};
         uint32_t columns[JUDGED_AT_ONCE] = {};
@@ -164,7 +204,7 @@ DEVICE void judge_open(const nms_heads &heads, const nms_gpu_image &work, const 
                            along = position - line * scan.pitch;
             columns[k] = scan.by_class ? line : along;
             if (along < scan.length)
-                keys[k] = judge(work, fault, load_float(memory.scores, dtype, place),
+                keys[k] = judge(work, fault, load_as<Score>(memory.scores, dtype, place), floor,
                                 scan.by_class ? along : line, columns[k]);
         }
         if (work.segments == 1)
@@ -175,6 +215,7 @@ DEVICE void judge_open(const nms_heads &heads, const nms_gpu_image &work, const 
 }
 
 // A lone image's scores are read while its boxes are still being staged.
+template <typename Score>
 static __global__ void __launch_bounds__(THREADS, 4)
     filter(nms_pass pass, const __grid_constant__ nms_gpu_image first_image) {
     __shared__ nms_gpu_image work;
@@ -185,13 +226,25 @@ static __global__ void __launch_bounds__(THREADS, 4)
         memory.open_count = 0;
     nms_gpu_image *staged = &pass.images[owner_of_block(pass.tables->first_filter_block, pass.image_count)];
     block_copy(&work, pass.image_count > 1 ? staged : &first_image);
-    const uint32_t open = !work.scan.in_vectors                 ? sift_strided(work, memory)
-                          : work.image.scores.dtype == KILN_F32 ? sift_vectors<uint32_t>(work, memory)
-                                                                : sift_vectors<uint16_t>(work, memory);
-    list_open(memory, open, work.scan.width);
+    const auto floor = static_cast<Score>(work.image.floor);
+    list_open(memory, sift(work, memory, floor), work.scan.width);
     take_turn_in_chain();
     __syncthreads();
-    judge_open(pass.heads, work, memory, &staged->fault);
+    judge_open(pass.heads, work, memory, floor, &staged->fault);
+}
+
+// For float64 scores, after offer_best has found a tie.
+DEVICE uint64_t find_best_again(const nms_gpu_image &work, uint32_t box) {
+    double best = NAN;
+    uint32_t best_column = 0;
+    for (uint32_t column = 0; column < work.image.columns; column++) {
+        const double score = nms_load_score(&work.image, box, column);
+        if (score > best || isnan(best)) {
+            best = score;
+            best_column = column;
+        }
+    }
+    return isnan(best) ? 0 : key_of_f64(&work.image.order, best, box * work.image.columns + best_column);
 }
 
 static __global__ void __launch_bounds__(THREADS) collect_best(nms_pass pass) {
@@ -200,9 +253,12 @@ static __global__ void __launch_bounds__(THREADS) collect_best(nms_pass pass) {
     for (uint32_t first = blockIdx.y * THREADS; work.best && first < work.image.box_count;
          first += gridDim.y * THREADS) {
         const uint32_t box = first + threadIdx.x;
-        const uint64_t best = box < work.image.box_count ? work.best[box] : 0;
-        const bool passes =
-            best && (!work.floors || nms_key_score(best) >= work.floors[place_of(work, best).label]);
+        const key_order &order = work.image.order;
+        uint64_t best = box < work.image.box_count ? work.best[box] : 0;
+        if (order.values && (best & order.low_mask) == order.low_mask)
+            best = find_best_again(work, box);
+        const bool passes = best && (!work.floors || nms_key_score(&order, best) >=
+                                                         any_floor_of(work, place_of(work, best).label));
         const uint64_t keys[1] = {passes ? best : 0};
         append_to_only_segment(pass.heads, work, keys);
     }
@@ -210,7 +266,8 @@ static __global__ void __launch_bounds__(THREADS) collect_best(nms_pass pass) {
 
 void nms_launch_filter(const nms_pass *pass, const nms_extent *extent, void *stream) {
     if (extent->filter_blocks > 0)
-        launch_chained(filter, dim3(extent->filter_blocks), THREADS, stream, *pass, pass->posted[0]);
+        launch_chained(extent->f64_scores ? filter<double> : filter<float>, dim3(extent->filter_blocks),
+                       THREADS, stream, *pass, pass->posted[0]);
     if (extent->most_best > 0) {
         dim3 grid(pass->image_count, blocks_each(divide_up(extent->most_best, THREADS), pass->image_count));
         launch_chained(collect_best, grid, THREADS, stream, *pass);

@@ -49,10 +49,11 @@ struct grid_search {
     float low, last_start, share;
     int32_t first_level, last_level;
 
-    __device__ grid_search(const nms_sweep &sweep, int axis, float from, float to, float area) : low(from) {
-        // The slack covers rounding, which is relative only away from tiny areas and thresholds.
-        bool reliable = sweep.overlap.share > 0 && sweep.overlap.threshold >= 1e-3F &&
-                        area >= NMS_SAFELY_NORMAL && to - from >= NMS_SAFELY_NORMAL;
+    __device__ grid_search(const nms_sweep &sweep, int axis, float from, float to, float bound) : low(from) {
+        // The slack covers rounding, which is relative only for a box with a bound, and away from tiny
+        // thresholds.
+        bool reliable =
+            bound >= NMS_SAFELY_NORMAL && sweep.overlap.threshold >= 1e-3F && to - from >= NMS_SAFELY_NORMAL;
         share = reliable ? 0.99F * sweep.overlap.threshold : 0.0F;
         const float least_shared = reliable ? share * (to - from) : 0.0F; // with IoS a side may be infinite
         last_start = to - least_shared;

@@ -42,7 +42,7 @@ DEVICE uint64_t choose_pivot(const uint64_t *group_bests) {
 }
 
 // The count goes on past the room there is, which shows that the shortlist is of no use.
-static __global__ void __launch_bounds__(THREADS) shortlist(nms_pass pass) {
+template <bool F64_SCORES> static __global__ void __launch_bounds__(THREADS) shortlist(nms_pass pass) {
     constexpr uint32_t PER_BLOCK = THREADS * SIFTED_PER_THREAD;
     __shared__ nms_gpu_image work;
     const segment_place segment = find_segment(pass, &work);
@@ -52,6 +52,7 @@ static __global__ void __launch_bounds__(THREADS) shortlist(nms_pass pass) {
     if (work.groups == 0 || count <= NMS_WAVE || blockIdx.y * PER_BLOCK >= count)
         return;
     const uint64_t pivot = choose_pivot(group_bests_of(pass.heads, work, segment.index));
+    const key_greater<F64_SCORES> is_greater = {work.image.order};
     uint64_t *listed = pass.heads.shortlists + size_t{blockIdx.x} * pass.heads.size;
     for (uint32_t first = blockIdx.y * PER_BLOCK; first < count; first += gridDim.y * PER_BLOCK) {
         uint64_t keys[SIFTED_PER_THREAD];
@@ -59,7 +60,7 @@ static __global__ void __launch_bounds__(THREADS) shortlist(nms_pass pass) {
         for (unsigned k = 0; k < SIFTED_PER_THREAD; k++) {
             const uint32_t index = first + k * THREADS + threadIdx.x;
             const uint64_t key = index < count ? segment.candidates[index] : 0;
-            keys[k] = key >= pivot ? key : 0;
+            keys[k] = is_greater(pivot, key) ? 0 : key;
         }
         append_keys(keys, &segment.counters[NMS_SHORTLISTED], [&](uint32_t place, uint64_t key) {
             if (place < NMS_WAVE)
@@ -78,7 +79,7 @@ DEVICE nms_sweep sweep_of_head(const nms_heads &heads, const nms_gpu_image &work
                                const segment_place &segment, uint32_t length, uint32_t count) {
     const size_t first = size_t{blockIdx.x} * heads.size;
     nms_sweep sweep = {};
-    sweep.candidates = {heads.keys + first, nullptr, length};
+    sweep.candidates = {heads.keys + first, nullptr, length, work.image.order};
     sweep.whole = {segment.image, segment.index, count};
     sweep.wave_size = NMS_WAVE;
     sweep.cap = work.segment_cap;
@@ -91,21 +92,23 @@ DEVICE nms_sweep sweep_of_head(const nms_heads &heads, const nms_gpu_image &work
     return sweep;
 }
 
-// All at once, so that their trips to memory overlap. Zeros fill the rest of the wave. The last bit
-// only marks a score of -0, and without it the sign of a difference compares two keys.
-DEVICE void load_halved_keys(uint64_t *keys, const uint64_t *list, uint32_t count) {
+// All at once, so that their trips to memory overlap. Zeros fill the rest of the wave. The keys of float32
+// scores are halved: their last bit only marks a score of -0, and without it the sign of a difference
+// compares two keys.
+template <bool F64_SCORES> DEVICE void load_keys(uint64_t *keys, const uint64_t *list, uint32_t count) {
     uint64_t loaded[NMS_WAVE / THREADS];
 #pragma unroll
     for (unsigned k = 0; k < NMS_WAVE / THREADS; k++)
         loaded[k] = k * THREADS + threadIdx.x < count ? list[k * THREADS + threadIdx.x] : 0;
 #pragma unroll
     for (unsigned k = 0; k < NMS_WAVE / THREADS; k++)
-        keys[k * THREADS + threadIdx.x] = loaded[k] >> 1;
+        keys[k * THREADS + threadIdx.x] = F64_SCORES ? loaded[k] : loaded[k] >> 1;
     __syncthreads();
 }
 
-// Every lane calls this; lane k gets the number of keys greater than keys[first + k]. They are halved.
-DEVICE uint32_t count_better(const uint64_t *keys, uint32_t count, uint32_t first) {
+// Every lane calls this; lane k gets the number of keys greater than keys[first + k].
+template <bool F64_SCORES>
+DEVICE uint32_t count_better(const uint64_t *keys, uint32_t count, uint32_t first, const key_order order) {
     uint64_t own[RANKED_PER_WARP];
     uint32_t better[RANKED_PER_WARP] = {}, result = 0;
 #pragma unroll
@@ -118,7 +121,8 @@ DEVICE uint32_t count_better(const uint64_t *keys, uint32_t count, uint32_t firs
         for (size_t row = 0; row < COMPARED_AT_ONCE; row++)
 #pragma unroll
             for (unsigned k = 0; k < RANKED_PER_WARP; k++)
-                better[k] += static_cast<uint32_t>((own[k] - others[row * WARP]) >> 63);
+                better[k] += F64_SCORES ? key_is_greater_f64(&order, others[row * WARP], own[k])
+                                        : static_cast<uint32_t>((own[k] - others[row * WARP]) >> 63);
 #pragma unroll
     for (unsigned k = 0; k < RANKED_PER_WARP; k++) {
         const uint32_t total = warp_sum(better[k]);
@@ -127,7 +131,7 @@ DEVICE uint32_t count_better(const uint64_t *keys, uint32_t count, uint32_t firs
     return result;
 }
 
-template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) rank(nms_pass pass) {
+template <bool PLAIN, bool F64_SCORES> static __global__ void __launch_bounds__(THREADS) rank(nms_pass pass) {
     __shared__ nms_gpu_image work;
     __shared__ uint64_t keys[NMS_WAVE];
     const segment_place segment = find_segment(pass, &work);
@@ -143,14 +147,14 @@ template <bool PLAIN> static __global__ void __launch_bounds__(THREADS) rank(nms
     const uint64_t *list =
         in_global_memory(count <= NMS_WAVE ? segment.candidates
                                            : pass.heads.shortlists + size_t{blockIdx.x} * pass.heads.size);
-    load_halved_keys(keys, list, listed);
+    load_keys<F64_SCORES>(keys, list, listed);
     for (uint32_t first = blockIdx.y * RANKED_PER_BLOCK + common_warp_index() * RANKED_PER_WARP;
          first < listed; first += gridDim.y * RANKED_PER_BLOCK) {
         const bool has_key = lane_index() < RANKED_PER_WARP && first + lane_index() < listed;
         const uint64_t key = has_key ? list[first + lane_index()] : 0;
         nms_box box = {};
         const bool is_sound = has_key && load_candidate<PLAIN>(work, key, box);
-        const uint32_t place = count_better(keys, listed, first);
+        const uint32_t place = count_better<F64_SCORES>(keys, listed, first, work.image.order);
         if (has_key && place < sweep.candidates.count) {
             sweep.candidates.keys[place] = key;
             store_in_wave(sweep, place, box, is_sound ? 0 : DROPPED);
@@ -163,9 +167,12 @@ void nms_launch_heads(const nms_pass *pass, const nms_extent *extent, void *stre
     if (extent->longest_to_shortlist > 0) {
         const uint64_t needed =
             divide_up(extent->longest_to_shortlist, uint64_t{THREADS} * SIFTED_PER_THREAD);
-        launch_chained(shortlist, dim3(heads.count, resident_blocks_each(needed, heads.count)), THREADS,
-                       stream, *pass);
+        launch_chained(extent->f64_scores ? shortlist<true> : shortlist<false>,
+                       dim3(heads.count, resident_blocks_each(needed, heads.count)), THREADS, stream, *pass);
     }
     const dim3 grid(heads.count, resident_blocks_each(heads.size / RANKED_PER_BLOCK, heads.count));
-    launch_chained(extent->plain ? rank<true> : rank<false>, grid, THREADS, stream, *pass);
+    launch_chained(extent->f64_scores ? rank<false, true>
+                   : extent->plain    ? rank<true, false>
+                                      : rank<false, false>,
+                   grid, THREADS, stream, *pass);
 }

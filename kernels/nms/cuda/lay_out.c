@@ -1,5 +1,7 @@
 #include "kernels/nms/cuda/lay_out.h"
 
+#include "proto/layout.h"
+
 /* Past this many, a block for each class costs more than it saves. */
 enum { MOST_SEGMENTS = 1 << 16 };
 
@@ -55,26 +57,32 @@ static bool stages_boxes(const nms_gpu_image *work) {
 
 void nms_lay_out_image(nms_gpu_image *work, arena *workspace) {
     const nms_image *image = &work->image;
-    size_t boxes = image->box_count;
+    const size_t boxes = image->box_count, score_size = dtype_size(nms_score_dtype(image));
     choose_segments(work);
     aim_head(work);
-    work->boxes = stages_boxes(work) ? ARENA_TAKE(workspace, float, 4 * boxes) : NULL;
+    work->boxes =
+        stages_boxes(work) ? arena_take(workspace, 4 * boxes, dtype_size(nms_box_dtype(image))) : NULL;
     work->labels = image->classes.data ? ARENA_TAKE(workspace, uint32_t, boxes) : NULL;
-    work->objectness = image->objectness.data ? ARENA_TAKE(workspace, float, boxes) : NULL;
-    work->floors = image->thresholds.data ? ARENA_TAKE(workspace, float, image->threshold_count) : NULL;
+    work->objectness = image->objectness.data ? arena_take(workspace, boxes, score_size) : NULL;
+    work->floors = image->thresholds.data ? arena_take(workspace, image->threshold_count, score_size) : NULL;
     work->best = image->best_class ? ARENA_TAKE(workspace, uint64_t, boxes) : NULL;
     work->candidates = ARENA_TAKE(workspace, uint64_t, (size_t)work->segments * work->segment_capacity);
     work->counters = ARENA_TAKE(workspace, uint32_t, (size_t)work->segments * NMS_COUNTER_STRIDE);
     size_t softened = is_soft(image) ? (size_t)work->segments * work->segment_capacity : 0;
     work->soft_boxes = ARENA_TAKE(workspace, nms_box, softened);
     work->classmates = ARENA_TAKE(workspace, uint32_t, work->class_cap != NMS_NO_CAP ? softened : 0);
-    if (nms_rotated_count(image))
-        work->image.overlap.rotated = ARENA_TAKE(workspace, nms_rotated, nms_rotated_count(image));
+    void *shapes = arena_take(workspace, nms_shape_count(image), nms_shape_size(image));
+    double *f64_scores = ARENA_TAKE(workspace, double, nms_f64_score_count(image));
+    if (workspace->base && image->overlap.shapes)
+        work->image.overlap.shapes = shapes;
+    if (workspace->base && image->order.values)
+        work->image.order.values = f64_scores;
     /* By the time the classes are merged, their candidates are no longer needed. */
     work->kept =
         (key_list){.keys = ARENA_TAKE(workspace, uint64_t, (size_t)work->segments * work->segment_cap),
-                   .spare = work->segments > 1 ? work->candidates : NULL};
-    work->fault = (nms_fault){NMS_NO_FAULT, NMS_NO_FAULT, 0};
+                   .spare = work->segments > 1 ? work->candidates : NULL,
+                   .order = image->order};
+    work->fault = (nms_fault){.label_at = NMS_NO_FAULT, .threshold_at = NMS_NO_FAULT};
 }
 
 nms_scan nms_scan_of(const nms_image *image) {
@@ -88,10 +96,10 @@ nms_scan nms_scan_of(const nms_image *image) {
 
     /* Reading through the gaps between lines pays while they are no longer than the lines. */
     pitch = lines > 1 ? pitch : scan.length;
-    scan.in_vectors = scan.span > 0 && stride == 1 && scores->dtype != KILN_F64 && pitch >= scan.length &&
+    scan.in_vectors = scan.span > 0 && stride == 1 && pitch >= scan.length &&
                       pitch <= 2 * (int64_t)scan.length && lines * pitch <= INT32_MAX;
     if (scan.in_vectors) {
-        uint32_t size = scores->dtype == KILN_F32 ? 4 : 2;
+        uint32_t size = (uint32_t)dtype_size(scores->dtype);
         scan.pitch = (uint32_t)pitch;
         scan.span = (uint32_t)((lines - 1) * pitch) + scan.length;
         scan.width = VECTOR_BYTES / size;
@@ -150,7 +158,8 @@ nms_sweep nms_lay_out_sweep(const nms_gpu_image *work, const nms_deferral *defer
     nms_sweep sweep = {
         .candidates = {.keys = work->candidates + (size_t)deferral->segment * work->segment_capacity,
                        .spare = ARENA_TAKE(overflow, uint64_t, deferral->count),
-                       .count = deferral->count},
+                       .count = deferral->count,
+                       .order = work->image.order},
         .whole = *deferral,
         .wave_size = count >= SWEEPS_THAT_FILL_THE_GPU ? NMS_SHORT_WAVE : NMS_WAVE,
         .cap = LESSER(work->segment_cap, deferral->count),

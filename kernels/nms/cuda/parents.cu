@@ -7,10 +7,8 @@ DEVICE bool load_if_candidate(const nms_gpu_image &work, uint32_t index, nms_box
     const uint32_t label = work.labels ? work.labels[index] : 0;
     if (label == NMS_INVALID_LABEL)
         return false;
-    const float score =
-        nms_load_score(&work.image, index, 0) * (work.objectness ? work.objectness[index] : 1.0F);
-    return score >= (work.floors ? work.floors[label] : work.image.floor) &&
-           load_candidate<false>(work, nms_key(score, index), box);
+    return nms_load_score(&work.image, index, 0) >= any_floor_of(work, label) &&
+           load_candidate<false>(work, place_of_element(work, index), box);
 }
 
 // The whole block calls it. No two kept boxes overlap, so the first that matches at all is the answer.
@@ -24,7 +22,7 @@ DEVICE int32_t parent_of(const nms_gpu_image &work, uint32_t index, const uint64
     for (uint32_t first = 0; first < kept_count && __syncthreads_or(open); first += THREADS) {
         const uint32_t count = LESSER(kept_count - first, THREADS);
         if (threadIdx.x < count) {
-            tile_indices[threadIdx.x] = nms_key_element(kept[first + threadIdx.x]);
+            tile_indices[threadIdx.x] = key_element(&work.image.order, kept[first + threadIdx.x]);
             load_candidate<false>(work, kept[first + threadIdx.x], tile[threadIdx.x]);
         }
         __syncthreads();

@@ -42,10 +42,9 @@ typedef struct nms_gpu_image {
     nms_scan scan;
 
     /* Device copies; NULL where there is no such input. Boxes without a copy are read where they lie. */
-    float *boxes;
+    void *boxes; /* of nms_box_dtype */
     uint32_t *labels;
-    float *objectness;
-    float *floors;
+    void *objectness, *floors; /* of nms_score_dtype */
 
     uint64_t *best; /* with best_class: each box's best key */
     uint64_t *candidates;
@@ -112,7 +111,7 @@ typedef struct nms_extent {
     uint32_t most_children; /* the boxes of an image that wants their parents */
     uint64_t most_rows;
     bool prefers_walk;
-    bool plain, soft; /* a batch's jobs agree on these */
+    bool plain, soft, f64_scores; /* a batch's jobs agree on these */
 } nms_extent;
 
 /* As if by chance, so that neither sorted input nor the classes fall in step with the groups. */

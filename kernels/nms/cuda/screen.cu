@@ -69,8 +69,8 @@ template <bool PLAIN> DEVICE bool is_suppressed_by_any(const nms_sweep &sweep, c
 
 // Where the cells are too many or a chain too long, reading every kept box is faster, and bounds the time.
 template <bool PLAIN> DEVICE bool is_suppressed(const nms_sweep &sweep, const nms_box &box) {
-    const grid_search along_x(sweep, 0, box.x1, box.x2, nms_area(&box)),
-        along_y(sweep, 1, box.y1, box.y2, nms_area(&box));
+    const grid_search along_x(sweep, 0, box.x1, box.x2, box.bound),
+        along_y(sweep, 1, box.y1, box.y2, box.bound);
     const uint64_t columns = along_x.cell_count(), rows = along_y.cell_count(),
                    affordable = sweep.kept_count / 4;
     if (columns > affordable || rows > affordable || columns * rows > affordable)
@@ -127,7 +127,7 @@ static __global__ void __launch_bounds__(THREADS) screen(nms_sweeps all, uint32_
 void nms_launch_sweep_start(const nms_sweeps *all, void *stream) {
     dim3 grid(all->count, blocks_each(divide_up(all->longest, UINT64_C(4) * THREADS), all->count));
     launch(open_sweeps, grid, THREADS, stream, *all);
-    key_lists_sort(all->lists, all->count, all->longest, nullptr, stream);
+    key_lists_sort(all->lists, all->count, all->longest, all->f64_scores, nullptr, stream);
 }
 
 void nms_launch_screen(const nms_sweeps *all, uint32_t wave, void *stream) {

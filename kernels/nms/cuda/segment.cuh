@@ -32,8 +32,9 @@ DEVICE void defer(const nms_deferrals &all, const nms_deferral &segment) {
     all.list[atomicAdd(all.count, 1U)] = segment;
 }
 
-DEVICE void raise_key(uint64_t *greatest, uint64_t key) {
-    atomicMax(reinterpret_cast<unsigned long long *>(greatest), static_cast<unsigned long long>(key));
+// Returns the key that was there before.
+DEVICE uint64_t raise_key(uint64_t *greatest, uint64_t key) {
+    return atomicMax(reinterpret_cast<unsigned long long *>(greatest), static_cast<unsigned long long>(key));
 }
 
 // Every lane calls this. Each key that is not 0 gets a place from `count`, and goes to store(place, key).

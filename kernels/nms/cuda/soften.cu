@@ -18,15 +18,15 @@ struct pick {
     uint32_t index;
 };
 
-DEVICE bool passes(const nms_gpu_image &work, float score, uint32_t label) {
-    return score >= nms_soft_floor(work.floors ? work.floors[label] : work.image.floor);
+DEVICE bool passes(const nms_gpu_image &work, double score, uint32_t label) {
+    return nms_passes_soft_floor(score, any_floor_of(work, label));
 }
 
 DEVICE void load_segment(const nms_gpu_image &work, const soft_segment &segment) {
     for (uint32_t i = threadIdx.x; i < segment.count; i += blockDim.x) {
         nms_box box;
         if (!load_candidate<false>(work, segment.keys[i], box) ||
-            !passes(work, nms_key_score(segment.keys[i]), box.label))
+            !passes(work, nms_key_score(&work.image.order, segment.keys[i]), box.label))
             segment.keys[i] = 0;
         segment.boxes[i] = box;
         if (segment.classmates)
@@ -41,23 +41,27 @@ DEVICE uint64_t key_after(const nms_gpu_image &work, const soft_segment &segment
         return 0;
     if (!nms_may_overlap(&kept, &box) || !nms_compete(&kept, &box, &work.image.overlap))
         return key;
-    const float score = nms_decayed(nms_key_score(key), &kept, &box, &work.image.overlap, work.image.soft);
-    return passes(work, score, box.label) ? nms_key(score, nms_key_element(key)) : 0;
+    const key_order *order = &work.image.order;
+    const double score =
+        nms_decayed(nms_key_score(order, key), &kept, &box, &work.image.overlap, work.image.soft, order);
+    return passes(work, score, box.label) ? nms_key(order, score, key_element(order, key)) : 0;
 }
 
-DEVICE pick best_in_warp(pick own) {
+template <typename Greater> DEVICE pick best_in_warp(pick own, Greater is_greater) {
     uint64_t best = own.key;
     for (int distance = WARP / 2; distance > 0; distance /= 2) {
         const uint64_t other = __shfl_xor_sync(ALL_LANES, best, distance);
-        best = GREATER(best, other);
+        best = is_greater(other, best) ? other : best;
     }
     return {best, from_lane(own.index, __ffs(static_cast<int>(lanes_where(own.key == best))) - 1)};
 }
 
 // Lets `last` act on the others, if it has a key, and returns the best of them. Calls take turns at two
 // buffers.
+template <bool F64_SCORES>
 DEVICE pick next_pick(const nms_gpu_image &work, const soft_segment &segment, pick last, pick *by_warp) {
     const nms_box kept = last.key ? segment.boxes[last.index] : nms_box{};
+    const key_greater<F64_SCORES> is_greater = {work.image.order};
     pick own = {0, 0};
     for (uint32_t i = threadIdx.x; i < segment.count; i += blockDim.x) {
         const uint64_t before = segment.keys[i];
@@ -66,15 +70,23 @@ DEVICE pick next_pick(const nms_gpu_image &work, const soft_segment &segment, pi
                                                   : key_after(work, segment, i, before, kept);
         if (key != before)
             segment.keys[i] = key;
-        own = key > own.key ? pick{key, i} : own;
+        own = is_greater(key, own.key) ? pick{key, i} : own;
     }
-    own = best_in_warp(own);
+    // A comparison may look up a float64 score that another thread decays.
+    if (F64_SCORES)
+        __syncwarp();
+    own = best_in_warp(own, is_greater);
     if (lane_index() == 0)
         by_warp[warp_index()] = own;
     __syncthreads();
-    return best_in_warp(lane_index() < blockDim.x / WARP ? by_warp[lane_index()] : pick{0, 0});
+    const pick best =
+        best_in_warp(lane_index() < blockDim.x / WARP ? by_warp[lane_index()] : pick{0, 0}, is_greater);
+    if (F64_SCORES)
+        __syncthreads();
+    return best;
 }
 
+template <bool F64_SCORES>
 static __global__ void __launch_bounds__(MOST_THREADS) soften(nms_pass pass, bool resumed) {
     __shared__ nms_gpu_image work;
     __shared__ pick by_warp[2][WARP];
@@ -89,12 +101,12 @@ static __global__ void __launch_bounds__(MOST_THREADS) soften(nms_pass pass, boo
     if (!resumed)
         load_segment(work, segment);
 
-    pick best = next_pick(work, segment, {0, 0}, by_warp[0]);
+    pick best = next_pick<F64_SCORES>(work, segment, {0, 0}, by_warp[0]);
     const uint32_t turns = 1 + VISITS_PER_LAUNCH / GREATER(segment.count, MOST_THREADS);
     for (uint32_t turn = 1; turn <= turns && best.key && room > 0; turn++, room--) {
         if (threadIdx.x == 0)
             work.kept.keys[atomicAdd(&pass.tables->kept[place.image].count, 1U)] = best.key;
-        best = next_pick(work, segment, best, by_warp[turn % 2]);
+        best = next_pick<F64_SCORES>(work, segment, best, by_warp[turn % 2]);
     }
     if (threadIdx.x != 0)
         return;
@@ -111,6 +123,6 @@ static __global__ void __launch_bounds__(WARP) forget_deferrals(nms_pass pass) {
 void nms_launch_soften(const nms_pass *pass, const nms_extent *extent, bool resumed, void *stream) {
     if (resumed)
         launch(forget_deferrals, 1, WARP, stream, *pass);
-    launch(soften, extent->segments, has_many_short_segments(extent) ? FEW_THREADS : MOST_THREADS, stream,
-           *pass, resumed);
+    launch(extent->f64_scores ? soften<true> : soften<false>, extent->segments,
+           has_many_short_segments(extent) ? FEW_THREADS : MOST_THREADS, stream, *pass, resumed);
 }

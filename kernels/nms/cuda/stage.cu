@@ -1,29 +1,30 @@
 // Brings to the device what later kernels read more than once, and clears their counters.
 #include "kernels/nms/cuda/head.cuh"
+#include "kernels/nms/origin.h"
 
 constexpr unsigned THREADS = 256;
 constexpr unsigned BOXES_PER_THREAD = 2;
 
 // Neighbouring threads read neighbouring values, whether coordinates or boxes lie side by side.
-template <kiln_dtype DTYPE> DEVICE void stage_boxes(const nms_gpu_image &work) {
+template <kiln_dtype DTYPE, typename Real = float> DEVICE void stage_boxes(const nms_gpu_image &work) {
     constexpr unsigned VALUES = 4 * BOXES_PER_THREAD, BLOCK_BOXES = THREADS * BOXES_PER_THREAD;
     const nms_input boxes = work.image.boxes;
     const bool planar = boxes.box_stride < boxes.coordinate_stride;
     const uint32_t count = work.image.box_count;
     for (uint32_t first = blockIdx.y * BLOCK_BOXES; first < count; first += gridDim.y * BLOCK_BOXES) {
-        float values[VALUES];
+        Real values[VALUES];
         uint32_t box[VALUES], coordinate[VALUES];
 #pragma unroll
         for (unsigned k = 0; k < VALUES; k++) {
             unsigned value = k * THREADS + threadIdx.x;
             box[k] = LESSER(first + (planar ? value % BLOCK_BOXES : value / 4), count - 1);
             coordinate[k] = planar ? value / BLOCK_BOXES : value % 4;
-            values[k] = load_float(boxes.data, DTYPE,
-                                   box[k] * boxes.box_stride + coordinate[k] * boxes.coordinate_stride);
+            values[k] = load_as<Real>(boxes.data, DTYPE,
+                                      box[k] * boxes.box_stride + coordinate[k] * boxes.coordinate_stride);
         }
 #pragma unroll
         for (unsigned k = 0; k < VALUES; k++)
-            work.boxes[box[k] * size_t{4} + coordinate[k]] = values[k];
+            static_cast<Real *>(work.boxes)[box[k] * size_t{4} + coordinate[k]] = values[k];
     }
 }
 
@@ -31,7 +32,8 @@ DEVICE void stage_per_box_values(const nms_gpu_image &work) {
     for (uint32_t box = blockIdx.y * THREADS + threadIdx.x; box < work.image.box_count;
          box += gridDim.y * THREADS) {
         if (work.objectness)
-            work.objectness[box] = nms_load_objectness(&work.image, box);
+            store_double(work.objectness, nms_score_dtype(&work.image), box,
+                         nms_load_objectness(&work.image, box));
         if (work.best)
             work.best[box] = 0;
         if (work.labels) {
@@ -52,16 +54,19 @@ DEVICE void stage_descriptor(const nms_pass &pass, const nms_gpu_image &work) {
         if (blockIdx.x == 0)
             pass.tables->deferred_count = 0;
     }
+    if (threadIdx.x == THREADS - 1 && work.image.overlap.is_f64)
+        copy->image.origin = nms_choose_origin(&work.image);
     for (uint32_t segment = threadIdx.x; segment < work.segments; segment += THREADS)
         counters_of(work, segment)[NMS_CANDIDATES] = counters_of(work, segment)[NMS_SHORTLISTED] = 0;
     for (uint32_t group = threadIdx.x;
          notes_groups(pass.heads, work) && group < work.segments * NMS_NOTED_GROUPS; group += THREADS)
         group_bests_of(pass.heads, work, 0)[group] = 0;
     for (uint32_t label = threadIdx.x; label < work.image.threshold_count; label += THREADS) {
-        float threshold = nms_load_threshold(&work.image, label);
+        const double threshold = nms_load_threshold(&work.image, label);
         if (isnan(threshold))
             atomicMin(&copy->fault.threshold_at, label);
-        work.floors[label] = nms_floor_above(threshold);
+        store_double(work.floors, nms_score_dtype(&work.image), label,
+                     nms_floor_above(&work.image.order, threshold));
     }
 }
 
@@ -85,7 +90,7 @@ static __global__ void __launch_bounds__(THREADS)
     case KILN_BF16:
         return stage_boxes<KILN_BF16>(work);
     default:
-        return stage_boxes<KILN_F64>(work);
+        return stage_boxes<KILN_F64, double>(work);
     }
 }
 

@@ -64,7 +64,7 @@ typedef struct nms_sweep {
 
 typedef struct nms_sweeps {
     uint32_t count, longest, widest_wave;
-    bool plain;
+    bool plain, f64_scores;
     nms_sweep *posted; /* in the mailbox, and NULL for heads; the others are on the device */
     nms_sweep *sweeps;
     key_list *lists;

@@ -47,8 +47,9 @@ DEVICE sample_bits survey(const uint64_t (&samples)[SAMPLES_PER_THREAD], uint32_
 
 // A key with nearly THREADS of the keys below `upper` at or above it. A long list is only sampled, and then
 // it aims lower; only the speed depends on how good it is. `tallies` has TALLY_WORDS.
-template <unsigned THREADS>
-DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t upper, uint32_t *tallies) {
+template <unsigned THREADS, typename Greater>
+DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t upper, Greater is_greater,
+                               uint32_t *tallies) {
     constexpr uint32_t SAMPLES = THREADS * SAMPLES_PER_THREAD;
     const bool sampled = count > SAMPLES;
     // Each sample is the best of several draws, which lie too far apart to hide many wanted keys between
@@ -64,7 +65,7 @@ DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t up
             const uint32_t index =
                 static_cast<uint32_t>(static_cast<float>(sample & ~3U) * spacing) / 4 * 4 + sample % 4;
             const uint64_t key = index < count ? keys[index] : 0;
-            best[k] = key < upper && key > best[k] ? key : best[k];
+            best[k] = is_greater(upper, key) && key > best[k] ? key : best[k];
         }
     }
     if (threadIdx.x < TALLY_WORDS)
@@ -95,13 +96,14 @@ DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t up
         if (above <= most)
             break;
     }
-    return pivot;
+    // The pivot is no element's key, so it must not claim to have lost bits.
+    return pivot & ~uint64_t{KEY_HAS_LOST_BITS};
 }
 
 // Counts the keys from `pivot` up to `upper`, and puts as many as fit in `slice`.
-template <unsigned THREADS>
+template <unsigned THREADS, typename Greater>
 DEVICE uint32_t select_keys(const uint64_t *keys, uint32_t count, uint64_t pivot, uint64_t upper,
-                            uint64_t *slice, uint32_t *selected) {
+                            Greater is_greater, uint64_t *slice, uint32_t *selected) {
     constexpr unsigned AT_ONCE = 8;
     __syncthreads();
     if (threadIdx.x == 0)
@@ -114,7 +116,7 @@ DEVICE uint32_t select_keys(const uint64_t *keys, uint32_t count, uint64_t pivot
             loaded[k] = first + k * THREADS < count ? keys[first + k * THREADS] : upper;
 #pragma unroll
         for (uint64_t key : loaded) {
-            if (key >= pivot && key < upper) {
+            if (!is_greater(pivot, key) && is_greater(upper, key)) {
                 uint32_t place = atomicAdd(selected, 1U);
                 if (place < THREADS)
                     slice[place] = key;
@@ -144,7 +146,7 @@ DEVICE void suppress_slice(walk_memory &memory, uint64_t key, uint32_t size, uin
 }
 
 // False if the segment turns out to be too much for one block.
-template <unsigned THREADS, bool PLAIN>
+template <unsigned THREADS, bool PLAIN, bool F64_SCORES>
 DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t count, uint32_t &kept_count) {
     __shared__ uint64_t slice[THREADS];
     const nms_gpu_image &work = memory.work;
@@ -156,17 +158,20 @@ DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t cou
     if (count > (work.segment_cap > NMS_WALK_KEPT ? LONGEST_UNCAPPED : LONGEST_CAPPED))
         return false;
 
-    uint64_t upper = UINT64_MAX, pivot = 0;
+    const key_greater<F64_SCORES> is_greater = {work.image.order};
+    uint64_t upper = UINT64_MAX - KEY_HAS_LOST_BITS, pivot = 0;
     bool pivot_chosen = false;
     uint32_t left = count;
     for (uint32_t rounds = 0; left > 0 && kept_count < rules.room; rounds++) {
         if (may_defer && rounds == MOST_EXAMINED / THREADS)
             return false;
         if (!pivot_chosen)
-            pivot = left > THREADS ? estimate_pivot<THREADS>(keys, count, upper, memory.tallies) : 0;
-        const uint32_t selected = select_keys<THREADS>(keys, count, pivot, upper, slice, &memory.selected);
+            pivot =
+                left > THREADS ? estimate_pivot<THREADS>(keys, count, upper, is_greater, memory.tallies) : 0;
+        const uint32_t selected =
+            select_keys<THREADS>(keys, count, pivot, upper, is_greater, slice, &memory.selected);
         const uint32_t size = LESSER(selected, THREADS);
-        const uint64_t key = block_sort(threadIdx.x < size ? slice[threadIdx.x] : 0, size, slice);
+        const uint64_t key = block_sort(threadIdx.x < size ? slice[threadIdx.x] : 0, size, slice, is_greater);
 
         // What did fit of too many is itself a sample, and gives a higher pivot.
         pivot_chosen = selected > THREADS;
@@ -184,7 +189,7 @@ DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t cou
     return !may_defer || kept_count < rules.room || kept_count == work.segment_cap;
 }
 
-template <unsigned THREADS, bool PLAIN>
+template <unsigned THREADS, bool PLAIN, bool F64_SCORES>
 static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass pass) {
     __shared__ walk_memory memory;
     await_earlier_kernels();
@@ -195,7 +200,7 @@ static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass 
         return;
 
     uint32_t kept_count = 0;
-    if (!walk_segment<THREADS, PLAIN>(memory, segment.candidates, count, kept_count)) {
+    if (!walk_segment<THREADS, PLAIN, F64_SCORES>(memory, segment.candidates, count, kept_count)) {
         if (threadIdx.x == 0)
             defer(pass.deferrals, {segment.image, segment.index, count});
         return;
@@ -207,11 +212,17 @@ static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass 
         work.kept.keys[memory.first_kept + i] = memory.kept_keys[i];
 }
 
+template <unsigned THREADS>
+static void launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream) {
+    const auto kernel = extent->f64_scores ? walk<THREADS, false, true>
+                        : extent->plain    ? walk<THREADS, true, false>
+                                           : walk<THREADS, false, false>;
+    launch_chained(kernel, dim3(extent->segments), THREADS, stream, *pass);
+}
+
 void nms_launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream) {
     if (has_many_short_segments(extent))
-        launch_chained(extent->plain ? walk<256, true> : walk<256, false>, dim3(extent->segments), 256,
-                       stream, *pass);
+        launch_walk<256>(pass, extent, stream);
     else
-        launch_chained(extent->plain ? walk<1024, true> : walk<1024, false>, dim3(extent->segments), 1024,
-                       stream, *pass);
+        launch_walk<1024>(pass, extent, stream);
 }

@@ -1,0 +1,16 @@
+/* The sorts of kernels/common/sort.h, in the exact order of a key_order. */
+#ifndef KILN_NMS_CPU_SORT_KEYS_H
+#define KILN_NMS_CPU_SORT_KEYS_H
+
+#include "kernels/common/key_order.h"
+#include "kernels/op.h"
+
+/* As sort_best_first. */
+size_t nms_sort_best_keys(const key_order *order, uint64_t *keys, uint64_t *spare, size_t count,
+                          size_t wanted);
+
+/* `team` may be NULL. */
+void nms_sort_keys(const key_order *order, uint64_t *keys, uint64_t *spare, size_t count,
+                   const op_team *team);
+
+#endif
