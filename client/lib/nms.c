@@ -106,13 +106,14 @@ static int64_t element_count(const kiln_tensor *tensor) {
     return elements;
 }
 
+/* Where f32 is expected, f64 will do. */
 static kiln_status read_column(kiln_call *call, const char *name, kiln_dtype dtype, kiln_tensor *column) {
     kiln_status status = kiln_result_tensor(call, name, column);
     if (status == KILN_BAD_ARGUMENT && call->answer.result)
         return REPORT(KILN_BAD_REPLY, "%s: missing from the reply, expected a tensor, as nms returns", name);
     if (status != KILN_OK)
         return status;
-    if (column->dtype != dtype)
+    if (column->dtype != dtype && !(dtype == KILN_F32 && column->dtype == KILN_F64))
         return REPORT(KILN_BAD_REPLY, "%s: found %s in the reply, expected %s", name,
                       dtype_name(column->dtype), dtype_name(dtype));
     if (column->strided)
@@ -177,6 +178,28 @@ static kiln_status read_parents(kiln_detections *found) {
     return KILN_OK;
 }
 
+/* Points `narrow` at f32 values, and for f64 ones `wide` too. A rounded copy lives as long as the reply. */
+static kiln_status read_values(kiln_call *call, const kiln_tensor *values, const float **narrow,
+                               const double **wide) {
+    if (values->dtype == KILN_F32) {
+        *narrow = values->data;
+        return KILN_OK;
+    }
+    *wide = values->data;
+    if (call_finds_on_gpu(call, values->data))
+        return KILN_OK;
+    size_t count = (size_t)element_count(values);
+    float *rounded = msgpack_zone_malloc(&call->answer.zone, (count + 1) * sizeof *rounded);
+    if (!rounded) {
+        error_no_memory(thread_error(), "a result");
+        return KILN_OUT_OF_MEMORY;
+    }
+    for (size_t i = 0; i < count; i++)
+        rounded[i] = (float)(*wide)[i];
+    *narrow = rounded;
+    return KILN_OK;
+}
+
 kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections) {
     if (detections)
         *detections = NULL;
@@ -198,8 +221,6 @@ kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections)
                              .counts = counts.data,
                              .indices = indices.data,
                              .classes = classes.data,
-                             .scores = scores.data,
-                             .boxes = boxes.data,
                              .call = call};
     found.box_values = has_boxes ? box_values_of(&boxes, found.rows, &call->nms) : 0;
     if (element_count(&classes) != found.rows || element_count(&scores) != found.rows ||
@@ -208,7 +229,9 @@ kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections)
                       "the reply's %" PRId64 " counts and %" PRId64
                       " rows do not fit each other or the request",
                       found.images, found.rows);
-    if ((status = read_parents(&found)) != KILN_OK)
+    if ((status = read_parents(&found)) != KILN_OK ||
+        (status = read_values(call, &scores, &found.scores, &found.scores_f64)) != KILN_OK ||
+        (has_boxes && (status = read_values(call, &boxes, &found.boxes, &found.boxes_f64)) != KILN_OK))
         return status;
     call->detections = found;
     *detections = &call->detections;
@@ -225,7 +248,7 @@ kiln_status kiln_nms(kiln_client *client, const kiln_tensor *boxes, const kiln_t
     kiln_nms_options chosen;
     kiln_status status = make_call(client, boxes, scores, options, &chosen, &call);
     if (status == KILN_OK)
-        status = nms_room_offer(call, scores, &chosen);
+        status = nms_room_offer(call, boxes, scores, &chosen);
     if (status == KILN_OK)
         status = kiln_run(call);
     if (status == KILN_OK)

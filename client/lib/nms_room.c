@@ -5,7 +5,7 @@
 #include "client/lib/region.h"
 
 /* Fewer rows cost less in the reply than their descriptors would. The most keeps the region small. */
-enum { FEWEST_ROWS = 2048, MOST_ROWS = 1 << 20, VALUE_BYTES = 4 };
+enum { FEWEST_ROWS = 2048, MOST_ROWS = 1 << 20 };
 
 static double capped(double rows, int64_t cap, double times) {
     return cap >= 0 && (double)cap * times < rows ? (double)cap * times : rows;
@@ -40,35 +40,58 @@ static kiln_status reserve(kiln_client *client, size_t bytes) {
     return *room ? KILN_OK : region_create_dispensable(client, 2 * bytes, room);
 }
 
-/* 0 where the reply is the better way. */
-static size_t column_bytes_for(double rows) {
-    return rows < FEWEST_ROWS || rows > MOST_ROWS ? 0 : (size_t)rows * VALUE_BYTES;
+/* 0 where the reply is the better way. An even number keeps every column aligned. */
+static size_t rows_worth_room(double rows) {
+    return rows < FEWEST_ROWS || rows > MOST_ROWS ? 0 : ((size_t)rows + 1) / 2 * 2;
 }
 
-static void offer_rows(kiln_call *call, const kiln_nms_options *options, const char *room,
-                       size_t column_bytes) {
-    static const char *const names[] = {"indices", "classes", "scores", "boxes"};
-    for (size_t column = 0; column < (options->return_boxes ? 4 : 3); column++) {
-        kiln_tensor place = {.dtype = column < 2 ? KILN_I32 : KILN_F32, .data = room + column * column_bytes};
+typedef struct column {
+    const char *name;
+    kiln_dtype dtype;
+    int64_t width; /* values in a row; 0 where the column is not wanted */
+} column;
+
+enum { COLUMNS = 4 };
+
+static size_t bytes_of(const column *values, size_t rows) {
+    return rows * (size_t)values->width * dtype_size(values->dtype);
+}
+
+static void offer_rows(kiln_call *call, const kiln_nms_options *options, const column columns[COLUMNS],
+                       const char *room, size_t rows) {
+    for (const column *values = columns; values < columns + COLUMNS && values->width > 0; values++) {
+        kiln_tensor place = {.dtype = values->dtype, .data = room};
         if (options->padded)
             place.shape[place.rank++] = call->nms.images;
-        place.shape[place.rank++] =
-            options->padded ? options->max_total : (int64_t)(column_bytes / VALUE_BYTES);
-        if (column == 3)
-            place.shape[place.rank++] = call->nms.box_values;
-        kiln_set_output(call, names[column], &place);
+        place.shape[place.rank++] = options->padded ? options->max_total : (int64_t)rows;
+        if (values->width > 1)
+            place.shape[place.rank++] = values->width;
+        kiln_set_output(call, values->name, &place);
+        room += bytes_of(values, rows);
     }
 }
 
-kiln_status nms_room_offer(kiln_call *call, const kiln_tensor *scores, const kiln_nms_options *options) {
+static bool is_f64(const kiln_tensor *tensor) {
+    return tensor && tensor->dtype == KILN_F64;
+}
+
+kiln_status nms_room_offer(kiln_call *call, const kiln_tensor *boxes, const kiln_tensor *scores,
+                           const kiln_nms_options *options) {
     /* A call that uses no region may be going to a daemon that cannot map any. */
     if (call->use_count == 0 || call->client->wire.sharing == SHARING_BY_COPY || call->nms.images < 1 ||
         call->nms.boxes_per_image < 1)
         return KILN_OK;
-    size_t column_bytes =
-        column_bytes_for(most_rows_of_an_image(call, scores, options) * (double)call->nms.images);
-    size_t rows_bytes = column_bytes * (3 + (options->return_boxes ? (size_t)call->nms.box_values : 0));
-    size_t parents_bytes = options->return_parents ? column_bytes_for(score_count(scores)) : 0;
+    const column columns[COLUMNS] = {
+        {"indices", KILN_I32, 1},
+        {"classes", KILN_I32, 1},
+        {"scores", is_f64(scores) || is_f64(options->objectness) ? KILN_F64 : KILN_F32, 1},
+        {"boxes", is_f64(boxes) ? KILN_F64 : KILN_F32, options->return_boxes ? call->nms.box_values : 0}};
+    size_t rows = rows_worth_room(most_rows_of_an_image(call, scores, options) * (double)call->nms.images),
+           rows_bytes = 0;
+    for (int i = 0; i < COLUMNS; i++)
+        rows_bytes += bytes_of(&columns[i], rows);
+    size_t parents_bytes =
+        options->return_parents ? rows_worth_room(score_count(scores)) * sizeof(int32_t) : 0;
     if (rows_bytes + parents_bytes == 0)
         return KILN_OK;
     kiln_status status = reserve(call->client, rows_bytes + parents_bytes);
@@ -77,7 +100,7 @@ kiln_status nms_room_offer(kiln_call *call, const kiln_tensor *scores, const kil
                                                                                                   : KILN_OK;
     const char *room = call->client->result_room->data;
     if (rows_bytes > 0)
-        offer_rows(call, options, room, column_bytes);
+        offer_rows(call, options, columns, room, rows);
     if (parents_bytes > 0) {
         kiln_tensor place = kiln_tensor_of(room + rows_bytes, KILN_I32, scores->rank, scores->shape);
         kiln_set_output(call, "parents", &place);

@@ -6,7 +6,7 @@ from tests.bench.call_trips import ClientSteps, timing_loops
 from tests.bench.timing import Sampler
 from tests.support import libkiln
 from tests.support.libkiln import Detections, NmsOptions, Tensor
-from tests.support.tensors import Request, Result, address
+from tests.support.tensors import Request, Result, address, to_float32
 
 OUTPUTS = ("counts", "indices", "classes", "scores")
 
@@ -29,13 +29,17 @@ def c_sampler(
     loop = timing_loops()
 
     def sample(count: int) -> list[float]:
-        columns = [address(expected[name]) for name in OUTPUTS]
+        rounded = expected | {"scores": to_float32(expected["scores"])}
+        due = Detections(
+            len(expected["counts"]), len(expected["indices"]), *(address(rounded[name]) for name in OUTPUTS)
+        )
+        due.scores_f64 = address(expected["scores"]) if expected["scores"].itemsize == 8 else None
         trip = RoundTrip(
             client=client.handle,
             boxes=pointer(libkiln.tensor_of(request["boxes"])),
             scores=pointer(libkiln.tensor_of(request["scores"])),
             options=pointer(libkiln.nms_options_of(request)),
-            expected=pointer(Detections(len(expected["counts"]), len(expected["indices"]), *columns)),
+            expected=pointer(due),
             steps=pointer(steps) if steps else None,
         )
         if "out" in request:

@@ -17,7 +17,9 @@ static bool same_detections(const kiln_detections *got, const kiln_detections *e
            same_bits(got->counts, expected->counts, got->images) &&
            same_bits(got->indices, expected->indices, got->rows) &&
            same_bits(got->classes, expected->classes, got->rows) &&
-           same_bits(got->scores, expected->scores, got->rows);
+           same_bits(got->scores, expected->scores, got->rows) &&
+           (!expected->scores_f64 ||
+            (got->scores_f64 && same_bits(got->scores_f64, expected->scores_f64, 2 * got->rows)));
 }
 
 /* So that the last call's answer cannot pass for this one's. */

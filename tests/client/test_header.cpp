@@ -21,7 +21,7 @@ static_assert(offsetof(kiln_nms_options, reserved) + sizeof(kiln_nms_options::re
               sizeof(kiln_nms_options));
 static_assert(offsetof(kiln_loss_options, reserved) + sizeof(kiln_loss_options::reserved) ==
               sizeof(kiln_loss_options));
-static_assert(offsetof(kiln_radon_options, reserved) + sizeof(kiln_radon_options::reserved) ==
+static_assert(offsetof(kiln_radon_options, offset) + sizeof(kiln_radon_options::offset) ==
               sizeof(kiln_radon_options));
 static_assert(offsetof(kiln_conv_options, reserved) + sizeof(kiln_conv_options::reserved) ==
               sizeof(kiln_conv_options));

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import reference
 from tests.support.compare import assert_same
+from tests.support.errors import KilnError
+from tests.support.scenes import scene
 from tests.support.tensors import VALUE_TYPES, to_type
 
 Q = (0, 0, 10, 10)
@@ -62,7 +64,40 @@ CASES = {
     "every score but NaN": case(disjoint(4), [3, 2, 1], [NAN, -INF, -1, INF]),
     "-0 ties with +0": case(disjoint(3), [0, 1, 2], [-0.0, 0.0, -0.0]),
     "denormal scores are ordered": case(disjoint(3), [2, 1], [0, 1e-45, 1e-40], score_threshold=0),
-    "f64 scores tie once rounded": case([Q, Q], [0], np.array([0.5, 0.5 + 1e-12])),
+    "f64 scores keep their order": case([Q, Q], [1], np.array([0.5, np.nextafter(0.5, 1)])),
+    "f64 scores meet an f64 threshold": case(
+        [Q, FAR], [1], np.array([0.1, np.nextafter(0.1, 1)]), score_threshold=0.1
+    ),
+    "f64 scores past the range of f32": case(
+        disjoint(4), [3, 2, 1], np.array([0, 1e-300, 1e200, 1e300]), score_threshold=0
+    ),
+    "f64 objectness widens the product": case(
+        [Q, Q], [1], [0.5, 0.5], objectness=np.array([0.5, 0.5 + 1e-12])
+    ),
+    "best class by the last bit of f64": case(
+        [Q], [0], np.array([[0.3, np.nextafter(0.3, 1), 0.3]]), best_class=True, kept_classes=[1]
+    ),
+    "map coordinates": case([(500000, 5400000, 500000.2, 5400000.2)] * 2, [0], dtype="f64"),
+    "map coordinates further north": case(
+        [(500000, 9000000, 500002, 9000002.4), (500000, 9000000.7, 500002, 9000003.1)], [0], dtype="f64"
+    ),
+    "f64 times": case([(1790000000, 0, 1790000030, 1)] * 2, [0], dtype="f64"),
+    "f64 overlap equal to the threshold": case(
+        [(0, 0, 5, 1), (0, 0, 3, 1)], [0, 1], dtype="f64", iou_threshold=0.6
+    ),
+    "f64 overlap one bit past the threshold": case(
+        [(0, 0, 5, 1), (0, 0, 3, 1)], [0], dtype="f64", iou_threshold=float(np.nextafter(0.6, 0))
+    ),
+    "f64 boxes past the range of f32": case(
+        [(0, 0, 1e-100, 1e-100)] * 2 + [(1e100, 0, 2e100, 1e100)] * 2, [0, 2], dtype="f64"
+    ),
+    "classes of a float type": case([Q] * 3, [0, 1], classes=f32([3, 0, 3]), kept_classes=[3, 0]),
+    "one threshold for every class": case(
+        [Q], [0, 0], [[0.9, 0.2, 0.4]], score_threshold=f32([0.3]), kept_classes=[0, 2]
+    ),
+    "one threshold for every label": case(
+        [Q, FAR], [0], classes=np.array([7, 9], np.int32), score_threshold=f32(0.5), kept_classes=[7]
+    ),
     "score threshold is rounded": case([Q], [], [0.1], score_threshold=0.1),
     "f16 scores are widened first": case([Q], [0], np.array([0.01], np.float16), score_threshold=0.01),
     "ties go by box and then class": case(
@@ -118,6 +153,26 @@ def test_kiln(client, name):
 def test_reference(name):
     request, kept, kept_classes = CASES[name]
     assert_keeps(reference.nms(request), kept, kept_classes)
+
+
+def test_an_empty_list_is_no_boxes(client):
+    result = client.nms({"boxes": f32([]), "scores": f32([]), "iou_threshold": 0.5, "return_boxes": True})
+    assert (result["counts"].tolist(), result["boxes"].shape) == ([0], (0, 4))
+
+
+def test_boxes_that_all_classes_share_may_keep_their_class_axis(client):
+    request = scene(images=2)
+    assert request["scores"].shape[2] > 1
+    assert_same(client.nms(request | {"boxes": request["boxes"][:, :, None]}), reference.nms(request))
+
+
+@pytest.mark.parametrize("label", [1.7, -1.0, NAN, 2.0**31])
+def test_a_float_that_is_no_class_is_refused(connection, label):
+    request, _, _ = case([Q, FAR], [], classes=np.array([0, label]))
+    with pytest.raises(
+        KilnError, match=r"classes: found .* at box 1 of image 0, expected a whole number from 0"
+    ):
+        connection.nms(request)
 
 
 def test_padding_and_boxes_as_given(client):

@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 from tests.support import reference
@@ -10,9 +11,9 @@ from tests.support.scenes import scene
 from tests.support.settings import FULL
 from tests.support.workloads import workload
 
-pytest.importorskip("torchvision")
+torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
 
-from tests.support import torchvision_peer
+from tests.support import torchvision_peer  # noqa: E402
 
 CASES = ["small", "serve", "eval", "ssd", "crowd", *range(8)]
 
@@ -35,6 +36,21 @@ def test_reference(case):
 def test_kiln(connection, case):
     request, rows = request_and_rows(case)
     assert kept_rows(connection.nms(request)) == rows
+
+
+@pytest.mark.parametrize("seed", range(24 if FULL else 8))
+def test_float64_far_from_the_origin(client, seed):
+    rng = np.random.default_rng(seed)
+    count, side = int(rng.choice([40, 700, 6000])), 10.0 ** rng.integers(-5, 2)
+    origin = side * rng.choice([-1, 1], 2) * 10.0 ** rng.integers(6, 13, 2)
+    corners = origin + side * rng.random((count, 2)) * np.sqrt(count) / 3
+    boxes = np.hstack([corners, corners + side * rng.uniform(0.5, 1.5, (count, 2))])
+    scores = 0.5 + rng.permutation(count) * rng.choice([2.0**-53, 1e-10, 1e-5])
+    threshold = float(rng.choice([0, 0.1, 0.3, 0.5, 0.7]))
+    kept = torchvision.ops.nms(torch.from_numpy(boxes), torch.from_numpy(scores), threshold).numpy()
+    result = client.nms({"boxes": boxes, "scores": scores, "iou_threshold": threshold, "return_boxes": True})
+    assert result["indices"].tolist() == kept.tolist()
+    assert np.array_equal(result["boxes"], boxes[kept]) and np.array_equal(result["scores"], scores[kept])
 
 
 @pytest.mark.parametrize(

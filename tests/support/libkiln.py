@@ -26,7 +26,7 @@ from tests.support.arena import Arena
 from tests.support.errors import KilnError
 from tests.support.gpu_block import GpuBlock
 from tests.support.settings import LIBRARY, PATIENCE_S
-from tests.support.tensors import DTYPES, Array, Request, Result, address, element_strides
+from tests.support.tensors import DTYPES, Array, Request, Result, address, element_strides, to_float32
 
 MAX_RANK = 6
 NO_LIMIT = -1
@@ -97,6 +97,8 @@ class Detections(Structure):
         ("call", c_void_p),
         ("box_values", c_int64),
         ("parents", c_void_p),
+        ("scores_f64", c_void_p),
+        ("boxes_f64", c_void_p),
     )
 
 
@@ -159,6 +161,15 @@ def _copy(pointer: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return np.frombuffer(ctypes.string_at(pointer, math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
+def _copy_values(narrow: int, wide: int | None, shape: tuple[int, ...]) -> Array:
+    if not wide:
+        return _copy(narrow, shape, DTYPES["f32"])
+    values = _copy(wide, shape, DTYPES["f64"])
+    if narrow and _copy(narrow, shape, DTYPES["f32"]).tobytes() != to_float32(values).tobytes():
+        raise AssertionError("the f32 field is not the f64 one, rounded")
+    return values
+
+
 def copy_detections(found: Detections, request: Request) -> Result:
     rows = (found.images, request["max_total"]) if request.get("padded") else (found.rows,)
     if math.prod(rows) != found.rows:
@@ -167,10 +178,10 @@ def copy_detections(found: Detections, request: Request) -> Result:
         "counts": _copy(found.counts, (found.images,), DTYPES["i32"]),
         "indices": _copy(found.indices, rows, DTYPES["i32"]),
         "classes": _copy(found.classes, rows, DTYPES["i32"]),
-        "scores": _copy(found.scores, rows, DTYPES["f32"]),
+        "scores": _copy_values(found.scores, found.scores_f64, rows),
     }
     if request.get("return_boxes"):
-        result["boxes"] = _copy(found.boxes, (*rows, found.box_values), DTYPES["f32"])
+        result["boxes"] = _copy_values(found.boxes, found.boxes_f64, (*rows, found.box_values))
     if request.get("return_parents"):
         result["parents"] = _copy(found.parents, request["scores"].shape, DTYPES["i32"])
     return result
@@ -253,7 +264,16 @@ class Client:
         fetched = Detections.from_buffer_copy(found)
         for block in self._blocks:
             block.download()
-            for name in ("counts", "indices", "classes", "scores", "boxes", "parents"):
+            for name in (
+                "counts",
+                "indices",
+                "classes",
+                "scores",
+                "boxes",
+                "parents",
+                "scores_f64",
+                "boxes_f64",
+            ):
                 offset = (getattr(found, name) or 0) - block.allocation.base
                 if 0 <= offset < block.memory.size:
                     setattr(fetched, name, address(block.memory) + offset)

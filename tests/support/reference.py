@@ -1,12 +1,13 @@
-"""Greedy NMS in NumPy float32, written from the protocol alone. It takes a request and gives its result."""
+"""Greedy NMS in NumPy, written from the protocol alone. It takes a request and gives its result."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tests.support.tensors import Array, Request, Result, to_float32
+from tests.support.tensors import Array, Request, Result, to_real
 
 BLOCK = 256
 FILL = {"indices": -1, "classes": -1, "scores": 0, "boxes": 0}
@@ -28,7 +29,7 @@ def nms(request: Request) -> Result:
         images = [(found, _kept(found, request)) for found in candidates(request)]
     result = {"counts": np.array([len(kept) for _, kept in images], np.int32)}
     for name in ["indices", "classes", "scores"] + (["boxes"] if request.get("return_boxes") else []):
-        dtype = np.int32 if FILL[name] == -1 else np.float32
+        dtype = result_type(request, name)
         row = (4,) if name == "boxes" else ()
         parts = [getattr(found, name)[kept].astype(dtype) for found, kept in images]
         if request.get("padded"):
@@ -38,6 +39,15 @@ def nms(request: Request) -> Result:
         else:
             result[name] = np.concatenate([np.empty((0, *row), dtype), *parts])
     return result
+
+
+def result_type(request: Request, name: str) -> np.dtype[Any]:
+    if name not in ("scores", "boxes"):
+        return np.dtype(np.int32)
+    inputs = [request[name], request.get("objectness") if name == "scores" else None]
+    return np.dtype(
+        np.float64 if any(it is not None and it.dtype == np.float64 for it in inputs) else np.float32
+    )
 
 
 def candidates(request: Request) -> Iterator[Candidates]:
@@ -50,12 +60,12 @@ def candidates(request: Request) -> Iterator[Candidates]:
 
 
 def _image_candidates(image: Request) -> Candidates:
-    scores = to_float32(image["scores"])
+    scores = to_real(image["scores"], image.get("objectness"))
     if scores.ndim == 1:
         scores = scores[:, None]
     if "objectness" in image:
-        scores = scores * to_float32(image["objectness"])[:, None]
-    labels = image["classes"][:, None] if "classes" in image else np.arange(scores.shape[1])
+        scores = scores * to_real(image["objectness"])[:, None]
+    labels = image["classes"][:, None].astype(np.int64) if "classes" in image else np.arange(scores.shape[1])
     labels = np.broadcast_to(labels, scores.shape)
 
     eligible = ~np.isnan(scores)
@@ -64,13 +74,15 @@ def _image_candidates(image: Request) -> Candidates:
         eligible &= best & (best.cumsum(axis=1) == 1)
     threshold = image.get("score_threshold")
     if isinstance(threshold, np.ndarray):
-        eligible &= scores > to_float32(threshold)[labels]
+        eligible &= (
+            scores > to_real(threshold).astype(scores.dtype).ravel()[labels if threshold.size != 1 else 0]
+        )
     elif threshold is not None:
-        eligible &= scores > np.float32(threshold)
+        eligible &= scores > scores.dtype.type(threshold)
 
     rows, columns = np.nonzero(eligible)
-    boxes = to_float32(image["boxes"])
-    boxes = boxes[rows] if boxes.ndim == 2 else boxes[rows, columns]
+    boxes = to_real(image["boxes"])
+    boxes = boxes[rows] if boxes.ndim == 2 else boxes[rows, columns % boxes.shape[1]]
     corners = _ordered_corners(boxes, image.get("box_format", "xyxy"))
     labels, scores = labels[rows, columns], scores[rows, columns]
 
@@ -158,12 +170,12 @@ def _suppresses(found: Candidates, these: Array, those: Array, request: Request)
     if not request.get("class_agnostic") and found.classes[those].any() | found.classes[these].any():
         pairs &= found.classes[these, None] == found.classes[those]
     rows, columns = np.divmod(np.flatnonzero(pairs), len(those))
-    pairs[rows, columns] = iou(a[:, rows], b[:, columns]) > np.float32(request["iou_threshold"])
+    pairs[rows, columns] = iou(a[:, rows], b[:, columns]) > a.dtype.type(request["iou_threshold"])
     return pairs
 
 
 def iou(a: Array, b: Array) -> Array:
-    """Of corners [4, ...]. NumPy rounds every step to float32 and fuses nothing."""
+    """Of corners [4, ...]. NumPy rounds every step to their type and fuses nothing."""
     zero = np.float32(0)
     width = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), zero)
     height = np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), zero)

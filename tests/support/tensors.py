@@ -29,6 +29,13 @@ def to_float32(array: Array) -> Array:
         return array.astype(np.float32)
 
 
+def to_real(array: Array, *others: Array | None) -> Array:
+    """In the type that NMS computes in: float64 if any of these has it, and otherwise float32."""
+    real = array if array.dtype == np.float64 else to_float32(array)
+    is_wide = any(other is not None and other.dtype == np.float64 for other in others)
+    return real.astype(np.float64) if is_wide else real
+
+
 def to_type(array: Array, name: str) -> Array:
     with np.errstate(over="ignore"):
         if name == "bf16":

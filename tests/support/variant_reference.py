@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.support import overlaps, reference
 from tests.support.compare import assert_same
-from tests.support.tensors import Array, Request, Result, to_float32
+from tests.support.tensors import Array, Request, Result, to_real
 
 # Bounds the error of an overlap, or of a decay's factor, that takes some ten float32 roundings.
 ROUNDING = 1e-6
@@ -31,7 +31,7 @@ class Case:
 
     def check(self, got: Result) -> None:
         assert_same(got | {"scores": self.expected["scores"]}, self.expected)
-        assert (got["scores"].dtype, got["scores"].shape) == (np.dtype(np.float32), self.slack.shape)
+        assert (got["scores"].dtype, got["scores"].shape) == (self.expected["scores"].dtype, self.slack.shape)
         wrong = ~(np.abs(got["scores"] - self.exact_scores) <= self.slack)
         assert not wrong.any(), f"scores {got['scores'][wrong]}, expected {self.exact_scores[wrong]}"
 
@@ -43,7 +43,7 @@ class _Walk:
         self.slack = np.zeros(len(self.scores))
         self.kept: list[int] = []
         self.parents = np.full(request["boxes"].shape[request["boxes"].ndim > 2], -1, np.int32)
-        boxes = to_float32(request["boxes"] if request["boxes"].ndim == 2 else request["boxes"][image])
+        boxes = to_real(request["boxes"] if request["boxes"].ndim == 2 else request["boxes"][image])
         self.boxes = boxes[found.indices] if boxes.ndim == 2 else boxes[found.indices, found.classes]
         self.shapes = (self.boxes if _is_rotated(request) else found.corners.T).astype(np.float64)
 
@@ -102,8 +102,8 @@ class _Walk:
         rivals, factor = rivals[hit], factor[hit]
         self.slack[rivals] = self.slack[rivals] * factor + self.scores[rivals] * ROUNDING
         self.scores[rivals] *= factor
-        least = to_float32(np.asarray(self.request["score_threshold"]))
-        excess = self.scores[rivals] - (least[self.found.classes[rivals]] if least.ndim else least)
+        least = to_real(np.asarray(self.request["score_threshold"])).astype(self.found.scores.dtype)
+        excess = self.scores[rivals] - (least[self.found.classes[rivals]] if least.size > 1 else least)
         self._refuse(rivals[np.abs(excess) <= self.slack[rivals]])
         dropped: Array = rivals[excess <= 0]
         return dropped
@@ -127,7 +127,7 @@ def case_of(given: Request) -> Case:
     request: Request = {"score_threshold": SOFT_THRESHOLD} | given if "soft" in given else given
     upright = request
     if _is_rotated(request):
-        is_nan = np.isnan(to_float32(request["boxes"])).any(axis=-1, keepdims=True)
+        is_nan = np.isnan(to_real(request["boxes"])).any(axis=-1, keepdims=True)
         upright = request | {"boxes": np.where(is_nan, np.nan, np.zeros(4)), "box_format": "xyxy"}
     with np.errstate(all="ignore"):
         walks = [_Walk(request, image, found) for image, found in enumerate(reference.candidates(upright))]
@@ -137,11 +137,13 @@ def case_of(given: Request) -> Case:
         "counts": np.array([len(walk.kept) for walk in walks], np.int32),
         "indices": _rows(request, [walk.found.indices[walk.kept] for walk in walks], -1).astype(np.int32),
         "classes": _rows(request, [walk.found.classes[walk.kept] for walk in walks], -1).astype(np.int32),
-        "scores": scores.astype(np.float32),
+        "scores": scores.astype(reference.result_type(request, "scores")),
     }
     if request.get("return_boxes"):
         boxes = [walk.boxes[walk.kept] for walk in walks]
-        expected["boxes"] = _rows(request, boxes, 0, request["boxes"].shape[-1:]).astype(np.float32)
+        expected["boxes"] = _rows(request, boxes, 0, request["boxes"].shape[-1:]).astype(
+            reference.result_type(request, "boxes")
+        )
     if request.get("return_parents"):
         expected["parents"] = np.array([walk.parents for walk in walks], np.int32).reshape(
             request["scores"].shape

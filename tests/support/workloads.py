@@ -29,6 +29,16 @@ def answer(name: str, full: bool) -> Result:
     return reference_answer(workload(name, full))
 
 
+def on_a_map(request: Request, seed: int = 0) -> Request:
+    """In float64, with pixels of 0.1 m at UTM coordinates, and with scores that use all their digits."""
+    scores = request["scores"].astype(np.float64)
+    scores *= 1 + 1e-8 * np.random.default_rng(seed).random(scores.shape)
+    return request | {
+        "boxes": request["boxes"].astype(np.float64) * 0.1 + np.tile([5e5, 5.4e6], 2),
+        "scores": scores,
+    }
+
+
 def _from_objects(name: str, full: bool) -> Request:
     boxes, scores = _objects()
     settings: Request

@@ -239,6 +239,11 @@ typedef struct kiln_detections {
     kiln_call *call;
     int64_t box_values;     /* 4, or 5 for rotated boxes; 0 without return_boxes */
     const int32_t *parents; /* one for each box given, image after image; NULL without return_parents */
+
+    /* These hold all the digits where the input was f64, and are NULL otherwise. `scores` and `boxes` are
+     * then rounded copies, or NULL where the result lies in a CUDA region. */
+    const double *scores_f64; /* for f64 `scores` or `objectness` */
+    const double *boxes_f64;
 } kiln_detections;
 
 /* Blocks like kiln_run. `options` may be NULL. */
