@@ -51,6 +51,13 @@ static conv_axis axis_of(const op_job *job, int index) {
     return axis;
 }
 
+static bool has_f64_operand(const op_job *job) {
+    for (enum conv_param param = CONV_X; param <= CONV_BIAS; param++)
+        if (job->args[param].present && layout_of(job, param)->dtype == KILN_F64)
+            return true;
+    return false;
+}
+
 conv_problem conv_problem_of(const op_job *job) {
     const op_arg *args = job->args;
     bool backward = job->batch_key;
@@ -59,6 +66,7 @@ conv_problem conv_problem_of(const op_job *job) {
                           .has_bias = !backward && args[CONV_BIAS].present,
                           .wants_dx = backward && setting(job, CONV_WANT_DX, 0, true),
                           .wants_dw = backward && setting(job, CONV_WANT_DW, 0, true),
+                          .in_float64 = has_f64_operand(job),
                           .images = (uint32_t)layout_of(job, CONV_X)->shape[0],
                           .groups = groups,
                           .channels = (uint32_t)layout_of(job, CONV_W)->shape[1],
@@ -158,14 +166,17 @@ static void plan_costs(op_job *job, const conv_problem *problem) {
     double values = groups * (problem->channels * ((double)problem->images * down->input * across->input +
                                                    taps * problem->filters) +
                               (outputs + 1) * problem->filters);
-    job->cost_us[BACKEND_CUDA] = 3 + passes * (products / (dtype_size(problem->x.dtype) == 2 ? 3e7 : 1e7) +
-                                               values / (job->args[CONV_X].on_gpu ? 2e5 : 2e3));
+    /* Products in a microsecond. A GPU's float64 rate is between 1/2 and 1/64 of its float32 rate. */
+    double gpu_rate = problem->in_float64 ? 2e6 : dtype_size(problem->x.dtype) == 2 ? 3e7 : 1e7;
+    double cpu_rate = problem->x.dtype == KILN_F32 && !problem->in_float64 ? 2e4 : 1e4;
+    double words = problem->in_float64 ? 2 * values : values;
+    job->cost_us[BACKEND_CUDA] =
+        3 + passes * (products / gpu_rate + words / (job->args[CONV_X].on_gpu ? 2e5 : 2e3));
     double phases = problem->wants_dx
                         ? (double)LESSER(down->stride, down->input) * LESSER(across->stride, across->input)
                         : 0;
     job->cost_us[BACKEND_CPU] =
-        2 + 0.4 * groups * (phases + 2 * passes) +
-        passes * (products / (problem->x.dtype == KILN_F32 ? 2e4 : 1e4) + values / 7e2);
+        2 + 0.4 * groups * (phases + 2 * passes) + passes * (products / cpu_rate + words / 7e2);
     job->worst_cpu_us = job->cost_us[BACKEND_CPU];
 }
 
@@ -191,15 +202,19 @@ typedef struct sample_shape {
     int64_t channels, filters, taps, stride;
 } sample_shape;
 
-/* Takes each shape in f32 and f16, and then the first in f64. */
+/* Takes each shape in f32, f16 and f64, and then the first with an f32 x beside f16 and f64 weights. */
 static bool sample_from(op_job *job, unsigned index, const sample_shape *shapes, unsigned count) {
     static const kiln_dtype dtypes[] = {KILN_F32, KILN_F16, KILN_F64};
-    if (index > 2 * count)
+    if (index >= 3 * count + 2)
         return false;
-    sample_shape shape = shapes[index % count];
+    bool mixed = index >= 3 * count;
+    sample_shape shape = shapes[mixed ? 0 : index % count];
     op_arg tensor = {.present = true, .is_tensor = true};
-    tensor.tensor.layout = (layout){dtypes[index / count], 4, {1, shape.channels, 1, 1}, {0}};
+    tensor.tensor.layout =
+        (layout){mixed ? KILN_F32 : dtypes[index / count], 4, {1, shape.channels, 1, 1}, {0}};
     job->args[CONV_X] = job->args[CONV_W] = tensor;
+    if (mixed)
+        job->args[CONV_W].tensor.layout.dtype = index == 3 * count ? KILN_F16 : KILN_F64;
     job->args[CONV_W].tensor.layout.shape[0] = shape.filters;
     job->args[CONV_W].tensor.layout.shape[3] = shape.taps;
     job->args[CONV_STRIDE] = (op_arg){.present = true, .integer = shape.stride, .second = shape.stride};

@@ -92,14 +92,22 @@ void dense_run(harness *runner, dense_case **cases, size_t count) {
 void dense_check(const dense_case *self, int result, const double *due, double slack) {
     const op_tensor *tensor = &self->answered.outputs[result].tensor;
     const kiln_dtype dtype = tensor->layout.dtype;
-    const double rounding = dtype == KILN_F16 ? 0x1p-11 : dtype == KILN_BF16 ? 0x1p-8 : 0x1p-24;
+    const double rounding = dtype == KILN_F16    ? 0x1p-11
+                            : dtype == KILN_BF16 ? 0x1p-8
+                            : dtype == KILN_F32  ? 0x1p-24
+                                                 : 0x1p-53;
+    const double smallest_normal = dtype == KILN_F64 ? 0 : 0x1p-14; /* of a half */
     assert_string_equal(self->answered.err.message, "");
     assert_true(self->answered.outputs[result].produced);
     assert_int_equal(dtype, self->job.args[0].tensor.layout.dtype);
     for (int64_t i = 0, count = layout_elements(&tensor->layout); i < count; i++) {
         double found = load_double(tensor->data, dtype, i);
-        if (!(fabs(found - due[i]) <= slack + rounding * (fabs(due[i]) + 0x1p-14)))
-            fail_msg("%s, case %lu: entry %ld of %s, %s %s, is %.9g for %.9g, with a slack of %.2g",
+        bool is_right = isfinite(due[i])
+                            ? fabs(found - due[i]) <= slack + rounding * (fabs(due[i]) + smallest_normal)
+                        : isnan(due[i]) ? isnan(found)
+                                        : found == due[i];
+        if (!is_right)
+            fail_msg("%s, case %lu: entry %ld of %s, %s %s, is %.17g for %.17g, with a slack of %.2g",
                      self->method->name, self->number, i, self->method->results[result], dtype_name(dtype),
                      layout_shape_phrase(&tensor->layout).text, found, due[i], slack);
     }

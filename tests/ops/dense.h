@@ -26,7 +26,8 @@ void dense_set(dense_case *self, int param, int64_t index, double value);
 /* As one batch, which replaces any earlier answers. */
 void dense_run(harness *runner, dense_case **cases, size_t count);
 
-/* Each entry is within `slack`, and the rounding of its type, of what is due. */
+/* Each entry is within `slack`, and the rounding of its type, of what is due. An inf or NaN is due as such.
+ */
 void dense_check(const dense_case *self, int result, const double *due, double slack);
 
 /* Runs the case again, alone, and expects the bits that it got before. */

@@ -10,6 +10,12 @@ typedef struct sizes {
     int64_t images, groups, channels, filters, side, taps, stride, padding, dilation;
 } sizes;
 
+typedef enum contents {
+    ORDINARY, /* within ±1, in any types */
+    FLOAT64,  /* f64, with every digit in use, and past float32's range */
+    NONFINITE /* ordinary, with a few infs and NaNs */
+} contents;
+
 static int64_t between(int64_t least, int64_t most, uint64_t *seed) {
     return least + random_below(seed, most - least + 1);
 }
@@ -33,7 +39,23 @@ static conv_axis draw_axis(const sizes *least, const sizes *most, uint64_t *seed
     return axis;
 }
 
-static dense_case *draw_case(bool backward, sizes least, sizes most, uint64_t number) {
+/* The bias is as large as the products. */
+static double largest_of(contents kind, int param, bool backward) {
+    static const double x = 1e60 / 3, w = 1e-100 / 7, dy = 1e45 / 11;
+    return kind != FLOAT64 ? 1 : param == CONV_X ? x : param == CONV_W ? w : backward ? dy : x * w;
+}
+
+static void scatter_nonfinite(dense_case *asked, int last_param, uint64_t *seed) {
+    static const double values[] = {INFINITY, INFINITY, -INFINITY, NAN};
+    for (int64_t left = between(1, 4, seed); left > 0; left--) {
+        int param = (int)between(CONV_X, last_param, seed);
+        int64_t count = layout_elements(&asked->job.args[param].tensor.layout);
+        if (count > 0)
+            dense_set(asked, param, random_below(seed, count), RANDOM_PICK(seed, values));
+    }
+}
+
+static dense_case *draw_case(contents kind, bool backward, sizes least, sizes most, uint64_t number) {
     uint64_t seed = number;
     dense_case *asked = dense_open(backward ? &conv2d_backward_op : &conv2d_op, number);
     const int64_t images = between(least.images, most.images, &seed), groups = between(1, most.groups, &seed);
@@ -49,9 +71,11 @@ static dense_case *draw_case(bool backward, sizes least, sizes most, uint64_t nu
     const kiln_dtype dtype = dense_draw_dtype(&seed);
     const bool mixed = one_in(&seed, 8), has_third = backward || !one_in(&seed, 3);
     for (int param = CONV_X; param <= (has_third ? CONV_BIAS : CONV_W); param++) {
-        tensors[param].dtype = mixed ? dense_draw_dtype(&seed) : dtype;
-        dense_draw(asked, param, tensors[param], 1, &seed);
+        tensors[param].dtype = kind == FLOAT64 ? KILN_F64 : mixed ? dense_draw_dtype(&seed) : dtype;
+        dense_draw(asked, param, tensors[param], largest_of(kind, param, backward), &seed);
     }
+    if (kind == NONFINITE)
+        scatter_nonfinite(asked, has_third ? CONV_BIAS : CONV_W, &seed);
     set_pair(asked, CONV_STRIDE, down.stride, across.stride);
     set_pair(asked, CONV_PADDING, down.padding, across.padding);
     set_pair(asked, CONV_DILATION, down.dilation, across.dilation);
@@ -66,22 +90,29 @@ static double *zeros_like(const layout *tensor) {
     return test_memory((size_t)layout_elements(tensor), sizeof(double));
 }
 
-/* For a float32 sum of so many terms within ±1. Losing one term, or rounding them to halves, is far more. */
-static double slack_for(double terms) {
-    return 1e-6 * sqrt(terms + 1) + 5e-8 * terms;
+/* For a sum of so many terms within ±1. Losing one term, or rounding them to a narrower type, is far more. */
+static double slack_for(const dense_case *asked, double terms) {
+    bool has_f64 = false;
+    for (int param = CONV_X; param <= CONV_BIAS; param++)
+        has_f64 |= asked->values[param] && asked->job.args[param].tensor.layout.dtype == KILN_F64;
+    /* A half result is rounded to float32 on its way. */
+    bool is_f64 = has_f64 && dtype_size(asked->job.args[CONV_X].tensor.layout.dtype) >= sizeof(float);
+    return (is_f64 ? 0x1p-29 : 1) * (1e-6 * sqrt(terms + 1) + 5e-8 * terms);
 }
 
-static void check(const dense_case *asked) {
+static void check(const dense_case *asked, contents kind) {
     const op_job *job = &asked->answered;
     const conv_problem problem = conv_problem_of(job);
     const conv_axis *down = &problem.axes[0], *across = &problem.axes[1];
     const double taps = (double)down->taps * across->taps,
                  outputs = (double)problem.images * down->output * across->output;
     double *const *values = asked->values;
+    const double x = largest_of(kind, CONV_X, true), w = largest_of(kind, CONV_W, true),
+                 dy = largest_of(kind, CONV_DY, true);
     if (!problem.backward) {
         double *y = zeros_like(&job->outputs[CONV_OUT_Y].tensor.layout);
         conv_reference(&problem, values[CONV_X], values[CONV_W], values[CONV_BIAS], y);
-        dense_check(asked, CONV_OUT_Y, y, slack_for(taps * problem.channels));
+        dense_check(asked, CONV_OUT_Y, y, x * w * slack_for(asked, taps * problem.channels));
         free(y);
         return;
     }
@@ -90,12 +121,14 @@ static void check(const dense_case *asked) {
                      test_memory((size_t)problem.groups * problem.filters, sizeof(double))};
     conv_backward_reference(&problem, values[CONV_X], values[CONV_W], values[CONV_DY], due[CONV_OUT_DX],
                             due[CONV_OUT_DW], due[CONV_OUT_DB]);
+    const double largest_terms[] = {[CONV_OUT_DX] = w * dy, [CONV_OUT_DW] = x * dy, [CONV_OUT_DB] = dy};
     for (int result = CONV_OUT_DX; result <= CONV_OUT_DB; result++) {
         if (job->args[result == CONV_OUT_DX ? CONV_WANT_DX : CONV_WANT_DW].present)
             assert_false(job->outputs[result].produced);
         else
             dense_check(asked, result, due[result],
-                        slack_for(result == CONV_OUT_DX ? taps * problem.filters : outputs));
+                        largest_terms[result] *
+                            slack_for(asked, result == CONV_OUT_DX ? taps * problem.filters : outputs));
         free(due[result]);
     }
 }
@@ -121,24 +154,28 @@ static void report(const op_tuner *tuner, const char *key, unsigned way, double 
     search.reports++;
 }
 
-static void check_every_way(dense_case *asked) {
+static void check_every_way(dense_case *asked, contents kind) {
     harness tuned = backend_under_test;
     tuned.tuner = &(op_tuner){choose, report};
     search.turn = search.most_ways = search.reports = 0;
     dense_run(&tuned, &asked, 1);
-    check(asked);
+    check(asked, kind);
     assert_int_equal(search.reports > 0, search.most_ways > 0);
     while (++search.turn < search.most_ways)
         dense_check_repeats(&tuned, asked);
 }
 
-static void check_cases(uint64_t first, long count, sizes least, sizes most) {
+static void check_cases_of(contents kind, uint64_t first, long count, sizes least, sizes most) {
     for (uint64_t number = first; number < first + scaled(count); number++)
         for (int backward = 0; backward < 2; backward++) {
-            dense_case *asked = draw_case(backward, least, most, number);
-            check_every_way(asked);
+            dense_case *asked = draw_case(kind, backward, least, most, number);
+            check_every_way(asked, kind);
             dense_close(asked);
         }
+}
+
+static void check_cases(uint64_t first, long count, sizes least, sizes most) {
+    check_cases_of(ORDINARY, first, count, least, most);
 }
 
 TEST(tiny_and_empty_sizes) {
@@ -199,19 +236,44 @@ TEST(sums_long_enough_to_be_split) {
     check_cases(15000, 3, (sizes){1, 1, 1, 500, .side = 3, .taps = 3}, (sizes){1, 1, 4, 700, 4, 3, 1, 1, 1});
 }
 
+/* Shapes that a GPU takes as thin, gathered, joined and packed, then several tiles, and split sums. */
+static void check_every_route(contents kind, uint64_t first) {
+    check_cases_of(kind, first, 40, (sizes){0}, (sizes){2, 3, 4, 4, 9, 4, 3, 3, 3});
+    check_cases_of(kind, first + 200, 30, (sizes){1, 1, 5, 5, .side = 1},
+                   (sizes){2, 2, 9, 9, 10, 4, 3, 3, 3});
+    check_cases_of(kind, first + 400, 30, (sizes){1, 1, 1, 33, .side = 3, .taps = 2},
+                   (sizes){2, 2, 4, 36, 14, 5, 2, 3, 1});
+    check_cases_of(kind, first + 600, 20, (sizes){7, 1, 13, 13, .side = 2, .taps = 2},
+                   (sizes){8, 2, 16, 16, 5, 3, 2, 2, 2});
+    check_cases_of(kind, first + 800, 3, (sizes){2, 1, 97, 65, .side = 9},
+                   (sizes){2, 1, 100, 70, 10, 2, 1, 1, 1});
+    check_cases_of(kind, first + 900, 3, (sizes){3, 1, 1, 1, .side = 45},
+                   (sizes){4, 1, 3, 6, 50, 3, 1, 1, 2});
+    check_cases_of(kind, first + 950, 3, (sizes){1, 1, 1, 500, .side = 3, .taps = 3},
+                   (sizes){1, 1, 6, 600, 4, 3, 1, 1, 1});
+}
+
+TEST(f64_keeps_its_digits_and_its_range) {
+    check_every_route(FLOAT64, 20000);
+}
+
+TEST(an_inf_or_nan_reaches_only_the_sums_that_it_is_a_term_of) {
+    check_every_route(NONFINITE, 21000);
+}
+
 TEST(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread) {
     harness alone = backend_under_test;
     alone.team = &(op_team){.lanes = 1, .level = backend_under_test.team->level};
     for (int backward = 0; backward < 2; backward++) {
         dense_case *cases[5];
         for (size_t i = 0; i < COUNT_OF(cases); i++)
-            cases[i] = i == 2
-                           ? draw_case(backward, (sizes){4, 1, 6, 8, .side = 40, .taps = 3},
-                                       (sizes){4, 1, 6, 8, 44, 3, 1, 1, 1}, 16000)
-                           : draw_case(backward, (sizes){0}, (sizes){3, 2, 9, 9, 12, 3, 2, 2, 2}, 16001 + i);
+            cases[i] = i == 2 ? draw_case(ORDINARY, backward, (sizes){4, 1, 6, 8, .side = 40, .taps = 3},
+                                          (sizes){4, 1, 6, 8, 44, 3, 1, 1, 1}, 16000)
+                              : draw_case(ORDINARY, backward, (sizes){0}, (sizes){3, 2, 9, 9, 12, 3, 2, 2, 2},
+                                          16001 + i);
         dense_run(&backend_under_test, cases, COUNT_OF(cases));
         for (size_t i = 0; i < COUNT_OF(cases); i++) {
-            check(cases[i]);
+            check(cases[i], ORDINARY);
             dense_check_repeats(&alone, cases[i]);
             dense_close(cases[i]);
         }
@@ -230,6 +292,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(several_tiles_each_way),
         cmocka_unit_test(round_sizes),
         cmocka_unit_test(sums_long_enough_to_be_split),
+        cmocka_unit_test(f64_keeps_its_digits_and_its_range),
+        cmocka_unit_test(an_inf_or_nan_reaches_only_the_sums_that_it_is_a_term_of),
         cmocka_unit_test(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread),
     };
     return suite_run(argc, argv, tests, COUNT_OF(tests));

@@ -6,15 +6,12 @@
 #include "kernels/conv/cpu/product.h"
 #include "kernels/conv/cpu/simd.h"
 
+#include <math.h>
+
 /* Below this, waking other threads costs more than it saves. */
 #define LEAST_COST_TO_SHARE_US 200.0
 
 enum { MOST_SPLIT_TASKS = 32, SHORTEST_SPLIT = 2048 };
-
-typedef struct scratch {
-    conv_panels panels;
-    conv_sums sums;
-} scratch;
 
 typedef struct schedule {
     const op_job *job;
@@ -25,8 +22,9 @@ typedef struct schedule {
     int64_t tiles, splits;
     unsigned lanes;
     conv_multiply *multiply;
-    scratch *scratches;  /* one for each lane */
-    conv_sums *partials; /* one for each split of each tile */
+    kiln_dtype real;
+    char *panels;    /* a set for each lane */
+    conv_sums *sums; /* one for each lane, or for each split of each tile where there are several */
 } schedule;
 
 typedef struct tile {
@@ -53,6 +51,20 @@ static conv_range piece(int64_t total, int64_t size, int64_t index) {
     return (conv_range){index * size, LESSER(total - index * size, size)};
 }
 
+static size_t panel_bytes(const schedule *plan, int64_t rows) {
+    return (size_t)(rows * CONV_PITCH * conv_real_size(plan->real));
+}
+
+/* Only dx needs a mask. */
+static size_t lane_bytes(const schedule *plan) {
+    return panel_bytes(plan, CONV_TILE_ROWS + (plan->result == CONV_RESULT_DX ? 2 : 1) * CONV_PANEL);
+}
+
+static conv_panels panels_of(const schedule *plan, unsigned lane, bool masked) {
+    char *left = plan->panels + lane * lane_bytes(plan), *right = left + panel_bytes(plan, CONV_TILE_ROWS);
+    return (conv_panels){plan->real, left, right, masked ? right + panel_bytes(plan, CONV_PANEL) : NULL};
+}
+
 /* The splits follow from the shapes alone, since they bear on the last bits. */
 static schedule lay_out(arena *memory, const op_job *job, const op_team *team, conv_result result) {
     schedule plan = {.job = job, .team = team, .problem = conv_problem_of(job), .result = result};
@@ -75,8 +87,10 @@ static schedule lay_out(arena *memory, const op_job *job, const op_team *team, c
                      ? 1
                      : (unsigned)LESSER(team->lanes, plan.tiles * plan.splits);
     plan.multiply = multiply_for(team->level);
-    plan.scratches = ARENA_TAKE(memory, scratch, plan.lanes);
-    plan.partials = ARENA_TAKE(memory, conv_sums, plan.splits > 1 ? (size_t)(plan.tiles * plan.splits) : 0);
+    plan.real = problem->in_float64 ? KILN_F64 : KILN_F32;
+    plan.panels = arena_take(memory, plan.lanes, lane_bytes(&plan));
+    plan.sums =
+        ARENA_TAKE(memory, conv_sums, plan.splits > 1 ? (size_t)(plan.tiles * plan.splits) : plan.lanes);
     return plan;
 }
 
@@ -100,11 +114,32 @@ static bool find_tile(const schedule *plan, int64_t index, tile *at) {
     return at->columns.count > 0;
 }
 
-static void sum_split(const schedule *plan, const tile *at, int64_t split, conv_panels *panels,
+/* The mask is the panel of a tensor that has every bit set, so its padding alone is zeros. */
+static void pack_mask(conv_matrix matrix, conv_range rows, conv_range columns, const conv_panels *panels) {
+    static const union {
+        uint64_t bits;
+        float as_f32;
+        double as_f64;
+    } every_bit = {UINT64_MAX};
+    matrix.tensor = (strided){.data = (void *)&every_bit, .dtype = panels->real};
+    conv_pack(&matrix, rows, columns, panels->real, panels->mask, CONV_PITCH, 1);
+}
+
+static void clear_columns(char *panel, kiln_dtype real, int64_t rows, int64_t first, int64_t end) {
+    const int64_t size = conv_real_size(real);
+    for (int64_t row = 0; first < end && row < rows; row++)
+        memset(panel + (row * CONV_PITCH + first) * size, 0, (size_t)((end - first) * size));
+}
+
+static int64_t padded_width(const tile *at) {
+    return pieces(at->columns.count, CONV_WIDEST_PATCH) * CONV_WIDEST_PATCH;
+}
+
+static void sum_split(const schedule *plan, const tile *at, int64_t split, conv_panels panels,
                       conv_sums *sums) {
     const conv_product *product = &at->product;
     const int64_t depth = conv_index_size(&product->left.columns), steps = pieces(depth, CONV_PANEL);
-    const int64_t columns = at->columns.count, width = pieces(columns, CONV_WIDEST_PATCH) * CONV_WIDEST_PATCH;
+    const int64_t columns = at->columns.count, width = padded_width(at);
     const strided *bias = plan->problem.has_bias && split == 0 ? &plan->problem.bias : NULL;
     for (int64_t row = 0; row < at->rows.count; row++) {
         int64_t filter = product->result.rows.first + at->rows.first + row;
@@ -112,18 +147,34 @@ static void sum_split(const schedule *plan, const tile *at, int64_t split, conv_
         for (int64_t i = 0; i < width; i++)
             sums->at[row][i] = start;
     }
-    for (int64_t row = 0; columns < width && row < LESSER(depth, CONV_PANEL); row++)
-        memset(&panels->right[row][columns], 0, (size_t)(width - columns) * sizeof(float));
+    clear_columns(panels.right, panels.real, LESSER(depth, CONV_PANEL), columns, width);
+    if (panels.mask)
+        clear_columns(panels.mask, panels.real, LESSER(depth, CONV_PANEL), columns, width);
     for (int64_t step = steps * split / plan->splits;
          step < steps * (split + 1) / plan->splits && !op_job_stopped(plan->job); step++) {
         conv_range inner = piece(depth, CONV_PANEL, step);
-        conv_pack(&product->left, at->rows, inner, (float *)panels->left, CONV_PITCH, 1);
+        conv_pack(&product->left, at->rows, inner, panels.real, panels.left, CONV_PITCH, 1);
         if (product->right_is_transposed)
-            conv_pack(&product->right, at->columns, inner, (float *)panels->right, 1, CONV_PITCH);
+            conv_pack(&product->right, at->columns, inner, panels.real, panels.right, 1, CONV_PITCH);
         else
-            conv_pack(&product->right, inner, at->columns, (float *)panels->right, CONV_PITCH, 1);
-        plan->multiply(panels, at->rows.count, columns, inner.count, sums);
+            conv_pack(&product->right, inner, at->columns, panels.real, panels.right, CONV_PITCH, 1);
+        if (panels.mask)
+            pack_mask(product->right, inner, at->columns, &panels);
+        plan->multiply(&panels, at->rows.count, columns, inner.count, sums);
     }
+}
+
+/* A NaN survives addition. The separate totals let the compiler use vectors. */
+static bool may_hold_nan(const conv_sums *sums, const tile *at) {
+    enum { TOTALS = 8 };
+    double totals[TOTALS] = {0}, total = 0;
+    for (int64_t row = 0; row < at->rows.count; row++)
+        for (int64_t first = 0; first < at->columns.count; first += TOTALS)
+            for (int i = 0; i < TOTALS; i++)
+                totals[i] += sums->at[row][first + i];
+    for (int i = 0; i < TOTALS; i++)
+        total += totals[i];
+    return isnan(total);
 }
 
 static void sum_tile(void *context, size_t index, unsigned lane) {
@@ -132,8 +183,11 @@ static void sum_tile(void *context, size_t index, unsigned lane) {
     tile at;
     if (op_job_stopped(plan->job) || !find_tile(plan, task / plan->splits, &at))
         return;
-    conv_sums *sums = plan->splits > 1 ? &plan->partials[task] : &plan->scratches[lane].sums;
-    sum_split(plan, &at, task % plan->splits, &plan->scratches[lane].panels, sums);
+    conv_sums *sums = &plan->sums[plan->splits > 1 ? task : lane];
+    sum_split(plan, &at, task % plan->splits, panels_of(plan, lane, false), sums);
+    /* The zeros around dy are no terms of dx, yet they make NaN of a weight that is not finite. */
+    if (plan->result == CONV_RESULT_DX && may_hold_nan(sums, &at))
+        sum_split(plan, &at, task % plan->splits, panels_of(plan, lane, true), sums);
     if (plan->splits == 1)
         conv_store(&at.product.result, at.rows, at.columns, (const double *)sums->at, CONV_PANEL);
 }
@@ -142,7 +196,7 @@ static void join_splits(const schedule *plan, int64_t index) {
     tile at;
     if (op_job_stopped(plan->job) || !find_tile(plan, index, &at))
         return;
-    conv_sums *sums = &plan->partials[index * plan->splits];
+    conv_sums *sums = &plan->sums[index * plan->splits];
     for (int64_t split = 1; split < plan->splits; split++)
         for (int64_t row = 0; row < at.rows.count; row++)
             for (int64_t i = 0; i < at.columns.count; i++)
@@ -162,7 +216,7 @@ void conv_cpu_run(op_batch *batch) {
     for (conv_result result = CONV_RESULT_Y; result <= CONV_RESULT_DB; result++) {
         arena memory = {batch->memory[OP_WORKSPACE].data, 0};
         schedule plan = lay_out(&memory, job, batch->team, result);
-        if (plan.scratches)
+        if (plan.panels)
             find_result(&plan);
     }
     job->finished = true;

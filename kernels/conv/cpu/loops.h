@@ -8,38 +8,67 @@
 #define VECTOR LEVEL static inline __attribute__((always_inline))
 
 typedef float floats __attribute__((vector_size(4 * LANES), may_alias));
+typedef double doubles __attribute__((vector_size(4 * LANES), may_alias));
 
-/* The level's file defines this. */
-VECTOR floats add_product(floats sums, float factor, floats values);
+/* Holds floats or doubles, as the `real` beside it says. That is a constant once the loops are inlined. */
+typedef int32_t reals __attribute__((vector_size(4 * LANES), may_alias));
 
-/* The sums of a patch stay in registers. */
-enum { PATCH_ROWS = 6, PATCH_COLUMNS = 2 * LANES };
+/* The level's file defines these. */
+VECTOR floats add_float_products(floats sums, floats factors, floats values);
+VECTOR doubles add_double_products(doubles sums, doubles factors, doubles values);
 
-VECTOR void multiply_patch(const conv_panels *panels, int64_t top, int rows, int64_t left, int64_t depth,
+VECTOR reals add_products(kiln_dtype real, reals sums, reals factors, reals values) {
+    return real == KILN_F64 ? (reals)add_double_products((doubles)sums, (doubles)factors, (doubles)values)
+                            : (reals)add_float_products((floats)sums, (floats)factors, (floats)values);
+}
+
+/* Subtracting zero changes no value, and gives every lane a copy. */
+VECTOR reals broadcast(kiln_dtype real, const void *panel, int64_t index) {
+    return real == KILN_F64 ? (reals)(((const double *)panel)[index] - (doubles){0})
+                            : (reals)(((const float *)panel)[index] - (floats){0});
+}
+
+/* The sums of a patch, two vectors to a row, stay in registers. */
+enum { PATCH_ROWS = 6 };
+
+VECTOR int64_t patch_columns(kiln_dtype real) {
+    return 2 * (int64_t)sizeof(reals) / conv_real_size(real);
+}
+
+VECTOR void multiply_patch(conv_panels panels, int64_t top, int rows, int64_t left, int64_t depth,
                            conv_sums *sums) {
-    floats patch[PATCH_ROWS][2] = {{{0}}};
+    const kiln_dtype real = panels.real;
+    reals patch[PATCH_ROWS][2] = {{{0}}};
     for (int64_t inner = 0; inner < depth; inner++) {
-        const floats *right = (const floats *)&panels->right[inner][left];
+        const int64_t offset = (inner * CONV_PITCH + left) * conv_real_size(real);
+        const reals *right = (const reals *)(panels.right + offset);
 #pragma GCC unroll 6
         for (int row = 0; row < rows; row++) {
-            patch[row][0] = add_product(patch[row][0], panels->left[top + row][inner], right[0]);
-            patch[row][1] = add_product(patch[row][1], panels->left[top + row][inner], right[1]);
+            const reals factors = broadcast(real, panels.left, (top + row) * CONV_PITCH + inner);
+#pragma GCC unroll 2
+            for (int i = 0; i < 2; i++) {
+                reals kept = factors;
+                if (panels.mask)
+                    kept &= ((const reals *)(panels.mask + offset))[i];
+                patch[row][i] = add_products(real, patch[row][i], kept, right[i]);
+            }
         }
     }
 #pragma GCC unroll 6
     for (int row = 0; row < rows; row++) {
-        _Alignas(64) float line[PATCH_COLUMNS];
-        *(floats *)line = patch[row][0];
-        *(floats *)&line[LANES] = patch[row][1];
+        _Alignas(64) union {
+            reals vectors[2];
+            float singles[2 * LANES];
+            double doubles[LANES];
+        } line = {{patch[row][0], patch[row][1]}};
 #pragma GCC unroll 1
-        for (int i = 0; i < PATCH_COLUMNS; i++)
-            sums->at[top + row][left + i] += (double)line[i];
+        for (int i = 0; i < patch_columns(real); i++)
+            sums->at[top + row][left + i] += real == KILN_F64 ? line.doubles[i] : (double)line.singles[i];
     }
 }
 
-LEVEL void LEVEL_MULTIPLY(const conv_panels *panels, int64_t rows, int64_t columns, int64_t depth,
-                          conv_sums *sums) {
-    for (int64_t left = 0; left < columns; left += PATCH_COLUMNS) {
+VECTOR void multiply_as(conv_panels panels, int64_t rows, int64_t columns, int64_t depth, conv_sums *sums) {
+    for (int64_t left = 0; left < columns; left += patch_columns(panels.real)) {
         int64_t top = 0;
         for (; top + PATCH_ROWS <= rows; top += PATCH_ROWS)
             multiply_patch(panels, top, PATCH_ROWS, left, depth, sums);
@@ -48,6 +77,23 @@ LEVEL void LEVEL_MULTIPLY(const conv_panels *panels, int64_t rows, int64_t colum
         for (; top < rows; top++)
             multiply_patch(panels, top, 1, left, depth, sums);
     }
+}
+
+VECTOR void multiply_in(kiln_dtype real, const conv_panels *panels, int64_t rows, int64_t columns,
+                        int64_t depth, conv_sums *sums) {
+    if (panels->mask)
+        multiply_as((conv_panels){real, panels->left, panels->right, panels->mask}, rows, columns, depth,
+                    sums);
+    else
+        multiply_as((conv_panels){real, panels->left, panels->right, NULL}, rows, columns, depth, sums);
+}
+
+LEVEL void LEVEL_MULTIPLY(const conv_panels *panels, int64_t rows, int64_t columns, int64_t depth,
+                          conv_sums *sums) {
+    if (panels->real == KILN_F64)
+        multiply_in(KILN_F64, panels, rows, columns, depth, sums);
+    else
+        multiply_in(KILN_F32, panels, rows, columns, depth, sums);
 }
 
 #endif

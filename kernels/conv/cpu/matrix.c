@@ -44,26 +44,38 @@ static void list_offsets(const conv_matrix *matrix, conv_range rows, conv_range 
         list->columns[i] = each[i].offset + each[i].down * strides[2] + each[i].across * strides[3];
 }
 
-PORTABLE void pack_whole(const conv_matrix *matrix, kiln_dtype dtype, conv_range rows, conv_range columns,
-                         float *panel, int64_t row_pitch, int64_t column_pitch) {
+/* The types of a tensor and of its panel. They are constants wherever speed matters. */
+typedef struct conversion {
+    kiln_dtype from, to;
+} conversion;
+
+PORTABLE void convert(conversion types, void *panel, int64_t place, const void *data, int64_t index) {
+    if (types.to == KILN_F64)
+        ((double *)panel)[place] = load_double(data, types.from, index);
+    else
+        ((float *)panel)[place] = load_float(data, types.from, index);
+}
+
+PORTABLE void pack_whole(const conv_matrix *matrix, conversion types, conv_range rows, conv_range columns,
+                         char *panel, int64_t row_pitch, int64_t column_pitch) {
     offsets list = {{0}, {0}};
     list_offsets(matrix, rows, columns, &list);
     for (int64_t row = 0; row < rows.count; row++)
 #pragma GCC unroll 4
         for (int64_t i = 0; i < columns.count; i++)
-            panel[row * row_pitch + i * column_pitch] =
-                load_float(matrix->tensor.data, dtype, list.rows[row] + list.columns[i]);
+            convert(types, panel, row * row_pitch + i * column_pitch, matrix->tensor.data,
+                    list.rows[row] + list.columns[i]);
 }
 
 /* Runs are too short to be worth a call. The last move overlaps the one before it. */
-PORTABLE void copy_floats(float *to, const float *from, int64_t count) {
+PORTABLE void copy_elements(char *to, const char *from, int64_t count, int64_t size) {
     for (int64_t i = 0; i < count; i += 4)
-        memcpy(to + LESSER(i, count - 4), from + LESSER(i, count - 4), 4 * sizeof *to);
+        memcpy(to + LESSER(i, count - 4) * size, from + LESSER(i, count - 4) * size, 4 * (size_t)size);
 }
 
-PORTABLE void pack_run(const conv_matrix *matrix, kiln_dtype dtype, run at, float *to, int64_t pitch) {
+PORTABLE void pack_run(const conv_matrix *matrix, conversion types, run at, char *to, int64_t pitch) {
     const strided *tensor = &matrix->tensor;
-    int64_t step = matrix->columns.steps[1], first = 0;
+    int64_t step = matrix->columns.steps[1], first = 0, size = conv_real_size(types.to);
     int64_t end = at.down >= 0 && at.down < matrix->bounds[0] ? at.count : 0;
     while (first < end && at.across + first * step < 0)
         first++;
@@ -72,52 +84,58 @@ PORTABLE void pack_run(const conv_matrix *matrix, kiln_dtype dtype, run at, floa
     if (first == end)
         return;
     int64_t line = at.offset + at.down * tensor->strides[2];
-    if (dtype == KILN_F32 && step == 1 && tensor->strides[3] == 1 && pitch == 1 && end - first >= 4)
-        copy_floats(to + first, (const float *)tensor->data + (line + at.across + first), end - first);
+    if (types.from == types.to && step == 1 && tensor->strides[3] == 1 && pitch == 1 && end - first >= 4)
+        copy_elements(to + first * size, (const char *)tensor->data + (line + at.across + first) * size,
+                      end - first, size);
     else
         for (int64_t i = first; i < end; i++)
-            to[i * pitch] =
-                load_float(tensor->data, dtype, line + (at.across + i * step) * tensor->strides[3]);
+            convert(types, to, i * pitch, tensor->data, line + (at.across + i * step) * tensor->strides[3]);
 }
 
-PORTABLE void pack_padded(const conv_matrix *matrix, kiln_dtype dtype, conv_range rows, conv_range columns,
-                          float *panel, int64_t row_pitch, int64_t column_pitch) {
+PORTABLE void pack_padded(const conv_matrix *matrix, conversion types, conv_range rows, conv_range columns,
+                          char *panel, int64_t row_pitch, int64_t column_pitch) {
+    const int64_t size = conv_real_size(types.to);
     run starts[CONV_PANEL], runs[CONV_PANEL];
     int64_t start_count = list_runs(&matrix->tensor, &matrix->rows, rows, 1, starts);
     int64_t run_count = list_runs(&matrix->tensor, &matrix->columns, columns, CONV_PANEL, runs);
-    for (const run *start = starts; start < starts + start_count; start++, panel += row_pitch) {
+    for (const run *start = starts; start < starts + start_count; start++, panel += row_pitch * size) {
         for (int64_t i = 0; i < columns.count; i++)
-            panel[i * column_pitch] = 0;
-        float *to = panel;
-        for (const run *one = runs; one < runs + run_count; to += one++->count * column_pitch)
-            pack_run(matrix, dtype,
+            store_double(panel, types.to, i * column_pitch, 0);
+        char *to = panel;
+        for (const run *one = runs; one < runs + run_count; to += one++->count * column_pitch * size)
+            pack_run(matrix, types,
                      (run){start->offset + one->offset, matrix->origin[0] + start->down + one->down,
                            matrix->origin[1] + start->across + one->across, one->count},
                      to, column_pitch);
     }
 }
 
-PORTABLE void pack_as(const conv_matrix *matrix, kiln_dtype dtype, conv_range rows, conv_range columns,
-                      float *panel, int64_t row_pitch, int64_t column_pitch) {
+PORTABLE void pack_as(const conv_matrix *matrix, conversion types, conv_range rows, conv_range columns,
+                      char *panel, int64_t row_pitch, int64_t column_pitch) {
     if (matrix->padded)
-        pack_padded(matrix, dtype, rows, columns, panel, row_pitch, column_pitch);
+        pack_padded(matrix, types, rows, columns, panel, row_pitch, column_pitch);
     else
-        pack_whole(matrix, dtype, rows, columns, panel, row_pitch, column_pitch);
+        pack_whole(matrix, types, rows, columns, panel, row_pitch, column_pitch);
 }
 
-void conv_pack(const conv_matrix *matrix, conv_range rows, conv_range columns, float *panel,
+void conv_pack(const conv_matrix *matrix, conv_range rows, conv_range columns, kiln_dtype real, void *panel,
                int64_t row_pitch, int64_t column_pitch) {
     const conv_matrix own = *matrix;
-    if (own.tensor.dtype == KILN_F32 && column_pitch == 1)
-        pack_as(&own, KILN_F32, rows, columns, panel, row_pitch, 1);
-    else if (own.tensor.dtype == KILN_F32)
-        pack_as(&own, KILN_F32, rows, columns, panel, row_pitch, column_pitch);
-    else if (own.tensor.dtype == KILN_F16)
-        pack_as(&own, KILN_F16, rows, columns, panel, row_pitch, column_pitch);
-    else if (own.tensor.dtype == KILN_BF16)
-        pack_as(&own, KILN_BF16, rows, columns, panel, row_pitch, column_pitch);
+    const kiln_dtype dtype = own.tensor.dtype;
+    if (dtype == KILN_F64 && column_pitch == 1)
+        pack_as(&own, (conversion){KILN_F64, KILN_F64}, rows, columns, panel, row_pitch, 1);
+    else if (dtype == KILN_F64)
+        pack_as(&own, (conversion){KILN_F64, KILN_F64}, rows, columns, panel, row_pitch, column_pitch);
+    else if (real == KILN_F64)
+        pack_as(&own, (conversion){dtype, KILN_F64}, rows, columns, panel, row_pitch, column_pitch);
+    else if (dtype == KILN_F32 && column_pitch == 1)
+        pack_as(&own, (conversion){KILN_F32, KILN_F32}, rows, columns, panel, row_pitch, 1);
+    else if (dtype == KILN_F32)
+        pack_as(&own, (conversion){KILN_F32, KILN_F32}, rows, columns, panel, row_pitch, column_pitch);
+    else if (dtype == KILN_F16)
+        pack_as(&own, (conversion){KILN_F16, KILN_F32}, rows, columns, panel, row_pitch, column_pitch);
     else
-        pack_as(&own, KILN_F64, rows, columns, panel, row_pitch, column_pitch);
+        pack_as(&own, (conversion){KILN_BF16, KILN_F32}, rows, columns, panel, row_pitch, column_pitch);
 }
 
 void conv_store(const conv_matrix *matrix, conv_range rows, conv_range columns, const double *sums,

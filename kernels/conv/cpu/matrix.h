@@ -30,8 +30,13 @@ static inline int64_t conv_index_size(const conv_index *index) {
     return index->sizes[0] * index->sizes[1] * index->sizes[2];
 }
 
+/* A panel's elements are `real`, which is f32 or f64. An f64 tensor needs an f64 panel. */
+PORTABLE int64_t conv_real_size(kiln_dtype real) {
+    return real == KILN_F64 ? sizeof(double) : sizeof(float);
+}
+
 /* In the next two, neither range is empty, and the pitches are those of the array. */
-void conv_pack(const conv_matrix *matrix, conv_range rows, conv_range columns, float *panel,
+void conv_pack(const conv_matrix *matrix, conv_range rows, conv_range columns, kiln_dtype real, void *panel,
                int64_t row_pitch, int64_t column_pitch);
 void conv_store(const conv_matrix *matrix, conv_range rows, conv_range columns, const double *sums,
                 int64_t row_pitch);

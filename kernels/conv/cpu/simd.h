@@ -10,17 +10,20 @@ enum {
     CONV_PITCH = CONV_PANEL + 16 /* no power of two, so that a column spreads over the cache's sets */
 };
 
+/* Each has rows of CONV_PITCH elements, and starts on a cache line. */
 typedef struct conv_panels {
-    _Alignas(64) float left[CONV_TILE_ROWS][CONV_PITCH];
-    float right[CONV_PANEL][CONV_PITCH]; /* zeros follow its columns, up to a whole patch */
+    kiln_dtype real;
+    char *left;  /* CONV_TILE_ROWS rows */
+    char *right; /* CONV_PANEL rows. Zeros follow its columns, up to a whole patch. */
+    char *mask;  /* NULL, or like `right`: no bits where a product is left out, and all elsewhere */
 } conv_panels;
 
 typedef struct conv_sums {
     _Alignas(64) double at[CONV_TILE_ROWS][CONV_PANEL];
 } conv_sums;
 
-/* Adds to the sums. Only the products of one panel are summed in float32, so the error does not grow with the
- * length of a reduction. */
+/* Adds to the sums. Only the products of one panel are summed in its own type, so the error does not grow
+ * with the length of a reduction. */
 typedef void conv_multiply(const conv_panels *panels, int64_t rows, int64_t columns, int64_t depth,
                            conv_sums *sums);
 

@@ -7,7 +7,11 @@
 #define LEVEL_MULTIPLY conv_multiply_avx2
 #include "kernels/conv/cpu/loops.h"
 
-VECTOR floats add_product(floats sums, float factor, floats values) {
-    return _mm256_fmadd_ps(_mm256_set1_ps(factor), values, sums);
+VECTOR floats add_float_products(floats sums, floats factors, floats values) {
+    return _mm256_fmadd_ps(factors, values, sums);
+}
+
+VECTOR doubles add_double_products(doubles sums, doubles factors, doubles values) {
+    return _mm256_fmadd_pd(factors, values, sums);
 }
 #endif

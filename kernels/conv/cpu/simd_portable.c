@@ -4,6 +4,10 @@
 #define LEVEL_MULTIPLY conv_multiply_portable
 #include "kernels/conv/cpu/loops.h"
 
-VECTOR floats add_product(floats sums, float factor, floats values) {
-    return sums + factor * values;
+VECTOR floats add_float_products(floats sums, floats factors, floats values) {
+    return sums + factors * values;
+}
+
+VECTOR doubles add_double_products(doubles sums, doubles factors, doubles values) {
+    return sums + factors * values;
 }

@@ -14,6 +14,7 @@ typedef struct tile {
 /* Each list ends with a tile that has no name. */
 #define DESCRIBE(rows, columns) {rows, columns, #rows "x" #columns},
 static const tile gathered_tiles[] = {CONV_GATHERED_TILES(DESCRIBE){0}};
+static const tile double_tiles[] = {CONV_DOUBLE_TILES(DESCRIBE){0}};
 static const tile packed_tiles[] = {CONV_PACKED_TILES(DESCRIBE){0}};
 static const tile joined_tile = {CONV_STRIPS_PER_BLOCK, CONV_JOINED_COLUMNS, "joined"};
 static const tile thin_pixels_tile = {CONV_THIN_PIXEL_ROWS, CONV_THIN_COLUMNS, "thin"};
@@ -23,14 +24,14 @@ typedef struct pass_state {
     conv_work work;
     op_choice choice;
     char key[OP_TUNING_KEY_BYTES];
-    conv_stamp stamps[2];
-    uint64_t times_ns[2];
 } pass_state;
 
 typedef struct conv_state {
     pass_state passes[2];
     unsigned count;
     conv_packing packing;
+    conv_stamp stamps[3]; /* pass i runs between stamps i and i + 1 */
+    uint64_t times_ns[3];
 } conv_state;
 
 _Static_assert(sizeof(conv_state) <= GPU_STATE_BYTES, "fits the mailbox");
@@ -42,13 +43,16 @@ static size_t list_tiles(const conv_work *work, const tile **fitting) {
         *fitting = work->pass == CONV_PASS_DW ? &thin_taps_tile : &thin_pixels_tile;
         return 1;
     }
-    if (work->route == CONV_JOINED || work->mode == CONV_MIXED) {
+    if (work->route == CONV_JOINED || CONV_IS_MIXED(work->mode)) {
         *fitting = work->route == CONV_JOINED ? &joined_tile : gathered_tiles;
         return 1;
     }
-    uint32_t columns = LESSER(GREATER(work->columns, 4), CONV_WIDEST_TILE);
+    const bool doubles = work->mode == CONV_DOUBLES;
+    const tile *list = work->route == CONV_PACKED ? packed_tiles : doubles ? double_tiles : gathered_tiles;
+    const uint32_t min_columns = doubles ? 8 : 4; /* half the narrowest gathered tile */
+    uint32_t columns = LESSER(GREATER(work->columns, min_columns), CONV_WIDEST_TILE);
     size_t count = 0;
-    for (const tile *one = work->route == CONV_PACKED ? packed_tiles : gathered_tiles; one->name; one++) {
+    for (const tile *one = list; one->name; one++) {
         if (one->columns >= 4 * columns || 4 * one->columns < columns)
             continue;
         fitting[count++] = one;
@@ -105,20 +109,51 @@ static void add_packing(const conv_packing *packing, double cost_us, gpu_steps *
                   (gpu_step){conv_launch_packing, packing, divide_up(packs, CONV_SIMPLE_THREADS), cost_us});
 }
 
-static void add_pass(pass_state *pass, double cost_us, gpu_steps *steps) {
-    const conv_work *work = &pass->work;
-    uint64_t blocks = (uint64_t)work->problem.groups * work->parts * divide_up(work->rows, work->tile_rows) *
-                      divide_up(work->columns, work->tile_columns);
-    for (int i = 0; i < 2; i++)
-        pass->stamps[i].time_ns = &pass->times_ns[i];
-    gpu_steps_add(steps, (gpu_step){conv_launch_stamp, &pass->stamps[0], pass->choice.is_trial, 0});
-    gpu_steps_add(steps, (gpu_step){launcher_of(work), work, blocks, cost_us});
-    gpu_steps_add(steps, (gpu_step){conv_launch_stamp, &pass->stamps[1], pass->choice.is_trial, 0});
+static uint64_t block_count(const conv_work *work) {
+    return (uint64_t)work->problem.groups * work->parts * divide_up(work->rows, work->tile_rows) *
+           divide_up(work->columns, work->tile_columns);
+}
+
+static void add_stamp(conv_state *state, unsigned index, gpu_steps *steps) {
+    state->stamps[index].time_ns = &state->times_ns[index];
+    gpu_steps_add(steps, (gpu_step){conv_launch_stamp, &state->stamps[index], 1, 0});
+}
+
+static void add_pass(conv_state *state, unsigned index, double cost_us, gpu_steps *steps) {
+    const conv_work *work = &state->passes[index].work;
+    const bool is_trial = state->passes[index].choice.is_trial;
+    if (is_trial && (index == 0 || !state->passes[index - 1].choice.is_trial))
+        add_stamp(state, index, steps);
+    gpu_steps_add(steps, (gpu_step){launcher_of(work), work, block_count(work), cost_us});
+    if (is_trial)
+        add_stamp(state, index + 1, steps);
     if (work->pass == CONV_PASS_DW)
         gpu_steps_add(steps, (gpu_step){conv_launch_sum_splits, work,
                                         divide_up((uint64_t)work->problem.groups * work->columns * work->rows,
                                                   CONV_SIMPLE_THREADS / conv_threads_per_sum(work)),
                                         0.1 * cost_us});
+}
+
+/* The redo is planned only when it runs, as the state has no room for a third pass. */
+static void launch_redo(const void *job, gpu_part part) {
+    conv_problem problem = conv_problem_of(job);
+    conv_redo redo = conv_plan_redo(&problem);
+    conv_launch_redo(&redo, part);
+}
+
+/* Puts the redo just past the last step, where it runs only if dx's trigger counts it in. The steps lie in
+ * the mailbox, and are counted again after each wait for the stream. */
+static void reserve_redo(conv_work *dx, const op_job *job, const conv_problem *problem, gpu_steps *steps) {
+    const double products_per_us = 2e5, entries_per_us = 2e3;
+    const conv_work work = conv_plan_redo(problem).work;
+    const double entries = (double)problem->groups * work.parts * work.rows * work.columns;
+    const double products = (double)problem->groups * work.rows * work.columns * problem->filters *
+                            problem->axes[0].taps * problem->axes[1].taps;
+    const unsigned count = steps->count;
+    gpu_steps_add(steps, (gpu_step){launch_redo, job, block_count(&work),
+                                    entries / entries_per_us + products / products_per_us});
+    dx->trigger = (conv_redo_trigger){&steps->count, steps->count};
+    steps->count = count;
 }
 
 static void prepare(void *memory, const op_job *job, const op_tuner *tuner, arena *workspace,
@@ -140,16 +175,18 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
     double cost_us = job->cost_us[BACKEND_CUDA];
     add_packing(&state->packing, 0.1 * cost_us, steps);
     for (unsigned i = 0; i < state->count; i++)
-        add_pass(&state->passes[i], cost_us / state->count, steps);
+        add_pass(state, i, cost_us / state->count, steps);
+    if (problem.wants_dx)
+        reserve_redo(&state->passes[0].work, job, &problem, steps);
 }
 
 static void finish(const void *memory, op_job *job, const op_tuner *tuner) {
     (void)job;
     const conv_state *state = memory;
-    for (const pass_state *pass = state->passes; pass < state->passes + state->count; pass++)
-        if (pass->choice.is_trial)
-            tuner->report(tuner, pass->key, pass->choice.way,
-                          (double)(pass->times_ns[1] - pass->times_ns[0]) / 1e3);
+    for (unsigned i = 0; i < state->count; i++)
+        if (state->passes[i].choice.is_trial)
+            tuner->report(tuner, state->passes[i].key, state->passes[i].choice.way,
+                          (double)(state->times_ns[i + 1] - state->times_ns[i]) / 1e3);
 }
 
 static const gpu_program program = {prepare, finish};

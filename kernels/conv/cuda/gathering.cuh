@@ -5,13 +5,13 @@
 
 #include "kernels/conv/cuda/product.cuh"
 
-template <typename Shape> DEVICE uint32_t load_element(uint64_t address, kiln_dtype dtype) {
-    if (Shape::mode == CONV_MIXED)
-        return bits_of_float(load_float(at_address<const char>(address), dtype, 0));
+template <typename Shape> DEVICE typename Shape::bits load_element(uint64_t address, kiln_dtype dtype) {
+    if (CONV_IS_MIXED(Shape::mode))
+        return bits_of(load_real<typename Shape::real>(at_address<const char>(address), dtype, 0));
     return *at_address<const typename Shape::stored>(address);
 }
 
-template <typename Shape> DEVICE void put_element(uint4 *factor, unsigned row, uint32_t bits) {
+template <typename Shape> DEVICE void put_element(uint4 *factor, unsigned row, typename Shape::bits bits) {
     const unsigned depth = threadIdx.x % Shape::DEPTH;
     reinterpret_cast<typename Shape::stored *>(
         &factor[chunk_place(row, depth / Shape::CHUNK)])[depth % Shape::CHUNK] =
@@ -19,7 +19,8 @@ template <typename Shape> DEVICE void put_element(uint4 *factor, unsigned row, u
 }
 
 template <typename Shape>
-DEVICE uint32_t load_left(const conv_view &view, const conv_term &place, uint32_t outside) {
+DEVICE typename Shape::bits load_left(const conv_view &view, const conv_term &place,
+                                      typename Shape::bits outside) {
     return lies_within(place, view.height, view.width) ? load_element<Shape>(place.offset, view.left_dtype)
                                                        : outside;
 }
@@ -29,7 +30,7 @@ template <typename Shape> struct left_by_rows {
     static constexpr unsigned COUNT = Shape::ROWS / WARP;
     const conv_view &view;
     conv_term rows[COUNT];
-    uint32_t values[COUNT][Shape::CHUNK] = {};
+    typename Shape::bits values[COUNT][Shape::CHUNK] = {};
 
     __device__ __forceinline__ left_by_rows(const viewed_work &work, const block_view<Shape> &block)
         : view(work.view) {
@@ -57,7 +58,9 @@ template <typename Shape> struct left_by_rows {
 #pragma unroll
         for (unsigned i = 0; i < COUNT; i++) {
             auto word = [&](unsigned index) {
-                if constexpr (Shape::CHUNK == 4)
+                if constexpr (Shape::CHUNK == 2)
+                    return static_cast<uint32_t>(values[i][index / 2] >> index % 2 * 32);
+                else if constexpr (Shape::CHUNK == 4)
                     return values[i][index];
                 else
                     return values[i][2 * index] | values[i][2 * index + 1] << 16;
@@ -73,7 +76,7 @@ template <typename Shape> struct left_by_depth {
     static constexpr unsigned STEP = CONV_THREADS / Shape::DEPTH, COUNT = Shape::ROWS / STEP;
     const conv_view &view;
     const conv_term *rows;
-    uint32_t one, values[COUNT] = {};
+    typename Shape::bits one, values[COUNT] = {};
 
     __device__ __forceinline__ left_by_depth(const viewed_work &work, const block_view<Shape> &block)
         : view(work.view), rows(block.left_rows), one(one_of<Shape>(view.left_dtype)) {
@@ -98,7 +101,8 @@ template <typename Shape> struct right_by_depth {
     static constexpr unsigned STEP = CONV_THREADS / Shape::DEPTH, COUNT = Shape::COLUMNS / STEP;
     kiln_dtype dtype;
     uint64_t first, step;
-    uint32_t count, values[COUNT] = {};
+    uint32_t count;
+    typename Shape::bits values[COUNT] = {};
 
     __device__ __forceinline__ right_by_depth(const viewed_work &work, const block_view<Shape> &block)
         : dtype(work.view.right_dtype), step(STEP * work.view.right_column) {
@@ -163,10 +167,15 @@ template <template <typename> typename Left> struct gathered {
 
 template <template <typename> typename Left>
 static void launch_gathered(const conv_work &work, gpu_part part) {
-    if (work.mode == CONV_MIXED)
-        launch_shape<gathered<Left>::template factors, tile_shape<CONV_MIXED, 64, 64>>(work, part);
-#define LAUNCH(rows, columns) launch_if_chosen<gathered<Left>::template factors, rows, columns>(work, part);
+    launch_if_chosen<gathered<Left>::template factors, 64, 64, CONV_MIXED_SINGLES, CONV_MIXED_DOUBLES>(work,
+                                                                                                       part);
+#define LAUNCH(rows, columns) \
+    launch_if_chosen<gathered<Left>::template factors, rows, columns, CONV_HALVES, CONV_SINGLES>(work, part);
     CONV_GATHERED_TILES(LAUNCH)
+#undef LAUNCH
+#define LAUNCH(rows, columns) \
+    launch_if_chosen<gathered<Left>::template factors, rows, columns, CONV_DOUBLES>(work, part);
+    CONV_DOUBLE_TILES(LAUNCH)
 #undef LAUNCH
 }
 

@@ -186,6 +186,7 @@ static __global__ void __launch_bounds__(CONV_THREADS, 3) sum_strips(conv_work w
                           sums);
     }
     store_strips<Stored>(problem, strip, sums);
+    ask_for_redo_on_nan(work.trigger, sums);
 }
 
 template <unsigned COLUMNS> static void launch_strips(const conv_work &work, gpu_part part) {

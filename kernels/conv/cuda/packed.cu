@@ -114,7 +114,8 @@ template <typename Shape> struct packed_factors {
 
 void conv_launch_packed(const void *given, gpu_part part) {
     const conv_work &work = *static_cast<const conv_work *>(given);
-#define LAUNCH(rows, columns) launch_if_chosen<packed_factors, rows, columns>(work, part);
+#define LAUNCH(rows, columns) \
+    launch_if_chosen<packed_factors, rows, columns, CONV_HALVES, CONV_SINGLES>(work, part);
     CONV_PACKED_TILES(LAUNCH)
 #undef LAUNCH
 }

@@ -1,14 +1,21 @@
 #include "kernels/conv/cuda/plan.h"
 
 /* A split is short enough for a float32 sum, and long enough to be worth a block, while memory allows. */
-enum { LONGEST_SPLIT = 8192, SHORTEST_SPLIT = 128, MOST_PARTIALS = 64 << 20 };
+enum { LONGEST_SPLIT = 8192, SHORTEST_SPLIT = 128, MAX_PARTIAL_BYTES = 256 << 20 };
 
 enum { MOST_PACKED_BYTES = 256 << 20, FEWEST_PACKED_COLUMNS = 9, MOST_UNSTRIDED_JOINED_COLUMNS = 4 };
 
 static conv_mode mode_of(const conv_problem *problem) {
     kiln_dtype dtype = problem->x.dtype;
     bool alike = problem->w.dtype == dtype && problem->y.dtype == dtype;
-    return !alike || dtype == KILN_F64 ? CONV_MIXED : dtype == KILN_F32 ? CONV_SINGLES : CONV_HALVES;
+    if (problem->in_float64)
+        return alike && dtype == KILN_F64 ? CONV_DOUBLES : CONV_MIXED_DOUBLES;
+    return !alike ? CONV_MIXED_SINGLES : dtype == KILN_F32 ? CONV_SINGLES : CONV_HALVES;
+}
+
+/* The joined and packed routes keep more sums in a thread than its registers hold in float64. */
+static bool has_every_route(const conv_work *work) {
+    return work->mode == CONV_HALVES || work->mode == CONV_SINGLES;
 }
 
 static uint32_t values_per_pack(const conv_work *work) {
@@ -22,7 +29,7 @@ static uint32_t output_pixels(const conv_problem *problem) {
 static bool is_thin(const conv_work *work) {
     const conv_problem *problem = &work->problem;
     double taps = (double)problem->axes[0].taps * problem->axes[1].taps;
-    return work->mode != CONV_MIXED && work->columns <= CONV_THIN_COLUMNS &&
+    return !CONV_IS_MIXED(work->mode) && work->columns <= CONV_THIN_COLUMNS &&
            taps * (work->pass == CONV_PASS_DX ? problem->filters : problem->channels) <= CONV_MOST_THIN_TAPS;
 }
 
@@ -31,7 +38,7 @@ static bool is_thin(const conv_work *work) {
 static bool suits_joining(const conv_work *work) {
     const conv_axis *down = &work->problem.axes[0], *across = &work->problem.axes[1];
     double phases = (double)down->stride * across->stride;
-    return work->mode != CONV_MIXED && down->dilation == 1 && across->dilation == 1 && down->input > 0 &&
+    return has_every_route(work) && down->dilation == 1 && across->dilation == 1 && down->input > 0 &&
            across->input > 0 &&
            phases * GREATER(work->problem.channels, 1) <=
                (phases > 1 ? CONV_JOINED_COLUMNS : MOST_UNSTRIDED_JOINED_COLUMNS);
@@ -104,7 +111,7 @@ static double loads_per_value(const conv_work *work) {
 
 static bool repays_packing(const conv_work *work, uint32_t values, uint32_t packs) {
     bool are_full = 5.0 * values >= 4.0 * packs * values_per_pack(work);
-    return work->mode != CONV_MIXED && work->columns >= FEWEST_PACKED_COLUMNS && are_full &&
+    return has_every_route(work) && work->columns >= FEWEST_PACKED_COLUMNS && are_full &&
            loads_per_value(work) >= (work->pass == CONV_PASS_DW ? 1.5 : 3);
 }
 
@@ -164,16 +171,16 @@ static void plan_splits(conv_work *work, arena *workspace) {
     uint32_t unit = work->route == CONV_PACKED ? values_per_pack(work) : 1;
     uint64_t depth = GREATER((uint64_t)output_pixels(problem) * unit, 1);
     uint64_t sums = (uint64_t)problem->groups * problem->filters * work->rows;
+    size_t sum_size = problem->in_float64 ? sizeof(double) : sizeof(float);
     uint64_t splits = GREATER(splits_wanted(work), depth / LONGEST_SPLIT);
-    splits = LESSER(LESSER(splits, depth / SHORTEST_SPLIT), MOST_PARTIALS / GREATER(sums, 1));
+    splits = LESSER(LESSER(splits, depth / SHORTEST_SPLIT), MAX_PARTIAL_BYTES / sum_size / GREATER(sums, 1));
     uint64_t each = divide_up(divide_up(depth, GREATER(splits, 1)), CONV_SPLIT_GRAIN) * CONV_SPLIT_GRAIN;
     work->split_depth = (uint32_t)(each / unit);
     work->parts = (uint32_t)divide_up(depth, each);
-    work->partials = ARENA_TAKE(workspace, float, sums * work->parts);
+    work->partials = arena_take(workspace, sums * work->parts, sum_size);
 }
 
-conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *workspace,
-                         conv_packing *packing) {
+static conv_work gathered_pass(const conv_problem *problem, conv_pass pass) {
     const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
     conv_work work = {.problem = *problem,
                       .pass = pass,
@@ -191,6 +198,12 @@ conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *wor
     } else if (pass == CONV_PASS_DW) {
         work.rows = problem->channels * (uint32_t)down->taps * (uint32_t)across->taps + 1;
     }
+    return work;
+}
+
+conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *workspace,
+                         conv_packing *packing) {
+    conv_work work = gathered_pass(problem, pass);
     if (is_thin(&work))
         work.route = CONV_THIN;
     else if (pass == CONV_PASS_DX && suits_joining(&work))
@@ -200,4 +213,12 @@ conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *wor
     if (pass == CONV_PASS_DW)
         plan_splits(&work, workspace);
     return work;
+}
+
+conv_redo conv_plan_redo(const conv_problem *problem) {
+    conv_redo redo = {gathered_pass(problem, CONV_PASS_DX), true};
+    redo.work.tile_rows = CONV_SIMPLE_THREADS;
+    redo.work.tile_columns = 1;
+    redo.edges_only = is_thin(&redo.work) || !suits_joining(&redo.work);
+    return redo;
 }

@@ -10,4 +10,6 @@
 conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *workspace,
                          conv_packing *packing);
 
+conv_redo conv_plan_redo(const conv_problem *problem);
+
 #endif

@@ -11,11 +11,19 @@ template <typename Shape> struct block_view {
     uint32_t result_row_count, first_column;
     conv_term left_rows[Shape::ROWS]; // y is OUTSIDE past the last, and so is x in the row of ones
     uint64_t result_rows[Shape::ROWS];
-    float biases[Shape::COLUMNS];
+    typename Shape::real biases[Shape::COLUMNS];
 };
 
-template <typename Shape> DEVICE uint32_t one_of(kiln_dtype dtype) {
-    return Shape::mode != CONV_HALVES ? bits_of_float(1) : half_of_float(1, dtype);
+DEVICE uint32_t bits_of(float value) {
+    return bits_of_float(value);
+}
+
+DEVICE uint64_t bits_of(double value) {
+    return bits_of_double(value);
+}
+
+template <typename Shape> DEVICE typename Shape::bits one_of(kiln_dtype dtype) {
+    return Shape::mode != CONV_HALVES ? bits_of(typename Shape::real{1}) : half_of_float(1, dtype);
 }
 
 template <typename Shape>
@@ -36,11 +44,11 @@ DEVICE void find_tile(block_view<Shape> &tile, const viewed_work &work, uint64_t
         tile.result_row_count = GREATER(part.rows.count + is_dw, first_row) - first_row;
     }
     if (const uint32_t column = first_column + threadIdx.x; threadIdx.x < Shape::COLUMNS)
-        tile.biases[threadIdx.x] =
-            problem.has_bias && column < work.columns
-                ? load_float(problem.bias.data, problem.bias.dtype,
-                             (group * problem.filters + column) * problem.bias.strides[0])
-                : 0.0F;
+        tile.biases[threadIdx.x] = problem.has_bias && column < work.columns
+                                       ? load_real<typename Shape::real>(
+                                             problem.bias.data, problem.bias.dtype,
+                                             (group * problem.filters + column) * problem.bias.strides[0])
+                                       : 0;
 #pragma unroll 1
     for (unsigned i = threadIdx.x; i < Shape::ROWS; i += CONV_THREADS) {
         const uint32_t row = first_row + i;
@@ -58,7 +66,7 @@ DEVICE void for_each_sum(const viewed_work &work, const block_view<Shape> &tile,
                          const typename Shape::sums &sums, Store store) {
     const uint32_t rows = tile.result_row_count, columns = work.columns - tile.first_column;
     uint64_t offsets[Shape::OWN_COLUMNS];
-    float biases[Shape::OWN_COLUMNS];
+    typename Shape::real biases[Shape::OWN_COLUMNS];
 #pragma unroll
     for (unsigned j = 0; j < Shape::OWN_COLUMNS; j++) {
         offsets[j] = (tile.first_column + Shape::column(j)) * work.view.result_column;
@@ -78,15 +86,16 @@ DEVICE void for_each_sum(const viewed_work &work, const block_view<Shape> &tile,
 template <typename Shape>
 DEVICE void store_sums(const viewed_work &work, const block_view<Shape> &tile,
                        const typename Shape::sums &sums) {
+    using Real = typename Shape::real;
     const kiln_dtype dtype = work.view.result_dtype;
-    if (Shape::mode == CONV_SINGLES || (Shape::mode == CONV_HALVES && dtype == KILN_F32))
-        for_each_sum(work, tile, sums, [](uint64_t address, float sum, bool exists) {
+    if (Shape::mode == CONV_HALVES ? dtype == KILN_F32 : !CONV_IS_MIXED(Shape::mode))
+        for_each_sum(work, tile, sums, [](uint64_t address, Real sum, bool exists) {
             if (exists)
-                *at_address<float>(address) = sum;
+                *at_address<Real>(address) = sum;
         });
     else
-        for_each_sum(work, tile, sums, [&](uint64_t address, float sum, bool exists) {
-            const uint16_t half = half_of_float(sum, dtype);
+        for_each_sum(work, tile, sums, [&](uint64_t address, Real sum, bool exists) {
+            const uint16_t half = half_of_float(static_cast<float>(sum), dtype);
             if (exists && Shape::mode == CONV_HALVES)
                 *at_address<uint16_t>(address) = half;
             else if (exists)
@@ -102,6 +111,7 @@ static __global__ void __launch_bounds__(CONV_THREADS, Shape::RESIDENT_BLOCKS)
     typename Shape::sums sums = {};
     Factors::accumulate(work, tile, sums);
     store_sums(work, tile, sums);
+    ask_for_redo_on_nan(work.trigger, sums);
 }
 
 template <template <typename> typename Factors, typename Shape>
@@ -110,14 +120,11 @@ static void launch_shape(const conv_work &work, gpu_part part) {
            viewed_work{work, conv_view_of(&work)}, part.first_block);
 }
 
-template <template <typename> typename Factors, unsigned ROWS, unsigned COLUMNS>
+template <template <typename> typename Factors, unsigned ROWS, unsigned COLUMNS, conv_mode... MODES>
 static void launch_if_chosen(const conv_work &work, gpu_part part) {
-    if (work.tile_rows != ROWS || work.tile_columns != COLUMNS)
-        return;
-    if (work.mode == CONV_HALVES)
-        launch_shape<Factors, tile_shape<CONV_HALVES, ROWS, COLUMNS>>(work, part);
-    else if (work.mode == CONV_SINGLES)
-        launch_shape<Factors, tile_shape<CONV_SINGLES, ROWS, COLUMNS>>(work, part);
+    if (work.tile_rows == ROWS && work.tile_columns == COLUMNS)
+        ((work.mode == MODES ? launch_shape<Factors, tile_shape<MODES, ROWS, COLUMNS>>(work, part) : void()),
+         ...);
 }
 
 #endif

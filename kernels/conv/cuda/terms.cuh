@@ -48,12 +48,32 @@ DEVICE uint16_t half_of_float(float value, kiln_dtype dtype) {
     return dtype == KILN_F16 ? half : brain;
 }
 
-DEVICE float widen(float value, kiln_dtype) {
+template <typename Real> DEVICE Real widen(Real value, kiln_dtype) {
     return value;
 }
 
 DEVICE float widen(uint16_t half, kiln_dtype dtype) {
     return dtype == KILN_F16 ? float_of_f16(half) : float_of_bf16(half);
+}
+
+template <typename Real> DEVICE Real load_real(const void *data, kiln_dtype dtype, int64_t index) {
+    if constexpr (sizeof(Real) == sizeof(double))
+        return load_double(data, dtype, index);
+    else
+        return load_float(data, dtype, index);
+}
+
+// A NaN survives addition, so one test serves all of a thread's sums.
+template <typename Real, unsigned ROWS, unsigned COLUMNS>
+DEVICE void ask_for_redo_on_nan(const conv_redo_trigger &trigger, const Real (&sums)[ROWS][COLUMNS]) {
+    if (!trigger.step_count)
+        return;
+    Real total = 0;
+#pragma unroll
+    for (unsigned i = 0; i < ROWS * COLUMNS; i++)
+        total += sums[i / COLUMNS][i % COLUMNS];
+    if (isnan(total))
+        *trigger.step_count = trigger.with_redo;
 }
 
 // The phase's first pixel meets `first_tap` at `first_output`, and then every `tap_step`th tap.

@@ -7,13 +7,15 @@ template <typename Stored> DEVICE Stored load_if(uint64_t address, bool exists) 
 }
 
 template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS, unsigned THREAD_ROWS> struct thin_shape {
-    using stored = std::conditional_t<MODE == CONV_HALVES, uint16_t, float>;
+    using real = real_of<MODE>;
+    using stored = std::conditional_t<MODE == CONV_HALVES, uint16_t, real>;
     static constexpr conv_mode mode = MODE;
     static constexpr unsigned ROWS = TILE_ROWS, COLUMNS = TILE_COLUMNS, OWN_ROWS = THREAD_ROWS,
                               OWN_COLUMNS = COLUMNS,
-                              RESIDENT_BLOCKS = COLUMNS > 1 && ROWS < CONV_THREADS ? 4 : 6;
+                              RESIDENT_BLOCKS = (COLUMNS > 1 && ROWS < CONV_THREADS ? 4 : 6) -
+                                                (MODE == CONV_DOUBLES ? 1 : 0);
 
-    using sums = float[OWN_ROWS][OWN_COLUMNS];
+    using sums = real[OWN_ROWS][OWN_COLUMNS];
 
     DEVICE unsigned row(unsigned own) {
         return ROWS >= CONV_THREADS || threadIdx.x < ROWS ? own * CONV_THREADS + threadIdx.x : UINT32_MAX;
@@ -26,8 +28,8 @@ template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS, unsigned TH
 
 // At one depth, for each of the tile's columns.
 template <typename Shape>
-DEVICE void load_right(float (&values)[Shape::COLUMNS], const viewed_work &work, const conv_part &part,
-                       digits depth) {
+DEVICE void load_right(typename Shape::real (&values)[Shape::COLUMNS], const viewed_work &work,
+                       const conv_part &part, digits depth) {
     const conv_view &view = work.view;
     const uint64_t first = part.right_origin + term_at(view.right_depth, depth).offset;
 #pragma unroll
@@ -36,17 +38,20 @@ DEVICE void load_right(float (&values)[Shape::COLUMNS], const viewed_work &work,
                           view.right_dtype);
 }
 
-template <typename Shape> DEVICE float load_left(const conv_view &view, const conv_term &place) {
+template <typename Shape>
+DEVICE typename Shape::real load_left(const conv_view &view, const conv_term &place) {
     return widen(load_if<typename Shape::stored>(place.offset, lies_within(place, view.height, view.width)),
                  view.left_dtype);
 }
 
 // y and dx. The whole right factor lies in shared memory.
 template <typename Shape> struct pixels_as_rows {
+    using real = typename Shape::real;
+
     DEVICE void accumulate(const viewed_work &work, const block_view<Shape> &block,
                            typename Shape::sums &sums) {
         __shared__ conv_term depths[CONV_MOST_THIN_TAPS];
-        __shared__ float weights[CONV_MOST_THIN_TAPS][Shape::COLUMNS];
+        __shared__ real weights[CONV_MOST_THIN_TAPS][Shape::COLUMNS];
         const conv_part &part = block.part;
         if (threadIdx.x < part.end_depth) {
             const digits index = split(part.depth, threadIdx.x);
@@ -58,41 +63,43 @@ template <typename Shape> struct pixels_as_rows {
         for (uint32_t depth = 0; depth < part.end_depth; depth++)
 #pragma unroll
             for (unsigned i = 0; i < Shape::OWN_ROWS; i++) {
-                const float value =
+                const real value =
                     load_left<Shape>(work.view, block.left_rows[Shape::row(i)] + depths[depth]);
 #pragma unroll
                 for (unsigned j = 0; j < Shape::COLUMNS; j++)
-                    sums[i][j] = fmaf(value, weights[depth][j], sums[i][j]);
+                    sums[i][j] = fma(value, weights[depth][j], sums[i][j]);
             }
     }
 };
 
 // dw. Each thread has a part of every sum of the tile, and the parts are added in a fixed order.
 template <typename Shape> struct pixels_as_depth {
+    using real = typename Shape::real;
+
     DEVICE void accumulate(const viewed_work &work, const block_view<Shape> &block,
                            typename Shape::sums &sums) {
-        __shared__ float of_warps[CONV_THREADS / WARP][Shape::ROWS][Shape::COLUMNS];
+        __shared__ real of_warps[CONV_THREADS / WARP][Shape::ROWS][Shape::COLUMNS];
         const conv_part &part = block.part;
-        float parts[Shape::ROWS][Shape::COLUMNS] = {};
+        real parts[Shape::ROWS][Shape::COLUMNS] = {};
 #pragma unroll 1
         for (uint32_t depth = part.first_depth + threadIdx.x; depth < part.end_depth; depth += CONV_THREADS) {
             const digits index = split(part.depth, depth);
             const conv_term pixel = term_at(work.view.left_depth, index);
-            float gradients[Shape::COLUMNS];
+            real gradients[Shape::COLUMNS];
             load_right<Shape>(gradients, work, part, index);
 #pragma unroll
             for (unsigned i = 0; i < Shape::ROWS; i++) {
                 const conv_term row = block.left_rows[i];
-                const float found = load_left<Shape>(work.view, row + pixel),
-                            value = row.x == OUTSIDE ? 1 : found;
+                const real found = load_left<Shape>(work.view, row + pixel),
+                           value = row.x == OUTSIDE ? 1 : found;
 #pragma unroll
                 for (unsigned j = 0; j < Shape::COLUMNS; j++)
-                    parts[i][j] = fmaf(value, gradients[j], parts[i][j]);
+                    parts[i][j] = fma(value, gradients[j], parts[i][j]);
             }
         }
 #pragma unroll
         for (unsigned i = 0; i < Shape::ROWS * Shape::COLUMNS; i++)
-            if (const float sum = warp_sum(parts[i / Shape::COLUMNS][i % Shape::COLUMNS]); lane_index() == 0)
+            if (const real sum = warp_sum(parts[i / Shape::COLUMNS][i % Shape::COLUMNS]); lane_index() == 0)
                 of_warps[warp_index()][i / Shape::COLUMNS][i % Shape::COLUMNS] = sum;
         __syncthreads();
         for (const auto &of_warp : of_warps)
@@ -110,12 +117,13 @@ template <conv_mode MODE, unsigned COLUMNS> static void launch_thin(const conv_w
             work, part);
 }
 
+template <conv_mode MODE> static void launch_in_mode(const conv_work &work, gpu_part part) {
+    (work.columns == 1 ? launch_thin<MODE, 1> : launch_thin<MODE, CONV_THIN_COLUMNS>)(work, part);
+}
+
 void conv_launch_thin(const void *given, gpu_part part) {
     const conv_work &work = *static_cast<const conv_work *>(given);
-    if (work.mode == CONV_HALVES)
-        (work.columns == 1 ? launch_thin<CONV_HALVES, 1> : launch_thin<CONV_HALVES, CONV_THIN_COLUMNS>)(work,
-                                                                                                        part);
-    else
-        (work.columns == 1 ? launch_thin<CONV_SINGLES, 1>
-                           : launch_thin<CONV_SINGLES, CONV_THIN_COLUMNS>)(work, part);
+    (work.mode == CONV_HALVES    ? launch_in_mode<CONV_HALVES>
+     : work.mode == CONV_SINGLES ? launch_in_mode<CONV_SINGLES>
+                                 : launch_in_mode<CONV_DOUBLES>)(work, part);
 }

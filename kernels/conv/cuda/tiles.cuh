@@ -18,17 +18,22 @@ DEVICE unsigned chunk_place(unsigned row, unsigned chunk) {
     return row * CHUNKS + (chunk ^ (row / 2 % CHUNKS));
 }
 
+// The type of the products and sums.
+template <conv_mode MODE> using real_of = std::conditional_t<CONV_IS_FLOAT64(MODE), double, float>;
+
 template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS> struct tile_shape {
-    using stored = std::conditional_t<MODE == CONV_HALVES, uint16_t, uint32_t>;
+    using real = real_of<MODE>;
+    using bits = std::conditional_t<CONV_IS_FLOAT64(MODE), uint64_t, uint32_t>; // an element in registers
+    using stored = std::conditional_t<MODE == CONV_HALVES, uint16_t, bits>;
     static constexpr conv_mode mode = MODE;
     static constexpr unsigned ROWS = TILE_ROWS, COLUMNS = TILE_COLUMNS;
     static constexpr unsigned CHUNK = sizeof(uint4) / sizeof(stored), DEPTH = CHUNKS * CHUNK;
     static constexpr unsigned WARPS_ACROSS = COLUMNS < 64 ? 1 : 2, WARP_COLUMNS = COLUMNS / WARPS_ACROSS,
                               WARP_ROWS = ROWS * WARPS_ACROSS / CHUNKS;
     static constexpr unsigned OWN_ROWS = WARP_ROWS / 8, OWN_COLUMNS = WARP_COLUMNS / 4;
-    static constexpr unsigned RESIDENT_BLOCKS = ROWS * COLUMNS > 4096 ? 3 : 4;
+    static constexpr unsigned RESIDENT_BLOCKS = ROWS * COLUMNS > 4096 || CONV_IS_FLOAT64(MODE) ? 3 : 4;
 
-    using sums = float[OWN_ROWS][OWN_COLUMNS];
+    using sums = real[OWN_ROWS][OWN_COLUMNS];
 
     struct factors {
         uint4 left[ROWS * CHUNKS], right[COLUMNS * CHUNKS];
@@ -54,12 +59,17 @@ template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS> struct tile
     }
 };
 
-template <typename Shape> DEVICE float value_in(const uint4 &chunk, unsigned index, bool brain) {
+template <typename Shape>
+DEVICE typename Shape::real value_in(const uint4 &chunk, unsigned index, bool brain) {
     const uint32_t words[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
-    if (Shape::mode != CONV_HALVES)
-        return float_of_bits(words[index % 4]);
-    const auto half = static_cast<uint16_t>(words[index / 2] >> index % 2 * 16);
-    return brain ? float_of_bf16(half) : float_of_f16(half);
+    if constexpr (CONV_IS_FLOAT64(Shape::mode)) {
+        return double_of_bits(words[2 * index] | uint64_t{words[2 * index + 1]} << 32);
+    } else if constexpr (Shape::mode == CONV_HALVES) {
+        const auto half = static_cast<uint16_t>(words[index / 2] >> index % 2 * 16);
+        return brain ? float_of_bf16(half) : float_of_f16(half);
+    } else {
+        return float_of_bits(words[index]);
+    }
 }
 
 template <typename Shape>
@@ -79,8 +89,8 @@ DEVICE void multiply_plainly(const typename Shape::factors &tile, typename Shape
             for (unsigned k = 0; k < Shape::CHUNK; k++)
 #pragma unroll
                 for (unsigned j = 0; j < Shape::OWN_COLUMNS; j++)
-                    sums[i][j] = fmaf(value_in<Shape>(left, k, brain), value_in<Shape>(rights[j], k, brain),
-                                      sums[i][j]);
+                    sums[i][j] = fma(value_in<Shape>(left, k, brain), value_in<Shape>(rights[j], k, brain),
+                                     sums[i][j]);
         }
     }
 }

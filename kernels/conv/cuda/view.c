@@ -79,8 +79,9 @@ static void view_dw(conv_view *view, const conv_work *work) {
     set_right(view, &problem->y, 1, problem->filters * conv_stride_of(&problem->y, 1));
     view->right_depth = conv_gait_of(&problem->y, 0, 1, 1);
     const conv_extent *taps = &view->first.rows;
-    strided sums = {
-        work->partials, {(int64_t)taps->down * taps->across, work->rows, taps->across, 1}, KILN_F32};
+    strided sums = {work->partials,
+                    {(int64_t)taps->down * taps->across, work->rows, taps->across, 1},
+                    problem->in_float64 ? KILN_F64 : KILN_F32};
     set_result(view, &sums, problem->filters, 1, 1);
     view->result_split = problem->groups * view->result_group;
 }

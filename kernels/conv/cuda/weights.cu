@@ -4,6 +4,7 @@
 // Loads that a thread starts before it waits for the first.
 constexpr unsigned AT_ONCE = 8;
 
+template <typename Real>
 static __global__ void __launch_bounds__(CONV_SIMPLE_THREADS)
     sum_splits(conv_work work, uint64_t first_block) {
     __shared__ double totals[CONV_SIMPLE_THREADS];
@@ -15,12 +16,12 @@ static __global__ void __launch_bounds__(CONV_SIMPLE_THREADS)
 #pragma unroll 1
     for (uint32_t first = threadIdx.x / sums; index < count && first < work.parts;
          first += AT_ONCE * slices) {
-        float found[AT_ONCE];
+        Real found[AT_ONCE];
 #pragma unroll
         for (uint32_t i = 0, part = first; i < AT_ONCE; i++, part += slices)
-            found[i] = part < work.parts ? work.partials[part * count + index] : 0.0F;
+            found[i] = part < work.parts ? static_cast<const Real *>(work.partials)[part * count + index] : 0;
 #pragma unroll
-        for (const float partial : found)
+        for (const Real partial : found)
             total += partial;
     }
     totals[threadIdx.x] = total;
@@ -46,7 +47,8 @@ void conv_launch_by_depth(const void *work, gpu_part part) {
     launch_gathered<left_by_depth>(*static_cast<const conv_work *>(work), part);
 }
 
-void conv_launch_sum_splits(const void *work, gpu_part part) {
-    launch(sum_splits, part.blocks, CONV_SIMPLE_THREADS, part.stream, *static_cast<const conv_work *>(work),
-           part.first_block);
+void conv_launch_sum_splits(const void *given, gpu_part part) {
+    const conv_work &work = *static_cast<const conv_work *>(given);
+    launch(work.problem.in_float64 ? sum_splits<double> : sum_splits<float>, part.blocks, CONV_SIMPLE_THREADS,
+           part.stream, work, part.first_block);
 }

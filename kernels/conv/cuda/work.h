@@ -28,11 +28,22 @@ typedef enum conv_route {
     CONV_THIN
 } conv_route;
 
-/* How the factors are loaded: as halves for tensor cores, as float32, or each from a type of its own. */
-typedef enum conv_mode { CONV_HALVES, CONV_SINGLES, CONV_MIXED } conv_mode;
+/* How the factors are loaded: as halves for tensor cores, as float32, as float64, or each from a type of its
+ * own into float32 or float64. */
+typedef enum conv_mode {
+    CONV_HALVES,
+    CONV_SINGLES,
+    CONV_DOUBLES,
+    CONV_MIXED_SINGLES,
+    CONV_MIXED_DOUBLES
+} conv_mode;
+
+#define CONV_IS_MIXED(mode) ((mode) == CONV_MIXED_SINGLES || (mode) == CONV_MIXED_DOUBLES)
+#define CONV_IS_FLOAT64(mode) ((mode) == CONV_DOUBLES || (mode) == CONV_MIXED_DOUBLES)
 
 /* Rows and columns of a block. The order of a sum is the same in all of a list, and so is every result. */
 #define CONV_GATHERED_TILES(TILE) TILE(64, 64) TILE(128, 64) TILE(64, 32) TILE(128, 16) TILE(128, 8)
+#define CONV_DOUBLE_TILES(TILE) TILE(64, 64) TILE(128, 16)
 #define CONV_PACKED_TILES(TILE) TILE(96, 64) TILE(128, 64) TILE(160, 64) TILE(128, 32) TILE(192, 16)
 
 enum {
@@ -52,6 +63,14 @@ enum {
     CONV_THIN_TAP_ROWS = 10
 };
 
+/* The kernels of dx multiply by zeros that are no terms of it: those around dy, and when joined those around
+ * the weights too. An inf or NaN makes NaN of them. So a thread that has summed a NaN writes `with_redo` to
+ * `step_count`, which adds a last step that sums such entries again. Finite input launches nothing more. */
+typedef struct conv_redo_trigger {
+    unsigned *step_count; /* NULL but for dx */
+    unsigned with_redo;
+} conv_redo_trigger;
+
 typedef struct conv_work {
     conv_problem problem;
     conv_pass pass;
@@ -61,9 +80,16 @@ typedef struct conv_work {
     uint32_t rows, columns; /* the most that any part has. A joined row is a strip. */
     uint32_t parts;         /* phases or splits */
     uint32_t split_depth;   /* 0 but for dw */
-    float *partials;        /* dw: [splits, groups, filters, rows] */
+    void *partials;         /* dw: [splits, groups, filters, rows], in the type of the sums */
     const void *copies;     /* packed: where they start. They span less than 4 GiB. */
+    conv_redo_trigger trigger;
 } conv_work;
+
+/* The step that sums the NaN entries of dx again, a thread to an entry. */
+typedef struct conv_redo {
+    conv_work work;  /* as if it were gathered */
+    bool edges_only; /* the first sum was right wherever every tap lies within dy */
+} conv_redo;
 
 /* One tensor's packed copy, which is row-major. Each group starts a new pack, and zeros fill its last. */
 typedef struct conv_copy {
@@ -107,7 +133,7 @@ extern "C" {
 conv_view conv_view_of(const conv_work *work);
 
 gpu_launcher conv_launch_by_rows, conv_launch_by_depth, conv_launch_packing, conv_launch_packed,
-    conv_launch_joined, conv_launch_thin, conv_launch_sum_splits, conv_launch_stamp;
+    conv_launch_joined, conv_launch_thin, conv_launch_sum_splits, conv_launch_redo, conv_launch_stamp;
 
 #ifdef __cplusplus
 }
