@@ -69,8 +69,10 @@ PORTABLE void pack_whole(const conv_matrix *matrix, conversion types, conv_range
 
 /* Runs are too short to be worth a call. The last move overlaps the one before it. */
 PORTABLE void copy_elements(char *to, const char *from, int64_t count, int64_t size) {
-    for (int64_t i = 0; i < count; i += 4)
-        memcpy(to + LESSER(i, count - 4) * size, from + LESSER(i, count - 4) * size, 4 * (size_t)size);
+    const int64_t last = (count - 4) * size;
+    for (int64_t offset = 0; offset < last; offset += 4 * size)
+        memcpy(to + offset, from + offset, 4 * (size_t)size);
+    memcpy(to + last, from + last, 4 * (size_t)size);
 }
 
 PORTABLE void pack_run(const conv_matrix *matrix, conversion types, run at, char *to, int64_t pitch) {
@@ -110,32 +112,33 @@ PORTABLE void pack_padded(const conv_matrix *matrix, conversion types, conv_rang
     }
 }
 
-PORTABLE void pack_as(const conv_matrix *matrix, conversion types, conv_range rows, conv_range columns,
-                      char *panel, int64_t row_pitch, int64_t column_pitch) {
-    if (matrix->padded)
-        pack_padded(matrix, types, rows, columns, panel, row_pitch, column_pitch);
-    else
-        pack_whole(matrix, types, rows, columns, panel, row_pitch, column_pitch);
-}
+/* Each conversion has a function of its own, since together they leave the loops too few registers. */
+#define DEFINE_PACK(name, from, to, pitch)                                                              \
+    static __attribute__((noinline)) void name(conv_matrix matrix, conv_range rows, conv_range columns, \
+                                               char *panel, int64_t row_pitch, int64_t column_pitch) {  \
+        (void)column_pitch;                                                                             \
+        if (matrix.padded)                                                                              \
+            pack_padded(&matrix, (conversion){from, to}, rows, columns, panel, row_pitch, pitch);       \
+        else                                                                                            \
+            pack_whole(&matrix, (conversion){from, to}, rows, columns, panel, row_pitch, pitch);        \
+    }
+
+DEFINE_PACK(pack_f16, KILN_F16, KILN_F32, column_pitch)
+DEFINE_PACK(pack_bf16, KILN_BF16, KILN_F32, column_pitch)
+DEFINE_PACK(pack_f32, KILN_F32, KILN_F32, column_pitch)
+DEFINE_PACK(pack_f32_by_rows, KILN_F32, KILN_F32, 1)
+DEFINE_PACK(pack_f64, KILN_F64, KILN_F64, column_pitch)
+DEFINE_PACK(pack_f64_by_rows, KILN_F64, KILN_F64, 1)
+DEFINE_PACK(pack_any_as_f64, matrix.tensor.dtype, KILN_F64, column_pitch)
 
 void conv_pack(const conv_matrix *matrix, conv_range rows, conv_range columns, kiln_dtype real, void *panel,
                int64_t row_pitch, int64_t column_pitch) {
-    const conv_matrix own = *matrix;
-    const kiln_dtype dtype = own.tensor.dtype;
-    if (dtype == KILN_F64 && column_pitch == 1)
-        pack_as(&own, (conversion){KILN_F64, KILN_F64}, rows, columns, panel, row_pitch, 1);
-    else if (dtype == KILN_F64)
-        pack_as(&own, (conversion){KILN_F64, KILN_F64}, rows, columns, panel, row_pitch, column_pitch);
-    else if (real == KILN_F64)
-        pack_as(&own, (conversion){dtype, KILN_F64}, rows, columns, panel, row_pitch, column_pitch);
-    else if (dtype == KILN_F32 && column_pitch == 1)
-        pack_as(&own, (conversion){KILN_F32, KILN_F32}, rows, columns, panel, row_pitch, 1);
-    else if (dtype == KILN_F32)
-        pack_as(&own, (conversion){KILN_F32, KILN_F32}, rows, columns, panel, row_pitch, column_pitch);
-    else if (dtype == KILN_F16)
-        pack_as(&own, (conversion){KILN_F16, KILN_F32}, rows, columns, panel, row_pitch, column_pitch);
-    else
-        pack_as(&own, (conversion){KILN_BF16, KILN_F32}, rows, columns, panel, row_pitch, column_pitch);
+    const kiln_dtype dtype = matrix->tensor.dtype;
+    (dtype == KILN_F64   ? (column_pitch == 1 ? pack_f64_by_rows : pack_f64)
+     : real == KILN_F64  ? pack_any_as_f64
+     : dtype == KILN_F32 ? (column_pitch == 1 ? pack_f32_by_rows : pack_f32)
+     : dtype == KILN_F16 ? pack_f16
+                         : pack_bf16)(*matrix, rows, columns, panel, row_pitch, column_pitch);
 }
 
 void conv_store(const conv_matrix *matrix, conv_range rows, conv_range columns, const double *sums,

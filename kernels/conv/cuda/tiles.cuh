@@ -63,7 +63,8 @@ template <typename Shape>
 DEVICE typename Shape::real value_in(const uint4 &chunk, unsigned index, bool brain) {
     const uint32_t words[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
     if constexpr (CONV_IS_FLOAT64(Shape::mode)) {
-        return double_of_bits(words[2 * index] | uint64_t{words[2 * index + 1]} << 32);
+        const unsigned low = 2 * index;
+        return double_of_bits(words[low] | uint64_t{words[low + 1]} << 32);
     } else if constexpr (Shape::mode == CONV_HALVES) {
         const auto half = static_cast<uint16_t>(words[index / 2] >> index % 2 * 16);
         return brain ? float_of_bf16(half) : float_of_f16(half);
