@@ -280,6 +280,19 @@ TEST(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread) {
     }
 }
 
+TEST(an_inf_or_nan_in_one_request_leaves_the_rest_of_its_batch_right) {
+    dense_case *cases[12];
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        cases[i] =
+            draw_case(i % 3 == 2 ? ORDINARY : NONFINITE, true, (sizes){1, 1, 1, 1, .side = 4, .taps = 2},
+                      (sizes){1, 1, 6, 6, 8, 3, 2, 1, 1}, 22000 + i);
+    dense_run(&backend_under_test, cases, COUNT_OF(cases));
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        check(cases[i], ORDINARY);
+        dense_close(cases[i]);
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tiny_and_empty_sizes),
@@ -295,6 +308,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(f64_keeps_its_digits_and_its_range),
         cmocka_unit_test(an_inf_or_nan_reaches_only_the_sums_that_it_is_a_term_of),
         cmocka_unit_test(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread),
+        cmocka_unit_test(an_inf_or_nan_in_one_request_leaves_the_rest_of_its_batch_right),
     };
     return suite_run(argc, argv, tests, COUNT_OF(tests));
 }
