@@ -124,9 +124,13 @@ PORTABLE uint32_t loss_bounded_start(int64_t start, uint32_t labels) {
     return start > labels ? labels + 1 : (uint32_t)start;
 }
 
+/* Only f64 values take their scale in float64, so the others get the same bits from either type of scale. */
 PORTABLE double loss_grad_scale(const loss_problem *problem, uint32_t item) {
     const loss_list *scales = &problem->grad_scale;
-    return scales->present ? load_double(scales->data, KILN_F32, loss_list_offset(scales, item, 0)) : 1.0;
+    if (!scales->present)
+        return 1.0;
+    double scale = load_double(scales->data, scales->dtype, loss_list_offset(scales, item, 0));
+    return problem->dtype == KILN_F64 ? scale : (double)(float)scale;
 }
 
 /* What an item reports. Its log-likelihood is NaN if it holds a NaN or +inf, and LOG_ZERO with no alignment.

@@ -9,7 +9,8 @@
 
 #define GRADIENT_SETTINGS                                                                                \
     [LOSS_GRAD] = {.name = "grad", .kind = PARAM_BOOL}, [LOSS_GRAD_SCALE] = {"grad_scale", PARAM_TENSOR, \
-                                                                             .dtypes = 1 << KILN_F32}
+                                                                             .dtypes = 1 << KILN_F32 |   \
+                                                                                       1 << KILN_F64}
 
 const op_param loss_params[LOSS_PARAM_COUNT] = {
     [LOSS_LOGITS] = {"logits", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES},

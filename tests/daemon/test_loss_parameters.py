@@ -105,6 +105,31 @@ def test_grad_scale(connection, kind, dtype):
     check(connection, typed(ragged_batch(kind, batch=4), dtype) | {"grad_scale": scales})
 
 
+@each_loss
+def test_an_f64_grad_scale_keeps_its_digits_and_its_range(connection, kind):
+    scales = np.array([0.1, -1 / 3, 1e-60, 1e60])
+    check(connection, typed(ragged_batch(kind, batch=4), "f64") | {"grad_scale": scales})
+
+
+@each_loss
+def test_f32_logits_get_the_same_bits_from_either_type_of_grad_scale(connection, kind):
+    call, scales = ragged_batch(kind, batch=3), np.array([0.1, -1 / 3, 7.7])
+    wide, narrow = (call | {"grad_scale": each} for each in (scales, scales.astype(np.float32)))
+    assert_same(check(connection, wide), narrow.run(connection))
+
+
+@pytest.mark.parametrize("classes", [9, 300])
+@pytest.mark.parametrize("dtype", ["f16", "f32", "f64"])
+@each_loss
+def test_a_grad_scale_that_is_not_finite_shows_in_its_own_item(connection, kind, dtype, classes):
+    scales = np.float32([np.inf, np.nan, 1])
+    result = (typed(full_batch(kind, classes=classes), dtype) | {"grad_scale": scales}).run(connection)
+    assert np.isfinite(result.pop("loss")).all()
+    result.pop("starts", None)
+    for gradient in result.values():
+        assert [np.isfinite(item).all() for item in gradient] == [False, False, True]
+
+
 @pytest.mark.parametrize("kind", LOGIT_LOSSES)
 def test_grad_scale_comes_before_the_rounding(connection, kind):
     call = full_batch(kind)
