@@ -57,7 +57,7 @@ BAD_VALUES = {
     "scores": [None, 0.5, ones(), ones(2), ones(4, 2), ones(1, 3, 2), ones(3, dtype=np.int64)],
     "classes": [
         1,
-        ones(3),
+        ones(3) / 2,
         labels(0, 1),
         labels([0, 0], [1, 1], [2, 2]),
         labels(0, -1, 0),

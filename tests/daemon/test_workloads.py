@@ -9,7 +9,8 @@ from tests.support.compare import assert_same
 from tests.support.layouts import onnx_layout, yolo_layout
 from tests.support.scenes import scene
 from tests.support.settings import FULL
-from tests.support.workloads import NAMES, answer, workload
+from tests.support.stored_answers import reference_answer
+from tests.support.workloads import NAMES, answer, on_a_map, workload
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -31,6 +32,12 @@ def test_outputs_in_a_region(client, name):
     out = region.outputs_like(expected)
     assert_same(client.nms(region.place(request) | {"out": out}), expected)
     assert_same(out, expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_float64_at_map_coordinates(client, name):
+    request = on_a_map(workload(name, FULL)) | {"return_boxes": True}
+    assert_same(client.nms(client.region(bytes_for(request)).place(request)), reference_answer(request))
 
 
 @pytest.mark.parametrize("name", ["serve", "eval"])

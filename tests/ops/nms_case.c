@@ -126,10 +126,15 @@ static void fill_boxes(nms_case *self, uint64_t *seed, int64_t count, kiln_dtype
 }
 
 /* Float64 scores may also differ in their last bits alone, by up to `blur`. */
-static double *draw_scores(const nms_case *self, uint64_t *seed, int64_t count, kiln_dtype dtype) {
+static double *draw_scores(const nms_case *self, uint64_t *seed, int64_t count, kiln_dtype dtype,
+                           bool is_f64) {
     static const double blurs[] = {0, 0, 4 * DBL_EPSILON, 1e-13, 1e-10, 1e-8}, factors[] = {1, 1, 0.9};
     double *scores = test_memory((size_t)count, sizeof *scores);
     int64_t style = self->scene == CHAINED ? random_below(seed, 2) : random_below(seed, 6);
+    /* The last bit of a decay's factor, in which backends may differ, would decide among equal float64
+     * scores. */
+    if (self->soft && (self->gaussian || self->format == NMS_CXCYWHA) && is_f64)
+        style = 2;
     const double blur = dtype == KILN_F64 ? RANDOM_PICK(seed, blurs) : 0,
                  factor = dtype == KILN_F64 ? RANDOM_PICK(seed, factors) : 1;
     for (int64_t i = 0; i < count; i++) {
@@ -242,14 +247,15 @@ void nms_case_fill(nms_case *self, uint64_t *seed) {
     self->box_values = test_memory((size_t)layout_elements(&boxes), sizeof(double));
     const kiln_dtype box_type = draw_value_type(self, seed), score_type = draw_value_type(self, seed),
                      objectness_type = draw_value_type(self, seed);
+    const bool is_f64 = score_type == KILN_F64 || (self->has_objectness && objectness_type == KILN_F64);
     fill_boxes(self, seed, layout_elements(&boxes) / nms_case_coordinates(self), box_type);
     give_tensor(self, seed, NMS_BOXES, boxes, box_type, self->box_values);
-    self->scores = draw_scores(self, seed, layout_elements(&per_score), score_type);
+    self->scores = draw_scores(self, seed, layout_elements(&per_score), score_type, is_f64);
     bool flat = self->columns == 1 && !self->per_class_boxes && one_in(seed, 2);
     give_tensor(self, seed, NMS_SCORES, flat ? per_box : per_score, score_type, self->scores);
     if (self->has_objectness)
         give_tensor(self, seed, NMS_OBJECTNESS, per_box, objectness_type,
-                    self->objectness = draw_scores(self, seed, count, objectness_type));
+                    self->objectness = draw_scores(self, seed, count, objectness_type, is_f64));
     if (self->has_thresholds)
         give_thresholds(self, seed);
     if (self->label_range) {

@@ -280,7 +280,7 @@ typedef struct kiln_loss_options {
     size_t struct_size;
     const kiln_tensor *input_lengths; /* [B]; NULL: T */
     const kiln_tensor *label_lengths; /* [B]; NULL: U */
-    const kiln_tensor *grad_scale;    /* [B] f32: multiplies each item's gradient */
+    const kiln_tensor *grad_scale;    /* [B] f32 or f64: multiplies each item's gradient */
     const kiln_tensor *starts;        /* rnnt_loss: [B, T], each frame's first node in a pruned lattice */
     int64_t blank;                    /* negative: counts from the end */
     int64_t prune_width;              /* rnnt_simple_loss: the nodes a frame that its `starts` allow for */

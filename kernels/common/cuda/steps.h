@@ -21,7 +21,8 @@ typedef struct gpu_steps {
     unsigned count;
 } gpu_steps;
 
-/* `state` is GPU_STATE_BYTES that the GPU reaches too, and lasts until `finish`. */
+/* `state` is GPU_STATE_BYTES that the GPU reaches too, and lasts until `finish`. `steps` lies there as well, and is
+ * counted again after each wait, so a kernel may raise `count` to take in a step that `prepare` left past the last. */
 typedef struct gpu_program {
     /* Also called only to measure, with an arena that has no base and with no tuner. */
     void (*prepare)(void *state, const op_job *job, const op_tuner *tuner, arena *workspace,

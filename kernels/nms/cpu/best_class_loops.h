@@ -85,41 +85,55 @@ PORTABLE void nms_lanes_best_by_type(const nms_image *image, uint32_t first, uin
         nms_lanes_best_of_type(image, KILN_BF16, first, count, objectness, best);
 }
 
-/* As nms_lanes_order, for a float64 score with its objectness. */
-PORTABLE int64_t nms_lanes_order_f64(double score) {
-    int64_t bits = (int64_t)bits_of_double(score), magnitude = bits & INT64_MAX;
-    return magnitude > (int64_t)bits_of_double(INFINITY) ? INT64_MIN : bits < 0 ? -magnitude : magnitude;
+/* Float64 scores are compared as they are, and no NaN ever wins. */
+
+PORTABLE uint32_t nms_lanes_best_in_f64_row(const double *scores, int32_t columns, double objectness) {
+    enum { LANES = 8 };
+    double greatest[LANES], most = -INFINITY;
+    for (int lane = 0; lane < LANES; lane++)
+        greatest[lane] = -INFINITY;
+    int32_t column = 0;
+    for (; columns - column >= LANES; column += LANES) {
+#pragma GCC unroll 1
+        for (int lane = 0; lane < LANES; lane++)
+            greatest[lane] = nms_greater_f64(scores[column + lane] * objectness, greatest[lane]);
+    }
+    for (; column < columns; column++)
+        most = nms_greater_f64(scores[column] * objectness, most);
+    for (int lane = 0; lane < LANES; lane++)
+        most = nms_greater_f64(greatest[lane], most);
+    int32_t best = columns - 1;
+    for (column = 0; column < columns; column++) {
+        int32_t offered = column | (INT32_MAX & -(int32_t)(scores[column] * objectness != most));
+        best = LESSER(best, offered);
+    }
+    return (uint32_t)best;
 }
 
-/* The search of nms_lanes_best_of_type, in lanes of 64 bits. */
 PORTABLE void nms_lanes_best_of_f64(const nms_image *image, uint32_t first, uint32_t count,
                                     uint32_t *restrict best) {
-    const double *scores = (const double *)image->scores.data + nms_score_offset(image, first, 0);
-    const int64_t columns = image->columns;
-    double objectness[NMS_BEST_CLASS_BOXES];
-    int64_t greatest[NMS_BEST_CLASS_BOXES], chosen[NMS_BEST_CLASS_BOXES];
+    const double *scores = image->scores.data;
+    double objectness[NMS_BEST_CLASS_BOXES], greatest[NMS_BEST_CLASS_BOXES], chosen[NMS_BEST_CLASS_BOXES];
     for (uint32_t box = 0; box < count; box++) {
         objectness[box] = image->objectness.data ? nms_load_objectness(image, first + box) : 1;
-        greatest[box] = INT64_MIN;
+        greatest[box] = -INFINITY;
         chosen[box] = 0;
     }
-    const bool by_class = nms_scores_lie_by_class(image);
-    for (int64_t column = 0; by_class && column < columns; column++, scores += image->scores.column_stride) {
-        for (int64_t box = 0; box < count; box++) {
-            int64_t order = nms_lanes_order_f64(scores[box] * objectness[box]);
-            chosen[box] = order > greatest[box] ? column : chosen[box];
-            greatest[box] = GREATER(greatest[box], order);
-        }
+    if (!nms_scores_lie_by_class(image)) {
+        for (uint32_t box = 0; box < count; box++)
+            best[box] = nms_lanes_best_in_f64_row(scores + nms_score_offset(image, first + box, 0),
+                                                  (int32_t)image->columns, objectness[box]);
+        return;
     }
-    for (uint32_t box = 0; !by_class && box < count; box++, scores += image->scores.box_stride) {
-        int64_t most = INT64_MIN;
-        for (int64_t column = 0; column < columns; column++) {
-            int64_t order = nms_lanes_order_f64(scores[column] * objectness[box]);
-            most = GREATER(most, order);
+    /* The classes are taken backwards, so that the lowest of a tie comes last. */
+    for (uint32_t column = image->columns; column-- > 0;) {
+        const double *line = scores + nms_score_offset(image, first, column), offered = column;
+        for (size_t box = 0; box < count; box++) {
+            double score = line[box] * objectness[box], most = nms_greater_f64(score, greatest[box]),
+                   before = chosen[box];
+            chosen[box] = score == most ? offered : before;
+            greatest[box] = most;
         }
-        while (chosen[box] + 1 < columns &&
-               nms_lanes_order_f64(scores[chosen[box]] * objectness[box]) != most)
-            chosen[box]++;
     }
     for (uint32_t box = 0; box < count; box++)
         best[box] = (uint32_t)chosen[box];

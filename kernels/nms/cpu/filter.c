@@ -58,9 +58,8 @@ static inline bool passes_class_floor(const filter *state, uint64_t key, double 
            score >= nms_cpu_floor_of(state->image, state->floors, nms_cpu_place(state->work, key).label);
 }
 
-static inline void consider(filter *state, const line *stretch, uint32_t place) {
+PORTABLE void consider(filter *state, const line *stretch, uint32_t place, const key_order *order) {
     const nms_image *image = state->image;
-    const key_order *order = &image->order;
     double score =
         load_double(stretch->scores, image->scores.dtype, stretch->offset + place * stretch->stride);
     uint32_t element = stretch->element + place * stretch->element_step;
@@ -78,6 +77,16 @@ static inline void consider(filter *state, const line *stretch, uint32_t place) 
     uint64_t key = nms_key(order, score, element);
     state->list.keys[state->list.count] = key;
     state->list.count += score >= state->least_floor && passes_class_floor(state, key, score);
+}
+
+/* Without `places`, it takes every score from `start` on. The loop is inlined for each kind of key. */
+static void consider_each(filter *state, const line *stretch, const uint32_t *places, size_t count,
+                          uint32_t start) {
+    const key_order order = state->image->order, of_f32 = {NULL, UINT32_MAX};
+    for (uint32_t i = 0; order.values && i < count; i++)
+        consider(state, stretch, start + (places ? places[i] : i), &order);
+    for (uint32_t i = 0; !order.values && i < count; i++)
+        consider(state, stretch, start + (places ? places[i] : i), &of_f32);
 }
 
 /* True if it counts. */
@@ -154,8 +163,7 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
     if (state->tests_left < 0)
         return;
     if (image->objectness.data || image->best_class || state->floors)
-        for (size_t i = 0; i < count; i++)
-            consider(state, stretch, start + places[i]);
+        consider_each(state, stretch, places, count, start);
     else if (dtype == KILN_F32)
         consider_plainly(state, stretch, places, count, start, KILN_F32);
     else if (dtype == KILN_F64)
@@ -182,8 +190,8 @@ static void scan_line(filter *state, const line *stretch) {
         uint32_t count = LESSER(stretch->length - start, NMS_SCAN_CHUNK);
         if (vectorised)
             scan_chunk(state, stretch, start, count);
-        for (uint32_t i = 0; !vectorised && i < count; i++)
-            consider(state, stretch, start + i);
+        else
+            consider_each(state, stretch, NULL, count, start);
         if (nms_shortlist_is_long(&state->list))
             raise_floor(state);
     }

@@ -13,7 +13,8 @@ typedef struct softening {
     uint32_t *ranks; /* by slot in the tree: the box's place among the kept */
 } softening;
 
-static void sift_down(const key_order order, nms_pending *heap, size_t count, size_t place) {
+/* Inlined for each kind of key. */
+PORTABLE void sink(const key_order order, nms_pending *heap, size_t count, size_t place) {
     const nms_pending sinking = heap[place];
     for (size_t child; (child = 2 * place + 1) < count; place = child) {
         child += child + 1 < count && key_is_greater(&order, heap[child + 1].key, heap[child].key);
@@ -22,6 +23,13 @@ static void sift_down(const key_order order, nms_pending *heap, size_t count, si
         heap[place] = heap[child];
     }
     heap[place] = sinking;
+}
+
+static void sift_down(const key_order order, nms_pending *heap, size_t count, size_t place) {
+    if (order.values)
+        sink(order, heap, count, place);
+    else
+        sink((key_order){0}, heap, count, place);
 }
 
 static double decay(const walk *state, const nms_box *box, double score, size_t rank) {
