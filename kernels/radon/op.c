@@ -1,4 +1,4 @@
-/* The descriptors of `radon`, `backproject` and `fbp`. */
+/* The descriptors of `radon`, `backproject`, `fbp` and `fbp_adjoint`. */
 #include "kernels/radon/radon.h"
 
 #include <inttypes.h>
@@ -6,18 +6,20 @@
 /* Positions are float32, which past this has too few bits left for the place between two pixels. */
 enum { LARGEST_SIDE = 1 << 15, LARGEST_COUNT = 1 << 30 };
 
-static const char *const filters[] = {"ramp", "shepp-logan", "cosine", "hamming", "hann", NULL};
+static const char *const filters[] = {"ramp", "shepp-logan", "cosine", "hamming", "hann", "none", NULL};
 
 #define GEOMETRY                                                                         \
     [RADON_ANGLES] = {"angles", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES}, \
     [RADON_SPACING] = {"spacing", PARAM_FLOAT, .min = 1e-6, .max = 1e6},                 \
+    [RADON_OFFSET] = {"offset", PARAM_FLOAT, .min = -LARGEST_SIDE, .max = LARGEST_SIDE}, \
     [RADON_SOURCE_DISTANCE] = {"source_distance", PARAM_FLOAT, .min = 0, .max = 1e12},   \
     [RADON_DETECTOR_DISTANCE] = {"detector_distance", PARAM_FLOAT, .min = 0, .max = 1e12}
 
-static const op_param forward_params[RADON_DETECTORS + 1] = {
+static const op_param forward_params[RADON_ADJOINT_FILTER + 1] = {
     [RADON_INPUT] = {"image", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES},
     GEOMETRY,
     [RADON_DETECTORS] = {"detectors", PARAM_INT, .min = 0, .max = INFINITY},
+    [RADON_ADJOINT_FILTER] = {"filter", PARAM_CHOICE, .choices = filters},
 };
 
 static const op_param backward_params[RADON_PARAM_COUNT] = {
@@ -28,37 +30,6 @@ static const op_param backward_params[RADON_PARAM_COUNT] = {
     [RADON_FILTER] = {"filter", PARAM_CHOICE, .choices = filters},
 };
 
-radon_problem radon_problem_of(const op_job *job) {
-    const op_arg *args = job->args;
-    bool forward = job->batch_key == RADON_FORWARD;
-    const op_tensor *image = forward ? &args[RADON_INPUT].tensor : &job->outputs[0].tensor;
-    const op_tensor *sinogram = forward ? &job->outputs[0].tensor : &args[RADON_INPUT].tensor;
-    return (radon_problem){.kind = (radon_kind)job->batch_key,
-                           .filter = (radon_filter)args[RADON_FILTER].integer,
-                           .images = (uint32_t)image->layout.shape[0],
-                           .height = (uint32_t)image->layout.shape[1],
-                           .width = (uint32_t)image->layout.shape[2],
-                           .angle_count = (uint32_t)sinogram->layout.shape[1],
-                           .detectors = (uint32_t)sinogram->layout.shape[2],
-                           .spacing = args[RADON_SPACING].present ? args[RADON_SPACING].real : 1,
-                           .source = args[RADON_SOURCE_DISTANCE].real,
-                           .focal = args[RADON_SOURCE_DISTANCE].real + args[RADON_DETECTOR_DISTANCE].real,
-                           .image = STRIDED_OF(*image),
-                           .sinogram = STRIDED_OF(*sinogram),
-                           .angles = STRIDED_OF(args[RADON_ANGLES].tensor)};
-}
-
-void radon_accept_fault(op_job *job, const radon_fault *fault) {
-    if (fault->bad_angle != RADON_NO_FAULT)
-        error_set(&job->err, KILN_BAD_ARGUMENT,
-                  "angles[%" PRIu32 "]: found a value that is not finite, expected an angle in radians",
-                  fault->bad_angle);
-    else if (fault->overflowed)
-        error_set(&job->err, KILN_BAD_ARGUMENT,
-                  "%s: found a sum past 65504, expected a result that fits f16; scale it down, or send f32",
-                  job->batch_key == RADON_FORWARD ? "image" : "sinogram");
-}
-
 static bool check_size(op_job *job, const char *name, const char *what, int64_t size, int limit) {
     return size <= limit || FAIL(&job->err, KILN_TOO_LARGE, "%s: found %" PRId64 " %s and the limit is %d",
                                  name, size, what, limit);
@@ -68,26 +39,25 @@ static bool plan_shapes(op_job *job, bool forward) {
     const op_arg *args = job->args;
     const layout *input = &args[RADON_INPUT].tensor.layout, *angles = &args[RADON_ANGLES].tensor.layout;
     const char *name = forward ? "image" : "sinogram";
-    if (input->rank != 3)
+    if (input->rank != 2 && input->rank != 3)
         return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s", name,
-                    layout_shape_phrase(input).text, forward ? "[B, H, W]" : "[B, A, D]");
-    if (angles->rank != 1 || (!forward && angles->shape[0] != input->shape[1]))
+                    layout_shape_phrase(input).text, forward ? "[B, H, W] or [H, W]" : "[B, A, D] or [A, D]");
+    const int rows = input->rank - 2, columns = input->rank - 1;
+    if (angles->rank != 1 || (!forward && angles->shape[0] != input->shape[rows]))
         return FAIL(&job->err, KILN_BAD_ARGUMENT, "angles: found the shape %s, expected [A] beside %s of %s",
                     layout_shape_phrase(angles).text, name, layout_shape_phrase(input).text);
-    layout result = {.dtype = input->dtype,
-                     .rank = 3,
-                     .shape = {input->shape[0], args[RADON_HEIGHT].integer, args[RADON_WIDTH].integer}};
-    if (forward) {
-        result.shape[1] = angles->shape[0];
-        result.shape[2] = args[RADON_DETECTORS].present ? args[RADON_DETECTORS].integer : input->shape[2];
-    }
+    layout result = {.dtype = input->dtype, .rank = input->rank, .shape = {input->shape[0]}};
+    result.shape[rows] = forward ? angles->shape[0] : args[RADON_HEIGHT].integer;
+    result.shape[columns] = !forward                        ? args[RADON_WIDTH].integer
+                            : args[RADON_DETECTORS].present ? args[RADON_DETECTORS].integer
+                                                            : input->shape[columns];
     job->outputs[0] = (op_output){.produced = true, .tensor.layout = result};
     const layout *image = forward ? input : &result, *sinogram = forward ? &result : input;
-    return check_size(job, name, "images", input->shape[0], LARGEST_COUNT) &&
+    return check_size(job, name, "images", input->rank == 3 ? input->shape[0] : 1, LARGEST_COUNT) &&
            check_size(job, "angles", "angles", angles->shape[0], LARGEST_COUNT) &&
-           check_size(job, forward ? name : "height", "rows", image->shape[1], LARGEST_SIDE) &&
-           check_size(job, forward ? name : "width", "columns", image->shape[2], LARGEST_SIDE) &&
-           check_size(job, forward ? "detectors" : name, "detectors", sinogram->shape[2], LARGEST_SIDE);
+           check_size(job, forward ? name : "height", "rows", image->shape[rows], LARGEST_SIDE) &&
+           check_size(job, forward ? name : "width", "columns", image->shape[columns], LARGEST_SIDE) &&
+           check_size(job, forward ? "detectors" : name, "detectors", sinogram->shape[columns], LARGEST_SIDE);
 }
 
 static bool check_fan(op_job *job, const radon_problem *problem) {
@@ -104,19 +74,24 @@ static bool check_fan(op_job *job, const radon_problem *problem) {
 }
 
 static void plan_costs(op_job *job, const radon_problem *problem) {
-    double images = problem->images, rays = (double)problem->angle_count * problem->detectors,
+    /* An image in float64 takes the room of two in a vector or a pack. */
+    double images = problem->images * (problem->in_float64 ? 2.0 : 1.0),
+           rays = (double)problem->angle_count * problem->bins,
            pixels = (double)problem->height * problem->width;
-    double rays_per_pixel = fmin(fmax(radon_lens_of(problem).scale, 1), problem->detectors + 1.0);
+    double rays_per_pixel = fmin(fmax(radon_scale(problem), 1), problem->detectors + 1.0);
     double samples = problem->kind == RADON_FORWARD ? rays * GREATER(problem->height, problem->width)
                      : problem->kind == RADON_ADJOINT
                          ? pixels * problem->angle_count * rays_per_pixel
-                         : pixels * problem->angle_count + 0.2 * rays * problem->detectors;
+                         : pixels * problem->angle_count + 0.2 * rays * problem->bins;
+    double gpu_samples = problem->kind == RADON_FBP_ADJOINT
+                             ? 4 * samples + rays * GREATER(problem->height, problem->width)
+                             : samples;
     double bytes_per_us = job->args[RADON_INPUT].on_gpu ? 1e6 : 3e4;
-    job->cost_us[BACKEND_CUDA] = 2 + 6e-7 * (images + 4) * samples +
+    job->cost_us[BACKEND_CUDA] = 2 + 6e-7 * (images + 4) * gpu_samples +
                                  4 * images * (rays + pixels) / bytes_per_us +
                                  1e-4 * (rays + problem->angle_count);
     double cpu_samples =
-        problem->kind == RADON_FBP ? samples + 8 * pixels : rays * GREATER(problem->height, problem->width);
+        radon_filters(problem->kind) ? samples + 8 * pixels : rays * GREATER(problem->height, problem->width);
     job->cost_us[BACKEND_CPU] = 2 + 2.5e-4 * (images + 7) * cpu_samples +
                                 2e-3 * (images + 1) * (rays + pixels) +
                                 5e-3 * images * (problem->height + problem->angle_count) +
@@ -126,7 +101,7 @@ static void plan_costs(op_job *job, const radon_problem *problem) {
 
 static bool plan(op_job *job, radon_kind kind) {
     job->batch_key = kind;
-    if (!plan_shapes(job, kind == RADON_FORWARD))
+    if (!plan_shapes(job, radon_takes_images(kind)))
         return false;
     radon_problem problem = radon_problem_of(job);
     plan_costs(job, &problem);
@@ -145,6 +120,10 @@ static bool plan_fbp(op_job *job) {
     return plan(job, RADON_FBP);
 }
 
+static bool plan_fbp_adjoint(op_job *job) {
+    return plan(job, RADON_FBP_ADJOINT);
+}
+
 /* Few images and many have kernels of their own, in each of two types. */
 static bool sample(op_job *job, unsigned index) {
     static const int64_t images[] = {1, 16, 32};
@@ -153,6 +132,7 @@ static bool sample(op_job *job, unsigned index) {
     job->args[RADON_INPUT] = (op_arg){.present = true, .is_tensor = true, .tensor.layout = input};
     job->args[RADON_ANGLES] =
         (op_arg){.present = true, .is_tensor = true, .tensor.layout = {.rank = 1, .shape = {2}}};
+    /* To fbp_adjoint these are the detectors and a filter. */
     job->args[RADON_HEIGHT] = job->args[RADON_WIDTH] = (op_arg){.present = true, .integer = 2};
     return index < 6;
 }
@@ -197,3 +177,7 @@ const op fbp_op = {"fbp",
                    .plan = plan_fbp,
                    .sample = sample,
                    .backends = BACKENDS};
+
+const op fbp_adjoint_op = {
+    "fbp_adjoint",           forward_params,           RADON_ADJOINT_FILTER + 1, sinogram_result,     1,
+    .routed_by_shape = true, .plan = plan_fbp_adjoint, .sample = sample,         .backends = BACKENDS};

@@ -2,27 +2,32 @@
 #ifndef KILN_RADON_RADON_H
 #define KILN_RADON_RADON_H
 
+#include "kernels/common/arena.h"
 #include "kernels/op.h"
-#include "kernels/radon/geometry.h"
+#include "kernels/radon/weights.h"
 
-/* radon has the first six, backproject the first seven, and fbp all. */
+/* radon has the first seven, backproject and fbp_adjoint the first eight, and fbp all. */
 enum radon_param {
     RADON_INPUT,
     RADON_ANGLES,
     RADON_SPACING,
+    RADON_OFFSET,
     RADON_SOURCE_DISTANCE,
     RADON_DETECTOR_DISTANCE,
     RADON_HEIGHT,
     RADON_WIDTH,
     RADON_FILTER,
     RADON_PARAM_COUNT,
-    RADON_DETECTORS = RADON_HEIGHT /* of radon */
+    RADON_DETECTORS = RADON_HEIGHT,    /* of radon and fbp_adjoint */
+    RADON_ADJOINT_FILTER = RADON_WIDTH /* of fbp_adjoint */
 };
 
-extern const op radon_op, backproject_op, fbp_op;
+extern const op radon_op, backproject_op, fbp_op, fbp_adjoint_op;
 
 /* Of a planned job, which keeps its kind as its batch key. The pointers hold only once it runs. */
 radon_problem radon_problem_of(const op_job *job);
+
+radon_scan_tables radon_take_scan_tables(const radon_problem *problem, arena *memory);
 
 /* Gives the job the error that `fault` describes, if it describes one. */
 void radon_accept_fault(op_job *job, const radon_fault *fault);

@@ -6,7 +6,7 @@
 /* Below this, waking other threads for each stage costs more than it saves. */
 #define LEAST_COST_TO_SHARE_US 400.0
 
-enum { ROUND_BYTES = 4 << 20, ANGLES_BETWEEN_LOOKS = 1 << 16 };
+enum { ROUND_BYTES = 4 << 20 };
 
 typedef struct schedule {
     radon_cpu_work work;
@@ -22,16 +22,18 @@ typedef struct schedule {
 } schedule;
 
 /* The narrowest vectors that hold all of the images leave the most room in the cache. */
-static const radon_simd *simd_for(cpu_level level, uint32_t images) {
+static const radon_simd *simd_for(cpu_level level, const radon_problem *problem) {
 #ifdef __x86_64__
-    if (level >= CPU_AVX512 && images > radon_simd_avx2.lanes)
-        return &radon_simd_avx512;
+    const radon_simd *avx2 = problem->in_float64 ? &radon_simd_avx2_f64 : &radon_simd_avx2;
+    if (level >= CPU_AVX512 && problem->images > avx2->lanes)
+        return problem->in_float64 ? &radon_simd_avx512_f64 : &radon_simd_avx512;
     if (level >= CPU_AVX2)
-        return images > radon_simd_avx2_narrow.lanes ? &radon_simd_avx2 : &radon_simd_avx2_narrow;
+        return problem->in_float64 || problem->images > radon_simd_avx2_narrow.lanes
+                   ? avx2
+                   : &radon_simd_avx2_narrow;
 #endif
     (void)level;
-    (void)images;
-    return &radon_simd_portable;
+    return problem->in_float64 ? &radon_simd_portable_f64 : &radon_simd_portable;
 }
 
 static size_t padded_angles(const radon_problem *problem) {
@@ -44,25 +46,28 @@ static void lay_out(schedule *plan, arena *memory, const op_job *job, const op_t
     const radon_problem *problem = &work->problem;
     if (layout_elements(&job->outputs[0].tensor.layout) == 0)
         return;
-    plan->simd = simd_for(team->level, problem->images);
-    size_t vector = plan->simd->lanes * sizeof(float), detectors = problem->detectors;
+    plan->simd = simd_for(team->level, problem);
+    const size_t real_bytes = radon_real_bytes(problem), vector = plan->simd->lanes * real_bytes;
+    const size_t rays = (size_t)problem->angle_count * problem->detectors;
     if (problem->kind != RADON_FBP)
         plan->image_bytes = vector * (problem->height + RADON_BORDER) * (problem->width + RADON_BORDER);
     if (problem->kind != RADON_FORWARD)
-        plan->sinogram_bytes = vector * problem->angle_count * (detectors + RADON_BORDER);
+        plan->sinogram_bytes = vector * problem->angle_count * (problem->bins + RADON_BORDER);
     size_t fitting = 1 + ROUND_BYTES / (plan->image_bytes + plan->sinogram_bytes + 1);
     plan->most_packs = (uint32_t)LESSER(fitting, divide_up(problem->images, plan->simd->lanes));
     plan->images = arena_take(memory, plan->most_packs, plan->image_bytes);
     plan->sinograms = plan->filtered = arena_take(memory, plan->most_packs, plan->sinogram_bytes);
-    if (problem->kind != RADON_FBP) {
-        work->rays = ARENA_TAKE(memory, radon_ray, problem->angle_count * detectors);
+    if (!radon_filters(problem->kind)) {
+        work->rays = arena_take(memory, rays, RADON_RAY_REALS * real_bytes);
         return;
     }
     plan->filtered = arena_take(memory, plan->most_packs, plan->sinogram_bytes);
-    work->cosines = ARENA_TAKE(memory, float, padded_angles(problem));
-    work->sines = ARENA_TAKE(memory, float, padded_angles(problem));
-    work->taps = ARENA_TAKE(memory, float, 2 * detectors + RADON_TILE);
-    work->fan_weights = ARENA_TAKE(memory, float, detectors);
+    work->scan = radon_take_scan_tables(problem, memory);
+    work->detectors = ARENA_TAKE(memory, radon_detector, problem->detectors);
+    work->cosines = arena_take(memory, padded_angles(problem), real_bytes);
+    work->sines = arena_take(memory, padded_angles(problem), real_bytes);
+    work->taps = arena_take(memory, 2 * problem->bins + RADON_TILE, real_bytes);
+    work->weights = arena_take(memory, rays, real_bytes);
 }
 
 void radon_cpu_measure(op_batch *batch) {
@@ -71,50 +76,6 @@ void radon_cpu_measure(op_batch *batch) {
         schedule plan;
         lay_out(&plan, &memory, batch->jobs[i], batch->team);
         batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, memory.used);
-    }
-}
-
-static double angle_at(const radon_problem *problem, uint32_t index) {
-    return load_double(problem->angles.data, problem->angles.dtype, index * problem->angles.strides[0]);
-}
-
-/* An angle that goes bad after this gives places that are NaN, which the stages take for a miss. */
-static uint32_t first_bad_angle(const radon_cpu_work *work) {
-    for (uint32_t index = 0; index < work->problem.angle_count; index++) {
-        if (!isfinite(angle_at(&work->problem, index)))
-            return index;
-        if (index % ANGLES_BETWEEN_LOOKS == 0 && op_job_stopped(work->job))
-            break;
-    }
-    return RADON_NO_FAULT;
-}
-
-static void find_rays(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
-    (void)pack;
-    (void)across;
-    const radon_problem problem = work->problem;
-    double angle = angle_at(&problem, down);
-    for (uint32_t detector = 0; detector < problem.detectors; detector++)
-        work->rays[(size_t)down * problem.detectors + detector] = radon_ray_of(&problem, angle, detector);
-}
-
-static void find_views(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
-    (void)pack;
-    (void)across;
-    for (uint32_t index = down * RADON_STRETCH; index < (down + 1) * RADON_STRETCH; index++) {
-        double angle = index < work->problem.angle_count ? angle_at(&work->problem, index) : 0;
-        work->cosines[index] = (float)cos(angle);
-        work->sines[index] = (float)sin(angle);
-    }
-}
-
-static void find_taps(radon_cpu_work *work) {
-    const radon_problem *problem = &work->problem;
-    const uint32_t detectors = problem->detectors;
-    memset(work->taps, 0, (2 * detectors + RADON_TILE) * sizeof *work->taps);
-    for (uint32_t i = 0; i < detectors; i++) {
-        work->taps[detectors - 1 - i] = work->taps[detectors - 1 + i] = (float)radon_tap(problem, i);
-        work->fan_weights[i] = (float)cos(radon_fan_angle(problem, i));
     }
 }
 
@@ -145,9 +106,10 @@ static void run_stage(schedule *plan, radon_stage *stage, size_t down, size_t ac
 static void run_round(schedule *plan) {
     const radon_problem *problem = &plan->work.problem;
     const radon_simd *simd = plan->simd;
+    atomic_store(&plan->work.nonfinite, false);
     if (problem->kind != RADON_FBP)
         run_stage(plan, simd->pack_image, problem->height + RADON_BORDER, 1);
-    if (problem->kind != RADON_FORWARD)
+    if (!radon_takes_images(problem->kind))
         run_stage(plan, simd->pack_sinogram, problem->angle_count, 1);
     if (problem->kind == RADON_FORWARD) {
         run_stage(plan, simd->project, divide_up(problem->angle_count, RADON_TILE),
@@ -156,10 +118,14 @@ static void run_round(schedule *plan) {
         run_stage(plan, simd->spread_rows, divide_up(problem->height, RADON_BAND), 1);
         run_stage(plan, simd->spread_columns, divide_up(problem->width, RADON_BAND), 1);
         run_stage(plan, simd->unpack_image, problem->height, 1);
-    } else {
+    } else if (problem->kind == RADON_FBP) {
         run_stage(plan, simd->filter, problem->angle_count, 1);
         run_stage(plan, simd->interpolate, divide_up(problem->height, RADON_TILE),
                   divide_up(problem->width, RADON_TILE));
+    } else {
+        run_stage(plan, simd->spread_pixels, divide_up(problem->angle_count, RADON_STRETCH), 1);
+        run_stage(plan, simd->filter, problem->angle_count, 1);
+        run_stage(plan, simd->unpack_sinogram, problem->angle_count, 1);
     }
 }
 
@@ -167,11 +133,12 @@ static void transform(schedule *plan) {
     const radon_problem *problem = &plan->work.problem;
     const uint32_t lanes = plan->simd->lanes;
     plan->packs = 1;
-    if (problem->kind == RADON_FBP) {
-        find_taps(&plan->work);
-        run_stage(plan, find_views, padded_angles(problem) / RADON_STRETCH, 1);
+    if (radon_filters(problem->kind)) {
+        run_stage(plan, plan->simd->find_taps, 1, 1);
+        run_stage(plan, plan->simd->find_views, padded_angles(problem) / RADON_STRETCH, 1);
+        run_stage(plan, plan->simd->find_weights, problem->angle_count, 1);
     } else {
-        run_stage(plan, find_rays, problem->angle_count, 1);
+        run_stage(plan, plan->simd->find_rays, problem->angle_count, 1);
     }
     for (; plan->first_image < problem->images && !op_job_stopped(plan->work.job);
          plan->first_image += plan->packs * lanes) {
@@ -186,8 +153,8 @@ void radon_cpu_run(op_batch *batch) {
     arena memory = {batch->memory[OP_WORKSPACE].data, 0};
     schedule plan;
     lay_out(&plan, &memory, job, batch->team);
-    radon_fault fault = {first_bad_angle(&plan.work), false};
-    if (fault.bad_angle == RADON_NO_FAULT && plan.images)
+    radon_fault fault = radon_cpu_examine_angles(&plan.work);
+    if (fault.bad_angle == RADON_NO_FAULT && fault.degree_span == 0 && plan.images)
         transform(&plan);
     fault.overflowed = atomic_load(&plan.work.overflowed);
     radon_accept_fault(job, &fault);

@@ -2,40 +2,41 @@
 #ifndef KILN_RADON_CPU_PACKS_H
 #define KILN_RADON_CPU_PACKS_H
 
-#include "kernels/radon/cpu/work.h"
+#include "kernels/radon/cpu/tables.h"
 
 #define VECTOR LEVEL static inline __attribute__((always_inline))
 
-typedef float floats __attribute__((vector_size(4 * LANES), may_alias));
+typedef real reals __attribute__((vector_size(sizeof(real) * LANES), may_alias));
+typedef real_bits masks __attribute__((vector_size(sizeof(real) * LANES), may_alias));
 typedef int32_t integers __attribute__((vector_size(4 * LANES), may_alias));
 
 /* The level's file defines this. */
-VECTOR floats add_product(floats sums, float factor, floats values);
+VECTOR reals add_product(reals sums, real factor, reals values);
 
-VECTOR floats *image_row(const radon_problem *problem, const radon_pack *pack, int64_t row) {
-    return (floats *)pack->image + (row + 1) * (problem->width + RADON_BORDER) + 1;
+VECTOR reals *image_row(const radon_problem *problem, const radon_pack *pack, int64_t row) {
+    return (reals *)pack->image + (row + 1) * (problem->width + RADON_BORDER) + 1;
 }
 
-VECTOR floats *sinogram_row(const radon_problem *problem, void *packed, uint32_t angle) {
-    return (floats *)packed + (size_t)angle * (problem->detectors + RADON_BORDER) + 1;
+VECTOR reals *sinogram_row(const radon_problem *problem, void *packed, uint32_t angle) {
+    return (reals *)packed + (size_t)angle * (problem->bins + RADON_BORDER) + 1;
 }
 
-VECTOR void clear_line(floats *line, uint32_t length) {
+VECTOR void clear_line(reals *line, uint32_t length) {
     memset(line - 1, 0, (length + RADON_BORDER) * sizeof *line);
 }
 
 VECTOR void load_line(const strided *tensor, const radon_pack *pack, uint32_t row, uint32_t length,
-                      floats *line) {
+                      reals *line) {
     const strided from = *tensor;
     for (uint32_t lane = 0; lane < pack->images; lane++)
         for (uint32_t i = 0; i < length; i++)
             line[i][lane] =
-                load_float(from.data, from.dtype, strided_offset(&from, pack->first_image + lane, row, i));
+                load_real(from.data, from.dtype, strided_offset(&from, pack->first_image + lane, row, i));
 }
 
 VECTOR void store_line(radon_cpu_work *work, const radon_pack *pack, uint32_t row, uint32_t first,
-                       uint32_t count, const floats *line) {
-    const strided to = work->problem.kind == RADON_FORWARD ? work->problem.sinogram : work->problem.image;
+                       uint32_t count, const reals *line) {
+    const strided to = radon_takes_images(work->problem.kind) ? work->problem.sinogram : work->problem.image;
     for (uint32_t lane = 0; lane < pack->images; lane++)
         for (uint32_t i = 0; i < count; i++)
             if (!radon_store(&to, strided_offset(&to, pack->first_image + lane, row, first + i),
@@ -43,31 +44,66 @@ VECTOR void store_line(radon_cpu_work *work, const radon_pack *pack, uint32_t ro
                 atomic_store_explicit(&work->overflowed, true, memory_order_relaxed);
 }
 
+VECTOR void note_nonfinite(radon_cpu_work *work, const reals *line, uint32_t length) {
+    masks found = {0};
+    for (uint32_t i = 0; i < length; i++)
+        found |= line[i] * 0 != 0;
+    real_bits any = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        any |= found[lane];
+    if (any)
+        atomic_store_explicit(&work->nonfinite, true, memory_order_relaxed);
+}
+
+/* A weight of 0 stops an inf or NaN. */
+VECTOR void apply_weights(reals *line, const real *weights, uint32_t length) {
+    for (uint32_t i = 0; i < length; i++)
+        if (weights[i] == 0)
+            line[i] = (reals){0};
+        else
+            line[i] *= weights[i];
+}
+
 /* The adjoint starts from zeros. */
 LEVEL static void pack_image(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
     (void)across;
     const radon_problem *problem = &work->problem;
-    floats *line = image_row(problem, pack, (int64_t)down - 1);
+    reals *line = image_row(problem, pack, (int64_t)down - 1);
     clear_line(line, problem->width);
-    if (problem->kind == RADON_FORWARD && down >= 1 && down <= problem->height)
+    if (radon_takes_images(problem->kind) && down >= 1 && down <= problem->height) {
         load_line(&problem->image, pack, down - 1, problem->width, line);
+        note_nonfinite(work, line, problem->width);
+    }
 }
 
 LEVEL static void pack_sinogram(radon_cpu_work *work, const radon_pack *pack, uint32_t down,
                                 uint32_t across) {
     (void)across;
     const radon_problem *problem = &work->problem;
-    floats *line = sinogram_row(problem, pack->sinogram, down);
+    reals *line = sinogram_row(problem, pack->sinogram, down);
     clear_line(line, problem->detectors);
     load_line(&problem->sinogram, pack, down, problem->detectors, line);
+    if (problem->kind == RADON_FBP) {
+        apply_weights(line, weights_of(work, down), problem->detectors);
+        return;
+    }
+    const radon_ray *rays = rays_of(work, down);
     for (uint32_t i = 0; i < problem->detectors; i++)
-        line[i] *= problem->kind == RADON_FBP ? work->fan_weights[i]
-                                              : work->rays[(size_t)down * problem->detectors + i].length;
+        line[i] *= rays[i].length;
+    note_nonfinite(work, line, problem->detectors);
 }
 
 LEVEL static void unpack_image(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
     (void)across;
     store_line(work, pack, down, 0, work->problem.width, image_row(&work->problem, pack, down));
+}
+
+LEVEL static void unpack_sinogram(radon_cpu_work *work, const radon_pack *pack, uint32_t down,
+                                  uint32_t across) {
+    (void)across;
+    reals *line = sinogram_row(&work->problem, pack->sinogram, down);
+    apply_weights(line, weights_of(work, down), work->problem.detectors);
+    store_line(work, pack, down, 0, work->problem.detectors, line);
 }
 
 #endif

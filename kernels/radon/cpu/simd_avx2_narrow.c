@@ -7,7 +7,7 @@
 #define LEVEL_TABLE radon_simd_avx2_narrow
 #include "kernels/radon/cpu/loops.h"
 
-VECTOR floats add_product(floats sums, float factor, floats values) {
+VECTOR reals add_product(reals sums, real factor, reals values) {
     return _mm_fmadd_ps(_mm_set1_ps(factor), values, sums);
 }
 #endif

@@ -7,7 +7,7 @@
 #define LEVEL_TABLE radon_simd_avx512
 #include "kernels/radon/cpu/loops.h"
 
-VECTOR floats add_product(floats sums, float factor, floats values) {
+VECTOR reals add_product(reals sums, real factor, reals values) {
     return _mm512_fmadd_ps(_mm512_set1_ps(factor), values, sums);
 }
 #endif

@@ -4,6 +4,6 @@
 #define LEVEL_TABLE radon_simd_portable
 #include "kernels/radon/cpu/loops.h"
 
-VECTOR floats add_product(floats sums, float factor, floats values) {
+VECTOR reals add_product(reals sums, real factor, reals values) {
     return sums + factor * values;
 }

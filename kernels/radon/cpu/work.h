@@ -15,17 +15,23 @@ enum {
 typedef struct radon_cpu_work {
     const op_job *job;
     radon_problem problem;
-    radon_ray *rays;        /* [A, D] */
-    float *cosines, *sines; /* this and the rest of the tables are FBP's */
-    float *taps;            /* for distances from 1 - D to D + RADON_TILE - 2 */
-    float *fan_weights;
+    radon_scan_tables scan; /* FBP's, and so is the next */
+    radon_detector *detectors;
+
+    /* In the problem's real type. FBP has all but the rays, which are all that the others have. */
+    void *rays;            /* [A, D] */
+    void *cosines, *sines; /* [A], and up to the end of the last stretch */
+    void *taps;            /* for distances from 1 - bins to bins + RADON_TILE - 2 */
+    void *weights;         /* [A, D] */
+
+    atomic_bool nonfinite; /* the packs may hold an inf or NaN */
     atomic_bool overflowed;
 } radon_cpu_work;
 
 typedef struct radon_pack {
     uint32_t first_image, images;
     void *image;    /* [H + RADON_BORDER, W + RADON_BORDER] vectors */
-    void *sinogram; /* [A, D + RADON_BORDER] vectors, and so is the next */
+    void *sinogram; /* [A, bins + RADON_BORDER] vectors, and so is the next */
     void *filtered;
 } radon_pack;
 
@@ -34,16 +40,26 @@ typedef void radon_stage(radon_cpu_work *work, const radon_pack *pack, uint32_t 
 
 typedef struct radon_simd {
     uint32_t lanes;
-    radon_stage *pack_image;     /* a row, counting the border */
-    radon_stage *pack_sinogram;  /* an angle */
-    radon_stage *project;        /* a tile of rays */
-    radon_stage *spread_rows;    /* a band */
-    radon_stage *spread_columns; /* a band */
-    radon_stage *unpack_image;   /* a row */
-    radon_stage *filter;         /* an angle */
-    radon_stage *interpolate;    /* a tile of pixels */
+    radon_stage *find_rays;       /* an angle */
+    radon_stage *find_views;      /* a stretch of angles */
+    radon_stage *find_taps;       /* all of them */
+    radon_stage *find_weights;    /* an angle */
+    radon_stage *pack_image;      /* a row, counting the border */
+    radon_stage *pack_sinogram;   /* an angle */
+    radon_stage *project;         /* a tile of rays */
+    radon_stage *spread_rows;     /* a band */
+    radon_stage *spread_columns;  /* a band */
+    radon_stage *unpack_image;    /* a row */
+    radon_stage *filter;          /* an angle */
+    radon_stage *interpolate;     /* a tile of pixels */
+    radon_stage *spread_pixels;   /* a stretch of angles */
+    radon_stage *unpack_sinogram; /* an angle */
 } radon_simd;
 
 extern const radon_simd radon_simd_portable, radon_simd_avx2_narrow, radon_simd_avx2, radon_simd_avx512;
+extern const radon_simd radon_simd_portable_f64, radon_simd_avx2_f64, radon_simd_avx512_f64;
+
+/* Also fills in `scan`, if the work has one. */
+radon_fault radon_cpu_examine_angles(const radon_cpu_work *work);
 
 #endif

@@ -3,7 +3,7 @@
 #include "kernels/radon/cuda/work.h"
 #include "kernels/radon/radon.h"
 
-enum { BUNDLE_IMAGES = 4 * RADON_BUNDLE_PACKS, FEWEST_PIXELS_FOR_SQUARES = 100000 };
+enum { FEWEST_PIXELS_FOR_SQUARES = 100000 };
 
 typedef struct radon_state {
     radon_work work;
@@ -17,41 +17,64 @@ static void add(gpu_steps *steps, gpu_launcher *launch, const radon_work *work, 
     gpu_steps_add(steps, (gpu_step){launch, work, blocks, cost_us});
 }
 
+static const radon_launchers *launchers(const radon_work *work) {
+    return work->problem.in_float64 ? radon_float64_launchers() : radon_float32_launchers();
+}
+
 static uint64_t count_packs(const radon_work *work) {
     return divide_up(work->problem.images, radon_images_per_pack(work));
 }
 
-static void prepare_projection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
-    const radon_problem *problem = &work->problem;
-    size_t rows = problem->height + 2, columns = problem->width + 2, packs = count_packs(work);
+static void prepare_images(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+    size_t rows = work->problem.height + 2, columns = work->problem.width + 2, packs = count_packs(work);
     work->packed = arena_take(workspace, packs * rows * columns, RADON_PACK_BYTES);
     work->transposed = arena_take(workspace, packs * rows * columns, RADON_PACK_BYTES);
-    add(steps, radon_launch_pack_images, work,
+    add(steps, launchers(work)->pack_images, work,
         packs * divide_up(rows, RADON_PACKING_TILE) * divide_up(columns, RADON_PACKING_TILE), 0.1 * cost_us);
-    add(steps, radon_launch_project, work,
-        packs * divide_up(problem->angle_count, RADON_RAY_TILE_ANGLES) *
-            divide_up(problem->detectors, RADON_RAY_TILE_DETECTORS),
-        cost_us);
 }
 
-static uint64_t count_bundles(const radon_problem *problem) {
-    return divide_up(problem->images, BUNDLE_IMAGES);
+static uint64_t count_ray_tiles(const radon_work *work) {
+    return count_packs(work) * divide_up(work->problem.angle_count, RADON_RAY_TILE_ANGLES) *
+           divide_up(work->problem.bins, RADON_RAY_TILE_DETECTORS);
+}
+
+/* Gives the blocks of a kernel that packs or filters the lines. */
+static uint64_t take_lines(radon_work *work, size_t packs, arena *workspace) {
+    size_t lines = packs * work->problem.angle_count;
+    work->lines = arena_take(workspace, lines, (size_t)(work->problem.bins + 2) * RADON_PACK_BYTES);
+    return lines * divide_up(GREATER(work->problem.bins, 1), RADON_THREADS);
+}
+
+static void prepare_projection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+    prepare_images(work, cost_us, workspace, steps);
+    add(steps, launchers(work)->project, work, count_ray_tiles(work), cost_us);
+}
+
+static void prepare_fbp_adjoint(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+    prepare_images(work, cost_us, workspace, steps);
+    uint64_t stretches = take_lines(work, count_packs(work), workspace);
+    add(steps, launchers(work)->spread_pixels, work, count_ray_tiles(work), cost_us);
+    add(steps, launchers(work)->filter, work, stretches, 0.2 * cost_us);
+}
+
+static uint64_t count_bundles(const radon_work *work) {
+    return divide_up(count_packs(work), RADON_BUNDLE_PACKS);
 }
 
 /* Where they would be nearly full. Packs of f16 need only half of the cache's bandwidth as they are. */
 static bool suits_bundles(const radon_work *work) {
-    return !work->halves &&
-           5 * (uint64_t)work->problem.images >= 4 * count_bundles(&work->problem) * BUNDLE_IMAGES;
+    return !work->halves && 5 * (uint64_t)work->problem.images >=
+                                4 * count_bundles(work) * RADON_BUNDLE_PACKS * radon_images_per_pack(work);
 }
 
 static void prepare_bundled_projection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
     const radon_problem *problem = &work->problem;
-    size_t bundles = count_bundles(problem),
+    size_t bundles = count_bundles(work),
            pixels = (size_t)(problem->height + RADON_BUNDLE_BORDER) * (problem->width + RADON_BUNDLE_BORDER);
     work->packed = arena_take(workspace, bundles * pixels * RADON_BUNDLE_PACKS, RADON_PACK_BYTES);
-    add(steps, radon_launch_pack_bundles, work, bundles * divide_up(pixels, RADON_BUNDLE_PACKING_PIXELS),
+    add(steps, launchers(work)->pack_bundles, work, bundles * divide_up(pixels, RADON_BUNDLE_PACKING_PIXELS),
         0.1 * cost_us);
-    add(steps, radon_launch_project_bundles, work,
+    add(steps, launchers(work)->project_bundles, work,
         bundles * 2 * divide_up(problem->angle_count, RADON_RAY_TILE_ANGLES) *
             divide_up(problem->detectors, RADON_BUNDLE_TILE_DETECTORS),
         cost_us);
@@ -59,21 +82,38 @@ static void prepare_bundled_projection(radon_work *work, double cost_us, arena *
 
 static void prepare_backprojection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
     const radon_problem *problem = &work->problem;
-    bool filters = problem->kind == RADON_FBP, few_images = problem->images <= RADON_IMAGES_PER_THREAD / 2;
-    work->packs_per_thread = few_images ? 1 : RADON_IMAGES_PER_THREAD / radon_images_per_pack(work);
-    size_t layers = divide_up(count_packs(work), work->packs_per_thread),
-           lines = layers * work->packs_per_thread * problem->angle_count;
-    /* Squares leave a quarter of the threads. */
-    bool fills_gpu = problem->images > RADON_IMAGES_PER_THREAD ||
-                     problem->height * problem->width >= FEWEST_PIXELS_FOR_SQUARES;
+    const uint32_t images_per_thread = RADON_SUM_BYTES / radon_real_bytes(problem);
+    bool filters = problem->kind == RADON_FBP, few_images = problem->images <= images_per_thread / 2;
+    work->packs_per_thread = few_images ? 1 : images_per_thread / radon_images_per_pack(work);
+    size_t layers = divide_up(count_packs(work), work->packs_per_thread);
+    /* Squares of 2 x 2 need a quarter of the threads, so only a large job still fills the GPU with them. */
+    bool fills_gpu =
+        problem->images > images_per_thread || problem->height * problem->width >= FEWEST_PIXELS_FOR_SQUARES;
     size_t side = work->square_side = !few_images && !filters && fills_gpu ? 2 : 1;
-    work->packed = arena_take(workspace, lines, (size_t)(problem->detectors + 2) * RADON_PACK_BYTES);
-    add(steps, filters ? radon_launch_filter : radon_launch_pack_sinograms, work,
-        lines * divide_up(GREATER(problem->detectors, 1), RADON_THREADS), (filters ? 0.4 : 0.1) * cost_us);
-    add(steps, radon_launch_backproject, work,
+    add(steps, filters ? launchers(work)->filter : launchers(work)->pack_sinograms, work,
+        take_lines(work, layers * work->packs_per_thread, workspace), (filters ? 0.4 : 0.1) * cost_us);
+    add(steps, launchers(work)->backproject, work,
         layers * divide_up(problem->height, side * RADON_SQUARES_DOWN) *
             divide_up(problem->width, side * RADON_SQUARES_ACROSS),
         cost_us);
+}
+
+static void prepare_tables(radon_work *work, arena *workspace, gpu_steps *steps) {
+    const radon_problem *problem = &work->problem;
+    const size_t real_bytes = radon_real_bytes(problem),
+                 rays = (size_t)problem->angle_count * problem->detectors;
+    work->views = arena_take(workspace, problem->angle_count, RADON_VIEW_REALS * real_bytes);
+    if (!radon_filters(problem->kind)) {
+        work->rays = arena_take(workspace, rays, RADON_RAY_REALS * real_bytes);
+        add(steps, launchers(work)->tables, work, 1 + divide_up(rays, RADON_THREADS), 1e-4 * (double)rays);
+        return;
+    }
+    work->scan = radon_take_scan_tables(problem, workspace);
+    work->detectors = ARENA_TAKE(workspace, radon_detector, problem->detectors);
+    work->taps = arena_take(workspace, problem->bins, real_bytes);
+    work->weights = arena_take(workspace, rays, real_bytes);
+    add(steps, launchers(work)->tables, work, 1 + divide_up(problem->bins, RADON_THREADS), 0);
+    add(steps, launchers(work)->weights, work, divide_up(rays, RADON_THREADS), 1e-4 * (double)rays);
 }
 
 static void prepare(void *memory, const op_job *job, const op_tuner *tuner, arena *workspace,
@@ -81,22 +121,16 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
     (void)tuner;
     radon_state *state = memory;
     radon_work *work = &state->work;
-    state->fault = (radon_fault){RADON_NO_FAULT, false};
+    state->fault = (radon_fault){.bad_angle = RADON_NO_FAULT};
     *work = (radon_work){.problem = radon_problem_of(job), .fault = &state->fault};
     const radon_problem *problem = &work->problem;
-    bool filters = problem->kind == RADON_FBP;
-    work->lens = radon_lens_of(problem);
-    work->halves = problem->image.dtype == KILN_F16 && !filters;
+    work->halves = problem->image.dtype == KILN_F16 && !radon_filters(problem->kind) && !problem->in_float64;
 
-    size_t rays = filters ? 0 : (size_t)problem->angle_count * problem->detectors;
-    work->rays = ARENA_TAKE(workspace, radon_ray, rays);
-    work->views = ARENA_TAKE(workspace, radon_view, problem->angle_count);
-    work->taps = ARENA_TAKE(workspace, float, problem->detectors);
-    work->fan_weights = ARENA_TAKE(workspace, float, problem->detectors);
     double cost_us = job->cost_us[BACKEND_CUDA];
-    add(steps, radon_launch_tables, work, 1 + divide_up(GREATER(rays, problem->detectors), RADON_THREADS),
-        1e-4 * (double)rays);
-    if (problem->kind != RADON_FORWARD)
+    prepare_tables(work, workspace, steps);
+    if (problem->kind == RADON_FBP_ADJOINT)
+        prepare_fbp_adjoint(work, cost_us, workspace, steps);
+    else if (problem->kind != RADON_FORWARD)
         prepare_backprojection(work, cost_us, workspace, steps);
     else if (suits_bundles(work))
         prepare_bundled_projection(work, cost_us, workspace, steps);

@@ -1,25 +1,26 @@
 /* A Radon job on the GPU, and its launchers.
  *
  * All images share one geometry, so a thread finds each weight once and uses it for several of them. To that
- * end the input is first packed: the same pixel or bin of 4 images, or of 8 in f16, lies in 16 bytes. */
+ * end the input is first packed: the same pixel or bin of 4 images, 8 in f16 or 2 in float64, lies in 16
+ * bytes. */
 #ifndef KILN_RADON_CUDA_WORK_H
 #define KILN_RADON_CUDA_WORK_H
 
 #include "kernels/common/cuda/part.h"
-#include "kernels/radon/geometry.h"
+#include "kernels/radon/weights.h"
 
 enum {
     RADON_THREADS = 256,
     RADON_PACK_BYTES = 16,
-    RADON_IMAGES_PER_THREAD = 16, /* in the backprojection of more than a few */
-    RADON_PACKING_TILE = 32,      /* pixels along each side */
+    RADON_SUM_BYTES = 64,    /* of a pixel, in a thread that backprojects more than a few images */
+    RADON_PACKING_TILE = 32, /* pixels along each side */
     RADON_RAY_TILE_DETECTORS = 32,
     RADON_RAY_TILE_ANGLES = RADON_THREADS / RADON_RAY_TILE_DETECTORS,
     RADON_SQUARES_DOWN = 8, /* in a block of the backprojection */
     RADON_SQUARES_ACROSS = 16
 };
 
-/* To project a large batch in float32, the packs of one pixel lie side by side in a bundle. */
+/* To project a large batch that is not in f16, the packs of one pixel lie side by side in a bundle. */
 enum {
     RADON_BUNDLE_PACKS = 8,
     RADON_BUNDLE_BORDER = 3, /* pixels of zeros: one before each row and column, and two after it */
@@ -31,32 +32,41 @@ enum {
 
 typedef struct radon_work {
     radon_problem problem;
-    radon_lens lens;
     bool halves;               /* the packs hold f16 */
     uint32_t packs_per_thread; /* in a backprojection */
     uint32_t square_side;      /* of the pixels that such a thread takes */
 
-    radon_fault *fault;        /* in the mailbox */
-    radon_ray *rays;           /* [angles, detectors]; not for FBP */
-    radon_view *views;         /* [angles] */
-    float *taps, *fan_weights; /* FBP: [detectors] */
+    radon_fault *fault;     /* in the mailbox */
+    radon_scan_tables scan; /* FBP's, and so is the next */
+    radon_detector *detectors;
+
+    /* In the problem's real type. */
+    void *rays;    /* [angles, detectors]; not for FBP */
+    void *views;   /* [angles] */
+    void *taps;    /* FBP: [bins] */
+    void *weights; /* FBP: [angles, detectors] */
 
     /* Each has a border of zeros. Images are [packs, height + 2, width + 2], and again transposed, so that
-     * neighbouring rays read neighbouring packs either way. Sinograms are [packs, angles, detectors + 2].
-     * Bundles are [bundles, height + border, width + border, packs], and need no transposed copy. */
-    void *packed, *transposed;
+     * neighbouring rays read neighbouring packs either way. Bundles are [bundles, height + border,
+     * width + border, packs], and need no transposed copy. Lines are [packs, angles, bins + 2]. */
+    void *packed, *transposed, *lines;
 } radon_work;
 
 PORTABLE uint32_t radon_images_per_pack(const radon_work *work) {
-    return work->halves ? 8 : 4;
+    return RADON_PACK_BYTES / (work->halves ? 2 : radon_real_bytes(&work->problem));
 }
+
+typedef struct radon_launchers {
+    gpu_launcher *tables, *weights, *pack_images, *pack_sinograms, *filter, *project, *pack_bundles,
+        *project_bundles, *backproject, *spread_pixels;
+} radon_launchers;
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-gpu_launcher radon_launch_tables, radon_launch_pack_images, radon_launch_pack_sinograms, radon_launch_filter,
-    radon_launch_project, radon_launch_pack_bundles, radon_launch_project_bundles, radon_launch_backproject;
+const radon_launchers *radon_float32_launchers(void);
+const radon_launchers *radon_float64_launchers(void);
 
 #ifdef __cplusplus
 }

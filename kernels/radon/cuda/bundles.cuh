@@ -1,16 +1,20 @@
 // Projection of a large batch, where the cache's bandwidth is the limit. Eight lanes follow the same rays
 // through different images, so each of their loads is one whole line of the cache. They take neighbouring
 // rays together, and load once the pixel that two of them share.
+#ifndef KILN_RADON_CUDA_BUNDLES_CUH
+#define KILN_RADON_CUDA_BUNDLES_CUH
+
 #include "kernels/radon/cuda/packs.cuh"
 
+namespace REAL_NAMESPACE {
+
 constexpr unsigned LANES = RADON_BUNDLE_PACKS, RAYS = RADON_BUNDLE_RAYS;
-using bundle_sums = pack_sums<false, 1>;
 
 DEVICE uint64_t pixels_in_bundle(const radon_problem &problem) {
     return uint64_t{problem.height + RADON_BUNDLE_BORDER} * (problem.width + RADON_BUNDLE_BORDER);
 }
 
-static __global__ void __launch_bounds__(RADON_THREADS) pack_bundles(radon_work work, uint64_t first_block) {
+static __global__ void __launch_bounds__(RADON_THREADS) pack_bundles(real_work work, uint64_t first_block) {
     const radon_problem &problem = work.problem;
     const uint64_t pixels = pixels_in_bundle(problem);
     block_digits block(first_block);
@@ -30,56 +34,58 @@ static __global__ void __launch_bounds__(RADON_THREADS) pack_bundles(radon_work 
 }
 
 // Adds one line's samples. `line` starts with its border, and a ray that misses it meets zeros at its end.
-DEVICE void add_line(bundle_sums (&sums)[RAYS], const radon_ray (&rays)[RAYS], float centred,
+template <bool SKIPS_ZEROS>
+DEVICE void add_line(one_pack_sums (&sums)[RAYS], const radon_ray (&rays)[RAYS], real centred,
                      const char *line, uint32_t length, uint32_t pixel_bytes) {
     uint32_t places[RAYS], least = UINT32_MAX;
-    float fractions[RAYS];
+    real fractions[RAYS];
 #pragma unroll
     for (unsigned i = 0; i < RAYS; i++) {
-        const float crossing = radon_crossing(&rays[i], centred);
-        fractions[i] = crossing - floorf(crossing);
+        const real crossing = radon_crossing(&rays[i], centred);
+        fractions[i] = crossing - real_floor(crossing);
         places[i] = LESSER(static_cast<uint32_t>(floor_to_integer(crossing)) + 1, length + 1);
         least = LESSER(least, places[i]);
     }
     if (least > length)
         return;
     auto load = [&](uint32_t place) {
-        return bundle_sums::load(reinterpret_cast<const uint4 *>(line + uint64_t{place} * pixel_bytes), 0);
+        return one_pack_sums::load(reinterpret_cast<const uint4 *>(line + uint64_t{place} * pixel_bytes), 0);
     };
     // A ray's first pixel is most often the second of the ray before it.
-    bundle_sums::values pixels[RAYS + 1] = {load(places[0])};
+    one_pack_sums::values pixels[RAYS + 1] = {load(places[0])};
 #pragma unroll
     for (unsigned i = 0; i < RAYS; i++)
         pixels[i + 1] = load(places[i] + 1);
 #pragma unroll
     for (unsigned i = 0; i < RAYS; i++) {
-        sums[i].add(pixels[i + 1], fractions[i]);
+        sums[i].add<SKIPS_ZEROS>(pixels[i + 1], fractions[i]);
         if (i + 1 < RAYS && places[i + 1] != places[i] + 1)
             pixels[i + 1] = load(places[i + 1]);
     }
 #pragma unroll
     for (unsigned i = 0; i < RAYS; i++)
-        sums[i].add(pixels[i], 1 - fractions[i]);
+        sums[i].add<SKIPS_ZEROS>(pixels[i], 1 - fractions[i]);
 }
 
 // Takes all the rays through rows, or all through columns.
-DEVICE void follow(bundle_sums (&sums)[RAYS], const radon_problem &problem, const radon_ray (&rays)[RAYS],
+template <bool SKIPS_ZEROS>
+DEVICE void follow(one_pack_sums (&sums)[RAYS], const radon_problem &problem, const radon_ray (&rays)[RAYS],
                    const uint4 *bundle, bool through_rows) {
     const uint32_t lines = through_rows ? problem.height : problem.width,
                    length = through_rows ? problem.width : problem.height;
     const uint32_t column_bytes = LANES * sizeof *bundle,
                    row_bytes = (problem.width + RADON_BUNDLE_BORDER) * column_bytes;
     const auto *start = reinterpret_cast<const char *>(bundle);
-    float centred = radon_centred(0, lines);
+    real centred = radon_centred(0, lines);
 #pragma unroll 1
     for (uint32_t line = 0; line < lines; line++, centred += 1) {
         start += through_rows ? row_bytes : column_bytes;
-        add_line(sums, rays, centred, start, length, through_rows ? column_bytes : row_bytes);
+        add_line<SKIPS_ZEROS>(sums, rays, centred, start, length, through_rows ? column_bytes : row_bytes);
     }
 }
 
-static __global__ void __launch_bounds__(RADON_THREADS, 4)
-    project_bundles(radon_work work, uint64_t first_block) {
+static __global__ void __launch_bounds__(RADON_THREADS, 4 / REAL_WORDS)
+    project_bundles(real_work work, uint64_t first_block) {
     constexpr unsigned RUNS = RADON_BUNDLE_TILE_DETECTORS / RAYS;
     const radon_problem &problem = work.problem;
     block_digits block(first_block);
@@ -93,7 +99,7 @@ static __global__ void __launch_bounds__(RADON_THREADS, 4)
     const uint32_t through_rows = block.take(2), bundle = block.rest(), lane = threadIdx.x % LANES;
     if (first >= problem.detectors || angle >= problem.angle_count)
         return;
-    const radon_ray *of_angle = work.rays + uint64_t{angle} * problem.detectors;
+    const radon_ray *of_angle = rays_of(work, angle);
     const uint32_t last = LESSER(first + RAYS, problem.detectors) - 1;
     // The rays are put in the order in which they cross a line.
     const bool reversed = of_angle[last].middle < of_angle[first].middle;
@@ -109,9 +115,11 @@ static __global__ void __launch_bounds__(RADON_THREADS, 4)
     }
     if (!is_needed)
         return;
-    bundle_sums sums[RAYS];
-    follow(sums, problem, rays, packs, through_rows);
-    store_each(sums, [&](const bundle_sums &one, unsigned index) {
+    one_pack_sums sums[RAYS];
+    follow<false>(sums, problem, rays, packs, through_rows);
+    if (clear_if_nan(sums))
+        follow<true>(sums, problem, rays, packs, through_rows);
+    store_each(sums, [&](const one_pack_sums &one, unsigned index) {
         const uint32_t detector = detector_of(index);
         if (detector <= last && of_angle[detector].through_rows == through_rows)
             one.store(work, problem.sinogram, bundle * LANES + lane, angle, detector,
@@ -119,12 +127,14 @@ static __global__ void __launch_bounds__(RADON_THREADS, 4)
     });
 }
 
-void radon_launch_pack_bundles(const void *work, gpu_part part) {
-    launch(pack_bundles, part.blocks, RADON_THREADS, part.stream, *static_cast<const radon_work *>(work),
-           part.first_block);
+static void launch_pack_bundles(const void *work, gpu_part part) {
+    launch_part(pack_bundles, RADON_THREADS, work, part);
 }
 
-void radon_launch_project_bundles(const void *work, gpu_part part) {
-    launch(project_bundles, part.blocks, RADON_THREADS, part.stream, *static_cast<const radon_work *>(work),
-           part.first_block);
+static void launch_project_bundles(const void *work, gpu_part part) {
+    launch_part(project_bundles, RADON_THREADS, work, part);
 }
+
+} // namespace REAL_NAMESPACE
+
+#endif

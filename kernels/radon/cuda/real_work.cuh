@@ -1,0 +1,52 @@
+// A job as the kernels of one real type take it.
+#ifndef KILN_RADON_CUDA_REAL_WORK_CUH
+#define KILN_RADON_CUDA_REAL_WORK_CUH
+
+#include "kernels/common/cuda/block.cuh"
+#include "kernels/radon/cuda/work.h"
+#include "kernels/radon/geometry.h"
+
+namespace REAL_NAMESPACE {
+
+// A real takes this many registers, so that fewer blocks of a kernel in float64 fit a multiprocessor.
+constexpr unsigned REAL_WORDS = sizeof(real) / sizeof(uint32_t);
+
+// Only float32 has packs of f16.
+constexpr bool HAS_HALVES = REAL_WORDS == 1;
+
+struct real_work : radon_work {
+    radon_lens lens;
+};
+
+DEVICE radon_ray *rays_of(const real_work &work, uint32_t angle) {
+    return static_cast<radon_ray *>(work.rays) + uint64_t{angle} * work.problem.detectors;
+}
+
+DEVICE real *weights_of(const real_work &work, uint32_t angle) {
+    return static_cast<real *>(work.weights) + uint64_t{angle} * work.problem.detectors;
+}
+
+DEVICE radon_view *views_of(const real_work &work) {
+    return static_cast<radon_view *>(work.views);
+}
+
+DEVICE real *taps_of(const real_work &work) {
+    return static_cast<real *>(work.taps);
+}
+
+// From the first bin on.
+DEVICE uint4 *line_of(const real_work &work, uint32_t pack, uint32_t angle) {
+    return static_cast<uint4 *>(work.lines) +
+           (uint64_t{pack} * work.problem.angle_count + angle) * (work.problem.bins + 2) + 1;
+}
+
+static void launch_part(void (*kernel)(real_work, uint64_t), unsigned threads, const void *given,
+                        gpu_part part) {
+    const radon_work &work = *static_cast<const radon_work *>(given);
+    launch(kernel, part.blocks, threads, part.stream, real_work{work, radon_lens_of(&work.problem)},
+           part.first_block);
+}
+
+} // namespace REAL_NAMESPACE
+
+#endif

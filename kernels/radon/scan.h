@@ -1,0 +1,79 @@
+/* Examines a job's angles: refuses bad ones, and finds what FBP's weights need to know of the scan. */
+#ifndef KILN_RADON_SCAN_H
+#define KILN_RADON_SCAN_H
+
+#include "kernels/radon/circle.h"
+
+/* The span from which on a scan sees every line that meets both the image and either side of the detector. */
+COLLECTIVE double scan_complete_span(const radon_problem *problem) {
+    if (problem->source == 0)
+        return RADON_PI;
+    const double shorter_side = fmax(0.5 * (problem->detectors - 1.0) - fabs(problem->offset), 0.0);
+    const double radius = 0.5 * hypot((double)problem->height, (double)problem->width);
+    return RADON_PI +
+           2 * fmin(atan(shorter_side * problem->spacing / problem->focal), asin(radius / problem->source));
+}
+
+/* Whether evenly spaced angles over this span all get the weight 1. */
+COLLECTIVE bool scan_span_is_uniform(const radon_problem *problem, double span, double tolerance) {
+    const bool is_fan = problem->source > 0;
+    if (span <= scan_complete_span(problem) + (is_fan ? -2 : 2) * tolerance)
+        return true;
+    const double period = is_fan ? 2 * RADON_PI : RADON_PI;
+    return problem->offset == 0 && fabs(span - period * rint(span / period)) <= 2 * tolerance;
+}
+
+/* The usual scan, in order, is known for what it is without a sort. */
+COLLECTIVE bool scan_is_uniform_as_given(radon_group group, const radon_problem *problem, angle_range range) {
+    const double step = (range.greatest - range.least) / (problem->angle_count - 1);
+    const double tolerance = even_tolerance(angle_rounding(problem, range), step);
+    double rising = 0, falling = 0;
+    GROUP_FOR(group, index, problem->angle_count) {
+        const double angle = radon_angle(problem, index);
+        rising = fmax(rising, fabs(range.least + step * index - angle));
+        falling = fmax(falling, fabs(range.greatest - step * index - angle));
+    }
+    return (group_max(rising) <= tolerance || group_max(falling) <= tolerance) &&
+           scan_span_is_uniform(problem, step * problem->angle_count, tolerance);
+}
+
+/* Fills in the tables, but for `uniform`, which it returns. */
+COLLECTIVE bool scan_find_shares(radon_group group, const radon_problem *problem, angle_range range,
+                                 const radon_scan_tables *tables) {
+    const double rounding = fmax(angle_rounding(problem, range), 0x1p-21 * RADON_PI);
+    double directions = RADON_PI; /* that some ray has */
+    if (problem->source == 0) {
+        directions =
+            circle_divide(group, problem, RADON_PI, rounding, tables, tables->half_turn_shares).covered;
+        if (problem->offset == 0)
+            return false;
+    }
+    const circle_coverage turn =
+        circle_divide(group, problem, 2 * RADON_PI, rounding, tables, tables->turn_shares);
+    if (group.rank == 0) {
+        tables->scan->wedge_count = turn.wedge_count;
+        tables->scan->covered = turn.covered;
+        tables->scan->gain = RADON_PI / fmin(directions, turn.covered);
+    }
+    return turn.even && scan_span_is_uniform(problem, turn.covered,
+                                             even_tolerance(rounding, turn.covered / problem->angle_count));
+}
+
+/* `tables` is filled in unless it has no `scan`, and is fit to read even after a fault. */
+COLLECTIVE radon_fault scan_examine(radon_group group, const radon_problem *problem,
+                                    const radon_scan_tables *tables) {
+    const angle_range range = find_angle_range(group, problem);
+    radon_fault fault = {range.bad_angle, 0, false};
+    if (fault.bad_angle == RADON_NO_FAULT)
+        fault.degree_span = find_degree_span(group, problem, range);
+    if (!tables->scan)
+        return fault;
+    const bool uniform = fault.bad_angle != RADON_NO_FAULT || fault.degree_span != 0 ||
+                         problem->angle_count < 2 || scan_is_uniform_as_given(group, problem, range) ||
+                         scan_find_shares(group, problem, range, tables);
+    if (group.rank == 0)
+        tables->scan->uniform = uniform;
+    return fault;
+}
+
+#endif
