@@ -3,17 +3,15 @@
 #include "client/lib/options.h"
 #include "client/lib/typed_call.h"
 
-static const char *const filters[] = {[KILN_FILTER_RAMP] = "ramp",
-                                      [KILN_FILTER_SHEPP_LOGAN] = "shepp-logan",
-                                      [KILN_FILTER_COSINE] = "cosine",
-                                      [KILN_FILTER_HAMMING] = "hamming",
-                                      [KILN_FILTER_HANN] = "hann"};
+static const char *const filters[] = {
+    [KILN_FILTER_RAMP] = "ramp",     [KILN_FILTER_SHEPP_LOGAN] = "shepp-logan",
+    [KILN_FILTER_COSINE] = "cosine", [KILN_FILTER_HAMMING] = "hamming",
+    [KILN_FILTER_HANN] = "hann",     [KILN_FILTER_NONE] = "none"};
 
 static void set_options(kiln_call *call, const kiln_radon_options *given) {
     kiln_radon_options options = KILN_RADON_OPTIONS_INIT;
     error *err = &call->setter_failure;
-    if (!options_read(&options, offsetof(kiln_radon_options, reserved), given, "KILN_RADON_OPTIONS_INIT",
-                      err) ||
+    if (!options_read(&options, sizeof options, given, "KILN_RADON_OPTIONS_INIT", err) ||
         !options_check_backend(options.backend, err))
         return;
     if ((size_t)options.filter >= sizeof filters / sizeof *filters)
@@ -23,6 +21,8 @@ static void set_options(kiln_call *call, const kiln_radon_options *given) {
         kiln_set_string(call, "filter", filters[options.filter]);
     if (options.spacing != 1)
         kiln_set_float(call, "spacing", options.spacing);
+    if (options.offset != 0)
+        kiln_set_float(call, "offset", options.offset);
     if (options.source_distance != 0)
         kiln_set_float(call, "source_distance", options.source_distance);
     if (options.source_distance != 0 || options.detector_distance != 0)
@@ -31,19 +31,25 @@ static void set_options(kiln_call *call, const kiln_radon_options *given) {
     options_set_backend(call, options.backend);
 }
 
-kiln_status kiln_radon_call(kiln_client *client, const kiln_tensor *image, const kiln_tensor *angles,
-                            const kiln_radon_options *options, const kiln_tensor *sinogram,
-                            kiln_call **call) {
-    kiln_status status = typed_call_begin(client, "radon", call);
+/* One image or sinogram may come without B, and then its result has none. */
+static int rank_of(const kiln_tensor *input) {
+    return input && input->rank == 2 ? 2 : 3;
+}
+
+static kiln_status sinogram_call(kiln_client *client, const char *method, const kiln_tensor *image,
+                                 const kiln_tensor *angles, const kiln_radon_options *options,
+                                 const kiln_tensor *sinogram, kiln_call **call) {
+    kiln_status status = typed_call_begin(client, method, call);
     if (status != KILN_OK)
         return status;
     set_options(*call, options);
-    int64_t detectors = typed_call_check_values(*call, "sinogram", sinogram, 3).shape[2];
+    const int rank = rank_of(image);
+    int64_t detectors = typed_call_check_values(*call, "sinogram", sinogram, rank).shape[rank - 1];
     kiln_set_int(*call, "detectors", detectors);
     int64_t angle_count = typed_call_set_values(*call, "angles", angles, 1).shape[0];
-    layout result = typed_call_set_values(*call, "image", image, 3);
-    result.shape[1] = angle_count;
-    result.shape[2] = detectors;
+    layout result = typed_call_set_values(*call, "image", image, rank);
+    result.shape[rank - 2] = angle_count;
+    result.shape[rank - 1] = detectors;
     destination_add(*call, "sinogram", sinogram, &result);
     return typed_call_finish(call);
 }
@@ -55,15 +61,23 @@ static kiln_status image_call(kiln_client *client, const char *method, const kil
     if (status != KILN_OK)
         return status;
     set_options(*call, options);
-    layout result = typed_call_check_values(*call, "image", image, 3);
-    kiln_set_int(*call, "height", result.shape[1]);
-    kiln_set_int(*call, "width", result.shape[2]);
+    const int rank = rank_of(sinogram);
+    layout result = typed_call_check_values(*call, "image", image, rank);
+    kiln_set_int(*call, "height", result.shape[rank - 2]);
+    kiln_set_int(*call, "width", result.shape[rank - 1]);
     typed_call_set_values(*call, "angles", angles, 1);
-    layout input = typed_call_set_values(*call, "sinogram", sinogram, 3);
+    layout input = typed_call_set_values(*call, "sinogram", sinogram, rank);
     result.dtype = input.dtype;
-    result.shape[0] = input.shape[0];
+    if (rank == 3)
+        result.shape[0] = input.shape[0];
     destination_add(*call, "image", image, &result);
     return typed_call_finish(call);
+}
+
+kiln_status kiln_radon_call(kiln_client *client, const kiln_tensor *image, const kiln_tensor *angles,
+                            const kiln_radon_options *options, const kiln_tensor *sinogram,
+                            kiln_call **call) {
+    return sinogram_call(client, "radon", image, angles, options, sinogram, call);
 }
 
 kiln_status kiln_backproject_call(kiln_client *client, const kiln_tensor *sinogram, const kiln_tensor *angles,

@@ -34,15 +34,16 @@ def _pair(value: Any, least: int) -> Sizes:
 
 def _sinogram(inputs: Shapes, parameters: Parameters) -> Shapes:
     image, angles = inputs["image"], inputs.get("angles", ())
-    if len(image) != 3 or len(angles) != 1:
+    if len(image) not in (2, 3) or len(angles) != 1:
         return {}
-    detectors = parameters.get("detectors", image[2])
-    return {"sinogram": (image[0], angles[0], detectors)} if _is_side(detectors) else {}
+    detectors = parameters.get("detectors", image[-1])
+    return {"sinogram": (*image[:-2], angles[0], detectors)} if _is_side(detectors) else {}
 
 
 def _image(inputs: Shapes, parameters: Parameters) -> Shapes:
     sinogram, sides = inputs["sinogram"], (parameters.get("height", -1), parameters.get("width", -1))
-    return {"image": (sinogram[0], *sides)} if len(sinogram) == 3 and all(map(_is_side, sides)) else {}
+    is_valid = len(sinogram) in (2, 3) and all(map(_is_side, sides))
+    return {"image": (*sinogram[:-2], *sides)} if is_valid else {}
 
 
 def _convolved(inputs: Shapes, parameters: Parameters) -> Shapes:
@@ -70,6 +71,7 @@ RESULT_SHAPES: dict[str, tuple[str, Callable[[Shapes, Parameters], Shapes]]] = {
     "radon": ("image", _sinogram),
     "backproject": ("sinogram", _image),
     "fbp": ("sinogram", _image),
+    "fbp_adjoint": ("image", _sinogram),
     "conv2d": ("x", _convolved),
     "conv2d_backward": ("x", _conv_gradients),
 }

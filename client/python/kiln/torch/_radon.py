@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from kiln.torch._arguments import check_tensors
-from kiln.torch._fbp_adjoint import fbp_adjoint
 from kiln.torch._host import Array, call_for_tensors
 from kiln.torch._layer import differentiable, is_autocast
 
@@ -23,17 +22,20 @@ def radon(
     detectors: int | None = None,
     *,
     spacing: float = 1.0,
+    offset: float = 0.0,
     source_distance: float | None = None,
     detector_distance: float | None = None,
 ) -> Tensor:
     """The sinograms [..., A, D] of images [..., H, W], at angles [A] in radians. D is W by default.
 
-    `spacing` is a detector's width in pixels. The two distances, from the centre, select a fan beam.
+    `spacing` is a detector's width in pixels, and the rotation axis falls on detector (D - 1) / 2 + `offset`.
+    The two distances, from the centre, select a fan beam.
     """
     _check_values("image", image)
     angles = _as_angles(angles)
     sides = angles.shape[0], image.shape[-1] if detectors is None else detectors
-    return _over_batch(image, angles, "radon", *sides, None, spacing, source_distance, detector_distance)
+    geometry = spacing, source_distance, detector_distance, offset
+    return _over_batch(image, angles, "radon", *sides, None, *geometry)
 
 
 def backproject(
@@ -43,12 +45,13 @@ def backproject(
     width: int,
     *,
     spacing: float = 1.0,
+    offset: float = 0.0,
     source_distance: float | None = None,
     detector_distance: float | None = None,
 ) -> Tensor:
     """The exact adjoint of `radon`: images [..., H, W] from sinograms [..., A, D]."""
     _check_values("sinogram", sinogram)
-    geometry = spacing, source_distance, detector_distance
+    geometry = spacing, source_distance, detector_distance, offset
     return _over_batch(sinogram, _as_angles(angles), "backproject", height, width, None, *geometry)
 
 
@@ -57,15 +60,16 @@ def fbp(
     angles: Angles,
     height: int,
     width: int,
-    *,
     filter: str = "ramp",
+    *,
     spacing: float = 1.0,
+    offset: float = 0.0,
     source_distance: float | None = None,
     detector_distance: float | None = None,
 ) -> Tensor:
-    """Filtered backprojection, for angles spread evenly over half a turn, or a whole one for a fan beam."""
+    """Filtered backprojection. It weights each ray by its share of the angles, which need not be even."""
     _check_values("sinogram", sinogram)
-    geometry = spacing, source_distance, detector_distance
+    geometry = spacing, source_distance, detector_distance, offset
     return _over_batch(sinogram, _as_angles(angles), "fbp", height, width, filter, *geometry)
 
 
@@ -80,6 +84,7 @@ class Radon(torch.nn.Module):
         detectors: int | None = None,
         *,
         spacing: float = 1.0,
+        offset: float = 0.0,
         source_distance: float | None = None,
         detector_distance: float | None = None,
     ) -> None:
@@ -93,6 +98,7 @@ class Radon(torch.nn.Module):
         self.detectors = width if detectors is None else detectors
         self.beam: dict[str, Any] = {
             "spacing": spacing,
+            "offset": offset,
             "source_distance": source_distance,
             "detector_distance": detector_distance,
         }
@@ -158,18 +164,20 @@ def _forward(
     spacing: float,
     source_distance: float | None,
     detector_distance: float | None,
+    offset: float,
 ) -> Tensor:
     """Gives [B, rows, columns]."""
-    if method == "fbp_adjoint":
-        return fbp_adjoint(
-            values, angles, columns, filter or "ramp", spacing, source_distance, detector_distance
-        )
-    beam = {"spacing": spacing, "source_distance": source_distance, "detector_distance": detector_distance}
-    if method == "radon":
-        return call_for_tensors(method, image=values, angles=angles, detectors=columns, **beam)["sinogram"]
-    found = call_for_tensors(
-        method, sinogram=values, angles=angles, height=rows, width=columns, filter=filter, **beam
-    )
+    settings = {
+        "filter": filter,
+        "spacing": spacing,
+        "offset": offset,
+        "source_distance": source_distance,
+        "detector_distance": detector_distance,
+    }
+    if method in ("radon", "fbp_adjoint"):
+        found = call_for_tensors(method, image=values, angles=angles, detectors=columns, **settings)
+        return found["sinogram"]
+    found = call_for_tensors(method, sinogram=values, angles=angles, height=rows, width=columns, **settings)
     return found["image"]
 
 
