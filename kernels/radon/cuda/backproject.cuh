@@ -95,6 +95,7 @@ DEVICE void add_views(Sums (&sums)[SIDE * SIDE], const pixel_square<SIDE> &squar
     const uint32_t bins = work.problem.bins, angles = work.problem.angle_count;
     const uint64_t pack_stride = uint64_t{angles} * (bins + 2);
     const uint4 *line = line_of(work, square.first_pack, 0);
+    const radon_ray *rays = rays_of(work, 0);
     for (uint32_t angle = 0; angle < angles; angle++, line += bins + 2) {
         const radon_view view = views_of(work)[angle];
         if constexpr (FILTERED) {
@@ -103,12 +104,12 @@ DEVICE void add_views(Sums (&sums)[SIDE * SIDE], const pixel_square<SIDE> &squar
                 radon_shadow_of(&work.lens, view, square.centred_columns[0], -square.centred_rows[0]), line,
                 pack_stride, bins);
         } else {
-            const radon_ray *rays = rays_of(work, angle);
             const bin_range near = rays_near(square, work, view);
 #pragma unroll 1
             for (int32_t detector = near.first; detector <= near.last; detector++)
                 add_ray<SKIPS_ZEROS>(sums, square, radon_ray{rays[detector]},
                                      Sums::load(line + detector, pack_stride));
+            rays += bins;
         }
     }
 }
