@@ -41,7 +41,7 @@ COLLECTIVE bool scan_is_uniform_as_given(radon_group group, const radon_problem 
 COLLECTIVE bool scan_find_shares(radon_group group, const radon_problem *problem, angle_range range,
                                  const radon_scan_tables *tables) {
     const double rounding = fmax(angle_rounding(problem, range), 0x1p-21 * RADON_PI);
-    double directions = RADON_PI; /* that some ray has */
+    double directions = RADON_PI; /* that a parallel beam covers */
     if (problem->source == 0) {
         directions =
             circle_divide(group, problem, RADON_PI, rounding, tables, tables->half_turn_shares).covered;
@@ -53,7 +53,7 @@ COLLECTIVE bool scan_find_shares(radon_group group, const radon_problem *problem
     if (group.rank == 0) {
         tables->scan->wedge_count = turn.wedge_count;
         tables->scan->covered = turn.covered;
-        tables->scan->gain = RADON_PI / fmin(directions, turn.covered);
+        tables->scan->gain = RADON_PI / (problem->source == 0 ? directions : fmin(turn.covered, RADON_PI));
     }
     return turn.even && scan_span_is_uniform(problem, turn.covered,
                                              even_tolerance(rounding, turn.covered / problem->angle_count));
