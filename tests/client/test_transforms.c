@@ -17,14 +17,28 @@ static void a_result_chooses_the_size_of_a_projection(void **state) {
     assert_all_near(spread, (float[]){5, 7, 9, 5, 7, 9}, 6);
 }
 
+static void one_image_needs_no_batch(void **state) {
+    kiln_client *client = ((real_daemon *)*state)->client;
+    kiln_radon_options options = KILN_RADON_OPTIONS_INIT;
+    options.offset = 1;
+    float sums[5], spread[6];
+    assert_ok(kiln_radon(client, TENSOR(counting, 2, 3), TENSOR(turns, 1), &options, TENSOR(sums, 1, 5)));
+    assert_all_near(sums, (float[]){0, 0, 5, 7, 9}, 5);
+    assert_ok(kiln_backproject(client, TENSOR(sums, 1, 5), TENSOR(turns, 1), &options, TENSOR(spread, 2, 3)));
+    assert_all_near(spread, (float[]){5, 7, 9, 5, 7, 9}, 6);
+    assert_fails(kiln_fbp(client, TENSOR(sums, 1, 5), TENSOR(turns, 1), NULL, TENSOR(spread, 1, 2, 3)),
+                 KILN_BAD_ARGUMENT, "image: found the shape [1, 2, 3]");
+}
+
 static void fbp_sends_its_geometry_and_each_filter(void **state) {
     kiln_client *client = ((real_daemon *)*state)->client;
-    static const char *const names[] = {"ramp", "shepp-logan", "cosine", "hamming", "hann"};
+    static const char *const names[] = {"ramp", "shepp-logan", "cosine", "hamming", "hann", "none"};
     const kiln_tensor *sinogram = TENSOR(counting, 1, 2, 6), *angles = TENSOR(turns, 2);
     kiln_radon_options options = KILN_RADON_OPTIONS_INIT;
     options.spacing = 1.5;
+    options.offset = -0.75;
     options.source_distance = 9;
-    for (options.filter = KILN_FILTER_RAMP; options.filter <= KILN_FILTER_HANN; options.filter++) {
+    for (options.filter = KILN_FILTER_RAMP; options.filter <= KILN_FILTER_NONE; options.filter++) {
         float image[6];
         kiln_tensor expected;
         options.detector_distance = options.filter;
@@ -35,6 +49,7 @@ static void fbp_sends_its_geometry_and_each_filter(void **state) {
         kiln_set_int(call, "height", 2);
         kiln_set_int(call, "width", 3);
         kiln_set_float(call, "spacing", 1.5);
+        kiln_set_float(call, "offset", -0.75);
         kiln_set_float(call, "source_distance", 9);
         kiln_set_float(call, "detector_distance", options.detector_distance);
         kiln_set_string(call, "filter", names[options.filter]);
@@ -58,7 +73,7 @@ static void radon_mistakes_are_refused_by_name(void **state) {
                  "expected f32 [1, 1, 3]");
     options.detector_distance = 5;
     assert_fails(kiln_radon(client, input, angles, &options, result), KILN_BAD_ARGUMENT, "source_distance");
-    options.filter = KILN_FILTER_HANN;
+    options.filter = KILN_FILTER_NONE;
     assert_fails(kiln_backproject(client, input, angles, &options, result), KILN_BAD_ARGUMENT, "filter");
     options.filter++;
     assert_fails(kiln_fbp(client, input, angles, &options, result), KILN_BAD_ARGUMENT, "options.filter");
@@ -109,6 +124,7 @@ static void convolution_mistakes_are_refused_by_name(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         DAEMON_TEST(a_result_chooses_the_size_of_a_projection),
+        DAEMON_TEST(one_image_needs_no_batch),
         DAEMON_TEST(fbp_sends_its_geometry_and_each_filter),
         DAEMON_TEST(radon_mistakes_are_refused_by_name),
         DAEMON_TEST(convolution_and_its_gradients_go_to_any_memory),

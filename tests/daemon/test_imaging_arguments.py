@@ -10,7 +10,7 @@ def ones(*shape, dtype=np.float32):
     return np.ones(shape, dtype)
 
 
-BACKWARD = RADON_METHODS[1:]
+BACKWARD = ("backproject", "fbp")
 
 # Methods, changes, and how the message starts.
 NONSENSE = [
@@ -18,20 +18,25 @@ NONSENSE = [
     (RADON_METHODS, {"angles": ANGLES[None]}, "angles"),
     (RADON_METHODS, {"spacing": 0}, "spacing"),
     (RADON_METHODS, {"spacing": np.nan}, "spacing"),
+    (RADON_METHODS, {"offset": np.nan}, "offset"),
+    (RADON_METHODS, {"offset": -32_769}, "offset"),
     (RADON_METHODS, {"source_distance": 50}, "detector_distance"),
     (RADON_METHODS, {"detector_distance": 50}, "source_distance"),
     (RADON_METHODS, {"source_distance": np.hypot(9, 13) / 2, "detector_distance": 50}, "source_distance"),
     (RADON_METHODS, {"source_distance": np.inf, "detector_distance": 50}, "source_distance"),
     (RADON_METHODS, {"source_distance": 50, "detector_distance": -1}, "detector_distance"),
-    (["radon"], {"image": ones(9, 13)}, "image"),
+    (["radon"], {"image": ones(13)}, "image"),
+    (["radon"], {"image": ones(1, 1, 9, 13)}, "image"),
     (["radon"], {"image": ones(1, 9, 13, dtype=np.int32)}, "image"),
     (["radon"], {"detectors": -1}, "detectors"),
-    (BACKWARD, {"sinogram": ones(7, 15)}, "sinogram"),
+    (BACKWARD, {"sinogram": ones(7)}, "sinogram"),
+    (BACKWARD, {"sinogram": ones(15, 7)}, "angles"),
     (BACKWARD, {"angles": ANGLES[1:]}, "angles"),
     (BACKWARD, {"height": None}, "height"),
     (BACKWARD, {"width": -1}, "width"),
     (["backproject"], {"filter": "ramp"}, 'backproject: unknown key "filter"'),
-    (["fbp"], {"filter": "gauss"}, "filter"),
+    (["radon"], {"filter": "ramp"}, 'radon: unknown key "filter"'),
+    (["fbp", "fbp_adjoint"], {"filter": "gauss"}, "filter"),
     (CONV_METHODS, {"x": ones(3, 7, 6)}, "x"),
     (CONV_METHODS, {"w": ones(5, 2, 3, 2)}, "w"),
     (CONV_METHODS, {"w": ones(5, 3, 0, 2)}, "w"),

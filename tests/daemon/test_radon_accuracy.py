@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.support.imaging_calls import FAN, PARALLEL
+from tests.support.imaging_calls import FAN, PARALLEL, transform
+from tests.support.radon_phantoms import Shape
 from tests.support.radon_reference import WINDOWS, Geometry, centred
 
 SIZE = 256
@@ -48,11 +49,6 @@ def scanner(beam, angles):
     return Geometry(SIZE, SIZE, np.linspace(0, 2 * np.pi, angles, endpoint=False), 300, 1.6, (400, 300))
 
 
-def transform(connection, method, geometry, values, **settings):
-    [result] = connection.call(method, geometry.request(method, values) | settings).unwrap().values()
-    return result
-
-
 @each_type
 @pytest.mark.parametrize(("radius", "x", "y"), [(45, 30.5, -52.25), (100, 0, 0)])
 @pytest.mark.parametrize("beam", ["parallel", "fan"])
@@ -73,6 +69,45 @@ def test_shepp_logan_is_reconstructed(at_speed, connection, beam, angles, dtype)
     got = transform(connection, "fbp", geometry, sinogram).ravel()
     inside = np.hypot(*geometry.pixels()) <= SIZE / 2
     assert -10 * np.log10(np.mean((got * inside - phantom.ravel()) ** 2)) >= 32.5
+
+
+def random_scanner(random, is_fan):
+    """An uneven scan of a turn or more, from anywhere, with its axis off centre."""
+    steps = random.uniform(0.5, 1.5, 120)
+    angles = random.uniform(-50, 50) + steps.cumsum() / steps.sum() * random.choice([-1, 1]) * random.uniform(
+        6.3, 8
+    )
+    distances = (random.uniform(60, 200), random.uniform(0, 20)) if is_fan else None
+    return Geometry(41, 44, angles, 100, random.uniform(0.7, 0.9), distances, random.uniform(-25, 25))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_gaussians_and_ellipses_in_float64(connection, seed):
+    """The bounds are those of linear interpolation, which is all that is left of the error."""
+    random = np.random.default_rng(seed)
+    geometry = random_scanner(random, is_fan=seed % 2)
+    gaussian = Shape(*random.uniform(3, 4.5, 2), *random.uniform(-4, 4, 3))
+    ellipse = replace(gaussian, a=3 * gaussian.a, b=3 * gaussian.b, is_gaussian=False)
+    shapes = gaussian, ellipse
+    images, sinograms = (
+        np.stack([each(shape, geometry) for shape in shapes]) for each in (Shape.image, Shape.sinogram)
+    )
+    projected = transform(connection, "radon", geometry, images)
+    assert np.abs(projected[0] - sinograms[0]).max() < 0.015 * sinograms[0].max()
+    assert np.linalg.norm(projected[1] - sinograms[1]) < 0.04 * np.linalg.norm(sinograms[1])
+    errors = np.abs(transform(connection, "fbp", geometry, sinograms) - images)
+    assert errors[0].max() < 0.015
+    assert errors[1][ellipse.squared_radii(geometry) < 0.5].max() < 0.015
+
+
+def test_float64_keeps_the_digits_of_a_gaussian_that_needs_no_interpolation(connection):
+    """Along the axes the rays meet the pixels' centres, and a Gaussian's samples add up to its integral."""
+    geometry = Geometry(64, 64, np.arange(-2, 6) * np.pi / 2, 70, offset=-3)
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        shape = Shape(*random.uniform(2, 3, 2), *random.uniform(-6, 6, 3))
+        got = transform(connection, "radon", geometry, 1e200 * shape.image(geometry))
+        assert_allclose(got / 1e200, shape.sinogram(geometry), rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("beam", ["parallel", "fan"])

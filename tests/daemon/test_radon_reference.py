@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.support.imaging_calls import ANGLES, FAN, PARALLEL, RADON_METHODS, radon_question
-from tests.support.radon_reference import WINDOWS, Geometry
+from tests.support.imaging_calls import ANGLES, FAN, PARALLEL, RADON_METHODS, radon_question, transform
+from tests.support.radon_reference import FROM_IMAGES, WINDOWS, Geometry
 from tests.support.settings import FULL
 from tests.support.tensors import VALUE_TYPES
 
@@ -21,6 +21,10 @@ GEOMETRIES = {
     "coarse bins": replace(PARALLEL, spacing=3.5),
     "many turns": replace(PARALLEL, angles=ANGLES.astype(np.float64) + 2000 * np.pi),
     "f16 angles": replace(PARALLEL, angles=ANGLES.astype(np.float16)),
+    "off centre": replace(PARALLEL, offset=2.3),
+    "off centre in a fan": replace(FAN, offset=-3),
+    "axis off the detector": replace(PARALLEL, detectors=4, offset=-3.5),
+    "bins wider than the image": replace(FAN, detectors=3, spacing=60, offset=0.25),
     "near source": replace(FAN, fan=(8, 8), detectors=33),
     "far source": replace(FAN, fan=(1e7, 1e7)),
     "detector at the centre": replace(FAN, fan=(20, 0)),
@@ -45,9 +49,11 @@ def test_every_type(connection, method):
             check(connection, method, geometry, dtype=dtype)
 
 
-@pytest.mark.parametrize("window", WINDOWS)
+@pytest.mark.parametrize("window", [*WINDOWS, "none"])
 def test_every_filter(connection, window):
     for geometry in (PARALLEL, FAN):
+        for method in ("fbp", "fbp_adjoint"):
+            check(connection, method, replace(geometry, offset=-1.25), dtype="f64", window=window)
         check(connection, "fbp", geometry, window=window)
 
 
@@ -66,6 +72,15 @@ def test_random_geometries(emulated, connection, method):
         spacing = random.uniform(0.5, 2.5)
         geometry = Geometry(height, width, random.uniform(-7, 7, angles), detectors, spacing, fan)
         check(connection, method, geometry, batch=int(random.integers(1, 12)))
+        geometry = replace(geometry, offset=random.uniform(-0.6, 0.6) * detectors)
+        check(connection, method, geometry, batch=int(random.integers(1, 12)), dtype="f64")
+
+
+@each_method
+def test_one_input_without_b_gives_a_result_without_it(connection, method):
+    values = np.random.default_rng(0).random(PARALLEL.input_shape(method)[::-1], np.float32).T
+    expected = transform(connection, method, PARALLEL, values[None])[0]
+    np.testing.assert_array_equal(transform(connection, method, PARALLEL, values), expected, strict=True)
 
 
 def test_by_default_there_is_a_detector_for_each_column(connection):
@@ -86,17 +101,31 @@ def test_a_dimension_may_be_0(connection, method):
 @each_method
 def test_a_nan_stays_in_its_own_image(connection, method):
     question = radon_question(method)
-    question.request["image" if method == "radon" else "sinogram"][1] = np.nan
+    question.request["image" if method in FROM_IMAGES else "sinogram"][1] = np.nan
     [(name, got)] = question.ask(connection).items()
     assert np.isnan(got[1]).any()
     replace(question, exact={name: question.exact[name][::2]}).assert_right({name: got[::2]})
 
 
 @each_method
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_inf_reaches_only_what_has_a_weight(connection, method, dtype):
+    """Each image holds one impulse, which shows the weights. A filter would reach its whole line."""
+    settings = {"filter": "none"} if method.startswith("fbp") else {}
+    for geometry in (Geometry(3, 5, ANGLES[:4], 5), Geometry(4, 3, ANGLES[:4], 5, 1.5, (6, 3), 1)):
+        shape = geometry.input_shape(method)
+        impulses = np.eye(np.prod(shape), dtype=dtype).reshape(-1, *shape)
+        weights = transform(connection, method, geometry, impulses, **settings)
+        impulses[impulses == 1] = np.inf
+        got = transform(connection, method, geometry, impulses, **settings)
+        np.testing.assert_array_equal(got, np.where(weights == 0, 0, np.inf))
+
+
+@each_method
 def test_a_sum_past_f16_is_refused(connection, method):
     geometry = replace(PARALLEL, spacing=0.1)
     values = np.zeros((3, *geometry.input_shape(method)), np.float16)
-    values[2, :, 7] = 60_000
+    values[2, :, 6:8] = 60_000
     reply = connection.call(method, geometry.request(method, values))
     assert reply.code == "bad_argument"
     assert "65504" in reply.message

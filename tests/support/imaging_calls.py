@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from tests.support import conv_reference
-from tests.support.radon_reference import Geometry
+from tests.support.radon_reference import FROM_IMAGES, Geometry
 from tests.support.tensors import DTYPE_NAMES, Array, Request, Result, to_float32, to_type
 from tests.support.wire import Connection
 
-RADON_METHODS = ("radon", "backproject", "fbp")
+RADON_METHODS = ("radon", "backproject", "fbp", "fbp_adjoint")
 CONV_METHODS = ("conv2d", "conv2d_backward")
 
 FLOAT32_ERROR = 1e-5
+FLOAT64_ERROR = 1e-12
 ROUNDING = {"f64": 0, "f32": 0, "f16": 2**-11, "bf16": 2**-8}
 
 # Unsorted, past a turn either way, on both axes and on a diagonal.
@@ -28,6 +29,7 @@ class Question:
     method: str
     request: Request
     exact: Result
+    error: float = FLOAT32_ERROR
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -40,7 +42,7 @@ class Question:
         return result
 
     def assert_right(self, got: Result) -> None:
-        """Each value may be off by its own rounding, and by float32's error on the largest."""
+        """Each value may be off by its own rounding, and by `error` times the largest."""
         assert got.keys() == self.exact.keys()
         for name, exact in self.exact.items():
             assert (got[name].dtype, got[name].shape) == (self.dtype, exact.shape), name
@@ -48,7 +50,7 @@ class Question:
                 widened(got[name]),
                 exact,
                 rtol=ROUNDING[DTYPE_NAMES[self.dtype]],
-                atol=FLOAT32_ERROR * np.abs(exact).max(initial=0),
+                atol=self.error * np.abs(exact).max(initial=0),
                 err_msg=f"{name} of {self.method} for {self._summary()}",
             )
 
@@ -63,15 +65,24 @@ def widened(tensor: Array) -> Array:
     return tensor if tensor.dtype == np.float64 else to_float32(tensor).astype(np.float64)
 
 
+def transform(
+    connection: Connection, method: str, geometry: Geometry, values: Array, **settings: Any
+) -> Array:
+    [result] = connection.call(method, geometry.request(method, values) | settings).unwrap().values()
+    return np.asarray(result)
+
+
 def radon_question(
     method: str, geometry: Geometry = PARALLEL, batch: int = 3, dtype: str = "f32", window: str | None = None
 ) -> Question:
     values = to_type(np.random.default_rng(0).normal(size=(batch, *geometry.input_shape(method))), dtype)
     exact = geometry.transform(method, widened(values), window=window or "ramp")
+    name = "sinogram" if method in FROM_IMAGES else "image"
     return Question(
         method,
         geometry.request(method, values) | ({"filter": window} if window else {}),
-        {"sinogram" if method == "radon" else "image": exact.reshape(batch, *geometry.result_shape(method))},
+        {name: exact.reshape(batch, *geometry.result_shape(method))},
+        FLOAT64_ERROR if dtype == "f64" else FLOAT32_ERROR,
     )
 
 

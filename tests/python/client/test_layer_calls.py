@@ -13,7 +13,7 @@ ANGLES = [0, np.pi / 2]
 CALLS = {
     "radon": ((IMAGE, ANGLES, 11), {"spacing": 0.5, "source_distance": 20, "detector_distance": 5}),
     "backproject": ((IMAGE[:, :2], ANGLES, 4, 7), {}),
-    "fbp": ((IMAGE[:, :2], ANGLES, 4, 7), {"filter": "hann"}),
+    "fbp": ((IMAGE[:, :2], ANGLES, 4, 7), {"filter": "hann", "offset": -0.5}),
     "conv2d": ((X, W, [1, 2, 3]), {"stride": (2, 3), "padding": [0, 2], "dilation": 2}),
     "conv2d_backward": ((X, W, np.ones((1, 3, 5, 7), np.float32)), {}),
 }
@@ -60,6 +60,13 @@ def test_large_results_lie_in_a_region_on_both_clients(client, method):
             np.testing.assert_array_equal(large, small)
 
 
+def test_one_image_needs_no_batch(client):
+    assert client.radon([[1, 2], [3, 4]], [0], 3, offset=0.5).tolist() == [[0, 4, 6]]
+    image = client.fbp(IMAGE[0, :2], ANGLES, 100, 100)
+    assert in_a_region(client, image)
+    np.testing.assert_array_equal(image, client.fbp(IMAGE[:1, :2], ANGLES, 100, 100)[0], strict=True)
+
+
 def test_a_large_result_of_small_input_and_a_given_output(client):
     image = client.backproject(IMAGE[:, :2], ANGLES, 100, 100)
     assert in_a_region(client, image)
@@ -71,7 +78,7 @@ def test_a_large_result_of_small_input_and_a_given_output(client):
 @pytest.mark.parametrize(
     ("method", "parameters", "error", "name"),
     [
-        ("radon", {"image": IMAGE[0], "angles": ANGLES}, kiln.BadArgument, "image"),
+        ("radon", {"image": IMAGE[0, 0], "angles": ANGLES}, kiln.BadArgument, "image"),
         ("radon", {"angles": ANGLES}, kiln.BadArgument, "image"),
         ("radon", {"image": IMAGE}, kiln.BadArgument, "angles"),
         ("radon", {"image": IMAGE, "angles": ANGLES, "detectors": -1}, kiln.BadArgument, "detectors"),

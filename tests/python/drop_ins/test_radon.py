@@ -5,12 +5,14 @@ import pytest
 import torch
 
 import kiln.torch
-from kiln.torch import Radon, _fbp_adjoint
+from kiln.torch import Radon
 
 ANGLES = [0.0, 0.7, 2.0, 4.1]
 BEAMS = {
     "parallel": {"spacing": 0.8},
     "fan": {"spacing": 1.5, "source_distance": 30, "detector_distance": 11},
+    "off centre": {"offset": 0.3},
+    "fan off centre": {"offset": -0.25, "source_distance": 30, "detector_distance": 11},
 }
 
 
@@ -19,23 +21,33 @@ BEAMS = {
 def test_first_and_second_derivatives(device, beam, method):
     function = getattr(Radon(ANGLES, 2, 3, 2, **BEAMS[beam]), method)
     values = torch.randn((2, 3) if method == "forward" else (4, 2)).to(device, torch.float64).requires_grad_()
-    # Linear, so a step that is long beside float32's rounding costs no accuracy. On a GPU, index_add_
-    # sums in any order.
-    assert torch.autograd.gradcheck(function, values, eps=0.5, nondet_tol=1e-12)
-    assert torch.autograd.gradgradcheck(function, values, eps=0.5, nondet_tol=1e-12)
+    assert torch.autograd.gradcheck(function, values)
+    assert torch.autograd.gradgradcheck(function, values)
 
 
 @pytest.mark.parametrize("beam", BEAMS)
-@pytest.mark.parametrize("filter", ["ramp", "shepp-logan", "cosine", "hamming", "hann"])
-def test_the_gradient_of_fbp_is_its_transpose(device, monkeypatch, beam, filter):
+@pytest.mark.parametrize("filter", ["ramp", "shepp-logan", "cosine", "hamming", "hann", "none"])
+def test_the_gradient_of_fbp_is_its_transpose(device, beam, filter):
     scanner = Radon(ANGLES, 12, 17, 9, **BEAMS[beam])
     matrix = scanner.fbp(torch.eye(36, device=device).view(36, 4, 9), filter).flatten(1).double()
     sinogram = torch.zeros(3, 4, 9, device=device, requires_grad=True)
     upstream = torch.randn(3, 12, 17, device=device)
-    monkeypatch.setattr(_fbp_adjoint, "MOST_VALUES_AT_ONCE", 3 * upstream.numel())
     scanner.fbp(sinogram, filter).backward(upstream)
     expected = upstream.flatten(1).double() @ matrix.T
     assert (sinogram.grad.flatten(1) - expected).norm() < 1e-5 * expected.norm()
+
+
+def test_the_functions_take_the_filter_by_position_and_an_offset(device):
+    image, scanner = torch.rand(6, 6, device=device), Radon(ANGLES, 6, 6, 8, offset=1)
+    sinogram = kiln.torch.radon(image, ANGLES, 8, offset=1)
+    torch.testing.assert_close(sinogram[:, 2:], kiln.torch.radon(image, ANGLES))
+    assert torch.equal(sinogram, scanner(image))
+    assert torch.equal(
+        kiln.torch.backproject(sinogram, ANGLES, 6, 6, offset=1), scanner.backproject(sinogram)
+    )
+    restored = kiln.torch.fbp(sinogram, ANGLES, 6, 6, "hann", offset=1)
+    assert torch.equal(restored, scanner.fbp(sinogram, "hann"))
+    assert not torch.allclose(restored, scanner.fbp(sinogram))
 
 
 @pytest.mark.parametrize("batch", [(), (3,), (2, 3), (0, 2)], ids=str)
@@ -83,6 +95,7 @@ def test_refusals(device):
         (ValueError, "angles: ", kiln.torch.radon, (image, [ANGLES])),
         (ValueError, "no gradient", kiln.torch.radon, (image, torch.ones(2, requires_grad=True))),
         (kiln.BadArgument, r"angles\[1\]", kiln.torch.radon, (image, [0, torch.nan])),
+        (kiln.BadArgument, "degrees", kiln.torch.radon, (image, torch.arange(180.0))),
         (ValueError, r"image: .* \[\.\.\., 5, 4\]", scanner, (image,)),
         (ValueError, "sinogram: ", scanner.backproject, (image,)),
         (kiln.BadArgument, "filter: ", scanner.fbp, (image[:, :4], "box")),

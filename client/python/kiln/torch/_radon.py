@@ -164,7 +164,7 @@ def _forward(
     spacing: float,
     source_distance: float | None,
     detector_distance: float | None,
-    offset: float,
+    offset: float = 0.0,
 ) -> Tensor:
     """Gives [B, rows, columns]."""
     settings = {
