@@ -91,17 +91,18 @@ LEVEL static void spread_columns(radon_cpu_work *work, const radon_pack *pack, u
     spread(work, pack, false, down);
 }
 
-/* to[i] gets the sum over j of taps[i - j] from[j]. */
-VECTOR void convolve(const radon_cpu_work *work, const real *taps, const reals *from, uint32_t from_count,
+/* to[i] gets the sum over j of from[j] times the tap at index origin + i - j. That index is unsigned, or GCC
+ * would pass the taps from register to register, which takes nearly twice as long as loading them. */
+VECTOR void convolve(const radon_cpu_work *work, uint32_t origin, const reals *from, uint32_t from_count,
                      reals *to, uint32_t to_count) {
     enum { AT_ONCE = 8 };
     for (uint32_t first = 0; first < to_count && !op_job_stopped(work->job); first += AT_ONCE) {
         reals sums[AT_ONCE] = {{0}};
         for (uint32_t bin = 0; bin < from_count; bin++) {
-            const real *near = taps + first - bin;
+            const real *taps = (const real *)work->taps + (origin - bin + first);
 #pragma GCC unroll 8
             for (int i = 0; i < AT_ONCE; i++)
-                sums[i] = add_product(sums[i], near[i], from[bin]);
+                sums[i] = add_product(sums[i], taps[i], from[bin]);
         }
 #pragma GCC unroll 8
         for (uint32_t i = 0; i < AT_ONCE; i++)
@@ -116,7 +117,7 @@ LEVEL static void filter(radon_cpu_work *work, const radon_pack *pack, uint32_t 
     (void)across;
     const radon_problem *problem = &work->problem;
     const bool adjoint = problem->kind == RADON_FBP_ADJOINT;
-    const real *taps = central_tap(work);
+    const uint32_t central = problem->bins - 1;
     reals *detectors = sinogram_row(problem, pack->sinogram, down);
     reals *bins = sinogram_row(problem, pack->filtered, down);
     if (!adjoint)
@@ -124,11 +125,11 @@ LEVEL static void filter(radon_cpu_work *work, const radon_pack *pack, uint32_t 
     if (problem->filter == RADON_NO_FILTER) {
         reals *seen = bins + problem->first_bin;
         for (uint32_t i = 0; i < problem->detectors; i++)
-            (adjoint ? detectors : seen)[i] = taps[0] * (adjoint ? seen : detectors)[i];
+            (adjoint ? detectors : seen)[i] = *central_tap(work) * (adjoint ? seen : detectors)[i];
     } else if (adjoint) {
-        convolve(work, taps + problem->first_bin, bins, problem->bins, detectors, problem->detectors);
+        convolve(work, central + problem->first_bin, bins, problem->bins, detectors, problem->detectors);
     } else {
-        convolve(work, taps - problem->first_bin, detectors, problem->detectors, bins, problem->bins);
+        convolve(work, central - problem->first_bin, detectors, problem->detectors, bins, problem->bins);
     }
     if (!adjoint)
         note_nonfinite(work, bins, problem->bins);
