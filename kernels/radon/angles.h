@@ -13,7 +13,7 @@ typedef struct angle_range {
 } angle_range;
 
 COLLECTIVE angle_range find_angle_range(radon_group group, const radon_problem *problem) {
-    angle_range range = {INFINITY, -INFINITY, RADON_NO_FAULT};
+    angle_range range = {HUGE_VAL, -HUGE_VAL, RADON_NO_FAULT};
     GROUP_FOR(group, index, problem->angle_count) {
         const double angle = radon_angle(problem, index);
         range.least = LESSER(range.least, angle);

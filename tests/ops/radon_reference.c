@@ -113,7 +113,7 @@ static void visit_pixels(const radon_problem *problem, const projection *view, c
                 double part = weight * (1 - fabs(place - (double)bin));
                 if (image_out)
                     image_out[row * problem->width + column] += part * view->values[bin];
-                else
+                if (image_in)
                     view->values[bin] += part * image_in[row * problem->width + column];
             }
         }
@@ -128,7 +128,7 @@ static void visit_detectors(const radon_problem *problem, const projection *view
             double part = cosine * view->taps[labs(bin - view->first - detector)];
             if (line_out)
                 line_out[detector] += part * view->values[bin];
-            else
+            if (line_in)
                 view->values[bin] += part * line_in[detector];
         }
     }

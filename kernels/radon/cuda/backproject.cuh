@@ -144,7 +144,9 @@ template <bool HALVES> static auto *adjoint_kernel(const radon_work &work) {
 
 static void launch_backproject(const void *given, gpu_part part) {
     const radon_work &work = *static_cast<const radon_work *>(given);
-    auto *kernel = work.halves ? adjoint_kernel<HAS_HALVES>(work) : adjoint_kernel<false>(work);
+    auto *kernel = adjoint_kernel<false>(work);
+    if (work.halves)
+        kernel = adjoint_kernel<HAS_HALVES>(work);
     if (work.problem.kind == RADON_FBP)
         kernel = work.packs_per_thread == 1 ? backproject<one_pack_sums, 1, true>
                                             : backproject<full_sums<false>, 1, true>;

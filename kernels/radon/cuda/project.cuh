@@ -111,9 +111,10 @@ static void launch_pack_images(const void *work, gpu_part part) {
 }
 
 static void launch_project(const void *work, gpu_part part) {
-    const bool halves = static_cast<const radon_work *>(work)->halves;
-    launch_part(halves ? project<pack_sums<HAS_HALVES, 1>> : project<one_pack_sums>, RADON_THREADS, work,
-                part);
+    auto *kernel = project<one_pack_sums>;
+    if (static_cast<const radon_work *>(work)->halves)
+        kernel = project<pack_sums<HAS_HALVES, 1>>;
+    launch_part(kernel, RADON_THREADS, work, part);
 }
 
 } // namespace REAL_NAMESPACE
