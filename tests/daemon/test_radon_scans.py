@@ -226,7 +226,7 @@ def test_the_degrees_of_a_measured_scan_are_refused(connection):
 
 @pytest.mark.parametrize("method", ["backproject", "fbp"])
 def test_float32_sums_of_very_many_angles_stay_right(at_speed, connection, method):
-    """A plain float32 sum of these terms is 0.4% off. FBP also has to sort the angles."""
+    """A plain float32 sum of these terms is 0.03% off. FBP also has to sort the angles."""
     angles = np.random.default_rng(0).uniform(0, np.pi, 400_000)
     values = np.broadcast_to(np.float32(0.1), (len(angles), 1))
     settings = {"filter": "none"} if method == "fbp" else {}
