@@ -1,5 +1,6 @@
 #include "server/arguments.h"
 
+#include "kernels/common/casts.h"
 #include "proto/descriptor.h"
 #include "proto/value.h"
 #include "server/clock.h"
@@ -7,6 +8,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 /* What every operator takes besides its own parameters. */
 enum { TIMEOUT, BACKEND, OUT, COMMON_COUNT };
@@ -99,11 +101,72 @@ static bool parse_scalar(const op_param *param, const msgpack_object *value, op_
     }
 }
 
-static bool read_scalar(const op_param *param, const msgpack_object *value, op_arg *arg, error *err) {
+static msgpack_object element_of(const binding *tensor, int64_t index, bool as_flag) {
+    union {
+        uint16_t narrow;
+        float f32;
+        double f64;
+        int32_t i32;
+        int64_t i64;
+    } aligned;
+    kiln_dtype dtype = tensor->layout.dtype;
+    size_t size = dtype_size(dtype);
+    size_t offset = index ? (size_t)(index * tensor->layout.strides[0]) * size : 0;
+    memcpy(&aligned, tensor->address + offset, size);
+    if (!(LABEL_DTYPES >> dtype & 1))
+        return (msgpack_object){.type = MSGPACK_OBJECT_FLOAT64, .via.f64 = load_double(&aligned, dtype, 0)};
+    int64_t integer = load_integer(&aligned, dtype, 0);
+    if (as_flag && (integer == 0 || integer == 1))
+        return (msgpack_object){.type = MSGPACK_OBJECT_BOOLEAN, .via.boolean = integer == 1};
+    return (msgpack_object){.type = integer < 0 ? MSGPACK_OBJECT_NEGATIVE_INTEGER
+                                                : MSGPACK_OBJECT_POSITIVE_INTEGER,
+                            .via.i64 = integer};
+}
+
+/* A tensor of one element stands for that element, and one of shape [2] for a pair, which uses `pair`. */
+static bool unwrap_tensor(const op_param *param, const region_finder *regions, msgpack_object *value,
+                          msgpack_object pair[2], error *err) {
+    binding tensor;
+    if (!arguments_bind(value, param->name, regions, &tensor, err))
+        return false;
+    if (tensor.region && tensor.region->home)
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s: found a tensor on a GPU, expected %s", param->name,
+                    expectation(param).text);
+    int64_t count = layout_elements(&tensor.layout);
+    bool is_pair = param->kind == PARAM_INT_PAIR && tensor.layout.rank == 1 && count == 2;
+    if (count != 1 && !is_pair)
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s: found a tensor of shape %s, expected %s", param->name,
+                    layout_shape_phrase(&tensor.layout).text, expectation(param).text);
+    for (int64_t i = 0; i < count; i++)
+        pair[i] = element_of(&tensor, i, param->kind == PARAM_BOOL);
+    *value = is_pair ? (msgpack_object){.type = MSGPACK_OBJECT_ARRAY, .via.array = {2, pair}} : pair[0];
+    return true;
+}
+
+static void refuse_scalar(const op_param *param, const msgpack_object *value, error *err) {
+    if (!value || param->kind != PARAM_INT_PAIR || value->type != MSGPACK_OBJECT_ARRAY ||
+        value->via.array.size != 2) {
+        value_refuse(value, param->name, NULL, expectation(param).text, err);
+        return;
+    }
+    error_set(err, KILN_BAD_ARGUMENT, "%s: found [%s, %s], expected %s", param->name,
+              value_phrase(&value->via.array.ptr[0]).text, value_phrase(&value->via.array.ptr[1]).text,
+              expectation(param).text);
+}
+
+static bool read_scalar(const op_param *param, const msgpack_object *value, const region_finder *regions,
+                        op_arg *arg, error *err) {
+    msgpack_object unwrapped, pair[2];
+    if (value && value->type == MSGPACK_OBJECT_MAP && param->kind != PARAM_CHOICE) {
+        unwrapped = *value;
+        if (!unwrap_tensor(param, regions, &unwrapped, pair, err))
+            return false;
+        value = &unwrapped;
+    }
     arg->present = value != NULL;
     if (value ? parse_scalar(param, value, arg) : !param->required)
         return true;
-    value_refuse(value, param->name, NULL, expectation(param).text, err);
+    refuse_scalar(param, value, err);
     return false;
 }
 
@@ -131,10 +194,10 @@ static bool read_tensor(request *call, size_t index, const msgpack_object *value
                 dtype_name(bound->layout.dtype), expected.text);
 }
 
-static bool read_common(request *call, const msgpack_object **found) {
+static bool read_common(request *call, const msgpack_object **found, const region_finder *regions) {
     op_arg timeout = {0}, asked = {0};
-    if (!read_scalar(&common[TIMEOUT], found[TIMEOUT], &timeout, &call->job.err) ||
-        !read_scalar(&common[BACKEND], found[BACKEND], &asked, &call->job.err))
+    if (!read_scalar(&common[TIMEOUT], found[TIMEOUT], regions, &timeout, &call->job.err) ||
+        !read_scalar(&common[BACKEND], found[BACKEND], regions, &asked, &call->job.err))
         return false;
     bool bounded = timeout.present && timeout.real < LONGEST_TIMEOUT_MS;
     call->deadline_ns = bounded ? call->admitted_ns + (uint64_t)(timeout.real * 1e6) : NEVER;
@@ -157,9 +220,9 @@ bool arguments_read(request *call, const msgpack_object *params, const region_fi
         bool is_tensor = found[i] && (param->kind == PARAM_TENSOR || (param->kind == PARAM_FLOAT_OR_TENSOR &&
                                                                       found[i]->type == MSGPACK_OBJECT_MAP));
         if (is_tensor ? !read_tensor(call, i, found[i], regions)
-                      : !read_scalar(param, found[i], &call->job.args[i], &call->job.err))
+                      : !read_scalar(param, found[i], regions, &call->job.args[i], &call->job.err))
             return false;
     }
-    return read_common(call, found + own) && method->plan(&call->job) &&
+    return read_common(call, found + own, regions) && method->plan(&call->job) &&
            outputs_bind(call, found[own + OUT], regions);
 }
