@@ -23,36 +23,25 @@ size_t array_bytes(const array *tensor) {
 double array_value(const array *tensor, int64_t index) {
     if (index < 0 || index >= layout_elements(&tensor->layout))
         return NAN;
-    switch (tensor->layout.dtype) {
-    case KILN_F16:
-        return float_of_f16(((const uint16_t *)tensor->data)[index]);
-    case KILN_BF16:
-        return float_of_bf16(((const uint16_t *)tensor->data)[index]);
-    case KILN_F32:
-        return ((const float *)tensor->data)[index];
-    case KILN_I32:
-        return ((const int32_t *)tensor->data)[index];
-    case KILN_I64:
-        return (double)((const int64_t *)tensor->data)[index];
-    default:
-        return ((const double *)tensor->data)[index];
-    }
+    kiln_dtype dtype = tensor->layout.dtype;
+    return dtype == KILN_I32 || dtype == KILN_I64 ? (double)load_integer(tensor->data, dtype, index)
+                                                  : load_double(tensor->data, dtype, index);
+}
+
+bool array_widen(array *tensor, error *err) {
+    array made;
+    if (!array_create(KILN_F64, tensor->layout.rank, tensor->layout.shape, &made, err))
+        return false;
+    for (int64_t i = 0, count = layout_elements(&made.layout); i < count; i++)
+        ((double *)made.data)[i] = array_value(tensor, i);
+    array_free(tensor);
+    *tensor = made;
+    return true;
 }
 
 void array_free(array *tensor) {
     free(tensor->data);
     tensor->data = NULL;
-}
-
-static kiln_dtype choose_dtype(const stored_array *stored, array_need need) {
-    size_t size = stored->element_bytes;
-    if (need == NEED_F32)
-        return KILN_F32;
-    if (stored->kind == ELEMENT_FLOAT && need != NEED_LABELS)
-        return size == 2 ? KILN_F16 : size == 4 ? KILN_F32 : KILN_F64;
-    if (need == NEED_VALUES)
-        return KILN_F32;
-    return size < 4 || (size == 4 && stored->kind == ELEMENT_SIGNED) ? KILN_I32 : KILN_I64;
 }
 
 static bool keeps_its_type(const stored_array *stored, kiln_dtype dtype) {
@@ -67,6 +56,40 @@ static uint64_t load_bits(const stored_array *stored, int64_t index) {
     for (size_t i = 0; i < size; i++)
         bits = bits << 8 | bytes[stored->big_endian ? i : size - 1 - i];
     return bits;
+}
+
+typedef struct integer {
+    bool negative;
+    uint64_t magnitude;
+} integer;
+
+static integer integer_of(const stored_array *stored, uint64_t bits) {
+    if (stored->kind == ELEMENT_BOOL)
+        return (integer){false, bits != 0};
+    uint64_t sign_and_above = UINT64_MAX << (8 * stored->element_bytes - 1) % 64;
+    bool negative = stored->kind == ELEMENT_SIGNED && (bits & sign_and_above) != 0;
+    return (integer){negative, negative ? -(bits | sign_and_above) : bits};
+}
+
+static bool has_integer_past(const stored_array *stored, uint64_t limit) {
+    int64_t count = 1;
+    for (int axis = 0; axis < stored->rank; axis++)
+        count *= stored->shape[axis];
+    for (int64_t i = 0; i < count; i++)
+        if (integer_of(stored, load_bits(stored, i)).magnitude > limit)
+            return true;
+    return false;
+}
+
+static kiln_dtype choose_dtype(const stored_array *stored, array_need need) {
+    size_t size = stored->element_bytes;
+    if (stored->kind == ELEMENT_FLOAT && need != NEED_LABELS)
+        return size == 2 ? KILN_F16 : size == 4 ? KILN_F32 : KILN_F64;
+    if (need == NEED_VALUES || need == NEED_BOXES) {
+        uint64_t limit = UINT64_C(1) << (need == NEED_BOXES ? FLT_MANT_DIG - 2 : FLT_MANT_DIG);
+        return size > 2 && has_integer_past(stored, limit) ? KILN_F64 : KILN_F32;
+    }
+    return size < 4 || (size == 4 && stored->kind == ELEMENT_SIGNED) ? KILN_I32 : KILN_I64;
 }
 
 static void store_bits(array *to, int64_t index, uint64_t bits) {
@@ -95,33 +118,29 @@ static bool float_to_label(size_t size, uint64_t *bits, error *err) {
     return true;
 }
 
-static bool integer_to_value(bool negative, uint64_t *bits, error *err) {
-    uint64_t magnitude = negative ? -*bits : *bits;
-    if (magnitude != 0 && magnitude >> __builtin_ctzll(magnitude) >> FLT_MANT_DIG != 0)
+static bool integer_to_value(integer number, kiln_dtype dtype, uint64_t *bits, error *err) {
+    uint64_t magnitude = number.magnitude;
+    if (magnitude != 0 && magnitude >> __builtin_ctzll(magnitude) >> DBL_MANT_DIG != 0)
         return FAIL(err, KILN_BAD_ARGUMENT,
-                    "is %s%" PRIu64 ", which float32 would round; to allow that, save it as floats",
-                    negative ? "-" : "", magnitude);
-    *bits = bits_of_float(negative ? -(float)magnitude : (float)magnitude);
+                    "is %s%" PRIu64 ", which float64 would round; to allow that, save it as floats",
+                    number.negative ? "-" : "", magnitude);
+    double value = number.negative ? -(double)magnitude : (double)magnitude;
+    if (dtype == KILN_F32)
+        *bits = bits_of_float((float)value);
+    else
+        memcpy(bits, &value, sizeof value);
     return true;
 }
 
 /* Turns the bits of a stored element into those of the same number as `dtype`. */
 static bool convert_bits(const stored_array *stored, kiln_dtype dtype, uint64_t *bits, error *err) {
-    if (stored->kind == ELEMENT_FLOAT && dtype == KILN_F32) {
-        *bits = bits_of_float((float)float_value(stored->element_bytes, *bits));
-        return true;
-    }
     if (stored->kind == ELEMENT_FLOAT)
         return float_to_label(stored->element_bytes, bits, err);
-    if (stored->kind == ELEMENT_BOOL)
-        *bits = *bits != 0;
-    uint64_t sign_and_above = UINT64_MAX << (8 * stored->element_bytes - 1) % 64;
-    bool negative = stored->kind == ELEMENT_SIGNED && (*bits & sign_and_above) != 0;
-    if (negative)
-        *bits |= sign_and_above;
-    if (dtype == KILN_F32)
-        return integer_to_value(negative, bits, err);
-    return negative || *bits <= INT64_MAX ||
+    integer number = integer_of(stored, *bits);
+    if (dtype == KILN_F32 || dtype == KILN_F64)
+        return integer_to_value(number, dtype, bits, err);
+    *bits = number.negative ? -number.magnitude : number.magnitude;
+    return number.negative || *bits <= INT64_MAX ||
            FAIL(err, KILN_BAD_ARGUMENT, "is %" PRIu64 ", expected a whole number that int64 holds", *bits);
 }
 
@@ -151,6 +170,7 @@ bool array_convert(const stored_array *stored, array_need need, array *converted
     kiln_dtype dtype = choose_dtype(stored, need);
     if (!array_create(dtype, stored->rank, stored->shape, converted, err))
         return false;
+    converted->was_integers = stored->kind != ELEMENT_FLOAT;
     if (keeps_its_type(stored, dtype) && !stored->big_endian && !stored->fortran_order) {
         memcpy(converted->data, stored->data, array_bytes(converted));
         return true;

@@ -18,15 +18,16 @@ typedef struct stored_array {
 
 typedef enum array_need {
     NEED_EITHER, /* floats are values, and the rest labels */
-    NEED_VALUES, /* floats keep their width, and the rest becomes f32 */
-    NEED_F32,    /* floats of any width are rounded to it */
-    NEED_LABELS  /* i32 for the types that it holds, else i64 */
+    NEED_VALUES, /* floats keep their width; the rest becomes f32, or f64 if a magnitude passes 2^24 */
+    NEED_LABELS, /* i32 for the types that it holds, else i64 */
+    NEED_BOXES   /* values, but f64 past 2^22, so that corners such as cx + w / 2 are exact too */
 } array_need;
 
 /* Row-major and contiguous. */
 typedef struct array {
     layout layout;
     void *data;
+    bool was_integers; /* as it was stored; bools count */
 } array;
 
 /* Of zeros. The shape must have passed layout_span. */
@@ -34,6 +35,9 @@ bool array_create(kiln_dtype dtype, int rank, const int64_t *shape, array *made,
 
 /* Refuses an integer or a label that the needed type does not hold exactly. */
 bool array_convert(const stored_array *stored, array_need need, array *converted, error *err);
+
+/* Turns floats into f64. A failure leaves the array as it was. */
+bool array_widen(array *tensor, error *err);
 
 /* The element at a row-major position; NaN outside the array. */
 double array_value(const array *tensor, int64_t index);

@@ -75,7 +75,7 @@ static outcome fetch_first_reply(const command_line *line, load *generator) {
     if (answered != KILN_OK)
         return CALL_FAILURE(answered);
     status = result_decode(generator->first, &generator->expected);
-    return status == SUCCEEDED ? present_files(line, generator->first) : status;
+    return status == SUCCEEDED ? present_files(line, "nms", generator->first) : status;
 }
 
 static int64_t nanoseconds(const command_line *line, const char *name, double default_seconds) {

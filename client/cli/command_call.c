@@ -1,29 +1,17 @@
 /* kiln call. */
+#include "client/cli/call_request.h"
 #include "client/cli/command.h"
-#include "client/cli/loss_request.h"
-#include "client/cli/nms_request.h"
 #include "client/cli/number.h"
 #include "client/cli/present.h"
 #include "client/cli/session.h"
+#include "client/cli/tensor_source.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* The methods whose tensors are converted without being asked for. */
-static array_need need_of(const char *method, const char *name) {
-    static const char *const only_values[] = {"radon",  "backproject",     "fbp",
-                                              "conv2d", "conv2d_backward", NULL};
-    for (const char *const *known = only_values; *known; known++)
-        if (strcmp(method, *known) == 0)
-            return NEED_VALUES;
-    return strcmp(method, "nms") == 0 ? nms_request_need(name) : loss_request_need(method, name);
-}
-
 static bool names_tensor(const char *text) {
-    const char *extension = strrchr(text, '.');
-    return *text == '@' || *text == '[' ||
-           (extension && (strcasecmp(extension, ".npy") == 0 || strcasecmp(extension, ".npz") == 0));
+    return *text == '@' || tensor_source_is_meant(text);
 }
 
 static outcome add_tensor(parameters *request, const char *name, const char *text, array_need need) {
@@ -76,7 +64,7 @@ static outcome add_operand(parameters *request, const char *method, const char *
     if (colon)
         *colon = '\0';
     outcome status = colon                ? add_typed(request, name, colon + 1, text)
-                     : names_tensor(text) ? add_tensor(request, name, text, need_of(method, name))
+                     : names_tensor(text) ? add_tensor(request, name, text, call_request_need(method, name))
                                           : parameters_add(request, name, scalar_of(text));
     free(name);
     return status;
@@ -92,10 +80,12 @@ static outcome run(const command_line *line) {
     for (size_t i = 1; i < line->operand_count && status == SUCCEEDED; i++)
         status = add_operand(&request, method, line->operands[i]);
     if (status == SUCCEEDED)
+        status = call_request_finish(method, &request);
+    if (status == SUCCEEDED)
         status = session_exchange(line, method, &request, &done);
     if (status == SUCCEEDED) {
         fprintf(stderr, "answered in %.3f ms (%s)\n", (double)done.round_trip_ns / 1e6, done.transport);
-        status = present_result(line, done.call);
+        status = present_call(line, method, done.call);
     }
     kiln_call_free(done.call);
     parameters_free(&request);

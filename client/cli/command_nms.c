@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const option_group picture_options = {
     "Picture",
@@ -17,24 +18,53 @@ static const option_group picture_options = {
         {0},
     }};
 
-static void print_heading(const kiln_detections *kept, kiln_box_format format) {
+enum { SCORE_WIDTH = 13, BOX_VALUE_WIDTH = 12 };
+
+/* The scores, or the values of the boxes. */
+typedef struct column {
+    array values;
+    int width;
+} column;
+
+static numeral cell(const column *from, int64_t index) {
+    return number_of_value(array_value(&from->values, index), from->values.layout.dtype == KILN_F64);
+}
+
+/* Only f64 values often outgrow the usual width. */
+static column column_of(const kiln_detections *kept, const char *name, int width) {
+    column made = {nms_input_result(kept, name), width};
+    int64_t count = made.values.layout.dtype == KILN_F64 ? layout_elements(&made.values.layout) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        int length = (int)strlen(cell(&made, i).text);
+        made.width = length > made.width ? length : made.width;
+    }
+    return made;
+}
+
+typedef struct table {
+    const kiln_detections *kept;
+    column scores, boxes;
+} table;
+
+static void print_heading(const table *shown, kiln_box_format format) {
     static const char *const corners[] = {"x1", "y1", "x2", "y2", ""},
                              *const sized[] = {"x", "y", "w", "h", ""},
                              *const centred[] = {"cx", "cy", "w", "h", "angle"};
     const char *const *names = format == KILN_XYXY ? corners : format == KILN_XYWH ? sized : centred;
-    printf("%5s %8s %6s %13s", "image", "index", "class", "score");
-    for (int i = 0; i < kept->box_values; i++)
-        printf(" %12s", names[i]);
-    if (kept->parents)
+    printf("%5s %8s %6s %*s", "image", "index", "class", shown->scores.width, "score");
+    for (int i = 0; i < shown->kept->box_values; i++)
+        printf(" %*s", shown->boxes.width, names[i]);
+    if (shown->kept->parents)
         printf(" %8s", "children");
     putchar('\n');
 }
 
-static void print_row(const kiln_detections *kept, int64_t image, int64_t row, const int32_t *children) {
-    printf("%5" PRId64 " %8" PRId32 " %6" PRId32 " %13s", image, kept->indices[row], kept->classes[row],
-           number_of_float(kept->scores[row]).text);
+static void print_row(const table *shown, int64_t image, int64_t row, const int32_t *children) {
+    const kiln_detections *kept = shown->kept;
+    printf("%5" PRId64 " %8" PRId32 " %6" PRId32 " %*s", image, kept->indices[row], kept->classes[row],
+           shown->scores.width, cell(&shown->scores, row).text);
     for (int i = 0; i < kept->box_values; i++)
-        printf(" %12s", number_of_float(kept->boxes[row * kept->box_values + i]).text);
+        printf(" %*s", shown->boxes.width, cell(&shown->boxes, row * kept->box_values + i).text);
     if (children)
         printf(" %8" PRId32, children[kept->indices[row]]);
     putchar('\n');
@@ -50,13 +80,14 @@ static int32_t *count_children(const int32_t *parents, int64_t boxes) {
 }
 
 static outcome print_table(const nms_input *input, const kiln_detections *kept) {
-    print_heading(kept, input->format);
+    table shown = {kept, column_of(kept, "scores", SCORE_WIDTH), column_of(kept, "boxes", BOX_VALUE_WIDTH)};
+    print_heading(&shown, input->format);
     for (int64_t image = 0, first = 0; image < kept->images; image++) {
         int32_t *children = NULL;
         if (kept->parents && !(children = count_children(kept->parents + image * input->count, input->count)))
             return FAILURE("there is no memory to count each box's children; use --json or --save");
         for (int64_t row = first; row < first + kept->counts[image]; row++)
-            print_row(kept, image, row, children);
+            print_row(&shown, image, row, children);
         free(children);
         first += nms_input_rows_of(input, kept, image);
     }
@@ -78,12 +109,14 @@ static outcome show(const command_line *line, const parameters *request, const e
     const char *picture = options_text(line, "svg", NULL);
     if ((picture || kept->parents) && !nms_input_fits(&input, kept))
         return FAILURE("the result does not fit the boxes that were sent; check that the socket is kilnd's");
-    outcome status = picture ? picture_save(picture, &input, kept) : SUCCEEDED;
+    outcome status = picture ? present_check(line, "nms", done->call) : SUCCEEDED;
+    if (status == SUCCEEDED && picture)
+        status = picture_save(picture, &input, kept);
     if (status != SUCCEEDED)
         return status;
     if (options_find(line, "json"))
-        return present_result(line, done->call);
-    status = present_files(line, done->call);
+        return present_call(line, "nms", done->call);
+    status = present_files(line, "nms", done->call);
     return status == SUCCEEDED ? print_table(&input, kept) : status;
 }
 

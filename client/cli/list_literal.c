@@ -49,6 +49,8 @@ static bool read_list(list_reader *reader, int axis, error *err) {
     for (; !take(reader, ']'); length++) {
         if (length > 0 && !take(reader, ','))
             return refuse(reader, "a comma or ]", err);
+        if (length > 0 && take(reader, ']')) /* a last comma, as Python's formatters write */
+            break;
         if (!(axis + 1 < reader->found.rank ? read_list(reader, axis + 1, err) : read_number(reader, err)))
             return false;
     }

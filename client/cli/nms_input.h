@@ -12,7 +12,8 @@ typedef struct nms_input {
     int64_t images, count, columns; /* B, N and C */
     int64_t boxes_per_index;        /* C where each class has a box of its own, else 1 */
     kiln_box_format format;
-    float threshold; /* NaN: none */
+    double threshold;    /* NaN: none */
+    bool has_f64_scores; /* after objectness; any others are compared in float32 */
     bool soft, padded, best_class;
 } nms_input;
 
@@ -20,7 +21,7 @@ typedef struct nms_input {
 typedef struct candidate {
     int64_t slot;
     int64_t label;
-    float score;
+    double score;
 } candidate;
 
 typedef struct outline {
@@ -32,10 +33,15 @@ nms_input nms_input_of(const command_line *line, const parameters *request);
 /* Whether every row and parent of a result belongs to one of these boxes. */
 bool nms_input_fits(const nms_input *input, const kiln_detections *kept);
 
+/* A result's `scores` or `boxes`, in f32 or f64. It borrows from the call, and is empty if there is none. */
+array nms_input_result(const kiln_detections *kept, const char *name);
+
 /* With its padding. */
 int64_t nms_input_rows_of(const nms_input *input, const kiln_detections *kept, int64_t image);
 
-candidate nms_input_kept(const nms_input *input, const kiln_detections *kept, int64_t row);
+/* `scores` is from nms_input_result. */
+candidate nms_input_kept(const nms_input *input, const kiln_detections *kept, const array *scores,
+                         int64_t row);
 
 /* The slot's best class among those that pass their threshold; false if none does. */
 bool nms_input_candidate(const nms_input *input, int64_t image, int64_t slot, candidate *found);

@@ -67,16 +67,18 @@ outcome nms_request_read(const command_line *line, parameters *request) {
     if (status == SUCCEEDED)
         status = parameters_add_options(request, line, &common_options);
     for (size_t i = 0; i < line->operand_count && i < OPERAND_COUNT && status == SUCCEEDED; i++)
-        status = parameters_add_tensor(request, operand_names[i], line->operands[i], NEED_VALUES);
+        status = parameters_add_tensor(request, operand_names[i], line->operands[i],
+                                       nms_request_need(operand_names[i]));
     return status;
 }
 
 array_need nms_request_need(const char *name) {
-    for (size_t i = 0; i < OPERAND_COUNT; i++)
-        if (strcmp(operand_names[i], name) == 0)
-            return NEED_VALUES;
+    if (strcmp(name, "boxes") == 0)
+        return NEED_BOXES;
+    if (strcmp(name, "scores") == 0)
+        return NEED_VALUES;
     for (const option *row = options; row->name; row++)
-        if (strcmp(row->parameter, name) == 0)
+        if (strcmp(row->parameter, name) == 0 && (row->kind == OPTION_LABELS || row->kind == OPTION_VALUES))
             return row->kind == OPTION_LABELS ? NEED_LABELS : NEED_VALUES;
     return NEED_EITHER;
 }

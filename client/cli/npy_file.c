@@ -23,9 +23,9 @@ static bool remember_input(FILE *file, error *err) {
     return true;
 }
 
-bool npy_file_was_loaded(const char *path) {
+bool npy_file_was_loaded(int folder, const char *path) {
     struct stat file;
-    bool exists = stat(path, &file) == 0;
+    bool exists = fstatat(folder, path, &file, 0) == 0;
     for (size_t i = 0; exists && i < input_count; i++)
         if (inputs[i].st_dev == file.st_dev && inputs[i].st_ino == file.st_ino)
             return true;
@@ -64,7 +64,7 @@ bool npy_file_load(const char *path, array_need need, array *loaded, error *err)
 }
 
 bool npy_file_save(const char *path, const layout *tensor, const void *data, error *err) {
-    FILE *file = fopen(path, "wb");
+    FILE *file = fopen(path, "wbx");
     if (!file)
         return FAIL(err, KILN_SYSTEM, "cannot be created: %s", strerror(errno));
     char header[NPY_HEADER_ROOM];

@@ -7,10 +7,10 @@
 /* "-" is standard input. An error leaves the path for the caller to add. */
 bool npy_file_load(const char *path, array_need need, array *loaded, error *err);
 
-/* Under this name or any other. */
-bool npy_file_was_loaded(const char *path);
+/* Under this name or any other. `folder` is a descriptor, or AT_FDCWD. */
+bool npy_file_was_loaded(int folder, const char *path);
 
-/* `tensor` is contiguous. A failure leaves no part of a file behind. */
+/* `tensor` is contiguous, and the file new. A failure leaves no part of a file behind. */
 bool npy_file_save(const char *path, const layout *tensor, const void *data, error *err);
 
 #endif

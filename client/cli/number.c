@@ -47,12 +47,12 @@ static numeral shortest(double value, bool single) {
     return written;
 }
 
-numeral number_of_float(float value) {
-    return shortest(value, true);
-}
-
 numeral number_of_double(double value) {
     return shortest(value, false);
+}
+
+numeral number_of_value(double value, bool is_f64) {
+    return shortest(value, !is_f64);
 }
 
 numeral number_of_bytes(uint64_t bytes) {

@@ -14,8 +14,10 @@ typedef struct numeral {
 } numeral;
 
 /* Few digits, and enough to read back the same bits. "Infinity", "-Infinity" and "NaN" for the rest. */
-numeral number_of_float(float value);
 numeral number_of_double(double value);
+
+/* The same for a value from a tensor. Unless that `is_f64`, the digits are those of a float32. */
+numeral number_of_value(double value, bool is_f64);
 
 /* "256 MiB" */
 numeral number_of_bytes(uint64_t bytes);

@@ -1,8 +1,11 @@
 #include "client/cli/options.h"
 
 #include "client/cli/number.h"
+#include "client/cli/tensor_source.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,20 +37,46 @@ static bool is_among(const char *choices, const char *text) {
     }
 }
 
+/* Spells out the one element of a list or a file, with all its digits. */
+static outcome read_element(const setting *given, numeral *element) {
+    phrase name = {"--"};
+    phrase_append(&name, "%s", given->option->name);
+    array tensor;
+    outcome status = tensor_source_read(name.text, given->text, NEED_EITHER, &tensor);
+    if (status != SUCCEEDED)
+        return status;
+    if (layout_elements(&tensor.layout) != 1)
+        status = MISUSE("%s: found the shape %s, expected one number", name.text,
+                        layout_shape_phrase(&tensor.layout).text);
+    else if (tensor.layout.dtype == KILN_I64)
+        snprintf(element->text, sizeof element->text, "%" PRId64, *(const int64_t *)tensor.data);
+    else
+        snprintf(element->text, sizeof element->text, "%.17g", array_value(&tensor, 0));
+    array_free(&tensor);
+    return status;
+}
+
 static outcome read_number(setting *given) {
     const option *row = given->option;
     bool whole = row->kind == OPTION_INTEGER;
-    if (number_parse_real(given->text, &given->real) && given->real >= row->min && given->real <= row->max &&
-        (!whole || number_parse_integer(given->text, &given->integer)))
+    numeral element;
+    const char *text = given->text;
+    if (tensor_source_is_meant(text)) {
+        outcome status = read_element(given, &element);
+        if (status != SUCCEEDED)
+            return status;
+        text = element.text;
+    }
+    if (number_parse_real(text, &given->real) && given->real >= row->min && given->real <= row->max &&
+        (!whole || number_parse_integer(text, &given->integer)))
         return SUCCEEDED;
     const char *kind = whole ? "a whole number" : "a number";
     if (isfinite(row->max))
-        return MISUSE("--%s: found \"%s\", expected %s from %.15g to %.15g", row->name, given->text, kind,
-                      row->min, row->max);
+        return MISUSE("--%s: found \"%s\", expected %s from %.15g to %.15g", row->name, text, kind, row->min,
+                      row->max);
     if (isfinite(row->min))
-        return MISUSE("--%s: found \"%s\", expected %s of at least %.15g", row->name, given->text, kind,
-                      row->min);
-    return MISUSE("--%s: found \"%s\", expected %s", row->name, given->text, kind);
+        return MISUSE("--%s: found \"%s\", expected %s of at least %.15g", row->name, text, kind, row->min);
+    return MISUSE("--%s: found \"%s\", expected %s", row->name, text, kind);
 }
 
 static outcome read_value(setting *given) {

@@ -95,8 +95,9 @@ bool panel_compose(const nms_input *input, const kiln_detections *kept, int64_t 
     double *scratch = calloc(most, sizeof *scratch);
     bool has_memory = made->figures && is_kept && scratch;
     if (has_memory) {
+        array scores = nms_input_result(kept, "scores");
         for (int64_t row = first_row; row < first_row + kept->counts[image]; row++) {
-            candidate box = nms_input_kept(input, kept, row);
+            candidate box = nms_input_kept(input, kept, &scores, row);
             is_kept[box.slot] = true;
             offer(made, most, input, image, (figure){.box = box, .kept = true});
         }

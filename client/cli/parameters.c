@@ -1,7 +1,6 @@
 #include "client/cli/parameters.h"
 
-#include "client/cli/list_literal.h"
-#include "client/cli/npy_file.h"
+#include "client/cli/tensor_source.h"
 
 #include <string.h>
 
@@ -10,6 +9,11 @@ const parameter *parameters_find(const parameters *list, const char *name) {
         if (strcmp(list->items[i].name, name) == 0)
             return &list->items[i];
     return NULL;
+}
+
+array *parameters_tensor(const parameters *list, const char *name) {
+    parameter *found = (parameter *)parameters_find(list, name);
+    return found && found->kind == PARAMETER_TENSOR ? &found->tensor : NULL;
 }
 
 static outcome check_new_name(const parameters *list, const char *name) {
@@ -40,20 +44,14 @@ outcome parameters_add(parameters *list, const char *name, parameter value) {
 
 outcome parameters_add_file(parameters *list, const char *name, const char *path, array_need need) {
     parameter value = {.kind = PARAMETER_TENSOR};
-    error err;
-    if (!npy_file_load(path, need, &value.tensor, &err))
-        return FAILURE("%s: %s: %s", name, path, err.message);
-    return parameters_add(list, name, value);
+    outcome status = tensor_source_read_file(name, path, need, &value.tensor);
+    return status == SUCCEEDED ? parameters_add(list, name, value) : status;
 }
 
 outcome parameters_add_tensor(parameters *list, const char *name, const char *source, array_need need) {
-    if (*source != '[' || strcasestr(source, ".npy"))
-        return parameters_add_file(list, name, source, need);
     parameter value = {.kind = PARAMETER_TENSOR};
-    error err;
-    if (!list_literal_parse(source, need, &value.tensor, &err))
-        return MISUSE("%s: %s", name, err.message);
-    return parameters_add(list, name, value);
+    outcome status = tensor_source_read(name, source, need, &value.tensor);
+    return status == SUCCEEDED ? parameters_add(list, name, value) : status;
 }
 
 static outcome add_setting(parameters *list, const setting *given) {

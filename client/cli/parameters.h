@@ -46,6 +46,10 @@ outcome parameters_add_tensor(parameters *list, const char *name, const char *so
 outcome parameters_add_options(parameters *list, const command_line *line, const option_group *group);
 
 const parameter *parameters_find(const parameters *list, const char *name);
+
+/* NULL unless the parameter is there and is a tensor. */
+array *parameters_tensor(const parameters *list, const char *name);
+
 void parameters_free(parameters *list);
 
 #endif

@@ -1,9 +1,12 @@
 #include "client/cli/picture.h"
 
 #include "client/cli/npy_file.h"
+#include "client/cli/number.h"
 #include "client/cli/panel.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -27,14 +30,27 @@ static const char *colour_of(int64_t label) {
     return colours[(size_t)label % (sizeof colours / sizeof *colours)];
 }
 
+/* Halved first, since the whole can overflow. */
+static double half_length(const panel *shown, int axis) {
+    return shown->high[axis] / 2 - shown->low[axis] / 2;
+}
+
 /* Scaled here, since viewers work in single precision. */
 static point in_field(const panel *shown, const double *corner) {
-    double span = fmax(shown->high[0] - shown->low[0], shown->high[1] - shown->low[1]), at[2];
+    double half_span = fmax(half_length(shown, 0), half_length(shown, 1)), at[2];
     for (int axis = 0; axis < 2; axis++) {
-        double from_middle = corner[axis] - shown->low[axis] - (shown->high[axis] - shown->low[axis]) / 2;
-        at[axis] = FIELD / 2.0 + (span > 0 ? from_middle / span * (FIELD - 2 * INSET) : 0);
+        double from_middle = corner[axis] / 2 - shown->low[axis] / 2 - half_length(shown, axis) / 2;
+        at[axis] = FIELD / 2.0 + (half_span > 0 ? from_middle / half_span * (FIELD - 2 * INSET) : 0);
     }
     return (point){at[0], CAPTION + at[1]};
+}
+
+/* Enough to show an axis's length to four digits, however far it lies from the origin. */
+static int digits_for(const panel *shown, int axis) {
+    double farthest = fmax(fabs(shown->low[axis]), fabs(shown->high[axis]));
+    double length = 2 * half_length(shown, axis);
+    double needed = length > 0 ? 4 + ceil(log10(farthest / length)) : DBL_DIG;
+    return (int)fmin(fmax(needed, 6), DBL_DECIMAL_DIG);
 }
 
 static void draw_box(FILE *file, const nms_input *input, const panel *shown, const figure *drawn) {
@@ -43,8 +59,13 @@ static void draw_box(FILE *file, const nms_input *input, const panel *shown, con
         point at = in_field(shown, drawn->shape.corners[corner]);
         fprintf(file, "%s%.1f,%.1f", corner > 0 ? " " : "", at.x, at.y);
     }
-    fprintf(file, "\"><title>box %" PRId64 ", class %" PRId64 ", score %.4g</title></polygon>\n",
-            drawn->box.slot / input->boxes_per_index, drawn->box.label, drawn->box.score);
+    numeral score;
+    if (input->has_f64_scores)
+        score = number_of_double(drawn->box.score);
+    else
+        snprintf(score.text, sizeof score.text, "%.4g", drawn->box.score);
+    fprintf(file, "\"><title>box %" PRId64 ", class %" PRId64 ", score %s</title></polygon>\n",
+            drawn->box.slot / input->boxes_per_index, drawn->box.label, score.text);
 }
 
 static void draw_label(FILE *file, const panel *shown, const figure *drawn) {
@@ -62,9 +83,11 @@ static void draw_label(FILE *file, const panel *shown, const figure *drawn) {
 static void draw_caption(FILE *file, const panel *shown, int64_t image) {
     fprintf(file, "<text y=\"%d\">image %" PRId64 ": %" PRId64 " kept, %" PRId64 " dropped", LINE, image,
             shown->kept, shown->dropped);
-    if (shown->count > 0)
-        fprintf(file, "; x %.6g to %.6g, y %.6g to %.6g", shown->low[0], shown->high[0], shown->low[1],
-                shown->high[1]);
+    for (int axis = 0; axis < 2 && shown->count > 0; axis++) {
+        int digits = digits_for(shown, axis);
+        fprintf(file, "%s %.*g to %.*g", axis == 0 ? "; x" : ", y", digits, shown->low[axis], digits,
+                shown->high[axis]);
+    }
     fputs("</text>\n", file);
 
     const int64_t counts[] = {shown->too_many, shown->far, shown->not_finite};
@@ -144,7 +167,7 @@ static bool draw(FILE *file, const nms_input *input, const kiln_detections *kept
 }
 
 outcome picture_save(const char *path, const nms_input *input, const kiln_detections *kept) {
-    if (npy_file_was_loaded(path))
+    if (npy_file_was_loaded(AT_FDCWD, path))
         return FAILURE("--svg: %s is one of the inputs, and nothing was saved; choose another file", path);
     FILE *file = fopen(path, "w");
     if (!file)

@@ -2,23 +2,42 @@
 
 #include "client/cli/print.h"
 #include "client/cli/result.h"
+#include "client/cli/saving.h"
 
-static outcome present(const command_line *line, kiln_call *call, void (*print)(const msgpack_object *)) {
+/* With no method, there is nothing to save. */
+static outcome present(const command_line *line, const char *method, kiln_call *call,
+                       void (*print)(const msgpack_object *)) {
     const char *folder = options_text(line, "save", NULL);
     msgpack_unpacked result;
     outcome status = result_decode(call, &result);
-    if (status == SUCCEEDED && folder)
-        status = result_save(&result, folder);
+    if (status == SUCCEEDED && folder && method)
+        status = saving_write(&result, method, folder);
     if (status == SUCCEEDED && print)
         print(&result.data);
     msgpack_unpacked_destroy(&result);
     return status;
 }
 
-outcome present_files(const command_line *line, kiln_call *call) {
-    return present(line, call, NULL);
+outcome present_check(const command_line *line, const char *method, kiln_call *call) {
+    const char *folder = options_text(line, "save", NULL);
+    if (!folder)
+        return SUCCEEDED;
+    msgpack_unpacked result;
+    outcome status = result_decode(call, &result);
+    if (status == SUCCEEDED)
+        status = saving_check(&result, method, folder);
+    msgpack_unpacked_destroy(&result);
+    return status;
+}
+
+outcome present_files(const command_line *line, const char *method, kiln_call *call) {
+    return present(line, method, call, NULL);
+}
+
+outcome present_call(const command_line *line, const char *method, kiln_call *call) {
+    return present(line, method, call, options_find(line, "json") ? print_json : print_text);
 }
 
 outcome present_result(const command_line *line, kiln_call *call) {
-    return present(line, call, options_find(line, "json") ? print_json : print_text);
+    return present_call(line, NULL, call);
 }

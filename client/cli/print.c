@@ -9,8 +9,7 @@
 #include <stdio.h>
 
 static void print_real(double value, bool single) {
-    printf(isfinite(value) ? "%s" : "\"%s\"",
-           (single ? number_of_float((float)value) : number_of_double(value)).text);
+    printf(isfinite(value) ? "%s" : "\"%s\"", number_of_value(value, !single).text);
 }
 
 static void print_element(const descriptor *tensor, int64_t index) {
@@ -42,13 +41,33 @@ static void print_axis(const descriptor *tensor, int axis, int64_t index) {
     putchar(']');
 }
 
-static void print_escaped(const msgpack_object_str *text) {
-    for (uint32_t i = 0; i < text->size; i++) {
-        unsigned char byte = (unsigned char)text->ptr[i];
-        if (byte < ' ')
-            printf("\\u%04x", byte);
+/* The length of the UTF-8 character that the bytes start with, or 0 (RFC 3629, section 4). */
+static uint32_t character_bytes(const unsigned char *bytes, uint32_t size) {
+    unsigned char lead = bytes[0];
+    uint32_t length = lead < 0x80   ? 1
+                      : lead < 0xc2 ? 0
+                      : lead < 0xe0 ? 2
+                      : lead < 0xf0 ? 3
+                      : lead < 0xf5 ? 4
+                                    : 0;
+    unsigned char low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    unsigned char high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    for (uint32_t i = 1; i < length; i++, low = 0x80, high = 0xbf)
+        if (i >= size || bytes[i] < low || bytes[i] > high)
+            return 0;
+    return length;
+}
+
+/* JSON must be UTF-8, and a path need not be. A stray byte is escaped as Python's file names have it (PEP
+ * 383), which loses nothing. */
+static void print_escaped(const msgpack_object_str *text, bool is_json) {
+    const unsigned char *bytes = (const unsigned char *)text->ptr;
+    for (uint32_t i = 0, length; i < text->size; i += GREATER(length, 1)) {
+        length = is_json ? character_bytes(bytes + i, text->size - i) : 1;
+        if (length == 0 || bytes[i] < ' ')
+            printf(length == 0 ? "\\udc%02x" : "\\u%04x", bytes[i]);
         else
-            printf(byte == '"' || byte == '\\' ? "\\%c" : "%c", byte);
+            printf(bytes[i] == '"' || bytes[i] == '\\' ? "\\%.*s" : "%.*s", (int)length, text->ptr + i);
     }
 }
 
@@ -59,7 +78,7 @@ static void print_map(const msgpack_object_map *map) {
     for (uint32_t i = 0; i < map->size; i++) {
         fputs(i > 0 ? ", \"" : "\"", stdout);
         if (map->ptr[i].key.type == MSGPACK_OBJECT_STR)
-            print_escaped(&map->ptr[i].key.via.str);
+            print_escaped(&map->ptr[i].key.via.str, true);
         fputs("\": ", stdout);
         print_value(&map->ptr[i].val);
     }
@@ -91,7 +110,7 @@ static void print_value(const msgpack_object *value) {
         break;
     case MSGPACK_OBJECT_STR:
         putchar('"');
-        print_escaped(&value->via.str);
+        print_escaped(&value->via.str, true);
         putchar('"');
         break;
     case MSGPACK_OBJECT_BIN:
@@ -123,7 +142,7 @@ void print_json(const msgpack_object *result) {
 
 static void print_unquoted(const msgpack_object *value) {
     if (value->type == MSGPACK_OBJECT_STR)
-        print_escaped(&value->via.str);
+        print_escaped(&value->via.str, false);
     else
         print_value(value);
 }

@@ -13,7 +13,4 @@ outcome result_decode(kiln_call *call, msgpack_unpacked *result);
 /* Whether `value` is a tensor, inline and contiguous. */
 bool result_tensor(const msgpack_object *value, descriptor *tensor);
 
-/* Writes each tensor to FOLDER/NAME.npy, and puts that path in its place. Makes the folder. */
-outcome result_save(msgpack_unpacked *result, const char *folder);
-
 #endif

@@ -61,7 +61,7 @@ class Kiln:
         return complaint
 
     def saved(self, folder: str) -> Result:
-        return {path.stem: np.load(path) for path in (self.folder / folder).iterdir()}
+        return {path.stem: np.load(path) for path in (self.folder / folder).glob("*.npy")}
 
 
 def nms_words(request: Request) -> list[Any]:

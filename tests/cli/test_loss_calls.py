@@ -67,5 +67,10 @@ def test_tensors_are_converted_to_the_types_that_the_losses_take(kiln, stored):
     seen = {}
     with scripted_daemon(lambda _, params: seen.update(params) or {}) as path:
         kiln.run("call", "rnnt_loss", *words_of(kiln, request), "--socket", path)
-    assert [seen[name]["dtype"] for name in request] == ["f32", "i64", "f32"]
-    assert seen["grad_scale"]["data"] == numbers.astype("<f4").tobytes()
+    scale_type = "<f8" if stored in ("<f2", ">f8") else "<f4"
+    assert [seen[name]["dtype"] for name in request] == [
+        "f32",
+        "i64",
+        {"<f4": "f32", "<f8": "f64"}[scale_type],
+    ]
+    assert seen["grad_scale"]["data"] == numbers.astype(scale_type).tobytes()

@@ -77,7 +77,7 @@ TEST(damage_gives_a_message_or_an_array_within_the_file) {
         }
         array loaded;
         error err = {0};
-        if (load(&damaged, damaged.length, (array_need)random_below(&seed, 3), &loaded, &err)) {
+        if (load(&damaged, damaged.length, (array_need)random_below(&seed, NEED_BOXES + 1), &loaded, &err)) {
             assert_in_range(layout_elements(&loaded.layout), 0, damaged.length);
             accepted++;
         } else {

@@ -117,7 +117,7 @@ REFUSED = {
     "a length of 0 or more": with_shape((-1, 4)),
     "more than 6 dimensions": npy(np.zeros((1,) * 7)),
     "once each": with_header("{'descr': '<f4', 'descr': '<f4', 'shape': ()}"),
-    "element [0, 2] is 16777217, which float32 would round": npy(np.array([[0, 0, (1 << 24) + 1, 1]])),
+    "element [0, 2] is 9007199254740993, which float64 would round": npy(np.array([[0, 0, 2**53 + 1, 1]])),
 }
 
 

@@ -1,7 +1,9 @@
 """Help, mistakes, sockets and standard output, for every command."""
 
 import os
+import resource
 import shlex
+from functools import partial
 
 import numpy as np
 import pytest
@@ -102,7 +104,6 @@ def test_output_that_cannot_be_written_is_a_failure(kiln, command):
 
 
 def test_a_file_that_cannot_be_written_is_a_failure(kiln):
-    (kiln.folder / "kept").mkdir()
-    (kiln.folder / "kept/counts.npy").symlink_to("/dev/full")
-    assert "No space left" in kiln.refusal("nms", *WORKING["nms"], "--save=kept")
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (64, 64))
+    assert "File too large" in kiln.run("nms", *WORKING["nms"], "--save=kept", status=1, preexec_fn=limit)[1]
     assert kiln.saved("kept") == {}

@@ -1,0 +1,102 @@
+#include "client/cli/ledger.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { BLOCK_WORDS = 4096 };
+
+/* A link or a pipe is nothing that kiln wrote, and is neither followed nor waited for. */
+static FILE *open_regular(int folder, const char *name, int flags, const char *mode) {
+    int descriptor = openat(folder, name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return NULL;
+    struct stat status;
+    errno = EEXIST;
+    FILE *file = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) ? fdopen(descriptor, mode) : NULL;
+    if (!file)
+        close(descriptor);
+    return file;
+}
+
+/* Each step can be undone, so a change to one word always shows. */
+static uint64_t mix(uint64_t checksum, uint64_t word) {
+    checksum = (checksum ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    return checksum ^ checksum >> 32;
+}
+
+/* Of the contents, since sizes and times of change are often equal for files written one after the other. */
+static bool find_checksum(int folder, const char *name, uint64_t *checksum) {
+    FILE *file = open_regular(folder, name, O_RDONLY, "rb");
+    if (!file)
+        return false;
+    *checksum = 0;
+    while (!feof(file) && !ferror(file)) {
+        uint64_t block[BLOCK_WORDS] = {0};
+        *checksum = mix(*checksum, fread(block, 1, sizeof block, file));
+        for (size_t i = 0; i < BLOCK_WORDS; i++)
+            *checksum = mix(*checksum, block[i]);
+    }
+    bool is_read = !ferror(file);
+    fclose(file);
+    return is_read;
+}
+
+/* A line is a checksum in hexadecimal, a space and a name. */
+static bool parse_line(char *line, ledger_entry *entry) {
+    char *end;
+    entry->checksum = strtoull(line, &end, 16);
+    line[strcspn(line, "\n")] = '\0';
+    return *end == ' ' && !strchr(end, '/') &&
+           (size_t)snprintf(entry->name, sizeof entry->name, "%s", end + 1) < sizeof entry->name;
+}
+
+void ledger_read(int folder, ledger *found) {
+    found->count = 0;
+    FILE *file = open_regular(folder, LEDGER_FILE, O_RDONLY, "r");
+    if (!file)
+        return;
+    char line[2 * NAME_MAX];
+    while (found->count < LEDGER_MAX_ENTRIES && fgets(line, sizeof line, file)) {
+        ledger_entry *entry = &found->entries[found->count];
+        uint64_t checksum;
+        if (parse_line(line, entry) && !ledger_has(found, entry->name) &&
+            find_checksum(folder, entry->name, &checksum) && checksum == entry->checksum)
+            found->count++;
+    }
+    fclose(file);
+}
+
+bool ledger_has(const ledger *record, const char *name) {
+    for (size_t i = 0; i < record->count; i++)
+        if (strcmp(record->entries[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+bool ledger_add(int folder, ledger *record, const char *name) {
+    if (record->count == LEDGER_MAX_ENTRIES) {
+        errno = EMFILE;
+        return false;
+    }
+    ledger_entry *entry = &record->entries[record->count];
+    snprintf(entry->name, sizeof entry->name, "%s", name);
+    if (!find_checksum(folder, name, &entry->checksum))
+        return false;
+    record->count++;
+    return true;
+}
+
+bool ledger_write(int folder, const ledger *record) {
+    FILE *file = open_regular(folder, LEDGER_FILE, O_WRONLY | O_CREAT | O_TRUNC, "w");
+    if (!file)
+        return false;
+    for (size_t i = 0; i < record->count; i++)
+        fprintf(file, "%016" PRIx64 " %s\n", record->entries[i].checksum, record->entries[i].name);
+    return fclose(file) == 0;
+}

@@ -1,0 +1,159 @@
+#include "client/cli/saving.h"
+
+#include "client/cli/ledger.h"
+#include "client/cli/npy_file.h"
+#include "client/cli/result.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The results that a method gives only on request. An old one would pass for part of a run that lacks it. */
+static const struct {
+    const char *method, *file;
+} optional_results[] = {
+    {"nms", "boxes.npy"},
+    {"nms", "parents.npy"},
+    {"ctc_loss", "grad.npy"},
+    {"rnnt_loss", "grad.npy"},
+    {"rnnt_simple_loss", "am_grad.npy"},
+    {"rnnt_simple_loss", "lm_grad.npy"},
+    {"rnnt_simple_loss", "starts.npy"},
+    {"conv2d_backward", "dx.npy"},
+    {"conv2d_backward", "dw.npy"},
+    {"conv2d_backward", "db.npy"},
+};
+
+typedef struct destination {
+    const char *path;
+    int descriptor;
+    ledger earlier;
+} destination;
+
+typedef struct file_name {
+    char text[NAME_MAX + 1];
+} file_name;
+
+static bool name_file(const msgpack_object *key, file_name *name) {
+    const msgpack_object_str *text = &key->via.str;
+    if (key->type != MSGPACK_OBJECT_STR || text->size == 0 || text->size > sizeof name->text - sizeof ".npy")
+        return false;
+    snprintf(name->text, sizeof name->text, "%.*s.npy", (int)text->size, text->ptr);
+    return strcspn(name->text, "/\n") == text->size + strlen(".npy");
+}
+
+static bool is_input(const destination *folder, const char *name) {
+    return npy_file_was_loaded(folder->descriptor, name);
+}
+
+static bool is_foreign(const destination *folder, const char *name) {
+    struct stat ignored;
+    return fstatat(folder->descriptor, name, &ignored, AT_SYMLINK_NOFOLLOW) == 0 &&
+           !ledger_has(&folder->earlier, name);
+}
+
+static outcome refuse(const destination *folder, const char *name, const char *cause) {
+    return FAILURE("--save: %s/%s %s, and nothing was saved; move it, or choose another folder", folder->path,
+                   name, cause);
+}
+
+static outcome check_results(const destination *folder, const msgpack_object_map *results) {
+    for (uint32_t i = 0; i < results->size; i++) {
+        descriptor tensor;
+        file_name name;
+        if (!result_tensor(&results->ptr[i].val, &tensor))
+            continue;
+        if (!name_file(&results->ptr[i].key, &name))
+            return FAILURE("a result's name is not fit for a file; check that the socket is kilnd's");
+        if (is_input(folder, name.text))
+            return refuse(folder, name.text, "is one of the inputs");
+        if (is_foreign(folder, name.text))
+            return refuse(folder, name.text, "would be overwritten, but is no file that kiln recorded");
+    }
+    return SUCCEEDED;
+}
+
+/* An input that the user put in the folder is known to be no result, and stays. */
+static outcome check_leftovers(const destination *folder, const char *method) {
+    for (size_t i = 0; i < sizeof optional_results / sizeof *optional_results; i++) {
+        const char *name = optional_results[i].file;
+        if (strcmp(optional_results[i].method, method) != 0)
+            continue;
+        if (is_input(folder, name) && ledger_has(&folder->earlier, name))
+            return refuse(folder, name, "is both an earlier run's result and one of the inputs");
+        if (!is_input(folder, name) && is_foreign(folder, name))
+            return refuse(folder, name,
+                          "would pass for a result of this run, but is no file that kiln recorded");
+    }
+    return SUCCEEDED;
+}
+
+/* The descriptor is to be closed where it is not negative, whatever the outcome. */
+static outcome open_checked(const msgpack_unpacked *result, const char *method, destination *folder) {
+    folder->descriptor = open(folder->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder->descriptor < 0)
+        return FAILURE("--save: the folder %s cannot be opened: %s", folder->path, strerror(errno));
+    ledger_read(folder->descriptor, &folder->earlier);
+    outcome status = check_results(folder, &result->data.via.map);
+    return status == SUCCEEDED ? check_leftovers(folder, method) : status;
+}
+
+outcome saving_check(const msgpack_unpacked *result, const char *method, const char *path) {
+    if (access(path, F_OK) != 0)
+        return SUCCEEDED;
+    destination folder = {.path = path};
+    outcome status = open_checked(result, method, &folder);
+    if (folder.descriptor >= 0)
+        close(folder.descriptor);
+    return status;
+}
+
+/* An earlier result that this run has read, as fbp reads a sinogram, stays in the folder and in `now`. */
+static outcome remove_earlier(const destination *folder, ledger *now) {
+    for (size_t i = 0; i < folder->earlier.count; i++) {
+        const ledger_entry *entry = &folder->earlier.entries[i];
+        if (is_input(folder, entry->name))
+            now->entries[now->count++] = *entry;
+        else if (unlinkat(folder->descriptor, entry->name, 0) != 0)
+            return FAILURE("--save: %s/%s cannot be removed: %s", folder->path, entry->name, strerror(errno));
+    }
+    return SUCCEEDED;
+}
+
+/* The record follows each file, so that a run that fails or is stopped can be saved over too. */
+static outcome write_result(const destination *folder, msgpack_zone *zone, msgpack_object_kv *entry,
+                            ledger *now) {
+    descriptor tensor;
+    file_name name;
+    if (!result_tensor(&entry->val, &tensor) || !name_file(&entry->key, &name))
+        return SUCCEEDED;
+    size_t room = strlen(folder->path) + strlen(name.text) + sizeof "/";
+    char *path = msgpack_zone_malloc_no_align(zone, room);
+    if (!path)
+        return FAILURE("there is no memory for a file's name");
+    int length = snprintf(path, room, "%s/%s", folder->path, name.text);
+    error err;
+    if (!npy_file_save(path, &tensor.layout, tensor.data, &err))
+        return FAILURE("--save: %s: %s", path, err.message);
+    if (!ledger_add(folder->descriptor, now, name.text) || !ledger_write(folder->descriptor, now))
+        return FAILURE("--save: %s cannot be recorded in " LEDGER_FILE ": %s", path, strerror(errno));
+    entry->val = (msgpack_object){.type = MSGPACK_OBJECT_STR, .via.str = {(uint32_t)length, path}};
+    return SUCCEEDED;
+}
+
+outcome saving_write(msgpack_unpacked *result, const char *method, const char *path) {
+    if (mkdir(path, 0777) != 0 && errno != EEXIST)
+        return FAILURE("--save: the folder %s cannot be made: %s", path, strerror(errno));
+    destination folder = {.path = path};
+    ledger now = {0};
+    outcome status = open_checked(result, method, &folder);
+    if (status == SUCCEEDED)
+        status = remove_earlier(&folder, &now);
+    for (uint32_t i = 0; i < result->data.via.map.size && status == SUCCEEDED; i++)
+        status = write_result(&folder, result->zone, &result->data.via.map.ptr[i], &now);
+    if (folder.descriptor >= 0)
+        close(folder.descriptor);
+    return status;
+}
