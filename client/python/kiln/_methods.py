@@ -6,7 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Literal, Optional, TypeVar, Union
 
+from kiln._arguments import conv_input, has_integers
 from kiln._dtypes import Tensor
+from kiln._parameters import checked
+from kiln.errors import BadType
 from kiln.results import Alignment, ConvGradients, Detections, Loss, SimpleLoss
 
 T = TypeVar("T")
@@ -38,12 +41,26 @@ _alignment = _maker(Alignment)
 _conv_gradients = _maker(ConvGradients)
 
 
+def _plan(method: str, given: Mapping[str, Any], make: Callable[[Results], T]) -> Plan[T]:
+    """`given` holds `out` too."""
+    parameters = checked(given)
+    out = parameters.pop("out", None)
+    if "normalized" in parameters and parameters["normalized"] and has_integers(parameters.get("logits")):
+        found = parameters["logits"].dtype
+        raise BadType(
+            f"logits: found the type {found} beside normalized, expected log-probabilities as floats"
+        )
+    if "x" in parameters:
+        parameters["x"] = conv_input(parameters)
+    return method, parameters, out, make
+
+
 def call(method: str, /, *, out: Outputs = None, **parameters: Any) -> Plan[Results]:
     """Calls any method. Arrays and tensors may be among the parameters, and None is absent.
 
     With `as_numpy=True`, results that come in the reply are NumPy arrays, and so stay on the host.
     """
-    return method, parameters, out, dict
+    return _plan(method, {**parameters, "out": out}, dict)
 
 
 def info() -> Plan[Results]:
@@ -95,8 +112,7 @@ def nms(
     out: Outputs = None,
 ) -> Plan[Detections]:
     """Non-maximum suppression of one image's boxes, or of a batch's."""
-    parameters = locals()
-    return "nms", parameters, parameters.pop("out"), _detections
+    return _plan("nms", locals(), _detections)
 
 
 def ctc_loss(
@@ -115,8 +131,7 @@ def ctc_loss(
     out: Outputs = None,
 ) -> Plan[Loss]:
     """The CTC loss of logits [B,T,V], and its gradient."""
-    parameters = locals()
-    return "ctc_loss", parameters, parameters.pop("out"), _loss
+    return _plan("ctc_loss", locals(), _loss)
 
 
 def rnnt_loss(
@@ -138,8 +153,7 @@ def rnnt_loss(
     out: Outputs = None,
 ) -> Plan[Loss]:
     """The RNN-T loss of logits [B,T,U+1,V], or [B,T,R,V] with `starts`, and its gradient."""
-    parameters = locals()
-    return "rnnt_loss", parameters, parameters.pop("out"), _loss
+    return _plan("rnnt_loss", locals(), _loss)
 
 
 def ctc_align(
@@ -156,8 +170,7 @@ def ctc_align(
     out: Outputs = None,
 ) -> Plan[Alignment]:
     """The most probable alignment of the labels to logits [B,T,V]."""
-    parameters = locals()
-    return "ctc_align", parameters, parameters.pop("out"), _alignment
+    return _plan("ctc_align", locals(), _alignment)
 
 
 def rnnt_simple_loss(
@@ -176,8 +189,7 @@ def rnnt_simple_loss(
     out: Outputs = None,
 ) -> Plan[SimpleLoss]:
     """The RNN-T loss of am [B,T,V] + lm [B,U+1,V], and with `prune_width` the starts for pruning."""
-    parameters = locals()
-    return "rnnt_simple_loss", parameters, parameters.pop("out"), _simple_loss
+    return _plan("rnnt_simple_loss", locals(), _simple_loss)
 
 
 def radon(
@@ -194,8 +206,7 @@ def radon(
     out: Outputs = None,
 ) -> Plan[Tensor]:
     """The sinograms [B,A,D] of images [B,H,W], at angles [A] in radians."""
-    parameters = locals()
-    return "radon", parameters, parameters.pop("out"), itemgetter("sinogram")
+    return _plan("radon", locals(), itemgetter("sinogram"))
 
 
 def backproject(
@@ -213,8 +224,7 @@ def backproject(
     out: Outputs = None,
 ) -> Plan[Tensor]:
     """The exact adjoint of `radon`: images [B,H,W] from sinograms [B,A,D]."""
-    parameters = locals()
-    return "backproject", parameters, parameters.pop("out"), itemgetter("image")
+    return _plan("backproject", locals(), itemgetter("image"))
 
 
 def fbp(
@@ -233,8 +243,7 @@ def fbp(
     out: Outputs = None,
 ) -> Plan[Tensor]:
     """Images [B,H,W] reconstructed from sinograms [B,A,D] by filtered backprojection."""
-    parameters = locals()
-    return "fbp", parameters, parameters.pop("out"), itemgetter("image")
+    return _plan("fbp", locals(), itemgetter("image"))
 
 
 def conv2d(
@@ -251,8 +260,7 @@ def conv2d(
     out: Outputs = None,
 ) -> Plan[Tensor]:
     """PyTorch's convolution of x [N,C,H,W] with w [K,C/groups,R,S]."""
-    parameters = locals()
-    return "conv2d", parameters, parameters.pop("out"), itemgetter("y")
+    return _plan("conv2d", locals(), itemgetter("y"))
 
 
 def conv2d_backward(
@@ -271,5 +279,4 @@ def conv2d_backward(
     out: Outputs = None,
 ) -> Plan[ConvGradients]:
     """The gradients of `conv2d`. `dx=False` leaves out dx, and `dw=False` both dw and db."""
-    parameters = locals()
-    return "conv2d_backward", parameters, parameters.pop("out"), _conv_gradients
+    return _plan("conv2d_backward", locals(), _conv_gradients)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 
-class KilnError(Exception):
-    """The base of them all. Raised itself only for a code that a later daemon has added."""
+class KilnError(RuntimeError):
+    """The base of them all. Raised itself only for a code that a later daemon has added.
+
+    It is a RuntimeError, as the errors of the functions that kiln.torch replaces are.
+    """
 
     code = "unknown"
 
@@ -19,6 +22,10 @@ class UnknownMethod(KilnError):
 
 class BadArgument(KilnError, ValueError):
     code = "bad_argument"
+
+
+class BadType(BadArgument, TypeError):
+    """The client found an argument of a type that the call does not take."""
 
 
 class TooLarge(KilnError):
