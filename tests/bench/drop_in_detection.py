@@ -40,7 +40,7 @@ def yolo_sides(images: str, device: str) -> Makers:
     stored = head_of(int(images))
     request, head = head_request(stored), torch.from_numpy(stored).to(device)
     expected = reference_answer(request)
-    settings = {name: SETTINGS[name] for name in ("score_threshold", "iou_threshold", "max_total")}
+    settings: Any = {name: SETTINGS[name] for name in ("score_threshold", "iou_threshold", "max_total")}
 
     def ours() -> Any:
         classes = stored.shape[1] - 4

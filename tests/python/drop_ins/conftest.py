@@ -36,17 +36,19 @@ def device(request, pool):
 @pytest.fixture
 def requests(device, monkeypatch):
     """The parameters of each operator request that the test sends."""
-    sent, call, call_directly = [], kiln.Client.call, DirectRequest.takes
+    from kiln.torch import _host
 
-    def recording(self, method, **parameters):
+    sent, send, call_directly = [], _host._send, DirectRequest.takes
+
+    def recording(method, parameters, out):
         sent.append(parameters)
-        return call(self, method, **parameters)
+        return send(method, parameters, out)
 
     def recording_if_direct(self, options, inputs, *rest):
         is_direct = call_directly(self, options, inputs, *rest)
         sent.extend([options | inputs] * is_direct)
         return is_direct
 
-    monkeypatch.setattr(kiln.Client, "call", recording)
+    monkeypatch.setattr(_host, "_send", recording)
     monkeypatch.setattr(DirectRequest, "takes", recording_if_direct)
     return sent

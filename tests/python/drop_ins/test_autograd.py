@@ -10,7 +10,7 @@ import kiln.torch
 from tests.python.drop_ins.batches import CTC, REDUCTIONS, assert_near, ctc_batch, each_loss, rnnt_batch, step
 
 either_way = pytest.mark.parametrize("inplace", [False, True], ids=["apart", "inplace"])
-gradcheck = partial(torch.autograd.gradcheck, fast_mode=True, atol=1e-8, rtol=1e-6)
+gradcheck = partial(torch.autograd.gradcheck, fast_mode=True, atol=1e-8, rtol=1e-6, check_batched_grad=True)
 
 
 @each_loss

@@ -57,7 +57,7 @@ def test_inference(device, compiled):
         return (
             boxes[kiln.torch.nms(boxes, scores, 0.5)],
             kiln.torch.batched_nms(boxes, scores, head[0, 5] > 0.5, 0.5),
-            kiln.torch.yolo_detections(head, 3),
+            kiln.torch.yolo_detections(head, 3, extras=2),
             kiln.torch.forced_align(log_probs, *batch),
         )
 
@@ -77,7 +77,7 @@ def operator_calls(device):
         "rnnt_simple_loss": (am, lm, *batch, -1, 3, True),
         "forced_align": (am.detach(), batch[0][:, :1].contiguous(), None, None, 0),
         "nms": (head[0, :4].T, head[0, 4], None, 0.5),
-        "yolo_detections": (head, 3, 0.25, 0.45, 300, True, False, "cxcywh"),
+        "yolo_detections": (head.transpose(1, 2), True, 3, 1, 0.25, 0.45, 300, True, False, "cxcywh"),
     }
 
 

@@ -1,9 +1,11 @@
 """conv2d and Conv2d against PyTorch's in float64."""
 
+import pickle
 import random
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 
 import kiln.torch
@@ -58,8 +60,7 @@ def test_named_padding_and_unbatched_or_empty_input(device, x_shape, taps, setti
 def test_gradcheck(device):
     shapes = (1, 2, 4, 3), (2, 1, 2, 2), (2,)
     leaves = [torch.randn(shape).to(device, torch.float64).requires_grad_() for shape in shapes]
-    # Linear in each input, so a step that is long beside float32's rounding costs no accuracy.
-    assert torch.autograd.gradcheck(kiln.torch.conv2d, (*leaves, 2, 1, 1, 2), eps=0.5)
+    assert torch.autograd.gradcheck(kiln.torch.conv2d, (*leaves, 2, 1, 1, 2), check_batched_grad=True)
 
 
 @pytest.mark.parametrize("needed", ["x", "w", "b", "xb", "wb", "xwb"])
@@ -121,3 +122,41 @@ def test_refusals(device):
             kiln.torch.conv2d(*arguments)
     with pytest.raises(RuntimeError, match="no second derivative"):
         torch.autograd.grad(kiln.torch.conv2d(x, w).sum(), x, create_graph=True)
+
+
+@pytest.mark.parametrize("kind", ["meta", "fake"])
+@pytest.mark.parametrize("padding", [1, "same"])
+def test_tensors_without_values_need_no_daemon(kind, padding):
+    def shapes(layer_type):
+        with FakeTensorMode() if kind == "fake" else torch.device("meta"):
+            layer, x = layer_type(4, 6, (3, 2), padding=padding, groups=2), torch.empty(2, 4, 7, 8)
+            y = layer(x.requires_grad_())
+            results = y, *torch.autograd.grad(y.sum(), (x, *layer.parameters()))
+            for wrong in (torch.empty(2, 3, 7, 8), torch.empty(7, 8)):
+                with pytest.raises(RuntimeError):
+                    layer(wrong)
+        return [(type(each), each.device, each.shape, each.dtype) for each in results]
+
+    assert shapes(kiln.torch.Conv2d) == shapes(torch.nn.Conv2d)
+
+
+def test_fake_tensors_outside_their_mode():
+    x, w = map(FakeTensorMode().from_tensor, (torch.ones(1, 2, 5, 5), torch.ones(3, 2, 2, 2)))
+    assert kiln.torch.conv2d(x, w, stride=2).shape == (1, 3, 2, 2)
+
+
+@pytest.mark.parametrize("padding_mode", ["zeros", "reflect"])
+def test_a_model_under_torch_fx(device, padding_mode):
+    layer = kiln.torch.Conv2d(2, 3, 2, padding="same", padding_mode=padding_mode, device=device)
+    model = torch.nn.Sequential(layer, torch.nn.ReLU())
+    traced, x = torch.fx.symbolic_trace(model), torch.randn(2, 2, 5, 6, device=device)
+    assert kiln.torch.conv2d in [node.target for node in traced.graph.nodes]
+    for graph in (traced, pickle.loads(pickle.dumps(traced))):
+        torch.testing.assert_close(graph(x), model(x))
+
+
+@pytest.mark.parametrize("is_meta", [False, True])
+def test_a_stride_of_0_is_named(device, is_meta):
+    x = torch.ones(1, 1, 2, 2, device="meta" if is_meta else device)
+    with pytest.raises(kiln.BadArgument, match=r"^stride: found \[0, 0\], expected"):
+        kiln.torch.conv2d(x, x, stride=0)

@@ -93,7 +93,7 @@ def test_bad_arguments(device):
 
 def assert_detections(head, classes, box_format="cxcywh", class_agnostic=False, max_total=300):
     options = {"box_format": box_format, "class_agnostic": class_agnostic, "max_total": max_total}
-    found = kiln.torch.yolo_detections(head, classes, **options)
+    found = kiln.torch.yolo_detections(head, classes, extras=head.shape[1] - 4 - classes, **options)
     for image, detections in zip(head.transpose(1, 2), found, strict=True):
         boxes = torchvision.ops.box_convert(image[:, :4].float(), box_format, "xyxy")
         scores, idxs = image[:, 4 : 4 + classes].float().max(1)

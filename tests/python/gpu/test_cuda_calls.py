@@ -116,7 +116,7 @@ def test_nms(gpu_client, real_gpu, layout, dtype):
 def test_nms_drop_ins(gpu_client, real_gpu, count):
     def detect(head):
         boxes, scores, classes = head[0, :4].T, head[0, 4], (head[0, 5] * 3).long()
-        images = kiln.torch.yolo_detections(head, 5, max_total=count)
+        images = kiln.torch.yolo_detections(head, 5, extras=3, max_total=count)
         kept = kiln.torch.nms(boxes, scores, 0.5), kiln.torch.batched_nms(boxes, scores, classes, 0.5)
         return *kept, *images[0], *images[1]
 

@@ -28,7 +28,7 @@ def step(emulated_client, fake):
     def run(logits, labels=LABELS, upstream=3.0, **options):
         with pytest.MonkeyPatch.context() as patch:
             if logits.is_cuda:
-                patch.delattr(kiln.Client, "call")
+                patch.delattr(kiln.torch._host, "_send")
             leaf = logits.detach().requires_grad_()
             loss = kiln.torch.ctc_loss_from_logits(leaf, labels, *LENGTHS, **options)
         fake.run(0, 0)
@@ -102,11 +102,28 @@ def test_many_boxes_are_answered_on_the_gpu(emulated_client, fake):
     assert found.tolist() == kiln.torch.batched_nms(*inputs, 0.3).tolist()
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64], ids=str)
+def test_wide_scores_are_answered_on_the_gpu(emulated_client, fake, dtype):
+    boxes = torch.tensor([0.0, 0, 1, 1]).repeat(FEWEST_BOXES_ON_GPU, 1)
+    scores = (2**40 + torch.arange(len(boxes))).to(dtype)
+    found = kiln.torch.nms(posing_on_gpu(fake, boxes, True), posing_on_gpu(fake, scores, True), 0.5)
+    assert found.tolist() == [len(boxes) - 1]
+
+
+def test_a_float64_head_with_objectness_is_finished_on_the_gpu(emulated_client, fake):
+    def listed(head):
+        found = kiln.torch.yolo_detections(head, 3, objectness=True, max_total=FEWEST_ROWS_ON_GPU)
+        return [[(field.dtype, field.tolist()) for field in image] for image in found]
+
+    head = torch.rand(2, 100, 4 + 1 + 3, dtype=torch.float64)
+    assert listed(posing_on_gpu(fake, head, True)) == listed(head)
+
+
 @pytest.mark.parametrize("box_format", ["cxcywh", "xywh", "xyxy"])
 @pytest.mark.parametrize("max_total", [7, FEWEST_ROWS_ON_GPU, 2**40])
 def test_detections_are_the_same_wherever_they_are_finished(emulated_client, fake, box_format, max_total):
     def listed(head):
-        found = kiln.torch.yolo_detections(head, 3, max_total=max_total, box_format=box_format)
+        found = kiln.torch.yolo_detections(head, 3, extras=2, max_total=max_total, box_format=box_format)
         return [[(field.dtype, field.tolist()) for field in image] for image in found]
 
     head = torch.randn(3, 4 + 3 + 2, 20)

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_tensors
+from kiln.errors import BadArgument
+from kiln.torch._arguments import Lengths, as_integers, as_lengths, as_scalar, check_floats, check_tensors
 from kiln.torch._host import call, to_device
 from kiln.torch._operator import operator
+from kiln.torch._routing import fx_leaf
 
 
+@fx_leaf
 def forced_align(
     log_probs: Tensor,
     targets: Tensor,
@@ -22,12 +25,13 @@ def forced_align(
     Returns each frame's label and its log-probability; past an item's length, -1 and 0.
     """
     check_tensors(log_probs=log_probs, targets=targets)
+    check_floats("log_probs", log_probs)
     return _align(
         log_probs,
-        as_labels(targets),
-        None if input_lengths is None else as_lengths(input_lengths),
-        None if target_lengths is None else as_lengths(target_lengths),
-        blank,
+        as_integers("targets", targets),
+        None if input_lengths is None else as_lengths("input_lengths", input_lengths),
+        None if target_lengths is None else as_lengths("target_lengths", target_lengths),
+        as_scalar("blank", blank),
     )
 
 
@@ -49,7 +53,7 @@ def _align(
     found = call("ctc_align", {"blank": blank, "normalized": True}, inputs)
     failed = np.flatnonzero(~np.isfinite(found["score"]))
     if len(failed):
-        raise RuntimeError(
+        raise BadArgument(
             f"no alignment for the items {failed.tolist()}: the targets and their repeats need more frames, "
             "every path has probability 0, or log_probs holds NaN or +inf"
         )

@@ -1,6 +1,5 @@
 """The 2-D convolution, as torch.nn has it."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -8,13 +7,18 @@ import torch
 from torch import Tensor
 
 from kiln._result_shapes import RESULT_SHAPES, conv_output_length
-from kiln.torch._arguments import check_tensors
+from kiln.errors import BadArgument, BadType
+from kiln.torch._arguments import as_scalar, check_floats, check_tensors
 from kiln.torch._host import call, call_for_tensors
 from kiln.torch._layer import differentiable, is_autocast
+from kiln.torch._operator import first_order, register
+from kiln.torch._routing import fx_leaf, is_eager_backward
 
 Pair: TypeAlias = int | Sequence[int]
+GRADIENTS = ("dx", "dw", "db")
 
 
+@fx_leaf
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -35,7 +39,7 @@ def conv2d(
     stride, dilation = _pair("stride", stride), _pair("dilation", dilation)
     if isinstance(padding, str):
         x, padding = _named_padding(padding, x, w, stride, dilation)
-    settings = stride, _pair("padding", padding), dilation, groups
+    settings = stride, _pair("padding", padding), dilation, _integer("groups", groups)
     if x.dim() == 3:
         return _conv(x.unsqueeze(0), w, bias, *settings).squeeze(0)
     return _conv(x, w, bias, *settings)
@@ -57,24 +61,35 @@ def _autocast(tensor: Tensor) -> Tensor:
 
 def _check_operands(x: Tensor, w: Tensor, bias: Tensor | None) -> None:
     if x.dim() not in (3, 4) or w.dim() != 4:
-        raise ValueError(
+        raise BadArgument(
             f"found input {list(x.shape)} and weight {list(w.shape)}, "
             "expected [N, C, H, W] or [C, H, W], and [K, C / groups, R, S]"
         )
-    if not x.is_floating_point():
-        raise TypeError(f"input: found {x.dtype}, expected a floating-point type")
+    check_floats("input", x)
     for name, other in (("weight", w), ("bias", bias)):
         if other is not None and other.dtype != x.dtype:
-            raise TypeError(f"{name}: found {other.dtype}, expected the input's {x.dtype}")
+            raise BadType(f"{name}: found {other.dtype}, expected the input's {x.dtype}")
         if other is not None and other.device != x.device:
-            raise ValueError(f"{name}: found a tensor on {other.device}, expected one on {x.device}")
+            raise BadArgument(f"{name}: found a tensor on {other.device}, expected one on {x.device}")
 
 
-def _pair(name: str, value: Pair) -> list[int]:
-    values: list[Any] = list(value) if isinstance(value, (list, tuple)) else [value]
+def _pair(name: str, value: Any) -> list[int]:
+    if type(value) is int:
+        return [value, value]
+    if type(value) is tuple and len(value) == 2 and type(value[0]) is int and type(value[1]) is int:
+        return [*value]
+    is_sequence = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
+    values = value if is_sequence else [value]
     if len(values) not in (1, 2):
-        raise ValueError(f"{name}: found {value}, expected an integer or a pair")
-    return [operator.index(values[0]), operator.index(values[-1])]
+        raise BadArgument(f"{name}: found {value}, expected an integer or a pair")
+    return [_integer(name, values[0]), _integer(name, values[-1])]
+
+
+def _integer(name: str, value: Any) -> int:
+    number: int = value if type(value) is int else as_scalar(name, value)
+    if type(number) is not int and not isinstance(number, torch.SymInt):
+        raise BadType(f"{name}: found {number!r}, expected an integer")
+    return number
 
 
 def _named_padding(
@@ -83,9 +98,9 @@ def _named_padding(
     if name == "valid":
         return x, [0, 0]
     if name != "same":
-        raise ValueError(f'padding: found "{name}", expected "same", "valid", an integer or a pair')
+        raise BadArgument(f'padding: found "{name}", expected "same", "valid", an integer or a pair')
     if stride != [1, 1]:
-        raise ValueError(f'stride: found {stride}, expected 1 with padding "same"')
+        raise BadArgument(f'stride: found {stride}, expected 1 with padding "same"')
     rows, columns = dilation[0] * (w.shape[2] - 1), dilation[1] * (w.shape[3] - 1)
     if rows % 2 or columns % 2:  # the daemon pads both ends alike
         x = torch.nn.functional.pad(x, (0, columns % 2, 0, rows % 2))
@@ -115,8 +130,22 @@ def _forward(
 
 
 def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    sides = map(conv_output_length, x.shape[2:], w.shape[2:], *settings[:3])
-    return x.new_empty((x.shape[0], w.shape[0], *sides))
+    """No daemon sees a meta or fake tensor, so the shapes are checked here."""
+    stride, padding, dilation, groups = settings
+    for name, values, least in (("stride", stride, 1), ("padding", padding, 0), ("dilation", dilation, 1)):
+        if values[0] < least or values[1] < least:
+            raise BadArgument(f"{name}: found {values}, expected integers of at least {least}")
+    if groups < 1 or w.shape[0] % groups or x.shape[1] != w.shape[1] * groups:
+        raise BadArgument(
+            f"found input {list(x.shape)}, weight {list(w.shape)} and {groups} groups, "
+            "expected [N, C, H, W] and [K, C / groups, R, S], with K a multiple of the groups"
+        )
+    if bias is not None and bias.shape != w.shape[:1]:
+        raise BadArgument(f"bias: found the shape {list(bias.shape)}, expected [{w.shape[0]}]")
+    rows, columns = map(conv_output_length, x.shape[2:], w.shape[2:], stride, padding, dilation)
+    if rows < 1 or columns < 1:
+        raise BadArgument(f"weight: found {list(w.shape)}, expected filters that fit the padded input")
+    return x.new_empty((x.shape[0], w.shape[0], rows, columns))
 
 
 def _gradients(
@@ -129,8 +158,8 @@ def _gradients(
     padding: list[int],
     dilation: list[int],
     groups: int,
-) -> list[Tensor]:
-    """dx if it is wanted, and then dw and db if they are."""
+) -> dict[str, Tensor]:
+    """dx if it is wanted, and dw and db if they are."""
     options = {
         "stride": stride,
         "padding": padding,
@@ -139,13 +168,18 @@ def _gradients(
         "dx": dx,
         "dw": dw,
     }
-    found = _results("conv2d_backward", options, {"x": x, "w": w, "dy": dy})
-    return [found[name] for name in ("dx", "dw", "db") if name in found]
+    return _results("conv2d_backward", options, {"x": x, "w": w, "dy": dy})
 
 
-def _fake_gradients(x: Tensor, w: Tensor, dy: Tensor, dx: bool, dw: bool, *_: Any) -> list[Tensor]:
-    shapes = ([x.shape] if dx else []) + ([w.shape, w.shape[:1]] if dw else [])
-    return [x.new_empty(shape) for shape in shapes]
+def _all_gradients(x: Tensor, w: Tensor, dy: Tensor, *settings: Any) -> tuple[Tensor, ...]:
+    """Those that are not wanted are empty, since vmap takes no operator that returns a list."""
+    found = _gradients(x, w, dy, *settings)
+    return tuple(found[name] if name in found else x.new_empty(0) for name in GRADIENTS)
+
+
+def _fake_gradients(x: Tensor, w: Tensor, dy: Tensor, dx: bool, dw: bool, *_: Any) -> tuple[Tensor, ...]:
+    shapes = x.shape if dx else 0, w.shape if dw else 0, w.shape[:1] if dw else 0
+    return tuple(x.new_empty(shape) for shape in shapes)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -153,21 +187,29 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.settings = inputs[3:]
 
 
-def _backward(traced: bool, ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-    if torch.is_grad_enabled():
-        raise RuntimeError("kiln's conv2d has no second derivative: call backward without create_graph=True")
+@first_order
+def _backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     needs_dx, needs_dw, needs_db = ctx.needs_input_grad[:3]
-    dx = dw = db = None
+    found = {}
     if needs_dx or needs_dw:
-        gradients: Any = _gradients_operator if traced else _gradients
-        found = gradients(*ctx.saved_tensors, dy, needs_dx, needs_dw, *ctx.settings)
-        dx = found[0] if needs_dx else None
-        dw = found[-2] if needs_dw else None
-    if needs_db:  # the daemon gives db only with dw, which costs far more
-        db = found[-1] if needs_dw else dy.sum((0, 2, 3))
+        problem = *ctx.saved_tensors, dy, needs_dx, needs_dw, *ctx.settings
+        if is_eager_backward(dy):
+            found = _gradients(*problem)
+        else:
+            found = dict(zip(GRADIENTS, _gradients_operator(*problem), strict=True))
+    if needs_db and not needs_dw:  # the daemon gives db only with dw, which costs far more
+        found["db"] = dy.sum((0, 2, 3))
+    dx = found["dx"] if needs_dx else None
+    dw = found["dw"] if needs_dw else None
+    db = found["db"] if needs_db else None
     return dx, dw, db, *[None] * len(ctx.settings)
 
 
-_gradients_operator = torch.library.custom_op("kiln::conv2d_backward", _gradients, mutates_args=())
-_gradients_operator.register_fake(_fake_gradients)
-_conv = differentiable("conv2d", _forward, _fake_forward, _save, _backward)
+_gradients_operator = register(
+    "conv2d_backward",
+    _all_gradients,
+    _fake_gradients,
+    schema="(Tensor x, Tensor w, Tensor dy, bool dx, bool dw, SymInt[] stride, SymInt[] padding, "
+    "SymInt[] dilation, SymInt groups) -> (Tensor, Tensor, Tensor)",
+)
+_conv = differentiable("conv2d", _forward, _fake_forward, _save, lambda _, ctx, dy: _backward(ctx, dy))

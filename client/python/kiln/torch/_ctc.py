@@ -3,11 +3,14 @@
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import Lengths, check_tensors
+from kiln.errors import BadArgument
+from kiln.torch._arguments import Lengths, as_ctc_targets, check_floats, check_tensors
 from kiln.torch._loss import Settings
 from kiln.torch._loss_route import differentiable_loss
+from kiln.torch._routing import fx_leaf
 
 
+@fx_leaf
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -22,10 +25,12 @@ def ctc_loss(
     The gradient is the true derivative. PyTorch adds exp(log_probs), which a log-softmax takes out again.
     """
     check_tensors(log_probs=log_probs, targets=targets)
+    check_floats("log_probs", log_probs)
     settings = Settings("ctc_loss", reduction, blank, True, zero_infinity, axis=1)
     return _ctc(log_probs, targets, input_lengths, target_lengths, settings, inplace=False)
 
 
+@fx_leaf
 def ctc_loss_from_logits(
     logits: Tensor,
     targets: Tensor,
@@ -43,18 +48,13 @@ def ctc_loss_from_logits(
     `batch_first` logits are [B, T, V]. With `inplace` the backward pass writes the gradient over them.
     """
     check_tensors(logits=logits, targets=targets)
+    check_floats("logits", logits)
     settings = Settings("ctc_loss", reduction, blank, False, zero_infinity, axis=0 if batch_first else 1)
     return _ctc(logits, targets, input_lengths, target_lengths, settings, inplace)
 
 
-class CTCLoss(torch.nn.Module):
+class CTCLoss(torch.nn.CTCLoss):
     """`torch.nn.CTCLoss`."""
-
-    def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
-        super().__init__()
-        self.blank = blank
-        self.reduction = reduction
-        self.zero_infinity = zero_infinity
 
     def forward(
         self, log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths
@@ -72,10 +72,10 @@ def _ctc(
     settings: Settings,
     inplace: bool,
 ) -> Tensor:
-    rank, batch = values.dim(), (targets, input_lengths, target_lengths)
+    rank, batch = values.dim(), (as_ctc_targets(targets, target_lengths), input_lengths, target_lengths)
     if rank == 3:
         return differentiable_loss(values, *batch, settings, inplace)
     if rank != 2:
-        raise ValueError(f"found input of shape {list(values.shape)}, expected [T, B, V] or [T, V]")
+        raise BadArgument(f"found input of shape {list(values.shape)}, expected [T, B, V] or [T, V]")
     loss = differentiable_loss(values.unsqueeze(settings.axis), *batch, settings, inplace)
     return loss.squeeze(0) if settings.reduction == "none" else loss

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from kiln._default import default_client
 from kiln._direct_request import DirectRequest
+from kiln._request import Request
 from kiln._waiting import run_blocking
 
 Array = NDArray[Any]
@@ -32,8 +33,7 @@ def call(
     The `turned` tensors go with their first two axes swapped. `meanwhile` may be called, once at most, while
     the daemon works.
     """
-    client, request = default_client(), DirectRequest(method, meanwhile)
-    session = client._session
+    session, request = default_client()._session, DirectRequest(method, meanwhile)
     if not overwrites and request.takes(options, inputs, out, turned, session.settings.inline_bytes):
         return run_blocking(session.call(request, monotonic()))
 
@@ -44,12 +44,17 @@ def call(
 
     tensors = {name: general(name, value) for name, value in inputs.items()}
     outputs = {name: general(name, value) for name, value in out.items()}
-    return client.call(method, out=outputs, as_numpy=True, **tensors, **options)
+    return _send(method, {**tensors, **options, "as_numpy": True}, outputs)
 
 
 def call_for_tensors(method: str, **parameters: Any) -> dict[str, Tensor]:
     """Results lie where the first tensor does."""
-    return default_client().call(method, **parameters)
+    return _send(method, parameters, None)
+
+
+def _send(method: str, parameters: dict[str, Any], out: Mapping[str, Tensor] | None) -> dict[str, Any]:
+    """`Client.call`, less its checks of the parameters, which the drop-ins have made."""
+    return run_blocking(default_client()._session.call(Request(method, parameters, out), monotonic()))
 
 
 def fetch(tensors: Mapping[str, Tensor | None], gpu: int) -> dict[str, Tensor]:

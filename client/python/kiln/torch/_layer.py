@@ -1,21 +1,28 @@
-"""What the Radon and convolution layers share: one definition serves autograd and torch.compile."""
+"""What the Radon and convolution layers share: one definition serves autograd and every tracer."""
 
+import inspect
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
+from kiln.errors import BadArgument
+from kiln.torch._arguments import as_scalar
+from kiln.torch._operator import parameter_names, register, with_gradient
+from kiln.torch._routing import PLAIN, is_eager_backward
+
 Function = Callable[..., Tensor]
+_PLAIN = PLAIN | {list}
 
 
 def differentiable(
     name: str, forward: Function, fake: Function, save: Callable[..., None], backward: Callable[..., Any]
 ) -> Function:
-    """`forward` with a gradient. Eager calls go round the dispatcher.
+    """`forward` with a gradient. Its tensors come first. Eager calls go round the dispatcher.
 
-    `backward(traced, ctx, grad)` may call nothing but operators if it is `traced`.
+    `backward(traced, ctx, grad)` calls operators or what this returns, which chooses its own way, so `traced`
+    is always false.
     """
 
     def eager_forward(ctx: Any, *inputs: Any) -> Tensor:
@@ -23,16 +30,33 @@ def differentiable(
         save(ctx, inputs, output)
         return output
 
-    methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(partial(backward, False))}
+    def routed_backward(ctx: Any, grad: Tensor) -> Any:
+        return backward(False, ctx, grad)
+
+    methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(routed_backward)}
     eager: Any = type(f"kiln_{name}", (torch.autograd.Function,), methods)
-    registered: Any = torch.library.custom_op(f"kiln::{name}", forward, mutates_args=())
-    registered.register_fake(fake)
-    registered.register_autograd(partial(backward, True), setup_context=save)
+    names = parameter_names(forward)
+    traced = with_gradient(name, register(name, forward, fake), save, routed_backward)
+    annotations = [parameter.annotation for parameter in inspect.signature(forward).parameters.values()]
+    count = sum(Tensor in (annotation, *get_args(annotation)) for annotation in annotations)
 
     def route(*inputs: Any) -> Tensor:
-        return registered(*inputs) if torch.compiler.is_compiling() else eager.apply(*inputs)
+        tensors, settings = inputs[:count], inputs[count:]
+        for value in settings:
+            if type(value) not in _PLAIN:
+                settings = tuple(map(_as_setting, names[count:], settings))
+                break
+        if is_eager_backward(*tensors):
+            return eager.apply(*tensors, *settings)
+        return traced(*tensors, *settings)
 
     return route
+
+
+def _as_setting(name: str, value: Any) -> Any:
+    if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
+        raise BadArgument(f"{name}: found a tensor that requires grad, but it has no gradient; detach it")
+    return value if type(value) in _PLAIN else as_scalar(name, value)
 
 
 def is_autocast(tensor: Tensor) -> bool:

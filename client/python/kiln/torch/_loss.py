@@ -18,7 +18,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import loss_dtype
+from kiln.errors import BadArgument
+from kiln.torch._arguments import result_dtype
 from kiln.torch._host import Array, call, to_host
 
 # The largest power of two in float16. A gradient is kept just under it, so that small entries survive.
@@ -71,7 +72,7 @@ def gain_of(weights: list[float], dtype: torch.dtype, settings: Settings) -> flo
 
 def early_scales(weights: Weights, dtype: torch.dtype) -> list[float] | None:
     """What the forward call multiplies each item's gradient by."""
-    if dtype is torch.float64:  # grad_scale is float32, and would round the weights
+    if dtype is torch.float64:  # the scales are packed as float32, which would round the weights
         return None
     items, gain = weights
     return items if gain == 1 else [weight * gain for weight in items]
@@ -87,7 +88,7 @@ def forward(logits: Tensor, batch: Batch, settings: Settings, grad: Tensor | Non
 
 def empty_loss(logits: Tensor, settings: Settings) -> Tensor:
     shape = (logits.shape[settings.axis],) if settings.reduction == "none" else ()
-    return logits.new_empty(shape, dtype=loss_dtype(logits))
+    return logits.new_empty(shape, dtype=result_dtype(logits))
 
 
 def reduce_into(loss: Tensor, losses: Array, weights: Weights) -> Tensor:
@@ -143,7 +144,7 @@ def request(
 def _padded(concatenated: Tensor, counts: list[int]) -> Tensor:
     labels = to_host(concatenated)
     if min(counts, default=0) < 0 or sum(counts) != len(labels):
-        raise ValueError(
+        raise BadArgument(
             f"target_lengths: found {counts}, expected lengths that add up to the "
             f"{len(labels)} concatenated targets"
         )

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln.errors import BadArgument
 from kiln.torch._loss import (
     Batch,
     Settings,
@@ -16,8 +17,10 @@ from kiln.torch._loss import (
     request,
     weights_of,
 )
+from kiln.torch._loss_compiled import compiled_gradient
 from kiln.torch._loss_gradient import may_need_logits, recompute, rescale
-from kiln.torch._operator import refuse_double_backward
+from kiln.torch._operator import first_order
+from kiln.torch._routing import is_eager_backward
 
 # PyTorch has no public way to ask whether a backward pass has retain_graph, or for the hooks in force.
 _keeps_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
@@ -28,7 +31,7 @@ def eager_loss(logits: Tensor, batch: Batch, settings: Settings, inplace: bool) 
     if not (logits.requires_grad and torch.is_grad_enabled()):
         return forward(logits, batch, settings, None)[0]
     if inplace and (logits if logits._base is None else logits._base).is_leaf:
-        raise RuntimeError("inplace=True would overwrite a leaf tensor that requires grad")
+        raise BadArgument("inplace=True would overwrite a leaf tensor that requires grad")
     # Hooks, such as checkpointing's, may copy a tensor as it is saved, and autograd then checks no versions.
     has_no_hooks = _saved_tensor_hooks(True) is None
     if inplace and has_no_hooks and 0 not in logits.stride():
@@ -63,9 +66,12 @@ class _Loss(torch.autograd.Function):
         return empty_loss(logits, ctx.settings)
 
     @staticmethod
+    @first_order
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None]:
-        refuse_double_backward()
         saved, reuse = ctx.saved_tensors, not _keeps_graph()
+        if not is_eager_backward(grad_output):
+            logits, batch = (saved[1], _saved_batch(ctx, saved)) if len(saved) > 1 else (None, None)
+            return compiled_gradient(saved[0], grad_output, ctx.weights, logits, batch, ctx.settings), None
         grad = rescale(saved[0], grad_output, ctx.weights, ctx.settings.axis, reuse)
         if grad is None:
             grad = saved[0] if reuse else torch.empty_like(saved[0])
@@ -84,10 +90,12 @@ class _LossOverLogits(torch.autograd.Function):
         return loss
 
     @staticmethod
+    @first_order
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None, None]:
-        refuse_double_backward()
         saved = ctx.saved_tensors
         logits, batch = saved[0], _saved_batch(ctx, saved)
+        if not is_eager_backward(grad_output):
+            return compiled_gradient(None, grad_output, ctx.weights, logits, batch, ctx.settings), None, None
         # The client raises an output's version, so autograd stops any later operation that saved the logits.
         grad = torch.empty_like(logits) if _keeps_graph() else logits.detach()
         return recompute(logits, batch, ctx.settings, grad_output, ctx.weights, grad), None, None

@@ -5,7 +5,7 @@ from operator import mul
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import loss_dtype
+from kiln.torch._arguments import result_dtype
 from kiln.torch._loss import Batch, Settings, Weights, request
 
 # Scaling a float16 gradient up by more would bring entries into range that were rounded away.
@@ -67,7 +67,7 @@ def _multiply(grad: Tensor, factors: list[float], axis: int, reuse: bool) -> Ten
     if factors and factors.count(factors[0]) == len(factors):
         # A Python number stays float32 in the kernel.
         return grad if reuse and factors[0] == 1 else _times(grad, factors[0], reuse)
-    column = torch.tensor(factors, dtype=loss_dtype(grad), device=grad.device)
+    column = torch.tensor(factors, dtype=result_dtype(grad), device=grad.device)
     return _times(grad, _as_column(column, grad, axis), reuse)
 
 

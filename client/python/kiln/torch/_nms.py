@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import kiln
-from kiln.torch._arguments import check_tensors
+from kiln._arguments import torch_input
+from kiln.errors import BadArgument, BadType
+from kiln.torch._arguments import as_scalar, check_tensors, result_dtype
 from kiln.torch._host import call, fetch, to_device, to_host
 from kiln.torch._operator import operator
+from kiln.torch._routing import fx_leaf
 
 LAST_CLASS = 2**31 - 1
 # Up to here, the daemon's CPU has the answer sooner than the GPU switches between the two processes.
@@ -18,15 +20,35 @@ MOST_BOXES_FETCHED = 512
 FEWEST_BOXES_ON_GPU = 4096
 
 
+@fx_leaf
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """`torchvision.ops.nms`: the indices of the boxes kept, by falling score."""
     check_tensors(boxes=boxes, scores=scores)
-    return _nms(boxes, scores, None, iou_threshold)
+    return _checked_nms(boxes, scores, None, iou_threshold)
 
 
+@fx_leaf
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """`torchvision.ops.batched_nms`: only boxes with the same value in `idxs` suppress each other."""
+    has_gaps = not (isinstance(scores, Tensor) and isinstance(idxs, Tensor)) or iou_threshold is None
+    if has_gaps and isinstance(boxes, Tensor) and boxes.numel() == 0:  # torchvision looks no further
+        return _checked_nms(boxes, boxes.new_empty(0), boxes.new_empty(0), 0.0)
     check_tensors(boxes=boxes, scores=scores, idxs=idxs)
+    if idxs.is_quantized:
+        raise BadType(f"idxs: found {idxs.dtype}, expected plain numbers")
+    return _checked_nms(boxes, scores, idxs, iou_threshold)
+
+
+def _checked_nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: Any) -> Tensor:
+    if not (boxes.dtype.is_floating_point and scores.dtype.is_floating_point):
+        for name, values in (("boxes", boxes), ("scores", scores)):
+            if values.is_quantized or values.is_complex() or values.dtype == torch.bool:
+                advice = "; dequantize them" if values.is_quantized else ""
+                raise BadType(f"{name}: found {values.dtype}, expected floats or integers{advice}")
+    if type(iou_threshold) is not float:
+        iou_threshold = as_scalar("iou_threshold", iou_threshold)
+        if not isinstance(iou_threshold, (int, float, torch.SymInt, torch.SymFloat)):
+            raise BadType(f"iou_threshold: found {iou_threshold!r}, expected a number")
     return _nms(boxes, scores, idxs, iou_threshold)
 
 
@@ -34,12 +56,12 @@ def _fake_nms(boxes: Tensor, *_: Any) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
-@operator("nms", _fake_nms)
+@operator("nms", _fake_nms, ignores_tangents=True)
 def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float) -> Tensor:
-    if idxs is not None and boxes.numel() == 0:  # torchvision takes any empty shape here
+    if boxes.numel() == 0 and (idxs is not None or scores.numel() == 0):  # of any empty shape
         return boxes.new_empty(0, dtype=torch.int64)
     if boxes.dim() != 2 or scores.dim() != 1:
-        raise ValueError(
+        raise BadArgument(
             f"found boxes {list(boxes.shape)} and scores {list(scores.shape)}, expected [N, 4] and [N]"
         )
 
@@ -52,7 +74,7 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
     if idxs.dtype in (torch.int32, torch.int64):
         try:
             return kept(idxs)
-        except kiln.BadArgument:  # looking first would cost every call two kernels and a wait
+        except BadArgument:  # looking first would cost every call two kernels and a wait
             if int(idxs.min()) >= 0 and int(idxs.max()) <= LAST_CLASS:
                 raise
     return kept(_renumbered(idxs))
@@ -65,8 +87,13 @@ def _kept_indices(options: dict[str, Any], inputs: dict[str, Any]) -> Tensor:
         inputs = fetch(inputs, boxes.get_device())
     if room < FEWEST_BOXES_ON_GPU or not boxes.is_cuda:
         return to_device(call("nms", options, inputs)["indices"].astype(np.int64), boxes.device)
+    inputs["scores"] = scores = torch_input("scores", inputs["scores"])[0]  # integers may become float64
     indices, classes = boxes.new_empty((2, room), dtype=torch.int32).unbind()
-    out = {"indices": indices, "classes": classes, "scores": boxes.new_empty(room, dtype=torch.float32)}
+    out = {
+        "indices": indices,
+        "classes": classes,
+        "scores": boxes.new_empty(room, dtype=result_dtype(scores)),
+    }
     return indices[: call("nms", options, inputs, out)["counts"].item()].long()
 
 

@@ -1,36 +1,139 @@
-"""Makes a function an operator for torch.compile, while eager calls go round the dispatcher."""
+"""Makes a function a custom operator, which tracers record and call again on new input."""
 
+import inspect
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch import Tensor
+
+from kiln.errors import Unsupported
+from kiln.torch._routing import is_eager, may_be_under_func_grad, refuse_tangents
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Function = Callable[..., Any]
+
+_library = torch.library.Library("kiln", "FRAGMENT")
 
 
-def operator(name: str, fake: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """For a function with no gradient. `fake` gives its results' shapes."""
+def register(
+    name: str, function: Function, fake: Function, ignores_tangents: bool = False, **options: Any
+) -> Any:
+    """The operator torch.ops.kiln.`name`. `fake` gives its results' shapes."""
+    registered = torch.library.custom_op(f"kiln::{name}", function, mutates_args=(), **options)
+    registered.register_fake(fake)
+    overload, names = getattr(torch.ops.kiln, name).default, parameter_names(function)
 
-    def register(function: Callable[P, R]) -> Callable[P, R]:
-        registered: Any = torch.library.custom_op(f"kiln::{name}", function, mutates_args=())
-        registered.register_fake(fake)
+    def refusing_tangents(keys: Any, *inputs: Any) -> Any:
+        refuse_tangents(zip(names, inputs, strict=False))
+        return overload.redispatch(keys & torch._C._after_ADInplaceOrView_keyset, *inputs)
+
+    # A custom operator drops tangents in silence. This key follows autograd's, also at each level of
+    # torch.func and where a recorded graph calls the operator itself.
+    if not ignores_tangents:
+        _library.impl(name, refusing_tangents, "ADInplaceOrView", with_keyset=True)
+    return registered
+
+
+def parameter_names(function: Function) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)
+
+
+def with_gradient(name: str, registered: Any, save: Function, backward: Function) -> Function:
+    """Gives an operator its gradient, and returns the way to call it where the call is not eager.
+
+    `backward` may call nothing but operators. `ctx.is_transformed` tells both whether torch.func is at work.
+    """
+
+    def saving(is_transformed: bool) -> Function:
+        def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            ctx.is_transformed = is_transformed
+            save(ctx, inputs, output)
+
+        return setup_context
+
+    registered.register_autograd(backward, setup_context=saving(False))
+    # torch.func takes no gradient that is registered with an operator.
+    transformed = _autograd_function(name, lambda *inputs: registered(*inputs), saving(True), backward)
+
+    def call(*inputs: Any) -> Any:
+        return transformed.apply(*inputs) if may_be_under_func_grad() else registered(*inputs)
+
+    return call
+
+
+def operator(
+    name: str, fake: Function, ignores_tangents: bool = False
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """For a function whose results have no gradient. It takes its arguments by position.
+
+    One whose results are all integers `ignores_tangents`.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        registered = register(name, function, fake, ignores_tangents)
+
+        def refuse(*_: Any) -> None:
+            raise Unsupported(f"kiln's {name} has no gradient; detach its input")
+
+        transformed = _autograd_function(name, lambda *inputs: registered(*inputs), _save_nothing, refuse)
+
+        direct: Function = function
 
         @wraps(function)
-        def route(*arguments: P.args, **options: P.kwargs) -> R:
-            if not torch.compiler.is_compiling():
-                return function(*arguments, **options)
+        def route(*inputs: Any) -> Any:
+            if is_eager(*inputs):
+                return direct(*inputs)
+            if ignores_tangents:
+                return registered(*[each.detach() if isinstance(each, Tensor) else each for each in inputs])
+            if may_be_under_func_grad():
+                return transformed.apply(*inputs)
             with torch.no_grad():
-                results: R = registered(*arguments, **options)
-            return results
+                return registered(*inputs)
 
-        return route
+        routed: Any = route
+        result: Callable[P, R] = routed
+        return result
 
-    return register
+    return decorate
 
 
-def refuse_double_backward() -> None:
-    """Called in a backward pass, where gradients are enabled only by create_graph."""
-    if torch.is_grad_enabled():
-        raise RuntimeError("kiln's losses have no second derivative: call backward without create_graph=True")
+def first_order(backward: Function) -> Function:
+    """For a backward pass that cannot be differentiated. Under torch.func its inputs must have been saved."""
+
+    def checked(ctx: Any, *grads: Tensor | None) -> Any:
+        refuse_tangents([("grad_output", grads[0])])  # only the first result has a gradient
+        if not torch.is_grad_enabled():
+            return backward(ctx, *grads)
+        if not getattr(ctx, "is_transformed", False):
+            _refuse_second_derivative()
+        # torch.func always asks for a graph, so the refusal waits until that is used.
+        with torch.no_grad():
+            found = backward(ctx, *grads)
+        sources = *ctx.saved_tensors, *grads
+        return tuple(None if grad is None else _LastDerivative.apply(grad, *sources) for grad in found)
+
+    return checked
+
+
+def _refuse_second_derivative(*_: Any) -> None:
+    raise Unsupported(
+        "kiln's losses and conv2d have no second derivative: call backward without create_graph=True"
+    )
+
+
+def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    pass
+
+
+def _autograd_function(name: str, forward: Function, setup_context: Function, backward: Function) -> Any:
+    methods = {"forward": forward, "setup_context": setup_context, "backward": backward}
+    members = {key: staticmethod(method) for key, method in methods.items()}
+    return type(f"kiln_{name}", (torch.autograd.Function,), {**members, "generate_vmap_rule": True})
+
+
+_LastDerivative = _autograd_function(
+    "gradient", lambda grad, *_: grad.clone(), _save_nothing, _refuse_second_derivative
+)

@@ -5,13 +5,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import Lengths, as_labels, as_lengths, check_reduction, check_tensors
+from kiln.torch._arguments import (
+    Lengths,
+    as_integers,
+    as_lengths,
+    as_scalar,
+    check_floats,
+    check_reduction,
+    check_tensors,
+)
 from kiln.torch._host import call, to_device
 from kiln.torch._loss import Settings
 from kiln.torch._loss_route import differentiable_loss
-from kiln.torch._operator import refuse_double_backward
+from kiln.torch._operator import first_order, register, with_gradient
+from kiln.torch._routing import fx_leaf, is_eager
 
 
+@fx_leaf
 def rnnt_simple_loss(
     am: Tensor,
     lm: Tensor,
@@ -29,17 +39,25 @@ def rnnt_simple_loss(
     without a `prune_width`.
     """
     check_tensors(am=am, lm=lm, targets=targets)
+    check_floats("am", am)
+    check_floats("lm", lm)
     check_reduction(reduction)
+    blank, prune_width = as_scalar("blank", blank), as_scalar("prune_width", prune_width)
     # These are small beside a joiner's output. Once widened, their gradients are rounded after any scaling.
     dtype = torch.float64 if torch.float64 in (am.dtype, lm.dtype) else torch.float32
     with_grad = torch.is_grad_enabled() and (am.requires_grad or lm.requires_grad)
-    batch = as_labels(targets), as_lengths(logit_lengths), as_lengths(target_lengths)
-    function: Any = _simple_operator if torch.compiler.is_compiling() else _SimpleLoss.apply
+    batch = (
+        as_integers("targets", targets),
+        as_lengths("logit_lengths", logit_lengths),
+        as_lengths("target_lengths", target_lengths),
+    )
+    function: Any = _SimpleLoss.apply if is_eager(am, lm, *batch) else _traced_simple_loss
     losses, starts, _, _ = function(am.to(dtype), lm.to(dtype), *batch, blank, prune_width, with_grad)
     loss = losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
     return loss, None if prune_width is None else starts
 
 
+@fx_leaf
 def prune_joiner_inputs(
     encoded: Tensor, predicted: Tensor, starts: Tensor, prune_width: int
 ) -> tuple[Tensor, Tensor]:
@@ -48,12 +66,14 @@ def prune_joiner_inputs(
     The first is an expanded view. Rows past U repeat the last, and the loss ignores them.
     """
     check_tensors(encoded=encoded, predicted=predicted, starts=starts)
+    starts, prune_width = as_integers("starts", starts), as_scalar("prune_width", prune_width)
     nodes = starts.unsqueeze(2) + torch.arange(prune_width, device=starts.device)
     items = torch.arange(starts.shape[0], device=starts.device).view(-1, 1, 1)
     kept = predicted[items, nodes.clamp(max=predicted.shape[1] - 1)]
     return encoded.unsqueeze(2).expand(-1, -1, prune_width, -1), kept
 
 
+@fx_leaf
 def rnnt_pruned_loss(
     logits: Tensor,
     targets: Tensor,
@@ -70,9 +90,10 @@ def rnnt_pruned_loss(
 ) -> Tensor:
     """`rnnt_loss` for logits [B, T, R, V], where row j of frame t is the node (t, starts[t] + j)."""
     check_tensors(logits=logits, targets=targets, starts=starts)
+    check_floats("logits", logits)
     batch = targets, logit_lengths, target_lengths
     settings = Settings("rnnt_loss", reduction, blank, not fused_log_softmax, clamp=clamp, fastemit=fastemit)
-    return differentiable_loss(logits, *batch, settings, inplace, starts=as_labels(starts))
+    return differentiable_loss(logits, *batch, settings, inplace, starts=as_integers("starts", starts))
 
 
 def _empty_results(am: Tensor, lm: Tensor, prune_width: int | None, with_grad: bool) -> tuple[Tensor, ...]:
@@ -113,27 +134,31 @@ def _fake_simple_loss(am: Tensor, lm: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    *tensors, ctx.blank, _, ctx.with_grad = inputs
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*output[2:])
+    needs_inputs = ctx.is_transformed or not ctx.with_grad
+    ctx.save_for_backward(*output[2:], *(tensors if needs_inputs else ()))
 
 
+@first_order
 def _backward(ctx: Any, grad_output: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-    refuse_double_backward()
-    grads = [None if grad_output is None else grad * grad_output[:, None, None] for grad in ctx.saved_tensors]
+    saved = ctx.saved_tensors
+    # A graph may have been traced on an example that needed no gradient.
+    unscaled = saved[:2] if ctx.with_grad else _simple_operator(*saved[2:], ctx.blank, None, True)[2:]
+    grads = [None if grad_output is None else grad * grad_output[:, None, None] for grad in unscaled]
     return *grads, *[None] * (len(ctx.needs_input_grad) - len(grads))
 
 
 class _SimpleLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
-        output = _simple_loss(*inputs)
+        output, ctx.is_transformed = _simple_loss(*inputs), False
         _save(ctx, inputs, output)
         return output
 
     backward = staticmethod(_backward)
 
 
-_simple_operator = torch.library.custom_op("kiln::rnnt_simple_loss", _simple_loss, mutates_args=())
-_simple_operator.register_fake(_fake_simple_loss)
-_simple_operator.register_autograd(_backward, setup_context=_save)
+_simple_operator = register("rnnt_simple_loss", _simple_loss, _fake_simple_loss)
+_traced_simple_loss = with_gradient("rnnt_simple_loss", _simple_operator, _save, _backward)

@@ -1,13 +1,19 @@
 """The RNN-T loss, as torchaudio has it."""
 
-import torch
 from torch import Tensor
 
-from kiln.torch._arguments import Lengths, check_tensors
+from kiln.torch._arguments import Lengths, check_floats, check_tensors
 from kiln.torch._loss import Settings
 from kiln.torch._loss_route import differentiable_loss
+from kiln.torch._routing import fx_leaf
+
+try:
+    from torchaudio.transforms import RNNTLoss as _Original
+except (ImportError, OSError, RuntimeError):  # torchaudio is absent, or built for another PyTorch
+    from torch.nn import Module as _Original
 
 
+@fx_leaf
 def rnnt_loss(
     logits: Tensor,
     targets: Tensor,
@@ -27,12 +33,13 @@ def rnnt_loss(
     logits.
     """
     check_tensors(logits=logits, targets=targets)
+    check_floats("logits", logits)
     settings = Settings("rnnt_loss", reduction, blank, not fused_log_softmax, clamp=clamp, fastemit=fastemit)
     return differentiable_loss(logits, targets, logit_lengths, target_lengths, settings, inplace)
 
 
-class RNNTLoss(torch.nn.Module):
-    """`torchaudio.transforms.RNNTLoss`."""
+class RNNTLoss(_Original):
+    """`torchaudio.transforms.RNNTLoss`, and a subclass of it where torchaudio is installed."""
 
     def __init__(
         self,

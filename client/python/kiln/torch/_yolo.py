@@ -6,36 +6,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import check_tensors
+from kiln.errors import BadArgument
+from kiln.torch._arguments import as_scalar, check_floats, check_tensors, result_dtype
 from kiln.torch._host import Array, call, to_device
 from kiln.torch._operator import operator
+from kiln.torch._routing import fx_leaf, has_tracer, is_compiling
+from kiln.torch._yolo_head import BOX_VALUES, Layout, head_format
 
 # With room for this many detections, a few launches cost less than bringing them through the socket and back.
 FEWEST_ROWS_ON_GPU = 4096
 MOST_ROWS_ON_GPU = 1 << 20
 
-_Found = tuple[Array, Tensor, Tensor]  # counts; corners and scores; classes and columns
+_Found = tuple[Array, Tensor, Tensor]  # counts; corners and scores; classes and indices
 
 
 class Detections(NamedTuple):
     """One image's K detections, by falling score, on the head's device."""
 
     boxes: Tensor
-    """[K, 4] float32: x1, y1, x2, y2."""
+    """[K, 4] float32, or float64 from such a head: x1, y1, x2, y2."""
     scores: Tensor
-    """[K] float32."""
+    """[K] in the same type, after objectness."""
     classes: Tensor
     """[K] int64."""
     indices: Tensor
-    """[K] int64: the columns of the head."""
+    """[K] int64: which of the head's N boxes."""
     extras: Tensor
     """[K, E] in the head's type: mask coefficients or keypoints."""
 
 
+@fx_leaf
 def yolo_detections(
     head: Tensor,
     num_classes: int,
     *,
+    layout: Layout | None = None,
+    objectness: bool | None = None,
+    extras: int | None = None,
     score_threshold: float = 0.25,
     iou_threshold: float = 0.45,
     max_total: int | None = 300,
@@ -43,23 +50,41 @@ def yolo_detections(
     class_agnostic: bool = False,
     box_format: str = "cxcywh",
 ) -> list[Detections]:
-    """NMS on a head [B, 4 + C + E, N], read where it lies: a box, C scores and E other values a column.
+    """NMS on a raw head, read where it lies. A box has R = 4 + `objectness` + C + `extras` values.
 
-    The options are those of `kiln.Client.nms`. `box_format` describes the head; the result has corners.
+    `layout` is "channels_first" for [B, R, N] and "channels_last" for [B, N, R]. It, `objectness` and
+    `extras` may be left out where the shape settles them. The other options are those of `kiln.Client.nms`.
+    `box_format` describes the head; the result has corners.
     """
     check_tensors(head=head)
-    if head.dim() != 3 or not 1 <= num_classes <= head.shape[1] - 4:
-        raise ValueError(
-            f"found a head of shape {list(head.shape)} and {num_classes} classes, "
-            "expected [B, 4 + C + E, N] with C of 1 or more"
-        )
+    check_floats("head", head)
     if box_format not in ("cxcywh", "xywh", "xyxy"):
-        raise ValueError(f'box_format: found "{box_format}", expected "cxcywh", "xywh" or "xyxy"')
-    counts, values, numbers, extras = _detect(
-        head, num_classes, score_threshold, iou_threshold, max_total, best_class, class_agnostic, box_format
+        raise BadArgument(f'box_format: found "{box_format}", expected "cxcywh", "xywh" or "xyxy"')
+    is_recorded = not is_compiling() and has_tracer()
+    # torch.jit.trace gives lengths as tensors. The operator checks each later head against the format.
+    shape = head.shape
+    if is_recorded:
+        shape = [int(length) if isinstance(length, Tensor) else length for length in shape]
+    num_classes = as_scalar("num_classes", num_classes)
+    form = head_format(
+        shape, num_classes, layout, as_scalar("objectness", objectness), as_scalar("extras", extras)
     )
-    fields = values[:, :4], values[:, 4], numbers[0], numbers[1], extras
-    if head.shape[0] == 1:
+    counts, values, numbers, kept_extras = _detect(
+        head.transpose(1, 2) if form.layout == "channels_first" else head,
+        form.objectness,
+        num_classes,
+        form.extras,
+        as_scalar("score_threshold", score_threshold),
+        as_scalar("iou_threshold", iou_threshold),
+        as_scalar("max_total", max_total),
+        as_scalar("best_class", best_class),
+        as_scalar("class_agnostic", class_agnostic),
+        box_format,
+    )
+    fields = values[:, :4], values[:, 4], numbers[0], numbers[1], kept_extras
+    if is_recorded:
+        return _split_by_masks(fields, counts)
+    if shape[0] == 1:
         return [Detections(*fields)]
     sizes = counts.tolist()
     return [
@@ -67,20 +92,34 @@ def yolo_detections(
     ]
 
 
-def _fake_detect(head: Tensor, num_classes: int, *_: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _split_by_masks(fields: tuple[Tensor, ...], counts: Tensor) -> list[Detections]:
+    """A tracer would store the counts as constants if they passed through Python."""
+    rows, ends = torch.ones_like(fields[3]).cumsum(0), counts.cumsum(0)
+    masks = [
+        (rows > start) & (rows <= end)
+        for start, end in zip((ends - counts).unbind(), ends.unbind(), strict=True)
+    ]
+    return [Detections(*(field[mask] for field in fields)) for mask in masks]
+
+
+def _fake_detect(
+    rows: Tensor, objectness: bool, num_classes: int, extras: int, *_: Any
+) -> tuple[Tensor, ...]:
     kept = torch.library.get_ctx().new_dynamic_size()
     return (
-        torch.empty(head.shape[0], dtype=torch.int64, device="cpu"),
-        head.new_empty((kept, 5), dtype=torch.float32),
-        head.new_empty((2, kept), dtype=torch.int64),
-        head.new_empty((kept, head.shape[1] - 4 - num_classes)),
+        torch.empty(rows.shape[0], dtype=torch.int64, device="cpu"),
+        rows.new_empty((kept, 5), dtype=result_dtype(rows)),
+        rows.new_empty((2, kept), dtype=torch.int64),
+        rows.new_empty((kept, extras)),
     )
 
 
 @operator("yolo_detections", _fake_detect)
 def _detect(
-    head: Tensor,
+    rows: Tensor,
+    objectness: bool,
     num_classes: int,
+    num_extras: int,
     score_threshold: float,
     iou_threshold: float,
     max_total: int | None,
@@ -88,9 +127,9 @@ def _detect(
     class_agnostic: bool,
     box_format: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Counts; corners and scores; classes and columns; extras. Packed for fewer copies."""
-    rows = head.detach().transpose(1, 2)
-    boxes, scores, extras = rows.split_with_sizes((4, num_classes, rows.shape[2] - 4 - num_classes), 2)
+    """From [B, N, R]: counts; corners and scores; classes and indices; extras. Packed for fewer copies."""
+    widths = BOX_VALUES, int(objectness), num_classes, num_extras
+    boxes, confidence, scores, extras = rows.detach().split_with_sizes(widths, 2)
     options = {
         "score_threshold": score_threshold,
         "iou_threshold": iou_threshold,
@@ -101,22 +140,25 @@ def _detect(
         "return_boxes": True,
     }
     inputs = {"boxes": boxes, "scores": scores}
-    room = head.shape[0] * max_total if isinstance(max_total, int) else 0
-    if head.is_cuda and FEWEST_ROWS_ON_GPU <= room <= MOST_ROWS_ON_GPU:
+    if objectness:
+        inputs["objectness"] = confidence
+    room = rows.shape[0] * max_total if isinstance(max_total, int) else 0
+    if rows.is_cuda and FEWEST_ROWS_ON_GPU <= room <= MOST_ROWS_ON_GPU:
         counts, values, numbers = _finish_on_gpu(options, inputs, room)
     else:
         counts, values, numbers = _finish_on_host(options, inputs)
     if extras.shape[2]:
-        images = to_device(np.arange(len(counts)).repeat(counts), head.device)
+        images = to_device(np.arange(len(counts)).repeat(counts), rows.device)
         kept = extras[images, numbers[1]].contiguous()
     else:
-        kept = head.new_empty((values.shape[0], 0))
+        kept = rows.new_empty((values.shape[0], 0))
     return torch.from_numpy(counts.astype(np.int64)), values, numbers, kept
 
 
 def _finish_on_gpu(options: dict[str, Any], inputs: dict[str, Tensor], room: int) -> _Found:
     like = inputs["boxes"]
-    boxes, scores = like.new_empty((room, 4), dtype=torch.float32), like.new_empty(room, dtype=torch.float32)
+    dtype = result_dtype(like)
+    boxes, scores = like.new_empty((room, 4), dtype=dtype), like.new_empty(room, dtype=dtype)
     numbers = like.new_empty((2, room), dtype=torch.int32)
     out = {"boxes": boxes, "scores": scores, "classes": numbers[0], "indices": numbers[1]}
     counts = call("nms", options, inputs, out)["counts"]
@@ -133,7 +175,7 @@ def _finish_on_host(options: dict[str, Any], inputs: dict[str, Tensor]) -> _Foun
     found, device = call("nms", options, inputs), inputs["boxes"].device
     columns = np.ascontiguousarray(found["boxes"].T)  # NumPy is many times slower along rows of two
     first, second = _opposite_corners(columns[:2], columns[2:], options["box_format"])
-    values = np.empty((columns.shape[1], 5), np.float32)
+    values = np.empty((columns.shape[1], 5), columns.dtype)
     np.minimum(first, second, out=values.T[:2])
     np.maximum(first, second, out=values.T[2:4])
     values[:, 4] = found["scores"]
