@@ -160,7 +160,7 @@ def stacked(function, *inputs):
 
 def vmap(function, example, new):
     both = map(torch.stack, zip(example, new, strict=True))
-    if function in (DROP_INS[name][0] for name in INDICES):  # the results need one length
+    if function in (DROP_INS[name][0] for name in (*INDICES, "yolo")):  # the results need one length
         return torch.vmap(function)(*(part[None] for part in new)), function(*new)[None]
     return torch.vmap(function)(*both), stacked(function, example, new)
 
@@ -249,7 +249,7 @@ TRACERS = {
         dict.fromkeys(RADON | {"client"}, "found Proxy|symbolically traced"),
     ),
     "dispatch mode": (dispatch_mode, EVERY, FOR_CLIENT),
-    "vmap": (vmap, EVERY, FOR_CLIENT | {"yolo": "stack expects|equal size"}),
+    "vmap": (vmap, EVERY, FOR_CLIENT | {"yolo": "dynamic shape"}),
     "grad": (func_grad, EVERY, FOR_CLIENT | dict.fromkeys(["yolo", "align"], "no gradient")),
     "vmap of grad": (per_sample_grad, EVERY - NO_GRADIENT, {}),
     "backward of vmap": (backward_of_vmap, EVERY - NO_GRADIENT, {}),
