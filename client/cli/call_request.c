@@ -5,7 +5,8 @@
 #include <string.h>
 
 static const char *const losses[] = {"ctc_loss", "ctc_align", "rnnt_loss", "rnnt_simple_loss", NULL};
-static const char *const layers[] = {"radon", "backproject", "fbp", "conv2d", "conv2d_backward", NULL};
+static const char *const layers[] = {"radon",  "backproject",     "fbp", "fbp_adjoint",
+                                     "conv2d", "conv2d_backward", NULL};
 
 static bool is_among(const char *name, const char *const *names) {
     while (*names && strcmp(*names, name) != 0)

@@ -91,6 +91,12 @@ kiln_status kiln_fbp_call(kiln_client *client, const kiln_tensor *sinogram, cons
     return image_call(client, "fbp", sinogram, angles, options, image, call);
 }
 
+kiln_status kiln_fbp_adjoint_call(kiln_client *client, const kiln_tensor *image, const kiln_tensor *angles,
+                                  const kiln_radon_options *options, const kiln_tensor *sinogram,
+                                  kiln_call **call) {
+    return sinogram_call(client, "fbp_adjoint", image, angles, options, sinogram, call);
+}
+
 kiln_status kiln_radon(kiln_client *client, const kiln_tensor *image, const kiln_tensor *angles,
                        const kiln_radon_options *options, const kiln_tensor *sinogram) {
     kiln_call *call;
@@ -108,4 +114,11 @@ kiln_status kiln_fbp(kiln_client *client, const kiln_tensor *sinogram, const kil
                      const kiln_radon_options *options, const kiln_tensor *image) {
     kiln_call *call;
     return typed_call_run_and_free(kiln_fbp_call(client, sinogram, angles, options, image, &call), &call);
+}
+
+kiln_status kiln_fbp_adjoint(kiln_client *client, const kiln_tensor *image, const kiln_tensor *angles,
+                             const kiln_radon_options *options, const kiln_tensor *sinogram) {
+    kiln_call *call;
+    kiln_status made = kiln_fbp_adjoint_call(client, image, angles, options, sinogram, &call);
+    return typed_call_run_and_free(made, &call);
 }

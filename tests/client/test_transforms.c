@@ -60,6 +60,19 @@ static void fbp_sends_its_geometry_and_each_filter(void **state) {
     }
 }
 
+static void fbp_adjoint_is_the_transpose_of_fbp(void **state) {
+    kiln_client *client = ((real_daemon *)*state)->client;
+    kiln_radon_options options = KILN_RADON_OPTIONS_INIT;
+    options.filter = KILN_FILTER_HANN;
+    const float pixel[] = {1}, bin[] = {0, 1, 0, 0};
+    float weights[4], weight;
+    assert_ok(
+        kiln_fbp_adjoint(client, TENSOR(pixel, 1, 1), TENSOR(turns, 2), &options, TENSOR(weights, 2, 2)));
+    assert_ok(kiln_fbp(client, TENSOR(bin, 2, 2), TENSOR(turns, 2), &options, TENSOR(&weight, 1, 1)));
+    assert_true(weight > 0);
+    assert_all_near(&weight, &weights[1], 1);
+}
+
 static void radon_mistakes_are_refused_by_name(void **state) {
     kiln_client *client = ((real_daemon *)*state)->client;
     float room[6];
@@ -126,6 +139,7 @@ int main(void) {
         DAEMON_TEST(a_result_chooses_the_size_of_a_projection),
         DAEMON_TEST(one_image_needs_no_batch),
         DAEMON_TEST(fbp_sends_its_geometry_and_each_filter),
+        DAEMON_TEST(fbp_adjoint_is_the_transpose_of_fbp),
         DAEMON_TEST(radon_mistakes_are_refused_by_name),
         DAEMON_TEST(convolution_and_its_gradients_go_to_any_memory),
         DAEMON_TEST(convolution_mistakes_are_refused_by_name),

@@ -35,6 +35,7 @@ static const seed seeds[] = {
     {"radon", {VALUES("image", 3, 2, 6, 5), VALUES("angles", 1, 7)}},
     {"backproject", {VALUES("sinogram", 3, 2, 7, 5), VALUES("angles", 1, 7)}},
     {"fbp", {VALUES("sinogram", 3, 2, 7, 5), VALUES("angles", 1, 7)}},
+    {"fbp_adjoint", {VALUES("image", 3, 2, 6, 5), VALUES("angles", 1, 7)}},
     {"conv2d", {VALUES("x", 4, 1, 4, 7, 6), VALUES("w", 4, 5, 4, 3, 2), VALUES("bias", 1, 5)}},
     {"conv2d_backward",
      {VALUES("x", 4, 1, 4, 8, 10), VALUES("w", 4, 5, 4, 3, 2), VALUES("dy", 4, 1, 5, 6, 9)}},

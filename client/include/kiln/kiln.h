@@ -366,7 +366,7 @@ typedef struct kiln_radon_options {
     double spacing;           /* between detectors */
     double source_distance;   /* of a fan beam, from the image's centre; 0: a parallel beam */
     double detector_distance; /* of a fan beam, from the image's centre */
-    kiln_filter filter;       /* kiln_fbp only */
+    kiln_filter filter;       /* of kiln_fbp and kiln_fbp_adjoint */
     kiln_backend backend;
     int32_t timeout_ms; /* after which the daemon drops the request */
     int32_t reserved;
@@ -376,7 +376,7 @@ typedef struct kiln_radon_options {
 #define KILN_RADON_OPTIONS_INIT \
     { sizeof(kiln_radon_options), 1.0, 0.0, 0.0, KILN_FILTER_RAMP, KILN_BACKEND_AUTO, KILN_FOREVER, 0, 0.0 }
 
-/* These three block like kiln_run. */
+/* These four block like kiln_run. */
 KILN_API kiln_status kiln_radon(kiln_client *client, const kiln_tensor *image, const kiln_tensor *angles,
                                 const kiln_radon_options *options, const kiln_tensor *sinogram);
 
@@ -389,6 +389,11 @@ KILN_API kiln_status kiln_backproject(kiln_client *client, const kiln_tensor *si
 KILN_API kiln_status kiln_fbp(kiln_client *client, const kiln_tensor *sinogram, const kiln_tensor *angles,
                               const kiln_radon_options *options, const kiln_tensor *image);
 
+/* The exact adjoint of kiln_fbp, and so its gradient. */
+KILN_API kiln_status kiln_fbp_adjoint(kiln_client *client, const kiln_tensor *image,
+                                      const kiln_tensor *angles, const kiln_radon_options *options,
+                                      const kiln_tensor *sinogram);
+
 /* The same calls for kiln_submit. */
 KILN_API kiln_status kiln_radon_call(kiln_client *client, const kiln_tensor *image, const kiln_tensor *angles,
                                      const kiln_radon_options *options, const kiln_tensor *sinogram,
@@ -399,6 +404,9 @@ KILN_API kiln_status kiln_backproject_call(kiln_client *client, const kiln_tenso
 KILN_API kiln_status kiln_fbp_call(kiln_client *client, const kiln_tensor *sinogram,
                                    const kiln_tensor *angles, const kiln_radon_options *options,
                                    const kiln_tensor *image, kiln_call **call);
+KILN_API kiln_status kiln_fbp_adjoint_call(kiln_client *client, const kiln_tensor *image,
+                                           const kiln_tensor *angles, const kiln_radon_options *options,
+                                           const kiln_tensor *sinogram, kiln_call **call);
 
 /* ---- Convolution: see docs/convolution.md ----
  *

@@ -246,6 +246,25 @@ def fbp(
     return _plan("fbp", locals(), itemgetter("image"))
 
 
+def fbp_adjoint(
+    image: Tensor,
+    angles: Tensor,
+    detectors: int | None = None,
+    *,
+    filter: Literal["ramp", "shepp-logan", "cosine", "hamming", "hann", "none"] | None = None,
+    spacing: float | None = None,
+    offset: float | None = None,
+    source_distance: float | None = None,
+    detector_distance: float | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Plan[Tensor]:
+    """The exact adjoint of `fbp`: sinograms [B,A,D] from images [B,H,W]."""
+    parameters = locals()
+    return "fbp_adjoint", parameters, parameters.pop("out"), itemgetter("sinogram")
+
+
 def conv2d(
     x: Tensor,
     w: Tensor,

@@ -14,6 +14,7 @@ CALLS = {
     "radon": ((IMAGE, ANGLES, 11), {"spacing": 0.5, "source_distance": 20, "detector_distance": 5}),
     "backproject": ((IMAGE[:, :2], ANGLES, 4, 7), {}),
     "fbp": ((IMAGE[:, :2], ANGLES, 4, 7), {"filter": "hann", "offset": -0.5}),
+    "fbp_adjoint": ((IMAGE, ANGLES, 11), {"filter": "none", "offset": 1}),
     "conv2d": ((X, W, [1, 2, 3]), {"stride": (2, 3), "padding": [0, 2], "dilation": 2}),
     "conv2d_backward": ((X, W, np.ones((1, 3, 5, 7), np.float32)), {}),
 }

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torchaudio
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import kiln
 import kiln.torch as K
@@ -176,3 +177,13 @@ def test_a_float64_clamp_keeps_its_digits(device):
     logits, *batch = rnnt_batch(device)
     grad = step(K.rnnt_loss, logits.double(), *batch, clamp=0.1, reduction="sum")[1]
     assert grad.abs().max().item() == 0.1
+
+
+def test_the_radon_transforms_refuse_as_the_others_do(device):
+    image = torch.ones(1, 4, 4, device=device)
+    with pytest.raises(kiln.BadType, match=r"^image: found torch.int64"):
+        K.radon(image.long(), [0.0])
+    with pytest.raises(kiln.BadType, match=r"^angles: found a masked array"):
+        K.radon(image, np.ma.array([0.0, 1.0], mask=[0, 1]))
+    with pytest.raises(kiln.BadArgument, match=r"^angles: found a Tensor that PyTorch is tracing"):
+        make_fx(lambda angles: K.radon(image, list(angles)))(torch.ones(2))

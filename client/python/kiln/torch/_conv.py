@@ -212,4 +212,4 @@ _gradients_operator = register(
     schema="(Tensor x, Tensor w, Tensor dy, bool dx, bool dw, SymInt[] stride, SymInt[] padding, "
     "SymInt[] dilation, SymInt groups) -> (Tensor, Tensor, Tensor)",
 )
-_conv = differentiable("conv2d", _forward, _fake_forward, _save, lambda _, ctx, dy: _backward(ctx, dy))
+_conv = differentiable("conv2d", _forward, _fake_forward, _save, _backward)

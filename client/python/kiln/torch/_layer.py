@@ -19,24 +19,17 @@ _PLAIN = PLAIN | {list}
 def differentiable(
     name: str, forward: Function, fake: Function, save: Callable[..., None], backward: Callable[..., Any]
 ) -> Function:
-    """`forward` with a gradient. Its tensors come first. Eager calls go round the dispatcher.
-
-    `backward(traced, ctx, grad)` calls operators or what this returns, which chooses its own way, so `traced`
-    is always false.
-    """
+    """`forward` with a gradient. Its tensors come first. Eager calls go round the dispatcher."""
 
     def eager_forward(ctx: Any, *inputs: Any) -> Tensor:
         output = forward(*inputs)
         save(ctx, inputs, output)
         return output
 
-    def routed_backward(ctx: Any, grad: Tensor) -> Any:
-        return backward(False, ctx, grad)
-
-    methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(routed_backward)}
+    methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(backward)}
     eager: Any = type(f"kiln_{name}", (torch.autograd.Function,), methods)
     names = parameter_names(forward)
-    traced = with_gradient(name, register(name, forward, fake), save, routed_backward)
+    traced = with_gradient(name, register(name, forward, fake), save, backward)
     annotations = [parameter.annotation for parameter in inspect.signature(forward).parameters.values()]
     count = sum(Tensor in (annotation, *get_args(annotation)) for annotation in annotations)
 

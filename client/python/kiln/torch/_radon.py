@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kiln.torch._arguments import check_tensors
+from kiln.errors import BadArgument, BadType
+from kiln.torch._arguments import check_plain, check_tensors
 from kiln.torch._host import Array, call_for_tensors
 from kiln.torch._layer import differentiable, is_autocast
 
@@ -123,25 +124,27 @@ class Radon(torch.nn.Module):
 def _check_values(name: str, values: Tensor) -> None:
     check_tensors(**{name: values})
     if values.dim() < 2:
-        raise ValueError(f"{name}: found the shape {list(values.shape)}, expected two dimensions or more")
+        raise BadArgument(f"{name}: found the shape {list(values.shape)}, expected two dimensions or more")
     if not values.is_floating_point():
-        raise TypeError(f"{name}: found {values.dtype}, expected a floating-point type")
+        raise BadType(f"{name}: found {values.dtype}, expected a floating-point type")
 
 
 def _check_sides(name: str, values: Tensor, rows: int, columns: int) -> None:
     check_tensors(**{name: values})
     if values.shape[-2:] != (rows, columns):
-        raise ValueError(f"{name}: found the shape {list(values.shape)}, expected [..., {rows}, {columns}]")
+        raise BadArgument(f"{name}: found the shape {list(values.shape)}, expected [..., {rows}, {columns}]")
 
 
 def _as_angles(angles: Angles) -> Tensor:
+    if not isinstance(angles, Tensor):
+        check_plain("angles", angles)
     if isinstance(angles, np.ndarray):
         angles = angles.copy()  # torch takes no negative strides
     tensor = angles if isinstance(angles, Tensor) else torch.tensor(angles, dtype=torch.float64, device="cpu")
     if tensor.dim() != 1:
-        raise ValueError(f"angles: found the shape {list(tensor.shape)}, expected [A]")
+        raise BadArgument(f"angles: found the shape {list(tensor.shape)}, expected [A]")
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError("angles: found a tensor that requires grad, but they have no gradient; detach it")
+        raise BadArgument("angles: found a tensor that requires grad, but they have no gradient; detach it")
     return tensor
 
 
@@ -191,9 +194,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.transpose = TRANSPOSES[method], *values.shape[1:], *settings
 
 
-def _backward(traced: bool, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    transform = torch.ops.kiln.radon_transform if traced else _transform
-    return transform(grad, *ctx.saved_tensors, *ctx.transpose), None, *[None] * len(ctx.transpose)
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return _transform(grad, *ctx.saved_tensors, *ctx.transpose), None, *[None] * len(ctx.transpose)
 
 
 _transform = differentiable("radon_transform", _forward, _fake_forward, _save, _backward)
