@@ -124,17 +124,17 @@ static bool plan_fbp_adjoint(op_job *job) {
     return plan(job, RADON_FBP_ADJOINT);
 }
 
-/* Few images and many have kernels of their own, in each of two types. */
+/* Few images and many have kernels of their own, in each of three types. */
 static bool sample(op_job *job, unsigned index) {
     static const int64_t images[] = {1, 16, 32};
-    layout input = {
-        .dtype = index % 2 ? KILN_F16 : KILN_F32, .rank = 3, .shape = {images[index / 2 % 3], 2, 2}};
+    static const kiln_dtype types[] = {KILN_F32, KILN_F16, KILN_F64};
+    layout input = {.dtype = types[index % 3], .rank = 3, .shape = {images[index / 3 % 3], 2, 2}};
     job->args[RADON_INPUT] = (op_arg){.present = true, .is_tensor = true, .tensor.layout = input};
     job->args[RADON_ANGLES] =
         (op_arg){.present = true, .is_tensor = true, .tensor.layout = {.rank = 1, .shape = {2}}};
     /* To fbp_adjoint these are the detectors and a filter. */
     job->args[RADON_HEIGHT] = job->args[RADON_WIDTH] = (op_arg){.present = true, .integer = 2};
-    return index < 6;
+    return index < 9;
 }
 
 #ifdef KILN_HAVE_CUDA
