@@ -186,7 +186,6 @@ static void start_closing(connection *self) {
     self->phase = CONNECTION_CLOSING;
     self->server->connection_count--;
     uv_close((uv_handle_t *)&self->poll, on_closed);
-    close(self->socket);
     inbox_destroy(&self->in);
     outbox_destroy(&self->out);
     admission_stop_all(self, KILN_CANCELLED);
@@ -213,6 +212,11 @@ void connection_settle(connection *self) {
             start_closing(self);
         else
             await_events(self);
+    }
+    /* A client takes the end of the stream to mean that its memory is its own again. */
+    if (self->phase >= CONNECTION_CLOSING && self->in_flight == 0 && self->socket >= 0) {
+        close(self->socket);
+        self->socket = -1;
     }
     quota_account(self);
     if (self->phase == CONNECTION_CLOSED && self->in_flight == 0 && !self->touched) {

@@ -17,8 +17,8 @@ typedef struct server server;
 typedef enum connection_phase {
     CONNECTION_OPEN,
     CONNECTION_FINISHING, /* reads no more, and closes once all is answered */
-    CONNECTION_CLOSING,
-    CONNECTION_CLOSED /* freed once nothing is in flight */
+    CONNECTION_CLOSING,   /* its socket is unused, and stays open until nothing is in flight */
+    CONNECTION_CLOSED     /* freed once nothing is in flight */
 } connection_phase;
 
 typedef struct connection {
