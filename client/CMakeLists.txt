@@ -3,7 +3,8 @@ add_library(kiln_objects OBJECT
     lib/call.c lib/client.c lib/copying.c lib/destination.c lib/dispatch.c lib/errors.c lib/flight.c lib/host_memory.c
     lib/id_table.c lib/inbox.c lib/list.c lib/loss_options.c lib/losses.c lib/nms.c lib/nms_room.c lib/notifier.c
     lib/options.c lib/overload.c lib/reconnect.c lib/region.c lib/reply.c lib/result.c lib/tensor.c lib/transport.c lib/wait.c
-    lib/conv.c lib/polling.c lib/radon.c lib/sending.c lib/typed_call.c lib/yolo.c)
+    lib/conv.c lib/polling.c lib/radon.c lib/sending.c lib/typed_call.c lib/yolo.c
+    lib/forks.c lib/reclaim.c)
 target_include_directories(kiln_objects PUBLIC include)
 target_link_libraries(kiln_objects PUBLIC kiln_proto Threads::Threads)
 

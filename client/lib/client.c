@@ -3,27 +3,15 @@
 #include "client/lib/clock.h"
 #include "client/lib/errors.h"
 #include "client/lib/options.h"
+#include "client/lib/reclaim.h"
 #include "client/lib/reconnect.h"
 #include "client/lib/transport.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdlib.h>
 
-/* Counting forks spares every call a getpid. Only a child writes it, while it has one thread. */
-static unsigned forks;
-static bool counting_forks;
-
-static void count_fork(void) {
-    forks++;
-}
-
-static void start_counting_forks(void) {
-    counting_forks = pthread_atfork(NULL, NULL, count_fork) == 0;
-}
-
 bool client_is_inherited(const kiln_client *client) {
-    return client->forks_at_birth != forks;
+    return client->fork_depth != forks_depth();
 }
 
 bool client_is_usable(const kiln_client *client, error *err) {
@@ -45,13 +33,12 @@ void client_release(kiln_client *client) {
 }
 
 static kiln_client *client_new(const kiln_options *options, const address *daemon) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_counting_forks);
-    kiln_client *client = counting_forks ? malloc(sizeof *client) : NULL;
+    kiln_client *client = forks_start_counting() ? malloc(sizeof *client) : NULL;
     if (!client)
         return NULL;
     *client = (kiln_client){.references = 1,
-                            .forks_at_birth = forks,
+                            .fork_depth = forks_depth(),
+                            .children.memfd = -1,
                             .options = *options,
                             .daemon = *daemon,
                             .wire.socket = -1,
@@ -65,6 +52,7 @@ static kiln_client *client_new(const kiln_options *options, const address *daemo
     list_init(&client->sent);
     list_init(&client->finished);
     list_init(&client->regions);
+    list_init(&client->old_pages);
     if (id_table_init(&client->ids))
         return client;
     free(client);
@@ -121,6 +109,7 @@ void kiln_close(kiln_client *client) {
     static const error closed = {KILN_DISCONNECTED, "the client was closed while the call was in flight"};
     if (!client)
         return;
+    reclaim_abandon_all(client, &closed);
     client->closed = true;
     reconnect_fail_everything(client, &closed);
     kiln_region_free(client->result_room);

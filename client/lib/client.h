@@ -2,6 +2,7 @@
 #ifndef KILN_CLIENT_CLIENT_H
 #define KILN_CLIENT_CLIENT_H
 
+#include "client/lib/forks.h"
 #include "client/lib/id_table.h"
 #include "client/lib/inbox.h"
 #include "client/lib/notifier.h"
@@ -34,7 +35,7 @@ typedef struct connection {
 struct kiln_client {
     size_t references; /* its owner, and each call and region */
     bool closed;
-    unsigned forks_at_birth;
+    unsigned fork_depth;
     kiln_options options;
     address daemon;
 
@@ -59,6 +60,10 @@ struct kiln_client {
     size_t calls_in_flight;
     list finished; /* calls that have not been reported */
     list regions;
+    size_t host_region_count;
+    fork_probe children; /* open while there are host regions */
+    uint64_t moves;      /* of regions to new pages; see reclaim.h */
+    list old_pages;
     kiln_region *result_room; /* see nms_room.h */
     bool handles_gpu_memory;  /* so any pointer that it is given may be the GPU's */
     notifier events;

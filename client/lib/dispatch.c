@@ -3,6 +3,7 @@
 #include "client/lib/copying.h"
 #include "client/lib/destination.h"
 #include "client/lib/errors.h"
+#include "client/lib/reclaim.h"
 #include "client/lib/reconnect.h"
 
 #include <inttypes.h>
@@ -15,10 +16,12 @@ static void reject_peer(kiln_client *client, const char *fault) {
 }
 
 static void take_results(const flight *request, reply *answer, error *outcome) {
-    if (request->copy_bytes > 0)
+    if (request->copy_bytes > 0) {
         copying_take_reply(request->call, answer, outcome);
-    else
-        destinations_fill(request->call, answer, outcome);
+        return;
+    }
+    reclaim_fetch_outputs(request);
+    destinations_fill(request->call, answer, outcome);
 }
 
 static void deliver(kiln_client *client, flight *request, reply *answer, error *outcome) {

@@ -3,11 +3,12 @@
 #include "client/lib/client.h"
 #include "client/lib/copying.h"
 #include "client/lib/errors.h"
+#include "client/lib/reclaim.h"
 #include "client/lib/region.h"
 
 #include <stdlib.h>
 
-static const error cancellation = {KILN_CANCELLED, "the call was cancelled"};
+const error call_cancelled = {KILN_CANCELLED, "the call was cancelled"};
 
 flight *flight_first(const list *queue) {
     return list_is_empty(queue) ? NULL : LIST_ITEM(queue->next, flight, link);
@@ -121,22 +122,13 @@ static void finish_call(kiln_call *call, const error *outcome) {
     }
 }
 
-static void count_as_stray_writer(const flight *request, int change) {
-    for (size_t i = 0; i < request->use_count; i++) {
-        const region_use *use = &request->call->uses[i];
-        if (use->part == PART_OUTPUTS)
-            region_count_stray_writer(use->region, change);
-    }
-}
-
 void flight_end(flight *request, const error *outcome, reply *answer) {
     kiln_call *call = request->call;
     leave_connection(request);
     list_remove(&request->link);
     count_region_uses(request, -1);
-    if (request->abandoned)
-        count_as_stray_writer(request, -1);
-    else
+    reclaim_drop_old_pages(call->client);
+    if (!request->abandoned)
         finish_call(call, outcome);
 
     if (answer && !request->abandoned && outcome->code == KILN_OK)
@@ -159,18 +151,17 @@ static void send_cancel(flight *request) {
 
 void flight_cancel(flight *request) {
     if (request->id == 0)
-        flight_end(request, &cancellation, NULL);
+        flight_end(request, &call_cancelled, NULL);
     else
         send_cancel(request);
 }
 
-void flight_abandon(flight *request) {
+void flight_abandon(flight *request, const error *outcome) {
     if (request->id == 0) {
-        flight_end(request, &cancellation, NULL);
+        flight_end(request, outcome, NULL);
         return;
     }
     send_cancel(request);
     request->abandoned = true;
-    count_as_stray_writer(request, 1);
-    finish_call(request->call, &cancellation);
+    finish_call(request->call, outcome);
 }

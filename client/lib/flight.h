@@ -1,7 +1,7 @@
 /* One submission of a call, from kiln_submit to the daemon's last word on it.
  *
  * A flight is apart from its call because it can outlast the caller's interest: a call that timed out or
- * was freed is over at once, while its request may be half written, or still writing to a region. */
+ * was freed is over at once, while its request may be half written, or still running. */
 #ifndef KILN_CLIENT_FLIGHT_H
 #define KILN_CLIENT_FLIGHT_H
 
@@ -18,6 +18,7 @@ typedef struct flight {
     uint32_t id; /* 0 until its first byte is written */
     struct flight *next_in_bucket;
     size_t written;
+    uint64_t moves_seen; /* the client's count of moves when its first byte was written */
 
     /* Where regions work by copying, this is sent in place of the call's parts. */
     writer copy;       /* freed once it is written */
@@ -32,6 +33,8 @@ typedef struct flight {
     int64_t give_up_at;       /* 0 unless it waits for a daemon */
     int64_t overloaded_until; /* when it stops trying; 0 unless it has been refused as `overloaded` */
 } flight;
+
+extern const error call_cancelled;
 
 /* NULL if the queue is empty. */
 flight *flight_first(const list *queue);
@@ -56,7 +59,7 @@ void flight_end(flight *request, const error *outcome, reply *answer);
 /* Ends it now if the daemon has seen none of it, and otherwise asks the daemon to. */
 void flight_cancel(flight *request);
 
-/* Cancels it, and finishes its call without waiting for the daemon. */
-void flight_abandon(flight *request);
+/* Cancels it, and finishes its call at once. Only reclaim.h makes that safe for the call's outputs. */
+void flight_abandon(flight *request, const error *outcome);
 
 #endif

@@ -8,6 +8,11 @@
 bool host_memory_share(size_t size, char **data, int *memfd, error *err);
 void host_memory_free(char *data, size_t size, int memfd);
 
+/* Puts a new memfd with the same contents at the same addresses, and closes the old one. `old_data` is a
+ * read-only mapping of that, for host_memory_unmap. */
+bool host_memory_move(char *data, size_t size, int *memfd, char **old_data, error *err);
+void host_memory_unmap(char *data, size_t size);
+
 /* False where a read would fault, as at an address of the GPU's. Costs one system call. */
 bool host_memory_is_readable(const char *data);
 

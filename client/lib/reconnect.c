@@ -3,6 +3,7 @@
 #include "client/lib/clock.h"
 #include "client/lib/errors.h"
 #include "client/lib/overload.h"
+#include "client/lib/reclaim.h"
 #include "client/lib/transport.h"
 
 #include <unistd.h>
@@ -20,6 +21,7 @@ static void hang_up(kiln_client *client) {
         /* A forked child shares both the socket and the epoll set with its parent. The parent's shutdown
          * reaches the daemon whatever copies remain; the child may only close its own. */
         if (!client_is_inherited(client)) {
+            reclaim_before_hang_up(client);
             notifier_forget_socket(&client->events, wire->socket);
             shutdown(wire->socket, SHUT_RDWR);
         }

@@ -5,6 +5,7 @@
 #include "client/lib/errors.h"
 #include "client/lib/host_memory.h"
 #include "client/lib/overload.h"
+#include "client/lib/reclaim.h"
 #include "client/lib/wait.h"
 #include "proto/value.h"
 
@@ -26,18 +27,12 @@ static bool knows_sharing(const kiln_client *client) {
 }
 
 bool region_is_ready(const kiln_region *region) {
-    return (is_mapped(region) && region->stray_writers == 0) || is_copied(region);
+    return is_mapped(region) || is_copied(region);
 }
 
 /* Those that still lack a region are held again when their turn comes. */
 static void release_held_calls(kiln_client *client) {
     list_prepend_all(&client->queued, &client->held);
-}
-
-void region_count_stray_writer(kiln_region *region, int change) {
-    region->stray_writers += change;
-    if (region->stray_writers == 0)
-        release_held_calls(region->client);
 }
 
 static void fail_held_calls(const kiln_region *region, const error *refusal) {
@@ -115,6 +110,23 @@ static kiln_call *new_map_call(kiln_region *region) {
     return call;
 }
 
+static bool add_host_memory(kiln_client *client, kiln_region *region, error *err) {
+    if (!host_memory_share(region->size, &region->data, &region->memfd, err))
+        return false;
+    if (client->host_region_count == 0 && !fork_probe_open(&client->children, err)) {
+        host_memory_free(region->data, region->size, region->memfd);
+        return false;
+    }
+    client->host_region_count++;
+    return true;
+}
+
+static void free_host_memory(const kiln_region *region) {
+    host_memory_free(region->data, region->size, region->memfd);
+    if (--region->client->host_region_count == 0)
+        fork_probe_close(&region->client->children);
+}
+
 static kiln_region *region_new(kiln_client *client, const kiln_region *memory, error *err) {
     kiln_region *region = malloc(sizeof *region);
     if (!region) {
@@ -122,7 +134,8 @@ static kiln_region *region_new(kiln_client *client, const kiln_region *memory, e
         return NULL;
     }
     *region = *memory;
-    if (!region->on_gpu && !host_memory_share(region->size, &region->data, &region->memfd, err)) {
+    region->forks_seen = forks_made();
+    if (!region->on_gpu && !add_host_memory(client, region, err)) {
         free(region);
         return NULL;
     }
@@ -193,17 +206,23 @@ static kiln_call *new_unmap_call(const kiln_region *region) {
     return call;
 }
 
+/* Without memory for the request, the daemon's mapping stays until the connection closes. */
+void region_forget_mapping(kiln_region *region) {
+    if (is_mapped(region))
+        flight_start_internal(new_unmap_call(region));
+    region->mapped_on = 0;
+}
+
 void region_release(kiln_region *region) {
     if (--region->references > 0)
         return;
-    /* The daemon has a mapping of its own, so ours need not outlast its reply. Without memory for the
-     * request, that mapping stays until the connection closes. */
+    /* The daemon has a mapping of its own, so ours need not outlast its reply. */
     if (region->unmapping)
         call_release(region->unmapping);
-    else if (is_mapped(region))
-        flight_start_internal(new_unmap_call(region));
+    else
+        region_forget_mapping(region);
     if (!region->on_gpu)
-        host_memory_free(region->data, region->size, region->memfd);
+        free_host_memory(region);
     list_remove(&region->link);
     client_release(region->client);
     free(region);
@@ -341,8 +360,10 @@ void kiln_region_free(kiln_region *region) {
     if (!region)
         return;
     /* Its addresses are the caller's, who may give them to another allocation while calls still hold this. */
-    if (region->on_gpu)
+    if (region->on_gpu) {
         list_remove(&region->link);
+        reclaim_await_writers(region);
+    }
     kiln_client *client = region->client;
     client->references++; /* the region may hold the last one */
     region_release(region);

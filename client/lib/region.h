@@ -27,7 +27,9 @@ struct kiln_region {
     uint64_t id;
     uint64_t mapped_on;    /* the number of the connection where `id` holds */
     uint64_t requested_on; /* that of the connection where it has been asked for again */
-    int stray_writers;     /* abandoned requests that the daemon may still write outputs for */
+
+    uint64_t moved_at;   /* the client's count of moves when it got its present pages; 0 for its first */
+    unsigned forks_seen; /* forks_made() when it got them */
 
     int uses_in_flight;   /* abandoned requests, and those that map it, included */
     bool withdrawn;       /* by kiln_region_unmap */
@@ -52,6 +54,7 @@ kiln_status region_create_dispensable(kiln_client *client, size_t size, kiln_reg
 /* Whether a call that uses it may be sent. */
 bool region_is_ready(const kiln_region *region);
 
-void region_count_stray_writer(kiln_region *region, int change);
+/* Has the daemon unmap it, once the requests that were sent have ended. The next call maps it anew. */
+void region_forget_mapping(kiln_region *region);
 
 #endif

@@ -120,6 +120,7 @@ static void note_sent(kiln_client *client, const convoy *group, size_t bytes) {
         flight *request = group->flights[i];
         if (request->id == 0) {
             request->id = group->ids[i];
+            request->moves_seen = client->moves;
             id_table_add(&client->ids, request);
             list_move_to_end(&client->sent, &request->link);
         }

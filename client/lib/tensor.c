@@ -108,6 +108,24 @@ void tensor_scatter(const layout *tensor, char *to, const char *contiguous) {
         scatter(tensor, 0, dtype_size(tensor->dtype), to, contiguous);
 }
 
+static void copy_axes(const layout *tensor, int axis, size_t size, char *to, const char *from) {
+    if (axis == tensor->rank) {
+        memcpy(to, from, size);
+        return;
+    }
+    size_t length = (size_t)tensor->shape[axis], step = (size_t)tensor->strides[axis] * size;
+    if (axis + 1 == tensor->rank && step == size)
+        memcpy(to, from, length * size);
+    else
+        for (size_t i = 0; i < length; i++)
+            copy_axes(tensor, axis + 1, size, to + i * step, from + i * step);
+}
+
+void tensor_copy(const layout *tensor, char *to, const char *from) {
+    if (layout_elements(tensor) > 0)
+        copy_axes(tensor, 0, dtype_size(tensor->dtype), to, from);
+}
+
 bool tensor_is_on_host(const kiln_client *client, const descriptor *tensor, const char *name, error *err) {
     bool worth_asking = client->handles_gpu_memory || tensor->span >= ALWAYS_PROBED_BYTES;
     if (!worth_asking || tensor->span == 0 || host_memory_is_readable(tensor->data))

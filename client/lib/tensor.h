@@ -18,4 +18,7 @@ bool tensor_write_inline(writer *out, const descriptor *tensor, const char *name
 /* Copies contiguous values to the places that the strides of `tensor` give. */
 void tensor_scatter(const layout *tensor, char *to, const char *contiguous);
 
+/* Both sides have the tensor's strides, and the gaps are left alone. */
+void tensor_copy(const layout *tensor, char *to, const char *from);
+
 #endif

@@ -4,6 +4,7 @@
 #include "client/lib/errors.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -80,4 +81,14 @@ ssize_t transport_send(int connected, struct iovec *parts, size_t part_count, in
         message.msg_controllen = sizeof control;
     }
     return sendmsg(connected, &message, MSG_NOSIGNAL);
+}
+
+void transport_await_end(int connected) {
+    shutdown(connected, SHUT_WR);
+    char discarded[4096];
+    for (ssize_t received; (received = recv(connected, discarded, sizeof discarded, 0)) != 0;) {
+        if (received < 0 && errno != EAGAIN && errno != EINTR)
+            return;
+        poll(&(struct pollfd){connected, POLLIN, 0}, 1, -1);
+    }
 }

@@ -1,4 +1,4 @@
-/* The socket. Nothing here blocks or raises SIGPIPE. */
+/* The socket. Nothing here raises SIGPIPE, and only transport_await_end blocks. */
 #ifndef KILN_CLIENT_TRANSPORT_H
 #define KILN_CLIENT_TRANSPORT_H
 
@@ -21,5 +21,8 @@ int64_t transport_next_pause(int64_t nanoseconds);
 
 /* As sendmsg. `descriptor`, unless it is -1, travels with the first byte. */
 ssize_t transport_send(int connected, struct iovec *parts, size_t part_count, int descriptor);
+
+/* Sends no more, and discards what arrives until the peer has closed the connection. */
+void transport_await_end(int connected);
 
 #endif

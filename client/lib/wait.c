@@ -3,13 +3,11 @@
 #include "client/lib/clock.h"
 #include "client/lib/dispatch.h"
 #include "client/lib/errors.h"
+#include "client/lib/reclaim.h"
 
 #include <inttypes.h>
 #include <poll.h>
 #include <sched.h>
-
-/* How long kiln_run waits for the daemon to confirm that it has let go of a call that timed out. */
-enum { CANCEL_GRACE_MS = 100 };
 
 static void sleep_until_ready(const kiln_client *client, int64_t now, int64_t deadline) {
     int64_t due_at = sending_due_at(client), wake_at = due_at < deadline ? due_at : deadline;
@@ -74,7 +72,7 @@ static bool start(kiln_call *call, error *err) {
     if (call->state == CALL_IN_FLIGHT)
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "the call is already in flight; wait for it before submitting it again");
-    return flight_start(call, err);
+    return reclaim_result_room(call, err) && flight_start(call, err);
 }
 
 static kiln_status report_outcome(kiln_call *call) {
@@ -111,7 +109,7 @@ static void time_out(kiln_call *call) {
                                                                  : "no daemon came back";
     flight_cancel(call->flight);
     if (!await(call, CANCEL_GRACE_MS))
-        flight_abandon(call->flight);
+        reclaim_abandon(call->flight, 0, &call_cancelled);
     reply_free(&call->answer);
     error_set(&call->outcome, KILN_DEADLINE,
               "%s within %" PRId32
@@ -177,7 +175,7 @@ void kiln_call_free(kiln_call *call) {
         return;
     kiln_client *client = call->client;
     if (call->state == CALL_IN_FLIGHT)
-        flight_abandon(call->flight);
+        reclaim_abandon(call->flight, CANCEL_GRACE_MS, &call_cancelled);
     list_remove(&call->finished_link);
     client->references++; /* the call may hold the last one */
     call_release(call);

@@ -3,9 +3,11 @@
 #include "tests/client/mock.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { GPU_BYTES = 1 << 20, REGION = 7 };
 
@@ -331,8 +333,72 @@ static void a_loss_passes_gpu_memory_by_reference_and_brings_its_costs_to_the_ho
                  "in no region");
 }
 
+typedef enum ending { TIME_OUT, FREE_CALL, FREE_REGION, CLOSE, BAD_REPLY, ENDING_COUNT } ending;
+
+typedef struct writer_of_gpu {
+    ending how;
+    kiln_client *client;
+    kiln_region *region;
+    kiln_call *call;
+    atomic_bool has_returned;
+} writer_of_gpu;
+
+static void *write_and_end(void *argument) {
+    writer_of_gpu *own = argument;
+    if (own->how == TIME_OUT || own->how == BAD_REPLY)
+        kiln_run(own->call);
+    else
+        kiln_submit(own->call);
+    if (own->how == FREE_CALL)
+        kiln_call_free(own->call);
+    else if (own->how == FREE_REGION)
+        kiln_region_free(own->region);
+    else if (own->how == CLOSE)
+        kiln_close(own->client);
+    own->has_returned = true;
+    return NULL;
+}
+
+static void nothing_returns_while_the_daemon_may_write_gpu_memory(void **state) {
+    enum { TIMEOUT_MS = 500, PAST_THE_GRACE_US = 200000 };
+    mock_daemon *mock = *state;
+    for (ending how = 0; how < ENDING_COUNT; how++) {
+        kiln_options options = options_for(&mock->place);
+        options.timeout_ms = how == TIME_OUT ? TIMEOUT_MS : PATIENCE_MS;
+        mock_connect(mock, &options);
+        writer_of_gpu own = {how, mock->client, gpu_region(mock, REGION), new_call(mock->client, "work"),
+                             false};
+        kiln_tensor output = floats(gpu, 4);
+        kiln_set_output(own.call, "y", &output);
+        mock->runs_client = false;
+        pthread_t thread;
+        require(pthread_create(&thread, NULL, write_and_end, &own) == 0);
+        uint64_t id = mock_expect(mock, "work");
+        if (how == BAD_REPLY)
+            mock_answer(mock, id + 1, "value", 0);
+        else if (how != FREE_REGION)
+            mock_expect(mock, "cancel");
+        usleep(PAST_THE_GRACE_US);
+        bool was_early = own.has_returned;
+        if (how == BAD_REPLY)
+            mock_hang_up(mock);
+        else
+            mock_refuse(mock, id, "cancelled", "at last");
+        pthread_join(thread, NULL);
+        assert_false(was_early);
+
+        if (how == CLOSE)
+            mock->client = NULL;
+        if (how != FREE_CALL)
+            kiln_call_free(own.call);
+        if (how != FREE_REGION)
+            kiln_region_free(own.region);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        MOCK_TEST(nothing_returns_while_the_daemon_may_write_gpu_memory),
         MOCK_TEST(tensors_go_by_reference_within_the_size_that_the_daemon_gave),
         MOCK_TEST(a_failed_mapping_leaves_no_region),
         MOCK_TEST(a_large_tensor_that_was_never_mapped_is_an_error),

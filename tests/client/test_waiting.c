@@ -124,24 +124,15 @@ static void a_call_that_timed_out_half_written_can_be_submitted_again(void **sta
     kiln_call_free(call);
 }
 
-static void a_region_waits_for_an_abandoned_writer(void **state) {
+static void a_region_outlasts_an_abandoned_reader(void **state) {
     mock_daemon *mock = *state;
     kiln_region *region = mock_region(mock, 64, 1);
     kiln_tensor tensor = floats(kiln_region_data(region), 4);
-    kiln_call *writing = new_call(mock->client, "writing"), *reading = new_call(mock->client, "reading");
-    kiln_set_output(writing, "y", &tensor);
+    kiln_call *reading = new_call(mock->client, "reading");
     kiln_set_tensor(reading, "x", &tensor);
-    assert_ok(kiln_submit(writing));
-    kiln_call_free(writing);
     assert_ok(kiln_submit(reading));
+    uint64_t id = mock_expect(mock, "reading");
 
-    uint64_t id = mock_expect(mock, "writing");
-    mock_expect(mock, "cancel");
-    mock_expect_nothing(mock);
-    mock_refuse(mock, id, "cancelled", "as asked");
-    id = mock_expect(mock, "reading");
-
-    /* An abandoned reader holds no call back, only the memory. */
     kiln_call_free(reading);
     kiln_region_free(region);
     mock_expect(mock, "cancel");
@@ -327,7 +318,7 @@ int main(void) {
         MOCK_TEST(next_hands_out_each_call_once),
         MOCK_TEST(cancel_names_a_sent_call_and_drops_an_unsent_one),
         MOCK_TEST(a_call_that_timed_out_half_written_can_be_submitted_again),
-        MOCK_TEST(a_region_waits_for_an_abandoned_writer),
+        MOCK_TEST(a_region_outlasts_an_abandoned_reader),
         MOCK_TEST(a_region_mapped_too_late_is_unmapped),
         MOCK_TEST(the_descriptor_is_readable_only_while_there_is_news),
         MOCK_TEST(the_descriptor_drives_reconnection_and_long_writes),
