@@ -12,7 +12,7 @@ from typing import Any
 
 import msgpack
 
-from kiln._heap import Region
+from kiln._region import Region
 from kiln._waiting import GIVE_WAY, Spinner, Steps, Wait
 from kiln.errors import (
     BadArgument,
@@ -53,12 +53,14 @@ class Connection:
         self.region_ids: dict[Any, int] = {}  # by host region or CUDA allocation, least recently used first
         self.copies = False  # descriptors do not reach the daemon
         self.has_served = False
+        self.closed = False
         self.swept_at = 0  # the pool's count of deaths when its mappings were last checked
 
         # Of the latest request:
         self.started = False  # some of it may have been written
         self.written = False
         self.pending = False  # the stream is not at the start of an exchange
+        self.heard = False  # something has come since, and kilnd sends nothing until it is done
 
     def _renew_codecs(self) -> None:
         self._packer = msgpack.Packer()
@@ -74,7 +76,7 @@ class Connection:
         meanwhile: Callable[[], None] | None = None,
     ) -> Steps[dict[str, Any]]:
         self._id = self._id % LARGEST_ID + 1
-        self.started = self.written = False
+        self.started = self.written = self.heard = False
         try:
             message = self._packer.pack((0, self._id, method, (parameters,)))
         except (TypeError, ValueError, OverflowError) as fault:
@@ -106,6 +108,7 @@ class Connection:
                 count = 0
             if count == 0:
                 raise Disconnected("kilnd closed the connection")
+            self.heard = True
             received += count
             try:
                 unpacker.feed(self._buffer[:count])
@@ -240,8 +243,8 @@ class Connection:
 
     def has_ended(self) -> bool:
         try:
-            while self._socket.recv_into(self._buffer):
-                pass
+            while not self.closed and self._socket.recv_into(self._buffer):
+                self.heard = True
         except BlockingIOError:
             return False
         except ConnectionError:
@@ -254,5 +257,6 @@ class Connection:
         self.close_own_copy()
 
     def close_own_copy(self) -> None:
+        self.closed = True
         self._socket.close()
         self.region_ids = {}

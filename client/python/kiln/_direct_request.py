@@ -33,7 +33,7 @@ class DirectRequest:
 
     on_gpu = lends_memory = True
     spoils_its_input = False
-    written_homes = ()  # nobody else holds the outputs, and the request keeps them for as long as need be
+    exposed = ()  # nobody else holds the outputs, and the request keeps them for as long as need be
 
     def __init__(self, method: str, meanwhile: Callable[[], None] | None) -> None:
         self.method = method
@@ -95,6 +95,12 @@ class DirectRequest:
         for placed, home in zip(self._tensors, self.homes):
             placed[1]["region"] = region_ids[home]
         return self._parameters
+
+    def take_back(self) -> bool:
+        return True
+
+    def rebuild(self, session: Session) -> None:
+        """GPU memory stays where it is."""
 
     def release(self, succeeded: bool) -> None:
         while self._exports:

@@ -1,22 +1,44 @@
-"""Sealed memfds, also on Python builds that lack os.memfd_create and the seal constants."""
+"""Sealed memfds and their mappings, also on Python builds that lack os.memfd_create and its constants."""
 
 from __future__ import annotations
 
 import ctypes
+import errno
 import fcntl
+import mmap
 import os
+import weakref
 
 MFD_CLOEXEC, MFD_ALLOW_SEALING = 1, 2
-F_ADD_SEALS, F_SEAL_SHRINK = 1033, 2
+F_ADD_SEALS, F_SEAL_SHRINK, F_SEAL_WRITE = 1033, 2, 8
+MAP_FIXED = 0x10
+MAP_FAILED = ctypes.c_void_p(-1).value
+
+# The module mmap cannot map at a given address, and keeps a descriptor for each mapping.
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.argtypes = (
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_long,
+)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+
+def _last_error() -> OSError:
+    number = ctypes.get_errno()
+    return OSError(number, os.strerror(number))
 
 
 def _create(flags: int) -> int:
     if hasattr(os, "memfd_create"):
         return os.memfd_create("kiln", flags)
-    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"kiln", flags)
+    descriptor: int = _libc.memfd_create(b"kiln", flags)
     if descriptor < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number))
+        raise _last_error()
     return descriptor
 
 
@@ -29,3 +51,37 @@ def sealed_memfd(size: int) -> int:
         os.close(descriptor)
         raise
     return descriptor
+
+
+def is_mapped_for_writing(descriptor: int) -> bool:
+    """By any process. If it is not, it cannot be afterwards."""
+    try:
+        fcntl.fcntl(descriptor, F_ADD_SEALS, F_SEAL_WRITE)
+    except OSError as failure:
+        if failure.errno != errno.EBUSY:
+            raise
+        return True
+    return False
+
+
+def map_file(descriptor: int, size: int, sharing: int, over: int | None = None, offset: int = 0) -> int:
+    """At a new address, or in place of what is mapped at `over`."""
+    flags = sharing if over is None else sharing | MAP_FIXED
+    address: int = _libc.mmap(over, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, offset)
+    if address == MAP_FAILED:
+        raise _last_error()
+    return address
+
+
+def free_pages(address: int, size: int) -> None:
+    """Of the file that is mapped there. Failing only costs memory."""
+    _libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_REMOVE)
+
+
+class Mapping:
+    """Owns a range of addresses, whatever is later mapped over them."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        self.address = map_file(descriptor, size, mmap.MAP_SHARED)
+        self.unmap = weakref.finalize(self, _libc.munmap, self.address, size)
+        self.unmap.atexit = False

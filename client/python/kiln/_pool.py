@@ -10,7 +10,7 @@ from typing import Any, Union
 
 from kiln._connection import Connection
 from kiln._direct_request import DirectRequest
-from kiln._heap import Region
+from kiln._region import Region
 from kiln._request import Request
 from kiln._waiting import Steps, run_blocking
 from kiln.errors import KilnError
@@ -123,20 +123,15 @@ class Pool:
     def abandon(self, connection: Connection, request: AnyRequest) -> None:
         """Keeps the request, and with it all its memory, until the daemon has let go."""
         with self._lock:
-            self.strays[connection] = request
-            connection.cancel()
+            if not connection.closed:
+                self.strays[connection] = request
+                connection.cancel()
 
     def reap(self) -> None:
         with self._lock:
             for connection in [connection for connection in self.strays if connection.has_ended()]:
-                request = self.strays.pop(connection)
                 connection.close()
-                request.release(False)
-
-    def may_be_overwritten(self, homes: list[Any]) -> bool:
-        with self._lock:
-            self.reap()
-            return any(home in stray.written_homes for stray in self.strays.values() for home in homes)
+                self.strays.pop(connection).release(False)
 
     # ---- Ending ----
 

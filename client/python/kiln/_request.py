@@ -14,7 +14,7 @@ from kiln._dtypes import STORAGE, Array, Tensor, loaded_torch
 from kiln._layout import Sizes, dense_like
 from kiln._operand import Operand, check_host_output, inline, output_of, same_view
 from kiln._result_shapes import RESULT_SHAPES
-from kiln._staging import place_in_new_block, place_where_it_lies, stage
+from kiln._staging import place_result, place_where_it_lies, recover_if_stranded, stage
 from kiln.errors import BadArgument
 
 if TYPE_CHECKING:
@@ -34,22 +34,22 @@ class Request:
     in_place = False  # the daemon can write over the logits
     on_gpu = False
     meanwhile: Callable[[], None] | None = None  # called once it is sent
-    _filled = False
     _shared = False
 
     def __init__(self, method: str, parameters: Mapping[str, Any], out: Mapping[str, Tensor] | None) -> None:
         self.method = method
         self._given = parameters, out
-        self._parameters: dict[str, Any] = {}
-        self._inputs: dict[str, Operand] = {}
-        self._outputs: dict[str, Operand] = {}
         self._exports: list[Any] = []
-        self.homes: list[Any] = []
-        self.written_homes: list[Any] = []  # those in which the daemon writes memory that the caller holds
 
     # ---- Building ----
 
     def build(self, session: Session) -> None:
+        self._filled = False
+        self._parameters: dict[str, Any] = {}
+        self._inputs: dict[str, Operand] = {}
+        self._outputs: dict[str, Operand] = {}
+        self.homes: list[Any] = []
+        self.exposed: list[Operand] = []  # the outputs that the daemon writes in the caller's own memory
         self._heap, self._inline_bytes = session.heap, session.settings.inline_bytes
         parameters, out = self._given
         plain, torch = self._parameters, loaded_torch()
@@ -146,9 +146,8 @@ class Request:
                 self._add_region_result(name, source.dtype, shape, strides)
 
     def _add_region_result(self, name: str, dtype: str, shape: Sizes, order: Sizes) -> None:
-        """The result is the region's own memory, and holds it for as long as it lives."""
         result = self._outputs[name] = Operand(None, dtype)
-        result.array = place_in_new_block(result, self._heap, shape, order)
+        place_result(result, self._heap, shape, order)
         result.tensor = of_kind(self.like, result.array, dtype)
         self._use(result.home)
 
@@ -173,7 +172,7 @@ class Request:
         others.update((f"out.{own}", each) for own, each in self._outputs.items())
         check_host_output(name, output.array, others)
         if place_where_it_lies(output, self._heap):
-            self.written_homes.append(output.home)
+            self.exposed.append(output)
             self.in_place |= overwritten is not None
         elif output.array.nbytes > self._inline_bytes:
             stage(output, self._heap)
@@ -191,15 +190,23 @@ class Request:
                     operand.home, operand.descriptor = overwritten.home, overwritten.descriptor
                 else:
                     tensor = operand.tensor
+                    # A pooled copy comes back whole, so rows that the result may not fill have to go with it.
+                    keeps_rows = (
+                        writes and out.get(name) is not None and not self._is_whole_gradient(name, operand)
+                    )
                     export = exporter.export(
-                        tensor, reads=not writes, writes=writes or operand is overwritten
+                        tensor, reads=not writes or keeps_rows, writes=writes or operand is overwritten
                     )
                     self._exports.append(export)
                     operand.place(export.allocation, tuple(tensor.shape), export.strides, export.offset)
                     self._use(export.allocation)
-                if writes and name in out:
-                    self.written_homes.append(operand.home)
+                if writes and out.get(name) is not None and not operand.home.is_pooled:
+                    self.exposed.append(operand)
         exporter.wait(self._exports[-1].allocation.device)
+
+    def _is_whole_gradient(self, name: str, output: Operand) -> bool:
+        source = self._inputs.get(GRADIENTS.get(self.method, {}).get(name, ""))
+        return source is not None and source.tensor.shape == output.tensor.shape
 
     # ---- Sending ----
 
@@ -236,6 +243,28 @@ class Request:
     def lends_memory(self) -> bool:
         return self.on_gpu or (self._shared and bool(self.homes))
 
+    # ---- Without a reply ----
+
+    def take_back(self) -> bool:
+        """Makes harmless whatever the daemon may still write. False if some of it can only be waited for."""
+        safe = True
+        for output in self._outputs.values():
+            if output.array is None:
+                safe &= output not in self.exposed
+            elif output.home is None or not self._shared:
+                continue
+            elif output in self.exposed:
+                safe &= self._heap.take_back(output.home, output.descriptor["offset"], output.array)
+            else:
+                output.home.retired = True
+        return safe
+
+    def rebuild(self, session: Session) -> None:
+        """After `take_back`, so that the next try shares no output with the last."""
+        if any(output.array is not None and output.home for output in self._outputs.values()):
+            self.release(False)
+            self.build(session)
+
     # ---- Results ----
 
     def release(self, succeeded: bool) -> None:
@@ -244,6 +273,9 @@ class Request:
             self._exports.pop().finish(succeeded)
 
     def decode(self, results: dict[str, Any]) -> dict[str, Any]:
+        for output in self.exposed:
+            if self._shared and output.array is not None:
+                recover_if_stranded(output)
         if self._inputs:
             deliver(self.method, results, self._outputs, self.like)
         return results

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 from kiln import _address
@@ -15,7 +15,6 @@ from kiln._pool import AnyRequest, Pool
 from kiln._resending import Pacing, Setbacks
 from kiln._waiting import Steps, Wait
 from kiln.errors import (
-    Deadline,
     DeviceError,
     Disconnected,
     KilnError,
@@ -26,7 +25,8 @@ from kiln.errors import (
     TooLarge,
 )
 
-CANCEL_GRACE_S = 0.1
+# How long a cancelled request has to end by itself, before the caller's memory is taken back from it.
+DEADLINE_GRACE_S, INTERRUPTION_GRACE_S = 0.1, 1.0
 RECHECK_S = 0.001
 # A caller with GPU tensors would otherwise poll for its own stream, and leaves the GPU idle while it wakes.
 GPU_SPINS = 20
@@ -54,6 +54,16 @@ class _Call:
     def __init__(self, request: AnyRequest, deadline: float) -> None:
         self.request = request
         self.deadline = deadline
+
+    @property
+    def unanswered(self) -> Connection | None:
+        """The connection, if the daemon may still be using the call's memory."""
+        connection = self.connection
+        return (
+            connection
+            if connection and self.sending and connection.pending and self.request.lends_memory
+            else None
+        )
 
 
 class Session:
@@ -88,41 +98,41 @@ class Session:
         if pool.maps_dead_memory():
             yield from pool.unmap_dead(call.deadline)
         try:
-            request.build(self)
-            while True:
-                try:
-                    if call.setbacks or self._suspects or pool.strays or self._pacing.resume_at > began:
-                        yield from self._wait_for_turn(call)
-                    self._active.add(call)
-                    connection = call.connection = pool.take()
-                    if connection is None:
-                        connection = yield from self._connect(call)
-                    shared = True
-                    if connection.swept_at != pool.deaths or not connection.has_mapped(request.homes):
-                        shared = yield from self._update_mappings(connection, call)
-                    encoded = request.encode(connection.region_ids, shared)
-                    # Threads that poll would only take the interpreter from each other.
-                    spin = settings.spin if len(self._active) == 1 else 0
-                    spin *= GPU_SPINS if request.on_gpu and not settings.gives_way else 1
-                    connection.started, call.sending = False, True
-                    results = yield from connection.exchange(
-                        request.method, encoded, call.deadline, spin, meanwhile=request.meanwhile
-                    )
-                    break
-                except CURABLE as setback:
-                    retry_at = self._recover(call, setback)
-                yield Wait(min(retry_at, call.deadline))
-            self._pacing.overload_pause = 0.0
-            self._leave(call)
-            if request.on_gpu:
-                request.release(True)
-        except BaseException as failure:
-            stray = self._end_early(call, failure)
-            if stray and not isinstance(failure, GeneratorExit):
-                # Whoever interrupts a call that writes their memory will want to use that memory next.
-                patient = request.written_homes and not isinstance(failure, Deadline)
-                until = max(call.deadline if patient else 0, monotonic() + CANCEL_GRACE_S)
-                yield from self._wait_for_stray(stray, until)
+            try:
+                request.build(self)
+                while True:
+                    try:
+                        if call.setbacks or self._suspects or self._pacing.resume_at > began:
+                            yield from self._wait_for_turn(call)
+                        self._active.add(call)
+                        connection = call.connection = pool.take()
+                        if connection is None:
+                            connection = yield from self._connect(call)
+                        shared = True
+                        if connection.swept_at != pool.deaths or not connection.has_mapped(request.homes):
+                            shared = yield from self._update_mappings(connection, call)
+                        encoded = request.encode(connection.region_ids, shared)
+                        # Threads that poll would only take the interpreter from each other.
+                        spin = settings.spin if len(self._active) == 1 else 0
+                        spin *= GPU_SPINS if request.on_gpu and not settings.gives_way else 1
+                        connection.started, call.sending = False, True
+                        results = yield from connection.exchange(
+                            request.method, encoded, call.deadline, spin, meanwhile=request.meanwhile
+                        )
+                        break
+                    except CURABLE as setback:
+                        retry_at = self._prepare_next_try(call, setback)
+                    yield Wait(min(retry_at, call.deadline))
+                self._pacing.overload_pause = 0.0
+                self._leave(call)
+                if request.on_gpu:
+                    request.release(True)
+            except BaseException as failure:
+                yield from self._end_early(call, failure)
+                yield from self._take_back(call, failure)
+                raise
+        except BaseException as failure:  # the clean-up may itself have been interrupted
+            yield from self._take_back(call, failure)
             raise
         return request.decode(results)
 
@@ -136,9 +146,7 @@ class Session:
             first = self._suspects[:1]
             if now < self._pacing.resume_at:
                 yield Wait(min(self._pacing.resume_at, call.deadline))
-            elif (first and (first[0] is not call or self._active)) or self._pool.may_be_overwritten(
-                call.request.homes
-            ):
+            elif first and (first[0] is not call or self._active):
                 yield Wait(now + RECHECK_S)
             else:
                 return
@@ -167,6 +175,17 @@ class Session:
         finally:
             if before != set(connection.region_ids):
                 self._pool.note_mappings()
+
+    def _prepare_next_try(self, call: _Call, setback: KilnError) -> float:
+        # kilnd closes a connection only after its request has ended, but something else may have broken it.
+        stray = call.unanswered
+        lost = stray is not None and stray.written and not stray.heard
+        if lost:
+            call.request.take_back()
+        retry_at = self._recover(call, setback)
+        if lost:
+            call.request.rebuild(self)
+        return retry_at
 
     def _recover(self, call: _Call, setback: KilnError) -> float:
         """The time of the next try. Raises if there is to be none."""
@@ -214,40 +233,64 @@ class Session:
         if connection:
             connection.has_served = True
             self._pool.give_back(connection)
+        self._step_aside(call)
+
+    def _step_aside(self, call: _Call) -> None:
         self._active.discard(call)
         if call.setbacks and call in self._suspects:
             self._suspects.remove(call)
 
-    def _end_early(self, call: _Call, failure: BaseException) -> Connection | None:
-        """The connection, if the daemon may still be using the call's memory."""
-        connection, stray = call.connection, None
-        if connection and call.sending and connection.pending and call.request.lends_memory:
-            self._pool.abandon(connection, call.request)
-            call.connection, stray = None, connection
-        elif connection and (isinstance(failure, TooLarge) or not isinstance(failure, KilnError)):
+    def _end_early(self, call: _Call, failure: BaseException) -> Steps[None]:
+        connection = call.connection
+        if stray := call.unanswered:
+            self._pool.abandon(stray, call.request)
+            self._step_aside(call)
+            patient = call.request.exposed and not isinstance(failure, KilnError)
+            until = monotonic() + (INTERRUPTION_GRACE_S if patient else DEADLINE_GRACE_S)
+            while not (stray.closed or isinstance(failure, GeneratorExit)) and (now := monotonic()) < until:
+                yield Wait(now + RECHECK_S)
+                self._pool.reap()
+            return
+        if connection and (isinstance(failure, TooLarge) or not isinstance(failure, KilnError)):
             # The daemon may be closing it, or the record of its mappings may have been cut short.
             call.connection = None
             connection.close()
         self._leave(call)
-        if not stray:
-            call.request.release(False)
-        return stray
+        call.request.release(False)
 
-    def _wait_for_stray(self, stray: Connection, until: float) -> Steps[None]:
-        while stray in self._pool.strays and (now := monotonic()) < until:
-            yield Wait(now + RECHECK_S)
-            self._pool.reap()
+    def _take_back(self, call: _Call, failure: BaseException) -> Steps[None]:
+        """Ends once the daemon cannot change the caller's memory, and holds interruptions until then."""
+        interruption, must_block = None, isinstance(failure, GeneratorExit)
+        while stray := call.unanswered:
+            try:
+                self._pool.abandon(stray, call.request)
+                self._step_aside(call)
+                self._pool.reap()
+                self._keep_strays_if_closed()
+                if (stray.closed and stray.heard) or call.request.take_back() or stray.closed:
+                    call.connection = None
+                elif must_block:
+                    sleep(RECHECK_S)
+                else:
+                    yield Wait(monotonic() + RECHECK_S)
+            except BaseException as another:
+                must_block |= isinstance(another, GeneratorExit)
+                interruption = another
+        if interruption:
+            raise interruption
 
     def close(self) -> None:
         self._pool.close()
         self.heap.close()
-        if self._pool.strays:
+        self._keep_strays_if_closed()
+
+    def _keep_strays_if_closed(self) -> None:
+        if self._pool.closed and self._pool.strays and self._pool not in _unsettled:
             _unsettled.append(self._pool)
 
     def after_fork_in_child(self) -> None:
         closed = self._pool.closed
         self._pool.close_in_child()
-        self.heap.after_fork_in_child()
         self._start_afresh()
         self._pool.closed = closed
 
@@ -266,11 +309,6 @@ def _settle_closed_clients() -> None:
                 _unsettled.remove(pool)
 
 
-def _before_fork() -> None:
-    for session in list(_sessions):
-        session.heap.before_fork()
-
-
 def _after_fork_in_child() -> None:
     for session in list(_sessions):
         session.after_fork_in_child()
@@ -279,4 +317,4 @@ def _after_fork_in_child() -> None:
     _unsettled.clear()
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
+os.register_at_fork(after_in_child=_after_fork_in_child)

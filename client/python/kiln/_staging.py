@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 
 import numpy as np
 
@@ -27,13 +28,33 @@ def place_where_it_lies(operand: Operand, heap: Heap) -> bool:
     return True
 
 
-def place_in_new_block(operand: Operand, heap: Heap, shape: Sizes, order: Sizes) -> Array:
+def place_in_new_block(
+    operand: Operand, heap: Heap, shape: Sizes, order: Sizes, for_result: bool = False
+) -> Array:
     """Keeps the axes in the `order` of some strides: a copy is then quick, and a fast layout stays one."""
     stored = STORAGE[operand.dtype]
     strides, byte_strides = dense_like(shape, order, stored.itemsize)
-    block, region, offset = heap.allocate(math.prod(shape) * stored.itemsize, shape, stored, byte_strides)
+    block, region, offset = heap.allocate(
+        math.prod(shape) * stored.itemsize, shape, stored, byte_strides, for_result
+    )
     operand.place(region, shape, strides, offset)
     return block
+
+
+def place_result(result: Operand, heap: Heap, shape: Sizes, order: Sizes) -> None:
+    block = place_in_new_block(result, heap, shape, order, for_result=True)
+    if result.home.holds_result:
+        result.array = block
+    else:
+        result.staged, result.array = block, np.ndarray(shape, block.dtype, strides=block.strides)
+
+
+def recover_if_stranded(output: Operand) -> None:
+    """An output whose array got other pages during the call is copied from those that the daemon wrote."""
+    region, offset, array = output.home, output.descriptor["offset"], output.array
+    if Heap.is_stranded(region, offset):
+        pages = mmap.mmap(region.descriptor, region.size)
+        output.staged = np.ndarray(array.shape, array.dtype, pages, offset, array.strides)
 
 
 def stage(operand: Operand, heap: Heap) -> None:

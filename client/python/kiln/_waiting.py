@@ -73,16 +73,14 @@ def _block(wait: Wait) -> None:
 
 def run_blocking(steps: Steps[T]) -> T:
     try:
-        try:
-            while True:
-                _block(next(steps))
-        except StopIteration:
-            raise
-        except BaseException as interruption:
-            # Steps that have ended raise it straight back. The others clean up first.
-            _block(steps.throw(interruption))
-            while True:
-                _block(next(steps))
+        wait = next(steps)
+        while True:
+            try:
+                _block(wait)
+            except BaseException as interruption:
+                wait = steps.throw(interruption)  # the steps clean up before they raise it
+            else:
+                wait = next(steps)
     except StopIteration as end:
         result: T = end.value
         return result
@@ -118,15 +116,16 @@ async def _suspend(wait: Wait) -> None:
 
 async def run_async(steps: Steps[T]) -> T:
     try:
-        try:
-            while True:
-                await _suspend(next(steps))
-        except (StopIteration, GeneratorExit):
-            raise
-        except BaseException as interruption:
-            await _suspend(steps.throw(interruption))
-            while True:
-                await _suspend(next(steps))
+        wait = next(steps)
+        while True:
+            try:
+                await _suspend(wait)
+            except GeneratorExit:
+                raise
+            except BaseException as interruption:
+                wait = steps.throw(interruption)
+            else:
+                wait = next(steps)
     except StopIteration as end:
         result: T = end.value
         return result

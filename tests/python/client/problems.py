@@ -1,5 +1,6 @@
 """Small inputs, and the answers that the daemon gives to a client that shares no code with the package."""
 
+import asyncio
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ def answer(daemon: Daemon, method: str, request: Request) -> dict[str, Any]:
 
 def gradient(daemon: Daemon, logits: Array) -> Array:
     return answer(daemon, "ctc_loss", {"logits": np.ascontiguousarray(logits), "labels": LABELS})["grad"]
+
+
+def finish(result: Any) -> Any:
+    """The result of either client's call."""
+    return asyncio.run(result) if asyncio.iscoroutine(result) else result
 
 
 def placed(client: Any, values: Array) -> Array:

@@ -13,6 +13,10 @@ import msgpack
 OPERATORS = ("nms", "ctc_loss", "ctc_align", "rnnt_loss", "rnnt_simple_loss")
 
 
+class Break(threading.Event):
+    """As a fate: the client loses its connection, and the daemon gets the request once this is set."""
+
+
 class Relay:
     """Operator requests meet `fates` in turn: "drop", an error's code, raw bytes, or an event to wait for.
 
@@ -22,6 +26,7 @@ class Relay:
     def __init__(self, daemon: Path, *fates: object, descriptors: bool = True) -> None:
         self.fates = list(fates)
         self.requests: list[tuple[str, dict[str, Any]]] = []
+        self.answered: list[str] = []  # the methods that the daemon has replied to
         self._daemon = daemon
         self._descriptors = descriptors
         self._folder = tempfile.TemporaryDirectory(prefix="kiln-")
@@ -65,12 +70,17 @@ class Relay:
                     if isinstance(fate, bytes):
                         peer.sendall(fate)
                         continue
+                    if isinstance(fate, Break):
+                        peer.shutdown(socket.SHUT_RDWR)
                     if isinstance(fate, threading.Event):
                         fate.wait()
                     if descriptors and self._descriptors:
                         socket.send_fds(daemon, [msgpack.packb(request)], descriptors)
                     else:
                         daemon.sendall(msgpack.packb(request))
-                    peer.sendall(msgpack.packb(next(replies)))
+                    reply = next(replies)
+                    self.answered.append(method)
+                    peer.sendall(msgpack.packb(reply))
                 for descriptor in descriptors:
                     os.close(descriptor)
+            peer.shutdown(socket.SHUT_RDWR)  # a forked child may have a copy

@@ -152,15 +152,3 @@ def test_memory_is_not_reused_while_the_daemon_may_write_it(cpu_daemon, cases):
         go_on.set()
         assert eventually(lambda: relay.sent("cancel"))
         assert not np.any(later)
-
-
-def test_calls_on_a_region_wait_for_its_abandoned_writer(cpu_daemon):
-    go_on = threading.Event()
-    with Relay(cpu_daemon.path, go_on) as relay, kiln.Client(relay.path, timeout_ms=500) as client:
-        logits = placed(client, logits_of(SMALL))
-        for _ in range(2):
-            with pytest.raises(kiln.Deadline):
-                client.ctc_loss(logits, LABELS, out={"grad": logits})
-        assert len(relay.sent("ctc_loss")) == 1
-        go_on.set()
-        assert client.ctc_loss(logits, LABELS).loss.shape == (2,)

@@ -50,7 +50,8 @@ def test_a_bad_pair_is_refused_by_name(client, stride):
 
 
 @pytest.mark.parametrize("method", CALLS)
-def test_large_results_lie_in_a_region_on_both_clients(client, method):
+def test_large_results_lie_in_a_region_on_both_clients(client, method, monkeypatch):
+    monkeypatch.setattr("kiln._heap.MIN_UNCOPIED_BYTES", 0)
     arguments, options = CALLS[method]
     inline = arrays(getattr(client, method)(*arguments, **options))
     with kiln.AsyncClient(client.path, inline_bytes=0) as other:
@@ -69,10 +70,10 @@ def test_one_image_needs_no_batch(client):
 
 
 def test_a_large_result_of_small_input_and_a_given_output(client):
-    image = client.backproject(IMAGE[:, :2], ANGLES, 100, 100)
+    image = client.backproject(IMAGE[:, :2], ANGLES, 200, 200)
     assert in_a_region(client, image)
     given = np.empty_like(image)
-    assert client.backproject(IMAGE[:, :2], ANGLES, 100, 100, out={"image": given}) is given
+    assert client.backproject(IMAGE[:, :2], ANGLES, 200, 200, out={"image": given}) is given
     np.testing.assert_array_equal(given, image)
 
 

@@ -26,12 +26,12 @@ def test_live_arrays_never_share_bytes_and_gaps_join_again(client):
     assert client.empty(15 * MIB // 4).ctypes.data == first_address
 
 
-def test_changing_shapes_use_one_region(cpu_daemon):
+def test_changing_shapes_use_one_region_for_copies_and_one_for_results(cpu_daemon):
     with Relay(cpu_daemon.path) as relay, kiln.Client(relay.path) as client:
         logits = logits_of(20 * LARGE)
         for frames in range(LARGE, 20 * LARGE, 300):
             client.ctc_loss(logits[:, :frames], LABELS)
-    assert len(relay.sent("region.map")) == 1
+    assert len(relay.sent("region.map")) == 2
 
 
 def test_the_pool_and_the_mappings_are_bounded():

@@ -1,6 +1,5 @@
 """The table of docs/client.md, "When the daemon restarts", for both clients."""
 
-import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +8,17 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import kiln
-from tests.python.client.problems import BOXES, KEPT, LABELS, SCORES, SMALL, gradient, logits_of, placed
+from tests.python.client.problems import (
+    BOXES,
+    KEPT,
+    LABELS,
+    SCORES,
+    SMALL,
+    finish,
+    gradient,
+    logits_of,
+    placed,
+)
 from tests.python.client.relay import Relay
 from tests.support.daemon import Daemon
 from tests.support.waiting import eventually
@@ -32,10 +41,6 @@ SETBACKS = {
     "overloaded": kiln.Overloaded,
 }
 DISMISSAL = msgpack.packb([1, 0, {"code": "overloaded", "message": "too many connections"}, None])
-
-
-def finish(result):
-    return asyncio.run(result) if asyncio.iscoroutine(result) else result
 
 
 @pytest.mark.parametrize("kind", [kiln.Client, kiln.AsyncClient])
