@@ -53,12 +53,14 @@ typedef struct kiln_options {
 KILN_API kiln_status kiln_connect(const kiln_options *options, kiln_client **client);
 
 /* Calls and regions may outlive their client: calls in flight end as KILN_DISCONNECTED, results and memory
- * stay readable, and each is still freed by its own function. */
+ * stay readable, and each is still freed by its own function. Their outputs are made safe as by
+ * kiln_call_free. */
 KILN_API void kiln_close(kiln_client *client);
 
 /* ---- Regions: memory shared with the daemon, so that tensors are not copied ---- */
 
-/* The memory starts as zeros. It is mapped again by itself after the daemon restarts. */
+/* The memory starts as zeros. It is mapped again by itself after the daemon restarts. A forked child shares
+ * it. */
 KILN_API kiln_status kiln_region_create(kiln_client *client, size_t size, kiln_region **region);
 
 /* Behind a proxy, memory cannot be shared. Host regions then work by copying: inputs are read when the
@@ -86,7 +88,8 @@ KILN_API size_t kiln_region_size(const kiln_region *region);
  * be submitted afterwards, and it still needs kiln_region_free. */
 KILN_API kiln_status kiln_region_unmap(kiln_region *region, int32_t timeout_ms);
 
-/* Does not block. The mapping, and host memory with it, goes once the calls that use it are freed. */
+/* Blocks only for calls in flight that write a CUDA region. The mapping, and host memory with it, goes once
+ * the calls that use it are freed. */
 KILN_API void kiln_region_free(kiln_region *region);
 
 /* ---- Tensors ---- */
@@ -121,8 +124,9 @@ KILN_API kiln_tensor kiln_tensor_of(const void *data, kiln_dtype dtype, int32_t 
 
 KILN_API kiln_status kiln_call_create(kiln_client *client, const char *method, kiln_call **call);
 
-/* Does not block. A call still in flight is cancelled, and the daemon may write its outputs until it has
- * seen that; to know when it is done with them, use kiln_cancel and kiln_wait first. */
+/* A call still in flight is cancelled, and the daemon writes none of its outputs afterwards. With outputs in
+ * a region that takes up to 100 ms and a copy of the region. On a GPU, or in a region that a forked child
+ * shares, it waits until the daemon has let go or died. */
 KILN_API void kiln_call_free(kiln_call *call);
 
 KILN_API void kiln_set_bool(kiln_call *call, const char *name, bool value);
@@ -137,7 +141,7 @@ KILN_API void kiln_set_tensor(kiln_call *call, const char *name, const kiln_tens
 KILN_API void kiln_set_output(kiln_call *call, const char *name, const kiln_tensor *tensor);
 
 /* Submits and waits, for at most the client's timeout_ms. Past that the call is cancelled, and ends as
- * KILN_DEADLINE. */
+ * KILN_DEADLINE. Its outputs are then safe, as after kiln_call_free. */
 KILN_API kiln_status kiln_run(kiln_call *call);
 
 /* A result by name. Dots reach into maps and arrays: "limits.max_message_bytes", "backends.0".
