@@ -64,9 +64,9 @@ def test_large_results_lie_in_a_region_on_both_clients(client, method, monkeypat
 
 def test_one_image_needs_no_batch(client):
     assert client.radon([[1, 2], [3, 4]], [0], 3, offset=0.5).tolist() == [[0, 4, 6]]
-    image = client.fbp(IMAGE[0, :2], ANGLES, 100, 100)
+    image = client.fbp(IMAGE[0, :2], ANGLES, 300, 300)
     assert in_a_region(client, image)
-    np.testing.assert_array_equal(image, client.fbp(IMAGE[:1, :2], ANGLES, 100, 100)[0], strict=True)
+    np.testing.assert_array_equal(image, client.fbp(IMAGE[:1, :2], ANGLES, 300, 300)[0], strict=True)
 
 
 def test_a_large_result_of_small_input_and_a_given_output(client):
