@@ -217,12 +217,13 @@ static bool sample(op_job *job, unsigned index) {
         return false;
     op_arg matrix = {.present = true,
                      .is_tensor = true,
-                     .tensor.layout = {.dtype = samples[index].is_f64 ? KILN_F64 : KILN_F16,
-                                       .rank = 2,
-                                       .shape = {samples[index].boxes, 4}}};
-    job->args[NMS_BOXES] = matrix;
-    matrix.tensor.layout.shape[1] = samples[index].columns;
-    job->args[NMS_SCORES] = matrix;
+                     .tensor.layout = {.dtype = KILN_F16, .rank = 2, .shape = {samples[index].boxes, 4}}};
+    job->args[NMS_BOXES] = job->args[NMS_SCORES] = matrix;
+    job->args[NMS_SCORES].tensor.layout.shape[1] = samples[index].columns;
+    /* An f64 objectness reaches the kernels of f64 scores, in far fewer bytes. */
+    matrix.tensor.layout = (layout){.dtype = KILN_F64, .rank = 1, .shape = {samples[index].boxes}};
+    if (samples[index].is_f64)
+        job->args[NMS_OBJECTNESS] = matrix;
     job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
     job->args[NMS_SCORE_THRESHOLD].present = !samples[index].has_candidates;
     if (!samples[index].has_candidates && samples[index].columns > 1)

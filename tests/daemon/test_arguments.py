@@ -66,7 +66,7 @@ BAD_VALUES = {
         labels(0, 0, 2**32),
     ],
     "objectness": [0.5, ones(2), ones(3, 2), ones(3, dtype=np.int32)],
-    "iou_threshold": [None, -0.01, 1.01, NAN, float("inf"), "0.5", True, ones(1)],
+    "iou_threshold": [None, -0.01, 1.01, NAN, float("inf"), "0.5", True, ones(2)],
     "score_threshold": [NAN, "0.5", True, [0.5], ones(1, 1), ones(1) * NAN, ones(1, dtype=np.int32)],
     "max_per_class": [-1, 1.5, "3", True],
     "max_total": [-1, -(2**63), 1.5, "3"],

@@ -54,6 +54,9 @@ void nms_cpu_prefetch_boxes(const nms_cpu_image *work, const uint64_t *keys, siz
 void nms_chunk_load(nms_chunk *chunk, const nms_cpu_image *work, const uint64_t *keys, size_t count) {
     memset(chunk->standing, 0, sizeof chunk->standing);
     chunk->block_count = divide_up(count, NMS_BLOCK_LANES);
+    /* Proxies are made one by one, so their boxes' cache misses would not overlap. */
+    if (work->image.overlap.shapes)
+        nms_cpu_prefetch_boxes(work, keys, count);
     for (size_t i = 0, first = 0; first < count; i++, first += NMS_BLOCK_LANES)
         chunk->standing[i] =
             nms_cpu_load_block(work, keys + first, LESSER(count - first, NMS_BLOCK_LANES), &chunk->blocks[i]);

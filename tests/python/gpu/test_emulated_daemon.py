@@ -49,7 +49,7 @@ def test_nms_on_views_of_a_head(client, fake, has_handle):
 def test_an_output_keeps_its_rows_past_the_result(client, fake, has_handle):
     boxes = posing_on_gpu(fake, torch.tensor([[0.0, 0, 1, 1]] * 3), has_handle)
     scores = posing_on_gpu(fake, torch.full((3,), 7.0), has_handle)
-    client.nms(boxes, [0.5, 0.25, 0.125], 0.5, out={"scores": scores})
+    client.nms(boxes, torch.tensor([0.5, 0.25, 0.125]), 0.5, out={"scores": scores})
     fake.run(0, 0)
     assert scores.tolist() == [0.5, 7, 7]
 

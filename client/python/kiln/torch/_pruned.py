@@ -69,7 +69,8 @@ def prune_joiner_inputs(
     starts, prune_width = as_integers("starts", starts), as_scalar("prune_width", prune_width)
     nodes = starts.unsqueeze(2) + torch.arange(prune_width, device=starts.device)
     items = torch.arange(starts.shape[0], device=starts.device).view(-1, 1, 1)
-    kept = predicted[items, nodes.clamp(max=predicted.shape[1] - 1)]
+    # Under torch.jit.trace a length is a tensor on the CPU, which clamp would refuse as a GPU tensor's bound.
+    kept = predicted[items, nodes - (nodes - (predicted.shape[1] - 1)).clamp(min=0)]
     return encoded.unsqueeze(2).expand(-1, -1, prune_width, -1), kept
 
 
