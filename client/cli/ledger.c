@@ -47,13 +47,17 @@ static bool find_checksum(int folder, const char *name, uint64_t *checksum) {
     return is_read;
 }
 
-/* A line is a checksum in hexadecimal, a space and a name. */
+/* A line is a checksum in hexadecimal, a method and a name, with a space between each two. */
 static bool parse_line(char *line, ledger_entry *entry) {
     char *end;
     entry->checksum = strtoull(line, &end, 16);
     line[strcspn(line, "\n")] = '\0';
-    return *end == ' ' && !strchr(end, '/') &&
-           (size_t)snprintf(entry->name, sizeof entry->name, "%s", end + 1) < sizeof entry->name;
+    char *gap = *end == ' ' ? strchr(end + 1, ' ') : NULL;
+    if (!gap || strchr(gap, '/'))
+        return false;
+    *gap = '\0';
+    return (size_t)snprintf(entry->method, sizeof entry->method, "%s", end + 1) < sizeof entry->method &&
+           (size_t)snprintf(entry->name, sizeof entry->name, "%s", gap + 1) < sizeof entry->name;
 }
 
 void ledger_read(int folder, ledger *found) {
@@ -65,27 +69,28 @@ void ledger_read(int folder, ledger *found) {
     while (found->count < LEDGER_MAX_ENTRIES && fgets(line, sizeof line, file)) {
         ledger_entry *entry = &found->entries[found->count];
         uint64_t checksum;
-        if (parse_line(line, entry) && !ledger_has(found, entry->name) &&
+        if (parse_line(line, entry) && !ledger_find(found, entry->name) &&
             find_checksum(folder, entry->name, &checksum) && checksum == entry->checksum)
             found->count++;
     }
     fclose(file);
 }
 
-bool ledger_has(const ledger *record, const char *name) {
+const ledger_entry *ledger_find(const ledger *record, const char *name) {
     for (size_t i = 0; i < record->count; i++)
         if (strcmp(record->entries[i].name, name) == 0)
-            return true;
-    return false;
+            return &record->entries[i];
+    return NULL;
 }
 
-bool ledger_add(int folder, ledger *record, const char *name) {
+bool ledger_add(int folder, ledger *record, const char *method, const char *name) {
     if (record->count == LEDGER_MAX_ENTRIES) {
         errno = EMFILE;
         return false;
     }
     ledger_entry *entry = &record->entries[record->count];
     snprintf(entry->name, sizeof entry->name, "%s", name);
+    snprintf(entry->method, sizeof entry->method, "%s", method);
     if (!find_checksum(folder, name, &entry->checksum))
         return false;
     record->count++;
@@ -96,7 +101,9 @@ bool ledger_write(int folder, const ledger *record) {
     FILE *file = open_regular(folder, LEDGER_FILE, O_WRONLY | O_CREAT | O_TRUNC, "w");
     if (!file)
         return false;
-    for (size_t i = 0; i < record->count; i++)
-        fprintf(file, "%016" PRIx64 " %s\n", record->entries[i].checksum, record->entries[i].name);
+    for (size_t i = 0; i < record->count; i++) {
+        const ledger_entry *entry = &record->entries[i];
+        fprintf(file, "%016" PRIx64 " %s %s\n", entry->checksum, entry->method, entry->name);
+    }
     return fclose(file) == 0;
 }

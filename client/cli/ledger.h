@@ -8,10 +8,11 @@
 
 #define LEDGER_FILE ".kiln-results"
 
-enum { LEDGER_MAX_ENTRIES = 64 };
+enum { LEDGER_MAX_ENTRIES = 64, LEDGER_METHOD_BYTES = 64 };
 
 typedef struct ledger_entry {
     char name[NAME_MAX + 1]; /* without its folder */
+    char method[LEDGER_METHOD_BYTES];
     uint64_t checksum;
 } ledger_entry;
 
@@ -23,10 +24,11 @@ typedef struct ledger {
 /* `folder` is a descriptor. Leaves out each file that is gone, or has changed since it was recorded. */
 void ledger_read(int folder, ledger *found);
 
-bool ledger_has(const ledger *record, const char *name);
+/* NULL for a file that is not recorded. */
+const ledger_entry *ledger_find(const ledger *record, const char *name);
 
 /* These two set errno where they fail. The first records the file as it is now. */
-bool ledger_add(int folder, ledger *record, const char *name);
+bool ledger_add(int folder, ledger *record, const char *method, const char *name);
 bool ledger_write(int folder, const ledger *record);
 
 #endif

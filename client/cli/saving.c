@@ -27,7 +27,8 @@ static const struct {
 };
 
 typedef struct destination {
-    const char *path;
+    const char *path, *method;
+    const msgpack_object_map *results;
     int descriptor;
     ledger earlier;
 } destination;
@@ -44,6 +45,23 @@ static bool name_file(const msgpack_object *key, file_name *name) {
     return strcspn(name->text, "/\n") == text->size + strlen(".npy");
 }
 
+static bool is_result(const destination *folder, const char *name) {
+    for (uint32_t i = 0; i < folder->results->size; i++) {
+        const msgpack_object_kv *result = &folder->results->ptr[i];
+        descriptor tensor;
+        file_name own;
+        if (result_tensor(&result->val, &tensor) && name_file(&result->key, &own) &&
+            strcmp(own.text, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Another method's result gives way only to one of the same name. */
+static bool is_superseded(const destination *folder, const ledger_entry *entry) {
+    return strcmp(entry->method, folder->method) == 0 || is_result(folder, entry->name);
+}
+
 static bool is_input(const destination *folder, const char *name) {
     return npy_file_was_loaded(folder->descriptor, name);
 }
@@ -51,7 +69,7 @@ static bool is_input(const destination *folder, const char *name) {
 static bool is_foreign(const destination *folder, const char *name) {
     struct stat ignored;
     return fstatat(folder->descriptor, name, &ignored, AT_SYMLINK_NOFOLLOW) == 0 &&
-           !ledger_has(&folder->earlier, name);
+           !ledger_find(&folder->earlier, name);
 }
 
 static outcome refuse(const destination *folder, const char *name, const char *cause) {
@@ -59,7 +77,8 @@ static outcome refuse(const destination *folder, const char *name, const char *c
                    name, cause);
 }
 
-static outcome check_results(const destination *folder, const msgpack_object_map *results) {
+static outcome check_results(const destination *folder) {
+    const msgpack_object_map *results = folder->results;
     for (uint32_t i = 0; i < results->size; i++) {
         descriptor tensor;
         file_name name;
@@ -76,13 +95,16 @@ static outcome check_results(const destination *folder, const msgpack_object_map
 }
 
 /* An input that the user put in the folder is known to be no result, and stays. */
-static outcome check_leftovers(const destination *folder, const char *method) {
+static outcome check_leftovers(const destination *folder) {
     for (size_t i = 0; i < sizeof optional_results / sizeof *optional_results; i++) {
         const char *name = optional_results[i].file;
-        if (strcmp(optional_results[i].method, method) != 0)
+        if (strcmp(optional_results[i].method, folder->method) != 0)
             continue;
-        if (is_input(folder, name) && ledger_has(&folder->earlier, name))
+        const ledger_entry *recorded = ledger_find(&folder->earlier, name);
+        if (recorded && is_input(folder, name))
             return refuse(folder, name, "is both an earlier run's result and one of the inputs");
+        if (recorded && !is_superseded(folder, recorded))
+            return refuse(folder, name, "would pass for a result of this run, but is another method's");
         if (!is_input(folder, name) && is_foreign(folder, name))
             return refuse(folder, name,
                           "would pass for a result of this run, but is no file that kiln recorded");
@@ -91,30 +113,30 @@ static outcome check_leftovers(const destination *folder, const char *method) {
 }
 
 /* The descriptor is to be closed where it is not negative, whatever the outcome. */
-static outcome open_checked(const msgpack_unpacked *result, const char *method, destination *folder) {
+static outcome open_checked(destination *folder) {
     folder->descriptor = open(folder->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder->descriptor < 0)
         return FAILURE("--save: the folder %s cannot be opened: %s", folder->path, strerror(errno));
     ledger_read(folder->descriptor, &folder->earlier);
-    outcome status = check_results(folder, &result->data.via.map);
-    return status == SUCCEEDED ? check_leftovers(folder, method) : status;
+    outcome status = check_results(folder);
+    return status == SUCCEEDED ? check_leftovers(folder) : status;
 }
 
 outcome saving_check(const msgpack_unpacked *result, const char *method, const char *path) {
     if (access(path, F_OK) != 0)
         return SUCCEEDED;
-    destination folder = {.path = path};
-    outcome status = open_checked(result, method, &folder);
+    destination folder = {.path = path, .method = method, .results = &result->data.via.map};
+    outcome status = open_checked(&folder);
     if (folder.descriptor >= 0)
         close(folder.descriptor);
     return status;
 }
 
-/* An earlier result that this run has read, as fbp reads a sinogram, stays in the folder and in `now`. */
+/* The results that stay go into `now`. One that this run has read always stays. */
 static outcome remove_earlier(const destination *folder, ledger *now) {
     for (size_t i = 0; i < folder->earlier.count; i++) {
         const ledger_entry *entry = &folder->earlier.entries[i];
-        if (is_input(folder, entry->name))
+        if (!is_superseded(folder, entry) || is_input(folder, entry->name))
             now->entries[now->count++] = *entry;
         else if (unlinkat(folder->descriptor, entry->name, 0) != 0)
             return FAILURE("--save: %s/%s cannot be removed: %s", folder->path, entry->name, strerror(errno));
@@ -137,7 +159,8 @@ static outcome write_result(const destination *folder, msgpack_zone *zone, msgpa
     error err;
     if (!npy_file_save(path, &tensor.layout, tensor.data, &err))
         return FAILURE("--save: %s: %s", path, err.message);
-    if (!ledger_add(folder->descriptor, now, name.text) || !ledger_write(folder->descriptor, now))
+    if (!ledger_add(folder->descriptor, now, folder->method, name.text) ||
+        !ledger_write(folder->descriptor, now))
         return FAILURE("--save: %s cannot be recorded in " LEDGER_FILE ": %s", path, strerror(errno));
     entry->val = (msgpack_object){.type = MSGPACK_OBJECT_STR, .via.str = {(uint32_t)length, path}};
     return SUCCEEDED;
@@ -146,9 +169,9 @@ static outcome write_result(const destination *folder, msgpack_zone *zone, msgpa
 outcome saving_write(msgpack_unpacked *result, const char *method, const char *path) {
     if (mkdir(path, 0777) != 0 && errno != EEXIST)
         return FAILURE("--save: the folder %s cannot be made: %s", path, strerror(errno));
-    destination folder = {.path = path};
+    destination folder = {.path = path, .method = method, .results = &result->data.via.map};
     ledger now = {0};
-    outcome status = open_checked(result, method, &folder);
+    outcome status = open_checked(&folder);
     if (status == SUCCEEDED)
         status = remove_earlier(&folder, &now);
     for (uint32_t i = 0; i < result->data.via.map.size && status == SUCCEEDED; i++)

@@ -1,4 +1,4 @@
-/* --save: a folder that holds the results of one run, beside whatever else its owner keeps there. */
+/* --save: a folder that holds each method's last results, beside whatever else its owner keeps there. */
 #ifndef KILN_CLI_SAVING_H
 #define KILN_CLI_SAVING_H
 
@@ -10,7 +10,7 @@
 outcome saving_check(const msgpack_unpacked *result, const char *method, const char *path);
 
 /* Writes each tensor to PATH/NAME.npy, and puts that path in its place. Makes the folder, and removes the
- * results of an earlier run. */
+ * results of the same method's earlier run. */
 outcome saving_write(msgpack_unpacked *result, const char *method, const char *path);
 
 #endif

@@ -1,4 +1,4 @@
-"""--save leaves one run's files, and harms no other. Results are named as people name their inputs."""
+"""--save keeps each method's files, and harms no other. Results are named as people name their inputs."""
 
 import json
 import os
@@ -59,15 +59,35 @@ def test_an_earlier_runs_files_go(kiln, out, command):
     assert kiln.saved("out")["indices"].tolist() == [0, 2]
 
 
-def test_another_methods_files_go_unless_they_are_read(kiln, out):
-    kiln.run("call", "radon", "image=[[[1, 2], [3, 4]]]", "angles=[0, 1.5]", "--save=out")
-    assert kiln.saved("out").keys() == {"sinogram"}
-    kiln.run(
-        "call", "fbp", "sinogram=out/sinogram.npy", "angles=[0, 1.5]", "height=2", "width=2", "--save=out"
-    )
-    assert kiln.saved("out").keys() == {"sinogram", "image"}
-    kiln.run(*COMMANDS["nms"], "--save=out")
-    assert kiln.saved("out").keys() == PLAIN
+LOSS = ["labels=[[1]]", "--save=out"]
+CTC = ["call", "ctc_loss", "logits=[[[0, 1], [2, 0]]]", *LOSS]
+RNNT = ["call", "rnnt_loss", "logits=[[[[0, 1], [3, 0]]]]", *LOSS]
+
+
+def test_another_methods_files_stay_and_stay_recorded(kiln, out):
+    kiln.run(*CTC)
+    kiln.run("call", "conv2d", "x=[[[[2]]]]", "w=[[[[3]]]]", "--save=out")
+    assert kiln.saved("out").keys() == PLAIN | {"boxes", "parents", "loss", "grad", "y"}
+    kiln.run(*CTC, "grad=false")
+    kiln.run(*COMMANDS["bench"], "--save=out")
+    assert kiln.saved("out").keys() == PLAIN | {"loss", "y"}
+    assert kiln.saved("out")["y"].item() == 6
+
+
+def test_two_methods_whose_results_share_names(kiln, out):
+    kiln.run(*CTC)
+    before = contents(out)
+    assert "out/grad.npy would pass for a result" in kiln.refusal(*RNNT, "grad=false")
+    assert contents(out) == before
+    kiln.run(*RNNT)
+    assert kiln.saved("out")["grad"].shape == (1, 1, 2, 2)
+    kiln.run(*RNNT, "grad=false")
+    assert "grad" not in kiln.saved("out")
+
+
+def test_a_list_of_whole_log_probabilities_is_read_as_floats(kiln):
+    kiln.run("call", "ctc_loss", "logits=[[[0, -1]]]", "normalized=true", *LOSS)
+    assert kiln.saved("out")["loss"].tolist() == pytest.approx([1])
 
 
 def test_an_input_in_the_folder_stays(kiln, out):
