@@ -74,7 +74,17 @@ def test_the_layout_settles_a_square_head(device, layout):
     assert found.indices.tolist() == [7, 9]
 
 
-@pytest.mark.parametrize("boxes", [21, 85, 116])
+@pytest.mark.parametrize("unsettling", [{}, {"extras": 0}], ids=str)
+def test_a_yolov5_head_with_the_shape_of_a_plain_one_is_asked_about(device, unsettling):
+    v5, v8 = head_of(device, "channels_last", True, 0, 84), head_of(device, "channels_first", False, 0, 85)
+    assert v5.shape == v8.shape
+    with pytest.raises(kiln.BadArgument, match=r"give .*layout='channels_last', objectness=True"):
+        yolo_detections(v5, CLASSES, **unsettling)
+    assert yolo_detections(v5, CLASSES, objectness=True)[0].scores.tolist() == pytest.approx([0.72])
+    assert yolo_detections(v8, CLASSES, objectness=False)[0].indices.tolist() == [7, 9]
+
+
+@pytest.mark.parametrize("boxes", [21, 86, 116, 126, 189, 2100, 8400])
 def test_a_plain_head_needs_no_options_however_few_its_boxes(device, boxes):
     (found,) = yolo_detections(head_of(device, "channels_first", False, 0, boxes), CLASSES)
     assert found.indices.tolist() == [7, 9]

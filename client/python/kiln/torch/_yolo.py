@@ -94,7 +94,9 @@ def yolo_detections(
 
 def _split_by_masks(fields: tuple[Tensor, ...], counts: Tensor) -> list[Detections]:
     """A tracer would store the counts as constants if they passed through Python."""
-    rows, ends = torch.ones_like(fields[3]).cumsum(0), counts.cumsum(0)
+    indices = fields[3]
+    counts = counts.type_as(indices)  # from the CPU to their device, which jit.trace would store from to()
+    rows, ends = torch.ones_like(indices).cumsum(0), counts.cumsum(0)
     masks = [
         (rows > start) & (rows <= end)
         for start, end in zip((ends - counts).unbind(), ends.unbind(), strict=True)

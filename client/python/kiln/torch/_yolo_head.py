@@ -24,9 +24,9 @@ def head_format(
     """The one format that fits. An option of None is not known."""
     _check_options(shape, classes, layout, objectness, extras)
     axes: tuple[tuple[Layout, int], ...] = ("channels_first", shape[1]), ("channels_last", shape[2])
-    # YOLOv8's detection head needs no options, unless its transpose would be one too.
+    # YOLOv8's detection head needs no options, unless its transpose would be one too, or YOLOv5's.
     is_plain = layout is None and not objectness and not extras and shape[1] == BOX_VALUES + classes
-    if is_plain and shape[2] != shape[1]:
+    if is_plain and shape[2] != shape[1] and (objectness is not None or shape[2] != shape[1] + 1):
         return HeadFormat("channels_first", False, 0)
     fitting = []
     for own_layout, channels in axes:
