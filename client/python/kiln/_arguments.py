@@ -11,7 +11,8 @@ import numpy as np
 from kiln._dtypes import NUMPY_NAMES, STORAGE, Array, Tensor, loaded_torch, torch_names
 from kiln.errors import BadArgument, BadType
 
-INTEGERS = frozenset({"labels", "input_lengths", "label_lengths", "classes", "starts"})
+LOSS_INTEGERS = ("labels", "input_lengths", "label_lengths", "starts")
+INTEGERS = frozenset({*LOSS_INTEGERS, "classes"})
 # The tensor parameters, and the type that integers and bools are given if it holds them.
 FALLBACKS = {
     **dict.fromkeys(INTEGERS, "i64"),
@@ -65,7 +66,7 @@ def stored_numpy(array: Array) -> tuple[Array, str | None]:
 
 
 def _is_taken(name: str, dtype: str) -> bool:
-    """Floats never become labels: the daemon takes them or refuses them by name."""
+    """Floats that `whole_input` has not made integers are the daemon's to take or refuse."""
     if dtype[0] == "i":
         return FALLBACKS.get(name, "i64") == "i64"
     return name != "grad_scale" or dtype in ("f32", "f64")
@@ -143,6 +144,30 @@ def has_integers(value: Any) -> bool:
     if isinstance(dtype, np.dtype):
         return dtype.kind in "biu"
     return not getattr(dtype, "is_floating_point", True)
+
+
+def whole_input(name: str, value: Any) -> Any:
+    """Floats with whole values as integers. A list stays one, since its rows may differ in length."""
+    if isinstance(value, (list, tuple)):
+        return value if {int}.issuperset(map(type, value)) else [whole_input(name, each) for each in value]
+    if (torch := loaded_torch()) and isinstance(value, torch.Tensor):
+        if not value.is_floating_point():
+            return value
+        _refuse_fractions(name, stored_torch(name, (value.cpu() if value.is_cuda else value).double(), "f64"))
+        return value.long()
+    if not (isinstance(value, float) or hasattr(value, "__array__")):
+        return value
+    array = np.asarray(value)
+    if array.dtype.kind in "biu" or not (array.dtype.kind == "f" or array.dtype.name == "bfloat16"):
+        return value
+    _refuse_fractions(name, array.astype(np.promote_types(array.dtype, np.float64)))
+    return array.astype(np.int64)
+
+
+def _refuse_fractions(name: str, floats: Array) -> None:
+    is_whole = (floats == np.trunc(floats)) & (floats >= -(2.0**63)) & (floats < 2.0**63)
+    if not is_whole.all():
+        raise BadArgument(f"{name}: found {floats[~is_whole][0]}, expected whole numbers that int64 holds")
 
 
 def conv_input(parameters: Mapping[str, Any]) -> Any:

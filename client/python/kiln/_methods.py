@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Literal, Optional, TypeVar, Union
 
-from kiln._arguments import conv_input, has_integers
+from kiln._arguments import LOSS_INTEGERS, conv_input, has_integers, whole_input
 from kiln._dtypes import Tensor
 from kiln._parameters import checked
 from kiln.errors import BadType
@@ -50,6 +50,10 @@ def _plan(method: str, given: Mapping[str, Any], make: Callable[[Results], T]) -
         raise BadType(
             f"logits: found the type {found} beside normalized, expected log-probabilities as floats"
         )
+    if "labels" in parameters:
+        for name in LOSS_INTEGERS:
+            if name in parameters:
+                parameters[name] = whole_input(name, parameters[name])
     if "x" in parameters:
         parameters["x"] = conv_input(parameters)
     return method, parameters, out, make
@@ -261,8 +265,7 @@ def fbp_adjoint(
     out: Outputs = None,
 ) -> Plan[Tensor]:
     """The exact adjoint of `fbp`: sinograms [B,A,D] from images [B,H,W]."""
-    parameters = locals()
-    return "fbp_adjoint", parameters, parameters.pop("out"), itemgetter("sinogram")
+    return _plan("fbp_adjoint", locals(), itemgetter("sinogram"))
 
 
 def conv2d(

@@ -169,6 +169,39 @@ def test_integer_log_probabilities_and_fractional_labels_are_refused(client, ten
         client.ctc_loss(logits_of(SMALL)[:1], tensor([[1.7]]))
 
 
+def test_a_list_of_whole_log_probabilities_is_read_as_floats(client):
+    assert_allclose(client.ctc_loss([[[0, -1]]], [[1]], normalized=True).loss, [1])
+
+
+WHOLE = {"labels": [[1, 2]], "input_lengths": [3], "label_lengths": [2], "starts": [[0, 0, 1]]}
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_whole_floats_serve_as_labels_lengths_and_starts(client, tensor, dtype):
+    logits, floats = normal(1, 3, 2, 4), {name: np.array(each, dtype) for name, each in WHOLE.items()}
+    expected = client.rnnt_loss(logits, **WHOLE).loss
+    assert np.isfinite(expected).all()
+    for kind in (tensor, np.ndarray.tolist):
+        found = client.rnnt_loss(logits, **{name: kind(each) for name, each in floats.items()})
+        assert_array_equal(found.loss, expected)
+    logits, rows = normal(2, 3, 4), [tensor(floats["labels"][0]), [3.0]]
+    assert_array_equal(client.ctc_loss(logits, rows).loss, client.ctc_loss(logits, [[1, 2], [3]]).loss)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_other_floats_are_refused_there(client, tensor, name):
+    for number in (1.7, np.nan, np.inf, 2.0**63):
+        values = np.full(np.shape(WHOLE[name]), number)
+        for given in (tensor(values), values.tolist()):
+            with pytest.raises(kiln.BadArgument, match=f"^{name}: found {str(number)[:3]}.*expected whole"):
+                client.rnnt_loss(normal(1, 3, 2, 4), **WHOLE | {name: given})
+
+
+def test_the_adjoint_of_fbp_refuses_a_masked_array(client):
+    with pytest.raises(kiln.BadType, match=r"^image: found a masked array"):
+        client.fbp_adjoint(np.ma.masked_less(normal(1, 4, 4), 0), [0.0, 1.0])
+
+
 @pytest.mark.filterwarnings("ignore:.*quantize")
 def test_quantized_and_sparse_boxes_are_named(client):
     torch = pytest.importorskip("torch")
