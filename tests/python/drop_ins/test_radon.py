@@ -87,11 +87,21 @@ def test_a_layer_made_for_inference_trains(device):
     assert image.grad.tolist() == [[1] * 3] * 2
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int64], ids=str)
+def test_integers_and_bools_become_float32(device, dtype):
+    values = torch.tensor([[1, 0, 1], [1, 0, 0]], device=device).to(dtype)
+    sinogram = kiln.torch.radon(values, [0.0])
+    assert sinogram.dtype == torch.float32 and sinogram.tolist() == [[2, 0, 1]]
+    scanner = Radon(ANGLES[:2], 2, 3)
+    for function in (scanner, scanner.backproject, scanner.fbp):
+        torch.testing.assert_close(function(values), function(values.float()), rtol=0, atol=0)
+
+
 def test_refusals(device):
     image, scanner = torch.ones(4, 5, device=device), Radon(ANGLES, 5, 4)
     for error, message, function, arguments in [
         (ValueError, "image: ", kiln.torch.radon, (image[0], ANGLES)),
-        (TypeError, "image: ", kiln.torch.radon, (image.int(), ANGLES)),
+        (TypeError, "image: ", kiln.torch.radon, (image.cfloat(), ANGLES)),
         (ValueError, "angles: ", kiln.torch.radon, (image, [ANGLES])),
         (ValueError, "no gradient", kiln.torch.radon, (image, torch.ones(2, requires_grad=True))),
         (kiln.BadArgument, r"angles\[1\]", kiln.torch.radon, (image, [0, torch.nan])),

@@ -125,8 +125,8 @@ def _check_values(name: str, values: Tensor) -> None:
     check_tensors(**{name: values})
     if values.dim() < 2:
         raise BadArgument(f"{name}: found the shape {list(values.shape)}, expected two dimensions or more")
-    if not values.is_floating_point():
-        raise BadType(f"{name}: found {values.dtype}, expected a floating-point type")
+    if values.is_complex() or values.is_quantized:
+        raise BadType(f"{name}: found {values.dtype}, expected floats, integers or bools")
 
 
 def _check_sides(name: str, values: Tensor, rows: int, columns: int) -> None:
@@ -149,7 +149,8 @@ def _as_angles(angles: Angles) -> Tensor:
 
 
 def _over_batch(values: Tensor, *problem: Any) -> Tensor:
-    if is_autocast(values):  # the daemon refuses a float16 overflow, which GradScaler provokes on purpose
+    # Autocast gets float32 since the daemon refuses a float16 overflow, which GradScaler provokes on purpose.
+    if is_autocast(values) or not values.is_floating_point():
         values = values.float()
     if values.dim() == 3:
         return _transform(values, *problem)
