@@ -7,8 +7,10 @@
 #include "kernels/radon/weights.h"
 
 /* A wedge is a gap of more than MIN_WEDGE radians, and WEDGE_RATIO times as wide as the gaps beside it and as
- * the scan's usual gap. Views are repeats where their gap is a REPEAT_RATIO-th of the mean, or less. */
+ * the scan's usual gap. MIN_LOSSY_WEDGE is the limit where opposite rays cannot make up for the wedges. Views
+ * are repeats where their gap is a REPEAT_RATIO-th of the mean, or less. */
 #define CIRCLE_MIN_WEDGE 0.1
+#define CIRCLE_MIN_LOSSY_WEDGE 0.5
 enum { CIRCLE_WEDGE_RATIO = 4, CIRCLE_REPEAT_RATIO = 64 };
 
 /* Gap i follows sorted[i]. */
@@ -20,7 +22,8 @@ typedef struct circle {
 } circle;
 
 typedef struct circle_coverage {
-    bool even; /* the angles are evenly spaced, but for one wedge at most */
+    double
+        even_span; /* of angles that are evenly spaced from one side of the widest gap to the other, or 0 */
     double covered;
     uint32_t wedge_count;
 } circle_coverage;
@@ -101,7 +104,8 @@ COLLECTIVE double circle_put_wedge(radon_group group, const circle *on, uint32_t
     return width;
 }
 
-/* Gives the coverage of angles that are evenly spaced from one side of the widest gap to the other. */
+/* Finds `even_span`. The rest of the coverage is that of equal shares, with `covered` 0 where they do not
+ * fit: the angles are uneven, or their widest gap is neither a step nor a wedge. */
 COLLECTIVE circle_coverage circle_try_even(radon_group group, const circle *on, double widest,
                                            double rounding, radon_wedge *wedge) {
     uint32_t last = 0;
@@ -115,16 +119,24 @@ COLLECTIVE circle_coverage circle_try_even(radon_group group, const circle *on, 
         const double behind = on->sorted[last] - on->sorted[index] + (index > last ? on->period : 0);
         misfit = fmax(misfit, fabs(behind - step * (index > last ? last + on->count - index : last - index)));
     }
-    circle_coverage coverage = {group_max(misfit) <= tolerance, on->period, 0};
-    if (coverage.even && widest - step > 2 * tolerance) {
-        coverage.covered -= circle_put_wedge(group, on, last, step, step, wedge);
+    circle_coverage coverage = {0, 0, 0};
+    if (group_max(misfit) > tolerance)
+        return coverage;
+    if (widest - step <= 2 * tolerance) {
+        coverage.even_span = coverage.covered = on->period;
+        return coverage;
+    }
+    coverage.even_span = on->period - (widest - step);
+    if (widest > fmax(on->wedge_gap, CIRCLE_WEDGE_RATIO * step)) {
+        coverage.covered = on->period - circle_put_wedge(group, on, last, step, step, wedge);
         coverage.wedge_count = 1;
     }
     return coverage;
 }
 
-COLLECTIVE circle_coverage circle_find_wedges(radon_group group, const circle *on, radon_wedge *wedges) {
-    circle_coverage coverage = {false, on->period, 0};
+COLLECTIVE circle_coverage circle_find_wedges(radon_group group, const circle *on, double even_span,
+                                              radon_wedge *wedges) {
+    circle_coverage coverage = {even_span, on->period, 0};
     for (uint32_t end = on->count; coverage.wedge_count < RADON_MAX_WEDGES; coverage.wedge_count++) {
         uint32_t past_last = 0;
         GROUP_FOR(group, index, end) {
@@ -175,9 +187,10 @@ COLLECTIVE uint32_t circle_place_of(const circle *on, double angle) {
 
 /* Fills in `shares` [A], with a mean of 1, and the scan's wedges. */
 COLLECTIVE circle_coverage circle_divide(radon_group group, const radon_problem *problem, double period,
-                                         double rounding, const radon_scan_tables *tables, double *shares) {
+                                         double min_wedge, double rounding, const radon_scan_tables *tables,
+                                         double *shares) {
     const uint32_t count = problem->angle_count;
-    circle on = {period, count, tables->scratch, period / count / CIRCLE_REPEAT_RATIO, 0};
+    circle on = {period, count, tables->scratch, period / count / CIRCLE_REPEAT_RATIO, min_wedge};
     double *arcs = tables->scratch + count;
     GROUP_FOR(group, index, count) {
         on.sorted[index] = circle_fold(radon_angle(problem, index), period);
@@ -185,17 +198,17 @@ COLLECTIVE circle_coverage circle_divide(radon_group group, const radon_problem 
     group_sort(group, on.sorted, count);
     const double widest = circle_widest_gap_below(group, &on, INFINITY);
     circle_coverage coverage = circle_try_even(group, &on, widest, rounding, tables->scan->wedges);
-    if (!coverage.even) {
-        on.wedge_gap = widest > CIRCLE_MIN_WEDGE
-                           ? fmax(CIRCLE_MIN_WEDGE, CIRCLE_WEDGE_RATIO * circle_usual_gap(group, &on, widest))
-                           : CIRCLE_MIN_WEDGE;
-        coverage = circle_find_wedges(group, &on, tables->scan->wedges);
+    const bool equal_shares = coverage.covered > 0;
+    if (!equal_shares) {
+        if (widest > min_wedge)
+            on.wedge_gap = fmax(min_wedge, CIRCLE_WEDGE_RATIO * circle_usual_gap(group, &on, widest));
+        coverage = circle_find_wedges(group, &on, coverage.even_span, tables->scan->wedges);
         circle_find_arcs(group, &on, arcs);
     }
     GROUP_FOR(group, index, count) {
-        shares[index] = coverage.even ? 1
-                                      : arcs[circle_place_of(&on, radon_angle(problem, index))] * count /
-                                            coverage.covered;
+        shares[index] =
+            equal_shares ? 1
+                         : arcs[circle_place_of(&on, radon_angle(problem, index))] * count / coverage.covered;
     }
     group_wait();
     return coverage;

@@ -78,8 +78,9 @@ void radon_accept_fault(op_job *job, const radon_fault *fault) {
                   fault->bad_angle);
     else if (fault->degree_span != 0)
         error_set(&job->err, KILN_BAD_ARGUMENT,
-                  "angles: found even steps that span %" PRIu32
-                  ", as degrees do, expected radians; multiply them by pi / 180",
+                  "angles: found values that span about %" PRIu32
+                  ", as degrees do, expected radians; multiply degrees by pi / 180, "
+                  "or reduce radians of many turns modulo 2 pi",
                   fault->degree_span);
     else if (fault->overflowed)
         error_set(&job->err, KILN_BAD_ARGUMENT,

@@ -36,7 +36,7 @@ typedef struct radon_problem {
 /* What only a look at the data shows. */
 typedef struct radon_fault {
     uint32_t bad_angle;   /* the first that is not finite, or RADON_NO_FAULT */
-    uint32_t degree_span; /* 180 or 360 where the angles are degrees, or else 0 */
+    uint32_t degree_span; /* what the angles span if they look like degrees, or else 0 */
     uint32_t overflowed;
 } radon_fault;
 

@@ -4,12 +4,13 @@
 
 #include "kernels/radon/circle.h"
 
-/* The span from which on a scan sees every line that meets both the image and either side of the detector. */
+/* The span from which on a scan sees every line that meets both the image's inscribed circle and either side
+ * of the detector. */
 COLLECTIVE double scan_complete_span(const radon_problem *problem) {
     if (problem->source == 0)
         return RADON_PI;
     const double shorter_side = fmax(0.5 * (problem->detectors - 1.0) - fabs(problem->offset), 0.0);
-    const double radius = 0.5 * hypot((double)problem->height, (double)problem->width);
+    const double radius = 0.5 * LESSER(problem->height, problem->width);
     return RADON_PI +
            2 * fmin(atan(shorter_side * problem->spacing / problem->focal), asin(radius / problem->source));
 }
@@ -37,26 +38,49 @@ COLLECTIVE bool scan_is_uniform_as_given(radon_group group, const radon_problem 
            scan_span_is_uniform(problem, step * problem->angle_count, tolerance);
 }
 
+/* Whether the wedges of the full turn hold lines that no opposite ray measures: in a half acquisition, whose
+ * longer side is twice the shorter or more, or where two wedges face each other. */
+COLLECTIVE bool scan_loses_lines(const radon_problem *problem, const radon_wedge *wedges, uint32_t count) {
+    if (count > 0 && 6 * fabs(problem->offset) > problem->detectors - 1.0)
+        return true;
+    const double fan_angle = scan_complete_span(problem) - RADON_PI;
+    for (uint32_t i = 0; i < count; i++)
+        for (uint32_t j = 0; j < i; j++)
+            if (fabs(remainder(wedges[i].middle - wedges[j].middle + RADON_PI, 2 * RADON_PI)) <
+                wedges[i].half_width + wedges[j].half_width + fan_angle)
+                return true;
+    return false;
+}
+
 /* Fills in the tables, but for `uniform`, which it returns. */
 COLLECTIVE bool scan_find_shares(radon_group group, const radon_problem *problem, angle_range range,
                                  const radon_scan_tables *tables) {
     const double rounding = fmax(angle_rounding(problem, range), 0x1p-21 * RADON_PI);
     double directions = RADON_PI; /* that a parallel beam covers */
     if (problem->source == 0) {
-        directions =
-            circle_divide(group, problem, RADON_PI, rounding, tables, tables->half_turn_shares).covered;
-        if (problem->offset == 0)
+        const circle_coverage half_turn = circle_divide(group, problem, RADON_PI, CIRCLE_MIN_WEDGE, rounding,
+                                                        tables, tables->half_turn_shares);
+        directions = half_turn.covered;
+        /* Only the full turn tells an even scan that stops short from one that has dropped a frame. */
+        const bool may_stop_short = half_turn.even_span > 0 && half_turn.even_span < RADON_PI;
+        if (problem->offset == 0 && !may_stop_short)
             return false;
     }
-    const circle_coverage turn =
-        circle_divide(group, problem, 2 * RADON_PI, rounding, tables, tables->turn_shares);
+    circle_coverage turn =
+        circle_divide(group, problem, 2 * RADON_PI, CIRCLE_MIN_WEDGE, rounding, tables, tables->turn_shares);
+    if (turn.even_span > 0 &&
+        scan_span_is_uniform(problem, turn.even_span,
+                             even_tolerance(rounding, turn.even_span / problem->angle_count)))
+        return true;
+    if (scan_loses_lines(problem, tables->scan->wedges, turn.wedge_count))
+        turn = circle_divide(group, problem, 2 * RADON_PI, CIRCLE_MIN_LOSSY_WEDGE, rounding, tables,
+                             tables->turn_shares);
     if (group.rank == 0) {
         tables->scan->wedge_count = turn.wedge_count;
         tables->scan->covered = turn.covered;
         tables->scan->gain = RADON_PI / (problem->source == 0 ? directions : fmin(turn.covered, RADON_PI));
     }
-    return turn.even && scan_span_is_uniform(problem, turn.covered,
-                                             even_tolerance(rounding, turn.covered / problem->angle_count));
+    return false;
 }
 
 /* `tables` is filled in unless it has no `scan`, and is fit to read even after a fault. */

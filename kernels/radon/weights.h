@@ -24,8 +24,8 @@ typedef struct radon_scan {
 typedef struct radon_scan_tables {
     radon_scan *scan;
 
-    /* [A], with a mean of 1. Only a parallel beam has the first, in which opposite angles are the same. It
-     * has the second only where the axis is off centre. */
+    /* [A], with a mean of 1. Only a parallel beam has the first, in which opposite angles are the same. Its
+     * weights use the second only where the axis is off centre. */
     double *half_turn_shares, *turn_shares;
 
     double *scratch; /* [2, A] */

@@ -69,6 +69,8 @@ SCANS = {
     "fan with two wedges": fan(np.r_[even(30, 60), even(100, 220, 100)]),
     "short scan off centre": fan(even(90, 250), offset=3.5),
     "fan, half acquisition": fan(even(120, 360), 64, 20.3),
+    "fan, half acquisition less a frame": fan(np.delete(even(120, 360), 17), 64, 20.3),
+    "fan with opposite gaps": fan(np.delete(even(240, 360), np.r_[17:21, 137:141])),
 }
 
 
@@ -105,6 +107,38 @@ def test_a_gaussian_is_reconstructed(connection, geometry, bound):
         assert np.abs(image - shape.image(geometry)).max() < bound
 
 
+def without(*frames):
+    return np.delete(even(360, 360), np.r_[frames])
+
+
+# Angles, detectors, distances, offset and the allowed error, which grows with the lines that are missing.
+HARD_FANS = {
+    "245 degrees, wide": (even(245, 245), 195, (60, 60), 0, 0.01),
+    "257 degrees, wide": (even(257, 257), 195, (60, 60), 0, 0.01),
+    "199 degrees": (even(199, 199), 140, (200, 100), 0, 0.01),
+    "205 degrees, shuffled": (shuffled(even(205, 205)), 140, (200, 100), 0, 0.01),
+    "half acquisition less 1": (without(50), 140, (200, 100), -60, 0.01),
+    "half acquisition less its last": (without(359), 140, (200, 100), -60, 0.01),
+    "half acquisition less 4": (without(slice(50, 54)), 140, (200, 100), -60, 0.02),
+    "half acquisition less 5": (without(slice(50, 55)), 140, (200, 100), -60, 0.04),
+    "half acquisition less 1 of 90": (np.delete(even(90, 360), 12), 140, (200, 100), -60, 0.04),
+    "opposite gaps of 5": (without(slice(50, 55), slice(230, 235)), 140, (200, 100), 0, 0.02),
+    "opposite gaps of 10": (without(slice(50, 60), slice(230, 240)), 140, (200, 100), 0, 0.06),
+}
+
+
+@pytest.mark.parametrize("name", HARD_FANS)
+def test_a_barely_complete_fan_or_one_with_dropped_frames_is_reconstructed(connection, name):
+    angles, detectors, distances, offset, bound = HARD_FANS[name]
+    geometry = Geometry(64, 64, angles, detectors, fan=distances, offset=offset)
+    shapes = Shape(4, 4), Shape(3, 3, 15, -9), Shape(3, 3, -12, 14)
+    image = transform(
+        connection, "fbp", geometry, sum(each.sinogram(geometry) for each in shapes).astype(np.float32)
+    )
+    errors = np.abs(image - sum(each.image(geometry) for each in shapes))
+    assert errors.ravel()[np.hypot(*geometry.pixels()) < 28].max() < bound
+
+
 def weights_of(connection, geometry):
     """[A, D], relative to π / A. They are what an image of ones gives, over what it gives each view alone."""
 
@@ -134,8 +168,9 @@ def test_a_short_scan_has_the_weights_of_parkers_paper(connection):
         ([0, 20, 90, 120], np.array([40, 45, 50, 45]) / 45),
         ([0, 5, 10, 20, 30, 40], np.array([5, 5, 7.5, 10, 10, 10]) * 6 / 47.5),
         ([0, 5, 10, 15, 90, 95, 100], np.ones(7)),
+        ([0, 30, 90, 120, 150], np.array([30, 45, 45, 30, 30]) / 36),
     ],
-    ids=["an endpoint", "repeats", "uneven", "a wedge", "two wedges"],
+    ids=["an endpoint", "repeats", "uneven", "a wedge", "two wedges", "a dropped frame"],
 )
 def test_the_shares_of_a_few_angles(connection, degrees, expected):
     assert_allclose(
@@ -146,7 +181,8 @@ def test_the_shares_of_a_few_angles(connection, degrees, expected):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
 def test_even_angles_all_have_the_same_weight_to_the_bit(connection, dtype):
     """Each image holds one view, so it is what that view gives alone, over A. A is a power of two."""
-    scans = [(None, degrees) for degrees in (180, -180, 170, 60)] + [((9, 4), 360), ((9, 4), 185)]
+    scans = [(None, degrees) for degrees in (180, -180, 178, 170, 160, 60)]
+    scans += [((9, 4), 360), ((9, 4), 185), ((9, 4), 204)]
     line = np.random.default_rng(0).standard_normal(7, np.float32)
     for distances, degrees in scans:
         for angles in (even(8, degrees, 10), shuffled(even(8, degrees, -100))):
@@ -194,6 +230,26 @@ DEGREES = [
     np.linspace(0, 180, 181, endpoint=False, dtype=np.float32),
     np.linspace(0, 180, 77, endpoint=False).round(2),
     np.array([0.0, 90]),
+    np.arange(180.0) + np.random.default_rng(0).normal(0, 0.01, 180),
+    np.delete(np.arange(180.0), 7),
+    np.arange(200.0),
+    np.arange(-60, 61.0),
+    np.linspace(0, 180, 128, endpoint=False).round(1),
+    np.random.default_rng(0).uniform(0, 360, 40),
+    np.arange(0, 720.0, 10),  # 710 is all but 113 turns
+    np.arange(150) * 1.2,  # all but a tiny golden angle
+    np.arange(170, dtype=np.float32) * 1.2,
+]
+RADIANS = [
+    *(np.arange(count) * GOLDEN for count in (75, 100, 151, 1000)),
+    *(np.arange(150) * np.pi / ((1 + np.sqrt(5)) / 2 + n) for n in (0, 1, 6)),
+    (np.arange(200) * GOLDEN).astype(np.float32),
+    *(np.radians(np.arange(200) * step) for step in (111.25, 137.5, 23.63)),
+    even(3600, 3600),
+    even(360, 3600),
+    even(58, 360 * 57),
+    np.random.default_rng(0).uniform(-20, 20, 50),
+    np.array([0.0, 7, 180]),
 ]
 
 
@@ -208,12 +264,8 @@ def test_degrees_are_refused(connection, method):
         reply = ask_with(connection, method, degrees)
         assert reply.code == "bad_argument", degrees
         assert reply.message.startswith("angles: ") and "degrees" in reply.message
-    for radians in (
-        np.arange(75) * GOLDEN,
-        np.arange(151) * GOLDEN,
-        np.array([0.0, 7, 180]),
-        even(58, 360 * 57),
-    ):
+        assert reply.message.endswith("modulo 2 pi")
+    for radians in RADIANS:
         ask_with(connection, method, radians).unwrap()
 
 

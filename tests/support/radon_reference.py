@@ -104,7 +104,7 @@ class Geometry:
         span = np.pi
         if self.fan:
             shorter = max((self.detectors - 1) / 2 - abs(self.offset), 0) * self.spacing
-            radius = np.hypot(self.height, self.width) / 2
+            radius = min(self.height, self.width) / 2
             span += 2 * min(np.arctan(shorter / sum(self.fan)), np.arcsin(radius / self.fan[0]))
         gamma = self.fan_angles()
         return np.asarray(ray_weights(self.angles, self.offset, gamma, span, bool(self.fan)) * np.cos(gamma))

@@ -1,6 +1,7 @@
 """FBP's weights in float64, as docs/radon.md defines them."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -15,7 +16,7 @@ class Coverage:
 
     arcs: Array
     wedges: list[tuple[float, float]]
-    is_even: bool
+    even_span: float  # infinite for uneven angles
 
     def clearance(self, angles: Array) -> Array:
         """The distance to the nearest wedge of a full turn, negative inside one."""
@@ -26,7 +27,7 @@ class Coverage:
         return least
 
 
-def cover(angles: Array, period: float, rounding: float) -> Coverage:
+def cover(angles: Array, period: float, rounding: float, min_wedge: float = 0.1) -> Coverage:
     count, folded = len(angles), angles % period
     # The circle is cut at its widest gap.
     ordered = np.sort(folded)
@@ -37,25 +38,28 @@ def cover(angles: Array, period: float, rounding: float) -> Coverage:
 
     step = ordered[-1] / (count - 1)
     tolerance = min(rounding, step / 8)
+    even_span = np.inf
     if np.abs(ordered - step * np.arange(count)).max() <= tolerance:
         missing = period - count * step
         if missing <= 2 * tolerance:
-            return Coverage(np.full(count, period / count), [], True)
-        return Coverage(np.full(count, step), [(start + ordered[-1] + step / 2, missing)], True)
+            return Coverage(np.full(count, period / count), [], period)
+        even_span = count * step
+        if missing + step > max(min_wedge, 4 * step):
+            return Coverage(np.full(count, step), [(start + ordered[-1] + step / 2, missing)], even_span)
 
     views = np.split(order, 1 + np.flatnonzero(np.diff(ordered) > period / count / 64))
     firsts, lasts = (folded[[view[end] for view in views]] for end in (0, -1))
     gaps = np.append(firsts[1:], period) - lasts
     before, after = np.roll(gaps, 1), np.roll(gaps, -1)
     usual = np.sort(gaps)[::-1][min(8, (len(gaps) - 1) // 2)]
-    is_wedge = (gaps > 0.1) & (gaps > 4 * np.maximum(usual, np.maximum(before, after)))
+    is_wedge = (gaps > min_wedge) & (gaps > 4 * np.maximum(usual, np.maximum(before, after)))
     highs = lasts + np.where(is_wedge, before, gaps) / 2
     lows = firsts - np.where(np.roll(is_wedge, 1), gaps, before) / 2
     arcs = np.empty(count)
     for view, low, high in zip(views, lows, highs, strict=True):
         arcs[view] = (high - low) / len(view)
     widths = gaps - (before + after) / 2
-    return Coverage(arcs, list(zip(start + highs[is_wedge], widths[is_wedge], strict=True)), False)
+    return Coverage(arcs, list(zip(start + highs[is_wedge], widths[is_wedge], strict=True)), even_span)
 
 
 def taper(detectors: int, offset: float) -> Array:
@@ -76,8 +80,15 @@ def ray_weights(angles: Array, offset: float, fan_angles: Array, complete_span: 
     rounding = max(np.abs(angles).max(), np.pi) * (2**-10 if angles.dtype == np.float16 else 2**-21)
     angles = angles.astype(np.float64)
     half, turn = cover(angles, np.pi, rounding), cover(angles, TURN, rounding)
-    if turn.is_even and turn.arcs.sum() < complete_span:
+    if turn.even_span < complete_span:
         return uniform
+    wedges_face = any(
+        abs((first + width / 2 - second - other / 2) % TURN - np.pi)
+        < (width + other) / 2 + complete_span - np.pi
+        for (first, width), (second, other) in combinations(turn.wedges, 2)
+    )
+    if wedges_face or abs(offset) > (len(fan_angles) - 1) / 6:
+        turn = cover(angles, TURN, rounding, 0.5)
     tilt, theta, arcs = taper(len(fan_angles), offset), angles[:, None], turn.arcs[:, None]
     opposite = turn.clearance(theta + np.pi - 2 * fan_angles)
     if not is_fan:
