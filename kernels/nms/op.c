@@ -210,7 +210,7 @@ static bool sample(op_job *job, unsigned index) {
                    {64, 2, NMS_BEST_CLASS, true, false}, {5000, 1, NMS_MAX_TOTAL, false, false},
                    {64, 2, NMS_SOFT, true, false},       {64, 1, NMS_RETURN_PARENTS, true, false},
                    {256, 1, NMS_OVERLAP, true, false},   {64, 512, NMS_BOXES, true, true},
-                   {5000, 2, NMS_BOXES, true, true},     {300, 2, NMS_CLASS_AGNOSTIC, false, true},
+                   {5000, 1, NMS_BOXES, true, true},     {300, 2, NMS_CLASS_AGNOSTIC, false, true},
                    {64, 2, NMS_BEST_CLASS, true, true},  {5000, 1, NMS_MAX_TOTAL, false, true},
                    {64, 2, NMS_SOFT, true, true}};
     if (index >= sizeof samples / sizeof samples[0])
