@@ -308,7 +308,8 @@ static void scan_part(void *context, size_t part, unsigned lane) {
 
 static void scan_image(filter *state) {
     const nms_image *image = state->image;
-    size_t scores = (size_t)image->box_count * image->columns;
+    /* A float64 score takes twice as long to read. */
+    size_t scores = (size_t)image->box_count * image->columns * (image->scores.dtype == KILN_F64 ? 2 : 1);
     size_t parts = LESSER(LESSER(share_lanes(state->work->team), MOST_PARTS), scores / LEAST_PART_SCORES);
     shared_scan all = {.whole = state, .part_boxes = divide_up(image->box_count, GREATER(parts, 1))};
     parts = divide_up(image->box_count, all.part_boxes);

@@ -96,8 +96,9 @@ DEVICE void add_views(Sums (&sums)[SIDE * SIDE], const pixel_square<SIDE> &squar
     const uint64_t pack_stride = uint64_t{angles} * (bins + 2);
     const uint4 *line = line_of(work, square.first_pack, 0);
     const radon_ray *rays = rays_of(work, 0);
-    for (uint32_t angle = 0; angle < angles; angle++, line += bins + 2) {
-        const radon_view view = views_of(work)[angle];
+    const radon_view *next_view = views_of(work);
+    for (uint32_t left = angles; left > 0; left--, line += bins + 2) {
+        const radon_view view = *next_view++;
         if constexpr (FILTERED) {
             add_interpolated<SKIPS_ZEROS>(
                 sums[0],
