@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct mapping {
     region region; /* first, so that each converts to the other */
@@ -124,10 +125,13 @@ static void announce(mapping *entry, connection *owner, uint64_t id) {
     entry->region.id = ++entry->server->last_region_id;
     LIST_INSERT_HEAD(&owner->mappings, entry, in_connection);
     writer reply = {0};
-    reply_begin_result(&reply, id, entry->region.home ? 2 : 1);
+    const bool has_gpu = entry->server->engines.slot_count > FIRST_GPU_SLOT;
+    reply_begin_result(&reply, id, 1 + (size_t)has_gpu + (entry->region.home != NULL));
     write_uint_field(&reply, "region", entry->region.id);
     if (entry->region.home)
         write_uint_field(&reply, "size", entry->region.size);
+    if (has_gpu)
+        write_uint_field(&reply, "pid", (uint64_t)getpid());
     connection_reply(owner, &reply);
 }
 

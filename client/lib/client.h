@@ -26,7 +26,8 @@ typedef struct connection {
     inbox in;
     bool unwritable;
     sharing sharing;
-    bool has_shared; /* a host region has been mapped, which settles `sharing` */
+    bool has_shared;    /* a host region has been mapped, which settles `sharing` */
+    int64_t daemon_pid; /* from a daemon with a GPU, once it has mapped a region; otherwise 0 */
     int64_t dialled_at;
     bool served;          /* it has given some call its final answer, or used up one of its tries */
     bool refused_message; /* a refusal, and no crash, may be why it closes */

@@ -172,8 +172,10 @@ void reclaim_before_hang_up(kiln_client *client) {
     bool safe = true;
     for (list *link = client->sent.next; link != &client->sent; link = link->next)
         safe &= move_outputs(flight_at(link));
-    if (!safe)
-        transport_await_end(client->wire.socket);
+    if (safe)
+        return;
+    transport_await_end(client->wire.socket);
+    transport_await_exit(client->wire.daemon_pid);
 }
 
 static bool has_writer_in(const list *queue, const kiln_region *region) {

@@ -89,6 +89,7 @@ static void on_map_reply(kiln_call *call, const reply *answer, error *outcome) {
         fail_held_calls(region, outcome);
         return;
     }
+    value_as_int(reply_find(answer, "pid"), &region->client->wire.daemon_pid);
     region->id = (uint64_t)id;
     region->mapped_on = region->client->connection_number;
     release_held_calls(region->client);

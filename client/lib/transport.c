@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define LONGEST_PAUSE (32 * MILLISECOND)
@@ -91,4 +92,18 @@ void transport_await_end(int connected) {
             return;
         poll(&(struct pollfd){connected, POLLIN, 0}, 1, -1);
     }
+}
+
+void transport_await_exit(int64_t pid) {
+    enum { MAX_EXIT_MS = 5000 };
+    if (pid <= 0)
+        return;
+    /* Where the process cannot be watched, poll ignores the descriptor and the whole time passes. */
+    int process = (int)syscall(SYS_pidfd_open, (pid_t)pid, 0);
+    if (process < 0 && errno == ESRCH)
+        return;
+    while (poll(&(struct pollfd){process, POLLIN, 0}, 1, MAX_EXIT_MS) < 0 && errno == EINTR)
+        continue;
+    if (process >= 0)
+        close(process);
 }

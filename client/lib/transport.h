@@ -1,4 +1,4 @@
-/* The socket. Nothing here raises SIGPIPE, and only transport_await_end blocks. */
+/* The socket. Nothing here raises SIGPIPE, and only the transport_await functions block. */
 #ifndef KILN_CLIENT_TRANSPORT_H
 #define KILN_CLIENT_TRANSPORT_H
 
@@ -24,5 +24,10 @@ ssize_t transport_send(int connected, struct iovec *parts, size_t part_count, in
 
 /* Sends no more, and discards what arrives until the peer has closed the connection. */
 void transport_await_end(int connected);
+
+/* A killed daemon's socket closes before the driver stops its kernels, which it has done once the process is
+ * gone. The wait is bounded, since a daemon that lives on can close a connection too. A `pid` of 0 is not
+ * waited for. */
+void transport_await_exit(int64_t pid);
 
 #endif

@@ -1,11 +1,13 @@
 /* Moving a region's memory to a new memfd. */
 #include "client/lib/host_memory.h"
+#include "client/lib/transport.h"
 #include "tests/support/testing.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 /* The last chunk and the last page are partial. */
 enum { BYTES = (4 << 20) + 100, STEP = 4099 };
@@ -54,10 +56,22 @@ TEST(a_move_that_fails_changes_nothing) {
     host_memory_free(data, BYTES, memfd);
 }
 
+static void the_wait_for_an_exit_lasts_until_the_process_has_gone(void **state) {
+    (void)state;
+    pid_t child = fork();
+    if (child == 0) {
+        usleep(50000);
+        _exit(0);
+    }
+    transport_await_exit(child);
+    assert_int_equal(waitpid(child, NULL, WNOHANG), child);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_move_loses_no_store_of_another_thread),
         cmocka_unit_test(a_move_that_fails_changes_nothing),
+        cmocka_unit_test(the_wait_for_an_exit_lasts_until_the_process_has_gone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

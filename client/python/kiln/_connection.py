@@ -13,7 +13,7 @@ from typing import Any
 import msgpack
 
 from kiln._region import Region
-from kiln._waiting import GIVE_WAY, Spinner, Steps, Wait
+from kiln._waiting import GIVE_WAY, Spinner, Steps, Wait, await_exit
 from kiln.errors import (
     BadArgument,
     BadReply,
@@ -52,6 +52,7 @@ class Connection:
         self._most_mappings = MOST_MAPPINGS
         self.region_ids: dict[Any, int] = {}  # by host region or CUDA allocation, least recently used first
         self.copies = False  # descriptors do not reach the daemon
+        self._daemon_pid = 0  # from a daemon with a GPU, once it has mapped a region
         self.has_served = False
         self.closed = False
         self.swept_at = 0  # the pool's count of deaths when its mappings were last checked
@@ -107,6 +108,7 @@ class Connection:
             except ConnectionError:
                 count = 0
             if count == 0:
+                self._outlast_kernels()
                 raise Disconnected("kilnd closed the connection")
             self.heard = True
             received += count
@@ -197,9 +199,7 @@ class Connection:
             else:
                 yield from self._make_room(homes, deadline)
                 handle = {"handle": home.handle, "device": home.device_uuid}
-                self.region_ids[home] = (yield from self.exchange("region.map_cuda", handle, deadline))[
-                    "region"
-                ]
+                self._note_mapping(home, (yield from self.exchange("region.map_cuda", handle, deadline)))
         return shared
 
     def _map_host(self, region: Region, needed: list[Any], deadline: float) -> Steps[bool]:
@@ -211,8 +211,12 @@ class Connection:
         except (Unsupported, TooLarge, OutOfMemory) as refusal:
             self.copies = isinstance(refusal, Unsupported)
             return False
-        self.region_ids[region] = mapped["region"]
+        self._note_mapping(region, mapped)
         return True
+
+    def _note_mapping(self, home: Any, reply: dict[str, Any]) -> None:
+        self.region_ids[home] = reply["region"]
+        self._daemon_pid = reply.get("pid", 0)
 
     def _make_room(self, needed: list[Any], deadline: float) -> Steps[None]:
         spare = [home for home in self.region_ids if home not in needed]
@@ -249,7 +253,15 @@ class Connection:
             return False
         except ConnectionError:
             pass
+        if not self.closed:
+            self._outlast_kernels()
         return True
+
+    def _outlast_kernels(self) -> None:
+        """A killed daemon's socket closes before the driver stops its kernels, so this waits for its exit."""
+        if self._daemon_pid and self.written and not self.heard:
+            await_exit(self._daemon_pid)
+            self._daemon_pid = 0
 
     def close(self) -> None:
         with suppress(OSError):

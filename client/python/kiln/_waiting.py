@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import select
 import time
 from collections.abc import Callable, Generator
@@ -11,6 +12,7 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 LONGEST_POLL_S = 3600.0
+MAX_EXIT_S = 5.0
 MOST_CALLS_WITHOUT_POLLING = 63
 
 
@@ -69,6 +71,22 @@ def _block(wait: Wait) -> None:
     poller = select.poll()
     poller.register(wait.descriptor, select.POLLIN | (select.POLLOUT if wait.writing else 0))
     poller.poll(_time_left(wait) * 1000)
+
+
+def await_exit(pid: int) -> None:
+    """Blocks until the process has gone. The wait is bounded, since it may be one that lives on."""
+    wait = Wait(time.monotonic() + MAX_EXIT_S)
+    try:
+        wait = wait._replace(descriptor=os.pidfd_open(pid))
+    except ProcessLookupError:
+        return
+    except (OSError, AttributeError):  # the kernel, or this build of Python, has no pidfd
+        pass
+    try:
+        _block(wait)
+    finally:
+        if wait.descriptor >= 0:
+            os.close(wait.descriptor)
 
 
 def run_blocking(steps: Steps[T]) -> T:

@@ -24,6 +24,7 @@ from tests.python.client.problems import LABELS, LARGE, finish, gradient, logits
 from tests.python.client.relay import Break, Relay
 from tests.python.client.test_fork import child, each_client, held
 from tests.support.daemon import Daemon
+from tests.support.emulated import EMULATED, EmulatedDaemon
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -326,3 +327,24 @@ def test_taking_memory_back_again_and_again_holds_no_more(cpu_daemon):
         logits = placed(client, logits_of(LARGE))
         early = go(2)
         assert (go(10) <= early + 1).all()
+
+
+@pytest.mark.skipif(not EMULATED.exists(), reason="this build has no kilnd_emulated")
+def test_a_call_on_a_killed_daemon_with_a_gpu_returns_once_its_process_has_gone(tmp_path, monkeypatch):
+    def await_exit(pid):
+        _waiting.await_exit(pid)
+        ended.append((pid, os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None))
+
+    ended = []
+    monkeypatch.setattr("kiln._connection.await_exit", await_exit)
+    daemon = EmulatedDaemon(tmp_path)
+    with kiln.Client(daemon.path, reconnect_ms=0) as client:
+        logits = client.empty((len(LABELS), 20, 8))
+        logits[...] = 0
+        in_place(client, logits)
+        os.kill(daemon.pid, signal.SIGSTOP)
+        threading.Timer(0.2, os.kill, (daemon.pid, signal.SIGKILL)).start()
+        with pytest.raises(kiln.Disconnected):
+            in_place(client, logits)
+    daemon.kill()
+    assert ended == [(daemon.pid, True)]

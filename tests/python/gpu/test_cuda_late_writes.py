@@ -1,12 +1,14 @@
-"""A daemon that is stopped across a time-out, with the caller's memory on the GPU or pinned for it."""
+"""A daemon that is stopped or killed, with the caller's memory on the GPU or pinned for it."""
 
 import os
 import signal
 import threading
+import time
 
 import pytest
 
 import kiln
+from tests.support.daemon import Daemon
 from tests.support.waiting import eventually
 
 torch = pytest.importorskip("torch")
@@ -51,3 +53,20 @@ def test_nothing_is_written_after_a_time_out(gpu_daemon, gpu_client, real_gpu, p
     logits.copy_(values)
     in_place()
     assert torch.equal(logits, expected)
+
+
+@pytest.mark.parametrize("kill_after_s", [0.01, 0.02, 0.03])
+def test_nothing_is_written_after_the_daemon_is_killed(real_gpu, kill_after_s):
+    shapes = (64, 256, 56, 56), (256, 256, 3, 3), (64, 256, 54, 54)
+    x, w, y = (torch.ones(shape, dtype=torch.float64, device=real_gpu) for shape in shapes)
+    daemon = Daemon("--backend", "cuda")
+    with kiln.Client(daemon.path, reconnect_ms=0) as client:
+        client.conv2d(x, w, out={"y": y})
+        threading.Timer(kill_after_s, os.kill, (daemon.pid, signal.SIGKILL)).start()
+        with pytest.raises((kiln.Disconnected, kiln.NoDaemon)):
+            while True:
+                client.conv2d(x, w, out={"y": y})
+        y.fill_(7)
+        time.sleep(0.3)
+        assert (y == 7).all()
+    daemon.kill()
