@@ -74,9 +74,9 @@ typedef struct op_job {
     double worst_cpu_us;              /* the same, for the least favourable data */
     double latency_us[BACKEND_COUNT]; /* on top of the cost: dependent steps, which a batch takes together */
     uint64_t batch_key;               /* jobs of one operator may share a batch if this is equal */
-    bool frugal;                      /* memory is short: the backend takes none that only buys speed */
+    bool low_memory;                  /* memory is short: the backend takes none that only buys speed */
     atomic_bool stop;                 /* nobody wants the answer any more */
-    atomic_bool *pulse;               /* optional: set by each look at `stop`, as a sign of life */
+    atomic_bool *heartbeat;           /* optional: set by each look at `stop`, as a sign of life */
     bool finished;                    /* the backend is done with the job's memory */
     error err;
 } op_job;
@@ -86,17 +86,17 @@ static inline double op_job_duration_us(const op_job *job, backend where) {
 }
 
 static inline bool op_job_stopped(const op_job *job) {
-    if (job->pulse && !atomic_load_explicit(job->pulse, memory_order_relaxed))
-        atomic_store_explicit(job->pulse, true, memory_order_relaxed);
+    if (job->heartbeat && !atomic_load_explicit(job->heartbeat, memory_order_relaxed))
+        atomic_store_explicit(job->heartbeat, true, memory_order_relaxed);
     return atomic_load_explicit(&job->stop, memory_order_relaxed);
 }
 
 /* ---- One batch ---- */
 
 typedef enum op_space {
-    OP_WORKSPACE, /* the backend's own memory */
-    OP_MAILBOX,   /* host memory that the device reaches too */
-    OP_OVERFLOW,  /* a second workspace, for needs that show only once the data has been seen */
+    OP_WORKSPACE,         /* the backend's own memory */
+    OP_PINNED_SCRATCH,    /* host memory that the device reaches too */
+    OP_DYNAMIC_WORKSPACE, /* a second workspace, for needs that show only once the data has been seen */
     OP_SPACE_COUNT
 } op_space;
 
@@ -110,26 +110,26 @@ typedef void op_task(void *context, size_t index, unsigned lane);
 
 /* Threads that a CPU backend may borrow. Tasks that run at the same time have different lanes, each below
  * both `lanes` and the number of tasks. */
-typedef struct op_team {
+typedef struct op_thread_pool {
     unsigned lanes;
     cpu_level level; /* the instructions that they may use */
-    void (*run)(const struct op_team *team, size_t tasks, op_task *task, void *context);
-} op_team;
+    void (*run)(const struct op_thread_pool *thread_pool, size_t tasks, op_task *task, void *context);
+} op_thread_pool;
 
 /* Finds the fastest of several ways to do the same work, and remembers it for the device's model. A search
  * does no work of its own: the first requests for a key each try one way, and report its time. */
 typedef struct op_choice {
-    unsigned way;
-    bool is_trial;
+    unsigned tactic;
+    bool is_profiling;
 } op_choice;
 
-enum { OP_TUNING_KEY_BYTES = 160, OP_MAX_WAYS = 8 };
+enum { OP_TUNING_KEY_BYTES = 160, OP_MAX_TACTICS = 8 };
 
 /* Keys and ways are printable ASCII. `ways` ends with NULL, starts with the likeliest, and is the same each
  * time for a key. Safe across threads. */
 typedef struct op_tuner {
-    op_choice (*choose)(const struct op_tuner *tuner, const char *key, const char *const *ways);
-    void (*report)(const struct op_tuner *tuner, const char *key, unsigned way, double elapsed_us);
+    op_choice (*choose)(const struct op_tuner *tuner, const char *key, const char *const *tactics);
+    void (*report)(const struct op_tuner *tuner, const char *key, unsigned tactic, double elapsed_us);
 } op_tuner;
 
 typedef struct op_batch {
@@ -138,18 +138,18 @@ typedef struct op_batch {
     size_t slice; /* 0 on the first call */
     op_memory memory[OP_SPACE_COUNT];
     void *stream;
-    const op_team *team;
+    const op_thread_pool *thread_pool;
     const op_tuner *tuner; /* NULL where nothing is to be tuned: the first way is taken */
 } op_batch;
 
 /* Neither function allocates, logs or exits. */
 typedef struct op_backend {
-    /* Sets `wanted` for the workspace and the mailbox. */
+    /* Sets `wanted` for the workspace and the pinned scratch. */
     void (*measure)(op_batch *batch);
 
     /* Does or enqueues one bounded slice of work. While a job is unfinished the server waits for the stream,
-     * supplies OP_OVERFLOW if more of it is wanted (its contents go), and calls again. A CPU backend may
-     * instead do all in one call, looking at `stop` as it goes. */
+     * supplies OP_DYNAMIC_WORKSPACE if more of it is wanted (its contents go), and calls again. A CPU backend
+     * may instead do all in one call, looking at `stop` as it goes. */
     void (*run)(op_batch *batch);
 } op_backend;
 

@@ -31,7 +31,7 @@ bool address_resolve(const char *path, address *resolved, error *err) {
     if (length < 0 || (size_t)length >= room)
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "the socket path %s has %d bytes and Linux allows %zu; choose a shorter one",
-                    phrase_quote(text, strlen(text)).text, length, room - 1);
+                    strbuf_quote(text, strlen(text)).text, length, room - 1);
     return true;
 }
 

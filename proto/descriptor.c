@@ -58,7 +58,7 @@ static bool read_inline(const msgpack_object **found, const char *name, descript
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "%s.data: found %" PRIu32 " bytes, expected %s%" PRIu64 " for %s %s", name,
                     data->via.bin.size, found[STRIDES] ? "at least " : "", tensor->span,
-                    dtype_name(tensor->layout.dtype), layout_shape_phrase(&tensor->layout).text);
+                    dtype_name(tensor->layout.dtype), layout_shape_text(&tensor->layout).text);
     tensor->data = data->via.bin.ptr;
     return true;
 }
@@ -93,7 +93,7 @@ bool descriptor_read(const msgpack_object *value, const char *name, descriptor *
         return false;
     if (!layout_span(shape, &tensor->span))
         return FAIL(err, KILN_BAD_ARGUMENT, "%s: the shape %s%s overflows, expected at most 2^62 bytes", name,
-                    layout_shape_phrase(shape).text, found[STRIDES] ? " with these strides" : "");
+                    layout_shape_text(shape).text, found[STRIDES] ? " with these strides" : "");
     /* A stride that is never stepped may hold anything, and must not reach any arithmetic. */
     for (int axis = 0; axis < shape->rank; axis++)
         if (shape->shape[axis] < 2 || tensor->span == 0)

@@ -134,10 +134,10 @@ void layout_scatter(const layout *tensor, void *to, const void *contiguous) {
     }
 }
 
-phrase layout_shape_phrase(const layout *tensor) {
-    phrase shape = {"["};
+strbuf layout_shape_text(const layout *tensor) {
+    strbuf shape = {"["};
     for (int axis = 0; axis < tensor->rank; axis++)
-        phrase_append(&shape, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
-    phrase_append(&shape, "]");
+        strbuf_append(&shape, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
+    strbuf_append(&shape, "]");
     return shape;
 }

@@ -39,6 +39,6 @@ bool layouts_overlap(const layout *a, uint64_t a_offset, const layout *b, uint64
 void layout_scatter(const layout *tensor, void *to, const void *contiguous);
 
 /* "[8, 8400, 4]" */
-phrase layout_shape_phrase(const layout *tensor);
+strbuf layout_shape_text(const layout *tensor);
 
 #endif

@@ -55,7 +55,7 @@ void error_set(error *err, kiln_status code, const char *format, ...) {
     va_end(arguments);
 }
 
-void phrase_append(phrase *to, const char *format, ...) {
+void strbuf_append(strbuf *to, const char *format, ...) {
     size_t used = strlen(to->text);
     va_list arguments;
     va_start(arguments, format);
@@ -63,11 +63,11 @@ void phrase_append(phrase *to, const char *format, ...) {
     va_end(arguments);
 }
 
-phrase phrase_quote(const char *bytes, size_t length) {
-    phrase quoted = {"\""};
+strbuf strbuf_quote(const char *bytes, size_t length) {
+    strbuf quoted = {"\""};
     size_t shown = length < QUOTED_BYTES ? length : QUOTED_BYTES;
     for (size_t i = 0; i < shown; i++)
         quoted.text[1 + i] = (char)(bytes[i] >= ' ' && bytes[i] <= '~' ? bytes[i] : '?');
-    phrase_append(&quoted, shown < length ? "...\"" : "\"");
+    strbuf_append(&quoted, shown < length ? "...\"" : "\"");
     return quoted;
 }

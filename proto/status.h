@@ -22,14 +22,14 @@ void error_set(error *err, kiln_status code, const char *format, ...) __attribut
 #define FAIL(err, code, ...) (error_set(err, code, __VA_ARGS__), false)
 
 /* A short string by value, for use as an argument of a message. */
-typedef struct phrase {
+typedef struct strbuf {
     char text[160];
-} phrase;
+} strbuf;
 
 /* A peer's bytes made fit for a message: quoted, cut short, and in printable ASCII. */
-phrase phrase_quote(const char *bytes, size_t length);
+strbuf strbuf_quote(const char *bytes, size_t length);
 
 /* Appends as much as fits. */
-void phrase_append(phrase *to, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void strbuf_append(strbuf *to, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 #endif

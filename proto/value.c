@@ -4,36 +4,36 @@
 #include <stdio.h>
 #include <string.h>
 
-phrase value_phrase(const msgpack_object *value) {
-    phrase found = {""};
+strbuf value_text(const msgpack_object *value) {
+    strbuf found = {""};
     switch (value->type) {
     case MSGPACK_OBJECT_NIL:
-        return (phrase){"nil"};
+        return (strbuf){"nil"};
     case MSGPACK_OBJECT_BOOLEAN:
-        return value->via.boolean ? (phrase){"true"} : (phrase){"false"};
+        return value->via.boolean ? (strbuf){"true"} : (strbuf){"false"};
     case MSGPACK_OBJECT_POSITIVE_INTEGER:
-        phrase_append(&found, "%" PRIu64, value->via.u64);
+        strbuf_append(&found, "%" PRIu64, value->via.u64);
         break;
     case MSGPACK_OBJECT_NEGATIVE_INTEGER:
-        phrase_append(&found, "%" PRId64, value->via.i64);
+        strbuf_append(&found, "%" PRId64, value->via.i64);
         break;
     case MSGPACK_OBJECT_FLOAT32:
     case MSGPACK_OBJECT_FLOAT64:
-        phrase_append(&found, "the float %.15g", value->via.f64);
+        strbuf_append(&found, "the float %.15g", value->via.f64);
         break;
     case MSGPACK_OBJECT_STR:
-        phrase_append(&found, "the string %s", phrase_quote(value->via.str.ptr, value->via.str.size).text);
+        strbuf_append(&found, "the string %s", strbuf_quote(value->via.str.ptr, value->via.str.size).text);
         break;
     case MSGPACK_OBJECT_ARRAY:
-        phrase_append(&found, "an array of %" PRIu32, value->via.array.size);
+        strbuf_append(&found, "an array of %" PRIu32, value->via.array.size);
         break;
     case MSGPACK_OBJECT_MAP:
-        return (phrase){"a map"};
+        return (strbuf){"a map"};
     case MSGPACK_OBJECT_BIN:
-        phrase_append(&found, "a bin of %" PRIu32 " bytes", value->via.bin.size);
+        strbuf_append(&found, "a bin of %" PRIu32 " bytes", value->via.bin.size);
         break;
     default:
-        return (phrase){"an extension value"};
+        return (strbuf){"an extension value"};
     }
     return found;
 }
@@ -51,7 +51,7 @@ bool value_is_string(const msgpack_object *value, const char *text) {
 void value_refuse(const msgpack_object *value, const char *name, const char *field, const char *expected,
                   error *err) {
     error_set(err, KILN_BAD_ARGUMENT, "%s%s%s: %s%s, expected %s", name, field ? "." : "", field ? field : "",
-              value ? "found " : "missing", value ? value_phrase(value).text : "", expected);
+              value ? "found " : "missing", value ? value_text(value).text : "", expected);
 }
 
 bool value_as_int(const msgpack_object *value, int64_t *number) {
@@ -80,11 +80,11 @@ static void refuse_key(const msgpack_object *key, const char *owner, const char 
                        size_t key_count, error *err) {
     if (key->type != MSGPACK_OBJECT_STR) {
         error_set(err, KILN_BAD_ARGUMENT, "%s: found %s as a key, expected a string", owner,
-                  value_phrase(key).text);
+                  value_text(key).text);
         return;
     }
     error_set(err, KILN_BAD_ARGUMENT, "%s: unknown key %s, expected %s", owner,
-              phrase_quote(key->via.str.ptr, key->via.str.size).text, key_count ? "one of " : "none");
+              strbuf_quote(key->via.str.ptr, key->via.str.size).text, key_count ? "one of " : "none");
     for (size_t i = 0; i < key_count; i++) {
         size_t used = strlen(err->message);
         snprintf(err->message + used, sizeof err->message - used, "%s%s", i ? ", " : "", keys[i]);

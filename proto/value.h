@@ -7,7 +7,7 @@
 #include <msgpack.h>
 
 /* "the string \"abc\"", "an array of 3", "-1" */
-phrase value_phrase(const msgpack_object *value);
+strbuf value_text(const msgpack_object *value);
 
 bool value_is_string(const msgpack_object *value, const char *text);
 

@@ -8,7 +8,7 @@ sources() {
 }
 
 sources '*.c' '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
-shellcheck -x run .ci/run scripts/*.sh haproxy/make-certificates cmake/debian/p* tests/fuzz/run
+shellcheck -x run .ci/run scripts/*.sh deploy/haproxy/make-certificates deploy/debian/p* tests/stress/fuzz/run
 ruff check
 ruff format --check
 mypy

@@ -1,6 +1,6 @@
 /* kilnd: starts the engines, serves, and stops them. */
-#include "server/figures.h"
-#include "server/log.h"
+#include "server/observe/log.h"
+#include "server/observe/stats.h"
 #include "server/server.h"
 
 #include <inttypes.h>

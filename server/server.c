@@ -1,9 +1,9 @@
 #include "server/server.h"
 
-#include "server/admission.h"
-#include "server/clock.h"
-#include "server/health.h"
-#include "server/log.h"
+#include "proto/clock.h"
+#include "server/observe/log.h"
+#include "server/rpc/admission.h"
+#include "server/rpc/health.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -2,14 +2,14 @@
 #ifndef KILN_SERVER_SERVER_H
 #define KILN_SERVER_SERVER_H
 
-#include "server/connection.h"
-#include "server/doorstep.h"
-#include "server/engines.h"
-#include "server/listener.h"
-#include "server/metrics.h"
-#include "server/metrics_listener.h"
-#include "server/router.h"
-#include "server/watch.h"
+#include "server/net/connection.h"
+#include "server/net/listener.h"
+#include "server/net/reject_linger.h"
+#include "server/observe/metrics.h"
+#include "server/report/metrics_listener.h"
+#include "server/sched/router.h"
+#include "server/sched/worker_pools.h"
+#include "server/watchdog.h"
 
 #include <msgpack.h>
 

@@ -180,5 +180,5 @@ bool array_convert(const stored_array *stored, array_need need, array *converted
     if (convert_elements(stored, converted, position.shape, &cause))
         return true;
     array_free(converted);
-    return FAIL(err, cause.code, "element %s %s", layout_shape_phrase(&position).text, cause.message);
+    return FAIL(err, cause.code, "element %s %s", layout_shape_text(&position).text, cause.message);
 }

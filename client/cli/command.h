@@ -4,7 +4,7 @@
 
 #include "client/cli/options.h"
 
-enum { MOST_OPTION_GROUPS = 7 };
+enum { MAX_OPTION_GROUPS = 7 };
 
 typedef struct command {
     const char *name;
@@ -12,7 +12,7 @@ typedef struct command {
     const char *synopsis; /* what follows the name */
     const char *description;
     const char *examples;
-    const option_group *groups[MOST_OPTION_GROUPS + 1];
+    const option_group *groups[MAX_OPTION_GROUPS + 1];
     outcome (*run)(const command_line *line);
 } command;
 

@@ -25,7 +25,7 @@ static bool take(list_reader *reader, char mark) {
 
 static bool refuse(const list_reader *reader, const char *expected, error *err) {
     return FAIL(err, KILN_BAD_ARGUMENT, "found %s, expected %s",
-                *reader->at ? phrase_quote(reader->at, strlen(reader->at)).text : "no more text", expected);
+                *reader->at ? strbuf_quote(reader->at, strlen(reader->at)).text : "no more text", expected);
 }
 
 static bool read_number(list_reader *reader, error *err) {

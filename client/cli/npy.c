@@ -81,7 +81,7 @@ static bool measure_data(const stored_array *found, uint64_t *bytes, error *err)
     layout_make_contiguous(&widest);
     if (!layout_span(&widest, bytes))
         return FAIL(err, KILN_BAD_ARGUMENT, "the shape %s overflows; the header is damaged",
-                    layout_shape_phrase(&widest).text);
+                    layout_shape_text(&widest).text);
     *bytes = (uint64_t)layout_elements(&widest) * found->element_bytes;
     return true;
 }
@@ -112,9 +112,9 @@ size_t npy_write_header(const layout *tensor, char header[NPY_HEADER_ROOM]) {
     static const char *const types[DTYPE_COUNT] = {[KILN_F32] = "f4", [KILN_F16] = "f2", [KILN_BF16] = "u2",
                                                    [KILN_F64] = "f8", [KILN_I32] = "i4", [KILN_I64] = "i8"};
     enum { DICTIONARY_AT = LENGTH_AT + 2 };
-    phrase shape = {""};
+    strbuf shape = {""};
     for (int axis = 0; axis < tensor->rank; axis++)
-        phrase_append(&shape, "%s%" PRId64 "%s", axis > 0 ? ", " : "", tensor->shape[axis],
+        strbuf_append(&shape, "%s%" PRId64 "%s", axis > 0 ? ", " : "", tensor->shape[axis],
                       tensor->rank == 1 ? "," : "");
     size_t end = DICTIONARY_AT + (size_t)snprintf(header + DICTIONARY_AT, NPY_HEADER_ROOM - DICTIONARY_AT,
                                                   "{'descr': '<%s', 'fortran_order': False, 'shape': (%s), }",

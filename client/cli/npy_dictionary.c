@@ -41,7 +41,7 @@ static bool take_string(span *text, span *contents) {
 
 static bool refuse(const span *text, const char *expected, error *err) {
     return FAIL(err, KILN_BAD_ARGUMENT, "the header is damaged: found %s, expected %s",
-                phrase_quote(text->at, length_of(*text)).text, expected);
+                strbuf_quote(text->at, length_of(*text)).text, expected);
 }
 
 static const char *name_other_type(char letter) {
@@ -93,7 +93,7 @@ static bool read_type(span *text, stored_array *found, error *err) {
     }
     /* After an empty code comes its closing quote. */
     return FAIL(err, KILN_BAD_ARGUMENT, "holds %s (%s), expected plain numbers; save it as float32 or int32",
-                name_other_type(*code.at), phrase_quote(type.at, length_of(type)).text);
+                name_other_type(*code.at), strbuf_quote(type.at, length_of(type)).text);
 }
 
 static bool read_order(span *text, stored_array *found, error *err) {

@@ -39,15 +39,15 @@ static bool is_among(const char *choices, const char *text) {
 
 /* Spells out the one element of a list or a file, with all its digits. */
 static outcome read_element(const setting *given, numeral *element) {
-    phrase name = {"--"};
-    phrase_append(&name, "%s", given->option->name);
+    strbuf name = {"--"};
+    strbuf_append(&name, "%s", given->option->name);
     array tensor;
     outcome status = tensor_source_read(name.text, given->text, NEED_EITHER, &tensor);
     if (status != SUCCEEDED)
         return status;
     if (layout_elements(&tensor.layout) != 1)
         status = MISUSE("%s: found the shape %s, expected one number", name.text,
-                        layout_shape_phrase(&tensor.layout).text);
+                        layout_shape_text(&tensor.layout).text);
     else if (tensor.layout.dtype == KILN_I64)
         snprintf(element->text, sizeof element->text, "%" PRId64, *(const int64_t *)tensor.data);
     else

@@ -21,8 +21,8 @@ static outcome check_new_name(const parameters *list, const char *name) {
         return MISUSE("%s is set twice; give it once", name);
     if (strlen(name) >= PARAMETER_NAME_BYTES)
         return MISUSE("%s: a parameter's name has at most %d bytes", name, PARAMETER_NAME_BYTES - 1);
-    if (list->count == MOST_PARAMETERS)
-        return MISUSE("%s: a request takes at most %d parameters", name, MOST_PARAMETERS);
+    if (list->count == MAX_PARAMETERS)
+        return MISUSE("%s: a request takes at most %d parameters", name, MAX_PARAMETERS);
     return SUCCEEDED;
 }
 

@@ -14,7 +14,7 @@ typedef enum parameter_kind {
     PARAMETER_TENSOR
 } parameter_kind;
 
-enum { MOST_PARAMETERS = 64, PARAMETER_NAME_BYTES = 64 };
+enum { MAX_PARAMETERS = 64, PARAMETER_NAME_BYTES = 64 };
 
 typedef struct parameter {
     char name[PARAMETER_NAME_BYTES];
@@ -30,7 +30,7 @@ typedef struct parameter {
 
 /* Starts as zeros. */
 typedef struct parameters {
-    parameter items[MOST_PARAMETERS];
+    parameter items[MAX_PARAMETERS];
     size_t count;
 } parameters;
 

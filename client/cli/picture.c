@@ -14,7 +14,7 @@
 #include <string.h>
 
 /* These keep a file under 4 MiB. */
-enum { MOST_IMAGES = 16, MOST_BOXES = 20000, MOST_LABELS = 30 };
+enum { MAX_IMAGES = 16, MAX_BOXES = 20000, MAX_LABELS = 30 };
 
 /* In pixels. A panel is a square field below its caption. */
 enum { FIELD = 640, INSET = 20, GAP = 12, LINE = 16, CAPTION = 2 * LINE + 8, LABEL_WIDTH = 70 };
@@ -92,10 +92,10 @@ static void draw_caption(FILE *file, const panel *shown, int64_t image) {
 
     const int64_t counts[] = {shown->too_many, shown->far, shown->not_finite};
     static const char *const causes[] = {"of the lowest scores", "too far or too large", "not finite"};
-    phrase left_out = {0};
+    strbuf left_out = {0};
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
         if (counts[i] > 0)
-            phrase_append(&left_out, "%s%" PRId64 " %s", *left_out.text ? ", " : "", counts[i], causes[i]);
+            strbuf_append(&left_out, "%s%" PRId64 " %s", *left_out.text ? ", " : "", counts[i], causes[i]);
     if (*left_out.text) {
         fprintf(file, "<text y=\"%d\">not drawn: %s</text>\n", 2 * LINE, left_out.text);
         fprintf(stderr, "image %" PRId64 ": not drawn: %s\n", image, left_out.text);
@@ -114,11 +114,11 @@ static void draw_panel(FILE *file, const nms_input *input, const panel *shown) {
     for (size_t i = shown->count; i-- > kept;)
         draw_box(file, input, shown, &shown->figures[i]);
     fprintf(file, "</g>\n<g class=\"kept\" fill=\"none\" stroke-width=\"%s\">\n",
-            kept > MOST_LABELS ? "1.2" : "2.5");
+            kept > MAX_LABELS ? "1.2" : "2.5");
     for (size_t i = kept; i-- > 0;)
         draw_box(file, input, shown, &shown->figures[i]);
     fputs("</g>\n<g class=\"labels\" font-weight=\"bold\">\n", file);
-    for (size_t i = kept < MOST_LABELS ? kept : MOST_LABELS; i-- > 0;)
+    for (size_t i = kept < MAX_LABELS ? kept : MAX_LABELS; i-- > 0;)
         draw_label(file, shown, &shown->figures[i]);
     fputs("</g>\n", file);
 }
@@ -135,7 +135,7 @@ static void draw_legend(FILE *file, int y, int64_t images_left_out) {
 
 /* False without memory. */
 static bool draw(FILE *file, const nms_input *input, const kiln_detections *kept) {
-    int images = kept->images < MOST_IMAGES ? (int)kept->images : MOST_IMAGES, across = 1;
+    int images = kept->images < MAX_IMAGES ? (int)kept->images : MAX_IMAGES, across = 1;
     while (across * across < images)
         across++;
     int width = GAP + across * PANEL_WIDTH,
@@ -149,7 +149,7 @@ static bool draw(FILE *file, const nms_input *input, const kiln_detections *kept
     int64_t first_row = 0;
     for (int image = 0; image < images; first_row += nms_input_rows_of(input, kept, image++)) {
         panel shown;
-        bool composed = panel_compose(input, kept, image, first_row, (size_t)(MOST_BOXES / images), &shown);
+        bool composed = panel_compose(input, kept, image, first_row, (size_t)(MAX_BOXES / images), &shown);
         if (composed) {
             fprintf(file, "<g class=\"image\" transform=\"translate(%d %d)\">\n",
                     GAP + image % across * PANEL_WIDTH, image / across * PANEL_HEIGHT);

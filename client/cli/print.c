@@ -151,7 +151,7 @@ static void print_line(const char *path, int width, const msgpack_object *value)
     descriptor tensor;
     printf("%-*s  ", width, path);
     if (result_tensor(value, &tensor))
-        printf("%s %s  ", dtype_name(tensor.layout.dtype), layout_shape_phrase(&tensor.layout).text);
+        printf("%s %s  ", dtype_name(tensor.layout.dtype), layout_shape_text(&tensor.layout).text);
     if (value->type != MSGPACK_OBJECT_ARRAY)
         print_unquoted(value);
     else if (value->via.array.size == 0)
@@ -173,23 +173,23 @@ static uint32_t branch_count(const msgpack_object *value) {
     return holds_maps ? value->via.array.size : 0;
 }
 
-static const msgpack_object *enter_branch(const msgpack_object *value, uint32_t index, phrase *path) {
+static const msgpack_object *enter_branch(const msgpack_object *value, uint32_t index, strbuf *path) {
     if (*path->text)
-        phrase_append(path, ".");
+        strbuf_append(path, ".");
     if (value->type == MSGPACK_OBJECT_ARRAY) {
-        phrase_append(path, "%" PRIu32, index);
+        strbuf_append(path, "%" PRIu32, index);
         return &value->via.array.ptr[index];
     }
     const msgpack_object_kv *entry = &value->via.map.ptr[index];
     if (entry->key.type == MSGPACK_OBJECT_STR && entry->key.via.str.size > 0)
-        phrase_append(path, "%.*s", (int)entry->key.via.str.size, entry->key.via.str.ptr);
+        strbuf_append(path, "%.*s", (int)entry->key.via.str.size, entry->key.via.str.ptr);
     return &entry->val;
 }
 
 /* Widens `width` to the longest path, and prints if asked to. */
-static void walk(const msgpack_object *value, const phrase *path, int *width, bool printing) {
+static void walk(const msgpack_object *value, const strbuf *path, int *width, bool printing) {
     for (uint32_t i = 0, count = branch_count(value); i < count; i++) {
-        phrase longer = *path;
+        strbuf longer = *path;
         const msgpack_object *branch = enter_branch(value, i, &longer);
         *width = GREATER(*width, (int)strlen(longer.text));
         if (branch_count(branch) > 0)
@@ -201,6 +201,6 @@ static void walk(const msgpack_object *value, const phrase *path, int *width, bo
 
 void print_text(const msgpack_object *result) {
     int width = 0;
-    walk(result, &(phrase){""}, &width, false);
-    walk(result, &(phrase){""}, &width, true);
+    walk(result, &(strbuf){""}, &width, false);
+    walk(result, &(strbuf){""}, &width, true);
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum {
-    MOST_INLINE_BYTES = 64 << 10,
+    MAX_INLINE_BYTES = 64 << 10,
     TENSOR_ALIGNMENT = 256,
     /* Lets the daemon's own answer to a time-out arrive before this side gives up. */
     GRACE_MS = 1000,
@@ -57,7 +57,7 @@ static outcome place_tensors(session *opened, const char *transport) {
     const parameters *request = opened->request;
     size_t bytes = offset_of(request, request->count);
     bool automatic = strcmp(transport, "auto") == 0;
-    if (strcmp(transport, "inline") == 0 || bytes <= (automatic ? MOST_INLINE_BYTES : 0))
+    if (strcmp(transport, "inline") == 0 || bytes <= (automatic ? MAX_INLINE_BYTES : 0))
         return SUCCEEDED;
     kiln_status status = kiln_region_create(opened->client, bytes, &opened->region);
     kiln_region_mode mode = KILN_REGIONS_SHARED;

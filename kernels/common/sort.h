@@ -16,7 +16,8 @@ void sort_by_high_half(uint64_t *keys, uint64_t *spare, size_t count);
 
 typedef void sort_function(uint64_t *keys, uint64_t *spare, size_t count);
 
-/* Applies one of those two to many keys. Equal ones end in any order. `team` may be NULL. */
-void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t count, const op_team *team);
+/* Applies one of those two to many keys. Equal ones end in any order. `thread pool` may be NULL. */
+void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t count,
+                 const op_thread_pool *thread_pool);
 
 #endif

@@ -2,20 +2,14 @@
 #include "kernels/common/share.h"
 #include "kernels/common/sort.h"
 
-enum {
-    FEWEST_TO_CUT = 8192,
-    BUCKET_KEYS = 16384,
-    MOST_BUCKETS = 64,
-    MOST_PARTS = 16,
-    SAMPLES_PER_BUCKET = 16
-};
+enum { MIN_TO_CUT = 8192, BUCKET_KEYS = 16384, MAX_BUCKETS = 64, MAX_PARTS = 16, SAMPLES_PER_BUCKET = 16 };
 
 typedef struct cutting {
     uint64_t *keys, *spare;
     size_t count, parts, part_length, buckets;
     sort_function *sort;
-    uint64_t fences[MOST_BUCKETS]; /* the keys of a bucket are below its fence */
-    uint32_t places[MOST_PARTS][MOST_BUCKETS];
+    uint64_t fences[MAX_BUCKETS]; /* the keys of a bucket are below its fence */
+    uint32_t places[MAX_PARTS][MAX_BUCKETS];
 } cutting;
 
 static inline size_t bucket_of(const uint64_t *fences, size_t buckets, uint64_t key) {
@@ -28,7 +22,7 @@ static inline size_t bucket_of(const uint64_t *fences, size_t buckets, uint64_t 
 static void count_part(void *context, size_t part, unsigned lane) {
     (void)lane;
     cutting *state = context;
-    uint32_t sizes[MOST_BUCKETS] = {0};
+    uint32_t sizes[MAX_BUCKETS] = {0};
     size_t end = share_stretch_end(part, state->part_length, state->count);
     for (size_t i = part * state->part_length; i < end; i++)
         sizes[bucket_of(state->fences, state->buckets, state->keys[i])]++;
@@ -38,7 +32,7 @@ static void count_part(void *context, size_t part, unsigned lane) {
 static void move_part(void *context, size_t part, unsigned lane) {
     (void)lane;
     const cutting *state = context;
-    uint32_t places[MOST_BUCKETS];
+    uint32_t places[MAX_BUCKETS];
     memcpy(places, state->places[part], sizeof places);
     size_t end = share_stretch_end(part, state->part_length, state->count), buckets = state->buckets;
     for (size_t i = part * state->part_length; i < end; i++)
@@ -55,7 +49,7 @@ static void sort_bucket(void *context, size_t bucket, unsigned lane) {
 }
 
 static void choose_fences(cutting *state) {
-    uint64_t sample[MOST_BUCKETS * SAMPLES_PER_BUCKET];
+    uint64_t sample[MAX_BUCKETS * SAMPLES_PER_BUCKET];
     size_t samples = state->buckets * SAMPLES_PER_BUCKET, step = state->count / samples;
     /* Uneven steps, since detectors' outputs have periods. */
     for (size_t i = 0; i < samples; i++)
@@ -65,18 +59,19 @@ static void choose_fences(cutting *state) {
         state->fences[bucket] = sample[bucket * SAMPLES_PER_BUCKET];
 }
 
-void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t count, const op_team *team) {
-    size_t lanes = LESSER(share_lanes(team), count / (FEWEST_TO_CUT / 2));
+void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t count,
+                 const op_thread_pool *thread_pool) {
+    size_t lanes = LESSER(share_lanes(thread_pool), count / (MIN_TO_CUT / 2));
     if (lanes < 2 && count < (size_t)4 * BUCKET_KEYS) {
         sort(keys, spare, count);
         return;
     }
     cutting state = {.keys = keys, .spare = spare, .count = count, .sort = sort};
-    state.parts = LESSER(lanes, MOST_PARTS);
+    state.parts = LESSER(lanes, MAX_PARTS);
     state.part_length = divide_up(count, state.parts);
-    state.buckets = LESSER(power_of_two_at_least(GREATER(2 * lanes, count / BUCKET_KEYS)), MOST_BUCKETS);
+    state.buckets = LESSER(power_of_two_at_least(GREATER(2 * lanes, count / BUCKET_KEYS)), MAX_BUCKETS);
     choose_fences(&state);
-    share_tasks(team, state.parts, count_part, &state);
+    share_tasks(thread_pool, state.parts, count_part, &state);
     uint32_t start = 0;
     for (size_t bucket = 0; bucket < state.buckets; bucket++) {
         for (size_t part = 0; part < state.parts; part++) {
@@ -85,6 +80,6 @@ void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t co
             start += size;
         }
     }
-    share_tasks(team, state.parts, move_part, &state);
-    share_tasks(team, state.buckets, sort_bucket, &state);
+    share_tasks(thread_pool, state.parts, move_part, &state);
+    share_tasks(thread_pool, state.buckets, sort_bucket, &state);
 }

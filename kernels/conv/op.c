@@ -85,7 +85,7 @@ conv_problem conv_problem_of(const op_job *job) {
 static bool refuse_shape(op_job *job, enum conv_param param, const char *expected) {
     return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s",
                 (job->batch_key ? backward_params : forward_params)[param].name,
-                layout_shape_phrase(layout_of(job, param)).text, expected);
+                layout_shape_text(layout_of(job, param)).text, expected);
 }
 
 static bool check_ranks(op_job *job) {
@@ -97,7 +97,7 @@ static bool check_ranks(op_job *job) {
             if (tensor->shape[axis] > LARGEST_SIZE)
                 return FAIL(&job->err, KILN_TOO_LARGE,
                             "%s: found the shape %s and the limit for a size is %d",
-                            forward_params[param].name, layout_shape_phrase(tensor).text, LARGEST_SIZE);
+                            forward_params[param].name, layout_shape_text(tensor).text, LARGEST_SIZE);
     }
     return true;
 }
@@ -109,8 +109,8 @@ static bool check_kernel(op_job *job, const conv_problem *problem) {
                     "groups: found %" PRIu32 ", expected a divisor of the %" PRId64
                     " channels of x and the %" PRId64 " filters of w",
                     problem->groups, x->shape[1], w->shape[0]);
-    phrase expected = {""};
-    phrase_append(&expected, "[K, %" PRId64 ", R, S] with R and S at least 1", x->shape[1] / problem->groups);
+    strbuf expected = {""};
+    strbuf_append(&expected, "[K, %" PRId64 ", R, S] with R and S at least 1", x->shape[1] / problem->groups);
     if (w->shape[1] != x->shape[1] / problem->groups || w->shape[2] == 0 || w->shape[3] == 0)
         return refuse_shape(job, CONV_W, expected.text);
     for (const conv_axis *axis = problem->axes; axis < problem->axes + 2; axis++)
@@ -150,7 +150,7 @@ static bool plan_outputs(op_job *job, const conv_problem *problem) {
     if (job->args[CONV_BIAS].present &&
         (third->rank != due->rank ||
          memcmp(third->shape, due->shape, (size_t)due->rank * sizeof *due->shape) != 0))
-        return refuse_shape(job, CONV_BIAS, layout_shape_phrase(due).text);
+        return refuse_shape(job, CONV_BIAS, layout_shape_text(due).text);
     job->outputs[0] = problem->backward ? result(problem->wants_dx, x->dtype, *x) : result(true, x->dtype, y);
     job->outputs[CONV_OUT_DW] = result(problem->wants_dw, x->dtype, *w);
     job->outputs[CONV_OUT_DB] = result(problem->wants_dw, x->dtype, bias);

@@ -35,7 +35,7 @@ static void add_settings(loss_problem *problem, const op_arg *args) {
     problem->rows = logits->rank == 4 ? (uint32_t)logits->shape[2] : 1;
     problem->classes = (uint32_t)logits->shape[logits->rank - 1];
     problem->blank = (uint32_t)(blank < 0 ? blank + problem->classes : blank);
-    problem->most_labels = (uint32_t)args[LOSS_LABELS].tensor.layout.shape[1];
+    problem->max_labels = (uint32_t)args[LOSS_LABELS].tensor.layout.shape[1];
     problem->with_grad = problem->kind != LOSS_ALIGN && (!args[LOSS_GRAD].present || args[LOSS_GRAD].integer);
     problem->label_boost = 1.0 + args[LOSS_FASTEMIT].real;
     problem->clamp = args[LOSS_CLAMP].present ? args[LOSS_CLAMP].real : (double)INFINITY;
@@ -47,7 +47,7 @@ static void add_settings(loss_problem *problem, const op_arg *args) {
         problem->zero_infinity = args[LOSS_ZERO_INFINITY].integer;
     }
     if (problem->kind == LOSS_SIMPLE || (problem->kind == LOSS_RNNT && !args[LOSS_STARTS].present))
-        problem->most_labels = LESSER(problem->most_labels, problem->rows - 1);
+        problem->max_labels = LESSER(problem->max_labels, problem->rows - 1);
 }
 
 loss_problem loss_problem_of(const op_job *job, loss_kind kind) {
@@ -107,5 +107,5 @@ void loss_refuse(op_job *job, const loss_problem *problem, const loss_fault *fau
         error_set(&job->err, KILN_BAD_ARGUMENT,
                   "%s[%" PRIu32 "]: found %" PRId64 ", expected a length from 0 to %" PRIu32,
                   of_frames ? "input_lengths" : "label_lengths", fault->item, fault->found,
-                  of_frames ? problem->frames : problem->most_labels);
+                  of_frames ? problem->frames : problem->max_labels);
 }

@@ -4,13 +4,13 @@
 #include <inttypes.h>
 
 /* Zero strides let a few bytes describe any amount of work. */
-#define MOST_VALUES 0x1p40
+#define MAX_VALUES 0x1p40
 
 /* Leaves 32 bits room for a sum of two sizes, and for rounding one up. */
 enum { LARGEST_SIZE = 1 << 30 };
 
 /* A GPU cannot stop within a row. */
-enum { MOST_CLASSES = 1 << 24 };
+enum { MAX_CLASSES = 1 << 24 };
 
 static const layout *layout_of(const op_job *job, enum loss_param param) {
     return &job->args[param].tensor.layout;
@@ -21,12 +21,12 @@ static const char *name_of(loss_kind kind, enum loss_param param) {
 }
 
 static bool refuse_shape(op_job *job, loss_kind kind, enum loss_param param, const char *expected) {
-    phrase beside = {""};
+    strbuf beside = {""};
     if (param != LOSS_LOGITS)
-        phrase_append(&beside, " beside %s of %s", name_of(kind, LOSS_LOGITS),
-                      layout_shape_phrase(layout_of(job, LOSS_LOGITS)).text);
+        strbuf_append(&beside, " beside %s of %s", name_of(kind, LOSS_LOGITS),
+                      layout_shape_text(layout_of(job, LOSS_LOGITS)).text);
     return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s%s", name_of(kind, param),
-                layout_shape_phrase(layout_of(job, param)).text, expected, beside.text);
+                layout_shape_text(layout_of(job, param)).text, expected, beside.text);
 }
 
 static bool check_shape(op_job *job, loss_kind kind, enum loss_param param, int rank, const char *expected) {
@@ -38,7 +38,7 @@ static bool check_shape(op_job *job, loss_kind kind, enum loss_param param, int 
     for (int axis = 0; axis < rank; axis++)
         if (tensor->shape[axis] > LARGEST_SIZE)
             return FAIL(&job->err, KILN_TOO_LARGE, "%s: found the shape %s and the limit for a size is %d",
-                        name_of(kind, param), layout_shape_phrase(tensor).text, LARGEST_SIZE);
+                        name_of(kind, param), layout_shape_text(tensor).text, LARGEST_SIZE);
     return true;
 }
 
@@ -76,8 +76,8 @@ static bool check_rows(op_job *job, loss_kind kind, enum loss_param param, int a
     int64_t least = 1 + (all_count ? layout_of(job, LOSS_LABELS)->shape[1] : 0);
     if (layout_of(job, param)->shape[axis] >= least)
         return true;
-    phrase expected = {""};
-    phrase_append(&expected, "at least %" PRId64 " along axis %d%s", least, axis,
+    strbuf expected = {""};
+    strbuf_append(&expected, "at least %" PRId64 " along axis %d%s", least, axis,
                   all_count ? ", one more than the labels" : "");
     return refuse_shape(job, kind, param, expected.text);
 }
@@ -87,9 +87,9 @@ static bool check_settings(op_job *job, loss_kind kind) {
     int64_t classes = logits->shape[logits->rank - 1], blank = job->args[LOSS_BLANK].integer;
     if (classes == 0)
         return refuse_shape(job, kind, LOSS_LOGITS, "at least one class, for the blank");
-    if (classes > MOST_CLASSES)
+    if (classes > MAX_CLASSES)
         return FAIL(&job->err, KILN_TOO_LARGE, "%s: found %" PRId64 " classes and the limit is %d",
-                    name_of(kind, LOSS_LOGITS), classes, MOST_CLASSES);
+                    name_of(kind, LOSS_LOGITS), classes, MAX_CLASSES);
     if (blank < -classes || blank >= classes)
         return FAIL(&job->err, KILN_BAD_ARGUMENT,
                     "blank: found %" PRId64 ", expected a class from %" PRId64 " to %" PRId64, blank,
@@ -129,7 +129,7 @@ static void plan_outputs(op_job *job, const loss_problem *problem) {
 
 /* For one thread with AVX2. */
 static double cpu_cost_us(const loss_problem *problem, double values, double stored) {
-    double items = problem->items, frames = problem->frames, lanes = problem->most_labels + 1.0;
+    double items = problem->items, frames = problem->frames, lanes = problem->max_labels + 1.0;
     bool is_ctc = problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
     double nodes = items * frames * (is_ctc ? lanes : fmin(lanes, problem->rows));
     double steps = items * (is_ctc ? frames : frames + lanes);
@@ -145,17 +145,17 @@ static double cpu_cost_us(const loss_problem *problem, double values, double sto
 
 static bool plan_costs(op_job *job, const loss_problem *problem) {
     bool is_ctc = problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
-    double items = problem->items, frames = problem->frames, lanes = problem->most_labels + 1.0;
+    double items = problem->items, frames = problem->frames, lanes = problem->max_labels + 1.0;
     double values = items * frames * problem->rows * problem->classes, stored = values;
     double nodes = items * (frames + 1) * lanes, steps = is_ctc ? frames : frames + lanes;
     if (problem->kind == LOSS_SIMPLE)
         stored = items * (frames + problem->rows) * problem->classes;
     if (problem->prune_width > 0)
         values += nodes * LESSER(problem->prune_width, lanes);
-    if (values + stored + nodes > 2 * MOST_VALUES)
+    if (values + stored + nodes > 2 * MAX_VALUES)
         return FAIL(&job->err, KILN_TOO_LARGE,
                     "%s: the request has %.0f values and nodes, and the limit is %.0f",
-                    name_of(problem->kind, LOSS_LOGITS), (values + stored + nodes) / 2, MOST_VALUES);
+                    name_of(problem->kind, LOSS_LOGITS), (values + stored + nodes) / 2, MAX_VALUES);
 
     bool exact = problem->dtype == KILN_F64;
     double passes = !problem->with_grad ? 1 : is_ctc ? 2 : 3;

@@ -25,8 +25,8 @@ typedef struct loss_problem {
     loss_kind kind;
     kiln_dtype dtype; /* of the values and their gradients */
     uint32_t items, frames, classes;
-    uint32_t rows;        /* in a frame of the logits: 1 for CTC; for the simple loss, those of lm */
-    uint32_t most_labels; /* that an item may have */
+    uint32_t rows;       /* in a frame of the logits: 1 for CTC; for the simple loss, those of lm */
+    uint32_t max_labels; /* that an item may have */
     uint32_t blank;
     uint32_t prune_width; /* 0: the simple loss gives no starts */
     bool normalized, zero_infinity, with_grad;
@@ -97,7 +97,7 @@ PORTABLE void loss_list_write_value(const loss_list *list, uint32_t item, uint32
 
 /* The lengths are in the result if its kind is LOSS_SOUND. */
 PORTABLE loss_fault loss_check_lengths(const loss_problem *problem, uint32_t item) {
-    int64_t frames = problem->frames, labels = problem->most_labels;
+    int64_t frames = problem->frames, labels = problem->max_labels;
     if (problem->input_lengths.present)
         frames = loss_list_read(&problem->input_lengths, item, 0);
     if (problem->label_lengths.present)
@@ -106,7 +106,7 @@ PORTABLE loss_fault loss_check_lengths(const loss_problem *problem, uint32_t ite
     if (frames < 0 || frames > problem->frames) {
         fault.kind = LOSS_BAD_INPUT_LENGTH;
         fault.found = frames;
-    } else if (labels < 0 || labels > problem->most_labels) {
+    } else if (labels < 0 || labels > problem->max_labels) {
         fault.kind = LOSS_BAD_LABEL_LENGTH;
         fault.found = labels;
     } else if (problem->prune_width > 0 && frames * (problem->prune_width - 1) < labels) {

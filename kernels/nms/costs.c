@@ -7,7 +7,7 @@
 #define CANDIDATES_PER_ROW 2.0
 
 /* The GPU sweeps a longer one in waves, one after another. */
-#define LONGEST_QUICK_SEGMENT 4096.0
+#define MAX_QUICK_SEGMENT 4096.0
 
 static double segment_length(const nms_image *image, double candidates) {
     return image->overlap.label_mask && !image->best_class ? candidates / fmax(image->columns, 1)
@@ -16,7 +16,7 @@ static double segment_length(const nms_image *image, double candidates) {
 
 /* What the variants add. Soft-NMS, and on the GPU the parents, take each kept box past each candidate. */
 static double variant_cost(const nms_image *image, backend where, double candidates, double examined) {
-    double pairs = candidates * fmin(segment_length(image, candidates), nms_most_kept(image));
+    double pairs = candidates * fmin(segment_length(image, candidates), nms_max_kept(image));
     bool soft = image->soft.decay != NMS_HARD, parents = image->parents.data,
          rotated = image->format == NMS_CXCYWHA;
     if (where == BACKEND_CUDA)
@@ -29,7 +29,7 @@ static double variant_cost(const nms_image *image, backend where, double candida
 static double walk_cost(const nms_image *image, backend where, double examined) {
     if (where == BACKEND_CPU)
         return examined * fmin(fmax(4e-5 * examined, 0.04), 0.15);
-    return examined * (segment_length(image, examined) > LONGEST_QUICK_SEGMENT ? 0.012 : 3e-3);
+    return examined * (segment_length(image, examined) > MAX_QUICK_SEGMENT ? 0.012 : 3e-3);
 }
 
 /* Under a cap the CPU's floor rises as it scans, so each doubling of the candidates adds only a shortlist. */
@@ -46,9 +46,9 @@ static double usually_listed(const nms_image *image, double passing) {
  * number that the CPU takes one by one. */
 static double image_cost(const nms_image *image, backend where, double passing, double listed) {
     double scores = (double)image->box_count * image->columns,
-           candidates = nms_most_candidates(image) * passing;
+           candidates = nms_max_candidates(image) * passing;
     bool stops_early = where == BACKEND_CPU || image->max_total <= 1024 || image->max_per_class <= 1024;
-    double examined = stops_early ? fmin(candidates, 4.0 * nms_most_kept(image)) : candidates;
+    double examined = stops_early ? fmin(candidates, 4.0 * nms_max_kept(image)) : candidates;
     double filled =
         (double)image->padded_rows + image->threshold_count + (image->columns ? 0 : image->box_count);
     double walking = walk_cost(image, where, examined) + variant_cost(image, where, candidates, examined);
@@ -69,8 +69,8 @@ static bool scores_lie_side_by_side(const op_job *job) {
 static double gpu_latency(const nms_image *image, double passing) {
     if (image->soft.decay == NMS_HARD)
         return 0;
-    double candidates = segment_length(image, nms_most_candidates(image) * passing);
-    return fmin(candidates, nms_most_kept(image)) * (1.5 + 3e-4 * candidates);
+    double candidates = segment_length(image, nms_max_candidates(image) * passing);
+    return fmin(candidates, nms_max_kept(image)) * (1.5 + 3e-4 * candidates);
 }
 
 static double job_cost(const op_job *job, const nms_image *image, backend where, double passing) {
@@ -96,8 +96,8 @@ void nms_plan_costs(op_job *job, const nms_image *image) {
 void nms_review_costs(const op_job *job, double duration_us[BACKEND_COUNT]) {
     const nms_image image = nms_settings_of(job);
     double rows = (double)nms_rows(job) / fmax((double)nms_image_count(job), 1);
-    double passing = fmin(CANDIDATES_PER_ROW * rows / fmax(nms_most_candidates(&image), 1), 1);
-    if (!job->args[NMS_SCORE_THRESHOLD].present || image.padded || 2 * rows >= nms_most_kept(&image))
+    double passing = fmin(CANDIDATES_PER_ROW * rows / fmax(nms_max_candidates(&image), 1), 1);
+    if (!job->args[NMS_SCORE_THRESHOLD].present || image.padded || 2 * rows >= nms_max_kept(&image))
         passing = fmax(passing, expected_passing(job));
     duration_us[BACKEND_CPU] = job_cost(job, &image, BACKEND_CPU, passing);
     duration_us[BACKEND_CUDA] = job_cost(job, &image, BACKEND_CUDA, passing) + gpu_latency(&image, passing);

@@ -51,15 +51,15 @@ typedef struct nms_fault {
 
 #define NMS_NO_FAULT UINT32_MAX
 
-PORTABLE uint32_t nms_most_candidates(const nms_image *image) {
+PORTABLE uint32_t nms_max_candidates(const nms_image *image) {
     if (image->max_total == 0 || image->columns == 0)
         return 0;
     return image->best_class ? image->box_count : image->box_count * image->columns;
 }
 
-PORTABLE uint32_t nms_most_kept(const nms_image *image) {
+PORTABLE uint32_t nms_max_kept(const nms_image *image) {
     uint64_t by_class = image->classes.data ? NMS_NO_CAP : (uint64_t)image->max_per_class * image->columns;
-    uint32_t most = LESSER(nms_most_candidates(image), image->max_total);
+    uint32_t most = LESSER(nms_max_candidates(image), image->max_total);
     return (uint32_t)LESSER(most, by_class);
 }
 

@@ -52,8 +52,8 @@ static bool starts_with(const layout *tensor, const layout *first) {
 
 static bool refuse_shape(op_job *job, enum nms_param param, const char *expected, const layout *example) {
     return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s%s", params[param].name,
-                layout_shape_phrase(layout_of(job, param)).text, expected,
-                example ? layout_shape_phrase(example).text : "");
+                layout_shape_text(layout_of(job, param)).text, expected,
+                example ? layout_shape_text(example).text : "");
 }
 
 /* `per_box` is [N] or [B, N]. */
@@ -167,7 +167,7 @@ static void plan_outputs(op_job *job, const nms_image *image) {
     job->outputs[NMS_OUT_COUNTS] =
         (op_output){.produced = true, .tensor.layout = {.dtype = KILN_I32, .rank = 1, .shape = {images}}};
 
-    layout rows = {.rank = 1, .shape = {images * nms_most_kept(image)}};
+    layout rows = {.rank = 1, .shape = {images * nms_max_kept(image)}};
     if (image->padded)
         rows = (layout){.rank = 2, .shape = {images, image->padded_rows}};
     for (int result = NMS_OUT_INDICES; result <= NMS_OUT_BOXES; result++) {

@@ -24,7 +24,7 @@ PORTABLE double nms_median_of_samples(const double values[NMS_ORIGIN_SAMPLES]) {
 /* The median of a few boxes, so that outliers and the empty boxes that pad a batch have no say. */
 PORTABLE nms_origin nms_choose_origin(const nms_image *image) {
     nms_origin origin = {0, 0};
-    if (!image->overlap.is_f64 || nms_most_candidates(image) == 0)
+    if (!image->overlap.is_f64 || nms_max_candidates(image) == 0)
         return origin;
     /* All the loads come first, so that on a GPU their trips across PCIe overlap. */
     double given[NMS_ORIGIN_SAMPLES][4], across[NMS_ORIGIN_SAMPLES], down[NMS_ORIGIN_SAMPLES];

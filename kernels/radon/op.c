@@ -41,11 +41,11 @@ static bool plan_shapes(op_job *job, bool forward) {
     const char *name = forward ? "image" : "sinogram";
     if (input->rank != 2 && input->rank != 3)
         return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s", name,
-                    layout_shape_phrase(input).text, forward ? "[B, H, W] or [H, W]" : "[B, A, D] or [A, D]");
+                    layout_shape_text(input).text, forward ? "[B, H, W] or [H, W]" : "[B, A, D] or [A, D]");
     const int rows = input->rank - 2, columns = input->rank - 1;
     if (angles->rank != 1 || (!forward && angles->shape[0] != input->shape[rows]))
         return FAIL(&job->err, KILN_BAD_ARGUMENT, "angles: found the shape %s, expected [A] beside %s of %s",
-                    layout_shape_phrase(angles).text, name, layout_shape_phrase(input).text);
+                    layout_shape_text(angles).text, name, layout_shape_text(input).text);
     layout result = {.dtype = input->dtype, .rank = input->rank, .shape = {input->shape[0]}};
     result.shape[rows] = forward ? angles->shape[0] : args[RADON_HEIGHT].integer;
     result.shape[columns] = !forward                        ? args[RADON_WIDTH].integer

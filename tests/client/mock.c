@@ -161,7 +161,7 @@ uint64_t mock_expect(mock_daemon *mock, const char *method) {
     while (serve_probe(mock, fields))
         fields = read_request(mock);
     if (!value_is_string(&fields[2], method))
-        fail_msg("found %s, expected a request for %s", value_phrase(&fields[2]).text, method);
+        fail_msg("found %s, expected a request for %s", value_text(&fields[2]).text, method);
     return fields[1].via.u64;
 }
 

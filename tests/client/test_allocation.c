@@ -1,5 +1,5 @@
 /* Fails each of the library's allocations in turn, through the linker's --wrap. */
-#include "client/lib/client.h"
+#include "client/core/client.h"
 #include "tests/client/daemon.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Moving a region's memory to a new memfd. */
-#include "client/lib/host_memory.h"
-#include "client/lib/transport.h"
+#include "client/remote/host_memory.h"
+#include "client/remote/transport.h"
 #include "tests/support/testing.h"
 
 #include <pthread.h>

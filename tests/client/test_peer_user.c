@@ -1,5 +1,5 @@
 /* The check on who serves a socket in the shared /tmp. The linker's --wrap stands in for another user. */
-#include "client/lib/transport.h"
+#include "client/remote/transport.h"
 #include "tests/client/mock.h"
 
 #include <string.h>

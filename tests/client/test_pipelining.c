@@ -18,16 +18,16 @@ static void echo_number(mock_daemon *mock, int number) {
 /* The socket fills again and again, so writes end inside calls at every place in their group. */
 static void a_backlog_arrives_whole_and_in_order(void **state) {
     mock_daemon *mock = *state;
-    enum { CALLS = 400, MOST_BYTES = 30011 };
+    enum { CALLS = 400, MAX_BYTES = 30011 };
     static kiln_call *calls[CALLS];
-    static char bulk[MOST_BYTES + CALLS];
+    static char bulk[MAX_BYTES + CALLS];
     for (size_t i = 0; i < sizeof bulk; i++)
         bulk[i] = (char)(i % 251);
     kiln_region *region = mock_region(mock, CALLS * sizeof(float), 7);
     for (int i = 0; i < CALLS; i++) {
         kiln_tensor place = floats((float *)kiln_region_data(region) + i, 1);
         calls[i] = numbered_call(mock->client, i);
-        kiln_set_bytes(calls[i], "bulk", bulk + i, (size_t)i * 7919 % MOST_BYTES);
+        kiln_set_bytes(calls[i], "bulk", bulk + i, (size_t)i * 7919 % MAX_BYTES);
         if (i % 3 == 0)
             kiln_set_output(calls[i], "y", &place);
         assert_ok(kiln_submit(calls[i]));
@@ -35,7 +35,7 @@ static void a_backlog_arrives_whole_and_in_order(void **state) {
     for (int i = 0; i < CALLS; i++) {
         echo_number(mock, i);
         const msgpack_object_bin *found = &mock_parameter(mock, "bulk")->via.bin;
-        assert_int_equal(found->size, (size_t)i * 7919 % MOST_BYTES);
+        assert_int_equal(found->size, (size_t)i * 7919 % MAX_BYTES);
         assert_int_equal(memcmp(found->ptr, bulk + i, found->size), 0);
         if (i % 3 == 0) {
             assert_int_equal(mock_output(mock, "y").region, 7);

@@ -1,4 +1,4 @@
-#include "client/lib/polling.h"
+#include "client/remote/polling.h"
 #include "tests/support/testing.h"
 
 #define WINDOW (600 * MICROSECOND)

@@ -25,7 +25,7 @@ REAL_LOSSES = {
 # Roughly what the reference gets through in a second.
 REFERENCE_ELEMENTS = 20_000_000
 # Past this the gradient is written over the logits, to halve the memory.
-MOST_BYTES_KEPT_APART = 1 << 28
+MAX_BYTES_KEPT_APART = 1 << 28
 
 
 @functools.lru_cache(maxsize=1)
@@ -46,7 +46,7 @@ def test_workload(place, name, dtype):
     full = FULL and (dtype == "f32" or place.name == "device")
     call, items, expected = checked_workload(name, dtype, full)
     logits = call.request["logits"]
-    result = place.put(call, in_place=logits.nbytes > MOST_BYTES_KEPT_APART).run(place.connection)
+    result = place.put(call, in_place=logits.nbytes > MAX_BYTES_KEPT_APART).run(place.connection)
     error = assert_right(items_of(result, items), Call(call.method, items_of(call.request, items)), expected)
     assert np.isfinite(result["loss"]).all()
     print(f"{name} {dtype} {list(logits.shape)} in {place.name} memory: gradient error {error:.1e}")

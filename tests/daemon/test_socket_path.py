@@ -9,7 +9,7 @@ import pytest
 from tests.support.daemon import Daemon, run_to_exit
 
 CPU = ("--backend", "cpu")
-LONGEST_PATH = 107
+MAX_PATH = 107
 
 
 @pytest.fixture
@@ -86,14 +86,14 @@ def test_a_daemon_removes_only_the_socket_that_it_made(folder):
 
 
 def test_the_longest_path_is_served(folder):
-    with Daemon(*CPU, path=path_of_length(folder, LONGEST_PATH)) as daemon:
+    with Daemon(*CPU, path=path_of_length(folder, MAX_PATH)) as daemon:
         assert serves(daemon)
 
 
 def test_a_longer_path_is_refused_and_not_cut_short(folder):
-    refused = run_to_exit(*CPU, "--socket", str(path_of_length(folder, LONGEST_PATH + 1)))
+    refused = run_to_exit(*CPU, "--socket", str(path_of_length(folder, MAX_PATH + 1)))
     assert refused.returncode > 0
-    assert str(LONGEST_PATH) in refused.stderr
+    assert str(MAX_PATH) in refused.stderr
     assert list(folder.iterdir()) == []
 
 

@@ -83,7 +83,7 @@ void ctc_reference(const loss_case *asked, int64_t item, loss_answer *answer) {
     lattice self = {asked,
                     frames,
                     2 * (int64_t)asked->label_lengths[item] + 1,
-                    asked->labels + item * asked->most_labels,
+                    asked->labels + item * asked->max_labels,
                     asked->logits + item * asked->frames * classes,
                     test_memory((size_t)(frames * classes), sizeof(double)),
                     test_memory((size_t)frames, sizeof(double))};

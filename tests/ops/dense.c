@@ -81,7 +81,7 @@ void dense_set(dense_case *self, int param, int64_t index, double value) {
 }
 
 void dense_run(harness *runner, dense_case **cases, size_t count) {
-    op_job *jobs[HARNESS_MOST_JOBS];
+    op_job *jobs[HARNESS_MAX_JOBS];
     for (size_t i = 0; i < count; i++) {
         harness_free_outputs(&cases[i]->answered);
         jobs[i] = memcpy(&cases[i]->answered, &cases[i]->job, sizeof(op_job));
@@ -109,7 +109,7 @@ void dense_check(const dense_case *self, int result, const double *due, double s
         if (!is_right)
             fail_msg("%s, case %lu: entry %ld of %s, %s %s, is %.17g for %.17g, with a slack of %.2g",
                      self->method->name, self->number, i, self->method->results[result], dtype_name(dtype),
-                     layout_shape_phrase(&tensor->layout).text, found, due[i], slack);
+                     layout_shape_text(&tensor->layout).text, found, due[i], slack);
     }
 }
 

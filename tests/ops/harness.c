@@ -1,6 +1,6 @@
 #include "tests/ops/harness.h"
 
-#include "server/team.h"
+#include "engine/thread_pool.h"
 #include "tests/support/testing.h"
 
 #include <stdio.h>
@@ -9,7 +9,7 @@ enum {
     GUARD_BYTES = 128,
     POISON = 0xa5,
     LANES = 3,
-    MOST_BUFFERS = HARNESS_MOST_JOBS * (OP_MAX_PARAMS + OP_MAX_RESULTS) + 64
+    MAX_BUFFERS = HARNESS_MAX_JOBS * (OP_MAX_PARAMS + OP_MAX_RESULTS) + 64
 };
 
 typedef struct buffer {
@@ -21,7 +21,7 @@ typedef struct buffer {
 
 typedef struct trial {
     harness *harness;
-    buffer buffers[MOST_BUFFERS];
+    buffer buffers[MAX_BUFFERS];
     size_t buffer_count;
 } trial;
 
@@ -42,12 +42,12 @@ harness harness_open(const char *backend_name) {
     harness self = {.device = on_gpu ? device_list_gpus(&count, &err) : device_open_cpu()};
     if (count == 0 || !self.device->table->open_stream(self.device, STREAM_URGENT, &self.stream, &err))
         skip_all(err.message, getenv("KILN_REQUIRE_GPU") != NULL);
-    self.team = team_open(LANES, on_gpu ? CPU_PORTABLE : level);
+    self.thread_pool = thread_pool_open(LANES, on_gpu ? CPU_PORTABLE : level);
     return self;
 }
 
 void harness_close(harness *self) {
-    team_close(self->team);
+    thread_pool_close(self->thread_pool);
     self->device->table->close_stream(self->device, self->stream);
 }
 
@@ -67,7 +67,7 @@ static char *allocate(trial *state, memory_kind kind, size_t bytes, bool guarded
     size_t guard = guarded ? GUARD_BYTES : 0;
     char *base = target->table->allocate(target, kind, bytes + 2 * guard);
     assert_non_null(base);
-    assert_true(state->buffer_count < MOST_BUFFERS);
+    assert_true(state->buffer_count < MAX_BUFFERS);
     state->buffers[state->buffer_count++] = (buffer){base, bytes, kind, guarded};
     if (guarded) {
         char *poison = memset(test_memory(bytes + 2 * guard, 1), POISON, bytes + 2 * guard);
@@ -142,7 +142,7 @@ static void run_slices(trial *state, const op *method, op_batch *batch) {
         for (int space = 0; space < OP_SPACE_COUNT; space++) {
             op_memory *memory = &batch->memory[space];
             if (memory->wanted > supplied[space]) {
-                memory->data = allocate(state, space == OP_MAILBOX ? MEMORY_PINNED : MEMORY_DEVICE,
+                memory->data = allocate(state, space == OP_PINNED_SCRATCH ? MEMORY_PINNED : MEMORY_DEVICE,
                                         memory->wanted, true);
                 supplied[space] = memory->wanted;
             }
@@ -162,18 +162,20 @@ static void run_slices(trial *state, const op *method, op_batch *batch) {
 
 void harness_run(harness *self, const op *method, op_job **jobs, size_t count) {
     static trial state;
-    op_job *slots[HARNESS_MOST_JOBS];
-    assert_in_range(count, 1, HARNESS_MOST_JOBS);
+    op_job *slots[HARNESS_MAX_JOBS];
+    assert_in_range(count, 1, HARNESS_MAX_JOBS);
     state.harness = self;
     state.buffer_count = 0;
     for (size_t i = 0; i < count; i++) {
         load(&state, method, slots[i] = jobs[i]);
         assert_int_equal(jobs[i]->batch_key, jobs[0]->batch_key);
     }
-    run_slices(
-        &state, method,
-        &(op_batch){
-            .jobs = slots, .count = count, .stream = self->stream, .team = self->team, .tuner = self->tuner});
+    run_slices(&state, method,
+               &(op_batch){.jobs = slots,
+                           .count = count,
+                           .stream = self->stream,
+                           .thread_pool = self->thread_pool,
+                           .tuner = self->tuner});
     check_guards_and_free(&state);
 }
 

@@ -3,14 +3,14 @@
 #ifndef KILN_TESTS_OPS_HARNESS_H
 #define KILN_TESTS_OPS_HARNESS_H
 
-#include "server/device.h"
+#include "engine/device.h"
 
-enum { HARNESS_MOST_JOBS = 64 };
+enum { HARNESS_MAX_JOBS = 64 };
 
 typedef struct harness {
     device *device;
     void *stream;
-    op_team *team;
+    op_thread_pool *thread_pool;
     const op_tuner *tuner; /* optional */
     bool in_place;         /* an output that may lie on an input does, and keeps its strides */
     size_t slices;         /* that the last batch took */

@@ -2,17 +2,17 @@
 
 #include "tests/support/testing.h"
 
-loss_case loss_case_draw(uint64_t *seed, loss_kind kind, int64_t most_frames, int64_t most_labels,
-                         int64_t most_classes) {
+loss_case loss_case_draw(uint64_t *seed, loss_kind kind, int64_t max_frames, int64_t max_labels,
+                         int64_t max_classes) {
     static const kiln_dtype dtypes[] = {KILN_F32, KILN_F32, KILN_F16, KILN_BF16, KILN_F64};
     static const int64_t multiples[] = {1, 2, 4, 8};
     loss_case self = {.kind = kind, .dtype = RANDOM_PICK(seed, dtypes)};
     int64_t multiple = RANDOM_PICK(seed, multiples);
     self.style = (logit_style)random_below(seed, LOGIT_STYLE_COUNT);
     self.items = one_in(seed, 30) ? 0 : 1 + random_below(seed, 3);
-    self.frames = random_below(seed, most_frames + 1);
-    self.classes = (1 + random_below(seed, most_classes) + multiple - 1) / multiple * multiple;
-    self.most_labels = self.classes > 1 ? random_below(seed, most_labels + 1) : 0;
+    self.frames = random_below(seed, max_frames + 1);
+    self.classes = (1 + random_below(seed, max_classes) + multiple - 1) / multiple * multiple;
+    self.max_labels = self.classes > 1 ? random_below(seed, max_labels + 1) : 0;
     self.blank = random_below(seed, self.classes);
     self.ragged = !one_in(seed, 3);
     self.normalized = kind != LOSS_SIMPLE && one_in(seed, 4);
@@ -25,7 +25,7 @@ loss_case loss_case_draw(uint64_t *seed, loss_kind kind, int64_t most_frames, in
         self.clamp = one_in(seed, 4) ? 0.03125 : 0;
     }
     if (kind >= LOSS_RNNT && self.frames > 0 && one_in(seed, 2))
-        self.width = 2 + random_below(seed, 3) + self.most_labels / (self.frames / 2 + 1) * 2;
+        self.width = 2 + random_below(seed, 3) + self.max_labels / (self.frames / 2 + 1) * 2;
     return self;
 }
 
@@ -110,7 +110,7 @@ static double *draw_values(const loss_case *self, uint64_t *seed, int64_t frames
 }
 
 static void draw_item(loss_case *self, int64_t item, uint64_t *seed) {
-    int64_t frames = self->frames, labels = self->most_labels;
+    int64_t frames = self->frames, labels = self->max_labels;
     if (self->ragged) {
         frames -= one_in(seed, 15) && self->width == 0 ? frames : random_below(seed, frames / 2 + 1);
         labels -= random_below(seed, labels + 1) / (one_in(seed, 3) ? 1 : 4);
@@ -120,8 +120,8 @@ static void draw_item(loss_case *self, int64_t item, uint64_t *seed) {
     self->input_lengths[item] = (double)frames;
     self->label_lengths[item] = (double)labels;
     self->scales[item] = self->scaled ? (double)(random_below(seed, 64) - 8) / 4 : 1;
-    for (int64_t u = 0; u < self->most_labels; u++)
-        self->labels[item * self->most_labels + u] =
+    for (int64_t u = 0; u < self->max_labels; u++)
+        self->labels[item * self->max_labels + u] =
             u < labels ? (double)((self->blank + 1 + random_below(seed, self->classes - 1)) % self->classes)
                        : -7;
     for (int64_t t = 0; self->starts && t < self->frames; t++) {
@@ -133,11 +133,11 @@ static void draw_item(loss_case *self, int64_t item, uint64_t *seed) {
 void loss_case_build(loss_case *self, uint64_t *seed) {
     size_t items = (size_t)self->items;
     bool pruned = self->kind == LOSS_RNNT && self->width > 0, simple = self->kind == LOSS_SIMPLE;
-    self->rows = self->kind < LOSS_RNNT ? 1 : pruned ? self->width : self->most_labels + 1 + one_in(seed, 5);
+    self->rows = self->kind < LOSS_RNNT ? 1 : pruned ? self->width : self->max_labels + 1 + one_in(seed, 5);
     self->input_lengths = test_memory(items, sizeof(double));
     self->label_lengths = test_memory(items, sizeof(double));
     self->scales = test_memory(items, sizeof(double));
-    self->labels = test_memory(items * (size_t)self->most_labels, sizeof(double));
+    self->labels = test_memory(items * (size_t)self->max_labels, sizeof(double));
     self->starts = pruned ? test_memory(items * (size_t)self->frames, sizeof(double)) : NULL;
     for (int64_t item = 0; item < self->items; item++)
         draw_item(self, item, seed);
@@ -147,7 +147,7 @@ void loss_case_build(loss_case *self, uint64_t *seed) {
     if (self->kind == LOSS_RNNT)
         shape = (layout){self->dtype, 4, {self->items, self->frames, self->rows, self->classes}, {0}};
     store(self, LOSS_LOGITS, shape, self->logits, seed);
-    store_list(self, LOSS_LABELS, self->most_labels, self->labels, seed);
+    store_list(self, LOSS_LABELS, self->max_labels, self->labels, seed);
     if (self->ragged) {
         store_list(self, LOSS_INPUT_LENGTHS, -1, self->input_lengths, seed);
         store_list(self, LOSS_LABEL_LENGTHS, -1, self->label_lengths, seed);

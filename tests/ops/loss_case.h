@@ -18,7 +18,7 @@ typedef struct loss_case {
     loss_kind kind;
     kiln_dtype dtype;
     logit_style style;
-    int64_t items, frames, most_labels, classes, blank;
+    int64_t items, frames, max_labels, classes, blank;
     int64_t width; /* R, given to either RNN-T operator; 0 for none */
     bool ragged, normalized, zero_infinity, with_grad, scaled, poisoned;
     double fastemit, clamp; /* 0 for none */
@@ -38,8 +38,8 @@ typedef struct loss_answer {
     bool starts_are_close; /* some window is so near the best that rounding may choose it */
 } loss_answer;
 
-loss_case loss_case_draw(uint64_t *seed, loss_kind kind, int64_t most_frames, int64_t most_labels,
-                         int64_t most_classes);
+loss_case loss_case_draw(uint64_t *seed, loss_kind kind, int64_t max_frames, int64_t max_labels,
+                         int64_t max_classes);
 
 /* Stores the tensors with random strides and alignments. */
 void loss_case_build(loss_case *self, uint64_t *seed);

@@ -17,7 +17,7 @@ static int64_t draw_cap(uint64_t *seed, int64_t boxes) {
     return RANDOM_PICK(seed, caps);
 }
 
-nms_case nms_case_draw(uint64_t *seed, int64_t most_boxes) {
+nms_case nms_case_draw(uint64_t *seed, int64_t max_boxes) {
     static const int64_t columns[] = {1, 1, 1, 1, 2, 3, 5, 8, 21, 80};
     static const int64_t label_ranges[] = {1, 2, 5, 80, 3000, INT32_MAX};
     static const double ious[] = {0,   1e-40, 1e-4, 0.05, 0.25, 1.0 / 3,    0.45,
@@ -27,7 +27,7 @@ nms_case nms_case_draw(uint64_t *seed, int64_t most_boxes) {
     nms_case self = {.scene = (scene)random_below(seed, SCENE_COUNT)};
     self.images = one_in(seed, 2) ? 1 : random_below(seed, 4);
     self.columns = one_in(seed, 100) ? 0 : RANDOM_PICK(seed, columns);
-    self.boxes = random_below(seed, most_boxes / (1 + self.columns / 4) + 1);
+    self.boxes = random_below(seed, max_boxes / (1 + self.columns / 4) + 1);
     self.label_range = self.columns == 1 && one_in(seed, 2) ? RANDOM_PICK(seed, label_ranges) : 0;
     self.per_class_boxes = one_in(seed, 6);
     self.has_objectness = one_in(seed, 5);

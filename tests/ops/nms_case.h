@@ -74,8 +74,8 @@ static inline double nms_case_round_score(const nms_case *self, double value) {
     return nms_case_has_f64_scores(self) ? value : (float)value;
 }
 
-/* Random settings for up to `most_boxes` boxes an image; a test may change them before nms_case_fill. */
-nms_case nms_case_draw(uint64_t *seed, int64_t most_boxes);
+/* Random settings for up to `max_boxes` boxes an image; a test may change them before nms_case_fill. */
+nms_case nms_case_draw(uint64_t *seed, int64_t max_boxes);
 
 /* Makes the data, and lays it out with random types, strides and alignment. */
 void nms_case_fill(nms_case *self, uint64_t *seed);

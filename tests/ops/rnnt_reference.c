@@ -15,7 +15,7 @@ typedef struct lattice {
 } lattice;
 
 static int64_t label_of(const lattice *self, int64_t u) {
-    return u + 1 < self->lanes ? (int64_t)self->asked->labels[self->item * self->asked->most_labels + u] : -1;
+    return u + 1 < self->lanes ? (int64_t)self->asked->labels[self->item * self->asked->max_labels + u] : -1;
 }
 
 static bool load_row(const lattice *self, int64_t t, int64_t u) {

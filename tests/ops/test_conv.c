@@ -134,34 +134,34 @@ static void check(const dense_case *asked, contents kind) {
 }
 
 /* Takes way number `turn` of whatever it is offered, as a trial. */
-static struct { unsigned turn, most_ways, reports; } search;
+static struct { unsigned turn, max_tactics, reports; } search;
 
-static op_choice choose(const op_tuner *tuner, const char *key, const char *const *ways) {
+static op_choice choose(const op_tuner *tuner, const char *key, const char *const *tactics) {
     (void)tuner;
     unsigned count = 1;
-    while (ways[count])
+    while (tactics[count])
         count++;
-    assert_in_range(count, 2, OP_MAX_WAYS);
+    assert_in_range(count, 2, OP_MAX_TACTICS);
     assert_in_range(strlen(key), 1, OP_TUNING_KEY_BYTES - 2);
-    search.most_ways = GREATER(search.most_ways, count);
+    search.max_tactics = GREATER(search.max_tactics, count);
     return (op_choice){search.turn % count, true};
 }
 
-static void report(const op_tuner *tuner, const char *key, unsigned way, double elapsed_us) {
+static void report(const op_tuner *tuner, const char *key, unsigned tactic, double elapsed_us) {
     (void)tuner;
     assert_contains(key, "conv2d ");
-    assert_true(way <= search.turn && elapsed_us >= 0 && elapsed_us < 1e9);
+    assert_true(tactic <= search.turn && elapsed_us >= 0 && elapsed_us < 1e9);
     search.reports++;
 }
 
 static void check_every_way(dense_case *asked, contents kind) {
     harness tuned = backend_under_test;
     tuned.tuner = &(op_tuner){choose, report};
-    search.turn = search.most_ways = search.reports = 0;
+    search.turn = search.max_tactics = search.reports = 0;
     dense_run(&tuned, &asked, 1);
     check(asked, kind);
-    assert_int_equal(search.reports > 0, search.most_ways > 0);
-    while (++search.turn < search.most_ways)
+    assert_int_equal(search.reports > 0, search.max_tactics > 0);
+    while (++search.turn < search.max_tactics)
         dense_check_repeats(&tuned, asked);
 }
 
@@ -263,7 +263,7 @@ TEST(an_inf_or_nan_reaches_only_the_sums_that_it_is_a_term_of) {
 
 TEST(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread) {
     harness alone = backend_under_test;
-    alone.team = &(op_team){.lanes = 1, .level = backend_under_test.team->level};
+    alone.thread_pool = &(op_thread_pool){.lanes = 1, .level = backend_under_test.thread_pool->level};
     for (int backward = 0; backward < 2; backward++) {
         dense_case *cases[5];
         for (size_t i = 0; i < COUNT_OF(cases); i++)

@@ -42,7 +42,7 @@ static void check_gradient(const loss_case *asked, uint64_t number, int result, 
     double noise = 1e-9 * fabs(scale);
     if (!(sqrt(excess) <= (asked->dtype == KILN_F64 ? 1e-10 : 1e-5) * sqrt(norm) + noise))
         fail_msg("case %lu, kind %d, type %d, style %d, %ld x %ld x %ld: the gradient is off by %g of %g",
-                 number, asked->kind, asked->dtype, asked->style, asked->frames, asked->most_labels,
+                 number, asked->kind, asked->dtype, asked->style, asked->frames, asked->max_labels,
                  asked->classes, sqrt(excess), sqrt(norm));
 }
 
@@ -74,7 +74,7 @@ static void check_item(const loss_case *asked, uint64_t number, int64_t item) {
 }
 
 static void run(loss_case *cases, size_t count) {
-    op_job *jobs[HARNESS_MOST_JOBS];
+    op_job *jobs[HARNESS_MAX_JOBS];
     for (size_t i = 0; i < count; i++) {
         loss_case_rewind(&cases[i]);
         jobs[i] = &cases[i].job;
@@ -130,7 +130,7 @@ TEST(many_labels) {
         asked.items = 1 + asked.ragged;
         asked.frames = asked.kind < LOSS_RNNT ? size[0] : LESSER(size[0], 300 / (1 + size[2] / 8));
         asked.frames = GREATER(asked.frames, 1);
-        asked.most_labels = size[1];
+        asked.max_labels = size[1];
         asked.classes = size[2];
         asked.blank = asked.classes / 2;
         asked.style = one_in(&seed, 2) ? MILD : SMALL_INTEGERS;
@@ -149,8 +149,8 @@ TEST(ctc_lattices_in_and_past_the_range_of_float64) {
         uint64_t seed = number;
         loss_case asked = {.kind = LOSS_CTC, .dtype = KILN_F32, .items = 2, .with_grad = true};
         asked.style = styles[number % COUNT_OF(styles)];
-        asked.most_labels = labels[number % COUNT_OF(labels)];
-        asked.frames = 2 * asked.most_labels + random_below(&seed, 200);
+        asked.max_labels = labels[number % COUNT_OF(labels)];
+        asked.frames = 2 * asked.max_labels + random_below(&seed, 200);
         asked.classes = RANDOM_PICK(&seed, classes);
         asked.ragged = one_in(&seed, 3);
         try_one(asked, number, &seed);
@@ -164,9 +164,9 @@ TEST(short_ctc_needs_no_logarithms_unless_its_range_does) {
         skip();
     loss_case asked = {.kind = LOSS_CTC, .dtype = KILN_F32, .items = 2, .with_grad = true};
     for (asked.classes = 30; asked.classes <= 300; asked.classes *= 10) {
-        for (asked.most_labels = 15; asked.most_labels < 128; asked.most_labels = 2 * asked.most_labels + 1) {
+        for (asked.max_labels = 15; asked.max_labels < 128; asked.max_labels = 2 * asked.max_labels + 1) {
             uint64_t seed = 1;
-            asked.frames = 3 * asked.most_labels;
+            asked.frames = 3 * asked.max_labels;
             asked.style = MILD;
             try_one(asked, 0, &seed);
             assert_int_equal(backend_under_test.slices, 2);
@@ -192,7 +192,7 @@ TEST(only_small_ctc_items_try_probabilities_without_the_gradient) {
                             .style = FAR_APART,
                             .items = 2,
                             .frames = sizes[number].frames,
-                            .most_labels = sizes[number].labels,
+                            .max_labels = sizes[number].labels,
                             .classes = sizes[number].classes},
                 number, &seed);
         assert_int_equal(backend_under_test.slices, sizes[number].slices);
@@ -216,7 +216,7 @@ TEST(small_ctc_items_at_their_limits) {
         const int64_t *size = sizes[number % COUNT_OF(sizes)];
         asked.items = size[0];
         asked.frames = size[1];
-        asked.most_labels = size[2];
+        asked.max_labels = size[2];
         asked.classes = size[3];
         asked.blank = random_below(&seed, asked.classes);
         asked.dtype = asked.dtype == KILN_F64 ? KILN_F32 : asked.dtype;
@@ -245,7 +245,7 @@ TEST(one_extreme_logit_anywhere_in_a_small_ctc_item) {
                            .dtype = KILN_F32,
                            .items = PLACES,
                            .frames = FRAMES,
-                           .most_labels = 4,
+                           .max_labels = 4,
                            .classes = CLASSES,
                            .normalized = number % 2,
                            .with_grad = true};
@@ -266,7 +266,7 @@ TEST(a_masked_class_that_no_path_takes_needs_no_logarithms) {
                        .dtype = KILN_F32,
                        .items = 1,
                        .frames = 9,
-                       .most_labels = 1,
+                       .max_labels = 1,
                        .classes = 3,
                        .with_grad = true};
     loss_case_build(&asked, &seed);
@@ -311,7 +311,7 @@ TEST(a_batch_finishes_ctc_requests_that_take_different_ways) {
             one->dtype = KILN_F32;
             one->items = 2;
             one->frames = 20;
-            one->most_labels = 4;
+            one->max_labels = 4;
             loss_case_build(one, &seed);
         }
         run(pair, 2);
@@ -386,7 +386,7 @@ TEST(bad_data_fails_its_own_request_and_leaves_its_logits) {
             cases[i] = (loss_case){.kind = kind,
                                    .items = 3,
                                    .frames = 8,
-                                   .most_labels = 4,
+                                   .max_labels = 4,
                                    .classes = 6,
                                    .blank = 2,
                                    .ragged = true,
@@ -423,7 +423,7 @@ TEST(one_bad_entry_in_a_lone_ctc_request_leaves_the_logits_of_all_its_items) {
         loss_case bad = {.kind = LOSS_CTC,
                          .dtype = KILN_F32,
                          .frames = 20,
-                         .most_labels = 9,
+                         .max_labels = 9,
                          .classes = 6,
                          .ragged = true,
                          .with_grad = true};
@@ -432,11 +432,11 @@ TEST(one_bad_entry_in_a_lone_ctc_request_leaves_the_logits_of_all_its_items) {
         keep_lists_on_the_gpu(&bad);
         int list = lists[number % COUNT_OF(lists)];
         int64_t item = one_in(&seed, 2) ? bad.items - 1 : random_below(&seed, bad.items);
-        for (int64_t u = 0; u < bad.most_labels; u++)
-            overwrite(&bad, LOSS_LABELS, item * bad.most_labels + u, 1);
-        overwrite(&bad, LOSS_LABEL_LENGTHS, item, bad.most_labels);
+        for (int64_t u = 0; u < bad.max_labels; u++)
+            overwrite(&bad, LOSS_LABELS, item * bad.max_labels + u, 1);
+        overwrite(&bad, LOSS_LABEL_LENGTHS, item, bad.max_labels);
         overwrite(&bad, list,
-                  list == LOSS_LABELS ? item * bad.most_labels + random_below(&seed, bad.most_labels) : item,
+                  list == LOSS_LABELS ? item * bad.max_labels + random_below(&seed, bad.max_labels) : item,
                   21);
         run(&bad, 1);
         assert_int_equal(bad.job.err.code, KILN_BAD_ARGUMENT);
@@ -457,7 +457,7 @@ static size_t workspace_for(loss_kind kind, int64_t classes) {
         if (arg->is_tensor && arg->tensor.layout.rank > 2)
             arg->tensor.layout.shape[arg->tensor.layout.rank - 1] = classes;
     assert_true(methods[kind]->plan(job));
-    op_batch batch = {.jobs = &job, .count = 1, .team = backend_under_test.team};
+    op_batch batch = {.jobs = &job, .count = 1, .thread_pool = backend_under_test.thread_pool};
     methods[kind]->backends[backend_under_test.device->backend].measure(&batch);
     free(job);
     return batch.memory[OP_WORKSPACE].wanted;

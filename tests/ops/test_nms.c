@@ -71,8 +71,8 @@ static void check(const nms_case *asked, uint64_t number) {
 
 /* The daemon batches only jobs that share a key. */
 static void run(nms_case *cases, size_t count) {
-    op_job *jobs[HARNESS_MOST_JOBS];
-    bool is_done[HARNESS_MOST_JOBS] = {false};
+    op_job *jobs[HARNESS_MAX_JOBS];
+    bool is_done[HARNESS_MAX_JOBS] = {false};
     for (size_t i = 0; i < count; i++)
         assert_true(nms_op.plan(&cases[i].job));
     for (size_t first = 0; first < count; first++) {
@@ -93,13 +93,13 @@ typedef void adjustment(nms_case *asked, uint64_t *seed);
 static bool forces_f64;
 
 /* Case numbers are seeds, so a failure can be run again alone. */
-static void run_random(uint64_t first, uint64_t cases, size_t batch_size, int64_t most_boxes,
+static void run_random(uint64_t first, uint64_t cases, size_t batch_size, int64_t max_boxes,
                        adjustment *adjust) {
     nms_case *batch = test_memory(batch_size, sizeof *batch);
     for (uint64_t number = first; number < first + cases; number += batch_size) {
         for (size_t i = 0; i < batch_size; i++) {
             uint64_t seed = number + i;
-            batch[i] = nms_case_draw(&seed, most_boxes);
+            batch[i] = nms_case_draw(&seed, max_boxes);
             if (adjust)
                 adjust(&batch[i], &seed);
             batch[i].all_f64 = forces_f64;
@@ -324,7 +324,7 @@ static void lengthen_under_a_low_cap(nms_case *asked, uint64_t *seed) {
     asked->max_total = 1 + random_below(seed, 340);
 }
 
-static void let_most_classes_pass(nms_case *asked, uint64_t *seed) {
+static void let_max_classes_pass(nms_case *asked, uint64_t *seed) {
     asked->images = 1;
     asked->best_class = true;
     asked->label_range = 0;
@@ -334,7 +334,7 @@ static void let_most_classes_pass(nms_case *asked, uint64_t *seed) {
 }
 
 TEST(the_best_of_many_passing_classes) {
-    run_random(22000000, scaled(300), 1, 0, let_most_classes_pass);
+    run_random(22000000, scaled(300), 1, 0, let_max_classes_pass);
 }
 
 TEST(a_low_cap_on_many_candidates) {
@@ -383,7 +383,7 @@ TEST(boxes_of_very_different_sides_at_a_threshold_near_zero) {
 /* The best candidates all lie outside the groups that the GPU estimates from, so its shortlist overflows. */
 TEST(scores_that_mislead_the_shortlist) {
     enum { COUNT = 20000, CAP = 1000 };
-    const uint32_t groups = nms_groups_for(NMS_LONGEST_SHORTLIST);
+    const uint32_t groups = nms_groups_for(NMS_MAX_SHORTLIST);
     float *boxes = test_memory(COUNT, 4 * sizeof *boxes), *scores = test_memory(COUNT, sizeof *scores);
     for (uint32_t i = 0; i < COUNT; i++) {
         memcpy(boxes + (size_t)4 * i, (float[]){10.0F * (float)i, 0, 10.0F * (float)i + 5, 5},
@@ -527,7 +527,7 @@ TEST(float64_on_every_path) {
                                             lengthen_and_vary,
                                             cap_many_rival_classes,
                                             lengthen_under_a_low_cap,
-                                            let_most_classes_pass,
+                                            let_max_classes_pass,
                                             widen,
                                             shrink_threshold};
     forces_f64 = true;
@@ -613,7 +613,8 @@ TEST(a_request_without_images_adds_nothing_to_its_batch) {
         job->args[NMS_IOU_THRESHOLD] = (op_arg){.present = true, .real = 0.5};
         assert_true(nms_op.plan(job));
     }
-    op_batch alone = {.jobs = &jobs[1], .count = 1, .team = backend_under_test.team}, together = alone;
+    op_batch alone = {.jobs = &jobs[1], .count = 1, .thread_pool = backend_under_test.thread_pool},
+             together = alone;
     together.jobs = jobs;
     together.count = 2;
     nms_op.backends[backend_under_test.device->backend].measure(&alone);

@@ -7,11 +7,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_MOCKS = 8, POISONOUS_BYTES = 256 << 10 };
+enum { MAX_MOCKS = 8, POISONOUS_BYTES = 256 << 10 };
 
 mock_gpu_state mock_gpu;
 
-static atomic_bool has_failed[MOST_MOCKS];
+static atomic_bool has_failed[MAX_MOCKS];
 
 static bool is_injected(const char *fault) {
     const char *folder = getenv("KILN_MOCK_FAULTS");
@@ -118,9 +118,9 @@ static void close_import(device *self, void *memory) {
 device *device_list_gpus(size_t *count, error *err) {
     static const device_table table = {allocate, release, open_stream, close_stream, copy,
                                        wait_for, pin,     unpin,       import,       close_import};
-    static device mocks[MOST_MOCKS];
+    static device mocks[MAX_MOCKS];
     const char *asked = getenv("KILN_MOCK_GPUS");
-    *count = asked ? strtoul(asked, NULL, 10) % (MOST_MOCKS + 1) : 1;
+    *count = asked ? strtoul(asked, NULL, 10) % (MAX_MOCKS + 1) : 1;
     for (size_t i = 0; i < *count; i++) {
         mocks[i] = (device){.table = &table,
                             .backend = BACKEND_CUDA,

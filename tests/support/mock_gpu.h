@@ -7,7 +7,7 @@
 #ifndef KILN_TESTS_MOCK_GPU_H
 #define KILN_TESTS_MOCK_GPU_H
 
-#include "server/device.h"
+#include "engine/device.h"
 
 typedef struct mock_gpu_state {
     /* Set by a test. */

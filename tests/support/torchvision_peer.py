@@ -20,7 +20,7 @@ from tests.support.tensors import Request, to_float32
 Tensor = Any
 
 # One call's time grows with the square of its boxes. Past these, a call for each class is far ahead.
-MOST_BOXES_IN_ONE_CALL = {"cpu": 5_000, "cuda": 120_000}
+MAX_BOXES_IN_ONE_CALL = {"cpu": 5_000, "cuda": 120_000}
 
 DEFAULT_THREADS = torch.get_num_threads()
 
@@ -34,9 +34,9 @@ def peers(request: Request, device: str = "cpu", threads: int | None = None) -> 
 
     job = _Job(request, device)
     strategies = {"a call per class": job.by_class}
-    if max(job.candidate_counts) <= MOST_BOXES_IN_ONE_CALL[device]:
+    if max(job.candidate_counts) <= MAX_BOXES_IN_ONE_CALL[device]:
         strategies["a call per image"] = job.by_image
-    if job.images > 1 and sum(job.candidate_counts) <= MOST_BOXES_IN_ONE_CALL[device]:
+    if job.images > 1 and sum(job.candidate_counts) <= MAX_BOXES_IN_ONE_CALL[device]:
         strategies["one call"] = job.all_at_once
     cut = f", cut to {request['cut']:,}" if "cut" in request else ""
     return [

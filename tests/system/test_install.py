@@ -20,7 +20,7 @@ JOBS = str(len(os.sched_getaffinity(0)))
 
 def consumer_in(folder):
     source = shutil.copytree(Path(__file__).parent / "consumer", folder / "consumer")
-    shutil.copy(ROOT / "client/examples/nms.c", source)
+    shutil.copy(ROOT / "examples/c/nms.c", source)
     return source
 
 

@@ -1,8 +1,8 @@
 #include "tests/unit/probe_op.h"
 
-#include "server/clock.h"
-#include "server/memory.h"
-#include "server/outputs.h"
+#include "engine/memory_pool.h"
+#include "engine/outputs.h"
+#include "proto/clock.h"
 #include "tests/support/testing.h"
 
 #include <unistd.h>
@@ -38,12 +38,12 @@ static void run(op_batch *batch) {
             atomic_store(&job->stop, true);
             job->finished = true;
         } else if (batch->slice == 0) {
-            batch->memory[OP_OVERFLOW].wanted += overflow;
+            batch->memory[OP_DYNAMIC_WORKSPACE].wanted += overflow;
         } else if (self->held && !op_job_stopped(job)) {
             usleep(100);
         } else {
             if (overflow > 0)
-                memset(batch->memory[OP_OVERFLOW].data, 1, overflow);
+                memset(batch->memory[OP_DYNAMIC_WORKSPACE].data, 1, overflow);
             layout_scatter(&job->outputs[0].tensor.layout, job->outputs[0].tensor.data,
                            job->args[PROBE_INPUT].tensor.data);
             job->finished = true;

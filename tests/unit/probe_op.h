@@ -3,7 +3,7 @@
 #ifndef KILN_TESTS_PROBE_OP_H
 #define KILN_TESTS_PROBE_OP_H
 
-#include "server/request.h"
+#include "server/sched/request.h"
 
 enum { PROBE_INPUT, PROBE_WORKSPACE, PROBE_OVERFLOW };
 

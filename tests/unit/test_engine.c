@@ -1,5 +1,5 @@
 /* The batcher, the stream pool and the memory pool, with a mock in place of the GPU. */
-#include "server/engine.h"
+#include "server/sched/worker_pool.h"
 #include "tests/support/mock_gpu.h"
 #include "tests/support/testing.h"
 #include "tests/unit/probe_op.h"
@@ -8,13 +8,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_PROBES = 256, MEBIBYTE = 1 << 20 };
+enum { MAX_PROBES = 256, MEBIBYTE = 1 << 20 };
 
 #define SHORT_US 1.0
 #define LONG_US (2 * BATCH_BUDGET_US)
 
 static engine gpu;
-static probe *probes[MOST_PROBES];
+static probe *probes[MAX_PROBES];
 static size_t probe_count;
 
 static bool try_start(uint64_t streams, uint64_t max_batch, error *err) {
@@ -269,7 +269,7 @@ TEST(memory_is_back_in_the_pool_before_the_last_answer) {
     probe *one = create(1, SHORT_US);
     one->call.job.args[PROBE_WORKSPACE].integer = MEBIBYTE;
     expect_answer(submit(one), 1);
-    assert_true(gpu.pool.most_in_use >= MEBIBYTE);
+    assert_true(gpu.pool.max_in_use >= MEBIBYTE);
     assert_int_equal(one->bytes_in_use_when_completed, 0);
 }
 

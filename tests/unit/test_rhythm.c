@@ -1,4 +1,4 @@
-#include "server/rhythm.h"
+#include "server/sched/arrival_predictor.h"
 #include "tests/support/testing.h"
 
 enum { WINDOW = 500 };
@@ -27,7 +27,7 @@ TEST(nothing_else_is_foreseen) {
     assert_int_equal(wake_after(10000, 11000, WINDOW), NEVER);
     assert_int_equal(wake_after(20, 20, WINDOW), NEVER);
     assert_int_equal(wake_after(10000, 10000, 0), NEVER);
-    assert_int_equal(wake_after(2 * LONGEST_FORESEEN_PAUSE_NS, 2 * LONGEST_FORESEEN_PAUSE_NS, WINDOW), NEVER);
+    assert_int_equal(wake_after(2 * MAX_FORESEEN_PAUSE_NS, 2 * MAX_FORESEEN_PAUSE_NS, WINDOW), NEVER);
 }
 
 int main(void) {

@@ -1,4 +1,4 @@
-#include "server/router.h"
+#include "server/sched/router.h"
 #include "tests/support/testing.h"
 
 typedef struct simulation {

@@ -1,5 +1,5 @@
+#include "engine/thread_pool.h"
 #include "kernels/common/share.h"
-#include "server/team.h"
 #include "tests/support/testing.h"
 
 enum { TASKS = 3 * SHARE_TASKS_BETWEEN_LOOKS + 1, LANES = 3, LAST_WANTED = 5 };
@@ -19,15 +19,15 @@ static void count_run(void *context, size_t index, unsigned lane) {
 }
 
 static void expect_run_once_up_to(size_t end, unsigned lanes, size_t stops_at) {
-    op_team *team = team_open(lanes, CPU_PORTABLE);
-    assert_non_null(team);
+    op_thread_pool *thread_pool = thread_pool_open(lanes, CPU_PORTABLE);
+    assert_non_null(thread_pool);
     tally *seen = test_memory(1, sizeof *seen);
     seen->stops_at = stops_at;
-    share_until_stopped(team, &seen->job, TASKS, count_run, seen);
+    share_until_stopped(thread_pool, &seen->job, TASKS, count_run, seen);
     for (size_t index = 0; index < TASKS; index++)
         assert_int_equal(seen->runs[index], index < end);
     free(seen);
-    team_close(team);
+    thread_pool_close(thread_pool);
 }
 
 TEST(every_task_runs_once) {

@@ -1,14 +1,14 @@
 /* The search, and the file that keeps it. */
-#include "server/tuning.h"
-#include "server/tuning_file.h"
+#include "server/sched/tuning.h"
+#include "server/sched/tuning_file.h"
 #include "tests/support/testing.h"
 
 #include <math.h>
 #include <unistd.h>
 
-static const char *const ways[] = {"wide", "tall", "square", NULL};
+static const char *const tactics[] = {"wide", "tall", "square", NULL};
 static config settings;
-static phrase path;
+static strbuf path;
 
 static int make_folder(void **state) {
     (void)state;
@@ -22,8 +22,8 @@ static int make_folder(void **state) {
 
 static int remove_folder(void **state) {
     (void)state;
-    phrase lock = {""};
-    phrase_append(&lock, "%s/lock", settings.state_dir);
+    strbuf lock = {""};
+    strbuf_append(&lock, "%s/lock", settings.state_dir);
     unlink(lock.text);
     unlink(path.text);
     return rmdir(settings.state_dir);
@@ -39,11 +39,14 @@ static const op_tuner *start(tuning *self, const char *model) {
 static unsigned search(const op_tuner *tuner, const char *key, const char *const *offered, unsigned fastest) {
     unsigned trials = 0, of_fastest = 0;
     op_choice choice;
-    for (; (choice = tuner->choose(tuner, key, offered)).is_trial; trials++) {
-        assert_true(trials < OP_MAX_WAYS * TUNING_TRIALS);
-        tuner->report(tuner, key, choice.way, choice.way != fastest ? 20 : ++of_fastest == 2 ? 1.5 : 900);
+    for (; (choice = tuner->choose(tuner, key, offered)).is_profiling; trials++) {
+        assert_true(trials < OP_MAX_TACTICS * TUNING_PROFILING_RUNS);
+        tuner->report(tuner, key, choice.tactic,
+                      choice.tactic != fastest ? 20
+                      : ++of_fastest == 2      ? 1.5
+                                               : 900);
     }
-    assert_int_equal(choice.way, fastest);
+    assert_int_equal(choice.tactic, fastest);
     return trials;
 }
 
@@ -52,8 +55,8 @@ static void write_file(const char *text) {
     assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }
 
-static phrase read_file(void) {
-    phrase text = {""};
+static strbuf read_file(void) {
+    strbuf text = {""};
     FILE *file = fopen(path.text, "re");
     assert_true(file && fread(text.text, 1, sizeof text.text - 1, file) < sizeof text.text &&
                 fclose(file) == 0);
@@ -64,26 +67,27 @@ TEST(lost_trials_and_senseless_times_do_not_block_a_search) {
     tuning self;
     const op_tuner *tuner = start(&self, "one");
     for (unsigned i = 0; i < 21; i++) {
-        op_choice choice = tuner->choose(tuner, "key", ways);
-        assert_true(choice.is_trial && choice.way == i % 3);
+        op_choice choice = tuner->choose(tuner, "key", tactics);
+        assert_true(choice.is_profiling && choice.tactic == i % 3);
     }
     tuner->report(tuner, "key", 0, NAN);
     tuner->report(tuner, "key", 0, -1);
     tuner->report(tuner, "unknown", 0, 1);
-    assert_int_equal(search(tuner, "key", ways, 1), 3 * TUNING_TRIALS);
+    assert_int_equal(search(tuner, "key", tactics, 1), 3 * TUNING_PROFILING_RUNS);
     tuner->report(tuner, "key", 2, 0.1);
-    assert_int_equal(search(tuner, "key", ways, 1), 0);
+    assert_int_equal(search(tuner, "key", tactics, 1), 0);
     tuning_stop(&self);
 }
 
 TEST(ways_are_kept_by_name) {
     tuning self;
-    search(start(&self, "one"), "key", ways, 1);
+    search(start(&self, "one"), "key", tactics, 1);
     tuning_stop(&self);
     assert_string_equal(read_file().text, "kiln-tuning 1\none\tkey\twide\t20\ttall\t1.5\tsquare\t20\n");
     const op_tuner *tuner = start(&self, "one");
     assert_int_equal(search(tuner, "key", (const char *[]){"tall", "wide", NULL}, 0), 0);
-    assert_int_equal(search(tuner, "key", (const char *[]){"new", "wide", "tall", NULL}, 2), TUNING_TRIALS);
+    assert_int_equal(search(tuner, "key", (const char *[]){"new", "wide", "tall", NULL}, 2),
+                     TUNING_PROFILING_RUNS);
     tuning_stop(&self);
     assert_string_equal(read_file().text, "kiln-tuning 1\none\tkey\tnew\t20\twide\t20\ttall\t1.5\n");
 }
@@ -92,9 +96,9 @@ TEST(daemons_and_models_share_the_file) {
     tuning first, second;
     write_file("kiln-tuning 1\nother\ta\twide\t1\ttall\t2\tsquare\t3\n");
     const op_tuner *tuner = start(&first, "one");
-    search(start(&second, "one"), "b", ways, 2);
-    assert_int_equal(search(tuner, "a", ways, 1), 3 * TUNING_TRIALS);
-    tuner->choose(tuner, "open", ways);
+    search(start(&second, "one"), "b", tactics, 2);
+    assert_int_equal(search(tuner, "a", tactics, 1), 3 * TUNING_PROFILING_RUNS);
+    tuner->choose(tuner, "open", tactics);
     tuning_stop(&second);
     tuning_stop(&first);
     assert_string_equal(read_file().text, "kiln-tuning 1\nother\ta\twide\t1\ttall\t2\tsquare\t3\n"
@@ -119,7 +123,7 @@ TEST(a_damaged_or_later_file_is_neither_used_nor_changed) {
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         tuning self;
         write_file(texts[i]);
-        assert_int_equal(search(start(&self, "one"), "key", ways, 2), 3 * TUNING_TRIALS);
+        assert_int_equal(search(start(&self, "one"), "key", tactics, 2), 3 * TUNING_PROFILING_RUNS);
         tuning_stop(&self);
         assert_string_equal(read_file().text, texts[i]);
     }
@@ -128,15 +132,15 @@ TEST(a_damaged_or_later_file_is_neither_used_nor_changed) {
 TEST(a_full_table_drops_the_key_unused_for_longest) {
     tuning self;
     const op_tuner *tuner = start(&self, "one");
-    search(tuner, "used", ways, 1);
-    search(tuner, "unused", ways, 1);
+    search(tuner, "used", tactics, 1);
+    search(tuner, "unused", tactics, 1);
     for (int i = 0; i < TUNING_CAPACITY - 1; i++) {
-        phrase key = {""};
-        phrase_append(&key, "%d", i);
-        tuner->choose(tuner, key.text, ways);
-        assert_int_equal(search(tuner, "used", ways, 1), 0);
+        strbuf key = {""};
+        strbuf_append(&key, "%d", i);
+        tuner->choose(tuner, key.text, tactics);
+        assert_int_equal(search(tuner, "used", tactics, 1), 0);
     }
-    assert_int_equal(search(tuner, "unused", ways, 1), 3 * TUNING_TRIALS);
+    assert_int_equal(search(tuner, "unused", tactics, 1), 3 * TUNING_PROFILING_RUNS);
     tuning_stop(&self);
 }
 

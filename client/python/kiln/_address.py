@@ -11,7 +11,7 @@ from kiln.errors import BadArgument, KilnError, NoDaemon, Overloaded, SystemFail
 
 SYSTEM_SOCKET = "/run/kiln/kiln.sock"
 SHARED_TMP = "/tmp"
-LONGEST_PATH = 107
+MAX_PATH = 107
 CREDENTIALS = struct.Struct("iII")
 OWN_DAEMON = "start your own daemon with `kilnd --socket PATH` and set KILN_SOCKET to that path"
 
@@ -40,8 +40,8 @@ def find(path: str | os.PathLike[str] | None) -> Address:
         address = Address(f"{runtime or f'{SHARED_TMP}/kiln-{os.geteuid()}'}/kiln.sock", not runtime)
         if not os.path.exists(address.path) and _system_service_exists():
             address = Address(SYSTEM_SOCKET)
-    if (length := len(os.fsencode(address.path))) > LONGEST_PATH:
-        raise BadArgument(f"the socket's path has {length} bytes, expected at most {LONGEST_PATH}")
+    if (length := len(os.fsencode(address.path))) > MAX_PATH:
+        raise BadArgument(f"the socket's path has {length} bytes, expected at most {MAX_PATH}")
     return address
 
 

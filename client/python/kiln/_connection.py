@@ -27,7 +27,7 @@ from kiln.errors import (
     error_of,
 )
 
-MOST_MAPPINGS = 64
+MAX_MAPPINGS = 64
 RECEIVE_BYTES = 256 << 10
 LARGEST_KEPT_BUFFER = 1 << 20
 LARGEST_ID = 2**32 - 1
@@ -49,7 +49,7 @@ class Connection:
         self._renew_codecs()
         self._spinner = Spinner()
         self._id = 0
-        self._most_mappings = MOST_MAPPINGS
+        self._most_mappings = MAX_MAPPINGS
         self.region_ids: dict[Any, int] = {}  # by host region or CUDA allocation, least recently used first
         self.copies = False  # descriptors do not reach the daemon
         self._daemon_pid = 0  # from a daemon with a GPU, once it has mapped a region
@@ -174,7 +174,7 @@ class Connection:
     def greet(self, deadline: float) -> Steps[None]:
         """A dying daemon, or a proxy with none behind it, accepts connections too."""
         info = yield from self.exchange("info", {}, deadline)
-        self._most_mappings = min(MOST_MAPPINGS, info.get("limits", {}).get("max_regions", MOST_MAPPINGS))
+        self._most_mappings = min(MAX_MAPPINGS, info.get("limits", {}).get("max_regions", MAX_MAPPINGS))
 
     # ---- Regions ----
 

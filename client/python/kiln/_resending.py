@@ -7,9 +7,9 @@ from time import monotonic
 
 from kiln.errors import DeviceError, Disconnected, KilnError, NoDaemon, Overloaded, ShuttingDown
 
-MOST_RESENDS = 3  # a request that kills the daemon must not go on killing its successors
-FIRST_DIAL_PAUSE_S, LONGEST_DIAL_PAUSE_S = 0.001, 0.032
-FIRST_OVERLOAD_PAUSE_S, LONGEST_OVERLOAD_PAUSE_S = 0.002, 0.256
+MAX_RESENDS = 3  # a request that kills the daemon must not go on killing its successors
+FIRST_DIAL_PAUSE_S, MAX_DIAL_PAUSE_S = 0.001, 0.032
+FIRST_OVERLOAD_PAUSE_S, MAX_OVERLOAD_PAUSE_S = 0.002, 0.256
 DEVICE_SPREAD_S = 0.25
 
 SETBACKS: dict[type[KilnError], str] = {
@@ -35,7 +35,7 @@ class Pacing:
     def back_off(self) -> None:
         now = monotonic()
         if now >= self.resume_at:
-            pause = min(2 * self.overload_pause or FIRST_OVERLOAD_PAUSE_S, LONGEST_OVERLOAD_PAUSE_S)
+            pause = min(2 * self.overload_pause or FIRST_OVERLOAD_PAUSE_S, MAX_OVERLOAD_PAUSE_S)
             self.overload_pause = pause
             self.resume_at = now + pause / 2 + _jitter(pause / 2)
 
@@ -80,7 +80,7 @@ class Setbacks:
             assert self._latest is not None
             raise self._latest(f"{SETBACKS[self._latest]}, and then {obstacle}") from None
         pause = self._dial_pause
-        self._dial_pause = min(2 * pause or FIRST_DIAL_PAUSE_S, LONGEST_DIAL_PAUSE_S)
+        self._dial_pause = min(2 * pause or FIRST_DIAL_PAUSE_S, MAX_DIAL_PAUSE_S)
         return min(now + pause, self._give_up_at)
 
     def after_overload(self, refusal: KilnError, spoilt: bool) -> None:
@@ -98,7 +98,7 @@ class Setbacks:
         self._latest = ShuttingDown
 
     def after_device_failure(self, refusal: KilnError, spoilt: bool) -> None:
-        if spoilt or self._patience == 0 or self.met_device_failure or self._losses >= MOST_RESENDS:
+        if spoilt or self._patience == 0 or self.met_device_failure or self._losses >= MAX_RESENDS:
             raise refusal
         self.met_device_failure = True
         self._begin_outage(DeviceError)
@@ -107,7 +107,7 @@ class Setbacks:
         self._losses += 1
         if self._patience == 0:
             reason = "reconnect_ms is 0"
-        elif self._losses > MOST_RESENDS:
+        elif self._losses > MAX_RESENDS:
             reason = "that has happened to it too often; see the daemon's log"
         elif spoilt:
             reason = "its output overlaps an input; fill the input again, and call anew"

@@ -12,7 +12,7 @@ from kiln._layout import Sizes
 
 # The daemon's limits. Past them, allocating the result would fail before the daemon could say why.
 LARGEST_RADON_SIDE = 1 << 15
-MOST_CONV_PIXELS = (1 << 31) - 2
+MAX_CONV_PIXELS = (1 << 31) - 2
 
 Shapes = dict[str, Sizes]
 Parameters = Mapping[str, Any]
@@ -54,7 +54,7 @@ def _convolved(inputs: Shapes, parameters: Parameters) -> Shapes:
     if len(x) != 4 or len(w) != 4 or not (stride and padding and dilation):
         return {}
     rows, columns = map(conv_output_length, x[2:], w[2:], stride, padding, dilation)
-    fits = min(rows, columns) > 0 and x[0] * rows * columns <= MOST_CONV_PIXELS
+    fits = min(rows, columns) > 0 and x[0] * rows * columns <= MAX_CONV_PIXELS
     return {"y": (x[0], w[0], rows, columns)} if fits else {}
 
 

@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-LONGEST_POLL_S = 3600.0
+MAX_POLL_S = 3600.0
 MAX_EXIT_S = 5.0
-MOST_CALLS_WITHOUT_POLLING = 63
+MAX_CALLS_WITHOUT_POLLING = 63
 
 
 class Wait(NamedTuple):
@@ -49,7 +49,7 @@ class Spinner:
             found = poll(0)
             # The clock comes first: a reply found after losing the core for a while is no success.
             if time.monotonic() >= until:
-                self._rest = self._calls_to_skip = min(2 * self._rest + 1, MOST_CALLS_WITHOUT_POLLING)
+                self._rest = self._calls_to_skip = min(2 * self._rest + 1, MAX_CALLS_WITHOUT_POLLING)
                 return bool(found)
             if found:
                 self._rest //= 2
@@ -61,7 +61,7 @@ def seconds(milliseconds: float | None) -> float:
 
 
 def _time_left(wait: Wait) -> float:
-    return min(max(wait.until - time.monotonic(), 0.0), LONGEST_POLL_S)
+    return min(max(wait.until - time.monotonic(), 0.0), MAX_POLL_S)
 
 
 def _block(wait: Wait) -> None:

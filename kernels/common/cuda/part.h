@@ -8,7 +8,7 @@
 /* Deadlines and cancellations are seen between slices, each of which ends in a wait for the stream. */
 #define GPU_SLICE_US 5000.0
 
-enum { GPU_FEWEST_BLOCKS = 128, GPU_MOST_BLOCKS = 1 << 30 };
+enum { GPU_MIN_BLOCKS = 128, GPU_MAX_BLOCKS = 1 << 30 };
 
 typedef struct gpu_part {
     uint64_t first_block;
@@ -21,7 +21,7 @@ typedef void gpu_launcher(const void *work, gpu_part part);
 /* How many of the blocks that are left to launch in so much time. */
 static inline uint32_t gpu_blocks_within(uint64_t left, double block_us, double room_us) {
     double fitting = room_us / block_us;
-    fitting = fmin(fmax(fitting, GPU_FEWEST_BLOCKS), GPU_MOST_BLOCKS);
+    fitting = fmin(fmax(fitting, GPU_MIN_BLOCKS), GPU_MAX_BLOCKS);
     return (uint32_t)(left < (uint64_t)fitting ? left : (uint64_t)fitting);
 }
 

@@ -14,7 +14,7 @@ DEVICE double *sized_shared_memory() {
 }
 
 // On this thread's GPU. A thread launches on one GPU only.
-static inline size_t most_sized_shared_bytes() {
+static inline size_t max_sized_shared_bytes() {
     static thread_local int bytes;
     if (int device = 0; bytes == 0 && cudaGetDevice(&device) == cudaSuccess)
         cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
@@ -26,15 +26,15 @@ template <auto KERNEL> static void allow_sized_shared_memory() {
     static thread_local bool is_allowed;
     is_allowed =
         is_allowed || cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                           static_cast<int>(most_sized_shared_bytes())) == cudaSuccess;
+                                           static_cast<int>(max_sized_shared_bytes())) == cudaSuccess;
 }
 #else
 DEVICE double *sized_shared_memory() {
     return static_cast<double *>(emulator::sized_shared_memory());
 }
 
-static inline size_t most_sized_shared_bytes() {
-    return emulator::MOST_SHARED_BYTES - FIXED_SHARED_BYTES;
+static inline size_t max_sized_shared_bytes() {
+    return emulator::MAX_SHARED_BYTES - FIXED_SHARED_BYTES;
 }
 
 template <auto KERNEL> static void allow_sized_shared_memory() {

@@ -6,7 +6,7 @@
 
 constexpr unsigned MERGE_THREADS = 256;
 constexpr unsigned LANES_PER_KEY = 4;
-constexpr unsigned MOST_SEARCHES = KEY_SORT_WAYS / LANES_PER_KEY;
+constexpr unsigned MAX_SEARCHES = KEY_SORT_WAYS / LANES_PER_KEY;
 constexpr unsigned KEYS_PER_BLOCK = MERGE_THREADS / LANES_PER_KEY;
 
 template <bool F64>
@@ -71,7 +71,7 @@ static __global__ void __launch_bounds__(MERGE_THREADS)
         uint32_t place = searches == 1 ? count_greater<1>(from + start, count, run, key, is_greater)
                          : searches == 2
                              ? count_greater<2>(from + start, count, run, key, is_greater)
-                             : count_greater<MOST_SEARCHES>(from + start, count, run, key, is_greater);
+                             : count_greater<MAX_SEARCHES>(from + start, count, run, key, is_greater);
         for (int distance = 1; distance < static_cast<int>(LANES_PER_KEY); distance *= 2)
             place += __shfl_xor_sync(ALL_LANES, place, distance);
         if (index < list.count && threadIdx.x % LANES_PER_KEY == 0)

@@ -2,7 +2,7 @@
 
 #include "kernels/common/portable.h"
 
-/* Lives in the mailbox from slice to slice. */
+/* Lives in the pinned scratch from slice to slice. */
 typedef struct progress {
     _Alignas(16) char state[GPU_STATE_BYTES];
     gpu_steps steps;
@@ -20,7 +20,7 @@ void gpu_program_measure(const gpu_program *program, op_batch *batch) {
         program->prepare(scratch.state, batch->jobs[i], NULL, &workspace, &scratch.steps);
         batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, workspace.used);
     }
-    batch->memory[OP_MAILBOX].wanted = sizeof(progress);
+    batch->memory[OP_PINNED_SCRATCH].wanted = sizeof(progress);
 }
 
 static void launch_slice(progress *now, void *stream) {
@@ -37,7 +37,7 @@ static void launch_slice(progress *now, void *stream) {
 }
 
 void gpu_program_run(const gpu_program *program, op_batch *batch) {
-    progress *now = batch->memory[OP_MAILBOX].data;
+    progress *now = batch->memory[OP_PINNED_SCRATCH].data;
     if (batch->slice == 0) {
         now->job = 0;
         now->prepared = false;

@@ -7,7 +7,7 @@
 #include "kernels/common/cuda/part.h"
 #include "kernels/op.h"
 
-enum { GPU_MOST_STEPS = 8, GPU_STATE_BYTES = 2048 };
+enum { GPU_MAX_STEPS = 8, GPU_STATE_BYTES = 2048 };
 
 typedef struct gpu_step {
     gpu_launcher *launch;
@@ -17,12 +17,13 @@ typedef struct gpu_step {
 } gpu_step;
 
 typedef struct gpu_steps {
-    gpu_step list[GPU_MOST_STEPS];
+    gpu_step list[GPU_MAX_STEPS];
     unsigned count;
 } gpu_steps;
 
-/* `state` is GPU_STATE_BYTES that the GPU reaches too, and lasts until `finish`. `steps` lies there as well, and is
- * counted again after each wait, so a kernel may raise `count` to take in a step that `prepare` left past the last. */
+/* `state` is GPU_STATE_BYTES that the GPU reaches too, and lasts until `finish`. `steps` lies there as well,
+ * and is counted again after each wait, so a kernel may raise `count` to take in a step that `prepare` left
+ * past the last. */
 typedef struct gpu_program {
     /* Also called only to measure, with an arena that has no base and with no tuner. */
     void (*prepare)(void *state, const op_job *job, const op_tuner *tuner, arena *workspace,

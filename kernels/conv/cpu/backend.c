@@ -11,11 +11,11 @@
 /* Below this, waking other threads costs more than it saves. */
 #define LEAST_COST_TO_SHARE_US 200.0
 
-enum { MOST_SPLIT_TASKS = 32, SHORTEST_SPLIT = 2048 };
+enum { MAX_SPLIT_TASKS = 32, SHORTEST_SPLIT = 2048 };
 
 typedef struct schedule {
     const op_job *job;
-    const op_team *team;
+    const op_thread_pool *thread_pool;
     conv_problem problem;
     conv_result result;
     int64_t phases, down, across; /* the last two count the tiles of one product */
@@ -66,8 +66,10 @@ static conv_panels panels_of(const schedule *plan, unsigned lane, bool masked) {
 }
 
 /* The splits follow from the shapes alone, since they bear on the last bits. */
-static schedule lay_out(arena *memory, const op_job *job, const op_team *team, conv_result result) {
-    schedule plan = {.job = job, .team = team, .problem = conv_problem_of(job), .result = result};
+static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *thread_pool,
+                        conv_result result) {
+    schedule plan = {
+        .job = job, .thread_pool = thread_pool, .problem = conv_problem_of(job), .result = result};
     const conv_problem *problem = &plan.problem;
     if (!(result == CONV_RESULT_Y    ? !problem->backward
           : result == CONV_RESULT_DX ? problem->wants_dx
@@ -81,12 +83,12 @@ static schedule lay_out(arena *memory, const op_job *job, const op_team *team, c
     if (plan.tiles == 0)
         return plan;
     int64_t splits =
-        LESSER(MOST_SPLIT_TASKS / plan.tiles, conv_index_size(&first.left.columns) / SHORTEST_SPLIT);
+        LESSER(MAX_SPLIT_TASKS / plan.tiles, conv_index_size(&first.left.columns) / SHORTEST_SPLIT);
     plan.splits = GREATER(splits, 1);
     plan.lanes = job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SHARE_US
                      ? 1
-                     : (unsigned)LESSER(team->lanes, plan.tiles * plan.splits);
-    plan.multiply = multiply_for(team->level);
+                     : (unsigned)LESSER(thread_pool->lanes, plan.tiles * plan.splits);
+    plan.multiply = multiply_for(thread_pool->level);
     plan.real = problem->in_float64 ? KILN_F64 : KILN_F32;
     plan.panels = arena_take(memory, plan.lanes, lane_bytes(&plan));
     plan.sums =
@@ -98,7 +100,7 @@ void conv_cpu_measure(op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++)
         for (conv_result result = CONV_RESULT_Y; result <= CONV_RESULT_DB; result++) {
             arena memory = {0};
-            lay_out(&memory, batch->jobs[i], batch->team, result);
+            lay_out(&memory, batch->jobs[i], batch->thread_pool, result);
             batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, memory.used);
         }
 }
@@ -205,8 +207,8 @@ static void join_splits(const schedule *plan, int64_t index) {
 }
 
 static void find_result(schedule *plan) {
-    share_until_stopped(plan->lanes > 1 ? plan->team : NULL, plan->job, (size_t)(plan->tiles * plan->splits),
-                        sum_tile, plan);
+    share_until_stopped(plan->lanes > 1 ? plan->thread_pool : NULL, plan->job,
+                        (size_t)(plan->tiles * plan->splits), sum_tile, plan);
     for (int64_t index = 0; plan->splits > 1 && index < plan->tiles; index++)
         join_splits(plan, index);
 }
@@ -215,7 +217,7 @@ void conv_cpu_run(op_batch *batch) {
     op_job *job = batch->jobs[batch->slice];
     for (conv_result result = CONV_RESULT_Y; result <= CONV_RESULT_DB; result++) {
         arena memory = {batch->memory[OP_WORKSPACE].data, 0};
-        schedule plan = lay_out(&memory, job, batch->team, result);
+        schedule plan = lay_out(&memory, job, batch->thread_pool, result);
         if (plan.panels)
             find_result(&plan);
     }

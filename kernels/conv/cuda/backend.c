@@ -78,19 +78,19 @@ static void name_shape(char *key, const conv_problem *problem, const conv_work *
 }
 
 static void choose_tile(pass_state *pass, const conv_problem *problem, const op_tuner *tuner) {
-    const tile *fitting[OP_MAX_WAYS] = {gathered_tiles};
-    const char *ways[OP_MAX_WAYS + 1] = {0};
+    const tile *fitting[OP_MAX_TACTICS] = {gathered_tiles};
+    const char *tactics[OP_MAX_TACTICS + 1] = {0};
     size_t count = list_tiles(&pass->work, fitting);
     for (size_t i = 0; i < count; i++)
-        ways[i] = fitting[i]->name;
+        tactics[i] = fitting[i]->name;
     pass->choice = (op_choice){0, false};
     bool is_empty = pass->work.problem.images == 0 || pass->work.rows == 0 || pass->work.columns == 0;
     if (tuner && count > 1 && !is_empty) {
         name_shape(pass->key, problem, &pass->work);
-        pass->choice = tuner->choose(tuner, pass->key, ways);
+        pass->choice = tuner->choose(tuner, pass->key, tactics);
     }
-    pass->work.tile_rows = fitting[pass->choice.way]->rows;
-    pass->work.tile_columns = fitting[pass->choice.way]->columns;
+    pass->work.tile_rows = fitting[pass->choice.tactic]->rows;
+    pass->work.tile_columns = fitting[pass->choice.tactic]->columns;
 }
 
 static gpu_launcher *launcher_of(const conv_work *work) {
@@ -121,11 +121,11 @@ static void add_stamp(conv_state *state, unsigned index, gpu_steps *steps) {
 
 static void add_pass(conv_state *state, unsigned index, double cost_us, gpu_steps *steps) {
     const conv_work *work = &state->passes[index].work;
-    const bool is_trial = state->passes[index].choice.is_trial;
-    if (is_trial && (index == 0 || !state->passes[index - 1].choice.is_trial))
+    const bool is_profiling = state->passes[index].choice.is_profiling;
+    if (is_profiling && (index == 0 || !state->passes[index - 1].choice.is_profiling))
         add_stamp(state, index, steps);
     gpu_steps_add(steps, (gpu_step){launcher_of(work), work, block_count(work), cost_us});
-    if (is_trial)
+    if (is_profiling)
         add_stamp(state, index + 1, steps);
     if (work->pass == CONV_PASS_DW)
         gpu_steps_add(steps, (gpu_step){conv_launch_sum_splits, work,
@@ -142,7 +142,7 @@ static void launch_redo(const void *job, gpu_part part) {
 }
 
 /* Puts the redo just past the last step, where it runs only if dx's trigger counts it in. The steps lie in
- * the mailbox, and are counted again after each wait for the stream. */
+ * the pinned scratch, and are counted again after each wait for the stream. */
 static void reserve_redo(conv_work *dx, const op_job *job, const conv_problem *problem, gpu_steps *steps) {
     const double products_per_us = 2e5, entries_per_us = 2e3;
     const conv_work work = conv_plan_redo(problem).work;
@@ -169,7 +169,7 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
         if (!wanted[pass])
             continue;
         pass_state *next = &state->passes[state->count++];
-        next->work = conv_plan_pass(&problem, pass, workspace, job->frugal ? NULL : &state->packing);
+        next->work = conv_plan_pass(&problem, pass, workspace, job->low_memory ? NULL : &state->packing);
         choose_tile(next, &problem, tuner);
     }
     double cost_us = job->cost_us[BACKEND_CUDA];
@@ -184,8 +184,8 @@ static void finish(const void *memory, op_job *job, const op_tuner *tuner) {
     (void)job;
     const conv_state *state = memory;
     for (unsigned i = 0; i < state->count; i++)
-        if (state->passes[i].choice.is_trial)
-            tuner->report(tuner, state->passes[i].key, state->passes[i].choice.way,
+        if (state->passes[i].choice.is_profiling)
+            tuner->report(tuner, state->passes[i].key, state->passes[i].choice.tactic,
                           (double)(state->times_ns[i + 1] - state->times_ns[i]) / 1e3);
 }
 

@@ -1,9 +1,9 @@
 #include "kernels/conv/cuda/plan.h"
 
 /* A split is short enough for a float32 sum, and long enough to be worth a block, while memory allows. */
-enum { LONGEST_SPLIT = 8192, SHORTEST_SPLIT = 128, MAX_PARTIAL_BYTES = 256 << 20 };
+enum { MAX_SPLIT = 8192, SHORTEST_SPLIT = 128, MAX_PARTIAL_BYTES = 256 << 20 };
 
-enum { MOST_PACKED_BYTES = 256 << 20, FEWEST_PACKED_COLUMNS = 9, MOST_UNSTRIDED_JOINED_COLUMNS = 4 };
+enum { MAX_PACKED_BYTES = 256 << 20, MIN_PACKED_COLUMNS = 9, MAX_UNSTRIDED_JOINED_COLUMNS = 4 };
 
 static conv_mode mode_of(const conv_problem *problem) {
     kiln_dtype dtype = problem->x.dtype;
@@ -30,7 +30,7 @@ static bool is_thin(const conv_work *work) {
     const conv_problem *problem = &work->problem;
     double taps = (double)problem->axes[0].taps * problem->axes[1].taps;
     return !CONV_IS_MIXED(work->mode) && work->columns <= CONV_THIN_COLUMNS &&
-           taps * (work->pass == CONV_PASS_DX ? problem->filters : problem->channels) <= CONV_MOST_THIN_TAPS;
+           taps * (work->pass == CONV_PASS_DX ? problem->filters : problem->channels) <= CONV_MAX_THIN_TAPS;
 }
 
 /* ---- Joined phases ---- */
@@ -41,7 +41,7 @@ static bool suits_joining(const conv_work *work) {
     return has_every_route(work) && down->dilation == 1 && across->dilation == 1 && down->input > 0 &&
            across->input > 0 &&
            phases * GREATER(work->problem.channels, 1) <=
-               (phases > 1 ? CONV_JOINED_COLUMNS : MOST_UNSTRIDED_JOINED_COLUMNS);
+               (phases > 1 ? CONV_JOINED_COLUMNS : MAX_UNSTRIDED_JOINED_COLUMNS);
 }
 
 static void transpose(conv_problem *problem) {
@@ -111,7 +111,7 @@ static double loads_per_value(const conv_work *work) {
 
 static bool repays_packing(const conv_work *work, uint32_t values, uint32_t packs) {
     bool are_full = 5.0 * values >= 4.0 * packs * values_per_pack(work);
-    return has_every_route(work) && work->columns >= FEWEST_PACKED_COLUMNS && are_full &&
+    return has_every_route(work) && work->columns >= MIN_PACKED_COLUMNS && are_full &&
            loads_per_value(work) >= (work->pass == CONV_PASS_DW ? 1.5 : 3);
 }
 
@@ -126,7 +126,7 @@ static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing
     factor pair[2];
     list_factors(&packed, work->pass, pair);
     if (!repays_packing(work, values, *outer) ||
-        (count_of(&pair[0]) + count_of(&pair[1])) * CONV_PACK_BYTES > MOST_PACKED_BYTES)
+        (count_of(&pair[0]) + count_of(&pair[1])) * CONV_PACK_BYTES > MAX_PACKED_BYTES)
         return;
     for (const factor *one = pair; one < pair + 2; one++) {
         conv_copy *copy = &packing->copies[packing->count++];
@@ -172,7 +172,7 @@ static void plan_splits(conv_work *work, arena *workspace) {
     uint64_t depth = GREATER((uint64_t)output_pixels(problem) * unit, 1);
     uint64_t sums = (uint64_t)problem->groups * problem->filters * work->rows;
     size_t sum_size = problem->in_float64 ? sizeof(double) : sizeof(float);
-    uint64_t splits = GREATER(splits_wanted(work), depth / LONGEST_SPLIT);
+    uint64_t splits = GREATER(splits_wanted(work), depth / MAX_SPLIT);
     splits = LESSER(LESSER(splits, depth / SHORTEST_SPLIT), MAX_PARTIAL_BYTES / sum_size / GREATER(sums, 1));
     uint64_t each = divide_up(divide_up(depth, GREATER(splits, 1)), CONV_SPLIT_GRAIN) * CONV_SPLIT_GRAIN;
     work->split_depth = (uint32_t)(each / unit);

@@ -50,8 +50,8 @@ template <typename Shape> struct pixels_as_rows {
 
     DEVICE void accumulate(const viewed_work &work, const block_view<Shape> &block,
                            typename Shape::sums &sums) {
-        __shared__ conv_term depths[CONV_MOST_THIN_TAPS];
-        __shared__ real weights[CONV_MOST_THIN_TAPS][Shape::COLUMNS];
+        __shared__ conv_term depths[CONV_MAX_THIN_TAPS];
+        __shared__ real weights[CONV_MAX_THIN_TAPS][Shape::COLUMNS];
         const conv_part &part = block.part;
         if (threadIdx.x < part.end_depth) {
             const digits index = split(part.depth, threadIdx.x);

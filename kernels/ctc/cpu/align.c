@@ -12,7 +12,7 @@ typedef struct align_work {
 static void *lay_out(arena *memory, const loss_problem *problem) {
     align_work work = {.lattice = ctc_lattice_lay_out(memory, problem)};
     work.sweep = ctc_sweep_lay_out(memory, problem, true);
-    work.moves = ARENA_TAKE(memory, uint8_t, ctc_most_lanes(problem) * problem->frames);
+    work.moves = ARENA_TAKE(memory, uint8_t, ctc_max_lanes(problem) * problem->frames);
     return loss_place(memory, &work, sizeof work);
 }
 

@@ -2,17 +2,17 @@
 
 #include "kernels/common/sort.h"
 
-static uint32_t most_labels(const loss_problem *problem) {
-    return LESSER(problem->most_labels, problem->frames);
+static uint32_t max_labels(const loss_problem *problem) {
+    return LESSER(problem->max_labels, problem->frames);
 }
 
-size_t ctc_most_lanes(const loss_problem *problem) {
-    return loss_whole_groups(most_labels(problem) + 1);
+size_t ctc_max_lanes(const loss_problem *problem) {
+    return loss_whole_groups(max_labels(problem) + 1);
 }
 
 ctc_lattice ctc_lattice_lay_out(arena *memory, const loss_problem *problem) {
-    size_t lanes = ctc_most_lanes(problem);
-    size_t slots = CTC_FIRST_LABEL_SLOT + LESSER(most_labels(problem), problem->classes);
+    size_t lanes = ctc_max_lanes(problem);
+    size_t slots = CTC_FIRST_LABEL_SLOT + LESSER(max_labels(problem), problem->classes);
     ctc_lattice lattice = {0};
     lattice.class_of = ARENA_TAKE(memory, uint32_t, slots);
     lattice.slot_of = ARENA_TAKE(memory, uint32_t, lanes + 1);
@@ -32,7 +32,7 @@ static ctc_lanes lay_out_scores(arena *memory, size_t lanes) {
 }
 
 ctc_sweep ctc_sweep_lay_out(arena *memory, const loss_problem *problem, bool forward) {
-    size_t lanes = ctc_most_lanes(problem);
+    size_t lanes = ctc_max_lanes(problem);
     ctc_sweep sweep = {.forward = forward};
     sweep.now = lay_out_scores(memory, lanes);
     sweep.next = lay_out_scores(memory, lanes);

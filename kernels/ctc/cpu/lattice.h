@@ -31,7 +31,7 @@ typedef struct ctc_sweep {
     double *label_emissions;
 } ctc_sweep;
 
-size_t ctc_most_lanes(const loss_problem *problem);
+size_t ctc_max_lanes(const loss_problem *problem);
 ctc_lattice ctc_lattice_lay_out(arena *memory, const loss_problem *problem);
 ctc_sweep ctc_sweep_lay_out(arena *memory, const loss_problem *problem, bool forward);
 

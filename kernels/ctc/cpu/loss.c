@@ -18,7 +18,7 @@ typedef struct ctc_work {
 } ctc_work;
 
 static void *lay_out(arena *memory, const loss_problem *problem) {
-    size_t lanes = ctc_most_lanes(problem);
+    size_t lanes = ctc_max_lanes(problem);
     ctc_work work = {.lattice = ctc_lattice_lay_out(memory, problem)};
     work.kept = ARENA_TAKE(memory, double, problem->with_grad ? 2 * lanes * problem->frames : 0);
     for (int i = 0; i < 2; i++) {
@@ -121,7 +121,7 @@ static void write_frames(const ctc_lattice *lattice, uint32_t first, uint32_t en
     const loss_item *item = &lattice->item;
     const loss_block logits = loss_some_rows(loss_frames_of(item, &item->problem->logits), first, end);
     const loss_block grad = loss_some_rows(loss_frames_of(item, &item->problem->grad), first, end);
-    double occupancies[LOSS_MOST_BLOCK_ROWS];
+    double occupancies[LOSS_MAX_BLOCK_ROWS];
     for (uint32_t row = 0; row < grad.rows; row++)
         occupancies[row] = 1;
     loss_write_softmax(item, &logits, &grad, &lattice->norms[first], occupancies);

@@ -19,7 +19,7 @@ constexpr double PRODUCT_FLOOR = 0x1p-1000;
 constexpr unsigned STEPS_PER_SCALING = 8;
 
 // Of a block that takes one item. Most of them only wait for the sweeps, so a full GPU does better with few.
-constexpr unsigned MOST_THREADS = 512, FEW_THREADS = 128, ITEMS_THAT_FILL_THE_GPU = 256;
+constexpr unsigned MAX_THREADS = 512, FEW_THREADS = 128, ITEMS_THAT_FILL_THE_GPU = 256;
 
 // Products keep a loss to about 1e-16 for each frame. Logarithms usually do better on a loss that is smaller.
 constexpr double LEAST_SURE_LOSS = 1e-5;

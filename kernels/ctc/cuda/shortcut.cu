@@ -17,7 +17,7 @@ struct product_window {
 struct shortcut_memory {
     union {
         product_window windows[2];
-        double label_shares[MOST_THREADS * LANES_PER_THREAD];
+        double label_shares[MAX_THREADS * LANES_PER_THREAD];
     };
     uint32_t column_of[LOSS_SHORTCUT_LANES], class_of[LOSS_SHORTCUT_LANES];
     uint8_t first_of[LOSS_SHORTCUT_LANES], next_of[LOSS_SHORTCUT_LANES]; // the positions of a column's label
@@ -84,15 +84,15 @@ DEVICE void sweep_window(product_lanes<LANES> &lanes, const product_window &wind
 template <unsigned LANES>
 DEVICE void sweep_both_ways(shortcut_memory &memory, const loss_work &work, uint32_t item,
                             loss_lengths lengths) {
-    const uint32_t most_steps = product_window::ROOM / work.columns / STEPS_PER_SCALING * STEPS_PER_SCALING;
+    const uint32_t max_steps = product_window::ROOM / work.columns / STEPS_PER_SCALING * STEPS_PER_SCALING;
     const uint32_t role = common_warp_index();
     const bool backward = role == LOSS_BACKWARD;
     product_lanes<LANES> lanes(lengths.labels, memory.column_of, backward);
     const uint32_t lane = LESSER(lanes.first_lane, lengths.labels);
     loss_pair *stored = frame_of(work, work.states[backward], item, backward ? lengths.frames - 1 : 0) +
                         (backward ? lengths.labels - lane : lane);
-    for (uint32_t first = 0; first < lengths.frames; first += most_steps) {
-        const uint32_t steps = LESSER(lengths.frames - first, most_steps);
+    for (uint32_t first = 0; first < lengths.frames; first += max_steps) {
+        const uint32_t steps = LESSER(lengths.frames - first, max_steps);
         fill_windows(memory, work, item, lengths.frames, first, steps);
         __syncthreads();
         if (role == LOSS_FORWARD)
@@ -191,7 +191,7 @@ DEVICE bool settle(const loss_work &work, uint32_t index, loss_item &item) {
     return fabs(item.log_likelihood) >= LEAST_SURE_LOSS;
 }
 
-static __global__ void __launch_bounds__(MOST_THREADS) take_shortcut(loss_launch launched) {
+static __global__ void __launch_bounds__(MAX_THREADS) take_shortcut(loss_launch launched) {
     __shared__ loss_work work;
     const loss_place place = find_place(launched, &work);
     if (is_refused(work, place))
@@ -206,5 +206,5 @@ static __global__ void __launch_bounds__(MOST_THREADS) take_shortcut(loss_launch
 
 void ctc_launch_shortcut(const loss_launch *part) {
     launch_chained(take_shortcut, part->blocks,
-                   part->blocks < ITEMS_THAT_FILL_THE_GPU ? MOST_THREADS : FEW_THREADS, part->stream, *part);
+                   part->blocks < ITEMS_THAT_FILL_THE_GPU ? MAX_THREADS : FEW_THREADS, part->stream, *part);
 }

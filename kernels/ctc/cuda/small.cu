@@ -6,7 +6,7 @@
 #include "kernels/ctc/cuda/small_table.cuh"
 
 // Past this the launches count for little, and rounding could reach LEAST_BLANK_OCCUPANCY.
-constexpr uint32_t MOST_FRAMES = 1024;
+constexpr uint32_t MAX_FRAMES = 1024;
 
 // Less than this may be all rounding, as it is a difference from 1.
 constexpr double LEAST_BLANK_OCCUPANCY = 0x1p-40;
@@ -26,7 +26,7 @@ struct small_memory {
     loss_lengths lengths; // no frames, for an item that is not to be tried
     uint32_t column_of[LOSS_SHORTCUT_LANES];
     sorted_label sorted[LOSS_SHORTCUT_LANES];
-    int32_t exponents[2][MOST_FRAMES / STEPS_PER_SCALING + 1]; // by direction and run
+    int32_t exponents[2][MAX_FRAMES / STEPS_PER_SCALING + 1]; // by direction and run
     double likelihood;
     int32_t likelihood_exponent;
     double grad_scale;
@@ -231,7 +231,7 @@ template <typename Element> DEVICE bool settle(small_memory &memory, uint32_t it
 }
 
 template <typename Element>
-static __global__ void __launch_bounds__(MOST_THREADS, 1)
+static __global__ void __launch_bounds__(MAX_THREADS, 1)
     take_small(loss_launch launched, const __grid_constant__ loss_work first) {
     __shared__ small_memory memory;
     loss_place place = {0, blockIdx.x, 0};
@@ -253,9 +253,9 @@ static __global__ void __launch_bounds__(MOST_THREADS, 1)
 
 bool ctc_is_small(const loss_work *work) {
     const loss_problem &problem = work->problem;
-    return problem.dtype != KILN_F64 && problem.classes <= small_table::MOST_CLASSES &&
-           problem.frames <= MOST_FRAMES && work->lanes <= LOSS_SHORTCUT_LANES &&
-           shared_bytes_for(*work) <= most_sized_shared_bytes();
+    return problem.dtype != KILN_F64 && problem.classes <= small_table::MAX_CLASSES &&
+           problem.frames <= MAX_FRAMES && work->lanes <= LOSS_SHORTCUT_LANES &&
+           shared_bytes_for(*work) <= max_sized_shared_bytes();
 }
 
 void ctc_launch_small(const loss_launch *part) {
@@ -263,9 +263,9 @@ void ctc_launch_small(const loss_launch *part) {
     for (const loss_work *work = part->posted; work < part->posted + part->work_count; work++)
         if (work->is_small)
             bytes = GREATER(bytes, shared_bytes_for(*work));
-    const bool many_fit = bytes <= most_sized_shared_bytes() / 2 && part->blocks >= ITEMS_THAT_FILL_THE_GPU;
+    const bool many_fit = bytes <= max_sized_shared_bytes() / 2 && part->blocks >= ITEMS_THAT_FILL_THE_GPU;
     cudaLaunchConfig_t config =
-        launch_config(part->blocks, many_fit ? FEW_THREADS : MOST_THREADS, part->stream);
+        launch_config(part->blocks, many_fit ? FEW_THREADS : MAX_THREADS, part->stream);
     config.dynamicSmemBytes = bytes;
     with_element(part->dtype, [&](auto element) {
         using Element = decltype(element);

@@ -7,7 +7,7 @@
 #include "kernels/loss/cuda/packs.cuh"
 
 struct small_table {
-    static constexpr unsigned VALUES_PER_THREAD = 16, MOST_CLASSES = 256;
+    static constexpr unsigned VALUES_PER_THREAD = 16, MAX_CLASSES = 256;
 
     // Rows that are sure to be blank, before the first frame and after the last.
     static constexpr uint32_t MARGIN = STEPS_PER_SCALING;

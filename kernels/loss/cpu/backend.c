@@ -17,7 +17,7 @@ enum { TASKS_PER_LANE = 4 };
 typedef struct schedule {
     const loss_method *method;
     const op_job *job;
-    const op_team *team; /* NULL for a job too small to share */
+    const op_thread_pool *thread_pool; /* NULL for a job too small to share */
     cpu_level level;
     loss_problem problem;
     loss_lists lists;
@@ -27,13 +27,14 @@ typedef struct schedule {
     unsigned parts;
 } schedule;
 
-static schedule lay_out(arena *memory, const op_job *job, const op_team *team, const loss_method *method) {
+static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *thread_pool,
+                        const loss_method *method) {
     schedule plan = {.method = method,
                      .job = job,
-                     .team = job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? team : NULL,
-                     .level = team->level,
+                     .thread_pool = job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? thread_pool : NULL,
+                     .level = thread_pool->level,
                      .problem = loss_problem_of(job, method->kind)};
-    unsigned at_once = LESSER(share_lanes(plan.team), plan.problem.items);
+    unsigned at_once = LESSER(share_lanes(plan.thread_pool), plan.problem.items);
     plan.lists = loss_lists_lay_out(memory, &plan.problem);
     plan.works = ARENA_TAKE(memory, void *, at_once);
     for (unsigned slot = 0; slot < at_once; slot++) {
@@ -47,7 +48,7 @@ static schedule lay_out(arena *memory, const op_job *job, const op_team *team, c
 void loss_cpu_measure(op_batch *batch, const loss_method *method) {
     for (size_t i = 0; i < batch->count; i++) {
         arena memory = {0};
-        lay_out(&memory, batch->jobs[i], batch->team, method);
+        lay_out(&memory, batch->jobs[i], batch->thread_pool, method);
         batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, memory.used);
     }
 }
@@ -60,7 +61,7 @@ static void begin_item(const schedule *plan, size_t index, loss_item *item) {
                         .job = plan->job,
                         .index = (uint32_t)index,
                         .lengths = lists->lengths[index],
-                        .labels = lists->labels + index * problem->most_labels,
+                        .labels = lists->labels + index * problem->max_labels,
                         .starts = lists->starts ? lists->starts + index * problem->frames : NULL,
                         .exact = problem->dtype == KILN_F64,
                         .grad_scale = loss_grad_scale(problem, (uint32_t)index)};
@@ -105,17 +106,17 @@ static void run_split(schedule *plan, size_t first, unsigned count) {
     for (unsigned slot = 0; slot < count; slot++)
         begin_item(plan, first + slot, plan->works[slot]);
     for (plan->stage = plan->method->stages; plan->stage->run; plan->stage++) {
-        plan->parts = parts_of(plan->stage, TASKS_PER_LANE * share_lanes(plan->team) / count);
-        share_until_stopped(plan->team, plan->job, (size_t)count * plan->parts, run_shared_part, plan);
+        plan->parts = parts_of(plan->stage, TASKS_PER_LANE * share_lanes(plan->thread_pool) / count);
+        share_until_stopped(plan->thread_pool, plan->job, (size_t)count * plan->parts, run_shared_part, plan);
     }
 }
 
 static void run_items(schedule *plan) {
-    unsigned lanes = share_lanes(plan->team);
+    unsigned lanes = share_lanes(plan->thread_pool);
     uint32_t items = plan->problem.items, split = items % lanes;
     if (items >= TASKS_PER_LANE * lanes || plan->job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SPLIT_US * items)
         split = 0;
-    share_until_stopped(plan->team, plan->job, items - split, run_item, plan);
+    share_until_stopped(plan->thread_pool, plan->job, items - split, run_item, plan);
     if (split > 0)
         run_split(plan, items - split, split);
 }
@@ -123,7 +124,7 @@ static void run_items(schedule *plan) {
 void loss_cpu_run(op_batch *batch, const loss_method *method) {
     op_job *job = batch->jobs[batch->slice];
     arena memory = {batch->memory[OP_WORKSPACE].data, 0};
-    schedule plan = lay_out(&memory, job, batch->team, method);
+    schedule plan = lay_out(&memory, job, batch->thread_pool, method);
     if (plan.works && loss_lists_copy(&plan.lists, job, &plan.problem))
         run_items(&plan);
     job->finished = true;

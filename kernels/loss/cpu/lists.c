@@ -3,7 +3,7 @@
 loss_lists loss_lists_lay_out(arena *memory, const loss_problem *problem) {
     loss_lists lists = {0};
     lists.lengths = ARENA_TAKE(memory, loss_lengths, problem->items);
-    lists.labels = ARENA_TAKE(memory, uint32_t, (size_t)problem->items * problem->most_labels);
+    lists.labels = ARENA_TAKE(memory, uint32_t, (size_t)problem->items * problem->max_labels);
     if (problem->kind == LOSS_RNNT && problem->starts.present)
         lists.starts = ARENA_TAKE(memory, uint32_t, (size_t)problem->items * problem->frames);
     return lists;
@@ -19,7 +19,7 @@ static loss_fault copy_item(const loss_lists *lists, const op_job *job, const lo
         int64_t label = loss_list_read(&problem->labels, item, position);
         if (!loss_is_label(problem, label))
             return (loss_fault){LOSS_BAD_LABEL, item, position, label, lengths};
-        lists->labels[(size_t)item * problem->most_labels + position] = (uint32_t)label;
+        lists->labels[(size_t)item * problem->max_labels + position] = (uint32_t)label;
     }
     for (uint32_t frame = 0; lists->starts && frame < lengths.frames && !op_job_stopped(job); frame++) {
         int64_t start = loss_list_read(&problem->starts, item, frame);

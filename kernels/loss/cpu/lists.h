@@ -7,7 +7,7 @@
 
 typedef struct loss_lists {
     loss_lengths *lengths;
-    uint32_t *labels; /* [item, most_labels] */
+    uint32_t *labels; /* [item, max_labels] */
     uint32_t *starts; /* [item, frames], or NULL */
 } loss_lists;
 

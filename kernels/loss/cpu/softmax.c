@@ -5,7 +5,7 @@ enum { PIECE_CLASSES = 1024, BLOCK_FLOATS = 4096 };
 
 uint32_t loss_block_rows(const loss_problem *problem) {
     return problem->classes > PIECE_CLASSES ? 1
-                                            : LESSER(BLOCK_FLOATS / problem->classes, LOSS_MOST_BLOCK_ROWS);
+                                            : LESSER(BLOCK_FLOATS / problem->classes, LOSS_MAX_BLOCK_ROWS);
 }
 
 static loss_row_sum sum_exactly(const loss_simd *simd, const loss_block *piece, uint32_t row) {
@@ -59,8 +59,8 @@ static loss_row_sum sum_long_row(const loss_item *item, loss_block row) {
 }
 
 void loss_find_norms(loss_item *item, const loss_block *logits, loss_norm *norms) {
-    loss_row_sum sums[LOSS_MOST_BLOCK_ROWS];
-    double log_sums[LOSS_MOST_BLOCK_ROWS];
+    loss_row_sum sums[LOSS_MAX_BLOCK_ROWS];
+    double log_sums[LOSS_MAX_BLOCK_ROWS];
     const loss_block block = *logits;
     memset(sums, 0, block.rows * sizeof *sums);
     if (block.classes > PIECE_CLASSES)
@@ -109,7 +109,7 @@ void loss_write_softmax(const loss_item *item, const loss_block *logits, const l
         loss_fill(item, *grad, 0);
         return;
     }
-    double factors[LOSS_MOST_BLOCK_ROWS];
+    double factors[LOSS_MAX_BLOCK_ROWS];
     for (uint32_t row = 0; row < logits->rows; row++)
         factors[row] = -norms[row].log_sum;
     item->simd->exp_each(factors, logits->rows);

@@ -4,7 +4,7 @@
 
 #include "kernels/loss/cpu/block.h"
 
-enum { LOSS_MOST_BLOCK_ROWS = 64 };
+enum { LOSS_MAX_BLOCK_ROWS = 64 };
 
 /* The most rows that the functions below take at once. They stay in the cache for the caller to pick from. */
 uint32_t loss_block_rows(const loss_problem *problem);

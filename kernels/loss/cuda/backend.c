@@ -7,12 +7,12 @@
 enum { QUICK_CHUNK = 128, LONE_CHUNK_STEPS = 4096 };
 
 /* Up to here, every block checking all of a job's lists is quicker than launching the stage that does. */
-enum { MOST_ENTRIES_CHECKED_AHEAD = 8192, MOST_ITEMS_AHEAD = 128 };
+enum { MAX_ENTRIES_CHECKED_AHEAD = 8192, MAX_ITEMS_AHEAD = 128 };
 
-/* Lives in the mailbox from slice to slice. */
+/* Lives in the pinned scratch from slice to slice. */
 typedef struct progress {
     loss_launch next; /* where the next launch starts */
-    uint64_t blocks[LOSS_MOST_STAGES];
+    uint64_t blocks[LOSS_MAX_STAGES];
     uint32_t waves;
     double cost_us, latency_us;
     bool is_posted;
@@ -48,7 +48,7 @@ static void choose_chunks(loss_launch *all, const op_batch *batch, loss_kind kin
 
 static void count_blocks(progress *state, loss_work *work, const loss_program *program) {
     bool has_shortcut = false;
-    for (uint32_t stage = 0; stage < LOSS_MOST_STAGES && program->stages[stage].launch; stage++) {
+    for (uint32_t stage = 0; stage < LOSS_MAX_STAGES && program->stages[stage].launch; stage++) {
         work->first_block[stage] = state->blocks[stage];
         work->blocks_per_item[stage] = program->stages[stage].blocks_per_item(work);
         state->blocks[stage] += work->problem.items * work->blocks_per_item[stage];
@@ -70,29 +70,29 @@ static uint64_t entries_to_check(const op_job *job, enum loss_param list, uint64
 }
 
 static bool may_run_ahead(const op_job *job, uint64_t items) {
-    return items > 0 && items <= MOST_ITEMS_AHEAD &&
-           entries_to_check(job, LOSS_LABELS, items) <= MOST_ENTRIES_CHECKED_AHEAD &&
-           entries_to_check(job, LOSS_INPUT_LENGTHS, items) <= MOST_ENTRIES_CHECKED_AHEAD &&
-           entries_to_check(job, LOSS_LABEL_LENGTHS, items) <= MOST_ENTRIES_CHECKED_AHEAD;
+    return items > 0 && items <= MAX_ITEMS_AHEAD &&
+           entries_to_check(job, LOSS_LABELS, items) <= MAX_ENTRIES_CHECKED_AHEAD &&
+           entries_to_check(job, LOSS_INPUT_LENGTHS, items) <= MAX_ENTRIES_CHECKED_AHEAD &&
+           entries_to_check(job, LOSS_LABEL_LENGTHS, items) <= MAX_ENTRIES_CHECKED_AHEAD;
 }
 
 /* Only measures, where the arenas have no base. */
-static progress lay_out_batch(const op_batch *batch, const loss_program *program, arena *mailbox,
+static progress lay_out_batch(const op_batch *batch, const loss_program *program, arena *pinned_scratch,
                               arena *workspace) {
-    ARENA_TAKE(mailbox, progress, 1);
-    loss_work *posted = ARENA_TAKE(mailbox, loss_work, batch->count);
+    ARENA_TAKE(pinned_scratch, progress, 1);
+    loss_work *posted = ARENA_TAKE(pinned_scratch, loss_work, batch->count);
     progress state = {.next = {.posted = posted,
                                .works = ARENA_TAKE(workspace, loss_work, batch->count),
                                .work_count = (uint32_t)batch->count,
                                .stream = batch->stream}};
-    loss_fault *verdicts = ARENA_TAKE(mailbox, loss_fault, batch->count);
-    state.next.has_open_items = ARENA_TAKE(mailbox, bool, 1);
+    loss_fault *verdicts = ARENA_TAKE(pinned_scratch, loss_fault, batch->count);
+    state.next.has_open_items = ARENA_TAKE(pinned_scratch, bool, 1);
     choose_chunks(&state.next, batch, program->kind);
     for (size_t i = 0; i < batch->count; i++) {
         const op_job *job = batch->jobs[i];
-        loss_work work = {.problem = loss_problem_of(job, program->kind), .tries_shortcut = !job->frugal};
+        loss_work work = {.problem = loss_problem_of(job, program->kind), .tries_shortcut = !job->low_memory};
         loss_lay_out(&work, state.next.chunk_lanes, workspace);
-        if (!mailbox->base)
+        if (!pinned_scratch->base)
             continue;
         work.is_small = program->is_small && program->is_small(&work);
         work.runs_ahead = work.is_small && batch->count == 1 && may_run_ahead(job, work.problem.items);
@@ -109,14 +109,14 @@ static progress lay_out_batch(const op_batch *batch, const loss_program *program
 }
 
 void loss_cuda_measure(op_batch *batch, const loss_program *program) {
-    arena mailbox = {0}, workspace = {0};
-    lay_out_batch(batch, program, &mailbox, &workspace);
-    batch->memory[OP_MAILBOX].wanted = mailbox.used;
+    arena pinned_scratch = {0}, workspace = {0};
+    lay_out_batch(batch, program, &pinned_scratch, &workspace);
+    batch->memory[OP_PINNED_SCRATCH].wanted = pinned_scratch.used;
     batch->memory[OP_WORKSPACE].wanted = workspace.used;
 }
 
 static bool has_stages_left(const progress *state, const loss_program *program) {
-    return state->next.stage < LOSS_MOST_STAGES && program->stages[state->next.stage].launch;
+    return state->next.stage < LOSS_MAX_STAGES && program->stages[state->next.stage].launch;
 }
 
 /* Launches as much of the current stage as fits in `room_us`, and returns its estimated time. */
@@ -179,7 +179,7 @@ static void launch_slice(progress *state, const loss_program *program) {
 }
 
 void loss_cuda_run(op_batch *batch, const loss_program *program) {
-    progress *state = batch->memory[OP_MAILBOX].data;
+    progress *state = batch->memory[OP_PINNED_SCRATCH].data;
     if (batch->slice == 0) {
         *state = lay_out_batch(batch, program, &(arena){(char *)state, 0},
                                &(arena){batch->memory[OP_WORKSPACE].data, 0});

@@ -8,7 +8,7 @@
 
 typedef struct loss_program {
     loss_kind kind;
-    loss_stage stages[LOSS_MOST_STAGES]; /* up to the first without a launch */
+    loss_stage stages[LOSS_MAX_STAGES]; /* up to the first without a launch */
 
     /* Optional: whether the first shortcut can do a job's items whole. It asks the thread's GPU. */
     bool (*is_small)(const loss_work *work);

@@ -13,7 +13,7 @@ static bool is_ctc(const loss_problem *problem) {
 }
 
 uint32_t loss_lanes_of(const loss_problem *problem) {
-    return 1 + (is_ctc(problem) ? LESSER(problem->most_labels, problem->frames) : problem->most_labels);
+    return 1 + (is_ctc(problem) ? LESSER(problem->max_labels, problem->frames) : problem->max_labels);
 }
 
 /* The low bits that are set in some row's address, in values. */
@@ -29,16 +29,16 @@ static loss_tiling tiling_of(const loss_problem *problem) {
     uint64_t bits =
         problem->classes | WIDEST_LOAD / dtype_size(problem->dtype) | misalignment(problem, &problem->logits);
     uint64_t widest_group = is_ctc(problem) ? CTC_GROUP_PER_BYTE * dtype_size(problem->dtype) : RNNT_GROUP;
-    uint64_t most_values = is_ctc(problem) ? CTC_BLOCK_BYTES / dtype_size(problem->dtype)
-                                           : RNNT_BLOCK_BYTES / dtype_size(problem->dtype);
+    uint64_t max_values = is_ctc(problem) ? CTC_BLOCK_BYTES / dtype_size(problem->dtype)
+                                          : RNNT_BLOCK_BYTES / dtype_size(problem->dtype);
     uint64_t group =
         LESSER(power_of_two_at_least(divide_up(problem->classes, LOSS_VALUES_PER_THREAD)), widest_group);
     uint64_t all_rows = (uint64_t)problem->items * problem->frames * problem->rows;
-    uint64_t rows = LESSER(most_values / problem->classes, all_rows / BLOCKS_TO_FILL_A_GPU);
-    uint64_t most_rows = LOSS_THREADS / divide_up(group, 32), at_once = LOSS_THREADS / group;
+    uint64_t rows = LESSER(max_values / problem->classes, all_rows / BLOCKS_TO_FILL_A_GPU);
+    uint64_t max_rows = LOSS_THREADS / divide_up(group, 32), at_once = LOSS_THREADS / group;
     return (loss_tiling){.pack = (uint32_t)(bits & -bits),
                          .group = (uint32_t)group,
-                         .rows = (uint32_t)(GREATER(LESSER(rows, most_rows) / at_once, 1) * at_once)};
+                         .rows = (uint32_t)(GREATER(LESSER(rows, max_rows) / at_once, 1) * at_once)};
 }
 
 static void lay_out_sweep(loss_work *work, arena *workspace) {

@@ -13,7 +13,7 @@ enum {
     LOSS_THREADS = 256,
     LOSS_WARPS = LOSS_THREADS / 32,
     LOSS_VALUES_PER_THREAD = 16, /* of a row, loaded at once */
-    LOSS_MOST_STAGES = 10,
+    LOSS_MAX_STAGES = 10,
 
     LOSS_WIDEST_CHUNK = 384, /* the lanes that one block sweeps */
     LOSS_EDGE_STEPS = 256,   /* those of a wave, where chunks wait for each other */
@@ -67,10 +67,10 @@ typedef struct loss_work {
     bool is_small;   /* an item fits in a block's own memory */
     bool runs_ahead; /* its small items are tried before the job is posted and admitted */
     loss_tiling tiling;
-    uint64_t first_block[LOSS_MOST_STAGES], blocks_per_item[LOSS_MOST_STAGES];
+    uint64_t first_block[LOSS_MAX_STAGES], blocks_per_item[LOSS_MAX_STAGES];
 
     unsigned long long least_fault_rank; /* all ones for none */
-    loss_fault *verdict;                 /* in the mailbox */
+    loss_fault *verdict;                 /* in the pinned scratch */
 
     loss_item *items;
     uint32_t *labels;       /* [lanes] */
@@ -96,7 +96,7 @@ typedef struct loss_work {
 
 /* One launch: some of the blocks of one stage, over all the jobs of a batch. */
 typedef struct loss_launch {
-    const loss_work *posted; /* in the mailbox */
+    const loss_work *posted; /* in the pinned scratch */
     loss_work *works;
     uint32_t work_count;
     uint32_t stage;
@@ -104,7 +104,7 @@ typedef struct loss_launch {
     uint32_t blocks;
     uint32_t wave, wave_steps, chunk_lanes;
     kiln_dtype dtype;
-    bool *has_open_items; /* in the mailbox: a shortcut has left something to the later stages */
+    bool *has_open_items; /* in the pinned scratch: a shortcut has left something to the later stages */
     void *stream;
 } loss_launch;
 
@@ -125,7 +125,7 @@ typedef struct loss_stage {
 extern "C" {
 #endif
 
-/* Brings the jobs from the mailbox to the device. */
+/* Brings the jobs from the pinned scratch to the device. */
 void loss_launch_post(const loss_launch *batch);
 
 /* Checks and copies the lengths, labels and starts. After a fault, the job's later stages do nothing. */

@@ -5,7 +5,7 @@
 #include "kernels/nms/origin.h"
 
 enum { MAX_GROUP = 256, GROUP_KEYS = 1 << 22 };
-enum { FEWEST_WANTED = 2048, CANDIDATES_PER_KEPT = 6, WIDENING = 8, FEWEST_CLASSES_PER_TREE = 4 };
+enum { MIN_WANTED = 2048, CANDIDATES_PER_KEPT = 6, WIDENING = 8, MIN_CLASSES_PER_TREE = 4 };
 
 /* Below this, waking other threads costs more than it saves. */
 #define LEAST_COST_TO_SHARE_US 100.0
@@ -18,7 +18,7 @@ typedef struct group {
 } group;
 
 static nms_scratch lay_out_scratch(arena *memory, const nms_image *image, unsigned lanes) {
-    size_t candidates = nms_most_candidates(image);
+    size_t candidates = nms_max_candidates(image);
     size_t longest_segment = nms_walks_jointly(image) ? candidates : LESSER(image->box_count, candidates);
     nms_scratch scratch = {0};
     scratch.candidates = ARENA_TAKE(memory, uint64_t, candidates);
@@ -28,10 +28,10 @@ static nms_scratch lay_out_scratch(arena *memory, const nms_image *image, unsign
     scratch.floors = ARENA_TAKE(memory, double, image->threshold_count);
     scratch.f64_scores = ARENA_TAKE(memory, double, nms_f64_score_count(image));
     scratch.kept_list = ARENA_TAKE(memory, nms_box, (size_t)lanes * NMS_LIST_ROOM);
-    scratch.class_counts = ARENA_TAKE(memory, nms_class_count, nms_cpu_most_class_slots(image));
+    scratch.class_counts = ARENA_TAKE(memory, nms_class_count, nms_cpu_max_class_slots(image));
     bool soft = image->soft.decay != NMS_HARD;
     size_t indexed = image->max_total > NMS_LIST_LIMIT ? longest_segment : 0;
-    size_t softened = soft ? GREATER(longest_segment, LESSER(candidates, NMS_FEWEST_TO_SPLIT)) : 0;
+    size_t softened = soft ? GREATER(longest_segment, LESSER(candidates, NMS_MIN_TO_SPLIT)) : 0;
     scratch.shapes = arena_take(memory, nms_shape_count(image), nms_shape_size(image));
     scratch.heap = ARENA_TAKE(memory, nms_pending, softened);
     scratch.softening =
@@ -44,9 +44,9 @@ static nms_scratch lay_out_scratch(arena *memory, const nms_image *image, unsign
 
 /* Only for so many classes that these take about as much memory as the candidates do. */
 static void lay_out_lane_trees(nms_scratch *scratch, arena *memory, const nms_image *image, unsigned lanes) {
-    uint32_t most_kept = LESSER(LESSER(image->max_total, image->max_per_class), image->box_count);
-    bool has_long_classes = !nms_walks_jointly(image) && !image->best_class && most_kept > NMS_LIST_LIMIT;
-    if (lanes < 2 || image->columns < FEWEST_CLASSES_PER_TREE * lanes || !has_long_classes ||
+    uint32_t max_kept = LESSER(LESSER(image->max_total, image->max_per_class), image->box_count);
+    bool has_long_classes = !nms_walks_jointly(image) && !image->best_class && max_kept > NMS_LIST_LIMIT;
+    if (lanes < 2 || image->columns < MIN_CLASSES_PER_TREE * lanes || !has_long_classes ||
         image->soft.decay != NMS_HARD)
         return;
     scratch->for_lanes = ARENA_TAKE(memory, nms_scratch, lanes);
@@ -59,40 +59,41 @@ static void lay_out_lane_trees(nms_scratch *scratch, arena *memory, const nms_im
     }
 }
 
-static group lay_out_group(arena *memory, const op_job *job, const op_team *team) {
+static group lay_out_group(arena *memory, const op_job *job, const op_thread_pool *thread_pool) {
     nms_image image = nms_settings_of(job);
-    size_t images = (size_t)nms_image_count(job), most_kept = nms_most_kept(&image);
+    size_t images = (size_t)nms_image_count(job), max_kept = nms_max_kept(&image);
     size_t labels = image.classes.data ? image.box_count : 0;
-    group all = {.lanes =
-                     images > 1 && job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? team->lanes : 1};
+    group all = {
+        .lanes = images > 1 && job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? thread_pool->lanes : 1};
     all.lanes = (unsigned)LESSER(all.lanes, images);
-    all.capacity = LESSER(GROUP_KEYS / (most_kept + labels + 1), MAX_GROUP);
+    all.capacity = LESSER(GROUP_KEYS / (max_kept + labels + 1), MAX_GROUP);
     all.capacity = LESSER(GREATER(all.capacity, all.lanes), images);
     all.scratch = ARENA_TAKE(memory, nms_scratch, all.lanes);
     all.images = ARENA_TAKE(memory, nms_cpu_image, all.capacity);
-    const op_team *own_team =
-        all.lanes == 1 && team->lanes > 1 && job->worst_cpu_us >= LEAST_COST_TO_SHARE_US ? team : NULL;
-    const nms_simd *simd = nms_simd_for(team->level);
+    const op_thread_pool *own_thread_pool =
+        all.lanes == 1 && thread_pool->lanes > 1 && job->worst_cpu_us >= LEAST_COST_TO_SHARE_US ? thread_pool
+                                                                                                : NULL;
+    const nms_simd *simd = nms_simd_for(thread_pool->level);
     nms_simd *for_variants = ARENA_TAKE(memory, nms_simd, 1);
     if (memory->base && !nms_is_plain(&image)) {
         *for_variants = nms_simd_for_variants(simd, &image);
         simd = for_variants;
     }
     for (unsigned lane = 0; lane < all.lanes; lane++) {
-        nms_scratch scratch = lay_out_scratch(memory, &image, share_lanes(own_team));
-        if (!job->frugal)
-            lay_out_lane_trees(&scratch, memory, &image, share_lanes(own_team));
+        nms_scratch scratch = lay_out_scratch(memory, &image, share_lanes(own_thread_pool));
+        if (!job->low_memory)
+            lay_out_lane_trees(&scratch, memory, &image, share_lanes(own_thread_pool));
         if (memory->base)
             all.scratch[lane] = scratch;
     }
     for (size_t slot = 0; slot < all.capacity; slot++) {
-        uint64_t *kept = ARENA_TAKE(memory, uint64_t, most_kept);
-        double *kept_scores = image.order.values ? ARENA_TAKE(memory, double, most_kept) : NULL;
+        uint64_t *kept = ARENA_TAKE(memory, uint64_t, max_kept);
+        double *kept_scores = image.order.values ? ARENA_TAKE(memory, double, max_kept) : NULL;
         uint32_t *copy = image.classes.data ? ARENA_TAKE(memory, uint32_t, labels) : NULL;
         if (memory->base)
             all.images[slot] = (nms_cpu_image){.job = job,
                                                .simd = simd,
-                                               .team = own_team,
+                                               .thread_pool = own_thread_pool,
                                                .per_column = UINT64_MAX / GREATER(image.columns, 2) + 1,
                                                .kept = kept,
                                                .kept_scores = kept_scores,
@@ -104,19 +105,19 @@ static group lay_out_group(arena *memory, const op_job *job, const op_team *team
 void nms_cpu_measure(op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++) {
         arena memory = {0};
-        lay_out_group(&memory, batch->jobs[i], batch->team);
+        lay_out_group(&memory, batch->jobs[i], batch->thread_pool);
         batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, memory.used);
     }
 }
 
 size_t nms_cpu_first_wanted(const nms_image *image) {
-    if (image->soft.decay != NMS_HARD || nms_most_kept(image) < image->max_total)
+    if (image->soft.decay != NMS_HARD || nms_max_kept(image) < image->max_total)
         return NMS_ALL_WANTED;
     /* With best_class the floor cannot rise, so a shortlist only spares a walk that takes all it is given. */
     bool walk_stops_early = nms_walks_jointly(image) && image->max_total <= NMS_LIST_LIMIT;
     if (image->best_class && walk_stops_early)
         return NMS_ALL_WANTED;
-    return GREATER((size_t)image->max_total * CANDIDATES_PER_KEPT, FEWEST_WANTED);
+    return GREATER((size_t)image->max_total * CANDIDATES_PER_KEPT, MIN_WANTED);
 }
 
 /* The best candidates usually fill a cap, and more are fetched if they do not. */
@@ -125,7 +126,7 @@ static void find_kept(nms_cpu_image *work, nms_scratch *scratch) {
     size_t wanted = nms_cpu_first_wanted(&work->image);
     /* Without vectors a second scan costs far more than a longer list. */
     if (!nms_cpu_scans_in_vectors(&work->image))
-        wanted = GREATER(wanted, (size_t)WIDENING * FEWEST_WANTED);
+        wanted = GREATER(wanted, (size_t)WIDENING * MIN_WANTED);
     for (;;) {
         nms_shortlist found = nms_cpu_filter(work, scratch, wanted);
         work->kept_count = 0;
@@ -186,22 +187,22 @@ static void write_results(void *context, size_t slot, unsigned lane) {
 
 static void run_job(op_job *job, const op_batch *batch) {
     arena memory = {batch->memory[OP_WORKSPACE].data, 0};
-    group all = lay_out_group(&memory, job, batch->team);
-    const op_team *team = all.lanes > 1 ? batch->team : NULL;
+    group all = lay_out_group(&memory, job, batch->thread_pool);
+    const op_thread_pool *thread_pool = all.lanes > 1 ? batch->thread_pool : NULL;
     int64_t images = nms_image_count(job);
     for (int64_t first = 0; all.images && first < images && !op_job_stopped(job);
          first += (int64_t)all.capacity) {
         size_t count = LESSER((size_t)(images - first), all.capacity);
         for (size_t slot = 0; slot < count; slot++)
             all.images[slot].image = nms_image_of(job, first + (int64_t)slot);
-        share_tasks(team, count, solve, &all);
+        share_tasks(thread_pool, count, solve, &all);
         for (size_t slot = 0; slot < count; slot++) {
             if (nms_accept_fault(job, first + (int64_t)slot, &all.images[slot].fault))
                 return;
             all.images[slot].first_row = nms_rows(job);
             nms_add_rows(job, all.images[slot].kept_count);
         }
-        share_tasks(team, count, write_results, &all);
+        share_tasks(thread_pool, count, write_results, &all);
     }
 }
 

@@ -1,6 +1,6 @@
 #include "kernels/nms/cpu/chunk.h"
 
-enum { FEWEST_BLOCKS_TO_SKETCH = 3, SKETCH_STEP = 64 };
+enum { MIN_BLOCKS_TO_SKETCH = 3, SKETCH_STEP = 64 };
 
 /* Inlined with a constant type. Leaves the coordinates as they were given. */
 PORTABLE void gather(const nms_cpu_image *work, const uint64_t *keys, size_t count, nms_block *restrict block,
@@ -60,7 +60,7 @@ void nms_chunk_load(nms_chunk *chunk, const nms_cpu_image *work, const uint64_t 
     for (size_t i = 0, first = 0; first < count; i++, first += NMS_BLOCK_LANES)
         chunk->standing[i] =
             nms_cpu_load_block(work, keys + first, LESSER(count - first, NMS_BLOCK_LANES), &chunk->blocks[i]);
-    chunk->sketched = chunk->block_count >= FEWEST_BLOCKS_TO_SKETCH;
+    chunk->sketched = chunk->block_count >= MIN_BLOCKS_TO_SKETCH;
     if (!chunk->sketched)
         return;
     /* The screen reads whole steps. */

@@ -3,14 +3,14 @@
 #include "kernels/nms/cpu/sort_keys.h"
 #include "kernels/nms/cpu/walk.h"
 
-enum { FEWEST_TO_SHARE = 4096 };
+enum { MIN_TO_SHARE = 4096 };
 
 typedef struct split {
     walk whole; /* its `spare` holds the segments */
     uint32_t *ends, *kept_counts;
     uint32_t room;
     bool shares;
-    nms_cpu_image *alone; /* the image without its team, where each lane uses a tree of its own */
+    nms_cpu_image *alone; /* the image without its thread pool, where each lane uses a tree of its own */
 } split;
 
 static size_t segment_of(const nms_cpu_image *work, uint64_t key) {
@@ -67,7 +67,8 @@ static bool suits_lane_trees(const split *all, size_t segments) {
     size_t long_ones = 0;
     for (size_t segment = 0; segment < segments; segment++)
         long_ones += may_need_tree(all, segment);
-    return all->shares && all->whole.scratch->for_lanes && 2 * long_ones > all->whole.work->team->lanes + 1;
+    return all->shares && all->whole.scratch->for_lanes &&
+           2 * long_ones > all->whole.work->thread_pool->lanes + 1;
 }
 
 static bool is_shared(const split *all, size_t segment) {
@@ -88,15 +89,16 @@ void nms_cpu_walk_by_class(const walk *whole) {
                  .ends = whole->scratch->segment_ends,
                  .kept_counts = whole->scratch->segment_ends + segments,
                  .room = work->labels ? image->max_total : LESSER(image->max_total, image->max_per_class),
-                 .shares = work->team && whole->count >= FEWEST_TO_SHARE && image->soft.decay == NMS_HARD};
+                 .shares =
+                     work->thread_pool && whole->count >= MIN_TO_SHARE && image->soft.decay == NMS_HARD};
     if (all.shares)
         nms_cpu_store_shapes(work, whole->keys, whole->count);
     sort_into_segments(whole, all.ends, segments);
     nms_cpu_image alone = *work;
-    alone.team = NULL;
+    alone.thread_pool = NULL;
     all.alone = suits_lane_trees(&all, segments) ? &alone : NULL;
     if (all.shares)
-        share_tasks(work->team, segments, walk_if_shared, &all);
+        share_tasks(work->thread_pool, segments, walk_if_shared, &all);
     for (size_t segment = 0; segment < segments; segment++) {
         if (all.ends[segment] == start_of(&all, segment))
             continue;
@@ -109,7 +111,7 @@ void nms_cpu_walk_by_class(const walk *whole) {
     if (kept > image->max_total)
         nms_sort_best_keys(&image->order, whole->keys, whole->spare, kept, image->max_total);
     else
-        nms_sort_keys(&image->order, whole->keys, whole->spare, kept, work->team);
+        nms_sort_keys(&image->order, whole->keys, whole->spare, kept, work->thread_pool);
     work->kept_count = (uint32_t)LESSER(kept, image->max_total);
     memcpy(work->kept, whole->keys, work->kept_count * sizeof *work->kept);
 }

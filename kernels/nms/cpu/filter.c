@@ -3,7 +3,7 @@
 #include "kernels/common/share.h"
 #include "kernels/nms/cpu/stages.h"
 
-enum { MOST_PARTS = 16, LEAST_PART_SCORES = 1 << 19, MOST_PACKED_ROW_BYTES = 512 };
+enum { MAX_PARTS = 16, LEAST_PART_SCORES = 1 << 19, MAX_PACKED_ROW_BYTES = 512 };
 
 typedef struct filter {
     const nms_cpu_image *work;
@@ -215,7 +215,7 @@ static bool packing_pays(const filter *state) {
     const nms_image *image = state->image;
     return state->in_vectors && !nms_scores_lie_by_class(image) && !image->objectness.data &&
            image->scores.box_stride != image->columns &&
-           image->columns * LESSER(dtype_size(image->scores.dtype), sizeof(float)) <= MOST_PACKED_ROW_BYTES;
+           image->columns * LESSER(dtype_size(image->scores.dtype), sizeof(float)) <= MAX_PACKED_ROW_BYTES;
 }
 
 static void scan_packed_rows(filter *state, uint32_t first, uint32_t end) {
@@ -282,7 +282,7 @@ static void compare_all_classes(filter *state, uint32_t first, uint32_t end) {
 typedef struct shared_scan {
     const filter *whole;
     size_t part_boxes;
-    nms_shortlist lists[MOST_PARTS];
+    nms_shortlist lists[MAX_PARTS];
 } shared_scan;
 
 static void scan_part(void *context, size_t part, unsigned lane) {
@@ -310,10 +310,11 @@ static void scan_image(filter *state) {
     const nms_image *image = state->image;
     /* A float64 score takes twice as long to read. */
     size_t scores = (size_t)image->box_count * image->columns * (image->scores.dtype == KILN_F64 ? 2 : 1);
-    size_t parts = LESSER(LESSER(share_lanes(state->work->team), MOST_PARTS), scores / LEAST_PART_SCORES);
+    size_t parts =
+        LESSER(LESSER(share_lanes(state->work->thread_pool), MAX_PARTS), scores / LEAST_PART_SCORES);
     shared_scan all = {.whole = state, .part_boxes = divide_up(image->box_count, GREATER(parts, 1))};
     parts = divide_up(image->box_count, all.part_boxes);
-    share_tasks(state->work->team, parts, scan_part, &all);
+    share_tasks(state->work->thread_pool, parts, scan_part, &all);
     nms_shortlist *joined = &state->list;
     *joined = all.lists[0];
     for (const nms_shortlist *part = all.lists + 1; part < all.lists + parts; part++) {
@@ -345,7 +346,7 @@ nms_shortlist nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t w
     if ((image->thresholds.data && !copy_floors(work, &state, scratch->floors)) ||
         (work->labels && !copy_labels(work)))
         return state.list;
-    if (nms_most_candidates(image) == 0 || isnan(state.least_floor))
+    if (nms_max_candidates(image) == 0 || isnan(state.least_floor))
         return state.list;
     if (image->best_class)
         memset(state.list.keys, 0, image->box_count * sizeof *state.list.keys);

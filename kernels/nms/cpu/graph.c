@@ -10,7 +10,7 @@ enum { TASK_LEVEL = 1 };
 typedef struct search {
     nms_graph *graph;
     const nms_tree *tree;
-    size_t most_edges;
+    size_t max_edges;
     atomic_size_t edge_count;
 } search;
 
@@ -23,20 +23,20 @@ typedef struct task {
     nms_edge found[2 * EDGES_PER_LEAF_PAIR]; /* until they are linked, `next` is the better box */
 } task;
 
-static size_t most_edges(size_t boxes) {
+static size_t max_edges(size_t boxes) {
     return LESSER(boxes * EDGES_PER_BOX, INT32_MAX);
 }
 
 void nms_graph_lay_out(nms_graph *graph, arena *memory, size_t capacity) {
     graph->first_edge = ARENA_TAKE(memory, uint32_t, capacity);
-    graph->edges = ARENA_TAKE(memory, nms_edge, most_edges(capacity) + 1);
+    graph->edges = ARENA_TAKE(memory, nms_edge, max_edges(capacity) + 1);
     graph->dropped = ARENA_TAKE(memory, bool, capacity);
 }
 
 static void hand_in(task *own) {
     search *all = own->search;
     size_t before = atomic_fetch_add_explicit(&all->edge_count, own->found_count, memory_order_relaxed);
-    own->gives_up = before + own->found_count > all->most_edges;
+    own->gives_up = before + own->found_count > all->max_edges;
     if (!own->gives_up)
         memcpy(all->graph->edges + 1 + before, own->found, own->found_count * sizeof *own->found);
     own->found_count = 0;
@@ -125,7 +125,7 @@ static void find_pairs(void *context, size_t place, unsigned lane) {
     (void)lane;
     search *all = context;
     const nms_tree *tree = all->tree;
-    if (atomic_load_explicit(&all->edge_count, memory_order_relaxed) > all->most_edges)
+    if (atomic_load_explicit(&all->edge_count, memory_order_relaxed) > all->max_edges)
         return;
     task own = {.search = all, .tree = tree, .place = place};
     if (tree->root_level < TASK_LEVEL) {
@@ -141,11 +141,11 @@ static void find_pairs(void *context, size_t place, unsigned lane) {
 }
 
 bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count) {
-    search all = {.graph = graph, .tree = tree, .most_edges = most_edges(count)};
-    share_tasks(tree->team, divide_up(tree->members, (size_t)NMS_BLOCK_LANES * NMS_BLOCK_LANES), find_pairs,
-                &all);
+    search all = {.graph = graph, .tree = tree, .max_edges = max_edges(count)};
+    share_tasks(tree->thread_pool, divide_up(tree->members, (size_t)NMS_BLOCK_LANES * NMS_BLOCK_LANES),
+                find_pairs, &all);
     size_t edges = atomic_load(&all.edge_count);
-    if (edges > all.most_edges || op_job_stopped(tree->job))
+    if (edges > all.max_edges || op_job_stopped(tree->job))
         return false;
     memset(graph->first_edge, 0, count * sizeof *graph->first_edge);
     for (uint32_t edge = 1; edge <= edges; edge++) {

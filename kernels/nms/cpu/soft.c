@@ -4,7 +4,7 @@
 #include "kernels/nms/cpu/walk.h"
 
 /* Kept boxes that a candidate meets one by one; the tree finds the near ones among more. */
-enum { MOST_MET_IN_TURN = 4096 };
+enum { MAX_MET_IN_TURN = 4096 };
 
 /* In the tree a box stands once it is kept. */
 typedef struct softening {
@@ -81,7 +81,7 @@ static bool update_top(const softening *state, nms_pending *top) {
     if (!nms_cpu_load_candidate(segment->work, top->key, &box) || class_is_full(segment, box.label))
         return false;
     double before = nms_key_score(&image->order, top->key);
-    double score = state->tree && segment->listed - top->met > MOST_MET_IN_TURN
+    double score = state->tree && segment->listed - top->met > MAX_MET_IN_TURN
                        ? meet_in_tree(state, &box, before, top->met)
                        : meet_in_turn(segment, &box, before, top->met);
     if (!nms_passes_soft_floor(score, nms_cpu_floor_of(image, segment->scratch->floors, box.label)))
@@ -128,7 +128,7 @@ void nms_cpu_soften(walk *segment) {
     for (size_t place = count / 2; place-- > 0;)
         sift_down(segment->work->image.order, heap, count, place);
     while (count > 0 && segment->room > 0 && !op_job_stopped(segment->work->job)) {
-        bool tree_pays = segment->listed > MOST_MET_IN_TURN && LESSER(count, segment->room) > NMS_LIST_LIMIT;
+        bool tree_pays = segment->listed > MAX_MET_IN_TURN && LESSER(count, segment->room) > NMS_LIST_LIMIT;
         if (!state.tree && tree_pays && !plant_tree(&state, heap, count))
             return;
         if (!update_top(&state, heap))

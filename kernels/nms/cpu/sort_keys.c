@@ -47,8 +47,8 @@ size_t nms_sort_best_keys(const key_order *order, uint64_t *keys, uint64_t *spar
 }
 
 void nms_sort_keys(const key_order *order, uint64_t *keys, uint64_t *spare, size_t count,
-                   const op_team *team) {
-    sort_shared(sort_all, keys, spare, count, team);
+                   const op_thread_pool *thread_pool) {
+    sort_shared(sort_all, keys, spare, count, thread_pool);
     if (order->values)
         sort_tied_runs(order, keys, spare, count);
 }

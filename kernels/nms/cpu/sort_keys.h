@@ -9,8 +9,8 @@
 size_t nms_sort_best_keys(const key_order *order, uint64_t *keys, uint64_t *spare, size_t count,
                           size_t wanted);
 
-/* `team` may be NULL. */
+/* `thread pool` may be NULL. */
 void nms_sort_keys(const key_order *order, uint64_t *keys, uint64_t *spare, size_t count,
-                   const op_team *team);
+                   const op_thread_pool *thread_pool);
 
 #endif

@@ -10,7 +10,7 @@ enum {
     NMS_LIST_LIMIT = 2048, /* kept boxes that a walk compares one by one, before it turns to the tree */
     NMS_LIST_ROOM = NMS_LIST_LIMIT + NMS_CHUNK,
     NMS_SLOTS_PER_CANDIDATE = 4, /* at most, in a table of class counts */
-    NMS_FEWEST_TO_SPLIT = 256,   /* candidates, into segments */
+    NMS_MIN_TO_SPLIT = 256,      /* candidates, into segments */
     NMS_LABEL_SEGMENTS = 1024    /* labels, which may be any number, are spread over this many segments */
 };
 
@@ -31,7 +31,7 @@ typedef struct nms_scratch {
     uint32_t *segment_ends; /* and as many counts */
     double *floors;
     double *f64_scores;
-    nms_box *kept_list; /* one for each lane of the image's team */
+    nms_box *kept_list; /* one for each lane of the image's thread pool */
     nms_class_count *class_counts;
     nms_tree tree;
     nms_graph graph;
@@ -39,7 +39,7 @@ typedef struct nms_scratch {
     nms_pending *heap;
     nms_block *softening; /* the boxes that Soft-NMS has kept */
     uint32_t *ranks;
-    struct nms_scratch *for_lanes; /* a tree and a graph for each lane of the image's team, or NULL */
+    struct nms_scratch *for_lanes; /* a tree and a graph for each lane of the image's thread pool, or NULL */
 } nms_scratch;
 
 /* One image on its way. `labels`, `kept` and `kept_scores` last until its results are written. */
@@ -47,9 +47,9 @@ typedef struct nms_cpu_image {
     nms_image image;
     const op_job *job;
     const nms_simd *simd;
-    const op_team *team; /* NULL unless the image has the threads to itself */
-    uint64_t per_column; /* 2^64 / columns, rounded up: a multiplication by it divides */
-    uint32_t *labels;    /* a checked copy of `classes`, or NULL */
+    const op_thread_pool *thread_pool; /* NULL unless the image has the threads to itself */
+    uint64_t per_column;               /* 2^64 / columns, rounded up: a multiplication by it divides */
+    uint32_t *labels;                  /* a checked copy of `classes`, or NULL */
     uint64_t *kept;
     double *kept_scores; /* NULL unless they are float64 */
     uint32_t kept_count;
@@ -67,7 +67,7 @@ static inline bool nms_cpu_scans_in_vectors(const nms_image *image) {
 nms_shortlist nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t wanted);
 
 /* The room that scratch->class_counts needs. */
-size_t nms_cpu_most_class_slots(const nms_image *image);
+size_t nms_cpu_max_class_slots(const nms_image *image);
 
 /* Fills work->kept, best first. */
 void nms_cpu_suppress(nms_cpu_image *work, nms_scratch *scratch, size_t candidates);
@@ -78,7 +78,7 @@ void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch);
 /* Of tree->boxes. False if it gave up because the job was stopped. */
 static inline bool nms_cpu_build_tree(const nms_cpu_image *work, nms_tree *tree, size_t count) {
     tree->simd = work->simd;
-    tree->team = work->team;
+    tree->thread_pool = work->thread_pool;
     tree->job = work->job;
     tree->overlap = work->image.overlap;
     return nms_tree_build(tree, count);

@@ -12,8 +12,8 @@ static size_t class_slots(const nms_image *image, size_t candidates) {
     return power_of_two_at_least(2 * (image->classes.data ? candidates : LESSER(image->columns, candidates)));
 }
 
-size_t nms_cpu_most_class_slots(const nms_image *image) {
-    size_t candidates = nms_most_candidates(image), whole = class_slots(image, candidates);
+size_t nms_cpu_max_class_slots(const nms_image *image) {
+    size_t candidates = nms_max_candidates(image), whole = class_slots(image, candidates);
     return whole && image->classes.data ? GREATER(whole, NMS_SLOTS_PER_CANDIDATE * candidates) : whole;
 }
 
@@ -57,7 +57,7 @@ static void walk_with_list(walk *state) {
     const key_order *order = &state->work->image.order;
     size_t sorted = 0;
     if (state->room > NMS_LIST_LIMIT) {
-        nms_sort_keys(order, state->keys, state->spare, state->count, state->work->team);
+        nms_sort_keys(order, state->keys, state->spare, state->count, state->work->thread_pool);
         sorted = state->count;
     }
     while (state->next < state->count && state->room > 0 && !tree_pays(state) &&
@@ -96,7 +96,7 @@ void nms_cpu_suppress(nms_cpu_image *work, nms_scratch *scratch, size_t candidat
                   .kept = work->kept,
                   .kept_list = scratch->kept_list};
     bool one_class = image->columns == 1 && !work->labels;
-    if (one_class || candidates < NMS_FEWEST_TO_SPLIT || nms_walks_jointly(image)) {
+    if (one_class || candidates < NMS_MIN_TO_SPLIT || nms_walks_jointly(image)) {
         nms_cpu_walk(&whole);
         work->kept_count = image->max_total - whole.room;
     } else {

@@ -6,13 +6,7 @@
 #include "kernels/common/share.h"
 #include "kernels/common/sort.h"
 
-enum {
-    SAMPLES = 32,
-    FEWEST_TO_SHARE = 16384,
-    KEYED_AT_ONCE = 4096,
-    FEWEST_FOR_RADIX = 96,
-    FEWEST_TO_HEAP = 1024
-};
+enum { SAMPLES = 32, MIN_TO_SHARE = 16384, KEYED_AT_ONCE = 4096, MIN_FOR_RADIX = 96, MIN_TO_HEAP = 1024 };
 
 /* Just under nms_overlap.share for a threshold of 0.5. */
 #define SHARE_AT_HALF 0.33F
@@ -22,7 +16,7 @@ typedef enum axis { CENTRE_X, CENTRE_Y, WIDTH, HEIGHT } axis;
 /* A stretch of the tree's order. */
 typedef struct tiling {
     const nms_tree *tree;
-    const op_team *team;
+    const op_thread_pool *thread_pool;
     uint64_t *order, *spare;
     size_t count;
     axis along;
@@ -52,13 +46,14 @@ static void key_stretch(void *context, size_t stretch, unsigned lane) {
 
 static void sort_along(tiling state, axis along) {
     state.along = along;
-    share_tasks(state.team, divide_up(state.count, KEYED_AT_ONCE), key_stretch, &state);
-    sort_shared(state.count < FEWEST_FOR_RADIX ? sort_all : sort_by_high_half, state.order, state.spare,
-                state.count, state.team);
+    share_tasks(state.thread_pool, divide_up(state.count, KEYED_AT_ONCE), key_stretch, &state);
+    sort_shared(state.count < MIN_FOR_RADIX ? sort_all : sort_by_high_half, state.order, state.spare,
+                state.count, state.thread_pool);
 }
 
-static tiling part_of(const tiling *whole, size_t start, size_t end, const op_team *team) {
-    return (tiling){whole->tree, team, whole->order + start, whole->spare + start, .count = end - start};
+static tiling part_of(const tiling *whole, size_t start, size_t end, const op_thread_pool *thread_pool) {
+    return (tiling){whole->tree, thread_pool, whole->order + start, whole->spare + start,
+                    .count = end - start};
 }
 
 /* Between the quartiles, in the boxes' own sizes. */
@@ -84,13 +79,13 @@ static void cut(tiling group, axis along, float slabs, op_task *next) {
     if (group.slab < group.count + group.skew)
         sort_along(group, along);
     if (group.slab > NMS_BLOCK_LANES)
-        share_tasks(group.team, divide_up(group.count + group.skew, group.slab), next, &group);
+        share_tasks(group.thread_pool, divide_up(group.count + group.skew, group.slab), next, &group);
 }
 
 static tiling slab_of(const tiling *group, size_t index) {
     size_t start = index > 0 ? index * group->slab - group->skew : 0;
     size_t end = LESSER((index + 1) * group->slab - group->skew, group->count);
-    tiling slab = part_of(group, start, end, end - start == group->count ? group->team : NULL);
+    tiling slab = part_of(group, start, end, end - start == group->count ? group->thread_pool : NULL);
     slab.heights = group->heights;
     return slab;
 }
@@ -120,7 +115,7 @@ static void cut_slab_by_height(void *group, size_t index, unsigned lane) {
 
 /* Sizes tell boxes apart only at a high threshold. There a leaf is to span as much in size as in place. */
 static void tile_group(tiling group) {
-    if (group.count < FEWEST_TO_HEAP || group.tree->overlap.share < SHARE_AT_HALF) {
+    if (group.count < MIN_TO_HEAP || group.tree->overlap.share < SHARE_AT_HALF) {
         cut_across(group);
         return;
     }
@@ -141,18 +136,18 @@ static void tile_listed_group(void *context, size_t index, unsigned lane) {
 
 /* A large group has all the threads, and the others one each. */
 void nms_tile(nms_tree *tree) {
-    tiling all = {tree, tree->team, tree->order, tree->spare, .count = tree->members};
+    tiling all = {tree, tree->thread_pool, tree->order, tree->spare, .count = tree->members};
     size_t listed = 0;
     sort_by_high_half(all.order, all.spare, all.count);
     for (size_t start = 0, end = 0; start < all.count && !op_job_stopped(tree->job); start = end) {
         while (end < all.count && all.order[end] >> 32 == all.order[start] >> 32)
             end++;
-        if (end - start >= FEWEST_TO_SHARE) {
-            tile_group(part_of(&all, start, end, tree->team));
+        if (end - start >= MIN_TO_SHARE) {
+            tile_group(part_of(&all, start, end, tree->thread_pool));
         } else if (end - start >= SAMPLES) {
             tree->slots[2 * listed] = (uint32_t)start;
             tree->slots[2 * listed++ + 1] = (uint32_t)end;
         }
     }
-    share_tasks(tree->team, listed, tile_listed_group, &all);
+    share_tasks(tree->thread_pool, listed, tile_listed_group, &all);
 }

@@ -87,7 +87,7 @@ bool nms_tree_build(nms_tree *tree, size_t count) {
         members = divide_up(members, NMS_BLOCK_LANES);
         tree->level_start[tree->root_level + 1] = tree->level_start[tree->root_level] + members;
     }
-    share_tasks(tree->team, divide_up(tree->members, FILLED_AT_ONCE), fill_stretch, tree);
+    share_tasks(tree->thread_pool, divide_up(tree->members, FILLED_AT_ONCE), fill_stretch, tree);
     for (int level = 1; level < tree->root_level; level++)
         enclose_blocks(tree, level, 0, tree->level_start[level + 1] - tree->level_start[level]);
     return true;

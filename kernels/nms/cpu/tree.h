@@ -26,7 +26,7 @@ static inline bool nms_sizes_may_overlap(const nms_sizes *a, const nms_sizes *b)
 typedef struct nms_tree {
     /* Set by the caller before nms_tree_build. */
     const nms_simd *simd;
-    const op_team *team; /* may be NULL */
+    const op_thread_pool *thread_pool; /* may be NULL */
     const op_job *job;
     nms_overlap overlap;
 

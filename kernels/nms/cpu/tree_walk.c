@@ -100,9 +100,9 @@ void nms_cpu_walk_with_tree(walk *state) {
     nms_tree *tree = &state->scratch->tree;
     nms_graph *graph = &state->scratch->graph;
     rest left = {state, tree, state->keys + state->next, state->count - state->next, &loader};
-    if (work->team)
+    if (work->thread_pool)
         nms_cpu_store_shapes(&loader, left.keys, left.count);
-    share_tasks(work->team, divide_up(left.count, LOADED_AT_ONCE), load_stretch, &left);
+    share_tasks(work->thread_pool, divide_up(left.count, LOADED_AT_ONCE), load_stretch, &left);
     if (op_job_stopped(work->job) || !nms_cpu_build_tree(work, tree, left.count))
         return;
     for (size_t i = 0; goes_on(state, i, state->listed); i++)

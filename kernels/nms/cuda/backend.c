@@ -7,7 +7,7 @@
 
 enum { PASS_FILTER_BLOCKS = 1 << 14 };
 
-enum { MOST_WAVES_PER_SLICE = 64, FIRST_SLICE_PER_KEPT = 16 };
+enum { MAX_WAVES_PER_SLICE = 64, FIRST_SLICE_PER_KEPT = 16 };
 
 typedef enum phase { IDLE, EMITTING, AWAITING_MEMORY, SWEEPING } phase;
 
@@ -21,7 +21,7 @@ typedef struct capacity {
     uint32_t longest_segment;
 } capacity;
 
-/* Lives in the mailbox from slice to slice. */
+/* Lives in the pinned scratch from slice to slice. */
 typedef struct progress {
     phase phase;
     origin next;
@@ -47,7 +47,7 @@ static capacity capacity_of(const op_batch *batch) {
         all.images += images;
         all.segments += images * work.segments;
         all.image_bytes += images * memory.used;
-        all.deferrals += images * nms_most_deferrals(&work);
+        all.deferrals += images * nms_max_deferrals(&work);
     }
     all.images = LESSER(all.images, NMS_PASS_IMAGES);
     all.image_bytes = LESSER(all.image_bytes, GREATER(largest, PASS_BYTES));
@@ -57,51 +57,51 @@ static capacity capacity_of(const op_batch *batch) {
 }
 
 /* Only measures, where the arenas have no base. Returns the workspace that the images need after this. */
-static size_t lay_out_batch(progress *state, const op_batch *batch, arena *mailbox, arena *workspace) {
+static size_t lay_out_batch(progress *state, const op_batch *batch, arena *pinned_scratch, arena *workspace) {
     const capacity most = capacity_of(batch);
     nms_pass *pass = &state->pass;
-    ARENA_TAKE(mailbox, progress, 1);
-    pass->posted = ARENA_TAKE(mailbox, nms_gpu_image, most.images);
-    pass->reports = ARENA_TAKE(mailbox, nms_report, most.images);
-    pass->deferrals.list = ARENA_TAKE(mailbox, nms_deferral, most.deferrals);
-    pass->deferred_count = ARENA_TAKE(mailbox, uint32_t, 1);
-    state->sweeps.posted = ARENA_TAKE(mailbox, nms_sweep, most.deferrals);
+    ARENA_TAKE(pinned_scratch, progress, 1);
+    pass->posted = ARENA_TAKE(pinned_scratch, nms_gpu_image, most.images);
+    pass->reports = ARENA_TAKE(pinned_scratch, nms_report, most.images);
+    pass->deferrals.list = ARENA_TAKE(pinned_scratch, nms_deferral, most.deferrals);
+    pass->deferred_count = ARENA_TAKE(pinned_scratch, uint32_t, 1);
+    state->sweeps.posted = ARENA_TAKE(pinned_scratch, nms_sweep, most.deferrals);
     pass->tables = ARENA_TAKE(workspace, nms_tables, 1);
     pass->images = ARENA_TAKE(workspace, nms_gpu_image, NMS_PASS_IMAGES);
-    nms_lay_out_heads(&pass->heads, batch->jobs[0]->frugal ? 0 : most.segments, most.longest_segment,
+    nms_lay_out_heads(&pass->heads, batch->jobs[0]->low_memory ? 0 : most.segments, most.longest_segment,
                       workspace);
     return most.image_bytes;
 }
 
 void nms_cuda_measure(op_batch *batch) {
     progress state;
-    arena mailbox = {0}, workspace = {0};
-    size_t image_bytes = lay_out_batch(&state, batch, &mailbox, &workspace);
-    batch->memory[OP_MAILBOX].wanted = mailbox.used;
+    arena pinned_scratch = {0}, workspace = {0};
+    size_t image_bytes = lay_out_batch(&state, batch, &pinned_scratch, &workspace);
+    batch->memory[OP_PINNED_SCRATCH].wanted = pinned_scratch.used;
     batch->memory[OP_WORKSPACE].wanted = workspace.used + image_bytes;
 }
 
 static void extend(nms_extent *extent, nms_gpu_image *work) {
     const nms_image *image = &work->image;
     uint64_t per_block = (uint64_t)NMS_FILTER_THREADS * NMS_FILTER_STEPS * work->scan.width;
-    uint64_t rows = GREATER(nms_most_kept(image), (uint64_t)image->padded_rows);
+    uint64_t rows = GREATER(nms_max_kept(image), (uint64_t)image->padded_rows);
     work->first_filter_block = extent->filter_blocks;
     work->first_segment = extent->segments;
     extent->filter_blocks += (uint32_t)divide_up((uint64_t)work->scan.span + work->scan.skew, per_block);
     extent->segments += work->segments;
-    extent->most_boxes = GREATER(extent->most_boxes, image->box_count);
+    extent->max_boxes = GREATER(extent->max_boxes, image->box_count);
     extent->longest_segment = GREATER(extent->longest_segment, work->segment_capacity);
-    extent->most_rows = GREATER(extent->most_rows, rows);
+    extent->max_rows = GREATER(extent->max_rows, rows);
     extent->plain = nms_is_plain(image);
     extent->f64_scores = image->order.values != NULL;
     extent->soft = image->soft.decay != NMS_HARD;
     if (image->parents.data)
-        extent->most_children = GREATER(extent->most_children, image->box_count);
+        extent->max_children = GREATER(extent->max_children, image->box_count);
     extent->prefers_walk |= nms_prefers_walk(work, extent->segments);
     if (work->groups > 0)
         extent->longest_to_shortlist = GREATER(extent->longest_to_shortlist, work->segment_capacity);
     if (work->best)
-        extent->most_best = GREATER(extent->most_best, image->box_count);
+        extent->max_best = GREATER(extent->max_best, image->box_count);
     if (work->kept.spare)
         extent->longest_to_merge = GREATER(extent->longest_to_merge, work->segments * work->segment_cap);
 }
@@ -155,7 +155,7 @@ static void take_heads(progress *state, const op_batch *batch) {
     heads.sweeps = state->pass.heads.sweeps;
     nms_launch_heads(&state->pass, &state->extent, batch->stream);
     nms_launch_pair(&heads, 0, batch->stream);
-    if (heads.count == 1 && state->extent.most_rows <= NMS_SHORT_WAVE && state->extent.most_children == 0) {
+    if (heads.count == 1 && state->extent.max_rows <= NMS_SHORT_WAVE && state->extent.max_children == 0) {
         nms_launch_resolve_and_emit(&heads, &state->pass, batch->stream);
         state->phase = EMITTING;
         return;
@@ -234,7 +234,7 @@ static uint32_t waves_in_slice(const progress *state) {
          sweep++)
         waves = GREATER(waves,
                         divide_up((uint64_t)FIRST_SLICE_PER_KEPT * sweep->cap + NMS_WAVE, sweep->wave_size));
-    return (uint32_t)LESSER(waves, MOST_WAVES_PER_SLICE);
+    return (uint32_t)LESSER(waves, MAX_WAVES_PER_SLICE);
 }
 
 static void sweep_on(progress *state, const op_batch *batch) {
@@ -271,21 +271,21 @@ static void start_batch(progress *state, const op_batch *batch) {
 }
 
 void nms_cuda_run(op_batch *batch) {
-    progress *state = batch->memory[OP_MAILBOX].data;
+    progress *state = batch->memory[OP_PINNED_SCRATCH].data;
     if (batch->slice == 0)
         start_batch(state, batch);
 
     if (state->phase == EMITTING && *state->pass.deferred_count > 0 && state->extent.soft) {
         soften_on(state, batch);
     } else if (state->phase == EMITTING && *state->pass.deferred_count > 0) {
-        batch->memory[OP_OVERFLOW].wanted = lay_out_sweeps(state, NULL);
+        batch->memory[OP_DYNAMIC_WORKSPACE].wanted = lay_out_sweeps(state, NULL);
         state->phase = AWAITING_MEMORY;
     } else if (state->phase == EMITTING) {
         read_reports(state, batch);
         finish_jobs(state, batch);
         state->phase = IDLE;
     } else if (state->phase == AWAITING_MEMORY) {
-        lay_out_sweeps(state, batch->memory[OP_OVERFLOW].data);
+        lay_out_sweeps(state, batch->memory[OP_DYNAMIC_WORKSPACE].data);
         state->wave = 0;
         sweep_on(state, batch);
     } else if (state->phase == SWEEPING) {

@@ -30,6 +30,6 @@ void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool swept,
         key_lists_sort(pass->tables->kept, pass->image_count, extent->longest_to_merge, extent->f64_scores,
                        swept ? nullptr : &pass->tables->deferred_count, stream);
     dim3 grid(pass->image_count,
-              blocks_each(divide_up(extent->most_rows, THREADS), pass->image_count * UINT64_C(4)));
+              blocks_each(divide_up(extent->max_rows, THREADS), pass->image_count * UINT64_C(4)));
     launch_chained(emit, grid, THREADS, stream, *pass, swept);
 }

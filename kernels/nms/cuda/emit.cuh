@@ -1,4 +1,4 @@
-// Writes an image's kept boxes to the job's outputs, and its report to the mailbox.
+// Writes an image's kept boxes to the job's outputs, and its report to the pinned scratch.
 #ifndef KILN_NMS_CUDA_EMIT_CUH
 #define KILN_NMS_CUDA_EMIT_CUH
 

@@ -268,8 +268,8 @@ void nms_launch_filter(const nms_pass *pass, const nms_extent *extent, void *str
     if (extent->filter_blocks > 0)
         launch_chained(extent->f64_scores ? filter<double> : filter<float>, dim3(extent->filter_blocks),
                        THREADS, stream, *pass, pass->posted[0]);
-    if (extent->most_best > 0) {
-        dim3 grid(pass->image_count, blocks_each(divide_up(extent->most_best, THREADS), pass->image_count));
+    if (extent->max_best > 0) {
+        dim3 grid(pass->image_count, blocks_each(divide_up(extent->max_best, THREADS), pass->image_count));
         launch_chained(collect_best, grid, THREADS, stream, *pass);
     }
 }

@@ -3,7 +3,7 @@
 #include "proto/layout.h"
 
 /* Past this many, a block for each class costs more than it saves. */
-enum { MOST_SEGMENTS = 1 << 16 };
+enum { MAX_SEGMENTS = 1 << 16 };
 
 enum { VECTOR_BYTES = 16, SWEEPS_THAT_FILL_THE_GPU = 16 };
 
@@ -13,11 +13,11 @@ enum { CANDIDATES_PER_KEPT = 6 };
 /* Among a detector's best candidates, seldom do more classes than this reach a max_per_class. */
 enum { CLASSES_THAT_FILL_A_CAP = 8 };
 
-enum { HIGHEST_CAP_FOR_A_HEAD = NMS_LONGEST_SHORTLIST - NMS_LONGEST_SHORTLIST / 4 };
+enum { HIGHEST_CAP_FOR_A_HEAD = NMS_MAX_SHORTLIST - NMS_MAX_SHORTLIST / 4 };
 
 /* Heads take time with the square of their size, and a walk takes no longer for a hundred segments than for
  * one. */
-enum { MOST_HEADS = 128, MOST_HEAD_PLACES = 24 * NMS_WAVE, LONGEST_WITHOUT_HEAD = 128, HEAD_GRAIN = 32 };
+enum { MAX_HEADS = 128, MAX_HEAD_PLACES = 24 * NMS_WAVE, MAX_WITHOUT_HEAD = 128, HEAD_GRAIN = 32 };
 
 static bool is_soft(const nms_image *image) {
     return image->soft.decay != NMS_HARD;
@@ -25,14 +25,14 @@ static bool is_soft(const nms_image *image) {
 
 static void choose_segments(nms_gpu_image *work) {
     const nms_image *image = &work->image;
-    uint32_t candidates = nms_most_candidates(image);
+    uint32_t candidates = nms_max_candidates(image);
     bool stops_early = nms_walks_jointly(image) ||
                        (image->max_total <= HIGHEST_CAP_FOR_A_HEAD && image->max_per_class == NMS_NO_CAP);
-    bool joint = candidates <= NMS_WALK_KEPT || image->columns == 1 || image->columns > MOST_SEGMENTS ||
+    bool joint = candidates <= NMS_WALK_KEPT || image->columns == 1 || image->columns > MAX_SEGMENTS ||
                  image->best_class || (is_soft(image) ? image->overlap.label_mask == 0 : stops_early);
     work->segments = joint ? 1 : image->columns;
     work->segment_capacity = joint ? candidates : image->box_count;
-    work->segment_cap = joint ? nms_most_kept(image) : LESSER(image->max_total, image->max_per_class);
+    work->segment_cap = joint ? nms_max_kept(image) : LESSER(image->max_total, image->max_per_class);
     work->segment_cap = LESSER(work->segment_cap, work->segment_capacity);
     work->class_cap = joint ? image->max_per_class : NMS_NO_CAP;
 }
@@ -41,7 +41,7 @@ static void aim_head(nms_gpu_image *work) {
     bool leaves_most_out = work->class_cap < work->segment_cap / CLASSES_THAT_FILL_A_CAP;
     uint64_t aim = leaves_most_out ? NMS_WAVE : (uint64_t)CANDIDATES_PER_KEPT * work->segment_cap;
     work->head_aim = (uint32_t)LESSER(GREATER(aim, NMS_WALK_KEPT), NMS_WAVE);
-    uint32_t shortlist = LESSER(work->head_aim + work->head_aim / 8, NMS_LONGEST_SHORTLIST);
+    uint32_t shortlist = LESSER(work->head_aim + work->head_aim / 8, NMS_MAX_SHORTLIST);
     bool is_of_use = work->segment_capacity > NMS_WAVE && work->segment_cap <= HIGHEST_CAP_FOR_A_HEAD;
     work->groups = is_of_use ? nms_groups_for(shortlist) : 0;
 }
@@ -113,8 +113,8 @@ static uint32_t head_size(uint32_t longest_segment) {
 }
 
 void nms_lay_out_heads(nms_heads *heads, size_t segments, uint32_t longest_segment, arena *workspace) {
-    size_t count = longest_segment > LONGEST_WITHOUT_HEAD ? LESSER(segments, MOST_HEADS) : 0;
-    size_t places = LESSER(count * head_size(longest_segment), MOST_HEAD_PLACES);
+    size_t count = longest_segment > MAX_WITHOUT_HEAD ? LESSER(segments, MAX_HEADS) : 0;
+    size_t places = LESSER(count * head_size(longest_segment), MAX_HEAD_PLACES);
     size_t long_ones = places / NMS_WAVE;
     heads->most = (uint32_t)count;
     heads->sweeps = ARENA_TAKE(workspace, nms_sweep, count);
@@ -139,17 +139,17 @@ bool nms_prefers_walk(const nms_gpu_image *work, uint32_t segments_in_pass) {
 
 void nms_choose_heads(nms_heads *heads, const nms_extent *extent) {
     heads->size = head_size(extent->longest_segment);
-    bool pay = extent->longest_segment > LONGEST_WITHOUT_HEAD && extent->segments <= heads->most &&
-               extent->segments * heads->size <= MOST_HEAD_PLACES;
+    bool pay = extent->longest_segment > MAX_WITHOUT_HEAD && extent->segments <= heads->most &&
+               extent->segments * heads->size <= MAX_HEAD_PLACES;
     heads->count = pay && !extent->soft && !extent->prefers_walk ? extent->segments : 0;
 }
 
 bool nms_wants_new_pass(const nms_gpu_image *work, const nms_extent *so_far) {
     bool needs_head = work->segments == 1 && work->groups > 0 && work->segment_cap > NMS_WALK_KEPT;
-    return needs_head && so_far->segments >= MOST_HEAD_PLACES / NMS_WAVE;
+    return needs_head && so_far->segments >= MAX_HEAD_PLACES / NMS_WAVE;
 }
 
-uint32_t nms_most_deferrals(const nms_gpu_image *work) {
+uint32_t nms_max_deferrals(const nms_gpu_image *work) {
     return work->segment_capacity > NMS_WALK_KEPT ? work->segments : 0;
 }
 

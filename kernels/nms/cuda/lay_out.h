@@ -6,7 +6,7 @@
 #include "kernels/nms/cuda/pass.h"
 
 /* A shortlist is aimed well within its room, since its length is left to chance. */
-enum { NMS_LONGEST_SHORTLIST = NMS_WAVE * 3 / 4 };
+enum { NMS_MAX_SHORTLIST = NMS_WAVE * 3 / 4 };
 
 static inline uint32_t nms_groups_for(uint32_t shortlist) {
     return shortlist * 3 / 4;
@@ -29,7 +29,7 @@ void nms_choose_heads(nms_heads *heads, const nms_extent *extent);
 bool nms_wants_new_pass(const nms_gpu_image *work, const nms_extent *so_far);
 
 /* The most of an image's segments that can be deferred. */
-uint32_t nms_most_deferrals(const nms_gpu_image *work);
+uint32_t nms_max_deferrals(const nms_gpu_image *work);
 
 /* Takes the deferral's place among `count` of them into account: many sweeps fill the GPU with short waves.
  */

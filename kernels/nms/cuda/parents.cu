@@ -49,9 +49,9 @@ static __global__ void __launch_bounds__(THREADS) find_parents(nms_pass pass, bo
 }
 
 void nms_launch_parents(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream) {
-    if (extent->most_children > 0)
-        launch(find_parents,
-               dim3(pass->image_count,
-                    blocks_each(divide_up(extent->most_children, THREADS), pass->image_count)),
-               THREADS, stream, *pass, swept);
+    if (extent->max_children > 0)
+        launch(
+            find_parents,
+            dim3(pass->image_count, blocks_each(divide_up(extent->max_children, THREADS), pass->image_count)),
+            THREADS, stream, *pass, swept);
 }

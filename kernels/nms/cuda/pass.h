@@ -93,7 +93,7 @@ typedef struct nms_pass {
     uint32_t image_count;
     nms_deferrals deferrals;
 
-    /* In the mailbox. */
+    /* In the pinned scratch. */
     nms_gpu_image *posted;
     nms_report *reports;
     uint32_t *deferred_count;
@@ -107,9 +107,9 @@ typedef struct nms_pass {
 /* The sizes that shape a pass's launches. */
 typedef struct nms_extent {
     uint32_t filter_blocks, segments;
-    uint32_t most_boxes, most_best, longest_segment, longest_to_shortlist, longest_to_merge;
-    uint32_t most_children; /* the boxes of an image that wants their parents */
-    uint64_t most_rows;
+    uint32_t max_boxes, max_best, longest_segment, longest_to_shortlist, longest_to_merge;
+    uint32_t max_children; /* the boxes of an image that wants their parents */
+    uint64_t max_rows;
     bool prefers_walk;
     bool plain, soft, f64_scores; /* a batch's jobs agree on these */
 } nms_extent;

@@ -13,7 +13,7 @@ constexpr float LEAST_TELLING_THRESHOLD = 0.1F;
 // cell.
 DEVICE void coarsen_grid(nms_sweep &sweep, const nms_gpu_image &work) {
     constexpr uint32_t SAMPLES = 4 * WARP;
-    constexpr float MOST_LEVELS_FOR_SPREAD = 2;
+    constexpr float MAX_LEVELS_FOR_SPREAD = 2;
     int32_t levels[2] = {}, squares[2] = {}, found = 0;
     for (uint32_t sample = lane_index(); sample < SAMPLES; sample += WARP) {
         const uint64_t key = sweep.candidates.keys[uint64_t{sample} * sweep.candidates.count / SAMPLES];
@@ -32,7 +32,7 @@ DEVICE void coarsen_grid(nms_sweep &sweep, const nms_gpu_image &work) {
         const float mean = static_cast<float>(warp_sum(levels[axis])) / static_cast<float>(found);
         const float square = static_cast<float>(warp_sum(squares[axis])) / static_cast<float>(found);
         const float spread = sqrtf(fmaxf(square - mean * mean, 0.0F));
-        const float level = mean + 1.5F + fminf(0.5F * spread, MOST_LEVELS_FOR_SPREAD);
+        const float level = mean + 1.5F + fminf(0.5F * spread, MAX_LEVELS_FOR_SPREAD);
         if (lane_index() == 0)
             sweep.finest_level[axis] = static_cast<int32_t>(fminf(floorf(level), 127.0F));
     }

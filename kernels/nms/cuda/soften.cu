@@ -4,7 +4,7 @@
 #include "kernels/nms/cuda/candidate.cuh"
 
 constexpr uint32_t VISITS_PER_LAUNCH = 1 << 22;
-constexpr unsigned MOST_THREADS = 1024, FEW_THREADS = 256;
+constexpr unsigned MAX_THREADS = 1024, FEW_THREADS = 256;
 
 struct soft_segment {
     uint64_t *keys; // 0 once a candidate is kept or gone
@@ -87,7 +87,7 @@ DEVICE pick next_pick(const nms_gpu_image &work, const soft_segment &segment, pi
 }
 
 template <bool F64_SCORES>
-static __global__ void __launch_bounds__(MOST_THREADS) soften(nms_pass pass, bool resumed) {
+static __global__ void __launch_bounds__(MAX_THREADS) soften(nms_pass pass, bool resumed) {
     __shared__ nms_gpu_image work;
     __shared__ pick by_warp[2][WARP];
     const segment_place place = find_segment(pass, &work);
@@ -102,7 +102,7 @@ static __global__ void __launch_bounds__(MOST_THREADS) soften(nms_pass pass, boo
         load_segment(work, segment);
 
     pick best = next_pick<F64_SCORES>(work, segment, {0, 0}, by_warp[0]);
-    const uint32_t turns = 1 + VISITS_PER_LAUNCH / GREATER(segment.count, MOST_THREADS);
+    const uint32_t turns = 1 + VISITS_PER_LAUNCH / GREATER(segment.count, MAX_THREADS);
     for (uint32_t turn = 1; turn <= turns && best.key && room > 0; turn++, room--) {
         if (threadIdx.x == 0)
             work.kept.keys[atomicAdd(&pass.tables->kept[place.image].count, 1U)] = best.key;
@@ -124,5 +124,5 @@ void nms_launch_soften(const nms_pass *pass, const nms_extent *extent, bool resu
     if (resumed)
         launch(forget_deferrals, 1, WARP, stream, *pass);
     launch(extent->f64_scores ? soften<true> : soften<false>, extent->segments,
-           has_many_short_segments(extent) ? FEW_THREADS : MOST_THREADS, stream, *pass, resumed);
+           has_many_short_segments(extent) ? FEW_THREADS : MAX_THREADS, stream, *pass, resumed);
 }

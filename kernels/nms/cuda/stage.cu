@@ -95,7 +95,7 @@ static __global__ void __launch_bounds__(THREADS)
 }
 
 void nms_launch_stage(const nms_pass *pass, const nms_extent *extent, void *stream) {
-    uint64_t needed = divide_up(extent->most_boxes, uint64_t{THREADS} * BOXES_PER_THREAD);
+    uint64_t needed = divide_up(extent->max_boxes, uint64_t{THREADS} * BOXES_PER_THREAD);
     launch(stage, dim3(pass->image_count, blocks_each(needed, pass->image_count)), THREADS, stream, *pass,
            pass->posted[0]);
 }

@@ -19,7 +19,7 @@ typedef struct nms_deferral {
 } nms_deferral;
 
 typedef struct nms_deferrals {
-    nms_deferral *list; /* in the mailbox */
+    nms_deferral *list; /* in the pinned scratch */
     uint32_t *count;    /* on the device */
 } nms_deferrals;
 
@@ -65,7 +65,7 @@ typedef struct nms_sweep {
 typedef struct nms_sweeps {
     uint32_t count, longest, widest_wave;
     bool plain, f64_scores;
-    nms_sweep *posted; /* in the mailbox, and NULL for heads; the others are on the device */
+    nms_sweep *posted; /* in the pinned scratch, and NULL for heads; the others are on the device */
     nms_sweep *sweeps;
     key_list *lists;
     const struct nms_gpu_image *images;

@@ -3,9 +3,9 @@
 #include "kernels/nms/cuda/greedy.cuh"
 
 // Past these the whole GPU is faster than one block, and the segment is deferred.
-constexpr uint32_t LONGEST_UNCAPPED = 2048;
-constexpr uint32_t LONGEST_CAPPED = 1U << 21;
-constexpr uint32_t MOST_EXAMINED = 12288;
+constexpr uint32_t MAX_UNCAPPED = 2048;
+constexpr uint32_t MAX_CAPPED = 1U << 21;
+constexpr uint32_t MAX_EXAMINED = 12288;
 
 constexpr unsigned SAMPLES_PER_THREAD = 4;
 constexpr unsigned KEY_BITS = 64;
@@ -155,7 +155,7 @@ DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t cou
                                 LESSER(work.segment_cap, uint32_t{NMS_WALK_KEPT}),
                                 has_classes && work.image.overlap.label_mask};
     const bool may_defer = count > NMS_WALK_KEPT;
-    if (count > (work.segment_cap > NMS_WALK_KEPT ? LONGEST_UNCAPPED : LONGEST_CAPPED))
+    if (count > (work.segment_cap > NMS_WALK_KEPT ? MAX_UNCAPPED : MAX_CAPPED))
         return false;
 
     const key_greater<F64_SCORES> is_greater = {work.image.order};
@@ -163,7 +163,7 @@ DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t cou
     bool pivot_chosen = false;
     uint32_t left = count;
     for (uint32_t rounds = 0; left > 0 && kept_count < rules.room; rounds++) {
-        if (may_defer && rounds == MOST_EXAMINED / THREADS)
+        if (may_defer && rounds == MAX_EXAMINED / THREADS)
             return false;
         if (!pivot_chosen)
             pivot =

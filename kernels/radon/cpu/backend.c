@@ -10,9 +10,9 @@ enum { ROUND_BYTES = 4 << 20 };
 
 typedef struct schedule {
     radon_cpu_work work;
-    const op_team *team;
+    const op_thread_pool *thread_pool;
     const radon_simd *simd;
-    uint32_t most_packs; /* in a round */
+    uint32_t max_packs; /* in a round */
     size_t image_bytes, sinogram_bytes;
     char *images, *sinograms, *filtered;
 
@@ -40,13 +40,13 @@ static size_t padded_angles(const radon_problem *problem) {
     return divide_up(problem->angle_count, RADON_STRETCH) * RADON_STRETCH;
 }
 
-static void lay_out(schedule *plan, arena *memory, const op_job *job, const op_team *team) {
-    *plan = (schedule){.work = {.job = job, .problem = radon_problem_of(job)}, .team = team};
+static void lay_out(schedule *plan, arena *memory, const op_job *job, const op_thread_pool *thread_pool) {
+    *plan = (schedule){.work = {.job = job, .problem = radon_problem_of(job)}, .thread_pool = thread_pool};
     radon_cpu_work *work = &plan->work;
     const radon_problem *problem = &work->problem;
     if (layout_elements(&job->outputs[0].tensor.layout) == 0)
         return;
-    plan->simd = simd_for(team->level, problem);
+    plan->simd = simd_for(thread_pool->level, problem);
     const size_t real_bytes = radon_real_bytes(problem), vector = plan->simd->lanes * real_bytes;
     const size_t rays = (size_t)problem->angle_count * problem->detectors;
     if (problem->kind != RADON_FBP)
@@ -54,14 +54,14 @@ static void lay_out(schedule *plan, arena *memory, const op_job *job, const op_t
     if (problem->kind != RADON_FORWARD)
         plan->sinogram_bytes = vector * problem->angle_count * (problem->bins + RADON_BORDER);
     size_t fitting = 1 + ROUND_BYTES / (plan->image_bytes + plan->sinogram_bytes + 1);
-    plan->most_packs = (uint32_t)LESSER(fitting, divide_up(problem->images, plan->simd->lanes));
-    plan->images = arena_take(memory, plan->most_packs, plan->image_bytes);
-    plan->sinograms = plan->filtered = arena_take(memory, plan->most_packs, plan->sinogram_bytes);
+    plan->max_packs = (uint32_t)LESSER(fitting, divide_up(problem->images, plan->simd->lanes));
+    plan->images = arena_take(memory, plan->max_packs, plan->image_bytes);
+    plan->sinograms = plan->filtered = arena_take(memory, plan->max_packs, plan->sinogram_bytes);
     if (!radon_filters(problem->kind)) {
         work->rays = arena_take(memory, rays, RADON_RAY_REALS * real_bytes);
         return;
     }
-    plan->filtered = arena_take(memory, plan->most_packs, plan->sinogram_bytes);
+    plan->filtered = arena_take(memory, plan->max_packs, plan->sinogram_bytes);
     work->scan = radon_take_scan_tables(problem, memory);
     work->detectors = ARENA_TAKE(memory, radon_detector, problem->detectors);
     work->cosines = arena_take(memory, padded_angles(problem), real_bytes);
@@ -74,7 +74,7 @@ void radon_cpu_measure(op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++) {
         arena memory = {0};
         schedule plan;
-        lay_out(&plan, &memory, batch->jobs[i], batch->team);
+        lay_out(&plan, &memory, batch->jobs[i], batch->thread_pool);
         batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, memory.used);
     }
 }
@@ -99,7 +99,7 @@ static void run_stage(schedule *plan, radon_stage *stage, size_t down, size_t ac
     plan->stage = stage;
     plan->down = down;
     plan->across = across;
-    share_until_stopped(job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? plan->team : NULL, job,
+    share_until_stopped(job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? plan->thread_pool : NULL, job,
                         plan->packs * down * across, run_task, plan);
 }
 
@@ -143,7 +143,7 @@ static void transform(schedule *plan) {
     for (; plan->first_image < problem->images && !op_job_stopped(plan->work.job);
          plan->first_image += plan->packs * lanes) {
         plan->packs =
-            LESSER((uint32_t)divide_up(problem->images - plan->first_image, lanes), plan->most_packs);
+            LESSER((uint32_t)divide_up(problem->images - plan->first_image, lanes), plan->max_packs);
         run_round(plan);
     }
 }
@@ -152,7 +152,7 @@ void radon_cpu_run(op_batch *batch) {
     op_job *job = batch->jobs[batch->slice];
     arena memory = {batch->memory[OP_WORKSPACE].data, 0};
     schedule plan;
-    lay_out(&plan, &memory, job, batch->team);
+    lay_out(&plan, &memory, job, batch->thread_pool);
     radon_fault fault = radon_cpu_examine_angles(&plan.work);
     if (fault.bad_angle == RADON_NO_FAULT && fault.degree_span == 0 && plan.images)
         transform(&plan);

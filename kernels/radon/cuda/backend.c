@@ -3,7 +3,7 @@
 #include "kernels/radon/cuda/work.h"
 #include "kernels/radon/radon.h"
 
-enum { FEWEST_PIXELS_FOR_SQUARES = 100000 };
+enum { MIN_PIXELS_FOR_SQUARES = 100000 };
 
 typedef struct radon_state {
     radon_work work;
@@ -88,7 +88,7 @@ static void prepare_backprojection(radon_work *work, double cost_us, arena *work
     size_t layers = divide_up(count_packs(work), work->packs_per_thread);
     /* Squares of 2 x 2 need a quarter of the threads, so only a large job still fills the GPU with them. */
     bool fills_gpu =
-        problem->images > images_per_thread || problem->height * problem->width >= FEWEST_PIXELS_FOR_SQUARES;
+        problem->images > images_per_thread || problem->height * problem->width >= MIN_PIXELS_FOR_SQUARES;
     size_t side = work->square_side = !few_images && !filters && fills_gpu ? 2 : 1;
     add(steps, filters ? launchers(work)->filter : launchers(work)->pack_sinograms, work,
         take_lines(work, layers * work->packs_per_thread, workspace), (filters ? 0.4 : 0.1) * cost_us);

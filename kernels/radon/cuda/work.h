@@ -36,7 +36,7 @@ typedef struct radon_work {
     uint32_t packs_per_thread; /* in a backprojection */
     uint32_t square_side;      /* of the pixels that such a thread takes */
 
-    radon_fault *fault;     /* in the mailbox */
+    radon_fault *fault;     /* in the pinned scratch */
     radon_scan_tables scan; /* FBP's, and so is the next */
     radon_detector *detectors;
 

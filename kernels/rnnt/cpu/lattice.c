@@ -9,8 +9,8 @@ static rnnt_arcs lay_out_arcs(arena *memory, size_t count) {
 }
 
 rnnt_lattice rnnt_lattice_lay_out(arena *memory, const loss_problem *problem) {
-    size_t frames = problem->frames, width = LESSER(problem->rows, problem->most_labels + 1);
-    size_t labels = LESSER(problem->most_labels, frames * (width - 1)); /* no path spells more */
+    size_t frames = problem->frames, width = LESSER(problem->rows, problem->max_labels + 1);
+    size_t labels = LESSER(problem->max_labels, frames * (width - 1)); /* no path spells more */
     size_t cells = frames * width + (frames + labels) * LOSS_LANE_GROUP + 1;
     size_t held = labels + LOSS_LANE_GROUP + 2;
     rnnt_lattice lattice = {0};

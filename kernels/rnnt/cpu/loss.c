@@ -12,7 +12,7 @@ typedef struct rnnt_work {
 
 static void *lay_out(arena *memory, const loss_problem *problem) {
     rnnt_work work = {.lattice = rnnt_lattice_lay_out(memory, problem),
-                      .width = LESSER(problem->rows, problem->most_labels + 1)};
+                      .width = LESSER(problem->rows, problem->max_labels + 1)};
     work.norms = ARENA_TAKE(memory, loss_norm, work.width * problem->frames);
     return loss_place(memory, &work, sizeof work);
 }
@@ -70,8 +70,8 @@ static void write_block(const rnnt_work *work, uint32_t frame, loss_range nodes)
     const loss_block logits = block_of(item, &problem->logits, frame, nodes);
     const loss_block grad = block_of(item, &problem->grad, frame, nodes);
     const loss_norm *norms = norms_of(work, frame, nodes.first);
-    rnnt_pair taken[LOSS_MOST_BLOCK_ROWS];
-    double totals[LOSS_MOST_BLOCK_ROWS], softmax[2 * LOSS_MOST_BLOCK_ROWS];
+    rnnt_pair taken[LOSS_MAX_BLOCK_ROWS];
+    double totals[LOSS_MAX_BLOCK_ROWS], softmax[2 * LOSS_MAX_BLOCK_ROWS];
     for (uint32_t row = 0; row < grad.rows; row++) {
         rnnt_pair arcs = problem->normalized ? (rnnt_pair){LOG_ZERO, LOG_ZERO}
                                              : read_arcs(item, &logits, row, nodes.first + row, norms[row]);

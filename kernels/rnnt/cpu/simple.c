@@ -5,7 +5,7 @@
 #include "kernels/rnnt/rnnt.h"
 
 static void *lay_out(arena *memory, const loss_problem *problem) {
-    size_t width = problem->most_labels + 1, nodes = width * problem->frames;
+    size_t width = problem->max_labels + 1, nodes = width * problem->frames;
     simple_work work = {.lattice = rnnt_lattice_lay_out(memory, problem)};
     work.am.norms = ARENA_TAKE(memory, loss_norm, problem->frames);
     work.lm.norms = ARENA_TAKE(memory, loss_norm, width);

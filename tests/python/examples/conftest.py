@@ -23,7 +23,7 @@ def start_example() -> Iterator[Starter]:
         def start(name: str, daemon: Daemon, *arguments: str) -> subprocess.Popen[str]:
             settings = {"KILN_SOCKET": str(daemon.path), "PYTHONPATH": str(PACKAGE_FOLDER)}
             process = subprocess.Popen(
-                [sys.executable, str(PACKAGE_FOLDER / "examples" / f"{name}.py"), *arguments],
+                [sys.executable, str(ROOT / "examples/python" / f"{name}.py"), *arguments],
                 env=os.environ | settings | {"OMP_NUM_THREADS": "1"},
                 stdout=subprocess.PIPE,
                 text=True,

@@ -33,9 +33,7 @@ pytestmark = pytest.mark.skipif(not WAV.exists(), reason="install pocketsphinx-t
 
 @pytest.fixture(scope="module")
 def example():
-    spec = importlib.util.spec_from_file_location(
-        "align_speech", ROOT / "client/python/examples/align_speech.py"
-    )
+    spec = importlib.util.spec_from_file_location("align_speech", ROOT / "examples/python/align_speech.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -13,8 +13,8 @@ from tests.support.waiting import eventually
 torch = pytest.importorskip("torch")
 
 import kiln.torch  # noqa: E402
-from kiln.torch._nms import FEWEST_BOXES_ON_GPU  # noqa: E402
-from kiln.torch._yolo import FEWEST_ROWS_ON_GPU  # noqa: E402
+from kiln.torch._nms import MIN_BOXES_ON_GPU  # noqa: E402
+from kiln.torch._yolo import MIN_ROWS_ON_GPU  # noqa: E402
 from tests.python.gpu.fake_torch import posing_on_gpu  # noqa: E402
 
 LABELS = torch.tensor([[1, 2], [3, 3]])
@@ -95,7 +95,7 @@ def test_nms_takes_boxes_of_any_type(emulated_client, fake, dtype):
 
 
 def test_many_boxes_are_answered_on_the_gpu(emulated_client, fake):
-    corners = 100 * torch.rand(FEWEST_BOXES_ON_GPU, 2)
+    corners = 100 * torch.rand(MIN_BOXES_ON_GPU, 2)
     inputs = torch.cat([corners, corners + 40], 1), torch.rand(len(corners)), torch.arange(len(corners)) % 3
     found = kiln.torch.batched_nms(*(posing_on_gpu(fake, part, True) for part in inputs), 0.3)
     assert found.dtype == torch.int64
@@ -104,7 +104,7 @@ def test_many_boxes_are_answered_on_the_gpu(emulated_client, fake):
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.int64], ids=str)
 def test_wide_scores_are_answered_on_the_gpu(emulated_client, fake, dtype):
-    boxes = torch.tensor([0.0, 0, 1, 1]).repeat(FEWEST_BOXES_ON_GPU, 1)
+    boxes = torch.tensor([0.0, 0, 1, 1]).repeat(MIN_BOXES_ON_GPU, 1)
     scores = (2**40 + torch.arange(len(boxes))).to(dtype)
     found = kiln.torch.nms(posing_on_gpu(fake, boxes, True), posing_on_gpu(fake, scores, True), 0.5)
     assert found.tolist() == [len(boxes) - 1]
@@ -112,7 +112,7 @@ def test_wide_scores_are_answered_on_the_gpu(emulated_client, fake, dtype):
 
 def test_a_float64_head_with_objectness_is_finished_on_the_gpu(emulated_client, fake):
     def listed(head):
-        found = kiln.torch.yolo_detections(head, 3, objectness=True, max_total=FEWEST_ROWS_ON_GPU)
+        found = kiln.torch.yolo_detections(head, 3, objectness=True, max_total=MIN_ROWS_ON_GPU)
         return [[(field.dtype, field.tolist()) for field in image] for image in found]
 
     head = torch.rand(2, 100, 4 + 1 + 3, dtype=torch.float64)
@@ -120,7 +120,7 @@ def test_a_float64_head_with_objectness_is_finished_on_the_gpu(emulated_client, 
 
 
 @pytest.mark.parametrize("box_format", ["cxcywh", "xywh", "xyxy"])
-@pytest.mark.parametrize("max_total", [7, FEWEST_ROWS_ON_GPU, 2**40])
+@pytest.mark.parametrize("max_total", [7, MIN_ROWS_ON_GPU, 2**40])
 def test_detections_are_the_same_wherever_they_are_finished(emulated_client, fake, box_format, max_total):
     def listed(head):
         found = kiln.torch.yolo_detections(head, 3, extras=2, max_total=max_total, box_format=box_format)

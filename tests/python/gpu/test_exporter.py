@@ -9,7 +9,7 @@ import pytest
 
 import kiln
 from kiln._cuda import Exporter
-from kiln._cuda.pool import MOST_IDLE_BUFFERS
+from kiln._cuda.pool import MAX_IDLE_BUFFERS
 from tests.python.gpu.fake_libcuda import INVALID_VALUE, MIB
 from tests.support.waiting import eventually
 
@@ -217,7 +217,7 @@ def test_changing_shapes_reuse_a_few_buffers(exporter, fake):
     [
         (256 * MIB, 16 * MIB, 6, 64 * MIB),
         (256 * MIB, 80 * MIB, 1, 0),
-        (4096 * MIB, 4, 40, MOST_IDLE_BUFFERS * 2 * MIB),
+        (4096 * MIB, 4, 40, MAX_IDLE_BUFFERS * 2 * MIB),
     ],
 )
 def test_the_pool_is_bounded(exporter, fake, total, size, count, kept):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from kiln._cuda.allocation import BLOCK_BYTES, Allocation
 from kiln._cuda.driver import Driver
 
-MOST_IDLE_BUFFERS = 32
+MAX_IDLE_BUFFERS = 32
 # A buffer serves tensors down to this fraction of its size, so that labels do not take the logits' buffer.
 LOOSEST_FIT = 4
 
@@ -106,7 +106,7 @@ class Pool:
             self._idle.append(buffer)
             if _size_of(buffer) > self._most_idle_bytes:
                 self._retire(buffer)
-            while len(self._idle) > MOST_IDLE_BUFFERS or self._idle_bytes() > self._most_idle_bytes:
+            while len(self._idle) > MAX_IDLE_BUFFERS or self._idle_bytes() > self._most_idle_bytes:
                 self._retire(self._idle[0])
 
     def collect(self, idle_s: float) -> list[Buffer]:

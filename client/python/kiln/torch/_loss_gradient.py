@@ -9,9 +9,9 @@ from kiln.torch._arguments import result_dtype
 from kiln.torch._loss import Batch, Settings, Weights, request
 
 # Scaling a float16 gradient up by more would bring entries into range that were rounded away.
-MOST_HALF_GROWTH = 2.0
+MAX_HALF_GROWTH = 2.0
 # Up to here, a pass over the gradient costs the GPU less than it costs to wait and see if the factor is 1.
-MOST_BYTES_SCALED_UNSEEN = 32 << 20
+MAX_BYTES_SCALED_UNSEEN = 32 << 20
 
 
 def may_need_logits(dtype: torch.dtype) -> bool:
@@ -25,11 +25,11 @@ def rescale(early: Tensor, grad_output: Tensor, weights: Weights, axis: int, reu
     if dtype is torch.float16:
         factors = [factor / weights.gain for factor in _values(grad_output)]
         for factor in factors:
-            if abs(factor) > MOST_HALF_GROWTH:
+            if abs(factor) > MAX_HALF_GROWTH:
                 return None
     elif dtype is torch.float64:
         factors = _final_scales(grad_output, weights)
-    elif not early.is_cuda or early.nbytes > MOST_BYTES_SCALED_UNSEEN:
+    elif not early.is_cuda or early.nbytes > MAX_BYTES_SCALED_UNSEEN:
         factors = _values(grad_output)
     elif dtype is torch.float32 and not grad_output.ndim:
         return _times(early, grad_output, reuse)

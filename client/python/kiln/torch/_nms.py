@@ -15,9 +15,9 @@ from kiln.torch._routing import fx_leaf
 
 LAST_CLASS = 2**31 - 1
 # Up to here, the daemon's CPU has the answer sooner than the GPU switches between the two processes.
-MOST_BOXES_FETCHED = 512
+MAX_BOXES_FETCHED = 512
 # From here on, the result is better written on the GPU than brought through the socket and back.
-FEWEST_BOXES_ON_GPU = 4096
+MIN_BOXES_ON_GPU = 4096
 
 
 @fx_leaf
@@ -83,9 +83,9 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
 def _kept_indices(options: dict[str, Any], inputs: dict[str, Any]) -> Tensor:
     boxes = inputs["boxes"]
     room = boxes.shape[0]
-    if room <= MOST_BOXES_FETCHED and boxes.is_cuda:
+    if room <= MAX_BOXES_FETCHED and boxes.is_cuda:
         inputs = fetch(inputs, boxes.get_device())
-    if room < FEWEST_BOXES_ON_GPU or not boxes.is_cuda:
+    if room < MIN_BOXES_ON_GPU or not boxes.is_cuda:
         return to_device(call("nms", options, inputs)["indices"].astype(np.int64), boxes.device)
     inputs["scores"] = scores = torch_input("scores", inputs["scores"])[0]  # integers may become float64
     indices, classes = boxes.new_empty((2, room), dtype=torch.int32).unbind()

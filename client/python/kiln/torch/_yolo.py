@@ -14,8 +14,8 @@ from kiln.torch._routing import fx_leaf, has_tracer, is_compiling
 from kiln.torch._yolo_head import BOX_VALUES, Layout, head_format
 
 # With room for this many detections, a few launches cost less than bringing them through the socket and back.
-FEWEST_ROWS_ON_GPU = 4096
-MOST_ROWS_ON_GPU = 1 << 20
+MIN_ROWS_ON_GPU = 4096
+MAX_ROWS_ON_GPU = 1 << 20
 
 _Found = tuple[Array, Tensor, Tensor]  # counts; corners and scores; classes and indices
 
@@ -145,7 +145,7 @@ def _detect(
     if objectness:
         inputs["objectness"] = confidence
     room = rows.shape[0] * max_total if isinstance(max_total, int) else 0
-    if rows.is_cuda and FEWEST_ROWS_ON_GPU <= room <= MOST_ROWS_ON_GPU:
+    if rows.is_cuda and MIN_ROWS_ON_GPU <= room <= MAX_ROWS_ON_GPU:
         counts, values, numbers = _finish_on_gpu(options, inputs, room)
     else:
         counts, values, numbers = _finish_on_host(options, inputs)

@@ -1,0 +1,10 @@
+# The timing loops and the probes that `python -m bench` loads or runs.
+add_library(kiln_round_trip MODULE call_trip.c round_trip.c floors/cpu_probes.c floors/socket_probe.c)
+target_link_libraries(kiln_round_trip PRIVATE kiln Threads::Threads m)
+
+# The processor's best rate is that of fused instructions.
+set_source_files_properties(floors/cpu_probes.c PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+
+if(KILN_HAVE_CUDA)
+    add_executable(kiln_gpu_probe floors/gpu_probe.cu)
+endif()

@@ -1,0 +1,125 @@
+"""Times kiln beside its peers on a private daemon, and checks the answers. KILN_BUILD names the build."""
+
+import argparse
+import fnmatch
+import os
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+# NumPy's BLAS would otherwise start threads that spin beside the daemon.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+from bench.machine import describe_machine
+from bench.report import Report
+from bench.stage import Stage, open_stage
+from bench.suite import Suite, find_suites
+from tests.support import workloads
+from tests.support.settings import ROOT
+
+PACKAGE_FOLDER = str(ROOT / "client" / "python")
+
+
+def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument(
+        "--rows",
+        help=f"some of {', '.join(known_rows)}, or patterns such as 'loss-*-f32', joined by commas; "
+        "default: all that suit this machine",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure there")
+    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="also draw SVG plots there")
+    parser.add_argument(
+        "--from",
+        dest="earlier",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="measure nothing, and report on the --json files of a run, or of its parts",
+    )
+    parser.add_argument("--kiln-only", action="store_true", help="leave the peers out")
+    parser.add_argument(
+        "--daemon-args", nargs=argparse.REMAINDER, default=[], help="the rest of the line goes to kilnd"
+    )
+    arguments = parser.parse_args()
+    if arguments.earlier and arguments.rows:
+        parser.error("--rows: found beside --from, which measures nothing")
+    patterns = arguments.rows.split(",") if arguments.rows else []
+    arguments.daemon_args = [word for words in arguments.daemon_args for word in shlex.split(words)]
+    if unknown := [pattern for pattern in patterns if not fnmatch.filter(known_rows, pattern)]:
+        parser.error(f"--rows: found {', '.join(unknown)}; expected some of {', '.join(known_rows)}")
+    arguments.rows = [row for pattern in patterns for row in fnmatch.filter(known_rows, pattern)]
+    return arguments
+
+
+def choose_suites(kinds: Sequence[type[Suite]], stage: Stage, rows: Sequence[str]) -> list[Suite]:
+    rows = rows or [row for kind in kinds if kind.runs_by_default(stage) for row in kind.ROWS]
+    chosen = {kind: [row for row in kind.ROWS if row in rows] for kind in kinds}
+    return [kind(stage, own_rows) for kind, own_rows in chosen.items() if own_rows]
+
+
+def measure(suites: Sequence[Suite], stage: Stage, seconds: dict[str, float]) -> None:
+    def run(suite: Suite, side: str, step: Callable[[], None]) -> None:
+        began = time.monotonic()
+        with suite.attempt(f"{suite.name}, {side}"):
+            step()
+        seconds[suite.name] = seconds.get(suite.name, 0) + time.monotonic() - began
+
+    for suite in suites:
+        run(suite, "kiln", suite.time_kiln)
+    with suites[-1].attempt("stopping kilnd"):
+        stage.daemon.stop()
+    for suite in suites if stage.with_peers else []:
+        run(suite, "peers", suite.time_peers)
+
+
+def collect(suites: Sequence[Suite], report: Report) -> None:
+    for suite in suites:
+        with suite.attempt(f"{suite.name}, table"):
+            report.rows |= suite.records()
+            report.tables.append(suite.markdown())
+        report.failures |= suite.failures
+
+
+def present(report: Report, arguments: argparse.Namespace) -> None:
+    if arguments.json:
+        report.write(arguments.json)
+    print(f"\n{report.markdown()}", flush=True)
+    if arguments.plots:
+        # Only now, so that a run without plots needs no matplotlib.
+        from bench.plots import draw_plots
+
+        drawn = draw_plots(report.rows, arguments.plots)
+        print(f"\nPlots: {', '.join(map(str, drawn)) or 'none, as their rows were not measured'}")
+
+
+def main() -> int:
+    # As an exception, so that the daemons and detectors are stopped and what has been measured is shown.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # This tree's kiln package, here and in the workers.
+    sys.path.insert(0, PACKAGE_FOLDER)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGE_FOLDER, os.environ.get("PYTHONPATH")]))
+    kinds = find_suites()
+    arguments = parse_arguments([row for kind in kinds for row in kind.ROWS])
+    if arguments.earlier:
+        report = Report.read(arguments.earlier)
+        present(report, arguments)
+        return 1 if report.failures else 0
+
+    setting = describe_machine() | {"input": workloads.SOURCE}
+    with open_stage(arguments.daemon_args, with_peers=not arguments.kiln_only) as stage:
+        setting["daemon"] = shlex.join(["kilnd", *stage.arguments]) + f", version {stage.version}"
+        suites, report = choose_suites(kinds, stage, arguments.rows), Report(setting, stage.gpu)
+        try:
+            measure(suites, stage, report.seconds)
+        finally:
+            collect(suites, report)
+            present(report, arguments)
+    return 1 if report.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,67 @@
+"""A daemon and a worker. Each is started when it is needed, and again after it has failed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bench.crew import START_PATIENCE_S, Crew
+from bench.stage import CPU_ONLY_THREADS
+from tests.support.daemon import Daemon
+from tests.support.settings import PATIENCE_S
+
+WORKER = "bench.loss_worker"
+
+
+class LossSession:
+    def __init__(
+        self,
+        daemon_arguments: Sequence[str],
+        worker: str = WORKER,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        """Both processes get `environment`."""
+        self._worker, self._environment = worker, environment
+        self._arguments = daemon_arguments
+        self._daemon: Daemon | None = None
+        self._crew: Crew | None = None
+
+    def __enter__(self) -> "LossSession":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop_worker()
+        if self._daemon:
+            self._daemon.stop()
+
+    @property
+    def daemon(self) -> Daemon:
+        self._daemon = self._daemon or Daemon(*self._arguments, environment=self._environment)
+        return self._daemon
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """Runs a method of the module's Worker."""
+        self._crew = self._crew or self._start_worker()
+        try:
+            self._crew.ask(1, "check_device", patience_s=START_PATIENCE_S)
+        except RuntimeError:
+            self._stop_worker()
+            self._crew = self._start_worker()
+            self._crew.ask(1, "check_device", patience_s=START_PATIENCE_S)
+        return self._crew.ask(1, method, *arguments, patience_s=PATIENCE_S)[0]
+
+    def ask_with_daemon(self, method: str, *arguments: Any) -> Any:
+        """For a method that takes the socket's path first."""
+        daemon = self.daemon
+        try:
+            return self.ask(method, daemon.path, *arguments)
+        except RuntimeError as error:
+            daemon.kill()
+            self._daemon = None
+            raise RuntimeError(f"{error}\nThe daemon's log:\n{daemon.log}") from None
+
+    def _start_worker(self) -> Crew:
+        return Crew(self._worker, 1, self._environment, CPU_ONLY_THREADS)
+
+    def _stop_worker(self) -> None:
+        if self._crew:
+            self._crew.stop()
+            self._crew = None

@@ -1,0 +1,118 @@
+/* The typed calls for the sequence losses and for forced alignment. */
+#include "client/api/loss_options.h"
+#include "client/api/typed_call.h"
+#include "client/core/destination.h"
+
+/* How many of the input's leading axes a result has. */
+enum { PER_ITEM = 1, PER_FRAME = 2 };
+
+static void add_scores(kiln_call *call, const char *name, const kiln_tensor *tensor, layout input, int rank) {
+    input.dtype = input.dtype == KILN_F64 ? KILN_F64 : KILN_F32;
+    input.rank = rank;
+    destination_add(call, name, tensor, &input);
+}
+
+static void add_frame_indices(kiln_call *call, const char *name, const kiln_tensor *tensor, layout input) {
+    input.dtype = KILN_I32;
+    input.rank = PER_FRAME;
+    destination_add(call, name, tensor, &input);
+}
+
+static kiln_status loss_call(kiln_client *client, const char *method, int rank, const kiln_tensor *logits,
+                             const kiln_tensor *labels, const kiln_loss_options *options,
+                             const kiln_tensor *loss, const kiln_tensor *grad, kiln_call **call) {
+    kiln_status status = typed_call_begin(client, method, call);
+    if (status != KILN_OK)
+        return status;
+    loss_options_set(*call, options);
+    kiln_set_bool(*call, "grad", grad != NULL);
+    kiln_set_tensor(*call, "labels", labels);
+    layout input = typed_call_set_values(*call, "logits", logits, rank);
+    add_scores(*call, "loss", loss, input, PER_ITEM);
+    destination_add(*call, "grad", grad, &input);
+    return typed_call_finish(call);
+}
+
+kiln_status kiln_ctc_loss_call(kiln_client *client, const kiln_tensor *logits, const kiln_tensor *labels,
+                               const kiln_loss_options *options, const kiln_tensor *loss,
+                               const kiln_tensor *grad, kiln_call **call) {
+    return loss_call(client, "ctc_loss", 3, logits, labels, options, loss, grad, call);
+}
+
+kiln_status kiln_rnnt_loss_call(kiln_client *client, const kiln_tensor *logits, const kiln_tensor *labels,
+                                const kiln_loss_options *options, const kiln_tensor *loss,
+                                const kiln_tensor *grad, kiln_call **call) {
+    return loss_call(client, "rnnt_loss", 4, logits, labels, options, loss, grad, call);
+}
+
+kiln_status kiln_ctc_align_call(kiln_client *client, const kiln_tensor *logits, const kiln_tensor *labels,
+                                const kiln_loss_options *options, const kiln_tensor *path,
+                                const kiln_tensor *frame_scores, const kiln_tensor *score, kiln_call **call) {
+    kiln_status status = typed_call_begin(client, "ctc_align", call);
+    if (status != KILN_OK)
+        return status;
+    loss_options_set(*call, options);
+    kiln_set_tensor(*call, "labels", labels);
+    layout input = typed_call_set_values(*call, "logits", logits, 3);
+    add_frame_indices(*call, "path", path, input);
+    add_scores(*call, "frame_scores", frame_scores, input, PER_FRAME);
+    add_scores(*call, "score", score, input, PER_ITEM);
+    return typed_call_finish(call);
+}
+
+kiln_status kiln_rnnt_simple_loss_call(kiln_client *client, const kiln_tensor *am, const kiln_tensor *lm,
+                                       const kiln_tensor *labels, const kiln_loss_options *options,
+                                       const kiln_tensor *loss, const kiln_tensor *am_grad,
+                                       const kiln_tensor *lm_grad, const kiln_tensor *starts,
+                                       kiln_call **call) {
+    kiln_status status = typed_call_begin(client, "rnnt_simple_loss", call);
+    if (status != KILN_OK)
+        return status;
+    bool prunes = loss_options_set(*call, options).prune_width != 0;
+    if (starts && !prunes && (*call)->setter_failure.code == KILN_OK)
+        error_set(&(*call)->setter_failure, KILN_BAD_ARGUMENT,
+                  "options.prune_width: found 0, expected 1 or more, since starts is asked for");
+    kiln_set_bool(*call, "grad", am_grad || lm_grad);
+    kiln_set_tensor(*call, "labels", labels);
+    layout predictions = typed_call_set_values(*call, "lm", lm, 3);
+    layout frames = typed_call_set_values(*call, "am", am, 3);
+    add_scores(*call, "loss", loss, frames, PER_ITEM);
+    destination_add(*call, "am_grad", am_grad, &frames);
+    destination_add(*call, "lm_grad", lm_grad, &predictions);
+    add_frame_indices(*call, "starts", starts, frames);
+    return typed_call_finish(call);
+}
+
+kiln_status kiln_ctc_loss(kiln_client *client, const kiln_tensor *logits, const kiln_tensor *labels,
+                          const kiln_loss_options *options, const kiln_tensor *loss,
+                          const kiln_tensor *grad) {
+    kiln_call *call;
+    return typed_call_run_and_free(kiln_ctc_loss_call(client, logits, labels, options, loss, grad, &call),
+                                   &call);
+}
+
+kiln_status kiln_rnnt_loss(kiln_client *client, const kiln_tensor *logits, const kiln_tensor *labels,
+                           const kiln_loss_options *options, const kiln_tensor *loss,
+                           const kiln_tensor *grad) {
+    kiln_call *call;
+    return typed_call_run_and_free(kiln_rnnt_loss_call(client, logits, labels, options, loss, grad, &call),
+                                   &call);
+}
+
+kiln_status kiln_ctc_align(kiln_client *client, const kiln_tensor *logits, const kiln_tensor *labels,
+                           const kiln_loss_options *options, const kiln_tensor *path,
+                           const kiln_tensor *frame_scores, const kiln_tensor *score) {
+    kiln_call *call;
+    kiln_status made = kiln_ctc_align_call(client, logits, labels, options, path, frame_scores, score, &call);
+    return typed_call_run_and_free(made, &call);
+}
+
+kiln_status kiln_rnnt_simple_loss(kiln_client *client, const kiln_tensor *am, const kiln_tensor *lm,
+                                  const kiln_tensor *labels, const kiln_loss_options *options,
+                                  const kiln_tensor *loss, const kiln_tensor *am_grad,
+                                  const kiln_tensor *lm_grad, const kiln_tensor *starts) {
+    kiln_call *call;
+    kiln_status made =
+        kiln_rnnt_simple_loss_call(client, am, lm, labels, options, loss, am_grad, lm_grad, starts, &call);
+    return typed_call_run_and_free(made, &call);
+}

@@ -1,0 +1,127 @@
+#include "client/core/reply.h"
+
+#include "client/core/errors.h"
+#include "proto/frame.h"
+#include "proto/value.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { KIND, ID, FAILURE, RESULT, FIELD_COUNT };
+enum { KIND_REPLY = 1, ZONE_CHUNK_BYTES = 4096, ARRAY16_TAG = 0xdc, ARRAY32_TAG = 0xdd };
+
+void reply_free(reply *answer) {
+    if (answer->zone.chunk_size)
+        msgpack_zone_destroy(&answer->zone);
+    free(answer->bytes);
+    *answer = (reply){0};
+}
+
+static msgpack_object *find_key(const msgpack_object_map *map, const char *key, size_t length) {
+    for (uint32_t pair = 0; pair < map->size; pair++) {
+        const msgpack_object *candidate = &map->ptr[pair].key;
+        if (candidate->type == MSGPACK_OBJECT_STR && candidate->via.str.size == length &&
+            memcmp(candidate->via.str.ptr, key, length) == 0)
+            return &map->ptr[pair].val;
+    }
+    return NULL;
+}
+
+static msgpack_object *find_item(const msgpack_object_array *array, const char *digits, size_t length) {
+    uint64_t index = 0;
+    for (size_t i = 0; i < length; i++) {
+        if (digits[i] < '0' || digits[i] > '9')
+            return NULL;
+        index = index * 10 + (uint64_t)(digits[i] - '0');
+        if (index >= array->size)
+            return NULL;
+    }
+    return length > 0 ? &array->ptr[index] : NULL;
+}
+
+static msgpack_object *find_path(msgpack_object *value, const char *path) {
+    for (;;) {
+        size_t length = strcspn(path, ".");
+        if (value->type == MSGPACK_OBJECT_MAP)
+            value = find_key(&value->via.map, path, length);
+        else if (value->type == MSGPACK_OBJECT_ARRAY)
+            value = find_item(&value->via.array, path, length);
+        else
+            return NULL;
+        if (!value || value->type == MSGPACK_OBJECT_NIL)
+            return NULL;
+        if (path[length] == '\0')
+            return value;
+        path += length + 1;
+    }
+}
+
+msgpack_object *reply_find(const reply *answer, const char *path) {
+    return find_path(answer->result, path);
+}
+
+/* The text may reach a terminal or a log, so it keeps only printable ASCII. */
+static void append_printable(error *err, const msgpack_object_str *text) {
+    size_t used = strlen(err->message);
+    for (uint32_t i = 0; i < text->size && used + 1 < sizeof err->message; i++)
+        err->message[used++] = (char)(text->ptr[i] >= ' ' && text->ptr[i] <= '~' ? text->ptr[i] : '?');
+    err->message[used] = '\0';
+}
+
+static bool read_failure(msgpack_object *failure, error *outcome) {
+    const msgpack_object *code = find_path(failure, "code"), *message = find_path(failure, "message");
+    if (!code || code->type != MSGPACK_OBJECT_STR || !message || message->type != MSGPACK_OBJECT_STR)
+        return FAIL(outcome, KILN_BAD_REPLY, "its error is %s, expected a map with a code and a message",
+                    value_text(failure).text);
+    outcome->message[0] = '\0';
+    if (!status_from_name(code->via.str.ptr, code->via.str.size, &outcome->code))
+        error_set(outcome, KILN_BAD_REPLY, "kilnd failed with %s, a code that this libkiln does not know: ",
+                  strbuf_quote(code->via.str.ptr, code->via.str.size).text);
+    append_printable(outcome, &message->via.str);
+    return true;
+}
+
+static bool is_reply(const msgpack_object *message) {
+    if (message->type != MSGPACK_OBJECT_ARRAY || message->via.array.size != FIELD_COUNT)
+        return false;
+    const msgpack_object *fields = message->via.array.ptr;
+    return fields[KIND].type == MSGPACK_OBJECT_POSITIVE_INTEGER && fields[KIND].via.u64 == KIND_REPLY &&
+           fields[ID].type == MSGPACK_OBJECT_POSITIVE_INTEGER;
+}
+
+bool reply_decode(reply *answer, error *outcome) {
+    msgpack_object message;
+    msgpack_unpack_return unpacked = MSGPACK_UNPACK_NOMEM_ERROR;
+    if (answer->bytes && msgpack_zone_init(&answer->zone, ZONE_CHUNK_BYTES))
+        unpacked = msgpack_unpack(answer->bytes, answer->length, NULL, &answer->zone, &message);
+    else
+        answer->zone.chunk_size = 0;
+    if (unpacked == MSGPACK_UNPACK_NOMEM_ERROR) {
+        error_no_memory(outcome, "the reply");
+        return true;
+    }
+    if (unpacked != MSGPACK_UNPACK_SUCCESS)
+        return FAIL(outcome, KILN_BAD_REPLY, "it is not MessagePack");
+    if (!is_reply(&message))
+        return FAIL(outcome, KILN_BAD_REPLY, "found %s, expected [1, id, error, result]",
+                    value_text(&message).text);
+
+    msgpack_object *fields = message.via.array.ptr;
+    if (fields[FAILURE].type != MSGPACK_OBJECT_NIL)
+        return read_failure(&fields[FAILURE], outcome);
+    answer->result = &fields[RESULT];
+    outcome->code = KILN_OK;
+    return true;
+}
+
+size_t reply_result_offset(const reply *answer) {
+    uint8_t tag = (uint8_t)answer->bytes[0];
+    size_t offset = tag == ARRAY32_TAG ? 5 : tag == ARRAY16_TAG ? 3 : 1;
+    for (int field = 0; field < RESULT; field++) {
+        frame_scanner scanner = {0};
+        error unused;
+        frame_scan(&scanner, answer->bytes + offset, answer->length - offset, answer->length, &unused);
+        offset += scanner.length;
+    }
+    return offset;
+}

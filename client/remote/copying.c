@@ -1,0 +1,193 @@
+#include "client/remote/copying.h"
+
+#include "client/core/destination.h"
+#include "client/core/errors.h"
+#include "client/core/tensor.h"
+#include "client/remote/region.h"
+#include "proto/value.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <string.h>
+
+static strbuf name_of(const kiln_call *call, const region_use *use) {
+    strbuf name = {""};
+    const char *end = call->parts[use->part].encoded.bytes + use->value_at;
+    strbuf_append(&name, "%.*s", (int)use->name_length, end - use->name_length);
+    return name;
+}
+
+static char *data_of(const region_use *use) {
+    return use->region->data + use->offset;
+}
+
+/* ---- The request ---- */
+
+static bool is_gradient_on_logits(const kiln_call *call, const region_use *output, const region_use *input) {
+    const layout *a = &output->layout, *b = &input->layout;
+    return output->offset == input->offset && a->dtype == b->dtype && a->rank == b->rank &&
+           memcmp(a->shape, b->shape, sizeof a->shape) == 0 &&
+           memcmp(a->strides, b->strides, sizeof a->strides) == 0 &&
+           strcmp(name_of(call, output).text, "grad") == 0 &&
+           strcmp(name_of(call, input).text, "logits") == 0;
+}
+
+/* The daemon never sees where these outputs lie, so its rules are applied here. */
+static bool check_output(const kiln_call *call, const region_use *output, error *err) {
+    strbuf name = name_of(call, output);
+    if (layout_overlaps_itself(&output->layout))
+        return FAIL(err, KILN_BAD_ARGUMENT,
+                    "out.%s: its strides make it overlap itself, expected a place for each element",
+                    name.text);
+    for (const region_use *other = call->uses; other < call->uses + call->use_count; other++) {
+        if (other == output)
+            continue;
+        bool is_input = other->part == PART_PARAMETERS;
+        if (!is_input && strcmp(name.text, name_of(call, other).text) == 0)
+            return FAIL(err, KILN_BAD_ARGUMENT, "out.%s: found twice, expected each result once", name.text);
+        if (other->region == output->region &&
+            layouts_overlap(&output->layout, output->offset, &other->layout, other->offset) &&
+            !(is_input && is_gradient_on_logits(call, output, other)))
+            return FAIL(err, KILN_BAD_ARGUMENT, "out.%s: overlaps %s%s, expected memory of its own",
+                        name.text, is_input ? "the input " : "out.", name_of(call, other).text);
+    }
+    return true;
+}
+
+static bool check_use(const kiln_call *call, const region_use *use, error *err) {
+    size_t size = dtype_size(use->layout.dtype);
+    if (use->offset % size != 0)
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s.offset: found %" PRIu64 ", expected a multiple of %zu for %s",
+                    name_of(call, use).text, use->offset, size, dtype_name(use->layout.dtype));
+    return use->part == PART_PARAMETERS || check_output(call, use, err);
+}
+
+bool copying_write_request(kiln_call *call, writer *request, error *err) {
+    const request_part *parameters = &call->parts[PART_PARAMETERS];
+    size_t taken = 0;
+    for (size_t i = 0; i < call->use_count; i++) {
+        region_use *use = &call->uses[i];
+        if (!check_use(call, use, err))
+            return false;
+        use->sent_id = i; /* the daemon gave none, and the rewritten reply needs one */
+        if (use->part == PART_OUTPUTS)
+            continue;
+        descriptor input = {.layout = use->layout, .data = data_of(use)};
+        layout_span(&input.layout, &input.span);
+        write_raw(request, parameters->encoded.bytes + taken, use->value_at - taken);
+        if (!tensor_write_inline(request, &input, name_of(call, use).text, err))
+            return false;
+        taken = use->id_at + sizeof use->sent_id;
+    }
+    write_raw(request, parameters->encoded.bytes + taken, parameters->encoded.length - taken);
+    if (request->failed) {
+        error_no_memory(err, "the request; behind a proxy, tensors in a region are copied");
+        return false;
+    }
+    bool drops_out = call->parts[PART_OUTPUTS].entries > 0;
+    uint16_t entries = htobe16((uint16_t)(parameters->entries - drops_out));
+    memcpy(request->bytes + parameters->count_at, &entries, sizeof entries);
+    return true;
+}
+
+/* ---- The reply ---- */
+
+/* The result for an output, once it is known to fit there. */
+static bool read_result(const kiln_call *call, const region_use *output, const reply *answer,
+                        descriptor *result, error *err) {
+    strbuf name = name_of(call, output);
+    const msgpack_object *value = strchr(name.text, '.') ? NULL : reply_find(answer, name.text);
+    error cause;
+    if (!value || answer->result->type != MSGPACK_OBJECT_MAP)
+        return FAIL(err, KILN_BAD_ARGUMENT,
+                    "out.%s: these parameters give no such result, expected only those that they give",
+                    name.text);
+    if (!descriptor_read(value, name.text, result, &cause))
+        return FAIL(err, KILN_BAD_REPLY, "the reply holds a bad tensor: %s", cause.message);
+    const layout *room = &output->layout, *found = &result->layout;
+    if (result->in_region || !layout_is_contiguous(found))
+        return FAIL(err, KILN_BAD_REPLY, "%s: expected its values in the reply, contiguous", name.text);
+    if (room->dtype != found->dtype)
+        return FAIL(err, KILN_BAD_ARGUMENT, "out.%s.dtype: found %s, expected %s", name.text,
+                    dtype_name(room->dtype), dtype_name(found->dtype));
+    bool alike = room->rank == found->rank;
+    for (int axis = 1; alike && axis < room->rank; axis++)
+        alike = room->shape[axis] == found->shape[axis];
+    if (!alike)
+        return FAIL(err, KILN_BAD_ARGUMENT,
+                    "out.%s: found the shape %s, expected %s but for the first dimension", name.text,
+                    layout_shape_text(room).text, layout_shape_text(found).text);
+    if (room->rank > 0 && found->shape[0] > room->shape[0])
+        return FAIL(err, KILN_TOO_LARGE,
+                    "out.%s: the result needs %" PRId64 " rows and there is room for %" PRId64, name.text,
+                    found->shape[0], room->shape[0]);
+    return true;
+}
+
+/* The part of an output that its result fills. */
+static layout filled_part(const region_use *output, const descriptor *result) {
+    layout part = output->layout;
+    part.shape[0] = result->layout.shape[0];
+    return part;
+}
+
+static const region_use *output_named(const kiln_call *call, const msgpack_object *key) {
+    for (const region_use *use = call->uses; use < call->uses + call->use_count; use++)
+        if (use->part == PART_OUTPUTS && value_is_string(key, name_of(call, use).text))
+            return use;
+    return NULL;
+}
+
+static int append(void *out, const char *bytes, size_t length) {
+    write_raw(out, bytes, length);
+    return 0;
+}
+
+/* The reply as a daemon that shared the regions would have made it. */
+static bool describe_outputs(const kiln_call *call, const reply *answer, reply *described, error *err) {
+    static const uint8_t reply_start[] = {0x94, 0x01, 0x00, 0xc0};
+    const msgpack_object_map *results = &answer->result->via.map;
+    writer out = {0};
+    msgpack_packer packer = {&out, append};
+    write_raw(&out, reply_start, sizeof reply_start);
+    write_map(&out, results->size);
+    for (const msgpack_object_kv *pair = results->ptr; pair < results->ptr + results->size; pair++) {
+        const region_use *output = output_named(call, &pair->key);
+        descriptor result;
+        msgpack_pack_object(&packer, pair->key);
+        if (output && read_result(call, output, answer, &result, err)) {
+            layout part = filled_part(output, &result);
+            descriptor_write_region(&out, &part, output->sent_id, output->offset);
+        } else {
+            msgpack_pack_object(&packer, pair->val);
+        }
+    }
+    if (out.failed)
+        writer_free(&out); /* which reply_decode reports */
+    *described = (reply){.bytes = out.bytes, .length = out.length};
+    return reply_decode(described, err) && err->code == KILN_OK;
+}
+
+bool copying_take_reply(const kiln_call *call, reply *answer, error *err) {
+    const region_use *end = call->uses + call->use_count;
+    descriptor result;
+    if (call->parts[PART_OUTPUTS].entries == 0)
+        return destinations_fill(call, answer, err);
+    for (const region_use *use = call->uses; use < end; use++)
+        if (use->part == PART_OUTPUTS && !read_result(call, use, answer, &result, err))
+            return false;
+    reply described;
+    if (!describe_outputs(call, answer, &described, err) || !destinations_fill(call, answer, err)) {
+        reply_free(&described);
+        return false;
+    }
+    for (const region_use *use = call->uses; use < end; use++) {
+        if (use->part == PART_OUTPUTS && read_result(call, use, answer, &result, err)) {
+            layout part = filled_part(use, &result);
+            tensor_scatter(&part, data_of(use), result.data);
+        }
+    }
+    reply_free(answer);
+    *answer = described;
+    return true;
+}

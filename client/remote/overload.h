@@ -1,0 +1,21 @@
+/* Backing off from a daemon that answers `overloaded`. The whole client pauses, not one call. */
+#ifndef KILN_CLIENT_REMOTE_OVERLOAD_H
+#define KILN_CLIENT_REMOTE_OVERLOAD_H
+
+#include "client/core/client.h"
+#include "client/remote/clock.h"
+
+/* Starts a pause, longer than the last one, unless one is under way. */
+void overload_back_off(kiln_client *client);
+
+/* Whether the client's calls have to wait. Ends a pause whose time is up. */
+static inline bool overload_is_pausing(kiln_client *client) {
+    if (client->resume_at != 0 && clock_now() >= client->resume_at)
+        client->resume_at = 0;
+    return client->resume_at != 0;
+}
+
+/* Whether a flight that has been refused has patience left. It counts from the first refusal. */
+bool overload_may_retry(flight *request);
+
+#endif

@@ -1,0 +1,14 @@
+# Links neither the kernels nor a GPU's table, so that the tests can bring their own.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/(device_cuda|device_no_cuda)\\.c$")
+add_library(kiln_engine STATIC ${sources})
+target_link_libraries(kiln_engine PUBLIC kiln_server Threads::Threads m)
+
+add_library(kiln_gpu STATIC)
+if(KILN_HAVE_CUDA)
+    target_sources(kiln_gpu PRIVATE device_cuda.c)
+    target_include_directories(kiln_gpu SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+else()
+    target_sources(kiln_gpu PRIVATE device_no_cuda.c)
+endif()
+target_link_libraries(kiln_gpu PUBLIC kiln_engine)

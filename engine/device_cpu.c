@@ -1,0 +1,57 @@
+/* The host as a device. Its work is done by the time an entry point returns. */
+#include "engine/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { ALIGNMENT = 128, HUGE_PAGE = 2 << 20 };
+
+/* Large workspaces are read at random, which small pages make a TLB miss each time. */
+static void *allocate(device *self, memory_kind kind, size_t bytes) {
+    (void)self, (void)kind;
+    void *memory;
+    bool large = bytes >= (size_t)4 * HUGE_PAGE;
+    if (posix_memalign(&memory, large ? HUGE_PAGE : ALIGNMENT, bytes) != 0)
+        return NULL;
+    if (large)
+        madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+}
+
+static void release(device *self, memory_kind kind, void *memory) {
+    (void)self, (void)kind;
+    free(memory);
+}
+
+static bool open_stream(device *self, stream_priority priority, void **stream, error *err) {
+    (void)self, (void)priority, (void)err;
+    *stream = NULL;
+    return true;
+}
+
+static void close_stream(device *self, void *stream) {
+    (void)self, (void)stream;
+}
+
+static void copy(device *self, void *stream, void *to, const void *from, size_t bytes) {
+    (void)self, (void)stream;
+    memcpy(to, from, bytes);
+}
+
+static bool wait_for(device *self, void *stream, uint64_t spin_ns, error *err) {
+    (void)self, (void)stream, (void)spin_ns, (void)err;
+    return true;
+}
+
+device *device_open_cpu(void) {
+    static const device_table table = {.allocate = allocate,
+                                       .release = release,
+                                       .open_stream = open_stream,
+                                       .close_stream = close_stream,
+                                       .copy = copy,
+                                       .wait = wait_for};
+    static device cpu = {.table = &table, .backend = BACKEND_CPU, .name = "cpu", .launch_us = 3};
+    cpu.capacity[MEMORY_DEVICE] = cpu.capacity[MEMORY_PINNED] = host_memory_bytes();
+    return &cpu;
+}

@@ -1,0 +1,135 @@
+#include "engine/thread_pool.h"
+
+#include "engine/brief_lock.h"
+#include "proto/clock.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+/* A job's stages follow each other closely, and many are shorter than a wake-up. */
+#define SPIN_NS UINT64_C(100000)
+
+typedef struct crew {
+    op_thread_pool public; /* first, so that each converts to the other */
+    pthread_mutex_t lock;
+    pthread_cond_t called, finished;
+    bool taken, closing;
+    unsigned next_lane, lane_end; /* the lanes that helpers may still take */
+    atomic_uint working, calls;
+
+    op_task *task;
+    void *context;
+    size_t tasks;
+    atomic_size_t next_task;
+
+    unsigned helper_count;
+    pthread_t helpers[];
+} crew;
+
+static void work(crew *self, unsigned lane) {
+    for (size_t index; (index = atomic_fetch_add(&self->next_task, 1)) < self->tasks;)
+        self->task(self->context, index, lane);
+}
+
+static void poll_for_call(crew *self) {
+    unsigned seen = atomic_load(&self->calls);
+    pthread_mutex_unlock(&self->lock);
+    for (uint64_t end = now_ns() + SPIN_NS; atomic_load(&self->calls) == seen && spin_until(end);)
+        continue;
+    pthread_mutex_lock(&self->lock);
+}
+
+static void *help(void *argument) {
+    crew *self = argument;
+    pthread_setname_np(pthread_self(), "kiln-team");
+    pthread_mutex_lock(&self->lock);
+    for (bool has_worked = false; !self->closing;) {
+        if (self->next_lane >= self->lane_end) {
+            if (has_worked)
+                poll_for_call(self);
+            else
+                pthread_cond_wait(&self->called, &self->lock);
+            has_worked = false;
+            continue;
+        }
+        has_worked = true;
+        unsigned lane = self->next_lane++;
+        self->working++;
+        pthread_mutex_unlock(&self->lock);
+        work(self, lane);
+        pthread_mutex_lock(&self->lock);
+        if (--self->working == 0)
+            pthread_cond_signal(&self->finished);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}
+
+static bool call_helpers(crew *self, size_t tasks, op_task *task, void *context) {
+    pthread_mutex_lock(&self->lock);
+    bool was_free = !self->taken;
+    if (was_free) {
+        self->taken = true;
+        self->task = task;
+        self->context = context;
+        self->tasks = tasks;
+        atomic_store(&self->next_task, 0);
+        self->next_lane = 1;
+        self->lane_end = tasks < self->public.lanes ? (unsigned)tasks : self->public.lanes;
+    }
+    pthread_mutex_unlock(&self->lock);
+    if (was_free) {
+        atomic_fetch_add(&self->calls, 1);
+        pthread_cond_broadcast(&self->called);
+    }
+    return was_free;
+}
+
+static void run(const op_thread_pool *thread_pool, size_t tasks, op_task *task, void *context) {
+    crew *self = (crew *)thread_pool;
+    if (!call_helpers(self, tasks, task, context)) {
+        for (size_t index = 0; index < tasks; index++)
+            task(context, index, 0);
+        return;
+    }
+    work(self, 0);
+    for (uint64_t end = now_ns() + SPIN_NS; atomic_load(&self->working) > 0 && spin_until(end);)
+        continue;
+    pthread_mutex_lock(&self->lock);
+    self->lane_end = 0;
+    while (self->working > 0)
+        pthread_cond_wait(&self->finished, &self->lock);
+    self->taken = false;
+    pthread_mutex_unlock(&self->lock);
+}
+
+op_thread_pool *thread_pool_open(unsigned lanes, cpu_level level) {
+    crew *self = calloc(1, sizeof *self + lanes * sizeof *self->helpers);
+    if (!self)
+        return NULL;
+    self->public = (op_thread_pool){lanes, level, run};
+    brief_lock_init(&self->lock);
+    pthread_cond_init(&self->called, NULL);
+    pthread_cond_init(&self->finished, NULL);
+    for (; self->helper_count + 1 < lanes; self->helper_count++) {
+        if (pthread_create(&self->helpers[self->helper_count], NULL, help, self) != 0) {
+            thread_pool_close(&self->public);
+            return NULL;
+        }
+    }
+    return &self->public;
+}
+
+void thread_pool_close(op_thread_pool *thread_pool) {
+    crew *self = (crew *)thread_pool;
+    pthread_mutex_lock(&self->lock);
+    self->closing = true;
+    pthread_cond_broadcast(&self->called);
+    pthread_mutex_unlock(&self->lock);
+    for (unsigned i = 0; i < self->helper_count; i++)
+        pthread_join(self->helpers[i], NULL);
+    pthread_cond_destroy(&self->called);
+    pthread_cond_destroy(&self->finished);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}

@@ -1,0 +1,15 @@
+add_executable(kiln_example_ctc c/ctc.c)
+add_executable(kiln_example_nms c/nms.c)
+add_executable(kiln_demo c/demo.c)
+target_link_libraries(kiln_example_ctc PRIVATE kiln)
+target_link_libraries(kiln_example_nms PRIVATE kiln)
+target_link_libraries(kiln_demo PRIVATE kiln)
+
+# The C++ compiler builds this one alone, as an application's would: nvcc has no part in it.
+if(KILN_HAVE_CUDA)
+    enable_language(CXX)
+    find_library(KILN_CUDART cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+    add_executable(kiln_example_cuda_tensor c/cuda_tensor.cpp)
+    target_include_directories(kiln_example_cuda_tensor SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+    target_link_libraries(kiln_example_cuda_tensor PRIVATE kiln ${KILN_CUDART} Threads::Threads ${CMAKE_DL_LIBS} rt)
+endif()

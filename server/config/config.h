@@ -1,0 +1,56 @@
+/* The daemon's settings, from its file and its command line. */
+#ifndef KILN_SERVER_CONFIG_CONFIG_H
+#define KILN_SERVER_CONFIG_CONFIG_H
+
+#include "kernels/common/cpu_level.h"
+#include "proto/status.h"
+#include "server/observe/log.h"
+
+#include <stdint.h>
+
+typedef enum backend_choice { CHOOSE_AUTO, CHOOSE_CPU, CHOOSE_CUDA } backend_choice;
+
+enum { MAX_BATCH = 256, MAX_GPUS = 16, CONFIG_TEXT_BYTES = 1024 };
+
+typedef struct config {
+    char socket_path[CONFIG_TEXT_BYTES]; /* empty for the default */
+    char devices[CONFIG_TEXT_BYTES];     /* numbers or UUIDs, joined by commas; empty for all */
+    char state_dir[CONFIG_TEXT_BYTES];   /* empty for the default */
+    backend_choice backend;
+    cpu_level cpu_level;
+    log_level log_level;
+    uint64_t threads;
+    uint64_t streams;
+    uint64_t max_batch;
+    uint64_t spin_us;
+    uint64_t metrics_port; /* on loopback; 0 for none */
+
+    uint64_t drain_ms;
+    uint64_t hang_ms; /* a worker that shows no progress for this long has hung */
+    uint64_t
+        stall_ms;     /* when memory is short, a client that has not moved for this long may lose its share */
+    uint64_t idle_ms; /* pooled memory that has not been used for this long is freed */
+
+    /* For one request. */
+    uint64_t max_message_bytes;
+    uint64_t max_work_ms;
+
+    /* For one connection. */
+    uint64_t max_requests_in_flight, max_bytes_in_flight, max_regions, max_region_bytes;
+
+    /* For all together. */
+    uint64_t max_connections;
+    uint64_t max_total_requests, max_total_bytes, max_total_regions, max_total_region_bytes;
+    uint64_t max_host_memory, max_pinned_memory;
+    uint64_t max_gpu_memory; /* on each GPU; 0 for all that it has */
+} config;
+
+typedef enum config_outcome { CONFIG_SERVE, CONFIG_DONE, CONFIG_REFUSED } config_outcome;
+
+config config_defaults(void);
+
+/* Applies the file, then the flags. CONFIG_DONE after it has printed the help, the version or the settings.
+ */
+config_outcome config_parse(config *settings, int argc, char **argv, error *err);
+
+#endif

@@ -1,0 +1,156 @@
+#include "server/config/table.h"
+
+#include "engine/device.h"
+
+#include <ctype.h>
+#include <sched.h>
+#include <string.h>
+
+#define FIELD(field) .offset = offsetof(config, field)
+#define DAY_MS UINT64_C(86400000)
+#define MAX_BYTES (UINT64_C(1) << 60)
+
+enum { DEFAULT_MAX_THREADS = 16, MAX_ITEMS = 1 << 24, MAX_NAME = 40 };
+
+const setting config_table[] = {
+    {"socket", SETTING_PATH, FIELD(socket_path), .help = "where to listen",
+     .automatic = "$KILN_SOCKET, else $XDG_RUNTIME_DIR/kiln.sock, else /tmp/kiln-UID/kiln.sock",
+     .heading = "Serving"},
+    {"backend", SETTING_BACKEND, FIELD(backend),
+     .help = "auto: whichever is faster; cpu: never the GPU; cuda: always"},
+    {"devices", SETTING_DEVICES, FIELD(devices), .help = "the GPUs to use, by number or UUID, such as 0,1"},
+    {"threads", SETTING_NUMBER, FIELD(threads), 1, 1024, .help = "CPU threads",
+     .automatic = "the cores, up to 16"},
+    {"cpu-level", SETTING_CPU_LEVEL, FIELD(cpu_level), .help = "portable, avx2 or avx512",
+     .automatic = "the best that the processor has"},
+    {"streams", SETTING_NUMBER, FIELD(streams), 1, 64, .help = "workers on each GPU"},
+    {"max-batch", SETTING_NUMBER, FIELD(max_batch), 1, MAX_BATCH, .help = "requests that may share launches"},
+    {"spin-us", SETTING_US, FIELD(spin_us), 0, 1000000, .help = "how long threads poll before they sleep"},
+    {"log-level", SETTING_LOG_LEVEL, FIELD(log_level), .help = "error, warning, info or debug"},
+    {"metrics-port", SETTING_NUMBER, FIELD(metrics_port), 0, UINT16_MAX,
+     .help = "serve /metrics on this port of 127.0.0.1; 0 for none"},
+    {"state-dir", SETTING_FOLDER, FIELD(state_dir), .help = "where tuning is kept across restarts, or none",
+     .automatic = "$STATE_DIRECTORY, else $XDG_STATE_HOME/kiln, else ~/.local/state/kiln"},
+
+    {"drain-ms", SETTING_MS, FIELD(drain_ms), 0, DAY_MS,
+     .help = "how long admitted requests may run on after SIGTERM", .heading = "Times"},
+    {"hang-ms", SETTING_MS, FIELD(hang_ms), 1, DAY_MS,
+     .help = "a worker without progress for this long has hung"},
+    {"stall-ms", SETTING_MS, FIELD(stall_ms), 1, DAY_MS,
+     .help = "when memory is short, close clients stalled for this long"},
+    {"idle-ms", SETTING_MS, FIELD(idle_ms), 1, DAY_MS, .help = "free pooled memory unused for this long"},
+
+    {"max-message-bytes", SETTING_BYTES, FIELD(max_message_bytes), 1024, UINT32_MAX,
+     .help = "of a request, and of a reply", .heading = "Limits for one request"},
+    {"max-work-ms", SETTING_MS, FIELD(max_work_ms), 1, 365 * DAY_MS, .help = "its estimated running time"},
+
+    {"max-requests-in-flight", SETTING_NUMBER, FIELD(max_requests_in_flight), 1, MAX_ITEMS,
+     .help = "requests not yet answered", .heading = "Limits for one connection"},
+    {"max-bytes-in-flight", SETTING_BYTES, FIELD(max_bytes_in_flight), 1024, MAX_BYTES,
+     .help = "bytes behind those requests and their replies"},
+    {"max-regions", SETTING_NUMBER, FIELD(max_regions), 0, MAX_ITEMS, .help = "mapped regions"},
+    {"max-region-bytes", SETTING_BYTES, FIELD(max_region_bytes), 0, MAX_BYTES,
+     .help = "bytes in those regions"},
+
+    {"max-connections", SETTING_NUMBER, FIELD(max_connections), 1, MAX_ITEMS, .help = "open connections",
+     .heading = "Limits for all together"},
+    {"max-total-requests", SETTING_NUMBER, FIELD(max_total_requests), 1, MAX_ITEMS,
+     .help = "requests not yet answered"},
+    {"max-total-bytes", SETTING_BYTES, FIELD(max_total_bytes), 1024, MAX_BYTES,
+     .help = "bytes of messages and replies", .automatic = "an eighth of the host's memory"},
+    {"max-total-regions", SETTING_NUMBER, FIELD(max_total_regions), 0, MAX_ITEMS, .help = "mapped regions"},
+    {"max-total-region-bytes", SETTING_BYTES, FIELD(max_total_region_bytes), 0, MAX_BYTES,
+     .help = "bytes in those regions"},
+    {"max-host-memory", SETTING_BYTES, FIELD(max_host_memory), 1024, MAX_BYTES,
+     .help = "the CPU's working memory", .automatic = "half of the host's memory"},
+    {"max-pinned-memory", SETTING_BYTES, FIELD(max_pinned_memory), 1024, MAX_BYTES,
+     .help = "host memory pinned for the GPU", .automatic = "a quarter of the host's memory"},
+    {"max-gpu-memory", SETTING_BYTES, FIELD(max_gpu_memory), 0, MAX_BYTES,
+     .help = "working memory on each GPU; 0 for all that it has"},
+};
+
+_Static_assert(sizeof config_table / sizeof config_table[0] == SETTING_COUNT, "SETTING_COUNT is out of date");
+
+config config_defaults(void) {
+    cpu_set_t allowed;
+    int cores =
+        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : DEFAULT_MAX_THREADS;
+    return (config){.threads = (uint64_t)(cores < DEFAULT_MAX_THREADS ? cores : DEFAULT_MAX_THREADS),
+                    .cpu_level = cpu_level_here(),
+                    .streams = 4,
+                    .max_batch = 64,
+                    .spin_us = 500,
+                    .drain_ms = 10000,
+                    .log_level = LOG_LEVEL_INFO,
+                    .hang_ms = 30000,
+                    .stall_ms = 2000,
+                    .idle_ms = 10000,
+                    .max_message_bytes = UINT64_C(256) << 20,
+                    .max_work_ms = 600000,
+                    .max_requests_in_flight = 256,
+                    .max_bytes_in_flight = UINT64_C(64) << 20,
+                    .max_regions = 1024,
+                    .max_region_bytes = UINT64_C(1) << 40,
+                    .max_connections = 4096,
+                    .max_total_requests = 16384,
+                    .max_total_bytes = host_memory_bytes() / 8,
+                    .max_total_regions = 32768,
+                    .max_total_region_bytes = UINT64_C(32) << 40,
+                    .max_host_memory = host_memory_bytes() / 2,
+                    .max_pinned_memory = host_memory_bytes() / 4};
+}
+
+static int folded(char letter) {
+    return letter == '_' ? '-' : tolower((unsigned char)letter);
+}
+
+bool setting_names_match(const char *typed, const char *name) {
+    for (; folded(*typed) == folded(*name); typed++, name++)
+        if (!*name)
+            return true;
+    return false;
+}
+
+const setting *setting_named(const char *name) {
+    for (size_t i = 0; i < SETTING_COUNT; i++)
+        if (setting_names_match(name, config_table[i].name))
+            return &config_table[i];
+    return NULL;
+}
+
+static size_t smaller(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+/* Levenshtein's distance from `typed` to the first `length` letters of `name`. */
+static size_t edits_between(const char *typed, const char *name, size_t length) {
+    size_t row[MAX_NAME + 1];
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *typed; typed++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t replaced = diagonal + (folded(*typed) != name[j - 1]);
+            diagonal = row[j];
+            row[j] = smaller(replaced, smaller(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+const setting *setting_nearest(const char *name) {
+    const setting *nearest = NULL;
+    size_t fewest = strlen(name) / 3 + 1;
+    for (size_t i = 0; i < SETTING_COUNT; i++) {
+        const char *candidate = config_table[i].name, *last_word = strrchr(candidate, '-');
+        size_t edits = edits_between(name, candidate, smaller(strlen(candidate), MAX_NAME));
+        /* Leaving out the last word, as in "drain", counts as one slip. */
+        if (last_word)
+            edits = smaller(edits, 1 + edits_between(name, candidate, (size_t)(last_word - candidate)));
+        if (edits < fewest) {
+            fewest = edits;
+            nearest = &config_table[i];
+        }
+    }
+    return nearest;
+}

@@ -1,8 +1,0 @@
-/* Takes the place of device_cuda.c in a build without CUDA. */
-#include "server/device.h"
-
-device *device_list_gpus(size_t *count, error *err) {
-    *count = 0;
-    error_set(err, KILN_UNSUPPORTED, "this kilnd was built without CUDA");
-    return NULL;
-}

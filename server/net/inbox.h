@@ -1,0 +1,68 @@
+/* What a connection has received: its bytes, cut into messages, and the descriptors that came with them. */
+#ifndef KILN_SERVER_NET_INBOX_H
+#define KILN_SERVER_NET_INBOX_H
+
+#include "proto/frame.h"
+
+enum { INBOX_DESCRIPTORS = 16 };
+
+/* The kernel may deliver earlier bytes in the same read, so a descriptor is only known to belong to a message
+ * that starts before `stream_end`. */
+typedef struct passed_descriptor {
+    int descriptor;
+    uint64_t stream_end;
+} passed_descriptor;
+
+/* All zeros is empty. */
+typedef struct inbox {
+    char *bytes;
+    size_t start, end, capacity;
+    uint64_t stream_start; /* how many bytes came before `start` */
+    frame_scanner scanner;
+    passed_descriptor passed[INBOX_DESCRIPTORS];
+    size_t passed_count;
+    bool lost_descriptors;
+} inbox;
+
+typedef enum inbox_event {
+    INBOX_FILLED,
+    INBOX_RECEIVED,
+    INBOX_NOTHING,
+    INBOX_END,
+    INBOX_NO_MEMORY
+} inbox_event;
+
+typedef struct message {
+    void *owner; /* to free */
+    const char *bytes;
+    size_t length;
+} message;
+
+void inbox_destroy(inbox *self);
+
+/* What it holds beyond the buffer that any connection has, and what the next read would add to that. */
+size_t inbox_extra_bytes(const inbox *self);
+size_t inbox_growth(const inbox *self);
+
+/* One read. INBOX_FILLED: it took all the room there was, so more may be waiting. */
+inbox_event inbox_receive(inbox *self, int socket);
+
+frame_state inbox_scan(inbox *self, size_t max_bytes, error *err);
+
+/* The id of the message that has been scanned, or of as much of it as has come. */
+uint64_t inbox_peek_id(const inbox *self);
+
+/* Removes the complete message. Its owner is NULL if there was no memory to keep it in. */
+message inbox_take(inbox *self);
+
+static inline bool inbox_is_empty(const inbox *self) {
+    return self->start == self->end;
+}
+
+/* The oldest descriptor, now the caller's, or -1. */
+int inbox_take_descriptor(inbox *self);
+
+/* True if a descriptor is left that no message still to come can claim. */
+bool inbox_has_surplus(const inbox *self);
+
+#endif

@@ -1,0 +1,22 @@
+/* The listening socket and its file. */
+#ifndef KILN_SERVER_NET_LISTENER_H
+#define KILN_SERVER_NET_LISTENER_H
+
+#include "proto/address.h"
+
+#include <sys/stat.h>
+
+typedef struct listener {
+    int socket;
+    bool inherited; /* from a service manager, which keeps it for the next daemon */
+    address where;
+    struct stat file;
+} listener;
+
+/* Replaces a socket that nobody listens on, and nothing else. */
+bool listener_open(listener *self, const address *where, error *err);
+
+/* Removes the file if it is still ours. Connections already made can still be accepted. */
+void listener_withdraw(const listener *self);
+
+#endif

@@ -1,0 +1,73 @@
+#include "server/net/outbox.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+/* Short replies are joined, so that they cost their own bytes and no more. */
+enum { JOIN_BELOW = 16 << 10, PARCELS_PER_SEND = 32 };
+
+typedef struct parcel {
+    struct parcel *next;
+    writer content;
+    size_t sent;
+} parcel;
+
+static void drop_first(outbox *self) {
+    parcel *first = self->first;
+    self->first = first->next;
+    if (!self->first)
+        self->last = NULL;
+    writer_free(&first->content);
+    free(first);
+}
+
+void outbox_destroy(outbox *self) {
+    while (self->first)
+        drop_first(self);
+    self->bytes = 0;
+}
+
+bool outbox_add(outbox *self, writer *reply) {
+    bool kept = false;
+    if (!reply->failed && self->last && self->last->content.length + reply->length < JOIN_BELOW) {
+        write_raw(&self->last->content, reply->bytes, reply->length);
+        kept = !self->last->content.failed;
+        self->bytes += kept ? reply->length : 0;
+    } else if (!reply->failed) {
+        parcel *added = malloc(sizeof *added);
+        if (added) {
+            *added = (parcel){.content = *reply};
+            *(self->last ? &self->last->next : &self->first) = added;
+            self->last = added;
+            self->bytes += reply->length;
+            *reply = (writer){0};
+            kept = true;
+        }
+    }
+    writer_free(reply);
+    return kept;
+}
+
+bool outbox_flush(outbox *self, int socket) {
+    if (!self->first)
+        return true;
+    struct iovec parts[PARCELS_PER_SEND];
+    struct msghdr header = {.msg_iov = parts};
+    for (parcel *next = self->first; next && header.msg_iovlen < PARCELS_PER_SEND; next = next->next)
+        parts[header.msg_iovlen++] =
+            (struct iovec){next->content.bytes + next->sent, next->content.length - next->sent};
+    ssize_t sent = sendmsg(socket, &header, MSG_NOSIGNAL);
+    if (sent < 0)
+        return errno == EAGAIN || errno == EINTR;
+
+    self->bytes -= (size_t)sent;
+    size_t done = self->first->sent + (size_t)sent;
+    while (self->first && done >= self->first->content.length) {
+        done -= self->first->content.length;
+        drop_first(self);
+    }
+    if (self->first)
+        self->first->sent = done;
+    return true;
+}

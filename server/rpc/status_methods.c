@@ -1,0 +1,146 @@
+#include "server/rpc/status_methods.h"
+
+#include "proto/value.h"
+#include "server/net/reply.h"
+#include "server/observe/stats.h"
+#include "server/server.h"
+
+#include <stdlib.h>
+
+static void write_backends(writer *out, engines *all) {
+    const engine *cpu = engines_at(all, CPU_SLOT), *gpu = engines_at(all, FIRST_GPU_SLOT);
+    write_string(out, "backends");
+    write_array(out, (size_t)(cpu != NULL) + (gpu != NULL));
+    if (cpu)
+        write_string(out, "cpu");
+    if (gpu)
+        write_string(out, "cuda");
+
+    write_string(out, "devices");
+    write_array(out, all->slot_count - FIRST_GPU_SLOT);
+    for (size_t slot = FIRST_GPU_SLOT; slot < all->slot_count; slot++) {
+        const device *chosen = all->devices[slot];
+        write_map(out, 6);
+        write_string_field(out, "name", chosen->name);
+        write_string_field(out, "uuid", device_uuid_text(chosen->uuid).text);
+        write_uint_field(out, "number", (uint64_t)chosen->ordinal);
+        write_uint_field(out, "memory_bytes", chosen->capacity[MEMORY_DEVICE]);
+        write_uint_field(out, "streams", all->settings->streams);
+        write_string(out, "open");
+        write_bool(out, engines_at(all, slot) != NULL);
+    }
+}
+
+static void write_methods(writer *out) {
+    size_t count = 0;
+    while (method_name(count))
+        count++;
+    write_string(out, "methods");
+    write_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        write_string(out, method_name(i));
+}
+
+#define SETTING(name) \
+    { #name, settings->name }
+
+static void write_limits(writer *out, const config *settings, const engine *gpu) {
+    const struct {
+        const char *name;
+        uint64_t value;
+    } limits[] = {
+        SETTING(max_message_bytes),
+        {"max_message_values", FRAME_MAX_VALUES},
+        {"max_message_depth", FRAME_MAX_DEPTH},
+        SETTING(max_work_ms),
+        SETTING(max_requests_in_flight),
+        SETTING(max_bytes_in_flight),
+        SETTING(max_regions),
+        SETTING(max_region_bytes),
+        {"max_pending_descriptors", INBOX_DESCRIPTORS},
+        SETTING(max_connections),
+        SETTING(max_total_requests),
+        SETTING(max_total_bytes),
+        SETTING(max_total_regions),
+        SETTING(max_total_region_bytes),
+        SETTING(max_host_memory),
+        SETTING(max_pinned_memory),
+        {"max_gpu_memory", gpu ? gpu->pool.budget[MEMORY_DEVICE] : settings->max_gpu_memory},
+        SETTING(max_batch),
+    };
+    write_string(out, "limits");
+    write_map(out, sizeof limits / sizeof limits[0]);
+    for (size_t i = 0; i < sizeof limits / sizeof limits[0]; i++)
+        write_uint_field(out, limits[i].name, limits[i].value);
+}
+
+bool method_info(invocation *asked, error *err) {
+    if (!value_match_keys(asked->params, "info", NULL, 0, NULL, err))
+        return false;
+    server *self = asked->from->server;
+    writer out = {0};
+    reply_begin_result(&out, asked->id, 8);
+    write_string_field(&out, "version", KILN_VERSION);
+    write_uint_field(&out, "protocol", PROTOCOL_VERSION);
+    write_backends(&out, &self->engines);
+    write_uint_field(&out, "threads", self->settings.threads);
+    write_string_field(&out, "cpu_level", cpu_level_name(self->settings.cpu_level));
+    write_methods(&out);
+    write_limits(&out, &self->settings, engines_at(&self->engines, FIRST_GPU_SLOT));
+    connection_reply(asked->from, &out);
+    return true;
+}
+
+bool method_stats(invocation *asked, error *err) {
+    if (!value_match_keys(asked->params, "stats", NULL, 0, NULL, err))
+        return false;
+    figures all = figures_of(asked->from->server);
+    writer out = {0};
+    reply_begin_result(&out, asked->id, FIGURE_COUNT);
+    for (const figure_kind *kind = figure_kinds; kind < figure_kinds + FIGURE_COUNT; kind++)
+        write_uint_field(&out, kind->name, figure_value(&all, kind));
+    connection_reply(asked->from, &out);
+    return true;
+}
+
+static void write_search(writer *out, const char *model, const tuning_entry *entry) {
+    write_map(out, 5);
+    write_string_field(out, "model", model);
+    write_string_field(out, "key", entry->key);
+    write_string_field(out, "best", entry->tactics[tuning_entry_best(entry)].name);
+    write_string(out, "times_us");
+    write_map(out, entry->tactic_count);
+    for (const tuning_tactic *tactic = entry->tactics; tactic < entry->tactics + entry->tactic_count;
+         tactic++) {
+        write_string(out, tactic->name);
+        if (tactic->reported)
+            write_float(out, tactic->least_us);
+        else
+            write_nil(out);
+    }
+    write_string(out, "ended");
+    write_bool(out, tuning_entry_has_ended(entry));
+}
+
+bool method_tuning(invocation *asked, error *err) {
+    if (!value_match_keys(asked->params, "tuning", NULL, 0, NULL, err))
+        return false;
+    const tuning *all = &asked->from->server->engines.tuning;
+    tuning_entry *entries = malloc((all->table_count * TUNING_CAPACITY + 1) * sizeof *entries);
+    if (!entries)
+        return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory to list the searches");
+    size_t starts[MAX_GPUS + 1] = {0};
+    for (size_t table = 0; table < all->table_count; table++)
+        starts[table + 1] = starts[table] + tuning_table_copy(all->tables[table], entries + starts[table]);
+
+    writer out = {0};
+    reply_begin_result(&out, asked->id, 1);
+    write_string(&out, "entries");
+    write_array(&out, starts[all->table_count]);
+    for (size_t table = 0; table < all->table_count; table++)
+        for (size_t i = starts[table]; i < starts[table + 1]; i++)
+            write_search(&out, tuning_table_model(all->tables[table]), &entries[i]);
+    free(entries);
+    connection_reply(asked->from, &out);
+    return true;
+}

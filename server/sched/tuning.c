@@ -1,0 +1,175 @@
+#include "server/sched/tuning.h"
+
+#include "server/observe/log.h"
+#include "server/sched/tuning_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define FILE_NAME "tuning"
+
+/* A network's layers end their searches together, and can share one write. */
+enum { GATHERING_S = 1 };
+
+static tuning_table *table_of(const tuning *self, const char *model) {
+    for (size_t i = 0; i < self->table_count; i++)
+        if (strcmp(tuning_table_model(self->tables[i]), model) == 0)
+            return self->tables[i];
+    return NULL;
+}
+
+const op_tuner *tuning_tuner(const tuning *self, const char *model) {
+    const tuning_table *table = table_of(self, model);
+    return table ? tuning_table_tuner(table) : NULL;
+}
+
+static void warn_once(tuning *self, const error *trouble) {
+    if (strcmp(trouble->message, self->last_trouble.message) != 0)
+        log_line(LOG_LEVEL_WARNING, "%s/" FILE_NAME ": %s; it is left as it is, and searches are not kept",
+                 self->folder.path, trouble->message);
+    self->last_trouble = *trouble;
+}
+
+static bool read_records(const tuning *self, tuning_records *all, error *err) {
+    FILE *file;
+    if (!state_folder_open(&self->folder, FILE_NAME, &file, err))
+        return false;
+    if (!file)
+        return true;
+    bool parsed = tuning_file_parse(file, all, err);
+    fclose(file);
+    return parsed;
+}
+
+static void load(tuning *self) {
+    tuning_records all = {0};
+    error err;
+    if (read_records(self, &all, &err)) {
+        for (size_t i = 0; i < all.count; i++) {
+            tuning_table *table = table_of(self, all.list[i].model);
+            if (table)
+                tuning_table_put(table, &all.list[i].entry);
+        }
+    } else {
+        warn_once(self, &err);
+    }
+    free(all.list);
+}
+
+static bool merge_ended(tuning_table *table, tuning_records *all, error *err) {
+    tuning_entry *entries = malloc(TUNING_CAPACITY * sizeof *entries);
+    if (!entries)
+        return FAIL(err, KILN_OUT_OF_MEMORY, "out of memory");
+    bool merged = true;
+    for (size_t i = 0, count = tuning_table_copy(table, entries); merged && i < count; i++)
+        if (tuning_entry_has_ended(&entries[i]))
+            merged = tuning_records_merge(all, tuning_table_model(table), &entries[i], err);
+    free(entries);
+    return merged;
+}
+
+static void print_records(FILE *file, const void *all) {
+    tuning_file_print(file, all);
+}
+
+/* The file is read again under the lock, for what other daemons have written since. */
+static bool save(tuning *self) {
+    tuning_records all = {0};
+    error err;
+    int lock = state_folder_lock(&self->folder, &err);
+    bool saved = lock >= 0 && read_records(self, &all, &err);
+    for (size_t i = 0; saved && i < self->table_count; i++)
+        saved = merge_ended(self->tables[i], &all, &err);
+    saved = saved && state_folder_replace(&self->folder, FILE_NAME, print_records, &all, &err);
+    if (lock >= 0)
+        close(lock);
+    free(all.list);
+    if (saved)
+        self->last_trouble = (error){0};
+    else
+        warn_once(self, &err);
+    return saved;
+}
+
+/* Waits for news or for the stop, and says whether there is news. */
+static bool take_news(tuning *self, bool *stopping) {
+    pthread_mutex_lock(&self->lock);
+    while (!self->has_news && !self->stopping)
+        pthread_cond_wait(&self->changed, &self->lock);
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_sec += GATHERING_S;
+    while (!self->stopping && pthread_cond_timedwait(&self->changed, &self->lock, &until) == 0)
+        continue;
+    bool has_news = self->has_news;
+    self->has_news = false;
+    *stopping = self->stopping;
+    pthread_mutex_unlock(&self->lock);
+    return has_news;
+}
+
+static void *keep_saving(void *argument) {
+    tuning *self = argument;
+    pthread_setname_np(pthread_self(), "kiln-state");
+    for (bool stopping = false, unsaved = false; !stopping;)
+        if (take_news(self, &stopping) || unsaved)
+            unsaved = !save(self);
+    return NULL;
+}
+
+static void raise_flag(tuning *self, bool *flag) {
+    if (!self->has_saver)
+        return;
+    pthread_mutex_lock(&self->lock);
+    *flag = true;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void note_news(void *context) {
+    tuning *self = context;
+    raise_flag(self, &self->has_news);
+}
+
+static void start_saver(tuning *self) {
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&self->changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_mutex_init(&self->lock, NULL);
+    self->has_saver = pthread_create(&self->saver, NULL, keep_saving, self) == 0;
+    if (!self->has_saver)
+        warn_once(self, &(error){.message = "no thread can be started to write it"});
+}
+
+void tuning_start(tuning *self, const config *settings, const char *const *models, size_t count) {
+    *self = (tuning){.folder = state_folder_of(settings)};
+    for (size_t i = 0; i < count; i++) {
+        if (table_of(self, models[i]))
+            continue;
+        tuning_table *table = tuning_table_create(models[i], note_news, self);
+        if (table)
+            self->tables[self->table_count++] = table;
+        else
+            log_line(LOG_LEVEL_WARNING, "there is no memory to tune the %s", models[i]);
+    }
+    if (*self->folder.path) {
+        load(self);
+        start_saver(self);
+    }
+}
+
+void tuning_stop(tuning *self) {
+    raise_flag(self, &self->stopping);
+    if (self->has_saver) {
+        pthread_join(self->saver, NULL);
+        pthread_cond_destroy(&self->changed);
+        pthread_mutex_destroy(&self->lock);
+    }
+    for (size_t i = 0; i < self->table_count; i++)
+        tuning_table_destroy(self->tables[i]);
+    *self = (tuning){0};
+}

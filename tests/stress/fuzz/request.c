@@ -1,0 +1,123 @@
+/* A request is refused with a clean error, or is planned so that it stays within its client's memory. */
+#include "tests/stress/fuzz/request.h"
+#include "engine/arguments.h"
+#include "proto/value.h"
+#include "tests/stress/fuzz/fuzz.h"
+#include "tests/stress/fuzz/message.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MAX_REPLY_BYTES = 1 << 20 };
+
+static _Alignas(8) char memory[3][SMALL_REGION_BYTES];
+static device gpu;
+static region *regions;
+
+/* The large regions have addresses and no memory: planning must not read tensor data. */
+static void set_up_regions(void) {
+    char *nowhere = (char *)(UINT64_C(1) << 56); // NOLINT(performance-no-int-to-ptr)
+    const size_t large = (size_t)1 << 46;
+    regions = calloc(REGION_COUNT, sizeof *regions);
+    REQUIRE(regions);
+    regions[FLOAT_REGION] = (region){.base = memory[0], .size = SMALL_REGION_BYTES, .writable = true};
+    regions[LABEL_REGION] = (region){.base = memory[1], .size = SMALL_REGION_BYTES};
+    regions[OUTPUT_REGION] = (region){.base = memory[2], .size = SMALL_REGION_BYTES, .writable = true};
+    regions[LARGE_REGION] = (region){.base = nowhere, .size = large, .writable = true};
+    regions[GPU_REGION] = (region){.base = nowhere + large, .size = large, .writable = true, .home = &gpu};
+    regions[SAME_GPU_REGION] = regions[GPU_REGION];
+    for (size_t i = 0; i < SMALL_REGION_BYTES / 4; i++) {
+        memcpy(memory[0] + 4 * i, &(float){(float)(i * 37 % 101) / 16 - 2}, 4);
+        memcpy(memory[1] + 4 * i, &(int32_t){1 + (int32_t)i % 2}, 4);
+    }
+}
+
+static region *find_region(void *context, uint64_t id) {
+    (void)context;
+    return id >= FLOAT_REGION && id < REGION_COUNT ? &regions[id] : NULL;
+}
+
+/* Worked out again, in integers that cannot overflow. */
+static void check_span(const binding *bound) {
+    const layout *tensor = &bound->layout;
+    unsigned __int128 last = 0;
+    bool empty = false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        REQUIRE(tensor->shape[axis] >= 0 && tensor->strides[axis] >= 0);
+        empty |= tensor->shape[axis] == 0;
+        last += (unsigned __int128)(tensor->shape[axis] - 1) * (uint64_t)tensor->strides[axis];
+    }
+    REQUIRE(empty ? bound->span == 0
+                  : last < UINT64_MAX && bound->span == (last + 1) * dtype_size(tensor->dtype));
+    if (!bound->region)
+        return;
+    REQUIRE(lies_within(bound->address, bound->span, bound->region->base, bound->region->size));
+    REQUIRE((uintptr_t)bound->address % dtype_size(tensor->dtype) == 0);
+}
+
+static void check_plan(const request *call, const uint8_t *data, size_t size) {
+    for (size_t i = 0; i < call->op->param_count; i++) {
+        const binding *bound = &call->inputs[i];
+        REQUIRE(call->job.args[i].present || !call->op->params[i].required);
+        if (!call->job.args[i].is_tensor)
+            continue;
+        check_span(bound);
+        REQUIRE(call->op->params[i].dtypes >> bound->layout.dtype & 1);
+        REQUIRE(bound->region || bound->span == 0 || lies_within(bound->address, bound->span, data, size));
+    }
+    for (size_t i = 0; i < call->op->result_count; i++) {
+        const binding *bound = &call->outputs[i];
+        if (call->job.outputs[i].produced)
+            check_span(bound);
+        REQUIRE(bound->region ? bound->region->writable : bound->span <= MAX_REPLY_BYTES);
+    }
+    for (backend where = 0; where < BACKEND_COUNT; where++) {
+        double estimate = op_job_duration_us(&call->job, where);
+        REQUIRE(isfinite(estimate) && estimate >= 0);
+    }
+}
+
+static bool has_its_memory(const binding *bindings, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (bindings[i].region && bindings[i].region->size != SMALL_REGION_BYTES)
+            return false;
+    return true;
+}
+
+static const op *find_op(const msgpack_object *whole, const msgpack_object **params) {
+    if (whole->type != MSGPACK_OBJECT_ARRAY || whole->via.array.size != 4)
+        return NULL;
+    const msgpack_object *name = &whole->via.array.ptr[2], *list = &whole->via.array.ptr[3];
+    if (list->type != MSGPACK_OBJECT_ARRAY || list->via.array.size != 1)
+        return NULL;
+    *params = list->via.array.ptr;
+    const op *const *method = op_registry;
+    while (*method && !value_is_string(name, (*method)->name))
+        method++;
+    return (*params)->type == MSGPACK_OBJECT_MAP ? *method : NULL;
+}
+
+bool request_read(request *call, const msgpack_object *whole) {
+    if (!regions)
+        set_up_regions();
+    const msgpack_object *params = NULL;
+    *call = (request){.op = find_op(whole, &params), .max_reply_bytes = MAX_REPLY_BYTES};
+    return call->op && arguments_read(call, params, &(region_finder){.find = find_region});
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    msgpack_unpacked decoded;
+    if (!message_decode(data, size, &decoded))
+        return 0;
+    request call;
+    if (request_read(&call, &decoded.data)) {
+        check_plan(&call, data, size);
+        if (has_its_memory(call.inputs, OP_MAX_PARAMS) && has_its_memory(call.outputs, OP_MAX_RESULTS))
+            request_run_if_tiny(&call, (cpu_level)(size % (cpu_level_here() + 1)));
+    } else if (call.op) {
+        require_clean_error(&call.job.err);
+        REQUIRE(call.job.err.code == KILN_BAD_ARGUMENT || call.job.err.code == KILN_TOO_LARGE);
+    }
+    msgpack_unpacked_destroy(&decoded);
+    return 0;
+}

@@ -1,0 +1,42 @@
+/* The daemon under test, on a private socket, and what it holds. */
+#ifndef KILN_TESTS_STRESS_SOAK_DAEMON_H
+#define KILN_TESTS_STRESS_SOAK_DAEMON_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+typedef enum gauge {
+    CONNECTIONS,
+    REGIONS,
+    IN_FLIGHT,
+    REGION_MAPPINGS,
+    DESCRIPTORS,
+    MAPPINGS,
+    RSS_KIB,
+    DEVICE_KIB,
+    GAUGE_COUNT
+} gauge;
+
+extern const char *const gauge_names[GAUGE_COUNT];
+
+typedef struct holdings {
+    int64_t of[GAUGE_COUNT];
+    uint64_t requests, cuda_requests;
+} holdings;
+
+/* Like fork, but the child dies with this process. */
+pid_t fork_dependent(void);
+
+/* `command` ends with NULL. Returns once the daemon listens. */
+void daemon_start(char **command);
+
+void daemon_require_alive(void);
+
+/* Waits for the daemon to be idle and to hold only these clients, each with its one region. Fails if it keeps
+ * more. */
+holdings daemon_settle(int64_t clients);
+
+/* Fails unless SIGTERM makes it exit with 0. */
+void daemon_stop(void);
+
+#endif
