@@ -12,6 +12,7 @@ shellcheck -x run .ci/run scripts/*.sh deploy/haproxy/make-certificates deploy/d
 ruff check
 ruff format --check
 mypy
+"$KILN_PYTHON" scripts/check_layers.py
 
 # Each file once, with the flags that it is built with. clang cannot read every CUDA release's headers, so the
 # kernels are checked as the emulator compiles them.
