@@ -75,7 +75,7 @@ static bool call_helpers(crew *self, size_t tasks, op_task *task, void *context)
         self->tasks = tasks;
         atomic_store(&self->next_task, 0);
         self->next_lane = 1;
-        self->lane_end = tasks < self->public.lanes ? (unsigned)tasks : self->public.lanes;
+        self->lane_end = tasks < self->public.threads ? (unsigned)tasks : self->public.threads;
     }
     pthread_mutex_unlock(&self->lock);
     if (was_free) {

@@ -76,7 +76,7 @@ typedef struct op_job {
     uint64_t batch_key;               /* jobs of one operator may share a batch if this is equal */
     bool low_memory;                  /* memory is short: the backend takes none that only buys speed */
     atomic_bool stop;                 /* nobody wants the answer any more */
-    atomic_bool *heartbeat;           /* optional: set by each look at `stop`, as a sign of life */
+    atomic_bool *heartbeat;           /* optional: set by each check of `stop`, for the watchdog */
     bool finished;                    /* the backend is done with the job's memory */
     error err;
 } op_job;
@@ -106,18 +106,18 @@ typedef struct op_memory {
     void *data;
 } op_memory;
 
-typedef void op_task(void *context, size_t index, unsigned lane);
+typedef void op_task(void *context, size_t index, unsigned thread);
 
-/* Threads that a CPU backend may borrow. Tasks that run at the same time have different lanes, each below
- * both `lanes` and the number of tasks. */
+/* Threads that a CPU backend may borrow. Tasks that run at the same time get different values of
+ * `thread`, each below both `threads` and the number of tasks. */
 typedef struct op_thread_pool {
-    unsigned lanes;
+    unsigned threads;
     cpu_level level; /* the instructions that they may use */
     void (*run)(const struct op_thread_pool *thread_pool, size_t tasks, op_task *task, void *context);
 } op_thread_pool;
 
-/* Finds the fastest of several ways to do the same work, and remembers it for the device's model. A search
- * does no work of its own: the first requests for a key each try one way, and report its time. */
+/* Finds the fastest of several tactics for the same work, and remembers it for the device's model. A search
+ * does no work of its own: the first requests for a key each try one tactic, and report its time. */
 typedef struct op_choice {
     unsigned tactic;
     bool is_profiling;
@@ -125,8 +125,8 @@ typedef struct op_choice {
 
 enum { OP_TUNING_KEY_BYTES = 160, OP_MAX_TACTICS = 8 };
 
-/* Keys and ways are printable ASCII. `ways` ends with NULL, starts with the likeliest, and is the same each
- * time for a key. Safe across threads. */
+/* Keys and tactics are printable ASCII. `tactics` ends with NULL, starts with the likeliest, and is the same
+ * each time for a key. Safe across threads. */
 typedef struct op_tuner {
     op_choice (*choose)(const struct op_tuner *tuner, const char *key, const char *const *tactics);
     void (*report)(const struct op_tuner *tuner, const char *key, unsigned tactic, double elapsed_us);
@@ -139,7 +139,7 @@ typedef struct op_batch {
     op_memory memory[OP_SPACE_COUNT];
     void *stream;
     const op_thread_pool *thread_pool;
-    const op_tuner *tuner; /* NULL where nothing is to be tuned: the first way is taken */
+    const op_tuner *tuner; /* NULL where nothing is to be tuned: the first tactic is taken */
 } op_batch;
 
 /* Neither function allocates, logs or exits. */

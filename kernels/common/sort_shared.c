@@ -1,5 +1,5 @@
 /* A sample sort. It cuts the keys into buckets that fit a core's cache, and gives each to a thread. */
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 #include "kernels/common/sort.h"
 
 enum { MIN_TO_CUT = 8192, BUCKET_KEYS = 16384, MAX_BUCKETS = 64, MAX_PARTS = 16, SAMPLES_PER_BUCKET = 16 };
@@ -19,28 +19,28 @@ static inline size_t bucket_of(const uint64_t *fences, size_t buckets, uint64_t 
     return bucket;
 }
 
-static void count_part(void *context, size_t part, unsigned lane) {
-    (void)lane;
+static void count_part(void *context, size_t part, unsigned thread) {
+    (void)thread;
     cutting *state = context;
     uint32_t sizes[MAX_BUCKETS] = {0};
-    size_t end = share_stretch_end(part, state->part_length, state->count);
+    size_t end = parallel_chunk_end(part, state->part_length, state->count);
     for (size_t i = part * state->part_length; i < end; i++)
         sizes[bucket_of(state->fences, state->buckets, state->keys[i])]++;
     memcpy(state->places[part], sizes, sizeof sizes);
 }
 
-static void move_part(void *context, size_t part, unsigned lane) {
-    (void)lane;
+static void move_part(void *context, size_t part, unsigned thread) {
+    (void)thread;
     const cutting *state = context;
     uint32_t places[MAX_BUCKETS];
     memcpy(places, state->places[part], sizeof places);
-    size_t end = share_stretch_end(part, state->part_length, state->count), buckets = state->buckets;
+    size_t end = parallel_chunk_end(part, state->part_length, state->count), buckets = state->buckets;
     for (size_t i = part * state->part_length; i < end; i++)
         state->spare[places[bucket_of(state->fences, buckets, state->keys[i])]++] = state->keys[i];
 }
 
-static void sort_bucket(void *context, size_t bucket, unsigned lane) {
-    (void)lane;
+static void sort_bucket(void *context, size_t bucket, unsigned thread) {
+    (void)thread;
     const cutting *state = context;
     size_t start = state->places[0][bucket];
     size_t size = (bucket + 1 < state->buckets ? state->places[0][bucket + 1] : state->count) - start;
@@ -61,7 +61,7 @@ static void choose_fences(cutting *state) {
 
 void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t count,
                  const op_thread_pool *thread_pool) {
-    size_t lanes = LESSER(share_lanes(thread_pool), count / (MIN_TO_CUT / 2));
+    size_t lanes = LESSER(parallel_threads(thread_pool), count / (MIN_TO_CUT / 2));
     if (lanes < 2 && count < (size_t)4 * BUCKET_KEYS) {
         sort(keys, spare, count);
         return;
@@ -71,7 +71,7 @@ void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t co
     state.part_length = divide_up(count, state.parts);
     state.buckets = LESSER(power_of_two_at_least(GREATER(2 * lanes, count / BUCKET_KEYS)), MAX_BUCKETS);
     choose_fences(&state);
-    share_tasks(thread_pool, state.parts, count_part, &state);
+    parallel_for(thread_pool, state.parts, count_part, &state);
     uint32_t start = 0;
     for (size_t bucket = 0; bucket < state.buckets; bucket++) {
         for (size_t part = 0; part < state.parts; part++) {
@@ -80,6 +80,6 @@ void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t co
             start += size;
         }
     }
-    share_tasks(thread_pool, state.parts, move_part, &state);
-    share_tasks(thread_pool, state.buckets, sort_bucket, &state);
+    parallel_for(thread_pool, state.parts, move_part, &state);
+    parallel_for(thread_pool, state.buckets, sort_bucket, &state);
 }

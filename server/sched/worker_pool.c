@@ -170,7 +170,7 @@ void engine_submit(engine *self, request *call, bool more_follow) {
 }
 
 void engine_run_here(engine *self, request *call) {
-    const op_thread_pool alone = {.lanes = 1, .level = self->thread_pool->level};
+    const op_thread_pool alone = {.threads = 1, .level = self->thread_pool->level};
     error fault;
     note_start(self, &call, 1, NULL);
     executor_run(&(executor){.pool = &self->pool, .thread_pool = &alone}, &call, 1, &fault);

@@ -263,7 +263,7 @@ TEST(an_inf_or_nan_reaches_only_the_sums_that_it_is_a_term_of) {
 
 TEST(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread) {
     harness alone = backend_under_test;
-    alone.thread_pool = &(op_thread_pool){.lanes = 1, .level = backend_under_test.thread_pool->level};
+    alone.thread_pool = &(op_thread_pool){.threads = 1, .level = backend_under_test.thread_pool->level};
     for (int backward = 0; backward < 2; backward++) {
         dense_case *cases[5];
         for (size_t i = 0; i < COUNT_OF(cases); i++)

@@ -241,7 +241,7 @@ TEST(more_images_than_the_cache_holds) {
 
 TEST(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread) {
     harness alone = backend_under_test;
-    alone.thread_pool = &(op_thread_pool){.lanes = 1, .level = backend_under_test.thread_pool->level};
+    alone.thread_pool = &(op_thread_pool){.threads = 1, .level = backend_under_test.thread_pool->level};
     for (radon_kind kind = RADON_FORWARD; kind <= RADON_FBP_ADJOINT; kind++) {
         dense_case *cases[5];
         for (size_t i = 0; i < COUNT_OF(cases); i++)

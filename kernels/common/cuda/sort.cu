@@ -2,7 +2,7 @@
 // million.
 #include "kernels/common/cuda/sort.h"
 
-#include "kernels/common/cuda/chain.cuh"
+#include "kernels/common/cuda/pdl.cuh"
 
 constexpr unsigned MERGE_THREADS = 256;
 constexpr unsigned LANES_PER_KEY = 4;
@@ -13,7 +13,7 @@ template <bool F64>
 static __global__ void __launch_bounds__(KEY_SORT_RUN)
     sort_runs(const key_list *lists, const uint32_t *hold) {
     __shared__ uint64_t exchange[KEY_SORT_RUN];
-    take_turn_in_chain();
+    pdl_wait_and_trigger();
     const key_list list = lists[blockIdx.x];
     if (!list.spare || (hold && *hold))
         return;
@@ -54,7 +54,7 @@ DEVICE uint32_t count_greater(const uint64_t *keys, uint32_t count, uint32_t run
 template <bool F64>
 static __global__ void __launch_bounds__(MERGE_THREADS)
     merge_runs(const key_list *lists, const uint32_t *hold, uint32_t run, bool from_spare) {
-    take_turn_in_chain();
+    pdl_wait_and_trigger();
     const key_list list = lists[blockIdx.x];
     if (!list.spare || list.count <= run || (hold && *hold))
         return;
@@ -82,11 +82,10 @@ static __global__ void __launch_bounds__(MERGE_THREADS)
 void key_lists_sort(const key_list *lists, uint32_t list_count, uint32_t longest, bool has_f64_values,
                     const uint32_t *hold, void *stream) {
     dim3 grid(list_count, blocks_each(divide_up(longest, KEY_SORT_RUN), list_count * UINT64_C(4)));
-    launch_chained(has_f64_values ? sort_runs<true> : sort_runs<false>, grid, KEY_SORT_RUN, stream, lists,
-                   hold);
+    pdl_launch(has_f64_values ? sort_runs<true> : sort_runs<false>, grid, KEY_SORT_RUN, stream, lists, hold);
     grid.y = blocks_each(divide_up(longest, KEYS_PER_BLOCK), list_count);
     bool from_spare = false;
     for (uint64_t run = KEY_SORT_RUN; run < longest; run *= KEY_SORT_WAYS, from_spare = !from_spare)
-        launch_chained(has_f64_values ? merge_runs<true> : merge_runs<false>, grid, MERGE_THREADS, stream,
-                       lists, hold, static_cast<uint32_t>(run), from_spare);
+        pdl_launch(has_f64_values ? merge_runs<true> : merge_runs<false>, grid, MERGE_THREADS, stream, lists,
+                   hold, static_cast<uint32_t>(run), from_spare);
 }

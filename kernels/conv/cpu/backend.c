@@ -1,7 +1,7 @@
 /* Takes each result of a convolution a tile to a task. Where there are few tiles, their sums are split too.
  */
 #include "kernels/common/arena.h"
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 #include "kernels/conv/conv.h"
 #include "kernels/conv/cpu/product.h"
 #include "kernels/conv/cpu/simd.h"
@@ -87,7 +87,7 @@ static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *
     plan.splits = GREATER(splits, 1);
     plan.lanes = job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SHARE_US
                      ? 1
-                     : (unsigned)LESSER(thread_pool->lanes, plan.tiles * plan.splits);
+                     : (unsigned)LESSER(thread_pool->threads, plan.tiles * plan.splits);
     plan.multiply = multiply_for(thread_pool->level);
     plan.real = problem->in_float64 ? KILN_F64 : KILN_F32;
     plan.panels = arena_take(memory, plan.lanes, lane_bytes(&plan));
@@ -207,8 +207,8 @@ static void join_splits(const schedule *plan, int64_t index) {
 }
 
 static void find_result(schedule *plan) {
-    share_until_stopped(plan->lanes > 1 ? plan->thread_pool : NULL, plan->job,
-                        (size_t)(plan->tiles * plan->splits), sum_tile, plan);
+    parallel_for_until_stopped(plan->lanes > 1 ? plan->thread_pool : NULL, plan->job,
+                               (size_t)(plan->tiles * plan->splits), sum_tile, plan);
     for (int64_t index = 0; plan->splits > 1 && index < plan->tiles; index++)
         join_splits(plan, index);
 }

@@ -69,6 +69,6 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) emit
 
 void ctc_launch_emissions(const loss_launch *part) {
     with_element(part->dtype, [&](auto element) {
-        launch_chained(emit<decltype(element)>, part->blocks, LOSS_THREADS, part->stream, *part);
+        pdl_launch(emit<decltype(element)>, part->blocks, LOSS_THREADS, part->stream, *part);
     });
 }

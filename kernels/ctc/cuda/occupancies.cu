@@ -93,5 +93,5 @@ static __global__ void __launch_bounds__(LOSS_THREADS) subtract_occupancies(loss
 }
 
 void ctc_launch_occupancies(const loss_launch *part) {
-    launch_chained(subtract_occupancies, part->blocks, LOSS_THREADS, part->stream, *part);
+    pdl_launch(subtract_occupancies, part->blocks, LOSS_THREADS, part->stream, *part);
 }

@@ -205,6 +205,6 @@ static __global__ void __launch_bounds__(MAX_THREADS) take_shortcut(loss_launch 
 }
 
 void ctc_launch_shortcut(const loss_launch *part) {
-    launch_chained(take_shortcut, part->blocks,
-                   part->blocks < ITEMS_THAT_FILL_THE_GPU ? MAX_THREADS : FEW_THREADS, part->stream, *part);
+    pdl_launch(take_shortcut, part->blocks,
+               part->blocks < ITEMS_THAT_FILL_THE_GPU ? MAX_THREADS : FEW_THREADS, part->stream, *part);
 }

@@ -2,7 +2,7 @@
 // until the result is sure, so the other stages can still take the item from its start.
 //
 // Only the labels' states are kept. A frame's occupancies add up to 1, which gives the blank's.
-#include "kernels/common/cuda/sized_shared.cuh"
+#include "kernels/common/cuda/dynamic_shared.cuh"
 #include "kernels/ctc/cuda/small_table.cuh"
 
 // Past this the launches count for little, and rounding could reach LEAST_BLANK_OCCUPANCY.
@@ -31,7 +31,7 @@ struct small_memory {
     int32_t likelihood_exponent;
     double grad_scale;
 };
-static_assert(sizeof(small_memory) <= FIXED_SHARED_BYTES);
+static_assert(sizeof(small_memory) <= STATIC_SHARED_BYTES);
 
 // The labels' states of one direction, by its own steps and lanes. Its width is odd, as the table's is.
 struct small_lattice {
@@ -43,7 +43,7 @@ struct small_lattice {
     }
 
     __device__ __forceinline__ small_lattice(const loss_work &work, uint32_t direction)
-        : values(sized_shared_memory() + small_table::values_for(work.problem) +
+        : values(dynamic_shared_memory() + small_table::values_for(work.problem) +
                  static_cast<size_t>(direction * values_for(work))),
           width(work.lanes | 1) {
     }
@@ -206,7 +206,7 @@ DEVICE bool subtract_occupancies(const small_memory &memory, const small_table &
 // False if the item is left open.
 template <typename Element> DEVICE bool settle(small_memory &memory, uint32_t item) {
     const loss_problem &problem = memory.work.problem;
-    const small_table table(problem, sized_shared_memory());
+    const small_table table(problem, dynamic_shared_memory());
     const bool has_input = take_input<Element>(memory, table, item);
     if (__syncthreads_or(!has_input))
         return false;
@@ -236,7 +236,7 @@ static __global__ void __launch_bounds__(MAX_THREADS, 1)
     __shared__ small_memory memory;
     loss_place place = {0, blockIdx.x, 0};
     if (first.runs_ahead) {
-        await_earlier_kernels();
+        pdl_wait();
         block_copy(&memory.work, &first);
     } else {
         place = find_place(launched, &memory.work);
@@ -255,7 +255,7 @@ bool ctc_is_small(const loss_work *work) {
     const loss_problem &problem = work->problem;
     return problem.dtype != KILN_F64 && problem.classes <= small_table::MAX_CLASSES &&
            problem.frames <= MAX_FRAMES && work->lanes <= LOSS_SHORTCUT_LANES &&
-           shared_bytes_for(*work) <= max_sized_shared_bytes();
+           shared_bytes_for(*work) <= max_dynamic_shared_bytes();
 }
 
 void ctc_launch_small(const loss_launch *part) {
@@ -263,15 +263,15 @@ void ctc_launch_small(const loss_launch *part) {
     for (const loss_work *work = part->posted; work < part->posted + part->work_count; work++)
         if (work->is_small)
             bytes = GREATER(bytes, shared_bytes_for(*work));
-    const bool many_fit = bytes <= max_sized_shared_bytes() / 2 && part->blocks >= ITEMS_THAT_FILL_THE_GPU;
+    const bool many_fit = bytes <= max_dynamic_shared_bytes() / 2 && part->blocks >= ITEMS_THAT_FILL_THE_GPU;
     cudaLaunchConfig_t config =
         launch_config(part->blocks, many_fit ? FEW_THREADS : MAX_THREADS, part->stream);
     config.dynamicSmemBytes = bytes;
     with_element(part->dtype, [&](auto element) {
         using Element = decltype(element);
         if constexpr (std::is_same_v<typename Element::real, float>) {
-            allow_sized_shared_memory<take_small<Element>>();
-            launch_chained(take_small<Element>, config, *part, part->posted[0]);
+            allow_dynamic_shared_memory<take_small<Element>>();
+            pdl_launch(take_small<Element>, config, *part, part->posted[0]);
         }
     });
 }

@@ -115,12 +115,12 @@ static __global__ void __launch_bounds__(LOSS_WIDEST_CHUNK) sweep_ctc(loss_launc
 }
 
 void ctc_launch_sweep(const loss_launch *part) {
-    launch_chained(part->dtype == KILN_F64 ? sweep_ctc<summing_lane<true>, SWEEP_DEPTH<true>>
-                                           : sweep_ctc<summing_lane<false>, SWEEP_DEPTH<false>>,
-                   part->blocks, part->chunk_lanes, part->stream, *part);
+    pdl_launch(part->dtype == KILN_F64 ? sweep_ctc<summing_lane<true>, SWEEP_DEPTH<true>>
+                                       : sweep_ctc<summing_lane<false>, SWEEP_DEPTH<false>>,
+               part->blocks, part->chunk_lanes, part->stream, *part);
 }
 
 void ctc_launch_best_sweep(const loss_launch *part) {
-    launch_chained(sweep_ctc<choosing_lane, SWEEP_DEPTH<false>>, part->blocks, part->chunk_lanes,
-                   part->stream, *part);
+    pdl_launch(sweep_ctc<choosing_lane, SWEEP_DEPTH<false>>, part->blocks, part->chunk_lanes, part->stream,
+               *part);
 }

@@ -70,5 +70,5 @@ static __global__ void __launch_bounds__(WARP) trace(loss_launch launched) {
 }
 
 void ctc_launch_trace(const loss_launch *part) {
-    launch_chained(trace, part->blocks, WARP, part->stream, *part);
+    pdl_launch(trace, part->blocks, WARP, part->stream, *part);
 }

@@ -1,5 +1,5 @@
 /* Takes a job's items through a method's stages: an item to a thread, and the last few a part to a thread. */
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 #include "kernels/loss/cpu/lists.h"
 #include "kernels/loss/cpu/method.h"
 
@@ -34,7 +34,7 @@ static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *
                      .thread_pool = job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? thread_pool : NULL,
                      .level = thread_pool->level,
                      .problem = loss_problem_of(job, method->kind)};
-    unsigned at_once = LESSER(share_lanes(plan.thread_pool), plan.problem.items);
+    unsigned at_once = LESSER(parallel_threads(plan.thread_pool), plan.problem.items);
     plan.lists = loss_lists_lay_out(memory, &plan.problem);
     plan.works = ARENA_TAKE(memory, void *, at_once);
     for (unsigned slot = 0; slot < at_once; slot++) {
@@ -95,8 +95,8 @@ static void run_item(void *context, size_t index, unsigned lane) {
             run_part(stage, plan->works[lane], part);
 }
 
-static void run_shared_part(void *context, size_t index, unsigned lane) {
-    (void)lane;
+static void run_shared_part(void *context, size_t index, unsigned thread) {
+    (void)thread;
     const schedule *plan = context;
     run_part(plan->stage, plan->works[index / plan->parts],
              (loss_part){(unsigned)(index % plan->parts), plan->parts});
@@ -106,17 +106,18 @@ static void run_split(schedule *plan, size_t first, unsigned count) {
     for (unsigned slot = 0; slot < count; slot++)
         begin_item(plan, first + slot, plan->works[slot]);
     for (plan->stage = plan->method->stages; plan->stage->run; plan->stage++) {
-        plan->parts = parts_of(plan->stage, TASKS_PER_LANE * share_lanes(plan->thread_pool) / count);
-        share_until_stopped(plan->thread_pool, plan->job, (size_t)count * plan->parts, run_shared_part, plan);
+        plan->parts = parts_of(plan->stage, TASKS_PER_LANE * parallel_threads(plan->thread_pool) / count);
+        parallel_for_until_stopped(plan->thread_pool, plan->job, (size_t)count * plan->parts, run_shared_part,
+                                   plan);
     }
 }
 
 static void run_items(schedule *plan) {
-    unsigned lanes = share_lanes(plan->thread_pool);
+    unsigned lanes = parallel_threads(plan->thread_pool);
     uint32_t items = plan->problem.items, split = items % lanes;
     if (items >= TASKS_PER_LANE * lanes || plan->job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SPLIT_US * items)
         split = 0;
-    share_until_stopped(plan->thread_pool, plan->job, items - split, run_item, plan);
+    parallel_for_until_stopped(plan->thread_pool, plan->job, items - split, run_item, plan);
     if (split > 0)
         run_split(plan, items - split, split);
 }

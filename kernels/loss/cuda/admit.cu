@@ -6,7 +6,7 @@ constexpr unsigned HINTS = 1024;
 // The first job comes with the launch, which spares a trip across PCIe.
 static __global__ void __launch_bounds__(LOSS_THREADS)
     post(const loss_work *posted, loss_work *works, const __grid_constant__ loss_work first) {
-    admit_next_kernel();
+    pdl_trigger();
     block_copy(&works[blockIdx.x], blockIdx.x > 0 ? &posted[blockIdx.x] : &first);
 }
 
@@ -73,7 +73,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS) admit(loss_launch launche
     __shared__ loss_work work;
     __shared__ loss_fault fault;
     const loss_place place = find_place(launched, &work);
-    admit_next_kernel();
+    pdl_trigger();
     const loss_problem &problem = work.problem;
     if (threadIdx.x == 0)
         fault = loss_check_lengths(&problem, place.item);
@@ -120,5 +120,5 @@ void loss_launch_post(const loss_launch *batch) {
 }
 
 void loss_launch_admit(const loss_launch *part) {
-    launch_chained(admit, part->blocks, LOSS_THREADS, part->stream, *part);
+    pdl_launch(admit, part->blocks, LOSS_THREADS, part->stream, *part);
 }

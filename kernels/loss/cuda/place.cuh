@@ -2,7 +2,7 @@
 #ifndef KILN_LOSS_CUDA_PLACE_CUH
 #define KILN_LOSS_CUDA_PLACE_CUH
 
-#include "kernels/common/cuda/chain.cuh"
+#include "kernels/common/cuda/pdl.cuh"
 #include "kernels/loss/cuda/work.h"
 
 struct loss_place {
@@ -12,7 +12,7 @@ struct loss_place {
 
 // The whole block calls it first, and so awaits the earlier kernels. `work` is in shared memory.
 DEVICE loss_place find_place(const loss_launch &launched, loss_work *work) {
-    await_earlier_kernels();
+    pdl_wait();
     const uint64_t block = launched.first_block + blockIdx.x;
     uint32_t job = 0;
     for (uint32_t first = 1; first < launched.work_count; first += blockDim.x) {

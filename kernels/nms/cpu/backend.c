@@ -1,6 +1,6 @@
 /* The CPU backend: takes a job's images in groups, an image to a thread, and writes their results. A lone
  * image shares the threads among its own stages. */
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 #include "kernels/nms/cpu/stages.h"
 #include "kernels/nms/origin.h"
 
@@ -63,16 +63,18 @@ static group lay_out_group(arena *memory, const op_job *job, const op_thread_poo
     nms_image image = nms_settings_of(job);
     size_t images = (size_t)nms_image_count(job), max_kept = nms_max_kept(&image);
     size_t labels = image.classes.data ? image.box_count : 0;
-    group all = {
-        .lanes = images > 1 && job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? thread_pool->lanes : 1};
+    group all = {.lanes = images > 1 && job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US
+                              ? thread_pool->threads
+                              : 1};
     all.lanes = (unsigned)LESSER(all.lanes, images);
     all.capacity = LESSER(GROUP_KEYS / (max_kept + labels + 1), MAX_GROUP);
     all.capacity = LESSER(GREATER(all.capacity, all.lanes), images);
     all.scratch = ARENA_TAKE(memory, nms_scratch, all.lanes);
     all.images = ARENA_TAKE(memory, nms_cpu_image, all.capacity);
     const op_thread_pool *own_thread_pool =
-        all.lanes == 1 && thread_pool->lanes > 1 && job->worst_cpu_us >= LEAST_COST_TO_SHARE_US ? thread_pool
-                                                                                                : NULL;
+        all.lanes == 1 && thread_pool->threads > 1 && job->worst_cpu_us >= LEAST_COST_TO_SHARE_US
+            ? thread_pool
+            : NULL;
     const nms_simd *simd = nms_simd_for(thread_pool->level);
     nms_simd *for_variants = ARENA_TAKE(memory, nms_simd, 1);
     if (memory->base && !nms_is_plain(&image)) {
@@ -80,9 +82,9 @@ static group lay_out_group(arena *memory, const op_job *job, const op_thread_poo
         simd = for_variants;
     }
     for (unsigned lane = 0; lane < all.lanes; lane++) {
-        nms_scratch scratch = lay_out_scratch(memory, &image, share_lanes(own_thread_pool));
+        nms_scratch scratch = lay_out_scratch(memory, &image, parallel_threads(own_thread_pool));
         if (!job->low_memory)
-            lay_out_lane_trees(&scratch, memory, &image, share_lanes(own_thread_pool));
+            lay_out_lane_trees(&scratch, memory, &image, parallel_threads(own_thread_pool));
         if (memory->base)
             all.scratch[lane] = scratch;
     }
@@ -169,8 +171,8 @@ static void write_boxes(const nms_cpu_image *work) {
     }
 }
 
-static void write_results(void *context, size_t slot, unsigned lane) {
-    (void)lane;
+static void write_results(void *context, size_t slot, unsigned thread) {
+    (void)thread;
     /* A copy, which no store to a result can change. */
     const nms_cpu_image work = ((const group *)context)->images[slot];
     *work.image.count = (int32_t)work.kept_count;
@@ -195,14 +197,14 @@ static void run_job(op_job *job, const op_batch *batch) {
         size_t count = LESSER((size_t)(images - first), all.capacity);
         for (size_t slot = 0; slot < count; slot++)
             all.images[slot].image = nms_image_of(job, first + (int64_t)slot);
-        share_tasks(thread_pool, count, solve, &all);
+        parallel_for(thread_pool, count, solve, &all);
         for (size_t slot = 0; slot < count; slot++) {
             if (nms_accept_fault(job, first + (int64_t)slot, &all.images[slot].fault))
                 return;
             all.images[slot].first_row = nms_rows(job);
             nms_add_rows(job, all.images[slot].kept_count);
         }
-        share_tasks(thread_pool, count, write_results, &all);
+        parallel_for(thread_pool, count, write_results, &all);
     }
 }
 

@@ -1,5 +1,5 @@
 /* Splits an image's candidates into segments by class, walks each, and merges what they keep. */
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 #include "kernels/nms/cpu/sort_keys.h"
 #include "kernels/nms/cpu/walk.h"
 
@@ -68,7 +68,7 @@ static bool suits_lane_trees(const split *all, size_t segments) {
     for (size_t segment = 0; segment < segments; segment++)
         long_ones += may_need_tree(all, segment);
     return all->shares && all->whole.scratch->for_lanes &&
-           2 * long_ones > all->whole.work->thread_pool->lanes + 1;
+           2 * long_ones > all->whole.work->thread_pool->threads + 1;
 }
 
 static bool is_shared(const split *all, size_t segment) {
@@ -98,7 +98,7 @@ void nms_cpu_walk_by_class(const walk *whole) {
     alone.thread_pool = NULL;
     all.alone = suits_lane_trees(&all, segments) ? &alone : NULL;
     if (all.shares)
-        share_tasks(work->thread_pool, segments, walk_if_shared, &all);
+        parallel_for(work->thread_pool, segments, walk_if_shared, &all);
     for (size_t segment = 0; segment < segments; segment++) {
         if (all.ends[segment] == start_of(&all, segment))
             continue;

@@ -1,6 +1,6 @@
 /* Finds an image's candidates. A vector scan skips the scores that cannot pass; the rest get the exact test.
  */
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 #include "kernels/nms/cpu/stages.h"
 
 enum { MAX_PARTS = 16, LEAST_PART_SCORES = 1 << 19, MAX_PACKED_ROW_BYTES = 512 };
@@ -285,12 +285,12 @@ typedef struct shared_scan {
     nms_shortlist lists[MAX_PARTS];
 } shared_scan;
 
-static void scan_part(void *context, size_t part, unsigned lane) {
-    (void)lane;
+static void scan_part(void *context, size_t part, unsigned thread) {
+    (void)thread;
     shared_scan *all = context;
     filter own = *all->whole;
     size_t first = part * all->part_boxes,
-           end = share_stretch_end(part, all->part_boxes, own.image->box_count);
+           end = parallel_chunk_end(part, all->part_boxes, own.image->box_count);
     /* The search for best classes in vectors compares scores in no wider type than they are stored in. */
     bool is_widened = own.image->order.values && own.image->scores.dtype != KILN_F64;
     if (own.image->best_class && !is_widened)
@@ -311,10 +311,10 @@ static void scan_image(filter *state) {
     /* A float64 score takes twice as long to read. */
     size_t scores = (size_t)image->box_count * image->columns * (image->scores.dtype == KILN_F64 ? 2 : 1);
     size_t parts =
-        LESSER(LESSER(share_lanes(state->work->thread_pool), MAX_PARTS), scores / LEAST_PART_SCORES);
+        LESSER(LESSER(parallel_threads(state->work->thread_pool), MAX_PARTS), scores / LEAST_PART_SCORES);
     shared_scan all = {.whole = state, .part_boxes = divide_up(image->box_count, GREATER(parts, 1))};
     parts = divide_up(image->box_count, all.part_boxes);
-    share_tasks(state->work->thread_pool, parts, scan_part, &all);
+    parallel_for(state->work->thread_pool, parts, scan_part, &all);
     nms_shortlist *joined = &state->list;
     *joined = all.lists[0];
     for (const nms_shortlist *part = all.lists + 1; part < all.lists + parts; part++) {

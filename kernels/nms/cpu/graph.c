@@ -1,6 +1,6 @@
 #include "kernels/nms/cpu/graph.h"
 
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 
 enum { EDGES_PER_BOX = 6, EDGES_PER_LEAF_PAIR = NMS_BLOCK_LANES * NMS_BLOCK_LANES, PREFETCH_AHEAD = 16 };
 
@@ -121,8 +121,8 @@ static void pair_under(task *own, const nms_box *around, int level, size_t place
     }
 }
 
-static void find_pairs(void *context, size_t place, unsigned lane) {
-    (void)lane;
+static void find_pairs(void *context, size_t place, unsigned thread) {
+    (void)thread;
     search *all = context;
     const nms_tree *tree = all->tree;
     if (atomic_load_explicit(&all->edge_count, memory_order_relaxed) > all->max_edges)
@@ -142,8 +142,8 @@ static void find_pairs(void *context, size_t place, unsigned lane) {
 
 bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count) {
     search all = {.graph = graph, .tree = tree, .max_edges = max_edges(count)};
-    share_tasks(tree->thread_pool, divide_up(tree->members, (size_t)NMS_BLOCK_LANES * NMS_BLOCK_LANES),
-                find_pairs, &all);
+    parallel_for(tree->thread_pool, divide_up(tree->members, (size_t)NMS_BLOCK_LANES * NMS_BLOCK_LANES),
+                 find_pairs, &all);
     size_t edges = atomic_load(&all.edge_count);
     if (edges > all.max_edges || op_job_stopped(tree->job))
         return false;

@@ -3,7 +3,7 @@
  * A group whose boxes lie heaped on each other is first cut more finely by size. */
 #include "kernels/nms/cpu/tiling.h"
 
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 #include "kernels/common/sort.h"
 
 enum { SAMPLES = 32, MIN_TO_SHARE = 16384, KEYED_AT_ONCE = 4096, MIN_FOR_RADIX = 96, MIN_TO_HEAP = 1024 };
@@ -34,10 +34,10 @@ static inline float measure(const nms_box *box, axis along) {
     return along < WIDTH ? 0.5F * from + 0.5F * to : to - from;
 }
 
-static void key_stretch(void *context, size_t stretch, unsigned lane) {
-    (void)lane;
+static void key_stretch(void *context, size_t stretch, unsigned thread) {
+    (void)thread;
     const tiling state = *(const tiling *)context;
-    size_t end = share_stretch_end(stretch, KEYED_AT_ONCE, state.count);
+    size_t end = parallel_chunk_end(stretch, KEYED_AT_ONCE, state.count);
     for (size_t i = stretch * KEYED_AT_ONCE; i < end; i++)
         state.order[i] = (uint64_t)nms_ordered_bits(measure(box_of(&state, state.order[i]), state.along))
                              << 32 |
@@ -46,7 +46,7 @@ static void key_stretch(void *context, size_t stretch, unsigned lane) {
 
 static void sort_along(tiling state, axis along) {
     state.along = along;
-    share_tasks(state.thread_pool, divide_up(state.count, KEYED_AT_ONCE), key_stretch, &state);
+    parallel_for(state.thread_pool, divide_up(state.count, KEYED_AT_ONCE), key_stretch, &state);
     sort_shared(state.count < MIN_FOR_RADIX ? sort_all : sort_by_high_half, state.order, state.spare,
                 state.count, state.thread_pool);
 }
@@ -79,7 +79,7 @@ static void cut(tiling group, axis along, float slabs, op_task *next) {
     if (group.slab < group.count + group.skew)
         sort_along(group, along);
     if (group.slab > NMS_BLOCK_LANES)
-        share_tasks(group.thread_pool, divide_up(group.count + group.skew, group.slab), next, &group);
+        parallel_for(group.thread_pool, divide_up(group.count + group.skew, group.slab), next, &group);
 }
 
 static tiling slab_of(const tiling *group, size_t index) {
@@ -90,8 +90,8 @@ static tiling slab_of(const tiling *group, size_t index) {
     return slab;
 }
 
-static void sort_down(void *group, size_t index, unsigned lane) {
-    (void)lane;
+static void sort_down(void *group, size_t index, unsigned thread) {
+    (void)thread;
     sort_along(slab_of(group, index), CENTRE_Y);
 }
 
@@ -102,13 +102,13 @@ static void cut_across(tiling group) {
             sort_down);
 }
 
-static void cut_slab_across(void *group, size_t index, unsigned lane) {
-    (void)lane;
+static void cut_slab_across(void *group, size_t index, unsigned thread) {
+    (void)thread;
     cut_across(slab_of(group, index));
 }
 
-static void cut_slab_by_height(void *group, size_t index, unsigned lane) {
-    (void)lane;
+static void cut_slab_by_height(void *group, size_t index, unsigned thread) {
+    (void)thread;
     tiling slab = slab_of(group, index);
     cut(slab, HEIGHT, slab.heights, cut_slab_across);
 }
@@ -126,8 +126,8 @@ static void tile_group(tiling group) {
     cut(group, WIDTH, fmaxf(floorf(widths / span), 1), cut_slab_by_height);
 }
 
-static void tile_listed_group(void *context, size_t index, unsigned lane) {
-    (void)lane;
+static void tile_listed_group(void *context, size_t index, unsigned thread) {
+    (void)thread;
     const tiling *all = context;
     const uint32_t *bounds = all->tree->slots + 2 * index;
     if (!op_job_stopped(all->tree->job))
@@ -149,5 +149,5 @@ void nms_tile(nms_tree *tree) {
             tree->slots[2 * listed++ + 1] = (uint32_t)end;
         }
     }
-    share_tasks(tree->thread_pool, listed, tile_listed_group, &all);
+    parallel_for(tree->thread_pool, listed, tile_listed_group, &all);
 }

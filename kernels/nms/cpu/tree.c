@@ -1,6 +1,6 @@
 #include "kernels/nms/cpu/tree.h"
 
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 #include "kernels/nms/cpu/tiling.h"
 
 enum { PREFETCH_AHEAD = 16, FILLED_AT_ONCE = 4096 };
@@ -53,10 +53,10 @@ static void enclose_blocks(nms_tree *tree, int level, size_t first, size_t end) 
 }
 
 /* Fills whole leaves, and whole blocks of the level above. */
-static void fill_stretch(void *context, size_t stretch, unsigned lane) {
-    (void)lane;
+static void fill_stretch(void *context, size_t stretch, unsigned thread) {
+    (void)thread;
     nms_tree *tree = context;
-    size_t first = stretch * FILLED_AT_ONCE, end = share_stretch_end(stretch, FILLED_AT_ONCE, tree->members);
+    size_t first = stretch * FILLED_AT_ONCE, end = parallel_chunk_end(stretch, FILLED_AT_ONCE, tree->members);
     for (size_t slot = first; slot < end; slot++) {
         uint32_t index = (uint32_t)tree->order[slot];
         __builtin_prefetch(&tree->boxes[(uint32_t)tree->order[LESSER(slot + PREFETCH_AHEAD, end - 1)]]);
@@ -87,7 +87,7 @@ bool nms_tree_build(nms_tree *tree, size_t count) {
         members = divide_up(members, NMS_BLOCK_LANES);
         tree->level_start[tree->root_level + 1] = tree->level_start[tree->root_level] + members;
     }
-    share_tasks(tree->thread_pool, divide_up(tree->members, FILLED_AT_ONCE), fill_stretch, tree);
+    parallel_for(tree->thread_pool, divide_up(tree->members, FILLED_AT_ONCE), fill_stretch, tree);
     for (int level = 1; level < tree->root_level; level++)
         enclose_blocks(tree, level, 0, tree->level_start[level + 1] - tree->level_start[level]);
     return true;

@@ -1,5 +1,5 @@
 /* The greedy walk of a long segment, once many boxes are kept and many remain. */
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 #include "kernels/nms/cpu/chunk.h"
 #include "kernels/nms/cpu/walk.h"
 
@@ -24,11 +24,11 @@ static bool goes_on(const walk *state, size_t position, size_t end) {
     return position < end && state->room > 0 && !(looks && op_job_stopped(state->work->job));
 }
 
-static void load_stretch(void *context, size_t stretch, unsigned lane) {
-    (void)lane;
+static void load_stretch(void *context, size_t stretch, unsigned thread) {
+    (void)thread;
     const rest *left = context;
     const nms_cpu_image *work = left->loader;
-    size_t end = share_stretch_end(stretch, LOADED_AT_ONCE, left->count);
+    size_t end = parallel_chunk_end(stretch, LOADED_AT_ONCE, left->count);
     for (size_t first = stretch * LOADED_AT_ONCE; first < end && !op_job_stopped(work->job);
          first += NMS_BLOCK_LANES) {
         nms_block block;
@@ -102,7 +102,7 @@ void nms_cpu_walk_with_tree(walk *state) {
     rest left = {state, tree, state->keys + state->next, state->count - state->next, &loader};
     if (work->thread_pool)
         nms_cpu_store_shapes(&loader, left.keys, left.count);
-    share_tasks(work->thread_pool, divide_up(left.count, LOADED_AT_ONCE), load_stretch, &left);
+    parallel_for(work->thread_pool, divide_up(left.count, LOADED_AT_ONCE), load_stretch, &left);
     if (op_job_stopped(work->job) || !nms_cpu_build_tree(work, tree, left.count))
         return;
     for (size_t i = 0; goes_on(state, i, state->listed); i++)

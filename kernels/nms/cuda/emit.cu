@@ -14,8 +14,8 @@ DEVICE int64_t first_row_of(const nms_pass &pass, const nms_gpu_image &work) {
 
 static __global__ void __launch_bounds__(THREADS) emit(nms_pass pass, bool swept) {
     __shared__ nms_gpu_image work;
-    block_copy_settled(&work, &pass.images[blockIdx.x]);
-    await_earlier_kernels();
+    pdl_block_copy_early(&work, &pass.images[blockIdx.x]);
+    pdl_wait();
     const uint32_t deferred = swept ? 0 : pass.tables->deferred_count;
     const key_list kept = pass.tables->kept[blockIdx.x];
     if (blockIdx.x == 0 && blockIdx.y == 0 && threadIdx.x == 0)
@@ -31,5 +31,5 @@ void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool swept,
                        swept ? nullptr : &pass->tables->deferred_count, stream);
     dim3 grid(pass->image_count,
               blocks_each(divide_up(extent->max_rows, THREADS), pass->image_count * UINT64_C(4)));
-    launch_chained(emit, grid, THREADS, stream, *pass, swept);
+    pdl_launch(emit, grid, THREADS, stream, *pass, swept);
 }

@@ -221,14 +221,14 @@ static __global__ void __launch_bounds__(THREADS, 4)
     __shared__ nms_gpu_image work;
     __shared__ sieve memory;
     if (pass.image_count > 1)
-        await_earlier_kernels();
+        pdl_wait();
     if (threadIdx.x == 0)
         memory.open_count = 0;
     nms_gpu_image *staged = &pass.images[owner_of_block(pass.tables->first_filter_block, pass.image_count)];
     block_copy(&work, pass.image_count > 1 ? staged : &first_image);
     const auto floor = static_cast<Score>(work.image.floor);
     list_open(memory, sift(work, memory, floor), work.scan.width);
-    take_turn_in_chain();
+    pdl_wait_and_trigger();
     __syncthreads();
     judge_open(pass.heads, work, memory, floor, &staged->fault);
 }
@@ -248,7 +248,7 @@ DEVICE uint64_t find_best_again(const nms_gpu_image &work, uint32_t box) {
 }
 
 static __global__ void __launch_bounds__(THREADS) collect_best(nms_pass pass) {
-    take_turn_in_chain();
+    pdl_wait_and_trigger();
     const nms_gpu_image &work = pass.images[blockIdx.x];
     for (uint32_t first = blockIdx.y * THREADS; work.best && first < work.image.box_count;
          first += gridDim.y * THREADS) {
@@ -266,10 +266,10 @@ static __global__ void __launch_bounds__(THREADS) collect_best(nms_pass pass) {
 
 void nms_launch_filter(const nms_pass *pass, const nms_extent *extent, void *stream) {
     if (extent->filter_blocks > 0)
-        launch_chained(extent->f64_scores ? filter<double> : filter<float>, dim3(extent->filter_blocks),
-                       THREADS, stream, *pass, pass->posted[0]);
+        pdl_launch(extent->f64_scores ? filter<double> : filter<float>, dim3(extent->filter_blocks), THREADS,
+                   stream, *pass, pass->posted[0]);
     if (extent->max_best > 0) {
         dim3 grid(pass->image_count, blocks_each(divide_up(extent->max_best, THREADS), pass->image_count));
-        launch_chained(collect_best, grid, THREADS, stream, *pass);
+        pdl_launch(collect_best, grid, THREADS, stream, *pass);
     }
 }

@@ -47,7 +47,7 @@ template <bool F64_SCORES> static __global__ void __launch_bounds__(THREADS) sho
     __shared__ nms_gpu_image work;
     const segment_place segment = find_segment(pass, &work);
     // Admitted early, the ranking blocks crowd on a few multiprocessors and take three times as long.
-    await_earlier_kernels();
+    pdl_wait();
     const uint32_t count = segment.counters[NMS_CANDIDATES];
     if (work.groups == 0 || count <= NMS_WAVE || blockIdx.y * PER_BLOCK >= count)
         return;
@@ -135,7 +135,7 @@ template <bool PLAIN, bool F64_SCORES> static __global__ void __launch_bounds__(
     __shared__ nms_gpu_image work;
     __shared__ uint64_t keys[NMS_WAVE];
     const segment_place segment = find_segment(pass, &work);
-    take_turn_in_chain();
+    pdl_wait_and_trigger();
     const uint32_t count = segment.counters[NMS_CANDIDATES], shortlisted = segment.counters[NMS_SHORTLISTED];
     const uint32_t listed = count <= NMS_WAVE ? count : shortlisted <= NMS_WAVE ? shortlisted : 0;
     const nms_sweep sweep = sweep_of_head(pass.heads, work, segment, head_length(work, listed, count), count);
@@ -167,12 +167,12 @@ void nms_launch_heads(const nms_pass *pass, const nms_extent *extent, void *stre
     if (extent->longest_to_shortlist > 0) {
         const uint64_t needed =
             divide_up(extent->longest_to_shortlist, uint64_t{THREADS} * SIFTED_PER_THREAD);
-        launch_chained(extent->f64_scores ? shortlist<true> : shortlist<false>,
-                       dim3(heads.count, resident_blocks_each(needed, heads.count)), THREADS, stream, *pass);
+        pdl_launch(extent->f64_scores ? shortlist<true> : shortlist<false>,
+                   dim3(heads.count, resident_blocks_each(needed, heads.count)), THREADS, stream, *pass);
     }
     const dim3 grid(heads.count, resident_blocks_each(heads.size / RANKED_PER_BLOCK, heads.count));
-    launch_chained(extent->f64_scores ? rank<false, true>
-                   : extent->plain    ? rank<true, false>
-                                      : rank<false, false>,
-                   grid, THREADS, stream, *pass);
+    pdl_launch(extent->f64_scores ? rank<false, true>
+               : extent->plain    ? rank<true, false>
+                                  : rank<false, false>,
+               grid, THREADS, stream, *pass);
 }

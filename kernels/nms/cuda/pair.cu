@@ -96,7 +96,7 @@ template <bool PLAIN>
 static __global__ void __launch_bounds__(THREADS, 4) pair(nms_sweeps all, uint32_t wave) {
     __shared__ nms_sweep sweep;
     __shared__ pairing memory;
-    take_turn_in_chain();
+    pdl_wait_and_trigger();
     block_copy(&sweep, &all.sweeps[blockIdx.x]);
     const uint32_t length = wave_length(sweep, wave);
     const uint32_t turns = (length + TAKEN - 1) / TAKEN;
@@ -118,5 +118,5 @@ static __global__ void __launch_bounds__(THREADS, 4) pair(nms_sweeps all, uint32
 
 void nms_launch_pair(const nms_sweeps *all, uint32_t wave, void *stream) {
     const dim3 grid(all->count, resident_blocks_each(all->widest_wave / TAKEN, all->count));
-    launch_chained(all->plain ? pair<true> : pair<false>, grid, THREADS, stream, *all, wave);
+    pdl_launch(all->plain ? pair<true> : pair<false>, grid, THREADS, stream, *all, wave);
 }

@@ -97,8 +97,8 @@ struct resolution {
 template <bool PLAIN> DEVICE resolution resolve_wave(const nms_sweeps &all, uint32_t wave) {
     __shared__ nms_sweep sweep;
     __shared__ verdicts known;
-    block_copy_settled(&sweep, &all.sweeps[blockIdx.x]);
-    take_turn_in_chain();
+    pdl_block_copy_early(&sweep, &all.sweeps[blockIdx.x]);
+    pdl_wait_and_trigger();
     const uint32_t length = wave_length(sweep, wave);
     const round_progress done = sweep.class_cap == NMS_NO_CAP
                                     ? decide_in_rounds<PLAIN>(sweep, known, length)
@@ -120,7 +120,7 @@ static __global__ void __launch_bounds__(THREADS) resolve(nms_sweeps all, uint32
 template <bool PLAIN>
 static __global__ void __launch_bounds__(THREADS) resolve_and_emit(nms_sweeps head, nms_pass pass) {
     __shared__ nms_gpu_image work;
-    block_copy_settled(&work, pass.images);
+    pdl_block_copy_early(&work, pass.images);
     const resolution found = resolve_wave<PLAIN>(head, 0);
     if (threadIdx.x == 0)
         *pass.deferred_count = found.deferred;
@@ -130,11 +130,10 @@ static __global__ void __launch_bounds__(THREADS) resolve_and_emit(nms_sweeps he
 }
 
 void nms_launch_resolve(const nms_sweeps *all, uint32_t wave, void *stream) {
-    launch_chained(all->plain ? resolve<true> : resolve<false>, dim3(all->count), THREADS, stream, *all,
-                   wave);
+    pdl_launch(all->plain ? resolve<true> : resolve<false>, dim3(all->count), THREADS, stream, *all, wave);
 }
 
 void nms_launch_resolve_and_emit(const nms_sweeps *head, const nms_pass *pass, void *stream) {
-    launch_chained(head->plain ? resolve_and_emit<true> : resolve_and_emit<false>, dim3(1), THREADS, stream,
-                   *head, *pass);
+    pdl_launch(head->plain ? resolve_and_emit<true> : resolve_and_emit<false>, dim3(1), THREADS, stream,
+               *head, *pass);
 }

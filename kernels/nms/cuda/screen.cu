@@ -40,7 +40,7 @@ DEVICE void coarsen_grid(nms_sweep &sweep, const nms_gpu_image &work) {
 
 static __global__ void __launch_bounds__(THREADS) open_sweeps(nms_sweeps all) {
     __shared__ nms_sweep sweep;
-    admit_next_kernel();
+    pdl_trigger();
     block_copy(&sweep, &all.posted[blockIdx.x]);
     for (size_t chain = blockIdx.y * THREADS + threadIdx.x; chain <= sweep.chain_mask;
          chain += size_t{gridDim.y} * THREADS) {
@@ -108,7 +108,7 @@ template <bool PLAIN> DEVICE bool is_suppressed(const nms_sweep &sweep, const nm
 template <bool PLAIN>
 static __global__ void __launch_bounds__(THREADS) screen(nms_sweeps all, uint32_t wave) {
     __shared__ nms_sweep sweep;
-    take_turn_in_chain();
+    pdl_wait_and_trigger();
     block_copy(&sweep, &all.sweeps[blockIdx.x]);
     const uint32_t index = blockIdx.y * (THREADS / WARP) + warp_index();
     if (index >= wave_length(sweep, wave))
@@ -131,6 +131,6 @@ void nms_launch_sweep_start(const nms_sweeps *all, void *stream) {
 }
 
 void nms_launch_screen(const nms_sweeps *all, uint32_t wave, void *stream) {
-    launch_chained(all->plain ? screen<true> : screen<false>,
-                   dim3(all->count, all->widest_wave / (THREADS / WARP)), THREADS, stream, *all, wave);
+    pdl_launch(all->plain ? screen<true> : screen<false>,
+               dim3(all->count, all->widest_wave / (THREADS / WARP)), THREADS, stream, *all, wave);
 }

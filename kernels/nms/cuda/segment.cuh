@@ -2,7 +2,7 @@
 #ifndef KILN_NMS_CUDA_SEGMENT_CUH
 #define KILN_NMS_CUDA_SEGMENT_CUH
 
-#include "kernels/common/cuda/chain.cuh"
+#include "kernels/common/cuda/pdl.cuh"
 #include "kernels/nms/cuda/pass.h"
 
 // The words of a segment's counters. Soft-NMS keeps its room from launch to launch.
@@ -22,7 +22,7 @@ DEVICE uint32_t *counters_of(const nms_gpu_image &work, uint32_t segment) {
 // behind the filter need not wait first, unless it uses work->fault, which the filter writes.
 DEVICE segment_place find_segment(const nms_pass &pass, nms_gpu_image *work) {
     const uint32_t image = owner_of_block(pass.tables->first_segment, pass.image_count);
-    block_copy_settled(work, &pass.images[image]);
+    pdl_block_copy_early(work, &pass.images[image]);
     const uint32_t index = blockIdx.x - work->first_segment;
     return {image, index, in_global_memory(work->candidates) + size_t{index} * work->segment_capacity,
             counters_of(*work, index)};

@@ -74,7 +74,7 @@ DEVICE void stage_descriptor(const nms_pass &pass, const nms_gpu_image &work) {
 static __global__ void __launch_bounds__(THREADS)
     stage(nms_pass pass, const __grid_constant__ nms_gpu_image first_image) {
     __shared__ nms_gpu_image work;
-    admit_next_kernel();
+    pdl_trigger();
     block_copy(&work, blockIdx.x > 0 ? &pass.posted[blockIdx.x] : &first_image);
     if (blockIdx.y == 0)
         stage_descriptor(pass, work);

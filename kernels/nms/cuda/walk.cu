@@ -192,7 +192,7 @@ DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t cou
 template <unsigned THREADS, bool PLAIN, bool F64_SCORES>
 static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass pass) {
     __shared__ walk_memory memory;
-    await_earlier_kernels();
+    pdl_wait();
     const segment_place segment = find_segment(pass, &memory.work);
     const nms_gpu_image &work = memory.work;
     const uint32_t count = segment.counters[NMS_CANDIDATES];
@@ -217,7 +217,7 @@ static void launch_walk(const nms_pass *pass, const nms_extent *extent, void *st
     const auto kernel = extent->f64_scores ? walk<THREADS, false, true>
                         : extent->plain    ? walk<THREADS, true, false>
                                            : walk<THREADS, false, false>;
-    launch_chained(kernel, dim3(extent->segments), THREADS, stream, *pass);
+    pdl_launch(kernel, dim3(extent->segments), THREADS, stream, *pass);
 }
 
 void nms_launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream) {

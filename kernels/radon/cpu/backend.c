@@ -1,6 +1,6 @@
 /* Finds a job's geometry, then takes its packs through the stages, as many at a time as suit the cache. */
 #include "kernels/common/arena.h"
-#include "kernels/common/share.h"
+#include "kernels/common/parallel.h"
 #include "kernels/radon/cpu/work.h"
 
 /* Below this, waking other threads for each stage costs more than it saves. */
@@ -79,8 +79,8 @@ void radon_cpu_measure(op_batch *batch) {
     }
 }
 
-static void run_task(void *context, size_t index, unsigned lane) {
-    (void)lane;
+static void run_task(void *context, size_t index, unsigned thread) {
+    (void)thread;
     schedule *plan = context;
     if (op_job_stopped(plan->work.job))
         return;
@@ -99,8 +99,8 @@ static void run_stage(schedule *plan, radon_stage *stage, size_t down, size_t ac
     plan->stage = stage;
     plan->down = down;
     plan->across = across;
-    share_until_stopped(job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? plan->thread_pool : NULL, job,
-                        plan->packs * down * across, run_task, plan);
+    parallel_for_until_stopped(job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? plan->thread_pool : NULL,
+                               job, plan->packs * down * across, run_task, plan);
 }
 
 static void run_round(schedule *plan) {

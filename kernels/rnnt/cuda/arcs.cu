@@ -49,11 +49,11 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) find
 }
 
 void rnnt_launch_close(const loss_launch *part) {
-    launch_chained(close_nodes, part->blocks, LOSS_THREADS, part->stream, *part);
+    pdl_launch(close_nodes, part->blocks, LOSS_THREADS, part->stream, *part);
 }
 
 void rnnt_launch_arcs(const loss_launch *part) {
     with_element(part->dtype, [&](auto element) {
-        launch_chained(find_arcs<decltype(element)>, part->blocks, LOSS_THREADS, part->stream, *part);
+        pdl_launch(find_arcs<decltype(element)>, part->blocks, LOSS_THREADS, part->stream, *part);
     });
 }

@@ -58,6 +58,6 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>)
 
 void rnnt_launch_gradient(const loss_launch *part) {
     with_element(part->dtype, [&](auto element) {
-        launch_chained(write_gradient<decltype(element)>, part->blocks, LOSS_THREADS, part->stream, *part);
+        pdl_launch(write_gradient<decltype(element)>, part->blocks, LOSS_THREADS, part->stream, *part);
     });
 }

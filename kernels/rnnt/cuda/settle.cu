@@ -32,5 +32,5 @@ static __global__ void __launch_bounds__(LOSS_THREADS) settle(loss_launch launch
 }
 
 void rnnt_launch_settle(const loss_launch *part) {
-    launch_chained(settle, part->blocks, LOSS_THREADS, part->stream, *part);
+    pdl_launch(settle, part->blocks, LOSS_THREADS, part->stream, *part);
 }

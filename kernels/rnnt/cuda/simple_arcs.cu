@@ -87,9 +87,9 @@ static __global__ void __launch_bounds__(LOSS_THREADS) find_simple_arcs(loss_lau
 }
 
 void simple_launch_peaks(const loss_launch *part) {
-    launch_chained(find_peaks, part->blocks, LOSS_THREADS, part->stream, *part);
+    pdl_launch(find_peaks, part->blocks, LOSS_THREADS, part->stream, *part);
 }
 
 void simple_launch_arcs(const loss_launch *part) {
-    launch_chained(find_simple_arcs, part->blocks, LOSS_THREADS, part->stream, *part);
+    pdl_launch(find_simple_arcs, part->blocks, LOSS_THREADS, part->stream, *part);
 }

@@ -46,9 +46,9 @@ static __global__ void __launch_bounds__(LOSS_THREADS) total_flows(loss_launch l
 }
 
 void simple_launch_flows(const loss_launch *part) {
-    launch_chained(find_flows, part->blocks, LOSS_THREADS, part->stream, *part);
+    pdl_launch(find_flows, part->blocks, LOSS_THREADS, part->stream, *part);
 }
 
 void simple_launch_totals(const loss_launch *part) {
-    launch_chained(total_flows, part->blocks, LOSS_THREADS, part->stream, *part);
+    pdl_launch(total_flows, part->blocks, LOSS_THREADS, part->stream, *part);
 }

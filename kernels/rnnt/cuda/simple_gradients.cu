@@ -120,5 +120,5 @@ static __global__ void __launch_bounds__(LOSS_THREADS, 2) write_simple_gradients
 }
 
 void simple_launch_gradients(const loss_launch *part) {
-    launch_chained(write_simple_gradients, part->blocks, LOSS_THREADS, part->stream, *part);
+    pdl_launch(write_simple_gradients, part->blocks, LOSS_THREADS, part->stream, *part);
 }

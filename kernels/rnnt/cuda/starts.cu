@@ -72,9 +72,9 @@ static __global__ void __launch_bounds__(WARP) join_windows(loss_launch launched
 }
 
 void simple_launch_windows(const loss_launch *part) {
-    launch_chained(choose_windows, part->blocks, LOSS_THREADS, part->stream, *part);
+    pdl_launch(choose_windows, part->blocks, LOSS_THREADS, part->stream, *part);
 }
 
 void simple_launch_starts(const loss_launch *part) {
-    launch_chained(join_windows, part->blocks, WARP, part->stream, *part);
+    pdl_launch(join_windows, part->blocks, WARP, part->stream, *part);
 }

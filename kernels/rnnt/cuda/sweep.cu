@@ -70,6 +70,6 @@ static __global__ void __launch_bounds__(LOSS_WIDEST_CHUNK) sweep_rnnt(loss_laun
 }
 
 void rnnt_launch_sweep(const loss_launch *part) {
-    launch_chained(part->dtype == KILN_F64 ? sweep_rnnt<true> : sweep_rnnt<false>, part->blocks,
-                   part->chunk_lanes, part->stream, *part);
+    pdl_launch(part->dtype == KILN_F64 ? sweep_rnnt<true> : sweep_rnnt<false>, part->blocks,
+               part->chunk_lanes, part->stream, *part);
 }

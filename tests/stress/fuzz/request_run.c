@@ -17,7 +17,7 @@ typedef struct trial {
 
 static void run_tasks(const op_thread_pool *thread_pool, size_t tasks, op_task *task, void *context) {
     for (size_t i = 0; i < tasks; i++)
-        task(context, i, (unsigned)(i % thread_pool->lanes));
+        task(context, i, (unsigned)(i % thread_pool->threads));
 }
 
 static void *dirty_block(size_t bytes, uint8_t leftover) {
@@ -52,7 +52,7 @@ static void place_tensors(trial *run, const request *planned) {
 static bool run_to_the_end(trial *run, cpu_level level) {
     const op_backend *cpu = &run->call.op->backends[BACKEND_CPU];
     op_job *job = &run->call.job;
-    op_thread_pool thread_pool = {.lanes = 2, .level = level, .run = run_tasks};
+    op_thread_pool thread_pool = {.threads = 2, .level = level, .run = run_tasks};
     op_batch batch = {.jobs = &job, .count = 1, .thread_pool = &thread_pool};
     for (cpu->measure(&batch); !job->finished; batch.slice++) {
         for (int space = 0; space < OP_SPACE_COUNT; space++) {

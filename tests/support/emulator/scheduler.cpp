@@ -108,7 +108,7 @@ const uint64_t *emulator::exchange(uint64_t offered) {
     return all;
 }
 
-void *emulator::sized_shared_memory() {
+void *emulator::dynamic_shared_memory() {
     return sized_memory;
 }
 
