@@ -21,9 +21,35 @@ static const op_param common[COMMON_COUNT] = {
 
 #define MAX_TIMEOUT_MS 1e12
 
+enum { DESCRIPTOR_KEYS = 6 };
+
+/* Whether a descriptor has neither data nor a region. If so, `pairs` gets its keys and a region's. */
+static bool add_region_key(const msgpack_object *value, msgpack_object_kv *pairs, uint32_t *count) {
+    if (value->type != MSGPACK_OBJECT_MAP || value->via.map.size > DESCRIPTOR_KEYS)
+        return false;
+    for (const msgpack_object_kv *pair = value->via.map.ptr; pair < value->via.map.ptr + value->via.map.size;
+         pair++) {
+        if (!value_is_string(&pair->key, "data") && !value_is_string(&pair->key, "region"))
+            pairs[(*count)++] = *pair;
+        else if (pair->val.type != MSGPACK_OBJECT_NIL)
+            return false;
+    }
+    pairs[(*count)++] = (msgpack_object_kv){{MSGPACK_OBJECT_STR, .via.str = {6, "region"}},
+                                            {.type = MSGPACK_OBJECT_POSITIVE_INTEGER}};
+    return true;
+}
+
 bool arguments_bind(const msgpack_object *value, const char *name, const region_finder *regions,
                     binding *bound, error *err) {
     descriptor tensor;
+    msgpack_object_kv pairs[DESCRIPTOR_KEYS + 1];
+    msgpack_object completed = {MSGPACK_OBJECT_MAP, .via.map.ptr = pairs};
+    if (regions->plans_only && add_region_key(value, pairs, &completed.via.map.size)) {
+        static region nowhere = {.writable = true};
+        bool valid = descriptor_read(&completed, name, &tensor, err);
+        *bound = (binding){.region = &nowhere, .span = tensor.span, .layout = tensor.layout};
+        return valid;
+    }
     if (!descriptor_read(value, name, &tensor, err))
         return false;
     *bound = (binding){.address = (char *)tensor.data, .span = tensor.span, .layout = tensor.layout};
@@ -137,6 +163,9 @@ static bool unwrap_tensor(const op_param *param, const region_finder *regions, m
     if (count != 1 && !is_pair)
         return FAIL(err, KILN_BAD_ARGUMENT, "%s: found a tensor of shape %s, expected %s", param->name,
                     layout_shape_text(&tensor.layout).text, expectation(param).text);
+    if (!tensor.address)
+        return FAIL(err, KILN_BAD_ARGUMENT, "%s: found a tensor without data, expected %s", param->name,
+                    expectation(param).text);
     for (int64_t i = 0; i < count; i++)
         pair[i] = element_of(&tensor, i, param->kind == PARAM_BOOL);
     *value = is_pair ? (msgpack_object){.type = MSGPACK_OBJECT_ARRAY, .via.array = {2, pair}} : pair[0];
@@ -225,4 +254,23 @@ bool arguments_read(request *call, const msgpack_object *params, const region_fi
     }
     return read_common(call, found + own, regions) && method->plan(&call->job) &&
            outputs_bind(call, found[own + OUT], regions);
+}
+
+bool arguments_plan(request *call, const msgpack_object *params, const region_finder *regions) {
+    static const char *const keys[] = {"method", "parameters"};
+    static const msgpack_object none = {.type = MSGPACK_OBJECT_MAP};
+    const msgpack_object *found[2];
+    error *err = &call->job.err;
+    if (!value_match_keys(params, "plan", keys, 2, found, err))
+        return false;
+    for (const op *const *method = op_registry; found[0] && *method; method++)
+        if (value_is_string(found[0], (*method)->name))
+            call->op = *method;
+    if (!call->op)
+        value_refuse(found[0], keys[0], NULL, "the name of an operator that info lists", err);
+    else if (found[1] && found[1]->type != MSGPACK_OBJECT_MAP)
+        value_refuse(found[1], keys[1], NULL, "a map", err);
+    else
+        return arguments_read(call, found[1] ? found[1] : &none, regions);
+    return false;
 }

@@ -30,7 +30,8 @@ static bool refuse_reply(request *call, double bytes) {
 
 /* By address, since a GPU allocation that is mapped twice is two regions in one place. */
 static bool share_memory(const binding *a, const binding *b) {
-    return b->region && layouts_overlap(&a->layout, (uintptr_t)a->address, &b->layout, (uintptr_t)b->address);
+    return a->address && b->address && b->region &&
+           layouts_overlap(&a->layout, (uintptr_t)a->address, &b->layout, (uintptr_t)b->address);
 }
 
 /* The stride of an axis with one entry means nothing. */
@@ -97,6 +98,8 @@ static bool bind_to_region(request *call, size_t index, const msgpack_object *va
                     bound->region ? "a tensor in a read-only region" : "an inline tensor");
     if (!check_shape(call, index, name.text) || !check_apart(call, index, name.text))
         return false;
+    if (regions->plans_only)
+        return true;
     int64_t *rows = &call->job.outputs[index].tensor.layout.shape[0];
     *rows = bound->layout.shape[0] = *rows < bound->layout.shape[0] ? *rows : bound->layout.shape[0];
     layout_span(&bound->layout, &bound->span);
@@ -158,7 +161,7 @@ bool outputs_bind(request *call, const msgpack_object *out, const region_finder 
         if (found[i] && !bind_to_region(call, i, found[i], regions))
             return false;
     }
-    return bind_inline(call);
+    return (regions && regions->plans_only) || bind_inline(call);
 }
 
 bool outputs_fit(request *call) {

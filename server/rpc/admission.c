@@ -166,7 +166,7 @@ static size_t reply_weight(const request *call, const config *limits) {
 
 static bool check(invocation *asked, request *call) {
     server *self = asked->from->server;
-    if (!arguments_read(call, asked->params, &(region_finder){mappings_find, asked->from}) ||
+    if (!arguments_read(call, asked->params, &(region_finder){mappings_find, asked->from, false}) ||
         !engine_choose(self, call))
         return false;
     call->weight = asked->message.length + reply_weight(call, &self->settings);

@@ -4,6 +4,7 @@
 #include "server/rpc/admission.h"
 #include "server/rpc/health.h"
 #include "server/rpc/mappings.h"
+#include "server/rpc/schema.h"
 #include "server/rpc/status_methods.h"
 #include "server/server.h"
 
@@ -11,11 +12,17 @@
 #include <unistd.h>
 
 static const builtin builtins[] = {
-    {"info", method_info, false},          {"stats", method_stats, false},
-    {"metrics", method_metrics, false},    {"tuning", method_tuning, false},
-    {"health", method_health, false},      {"cancel", method_cancel, false},
-    {"region.map", method_map, true},      {"region.map_cuda", method_map_cuda, false},
-    {"region.unmap", method_unmap, false}, {NULL, NULL, false},
+    {"info", method_info, false},
+    {"stats", method_stats, false},
+    {"metrics", method_metrics, false},
+    {"tuning", method_tuning, false},
+    {"health", method_health, false},
+    {"cancel", method_cancel, false},
+    {"region.map", method_map, true},
+    {"region.map_cuda", method_map_cuda, false},
+    {"region.unmap", method_unmap, false},
+    {"plan", method_plan, false},
+    {NULL, NULL, false},
 };
 
 const error shutting_down = {KILN_SHUTTING_DOWN,

@@ -3,6 +3,7 @@
 #include "proto/value.h"
 #include "server/net/reply.h"
 #include "server/observe/stats.h"
+#include "server/rpc/schema.h"
 #include "server/server.h"
 
 #include <stdlib.h>
@@ -79,13 +80,14 @@ bool method_info(invocation *asked, error *err) {
         return false;
     server *self = asked->from->server;
     writer out = {0};
-    reply_begin_result(&out, asked->id, 8);
+    reply_begin_result(&out, asked->id, 9);
     write_string_field(&out, "version", KILN_VERSION);
     write_uint_field(&out, "protocol", PROTOCOL_VERSION);
     write_backends(&out, &self->engines);
     write_uint_field(&out, "threads", self->settings.threads);
     write_string_field(&out, "cpu_level", cpu_level_name(self->settings.cpu_level));
     write_methods(&out);
+    schema_write_operators(&out);
     write_limits(&out, &self->settings, engines_at(&self->engines, FIRST_GPU_SLOT));
     connection_reply(asked->from, &out);
     return true;

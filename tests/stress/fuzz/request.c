@@ -77,6 +77,12 @@ static void check_plan(const request *call, const uint8_t *data, size_t size) {
     }
 }
 
+static void check_planned_shapes(const request *call) {
+    for (const op_output *output = call->job.outputs; output < call->job.outputs + OP_MAX_RESULTS; output++)
+        for (int axis = 0; output->produced && axis < output->tensor.layout.rank; axis++)
+            REQUIRE(axis < KILN_MAX_RANK && output->tensor.layout.shape[axis] >= 0);
+}
+
 static bool has_its_memory(const binding *bindings, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (bindings[i].region && bindings[i].region->size != SMALL_REGION_BYTES)
@@ -84,25 +90,25 @@ static bool has_its_memory(const binding *bindings, size_t count) {
     return true;
 }
 
-static const op *find_op(const msgpack_object *whole, const msgpack_object **params) {
-    if (whole->type != MSGPACK_OBJECT_ARRAY || whole->via.array.size != 4)
-        return NULL;
-    const msgpack_object *name = &whole->via.array.ptr[2], *list = &whole->via.array.ptr[3];
-    if (list->type != MSGPACK_OBJECT_ARRAY || list->via.array.size != 1)
-        return NULL;
-    *params = list->via.array.ptr;
-    const op *const *method = op_registry;
-    while (*method && !value_is_string(name, (*method)->name))
-        method++;
-    return (*params)->type == MSGPACK_OBJECT_MAP ? *method : NULL;
-}
-
 bool request_read(request *call, const msgpack_object *whole) {
     if (!regions)
         set_up_regions();
-    const msgpack_object *params = NULL;
-    *call = (request){.op = find_op(whole, &params), .max_reply_bytes = MAX_REPLY_BYTES};
-    return call->op && arguments_read(call, params, &(region_finder){.find = find_region});
+    *call = (request){0};
+    if (whole->type != MSGPACK_OBJECT_ARRAY || whole->via.array.size != 4)
+        return false;
+    const msgpack_object *name = &whole->via.array.ptr[2], *list = &whole->via.array.ptr[3];
+    if (list->type != MSGPACK_OBJECT_ARRAY || list->via.array.size != 1 ||
+        list->via.array.ptr->type != MSGPACK_OBJECT_MAP)
+        return false;
+    if (value_is_string(name, "plan"))
+        return arguments_plan(call, list->via.array.ptr,
+                              &(region_finder){.find = find_region, .plans_only = true});
+    const op *const *method = op_registry;
+    while (*method && !value_is_string(name, (*method)->name))
+        method++;
+    call->op = *method;
+    call->max_reply_bytes = MAX_REPLY_BYTES;
+    return call->op && arguments_read(call, list->via.array.ptr, &(region_finder){.find = find_region});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -110,7 +116,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!message_decode(data, size, &decoded))
         return 0;
     request call;
-    if (request_read(&call, &decoded.data)) {
+    bool valid = request_read(&call, &decoded.data);
+    if (valid && call.max_reply_bytes == 0) {
+        check_planned_shapes(&call);
+    } else if (valid) {
         check_plan(&call, data, size);
         if (has_its_memory(call.inputs, OP_MAX_PARAMS) && has_its_memory(call.outputs, OP_MAX_RESULTS))
             request_run_if_tiny(&call, (cpu_level)(size % (cpu_level_here() + 1)));

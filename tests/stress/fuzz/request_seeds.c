@@ -1,4 +1,4 @@
-/* Valid requests of each operator: inline, in regions, and with their results in a region. */
+/* Valid requests of each operator: inline, in regions, with their results in a region, and as a `plan`. */
 #include "proto/descriptor.h"
 #include "tests/stress/fuzz/fuzz.h"
 #include "tests/stress/fuzz/message.h"
@@ -41,7 +41,7 @@ static const seed seeds[] = {
      {VALUES("x", 4, 1, 4, 8, 10), VALUES("w", 4, 5, 4, 3, 2), VALUES("dy", 4, 1, 5, 6, 9)}},
 };
 
-typedef enum place { INLINE, IN_REGIONS, STRIDED, PLACE_COUNT } place;
+typedef enum place { INLINE, IN_REGIONS, STRIDED, NOWHERE, PLACE_COUNT } place;
 
 static void write_tensor(writer *out, const seed_tensor *given, place where, size_t offset) {
     layout tensor = given->layout;
@@ -49,6 +49,15 @@ static void write_tensor(writer *out, const seed_tensor *given, place where, siz
     bool is_float = tensor.dtype == KILN_F32;
     for (int axis = 0; where == STRIDED && axis < tensor.rank; axis++)
         tensor.strides[axis] *= 3;
+    if (where == NOWHERE) {
+        write_map(out, 2);
+        write_string_field(out, "dtype", dtype_name(tensor.dtype));
+        write_string(out, "shape");
+        write_array(out, (size_t)tensor.rank);
+        for (int axis = 0; axis < tensor.rank; axis++)
+            write_int(out, tensor.shape[axis]);
+        return;
+    }
     if (where != INLINE) {
         descriptor_write_region(out, &tensor, is_float ? FLOAT_REGION : LABEL_REGION, offset);
         return;
@@ -100,8 +109,13 @@ static void save_request(const op *method, const seed *from, place where, const 
     write_array(&out, 4);
     write_uint(&out, 0);
     write_uint(&out, 1000);
-    write_string(&out, method->name);
+    write_string(&out, where == NOWHERE ? "plan" : method->name);
     write_array(&out, 1);
+    if (where == NOWHERE) {
+        write_map(&out, 2);
+        write_string_field(&out, "method", method->name);
+        write_string(&out, "parameters");
+    }
     write_map(&out, method->param_count + 2);
     for (size_t i = 0; i < method->param_count; i++)
         write_param(&out, &method->params[i], from, where);
@@ -128,7 +142,8 @@ void make_seeds(void) {
             for (place where = 0; where < PLACE_COUNT; where++) {
                 request plain, with_out;
                 save_request(*method, from, where, NULL, &plain);
-                save_request(*method, from, where, &plain, &with_out);
+                if (where != NOWHERE)
+                    save_request(*method, from, where, &plain, &with_out);
             }
         }
         REQUIRE(operator_has_a_seed);

@@ -1,0 +1,13 @@
+/* Tells clients what the operators take and give, so that no client restates it. */
+#ifndef KILN_SERVER_RPC_SCHEMA_H
+#define KILN_SERVER_RPC_SCHEMA_H
+
+#include "server/rpc/dispatch.h"
+
+/* Writes the key `operators` of `info`, and its value. */
+void schema_write_operators(writer *out);
+
+/* The method `plan` validates a call and gives its results' shapes, without running it. */
+bool method_plan(invocation *asked, error *err);
+
+#endif
