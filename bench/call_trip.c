@@ -1,6 +1,6 @@
 #include "bench/call_trip.h"
 
-#include "bench/stopwatch.h"
+#include "proto/clock.h"
 
 #include <math.h>
 
@@ -30,7 +30,7 @@ static void keep_reply(const call_trip *trip, size_t round, const kiln_tensor *r
 
 /* Adds the time from making the call to holding its result. */
 static kiln_status time_one(const call_trip *trip, size_t round, double *microseconds) {
-    int64_t start = now_ns();
+    uint64_t start = now_ns();
     kiln_call *call = NULL;
     kiln_status status = kiln_call_create(trip->client, trip->method, &call);
     if (status != KILN_OK)
@@ -38,9 +38,9 @@ static kiln_status time_one(const call_trip *trip, size_t round, double *microse
     for (size_t i = 0; i < trip->argument_count; i++)
         set_argument(call, &trip->arguments[i]);
     kiln_tensor reply;
-    int64_t made = trip->steps ? now_ns() : 0;
+    uint64_t made = trip->steps ? now_ns() : 0;
     status = kiln_run(call);
-    int64_t answered = trip->steps ? now_ns() : 0;
+    uint64_t answered = trip->steps ? now_ns() : 0;
     if (status == KILN_OK && trip->reply_name)
         status = kiln_result_tensor(call, trip->reply_name, &reply);
     double whole_us = microseconds_since(start);

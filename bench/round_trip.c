@@ -1,6 +1,6 @@
 #include "bench/round_trip.h"
 
-#include "bench/stopwatch.h"
+#include "proto/clock.h"
 
 #include <string.h>
 
@@ -49,7 +49,7 @@ static kiln_status nms_into_region(const round_trip *trip, const kiln_detections
 static kiln_status time_steps(const round_trip *trip, kiln_call *answered) {
     kiln_call *unsent = NULL;
     const kiln_detections *again;
-    int64_t start = now_ns();
+    uint64_t start = now_ns();
     kiln_status status = kiln_nms_call(trip->client, trip->boxes, trip->scores, trip->options, &unsent);
     if (status == KILN_OK)
         status = kiln_nms_result(answered, &again);
@@ -66,7 +66,7 @@ kiln_status round_trip_time(const round_trip *trip, size_t count, double *micros
             spoil_outputs(trip);
 
         const kiln_detections *detections = NULL;
-        int64_t start = now_ns();
+        uint64_t start = now_ns();
         kiln_status status =
             trip->outputs ? nms_into_region(trip, &detections)
                           : kiln_nms(trip->client, trip->boxes, trip->scores, trip->options, &detections);

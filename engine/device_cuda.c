@@ -1,6 +1,6 @@
 /* The GPUs as devices. */
 #include "engine/device.h"
-#include "proto/clock.h"
+#include "proto/polling.h"
 #include "server/config/config.h"
 
 #include <cuda.h>

@@ -1,7 +1,7 @@
 #include "engine/thread_pool.h"
 
 #include "engine/brief_lock.h"
-#include "proto/clock.h"
+#include "proto/polling.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -118,20 +118,57 @@ bool layouts_overlap(const layout *a, uint64_t a_offset, const layout *b, uint64
     return !apart_at_a_pitch_of(a, a_offset, b, b_offset) && !apart_at_a_pitch_of(b, b_offset, a, a_offset);
 }
 
-void layout_scatter(const layout *tensor, void *to, const void *contiguous) {
-    size_t size = dtype_size(tensor->dtype), elements = (size_t)layout_elements(tensor);
-    if (elements > 0 && layout_is_contiguous(tensor)) {
-        memcpy(to, contiguous, elements * size);
+/* A copy of `rank` axes of runs. A run is a stretch of bytes that is contiguous on both sides. */
+typedef struct strided_copy {
+    int rank;
+    const int64_t *shape, *to_strides, *from_strides;
+    size_t element_bytes, run_bytes;
+} strided_copy;
+
+/* This is inlined with a constant `run_bytes`, so that a run of one element is one load and one store. */
+static inline void copy_runs(char *to, size_t to_step, const char *from, size_t from_step, size_t count,
+                             size_t run_bytes) {
+    for (size_t i = 0; i < count; i++)
+        memcpy(to + i * to_step, from + i * from_step, run_bytes);
+}
+
+static void copy_axes(const strided_copy *copy, int axis, char *to, const char *from) {
+    size_t count = (size_t)copy->shape[axis], to_step = (size_t)copy->to_strides[axis] * copy->element_bytes,
+           from_step = (size_t)copy->from_strides[axis] * copy->element_bytes;
+    if (axis + 1 < copy->rank)
+        for (size_t i = 0; i < count; i++)
+            copy_axes(copy, axis + 1, to + i * to_step, from + i * from_step);
+    else if (copy->run_bytes == sizeof(uint16_t))
+        copy_runs(to, to_step, from, from_step, count, sizeof(uint16_t));
+    else if (copy->run_bytes == sizeof(uint32_t))
+        copy_runs(to, to_step, from, from_step, count, sizeof(uint32_t));
+    else if (copy->run_bytes == sizeof(uint64_t))
+        copy_runs(to, to_step, from, from_step, count, sizeof(uint64_t));
+    else
+        copy_runs(to, to_step, from, from_step, count, copy->run_bytes);
+}
+
+void layout_copy(const layout *tensor, size_t element_bytes, void *to, const int64_t *to_strides,
+                 const void *from, const int64_t *from_strides) {
+    if (layout_elements(tensor) == 0)
         return;
-    }
-    for (size_t element = 0; element < elements; element++) {
-        size_t rest = element, place = 0;
-        for (int axis = tensor->rank - 1; axis >= 0; axis--) {
-            place += rest % (size_t)tensor->shape[axis] * (size_t)tensor->strides[axis];
-            rest /= (size_t)tensor->shape[axis];
-        }
-        memcpy((char *)to + place * size, (const char *)contiguous + element * size, size);
-    }
+    int rank = tensor->rank;
+    int64_t run = 1;
+    while (rank > 0 &&
+           (tensor->shape[rank - 1] == 1 || (to_strides[rank - 1] == run && from_strides[rank - 1] == run)))
+        run *= tensor->shape[--rank];
+    strided_copy copy = {rank,         tensor->shape, to_strides,
+                         from_strides, element_bytes, (size_t)run * element_bytes};
+    if (rank == 0)
+        memcpy(to, from, copy.run_bytes);
+    else
+        copy_axes(&copy, 0, to, from);
+}
+
+void layout_scatter(const layout *tensor, void *to, const void *contiguous) {
+    layout dense = *tensor;
+    layout_make_contiguous(&dense);
+    layout_copy(tensor, dtype_size(tensor->dtype), to, tensor->strides, contiguous, dense.strides);
 }
 
 strbuf layout_shape_text(const layout *tensor) {

@@ -35,6 +35,11 @@ bool layout_overlaps_itself(const layout *tensor);
  * common pitch, such as columns of one table, are told apart; stranger ones count as overlapping. */
 bool layouts_overlap(const layout *a, uint64_t a_offset, const layout *b, uint64_t b_offset);
 
+/* Copies elements of `element_bytes` each, in the shape of `tensor`, between two sets of strides. Neither
+ * side needs to be aligned, and the gaps in `to` are left alone. */
+void layout_copy(const layout *tensor, size_t element_bytes, void *to, const int64_t *to_strides,
+                 const void *from, const int64_t *from_strides);
+
 /* Copies a contiguous tensor to the places that the strides of `tensor` give. */
 void layout_scatter(const layout *tensor, void *to, const void *contiguous);
 

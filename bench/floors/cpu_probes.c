@@ -1,5 +1,5 @@
 #include "bench/floors/host_probes.h"
-#include "bench/stopwatch.h"
+#include "proto/clock.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -21,7 +21,7 @@ static double best_pass_us(size_t bytes, size_t passes, bool copies) {
     memset(memory, 1, all);
     double best_us = INFINITY;
     for (size_t pass = 0; pass < passes; pass++) {
-        int64_t start = now_ns();
+        uint64_t start = now_ns();
         if (copies)
             copy(memory + bytes, memory, bytes);
         else
@@ -75,7 +75,7 @@ MULTIPLY_ADDS(avx512, 16)
 #endif
     double best = 0;
     for (int trial = 0; trial < TRIALS; trial++) {
-        int64_t start = now_ns();
+        uint64_t start = now_ns();
         double done = widest();
         best = fmax(best, 1e6 * done / microseconds_since(start));
     }

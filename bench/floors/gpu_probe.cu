@@ -1,6 +1,6 @@
 // kiln_gpu_probe: what the first GPU can do at best, with no kilnd involved. Prints a name and a figure a
 // line.
-#include "bench/stopwatch.h"
+#include "proto/clock.h"
 
 #include <algorithm>
 #include <atomic>
@@ -79,7 +79,7 @@ void check(cudaError_t status) {
 }
 
 template <typename Condition> void spin_until(Condition holds) {
-    for (const int64_t start = now_ns(); !holds();)
+    for (const uint64_t start = now_ns(); !holds();)
         if (microseconds_since(start) > PATIENCE_US)
             check(cudaErrorTimeout);
 }
@@ -107,7 +107,7 @@ template <typename Work> double best_seconds(unsigned repeats, Work enqueue) {
 template <typename Work> double median_us(Work work) {
     std::vector<double> times(LAUNCHES);
     for (double &time : times) {
-        const int64_t start = now_ns();
+        const uint64_t start = now_ns();
         work();
         time = microseconds_since(start);
     }

@@ -1,5 +1,5 @@
 #include "bench/floors/host_probes.h"
-#include "bench/stopwatch.h"
+#include "proto/clock.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -46,7 +46,7 @@ static bool ask(const end *client, end *server, size_t count, double *microsecon
         return false;
     bool sound = true;
     for (size_t i = 0; sound && i < count; i++) {
-        int64_t start = now_ns();
+        uint64_t start = now_ns();
         sound = transfer(client, true) && transfer(client, false);
         microseconds[i] = microseconds_since(start);
     }

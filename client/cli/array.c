@@ -144,26 +144,39 @@ static bool convert_bits(const stored_array *stored, kiln_dtype dtype, uint64_t 
            FAIL(err, KILN_BAD_ARGUMENT, "is %" PRIu64 ", expected a whole number that int64 holds", *bits);
 }
 
-/* Walks in row-major order; `position` stays at an element that is refused. */
-static bool convert_elements(const stored_array *stored, array *to, int64_t *position, error *err) {
-    int64_t steps[KILN_MAX_RANK], count = layout_elements(&to->layout), source = 0, step = 1;
-    for (int axis = 0; axis < stored->rank; step *= stored->shape[axis++])
-        steps[axis] = stored->fortran_order ? step : to->layout.strides[axis];
+/* Converts row-major elements, and names the position of the first that it refuses. */
+static bool convert_elements(const stored_array *stored, array *to, error *err) {
     bool same_type = keeps_its_type(stored, to->layout.dtype);
-    for (int64_t index = 0; index < count; index++) {
-        uint64_t bits = load_bits(stored, source);
-        if (!same_type && !convert_bits(stored, to->layout.dtype, &bits, err))
-            return false;
-        store_bits(to, index, bits);
-        for (int axis = stored->rank; axis-- > 0;) {
-            source += steps[axis];
-            if (++position[axis] < stored->shape[axis])
-                break;
-            source -= steps[axis] * position[axis];
-            position[axis] = 0;
+    if (same_type && !stored->big_endian) {
+        memcpy(to->data, stored->data, array_bytes(to));
+        return true;
+    }
+    for (int64_t index = 0, count = layout_elements(&to->layout); index < count; index++) {
+        uint64_t bits = load_bits(stored, index);
+        error cause;
+        if (!same_type && !convert_bits(stored, to->layout.dtype, &bits, &cause)) {
+            layout position = to->layout;
+            for (int axis = 0; axis < position.rank; axis++)
+                position.shape[axis] = index / position.strides[axis] % position.shape[axis];
+            return FAIL(err, cause.code, "element %s %s", layout_shape_text(&position).text, cause.message);
         }
+        store_bits(to, index, bits);
     }
     return true;
+}
+
+static bool convert_column_major(stored_array stored, array *to, error *err) {
+    int64_t strides[KILN_MAX_RANK], count = 1;
+    for (int axis = 0; axis < stored.rank; count *= stored.shape[axis++])
+        strides[axis] = count;
+    unsigned char *row_major = calloc((size_t)count + 1, stored.element_bytes);
+    if (!row_major)
+        return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory to reorder its elements");
+    layout_copy(&to->layout, stored.element_bytes, row_major, to->layout.strides, stored.data, strides);
+    stored.data = row_major;
+    bool converted = convert_elements(&stored, to, err);
+    free(row_major);
+    return converted;
 }
 
 bool array_convert(const stored_array *stored, array_need need, array *converted, error *err) {
@@ -171,14 +184,9 @@ bool array_convert(const stored_array *stored, array_need need, array *converted
     if (!array_create(dtype, stored->rank, stored->shape, converted, err))
         return false;
     converted->was_integers = stored->kind != ELEMENT_FLOAT;
-    if (keeps_its_type(stored, dtype) && !stored->big_endian && !stored->fortran_order) {
-        memcpy(converted->data, stored->data, array_bytes(converted));
-        return true;
-    }
-    layout position = {.rank = stored->rank};
-    error cause;
-    if (convert_elements(stored, converted, position.shape, &cause))
+    if (stored->fortran_order ? convert_column_major(*stored, converted, err)
+                              : convert_elements(stored, converted, err))
         return true;
     array_free(converted);
-    return FAIL(err, cause.code, "element %s %s", layout_shape_text(&position).text, cause.message);
+    return false;
 }

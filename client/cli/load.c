@@ -1,6 +1,6 @@
 #include "client/cli/load.h"
 
-#include "client/cli/clock.h"
+#include "proto/clock.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -66,7 +66,7 @@ static void watch(const load *generator, const load_phase *phase, const worker *
             if (atomic_load(&interrupted))
                 atomic_store(&running->terms->abandoned, true);
             else if (on_terminal)
-                show_progress(generator, phase, clock_ns() - started_ns);
+                show_progress(generator, phase, (int64_t)now_ns() - started_ns);
         }
     }
     if (on_terminal)
@@ -122,7 +122,7 @@ outcome load_run(const load *generator, const load_phase *phase, load_figures *f
                         .requests_left = phase->requests};
     catch_signals();
 
-    int64_t started_ns = clock_ns();
+    int64_t started_ns = (int64_t)now_ns();
     terms.submit_until_ns =
         phase->duration_ns == LOAD_UNLIMITED ? INT64_MAX : started_ns + phase->duration_ns;
     outcome status = run_threads(generator, phase, &terms, started_ns);

@@ -1,6 +1,6 @@
 #include "client/cli/load_client.h"
 
-#include "client/cli/clock.h"
+#include "proto/clock.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -85,7 +85,7 @@ static bool await_reply(load_client *client, const load_terms *terms, kiln_call 
 static bool pump(load_client *client, load_terms *terms) {
     size_t in_flight = 0;
     for (; in_flight < client->depth && claim_request(terms); in_flight++)
-        if (!submit(client, &client->slots[in_flight], clock_ns()))
+        if (!submit(client, &client->slots[in_flight], (int64_t)now_ns()))
             return false;
     while (in_flight > 0) {
         kiln_call *call;
@@ -93,7 +93,7 @@ static bool pump(load_client *client, load_terms *terms) {
             return false;
         if (!call)
             return true;
-        int64_t now = clock_ns();
+        int64_t now = (int64_t)now_ns();
         load_slot *slot = kiln_call_context(call);
         if (!check_reply(client, terms, call))
             return false;
@@ -110,5 +110,5 @@ static bool pump(load_client *client, load_terms *terms) {
 void load_client_drive(load_client *client, load_terms *terms) {
     if (!pump(client, terms))
         atomic_store(&terms->abandoned, true);
-    client->ended_ns = clock_ns();
+    client->ended_ns = (int64_t)now_ns();
 }

@@ -1,6 +1,6 @@
 #include "client/cli/session.h"
 
-#include "client/cli/clock.h"
+#include "proto/clock.h"
 
 #include <string.h>
 
@@ -133,9 +133,9 @@ const char *session_transport(const session *opened) {
 }
 
 static outcome run_timed(exchange *done) {
-    int64_t start = clock_ns();
+    int64_t start = (int64_t)now_ns();
     kiln_status status = kiln_run(done->call);
-    done->round_trip_ns = clock_ns() - start;
+    done->round_trip_ns = (int64_t)now_ns() - start;
     return status == KILN_OK ? SUCCEEDED : CALL_FAILURE(status);
 }
 

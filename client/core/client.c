@@ -2,10 +2,10 @@
 
 #include "client/api/options.h"
 #include "client/core/errors.h"
-#include "client/remote/clock.h"
 #include "client/remote/reclaim.h"
 #include "client/remote/reconnect.h"
 #include "client/remote/transport.h"
+#include "proto/clock.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -45,7 +45,7 @@ static kiln_client *client_new(const kiln_options *options, const address *daemo
                             .connection_number = 1,
                             .events = {.epoll = -1, .timer = -1}};
     client->options.socket_path = client->daemon.socket.sun_path;
-    client->polls.window = options->spin_us * MICROSECOND;
+    client->polls = polling_for_replies((uint64_t)options->spin_us * MICROSECOND_NS);
     list_init(&client->urgent);
     list_init(&client->queued);
     list_init(&client->held);
@@ -60,7 +60,7 @@ static kiln_client *client_new(const kiln_options *options, const address *daemo
 }
 
 static bool dial_patiently(kiln_client *client, error *err) {
-    int64_t start = clock_now(), pause = 0;
+    uint64_t start = now_ns(), pause = 0;
     const address asked = client->daemon;
     for (;;) {
         /* The choice then stands: a restart of this user's daemon must not move its calls to another. */
@@ -69,10 +69,10 @@ static bool dial_patiently(kiln_client *client, error *err) {
         if (result == DIAL_CONNECTED)
             return true;
         int32_t patience_ms = result == DIAL_BUSY ? client->options.timeout_ms : client->options.connect_ms;
-        if (result == DIAL_REFUSED || clock_now() >= clock_after(start, patience_ms))
+        if (result == DIAL_REFUSED || now_ns() >= deadline_after(start, patience_ms))
             return false;
         pause = transport_next_pause(pause);
-        struct timespec nap = clock_timespec(pause);
+        struct timespec nap = timespec_of(pause);
         nanosleep(&nap, NULL);
     }
 }

@@ -6,8 +6,8 @@
 #include "client/remote/id_table.h"
 #include "client/remote/inbox.h"
 #include "client/remote/notifier.h"
-#include "client/remote/polling.h"
 #include "proto/address.h"
+#include "proto/polling.h"
 
 typedef enum connection_state {
     CONNECTION_DOWN,     /* dialled again when a call needs it */
@@ -28,7 +28,7 @@ typedef struct connection {
     sharing sharing;
     bool has_shared;    /* a host region has been mapped, which settles `sharing` */
     int64_t daemon_pid; /* from a daemon with a GPU, once it has mapped a region; otherwise 0 */
-    int64_t dialled_at;
+    uint64_t dialled_at;
     bool served;          /* it has given some call its final answer, or used up one of its tries */
     bool refused_message; /* a refusal, and no crash, may be why it closes */
 } connection;
@@ -42,10 +42,10 @@ struct kiln_client {
 
     connection wire;
     uint64_t connection_number; /* changes when the socket closes, which outdates every region's id */
-    int64_t dial_at;
-    int64_t dial_pause;
-    int64_t resume_at; /* 0, or the end of a pause in sending calls */
-    int64_t overload_pause;
+    uint64_t dial_at;
+    uint64_t dial_pause;
+    uint64_t resume_at; /* 0, or the end of a pause in sending calls */
+    uint64_t overload_pause;
     polling polls;
     bool copies_regions; /* on the latest connection that has told */
 

@@ -78,7 +78,7 @@ bool destinations_fill(const kiln_call *call, const reply *answer, error *err) {
         const destination *place = &call->destinations[i];
         const char *source = find_source(place, answer, err);
         if (source)
-            tensor_scatter(&place->layout, place->data, source);
+            layout_scatter(&place->layout, place->data, source);
     }
     return true;
 }

@@ -62,70 +62,6 @@ bool tensor_describe(const kiln_tensor *tensor, const char *name, descriptor *de
     return true;
 }
 
-/* Inlined with a constant `size`, so that each element is one load and one store. */
-static inline void gather_row(char *to, const char *from, size_t length, size_t step, size_t size) {
-    for (size_t i = 0; i < length; i++)
-        memcpy(to + i * size, from + i * step, size);
-}
-
-/* Copies the axes from `axis` on, and returns the end of the copy. */
-static char *gather(const layout *tensor, int axis, size_t size, char *to, const char *from) {
-    size_t length = (size_t)tensor->shape[axis], step = (size_t)tensor->strides[axis] * size;
-    if (axis + 1 < tensor->rank) {
-        for (size_t i = 0; i < length; i++)
-            to = gather(tensor, axis + 1, size, to, from + i * step);
-        return to;
-    }
-    if (step == size)
-        memcpy(to, from, length * size);
-    else if (size == sizeof(uint16_t))
-        gather_row(to, from, length, step, sizeof(uint16_t));
-    else if (size == sizeof(uint32_t))
-        gather_row(to, from, length, step, sizeof(uint32_t));
-    else
-        gather_row(to, from, length, step, sizeof(uint64_t));
-    return to + length * size;
-}
-
-/* Copies the axes from `axis` on, a row at a time where it can, and returns the end of what it has read. */
-static const char *scatter(const layout *tensor, int axis, size_t size, char *to, const char *from) {
-    if (axis == tensor->rank) {
-        memcpy(to, from, size);
-        return from + size;
-    }
-    size_t length = (size_t)tensor->shape[axis], step = (size_t)tensor->strides[axis] * size;
-    if (axis + 1 == tensor->rank && step == size) {
-        memcpy(to, from, length * size);
-        return from + length * size;
-    }
-    for (size_t i = 0; i < length; i++)
-        from = scatter(tensor, axis + 1, size, to + i * step, from);
-    return from;
-}
-
-void tensor_scatter(const layout *tensor, char *to, const char *contiguous) {
-    if (layout_elements(tensor) > 0)
-        scatter(tensor, 0, dtype_size(tensor->dtype), to, contiguous);
-}
-
-static void copy_axes(const layout *tensor, int axis, size_t size, char *to, const char *from) {
-    if (axis == tensor->rank) {
-        memcpy(to, from, size);
-        return;
-    }
-    size_t length = (size_t)tensor->shape[axis], step = (size_t)tensor->strides[axis] * size;
-    if (axis + 1 == tensor->rank && step == size)
-        memcpy(to, from, length * size);
-    else
-        for (size_t i = 0; i < length; i++)
-            copy_axes(tensor, axis + 1, size, to + i * step, from + i * step);
-}
-
-void tensor_copy(const layout *tensor, char *to, const char *from) {
-    if (layout_elements(tensor) > 0)
-        copy_axes(tensor, 0, dtype_size(tensor->dtype), to, from);
-}
-
 bool tensor_is_on_host(const kiln_client *client, const descriptor *tensor, const char *name, error *err) {
     bool worth_asking = client->handles_gpu_memory || tensor->span >= ALWAYS_PROBED_BYTES;
     if (!worth_asking || tensor->span == 0 || host_memory_is_readable(tensor->data))
@@ -160,7 +96,7 @@ bool tensor_write_inline(writer *out, const descriptor *tensor, const char *name
     if (compact)
         memcpy(space, tensor->data, (size_t)bytes);
     else
-        gather(&tensor->layout, 0, dtype_size(sent.dtype), space, tensor->data);
+        layout_copy(&sent, dtype_size(sent.dtype), space, sent.strides, tensor->data, tensor->layout.strides);
     return true;
 }
 

@@ -15,10 +15,4 @@ bool tensor_is_on_host(const kiln_client *client, const descriptor *tensor, cons
 /* Writes a copy of the tensor's values: with its strides, or packed where its gaps are large. */
 bool tensor_write_inline(writer *out, const descriptor *tensor, const char *name, error *err);
 
-/* Copies contiguous values to the places that the strides of `tensor` give. */
-void tensor_scatter(const layout *tensor, char *to, const char *contiguous);
-
-/* Both sides have the tensor's strides, and the gaps are left alone. */
-void tensor_copy(const layout *tensor, char *to, const char *from);
-
 #endif

@@ -29,9 +29,9 @@ typedef struct flight {
 
     int losses; /* of connections that carried it */
     bool met_device_failure;
-    kiln_status setback;      /* why it last came back to wait; KILN_OK if it never did */
-    int64_t give_up_at;       /* 0 unless it waits for a daemon */
-    int64_t overloaded_until; /* when it stops trying; 0 unless it has been refused as `overloaded` */
+    kiln_status setback;       /* why it last came back to wait; KILN_OK if it never did */
+    uint64_t give_up_at;       /* 0 unless it waits for a daemon */
+    uint64_t overloaded_until; /* when it stops trying; 0 unless it has been refused as `overloaded` */
 } flight;
 
 extern const error call_cancelled;

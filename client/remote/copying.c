@@ -184,7 +184,7 @@ bool copying_take_reply(const kiln_call *call, reply *answer, error *err) {
     for (const region_use *use = call->uses; use < end; use++) {
         if (use->part == PART_OUTPUTS && read_result(call, use, answer, &result, err)) {
             layout part = filled_part(use, &result);
-            tensor_scatter(&part, data_of(use), result.data);
+            layout_scatter(&part, data_of(use), result.data);
         }
     }
     reply_free(answer);

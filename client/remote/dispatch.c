@@ -116,7 +116,7 @@ void dispatch_notify(kiln_client *client) {
     if (client->events.epoll < 0)
         return;
     bool drained = client->wire.state == CONNECTION_DRAINING && list_is_empty(&client->sent);
-    int64_t wake_at = drained || !list_is_empty(&client->finished) ? 0 : sending_due_at(client);
+    uint64_t wake_at = drained || !list_is_empty(&client->finished) ? 0 : sending_due_at(client);
     notifier_watch(&client->events, client->wire.socket, sending_has_work(client), wake_at);
 }
 

@@ -1,7 +1,7 @@
 #include "client/remote/notifier.h"
 
 #include "client/core/errors.h"
-#include "client/remote/clock.h"
+#include "proto/clock.h"
 
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
@@ -38,17 +38,17 @@ static bool watch_socket(notifier *events, int connected, uint32_t wanted) {
     return true;
 }
 
-void notifier_watch(notifier *events, int connected, bool for_writing, int64_t wake_at) {
+void notifier_watch(notifier *events, int connected, bool for_writing, uint64_t wake_at) {
     /* If the kernel will not watch the socket, the timer brings the caller back to look at it. */
     if (connected >= 0 && !watch_socket(events, connected, for_writing ? EPOLLIN | EPOLLOUT : EPOLLIN) &&
         wake_at == NEVER)
-        wake_at = clock_now() + MILLISECOND;
+        wake_at = now_ns() + MILLISECOND_NS;
     if (wake_at == events->wake_at)
         return;
     /* Setting a timer also clears it, so it is never read. A moment of 0 would disarm it. */
     struct itimerspec setting = {0};
     if (wake_at != NEVER)
-        setting.it_value = clock_timespec(wake_at > 0 ? wake_at : 1);
+        setting.it_value = timespec_of(wake_at > 0 ? wake_at : 1);
     timerfd_settime(events->timer, TFD_TIMER_ABSTIME, &setting, NULL);
     events->wake_at = wake_at;
 }

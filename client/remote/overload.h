@@ -3,14 +3,19 @@
 #define KILN_CLIENT_REMOTE_OVERLOAD_H
 
 #include "client/core/client.h"
-#include "client/remote/clock.h"
+#include "proto/clock.h"
+
+/* Returns a duration below `limit` that differs among clients, by hashing the moment. */
+static inline uint64_t overload_jitter(uint64_t now, uint64_t limit) {
+    return (now * UINT64_C(0x9e3779b97f4a7c15) >> 32) % limit;
+}
 
 /* Starts a pause, longer than the last one, unless one is under way. */
 void overload_back_off(kiln_client *client);
 
 /* Whether the client's calls have to wait. Ends a pause whose time is up. */
 static inline bool overload_is_pausing(kiln_client *client) {
-    if (client->resume_at != 0 && clock_now() >= client->resume_at)
+    if (client->resume_at != 0 && now_ns() >= client->resume_at)
         client->resume_at = 0;
     return client->resume_at != 0;
 }

@@ -3,11 +3,11 @@
 #include "client/core/client.h"
 #include "client/core/errors.h"
 #include "client/core/tensor.h"
-#include "client/remote/clock.h"
 #include "client/remote/host_memory.h"
 #include "client/remote/region.h"
 #include "client/remote/transport.h"
 #include "client/remote/wait.h"
+#include "proto/clock.h"
 
 #include <stdlib.h>
 
@@ -94,7 +94,8 @@ void reclaim_fetch_outputs(const flight *request) {
         for (list *link = all->next; use->part == PART_OUTPUTS && link != all; link = link->next) {
             const old_pages *left = LIST_ITEM(link, old_pages, link);
             if (left->region == use->region && left->move > request->moves_seen) {
-                tensor_copy(&use->layout, use->region->data + use->offset, left->data + use->offset);
+                layout_copy(&use->layout, dtype_size(use->layout.dtype), use->region->data + use->offset,
+                            use->layout.strides, left->data + use->offset, use->layout.strides);
                 break;
             }
         }
@@ -130,7 +131,7 @@ static bool is_safe_from_abandoned(const void *subject) {
 }
 
 static void reclaim_from_abandoned(kiln_client *client, int32_t grace_ms) {
-    if (wait_until(client, is_safe_from_abandoned, client, clock_after(clock_now(), grace_ms)))
+    if (wait_until(client, is_safe_from_abandoned, client, deadline_after(now_ns(), grace_ms)))
         return;
     for (list *link = client->sent.next; link != &client->sent; link = link->next)
         if (flight_at(link)->abandoned)

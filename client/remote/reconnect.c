@@ -1,10 +1,10 @@
 #include "client/remote/reconnect.h"
 
 #include "client/core/errors.h"
-#include "client/remote/clock.h"
 #include "client/remote/overload.h"
 #include "client/remote/reclaim.h"
 #include "client/remote/transport.h"
+#include "proto/clock.h"
 
 #include <unistd.h>
 
@@ -13,7 +13,7 @@ enum { MAX_RESENDS = 3 };
 
 /* After `device`, clients come back at random within this time. Otherwise each one's only resend would reach
  * the new daemon together with the request that poisoned the old one. */
-#define DEVICE_RESEND_SPREAD (250 * MILLISECOND)
+#define DEVICE_RESEND_SPREAD (250 * MILLISECOND_NS)
 
 static void hang_up(kiln_client *client) {
     connection *wire = &client->wire;
@@ -60,13 +60,13 @@ static void give_up(flight *request, const error *obstacle) {
 /* Starts the clock of each call that has just begun to wait, and ends those whose time is up. Unless a
  * dial has just failed, a newcomer is spared, so that every call gets one try. */
 static void review_waiting(kiln_client *client, const error *obstacle, bool dialled) {
-    int64_t now = clock_now();
+    uint64_t now = now_ns();
     for (list *link = client->queued.next, *next; link != &client->queued; link = next) {
         next = link->next;
         flight *request = LIST_ITEM(link, flight, link);
         bool newcomer = request->give_up_at == 0;
         if (newcomer)
-            request->give_up_at = clock_after(now, client->options.reconnect_ms);
+            request->give_up_at = deadline_after(now, client->options.reconnect_ms);
         if (now >= request->give_up_at && (dialled || !newcomer))
             give_up(request, obstacle);
     }
@@ -82,13 +82,13 @@ static void greeted(kiln_call *call, const reply *answer, error *outcome) {
         return;
     client->wire.state = CONNECTION_READY;
     /* A daemon that was warming up behind a held socket has not been away. */
-    int64_t now = clock_now(), warm_up = now - client->wire.dialled_at;
+    uint64_t now = now_ns(), warm_up = now - client->wire.dialled_at;
     for (list *link = client->queued.next; link != &client->queued; link = link->next) {
         flight *request = LIST_ITEM(link, flight, link);
         if (request->give_up_at != 0 && request->give_up_at != NEVER)
             request->give_up_at += warm_up;
         if (request->met_device_failure)
-            client->resume_at = now + clock_jitter(now, DEVICE_RESEND_SPREAD);
+            client->resume_at = now + overload_jitter(now, DEVICE_RESEND_SPREAD);
     }
 }
 
@@ -104,11 +104,11 @@ static bool greet(kiln_client *client, error *err) {
         return false;
     }
     client->wire.state = CONNECTION_GREETING;
-    client->wire.dialled_at = clock_now();
+    client->wire.dialled_at = now_ns();
     return true;
 }
 
-int64_t reconnect_due_at(const kiln_client *client) {
+uint64_t reconnect_due_at(const kiln_client *client) {
     return client->wire.state == CONNECTION_DOWN && !list_is_empty(&client->queued) ? client->dial_at : NEVER;
 }
 

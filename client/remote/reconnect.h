@@ -5,7 +5,7 @@
 #include "client/core/client.h"
 
 /* When the next try to connect is due; NEVER unless calls wait for one. */
-int64_t reconnect_due_at(const kiln_client *client);
+uint64_t reconnect_due_at(const kiln_client *client);
 
 /* One try, which does not block. If it fails, calls that have waited long enough end. */
 void reconnect_dial(kiln_client *client);

@@ -1,12 +1,12 @@
 #include "client/remote/region.h"
 
 #include "client/core/errors.h"
-#include "client/remote/clock.h"
 #include "client/remote/dispatch.h"
 #include "client/remote/host_memory.h"
 #include "client/remote/overload.h"
 #include "client/remote/reclaim.h"
 #include "client/remote/wait.h"
+#include "proto/clock.h"
 #include "proto/value.h"
 
 #include <stdlib.h>
@@ -332,7 +332,7 @@ static bool start_unmapping(kiln_region *region) {
     return true;
 }
 
-static kiln_status unmap_by(kiln_region *region, int64_t deadline) {
+static kiln_status unmap_by(kiln_region *region, uint64_t deadline) {
     if (!wait_until(region->client, is_unused, region, deadline))
         return REPORT(KILN_PENDING, "calls that use the region are in flight; wait again, or cancel them");
     if (is_mapped(region) && !region->unmapping && !start_unmapping(region)) {
@@ -352,7 +352,7 @@ kiln_status kiln_region_unmap(kiln_region *region, int32_t timeout_ms) {
         return report(&err);
     region->withdrawn = true;
     list_remove(&region->link);
-    kiln_status status = unmap_by(region, clock_after(clock_now(), timeout_ms));
+    kiln_status status = unmap_by(region, deadline_after(now_ns(), timeout_ms));
     dispatch_notify(region->client);
     return status;
 }

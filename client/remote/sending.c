@@ -1,11 +1,11 @@
 #include "client/remote/sending.h"
 
 #include "client/core/errors.h"
-#include "client/remote/clock.h"
 #include "client/remote/overload.h"
 #include "client/remote/reconnect.h"
 #include "client/remote/region.h"
 #include "client/remote/transport.h"
+#include "proto/clock.h"
 
 #include <errno.h>
 
@@ -35,7 +35,7 @@ static flight *next_to_write(const kiln_client *client) {
     return oldest && (reconnect_suspects(next) || reconnect_suspects(oldest)) ? NULL : next;
 }
 
-int64_t sending_due_at(const kiln_client *client) {
+uint64_t sending_due_at(const kiln_client *client) {
     return client->resume_at != 0 && !list_is_empty(&client->queued) ? client->resume_at
                                                                      : reconnect_due_at(client);
 }
@@ -186,8 +186,8 @@ void sending_stop_waiting(kiln_client *client) {
 }
 
 bool sending_proceed(kiln_client *client) {
-    int64_t dial_at = overload_is_pausing(client) ? NEVER : reconnect_due_at(client);
-    if (dial_at != NEVER && clock_now() >= dial_at)
+    uint64_t dial_at = overload_is_pausing(client) ? NEVER : reconnect_due_at(client);
+    if (dial_at != NEVER && now_ns() >= dial_at)
         reconnect_dial(client);
     client->held_back = 0;
     bool moved = false;

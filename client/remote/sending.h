@@ -17,7 +17,7 @@ void sending_stop_waiting(kiln_client *client);
 bool sending_has_work(const kiln_client *client);
 
 /* When sending_proceed next has work that the socket does not announce; NEVER if it has none. */
-int64_t sending_due_at(const kiln_client *client);
+uint64_t sending_due_at(const kiln_client *client);
 
 /* For good, on this connection. Replies that are already on their way can still be read. */
 void sending_stop(kiln_client *client);

@@ -1,7 +1,7 @@
 #include "client/remote/transport.h"
 
 #include "client/core/errors.h"
-#include "client/remote/clock.h"
+#include "proto/clock.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define MAX_PAUSE (32 * MILLISECOND)
+#define MAX_PAUSE (32 * MILLISECOND_NS)
 
 static dial_result explain_refusal(const char *path, int number, error *err) {
     if (number == EAGAIN) {
@@ -64,9 +64,9 @@ dial_result transport_dial(const address *daemon, int *connected, error *err) {
     return result;
 }
 
-int64_t transport_next_pause(int64_t nanoseconds) {
+uint64_t transport_next_pause(uint64_t nanoseconds) {
     if (nanoseconds == 0)
-        return MILLISECOND;
+        return MILLISECOND_NS;
     return 2 * nanoseconds < MAX_PAUSE ? 2 * nanoseconds : MAX_PAUSE;
 }
 

@@ -17,7 +17,7 @@ typedef enum dial_result {
 dial_result transport_dial(const address *daemon, int *connected, error *err);
 
 /* The pause before the next try, given the last one, which is 0 at first. */
-int64_t transport_next_pause(int64_t nanoseconds);
+uint64_t transport_next_pause(uint64_t nanoseconds);
 
 /* As sendmsg. `descriptor`, unless it is -1, travels with the first byte. */
 ssize_t transport_send(int connected, struct iovec *parts, size_t part_count, int descriptor);

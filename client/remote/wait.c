@@ -1,47 +1,47 @@
 #include "client/remote/wait.h"
 
 #include "client/core/errors.h"
-#include "client/remote/clock.h"
 #include "client/remote/dispatch.h"
 #include "client/remote/reclaim.h"
+#include "proto/clock.h"
 
 #include <inttypes.h>
 #include <poll.h>
 #include <sched.h>
 
-static void sleep_until_ready(const kiln_client *client, int64_t now, int64_t deadline) {
-    int64_t due_at = sending_due_at(client), wake_at = due_at < deadline ? due_at : deadline;
-    struct timespec left = clock_timespec(wake_at > now ? wake_at - now : 0);
+static void sleep_until_ready(const kiln_client *client, uint64_t now, uint64_t deadline) {
+    uint64_t due_at = sending_due_at(client), wake_at = due_at < deadline ? due_at : deadline;
+    struct timespec left = timespec_of(wake_at > now ? wake_at - now : 0);
     struct pollfd ready = {client->wire.socket, sending_has_work(client) ? POLLIN | POLLOUT : POLLIN, 0};
     ppoll(&ready, 1, wake_at == NEVER ? NULL : &left, NULL);
 }
 
-static void rest(kiln_client *client, int64_t quiet_since, int64_t now, int64_t deadline) {
-    int64_t polls_at = client->wire.socket >= 0 ? polling_next(&client->polls, quiet_since, now) : NEVER;
+static void rest(kiln_client *client, uint64_t idle_since, uint64_t now, uint64_t deadline) {
+    uint64_t polls_at = client->wire.socket >= 0 ? polling_next(&client->polls, idle_since, now) : NEVER;
     if (polls_at > now) {
         sleep_until_ready(client, now, polls_at < deadline ? polls_at : deadline);
         return;
     }
     sched_yield();
-    polling_note_yield(&client->polls, now, clock_now());
+    polling_note_yield(&client->polls, now, now_ns());
 }
 
 /* Gives up only when nothing can move, so that an edge-triggered event loop misses nothing. */
-bool wait_until(kiln_client *client, wait_condition holds, const void *subject, int64_t deadline) {
-    int64_t quiet_since = clock_now();
+bool wait_until(kiln_client *client, wait_condition holds, const void *subject, uint64_t deadline) {
+    uint64_t idle_since = now_ns();
     while (!holds(subject)) {
         bool moved = sending_proceed(client);
         moved |= dispatch_receive(client);
-        int64_t now = clock_now();
+        uint64_t now = now_ns();
         if (moved) {
-            polling_note_wait(&client->polls, now - quiet_since);
-            quiet_since = now;
+            polling_note_gap(&client->polls, now - idle_since);
+            idle_since = now;
         } else if (holds(subject)) {
             break;
         } else if (now >= deadline) {
             return false;
         } else {
-            rest(client, quiet_since, now, deadline);
+            rest(client, idle_since, now, deadline);
         }
     }
     sending_proceed(client); /* what the last replies set free */
@@ -59,11 +59,11 @@ static bool has_news(const void *subject) {
 }
 
 static bool await(const kiln_call *call, int32_t timeout_ms) {
-    return wait_until(call->client, is_finished, call, clock_after(clock_now(), timeout_ms));
+    return wait_until(call->client, is_finished, call, deadline_after(now_ns(), timeout_ms));
 }
 
 static bool await_news(kiln_client *client, int32_t timeout_ms) {
-    return wait_until(client, has_news, client, clock_after(clock_now(), timeout_ms));
+    return wait_until(client, has_news, client, deadline_after(now_ns(), timeout_ms));
 }
 
 static bool start(kiln_call *call, error *err) {

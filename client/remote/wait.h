@@ -6,7 +6,7 @@
 
 typedef bool (*wait_condition)(const void *subject);
 
-/* Sends and receives until the condition holds. False once `deadline`, a moment of clock_now, has passed. */
-bool wait_until(kiln_client *client, wait_condition holds, const void *subject, int64_t deadline);
+/* Sends and receives until the condition holds. False once `deadline`, a moment of now_ns, has passed. */
+bool wait_until(kiln_client *client, wait_condition holds, const void *subject, uint64_t deadline);
 
 #endif

@@ -1,7 +1,7 @@
 #include "server/sched/batcher.h"
 
 #include "engine/brief_lock.h"
-#include "proto/clock.h"
+#include "proto/polling.h"
 
 #include <math.h>
 

@@ -1,6 +1,8 @@
 #include "proto/layout.h"
 #include "tests/support/testing.h"
 
+#include <string.h>
+
 enum { FIELD_BYTES = 4096 };
 
 static layout random_layout(uint64_t *seed) {
@@ -13,16 +15,20 @@ static layout random_layout(uint64_t *seed) {
     return tensor;
 }
 
+static size_t offset_of(const layout *tensor, int64_t element) {
+    int64_t place = 0;
+    for (int axis = 0; axis < tensor->rank; element /= tensor->shape[axis++])
+        place += element % tensor->shape[axis] * tensor->strides[axis];
+    return (size_t)place * dtype_size(tensor->dtype);
+}
+
 /* Adds one to every byte of every element, and returns the greatest count. */
 static int paint(const layout *tensor, uint64_t offset, uint8_t *field) {
     int most = 0;
     size_t size = dtype_size(tensor->dtype);
     for (int64_t element = 0; element < layout_elements(tensor); element++) {
-        int64_t rest = element, place = 0;
-        for (int axis = 0; axis < tensor->rank; rest /= tensor->shape[axis++])
-            place += rest % tensor->shape[axis] * tensor->strides[axis];
         for (size_t byte = 0; byte < size; byte++) {
-            int count = ++field[offset + (size_t)place * size + byte];
+            int count = ++field[offset + offset_of(tensor, element) + byte];
             most = count > most ? count : most;
         }
     }
@@ -43,6 +49,26 @@ TEST(no_overlap_is_missed) {
             shared |= in_a[byte] && in_b[byte];
         if (shared)
             assert_true(layouts_overlap(&a, a_offset, &b, b_offset));
+    }
+}
+
+TEST(a_copy_writes_every_element_and_nothing_else) {
+    uint8_t source[FIELD_BYTES];
+    for (size_t byte = 0; byte < FIELD_BYTES; byte++)
+        source[byte] = (uint8_t)(byte % 251 + 1);
+    for (uint64_t number = 0; number < 10000; number++) {
+        uint64_t seed = number;
+        layout to = random_layout(&seed), from = to;
+        for (int axis = 0; axis < to.rank; axis++)
+            from.strides[axis] = random_below(&seed, 2) ? to.strides[axis] : random_below(&seed, 13);
+        if (layout_overlaps_itself(&to))
+            continue;
+        uint8_t found[FIELD_BYTES] = {0}, expected[FIELD_BYTES] = {0};
+        size_t size = dtype_size(to.dtype);
+        for (int64_t element = 0; element < layout_elements(&to); element++)
+            memcpy(expected + offset_of(&to, element), source + offset_of(&from, element), size);
+        layout_copy(&to, size, found, to.strides, source, from.strides);
+        assert_memory_equal(found, expected, FIELD_BYTES);
     }
 }
 
@@ -73,6 +99,7 @@ TEST(sizes_near_2_to_the_63_are_refused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_overlap_is_missed),
+        cmocka_unit_test(a_copy_writes_every_element_and_nothing_else),
         cmocka_unit_test(columns_of_one_table_are_apart),
         cmocka_unit_test(sizes_near_2_to_the_63_are_refused),
     };
