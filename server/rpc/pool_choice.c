@@ -28,6 +28,13 @@ static bool find_home(request *call, const device **home) {
     return true;
 }
 
+static route_query query_of(const request *call) {
+    const op_job *job = &call->job;
+    return (route_query){call->op,
+                         {op_job_duration_us(job, BACKEND_CPU), op_job_duration_us(job, BACKEND_CUDA)},
+                         call->admitted_ns};
+}
+
 bool engine_choose(server *self, request *call) {
     const device *home = NULL;
     if (!find_home(call, &home))
@@ -41,8 +48,9 @@ bool engine_choose(server *self, request *call) {
     int where = home ? BACKEND_CUDA : call->asked_backend;
     if (where == ANY_BACKEND && cpu && gpu && !is_tiny(call)) {
         call->routed = !call->op->routed_by_shape;
-        where = (int)(call->routed ? router_choose(&self->routes, call)
-                                   : router_choose_by_shape(&self->routes, call));
+        route_query query = query_of(call);
+        where = (int)(call->routed ? router_choose(&self->routes, &query)
+                                   : router_choose_by_shape(&self->routes, &query));
     }
     call->engine = where == BACKEND_CPU || (where == ANY_BACKEND && cpu) ? cpu : gpu;
     return call->engine || FAIL(&call->job.err, KILN_UNSUPPORTED,
@@ -57,10 +65,14 @@ void engine_choice_review(server *self, const request *call) {
     backend where = call->engine->device->backend;
     uint64_t now = now_ns();
     double elapsed_us = (double)(now - call->admitted_ns) / 1e3;
-    if (call->reply.length > 0)
-        router_observe(routes, call, where, elapsed_us);
-    else if (call->job.err.code == KILN_OK)
-        router_observe_stopped(routes, call, where, elapsed_us, now >= call->deadline_ns);
+    route_query query = query_of(call), reviewed = query;
+    if (call->reply.length > 0) {
+        if (call->op->review)
+            call->op->review(&call->job, reviewed.estimate_us);
+        router_observe(routes, &query, where, elapsed_us, reviewed.estimate_us);
+    } else if (call->job.err.code == KILN_OK) {
+        router_observe_stopped(routes, &query, where, elapsed_us, now >= call->deadline_ns);
+    }
 }
 
 /* With more requests waiting behind it, the loop does better to hand it on, where there are cores for that.

@@ -96,7 +96,7 @@ def test_the_sample_has_every_setting_at_its_default(check):
 
 
 def test_the_manual_has_every_setting_with_its_default_and_range(check):
-    manual = (ROOT / "docs/configuration.md").read_text()
+    manual = (ROOT / "docs/daemon/configuration.md").read_text()
     rows = re.findall(r"^\| `([a-z-]+)` \| `(.*?)` \| (.*?) \|", manual, re.MULTILINE)
     assert [name for name, _, _ in rows] == list(check.values())
     assert check.values(*(f"--{name}={default}" for name, default, _ in rows)) == check.values()
