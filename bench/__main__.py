@@ -10,17 +10,15 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-# NumPy's BLAS would otherwise start threads that spin beside the daemon.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-from bench.machine import describe_machine
+from bench.common.machine import describe_machine
+from bench.common.stage import Stage, open_stage
+from bench.common.suite import Suite
+from bench.common.timing import SMOKE_VARIABLE
 from bench.report import Report
-from bench.stage import Stage, open_stage
-from bench.suite import Suite, find_suites
+from bench.suites import SUITES
 from tests.support import workloads
-from tests.support.settings import ROOT
 
-PACKAGE_FOLDER = str(ROOT / "client" / "python")
+RESULTS_HEADING = "# Benchmark results\n\n`./run bench --markdown FILE` writes this page."
 
 
 def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
@@ -31,6 +29,9 @@ def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
         "default: all that suit this machine",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure there")
+    parser.add_argument(
+        "--markdown", type=Path, metavar="FILE", help="also write the tables there, as for bench/results.md"
+    )
     parser.add_argument("--plots", type=Path, metavar="FOLDER", help="also draw SVG plots there")
     parser.add_argument(
         "--from",
@@ -39,6 +40,11 @@ def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
         nargs="+",
         metavar="FILE",
         help="measure nothing, and report on the --json files of a run, or of its parts",
+    )
+    parser.add_argument(
+        "--smoke",
+        action="store_true",
+        help="check that the benchmark works: a few rows of each suite, timed too briefly to mean anything",
     )
     parser.add_argument("--kiln-only", action="store_true", help="leave the peers out")
     parser.add_argument(
@@ -52,12 +58,14 @@ def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
     if unknown := [pattern for pattern in patterns if not fnmatch.filter(known_rows, pattern)]:
         parser.error(f"--rows: found {', '.join(unknown)}; expected some of {', '.join(known_rows)}")
     arguments.rows = [row for pattern in patterns for row in fnmatch.filter(known_rows, pattern)]
+    if arguments.smoke and not arguments.rows:
+        arguments.rows = [row for kind in SUITES for row in kind.SMOKE_ROWS or kind.ROWS[:1]]
     return arguments
 
 
-def choose_suites(kinds: Sequence[type[Suite]], stage: Stage, rows: Sequence[str]) -> list[Suite]:
-    rows = rows or [row for kind in kinds if kind.runs_by_default(stage) for row in kind.ROWS]
-    chosen = {kind: [row for row in kind.ROWS if row in rows] for kind in kinds}
+def choose_suites(stage: Stage, rows: Sequence[str]) -> list[Suite]:
+    rows = rows or [row for kind in SUITES if kind.runs_by_default(stage) for row in kind.ROWS]
+    chosen = {kind: [row for row in kind.ROWS if row in rows] for kind in SUITES}
     return [kind(stage, own_rows) for kind, own_rows in chosen.items() if own_rows]
 
 
@@ -87,9 +95,11 @@ def collect(suites: Sequence[Suite], report: Report) -> None:
 def present(report: Report, arguments: argparse.Namespace) -> None:
     if arguments.json:
         report.write(arguments.json)
+    if arguments.markdown:
+        arguments.markdown.write_text(f"{RESULTS_HEADING}\n\n{report.markdown()}\n")
     print(f"\n{report.markdown()}", flush=True)
     if arguments.plots:
-        # Only now, so that a run without plots needs no matplotlib.
+        # The import is late, so that a run without plots needs no matplotlib.
         from bench.plots import draw_plots
 
         drawn = draw_plots(report.rows, arguments.plots)
@@ -97,22 +107,21 @@ def present(report: Report, arguments: argparse.Namespace) -> None:
 
 
 def main() -> int:
-    # As an exception, so that the daemons and detectors are stopped and what has been measured is shown.
+    # SIGTERM raises an exception, so that the daemons and workers stop and the figures so far are shown.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # This tree's kiln package, here and in the workers.
-    sys.path.insert(0, PACKAGE_FOLDER)
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGE_FOLDER, os.environ.get("PYTHONPATH")]))
-    kinds = find_suites()
-    arguments = parse_arguments([row for kind in kinds for row in kind.ROWS])
+    arguments = parse_arguments([row for kind in SUITES for row in kind.ROWS])
     if arguments.earlier:
         report = Report.read(arguments.earlier)
         present(report, arguments)
         return 1 if report.failures else 0
 
     setting = describe_machine() | {"input": workloads.SOURCE}
+    if arguments.smoke:
+        os.environ[SMOKE_VARIABLE] = "1"
+        setting["smoke run"] = "the answers are checked, and the times mean nothing"
     with open_stage(arguments.daemon_args, with_peers=not arguments.kiln_only) as stage:
         setting["daemon"] = shlex.join(["kilnd", *stage.arguments]) + f", version {stage.version}"
-        suites, report = choose_suites(kinds, stage, arguments.rows), Report(setting, stage.gpu)
+        suites, report = choose_suites(stage, arguments.rows), Report(setting, stage.gpu)
         try:
             measure(suites, stage, report.seconds)
         finally:

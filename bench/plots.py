@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator
 
-from bench.sweep.findings import AUTO, CPU, CUDA, RESIDENT
+from bench.common.sweep_findings import AUTO, CPU, CUDA, RESIDENT
 
 Record = Mapping[str, Any]
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bench import imaging_cases, loss_cases
+from bench.conv.cases import ConvCase
 from bench.floors.rates import Curve, GpuRates, HostRates, best_rate
+from bench.losses import cases as loss_cases
+from bench.radon.cases import RadonCase
 from tests.support.tensors import DTYPES, Request
 
 Terms = Mapping[str, float]
@@ -50,7 +52,7 @@ class CpuBounds:
         sweeps = self._arithmetic(2 * shape.batch * frames * states)
         return self._served(self._memory("copying", self.host.copy, case.logits_bytes) | sweeps)
 
-    def radon(self, case: imaging_cases.RadonCase) -> Floor:
+    def radon(self, case: RadonCase) -> Floor:
         return self._served(self._arithmetic(2 * radon_samples(case)))
 
     def _served(self, work: Terms) -> Floor:
@@ -75,7 +77,7 @@ class GpuBounds:
 
     def live(self, scores_bytes: int, under_mps: bool) -> Floor:
         switches = {} if under_mps else {"two switches": 2 * self.gpu.switch_us}
-        return Floor(self._way() | switches, self._memory(scores_bytes))
+        return Floor(self._overhead() | switches, self._memory(scores_bytes))
 
     def loss(self, case: loss_cases.Case) -> Floor:
         """One read and one write: RNN-T's second read is needed only where the gradient is not 0."""
@@ -83,9 +85,11 @@ class GpuBounds:
         steps = shape.frames + (shape.labels if shape.method == "rnnt_loss" else 0)
         work = {f"{steps:,} dependent steps": steps * self.gpu.lattice_step_us}
         pcie = self.pcie(case.logits_bytes) if case.from_host else {}
-        return Floor(self._way(), work | (pcie or self._memory(2 * case.logits_bytes)), sum(pcie.values()))
+        return Floor(
+            self._overhead(), work | (pcie or self._memory(2 * case.logits_bytes)), sum(pcie.values())
+        )
 
-    def radon(self, case: imaging_cases.RadonCase) -> Floor:
+    def radon(self, case: RadonCase) -> Floor:
         """A sample weighs two values, and may share one of them with its neighbour."""
         samples, value_bytes = radon_samples(case), DTYPES[case.dtype].itemsize
         loads = {
@@ -96,9 +100,9 @@ class GpuBounds:
         }
         # An instruction takes two f16 values.
         rate = self.gpu.device_multiply_adds_per_second * 4 / value_bytes
-        return Floor(self._way(), loads | _multiply_adds(2 * samples, rate))
+        return Floor(self._overhead(), loads | _multiply_adds(2 * samples, rate))
 
-    def convolution(self, case: imaging_cases.ConvCase, method: str, matrix_rate: float) -> Floor:
+    def convolution(self, case: ConvCase, method: str, matrix_rate: float) -> Floor:
         """Of the direct products, at the better of the probe's rate and a large matrix product's."""
         side = (case.size + 2 * (case.kernel // 2) - case.kernel) // case.stride + 1
         x, y = case.batch * case.channels * case.size**2, case.batch * case.filters * side**2
@@ -106,12 +110,12 @@ class GpuBounds:
         products = y * case.channels * case.kernel**2 * (2 if backward else 1)
         rate = max(self.gpu.device_multiply_adds_per_second, matrix_rate)
         moved = (y + (2 * x if backward else x)) * DTYPES[case.dtype].itemsize
-        return Floor(self._way(), _multiply_adds(products, rate) | self._memory(moved))
+        return Floor(self._overhead(), _multiply_adds(products, rate) | self._memory(moved))
 
     def pcie(self, size: int) -> dict[str, float]:
         return {f"{_megabytes(size)} over PCIe": 1e6 * size / self.gpu.pcie_bytes_per_second}
 
-    def _way(self) -> dict[str, float]:
+    def _overhead(self) -> dict[str, float]:
         return {"socket": self.host.socket_us, "launch": self.gpu.launch_us}
 
     def _memory(self, size: int) -> dict[str, float]:
@@ -127,7 +131,7 @@ def nms_bytes(request: Request) -> int:
     return int(request["scores"].nbytes + (0 if spared else request["boxes"].nbytes))
 
 
-def radon_samples(case: imaging_cases.RadonCase) -> float:
+def radon_samples(case: RadonCase) -> float:
     """Those of a parallel beam that fall inside the image."""
     angles = np.linspace(0, math.pi, COVER_GRID, endpoint=False)[:, None, None]
     places = (np.arange(COVER_GRID) + 0.5) / COVER_GRID - 0.5

@@ -4,11 +4,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bench import drop_in_cases, imaging_cases, live_cases, loss_cases
+from bench.common import drop_in_cases
+from bench.common.split import Split
+from bench.common.stage import CPU_ONLY_THREADS
+from bench.conv import cases as conv_cases
 from bench.floors.bounds import CpuBounds, Floor, GpuBounds, nms_bytes
 from bench.floors.rates import GpuRates, HostRates
-from bench.floors.split import Split
-from bench.stage import CPU_ONLY_THREADS
+from bench.losses import cases as loss_cases
+from bench.nms import live_cases
+from bench.radon import cases as radon_cases
 from tests.support.workloads import NAMES, workload
 
 Record = Mapping[str, Any]
@@ -40,7 +44,8 @@ class Entries:
             yield from self._load(self._gpu)
         yield from self._losses()
         yield from self._steps()
-        yield from self._imaging()
+        yield from self._radon()
+        yield from self._convolutions()
 
     def _nms(self, prefix: str, cpu: CpuBounds) -> Iterator[Entry]:
         for name in NAMES:
@@ -88,18 +93,20 @@ class Entries:
                 )
                 yield Entry(name, own_us, Floor({"the step without its loss": bare_us}))
 
-    def _imaging(self) -> Iterator[Entry]:
-        for name, case in imaging_cases.CASES.items():
-            row = self._rows.get(name, {})
-            for method, found in row.get("kiln", {}).items():
-                if floor := self._imaging_floor(case, method, row):
-                    yield Entry(
-                        f"{name}, {method}", found["timing"]["median_us"], floor, Split(**found["split"])
-                    )
+    def _radon(self) -> Iterator[Entry]:
+        for name, case in radon_cases.CASES.items():
+            bounds = self._gpu if case.device == "cuda" else self._cpu_only
+            for method, found in self._rows.get(name, {}).get("kiln", {}).items():
+                if bounds and case.peers and method in radon_cases.PROJECTIONS:
+                    yield _method_entry(name, method, found, bounds.radon(case))
 
-    def _imaging_floor(self, case: imaging_cases.Case, method: str, row: Record) -> Floor | None:
-        if isinstance(case, imaging_cases.ConvCase):
-            rate = row["matrix_multiply_adds_per_second"]
-            return self._gpu.convolution(case, method, rate) if self._gpu and rate else None
-        bounds = self._gpu if case.device == "cuda" else self._cpu_only
-        return bounds.radon(case) if bounds and case.peers and method in imaging_cases.EACH_WAY else None
+    def _convolutions(self) -> Iterator[Entry]:
+        for name, case in conv_cases.CASES.items():
+            row = self._rows.get(name, {})
+            if self._gpu and (rate := row.get("matrix_multiply_adds_per_second")):
+                for method, found in row["kiln"].items():
+                    yield _method_entry(name, method, found, self._gpu.convolution(case, method, rate))
+
+
+def _method_entry(name: str, method: str, found: Record, floor: Floor) -> Entry:
+    return Entry(f"{name}, {method}", found["timing"]["median_us"], floor, Split(**found["split"]))

@@ -4,7 +4,7 @@ from ctypes import c_bool, c_double, c_size_t
 
 import numpy as np
 
-from bench.call_trips import timing_loops
+from bench.common.call_trips import timing_loops
 
 # Fewer than any request or reply has beside its tensors' values.
 ENVELOPE_BYTES = 32

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from bench.common.markdown import microseconds, ratio, table
+from bench.common.split import Split
 from bench.floors.entries import Entries, Entry, Record
-from bench.floors.split import Split
-from bench.markdown import microseconds, ratio, table
 
 FLOORS_LEGEND = (
     "Floors, in µs, from this run's probes and for the backend that served the row. Of terms that can "
