@@ -25,7 +25,7 @@ include(cmake/Flags.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 
-# The public headers in one place, for programs built against this folder.
+# The public headers are copied to one place, for programs built against this folder.
 foreach(header proto/include/kiln/types.h client/include/kiln/kiln.h)
     get_filename_component(name ${header} NAME)
     configure_file(${header} include/kiln/${name} COPYONLY)

@@ -55,7 +55,7 @@ PANEL_INCHES = 3.1
 
 
 def draw_plots(rows: Mapping[str, Record], folder: Path) -> list[Path]:
-    """Those whose rows were measured."""
+    """Draws the plots whose rows were measured, and gives their paths."""
     folder.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context(STYLE):
         figures = {}

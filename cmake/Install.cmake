@@ -12,7 +12,7 @@ install(EXPORT kiln NAMESPACE kiln:: FILE kilnConfig.cmake DESTINATION ${package
 write_basic_package_version_file(kilnConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/kilnConfigVersion.cmake DESTINATION ${package_folder})
 
-# It finds the prefix from its own place, so that the tree can be moved.
+# kiln.pc finds the prefix from its own place, so that the tree can be moved.
 set(pkgconfig_folder ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
 file(RELATIVE_PATH headers_from_pkgconfig ${pkgconfig_folder} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/kiln.pc.in kiln.pc @ONLY)

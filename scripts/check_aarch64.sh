@@ -12,7 +12,7 @@ for source in kernels/*.c kernels/*/*.c kernels/*/*/*.c; do
     compile "$source"
 done
 
-# Two scans, and the overlap test in each of its two callers.
+# Four loops must be vectorised: two scans, and the overlap test in each of its two callers.
 loops=$(compile -fopt-info-vec-optimized kernels/nms/cpu/simd_portable.c 2>&1 | grep -c 'loop vectorized using 16 byte' || true)
 echo "aarch64: compiled; $loops loops of the portable path are vectorised"
 [ "$loops" -ge 4 ]

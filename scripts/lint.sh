@@ -14,7 +14,7 @@ ruff format --check
 mypy
 "$KILN_PYTHON" scripts/check_layers.py
 
-# Each file once, with the flags that it is built with. clang cannot read every CUDA release's headers, so the
+# clang-tidy reads each file once, with its build's flags. It cannot read every CUDA release's headers, so the
 # kernels are checked as the emulator compiles them.
 mkdir -p "$KILN_BUILD/lint"
 "$KILN_PYTHON" scripts/host_commands.py "$KILN_BUILD/compile_commands.json" "$KILN_BUILD/lint/compile_commands.json" |

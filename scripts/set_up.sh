@@ -9,7 +9,7 @@ is_installed() {
     [ "$(dpkg-query -W -f='${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
 }
 
-# Later releases renamed the package. Two alternatives, as apt-get satisfy takes them.
+# Later releases renamed the package, so this gives both names in the form that apt-get satisfy takes.
 msgpack_package() {
     echo "libmsgpack-c-dev|libmsgpack-dev"
 }
@@ -35,7 +35,7 @@ need_build_packages() {
         libcmocka-dev "$@"
 }
 
-# A package would otherwise start its service.
+# Installs packages without letting them start their services.
 need_packages_without_services() {
     local policy=/usr/sbin/policy-rc.d status=0
     if [ -e $policy ] || ! command -v apt-get >/dev/null; then

@@ -1,15 +1,33 @@
-"""Fixtures: the shared daemons, and clients of them."""
+"""What all the Python tests share: how they are collected, the daemons, and clients of those."""
 
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
-from tests.support import libkiln, settings, workloads
+from tests.support import collection, libkiln, settings, workloads
 from tests.support.daemon import Daemon, DaemonRefused
 from tests.support.daemon_pool import DaemonPool
 from tests.support.gpu import Gpu, gpu_of
 from tests.support.wire import Connection
+
+
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module:
+    return collection.Module.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Marks the tests that `-m gpu` selects. One that could not be imported may be among them."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if (
+            "cuda" in (parameters.get("backend"), parameters.get("device"))
+            or "real_gpu" in getattr(item, "fixturenames", ())
+            or isinstance(item, collection.SkippedTest)
+        ):
+            item.add_marker(pytest.mark.gpu)
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
@@ -19,7 +37,7 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
 
 @pytest.fixture(scope="session", autouse=True)
 def private_state() -> Iterator[None]:
-    """However a test starts a daemon, that one does not see the user's tuning."""
+    """Hides the user's tuning files from every daemon, however a test starts it."""
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("STATE_DIRECTORY", folder)
         yield
@@ -57,7 +75,7 @@ def connection(daemon: Daemon) -> Iterator[Connection]:
 
 @pytest.fixture
 def cpu_daemon(pool: DaemonPool) -> Iterator[Daemon]:
-    """For what no backend has a part in."""
+    """The shared CPU daemon, for tests whose outcome does not depend on the backend."""
     yield pool.get("cpu")
     pool.check("cpu")
 
@@ -78,6 +96,6 @@ def client(request: pytest.FixtureRequest, daemon: Daemon) -> Iterator[Connectio
 
 @pytest.fixture
 def gpu(daemon: Daemon) -> Iterator[Gpu]:
-    """Ask for it before a client, which then lets go of the memory before it is freed."""
+    """Allocates GPU memory. A test names this before its client, which then unmaps before the free."""
     with gpu_of(daemon.path) as opened:
         yield opened

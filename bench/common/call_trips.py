@@ -68,8 +68,8 @@ def time_trips(
 ) -> tuple[list[float], list[Array]]:
     """Gives each round's microseconds, and each trip's replies as [rounds, items]."""
     replies = [np.empty((rounds, trip.reply_length), np.float32) for trip in trips]
-    for trip, room in zip(trips, replies, strict=True):
-        trip.replies, trip.steps = address(room), ctypes.pointer(steps) if steps else None
+    for trip, buffer in zip(trips, replies, strict=True):
+        trip.replies, trip.steps = address(buffer), ctypes.pointer(steps) if steps else None
     listed, times = (CallTrip * len(trips))(*trips), (c_double * rounds)()
     libkiln.check(timing_loops().call_trip_time(listed, c_size_t(len(trips)), c_size_t(rounds), times))
     return list(times), replies

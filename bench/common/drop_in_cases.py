@@ -41,7 +41,7 @@ class Finding:
 
 @dataclass
 class Row:
-    """A side that failed is in `failures`, and a peer that refuses the input is nowhere."""
+    """A side that failed is in `failures`, and a peer that refuses the input is in neither field."""
 
     sides: dict[str, Finding] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)

@@ -9,16 +9,16 @@ from typing import Any, Protocol
 import torch
 
 from bench.common.drop_in_cases import Finding, Row, is_peer
-from bench.common.timing import budget, summarise
+from bench.common.timing import is_smoke_run, summarise
 
 ROUNDS = 6
 TURN_S = 0.015
 
-# Only the fastest peer counts, so one that is this far behind after some rounds sits the others out.
+# Only the fastest peer counts, so a peer that is this many times slower drops out after MIN_ROUNDS.
 MIN_ROUNDS = 2
 DROP_OUT_RATIO = 1.4
 
-# So does a side that has been timed for this long.
+# A side also drops out once it has been timed for this long.
 ENOUGH_US = 450_000
 
 
@@ -30,7 +30,7 @@ class Side(Protocol):
         """A few words on the latest answer, and whether it is right."""
 
 
-# Each gives None for a peer that refuses the input.
+# A maker builds one side. It gives None for a peer that refuses the input.
 Makers = Mapping[str, Callable[[], Side | None]]
 
 
@@ -56,7 +56,7 @@ def time_sides(makers: Makers) -> Row:
                 side.take_turn(brief=True)
 
     samples: dict[str, list[float]] = {name: [] for name in sides}
-    for number in range(ROUNDS):
+    for number in range(1 if is_smoke_run() else ROUNDS):
         for name, side in list(sides.items()):
             if number < MIN_ROUNDS or not _drops_out(name, samples):
                 with attempt(name):
@@ -87,7 +87,7 @@ class CallSide:
         self._answer: Any = None
 
     def take_turn(self, brief: bool = False) -> list[float]:
-        until = time.perf_counter() + (0 if brief else budget(TURN_S))
+        until = time.perf_counter() + (0 if brief else TURN_S)
         samples = [self._sample()]
         while time.perf_counter() < until:
             samples.append(self._sample())

@@ -30,7 +30,7 @@ class ImagingSuite(Suite, Generic[CaseT]):
         """The lines of the table that this row gives."""
 
     def time_kiln(self) -> None:
-        """The peers too, as they run in the process that owns the tensors."""
+        """Also times the peers, as they run in the process that owns the tensors."""
         if self.stage.gpu:
             self.time_rows(self.stage.arguments)
 

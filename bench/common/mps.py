@@ -53,7 +53,7 @@ class Mps:
         return "".join(path.read_text(errors="replace")[-1000:] for path in sorted(self._logs.iterdir()))
 
     def _run(self, options: list[str], commands: str) -> str:
-        # Not a pipe, which the service would inherit and keep open.
+        # The output goes to a file, since the service would inherit a pipe and keep it open.
         with tempfile.TemporaryFile("w+") as output:
             status = subprocess.run(
                 [self._control, *options],

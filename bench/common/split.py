@@ -18,7 +18,7 @@ BLOCK_US = 8000
 
 @dataclass(frozen=True)
 class Split:
-    """Means, since the daemon gives only sums."""
+    """The parts of a call's time. They are means, since the daemon's metrics give only sums."""
 
     backend: str  # that ran most of the calls
     whole_us: float
@@ -31,14 +31,14 @@ class Split:
 def split_time(
     socket_path: Path, sampler_with: Callable[[ClientSteps], Sampler], usual: Timing, inline_bytes: int = 0
 ) -> Split:
-    """A stall spoils a mean, so of a few short blocks of calls the one nearest the usual time is taken."""
+    """A stall distorts a mean, so of a few short blocks of calls the one nearest the usual time is taken."""
     count = int(BLOCK_US / usual.median_us) + 1
     with Connection(socket_path) as connection:
 
         def time_block() -> tuple[float, ClientSteps, Callable[..., float]]:
             steps = ClientSteps()
             sample = sampler_with(steps)
-            # Parsed later, so that the calls find the daemon awake.
+            # The metrics are parsed after the calls, so that the daemon has no time to fall asleep.
             before = connection.call("metrics")
             mean_us = float(np.mean(sample(count)))
             old, new = Metrics(before.unwrap()["text"]), metrics_of(connection)

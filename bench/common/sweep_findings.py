@@ -15,10 +15,10 @@ AUTO_SLOW_DOWN = 1.2
 # A cliff is growth this far past the input's. A pool rounds blocks up to twice their size.
 TIME_EXCESS, MEMORY_EXCESS = 1.5, 2.5
 
-# Where the input's size stays, a cliff is a time this far over the row's median, box for kept box.
+# In a row of one input size, a cliff is a time for each kept box this far over the row's median.
 OVER_THE_MEDIAN = 4
 
-# Work that takes the CPU this long should pay for the route to the GPU.
+# Work that takes the CPU this long should be faster on the GPU, transfers included.
 WORTH_A_GPU_US = 1000
 
 
@@ -63,7 +63,7 @@ class Finding:
 
 
 def growth(earlier: Sequence[Finding], found: Finding, route: str) -> float | None:
-    """Of the time since the point before, as it would be for ten times the input."""
+    """The time's growth since the point before, scaled to ten times the input."""
     before = earlier[-1] if earlier else None
     if not (before and before.size and found.size and found.size >= 3 * before.size):
         return None

@@ -25,17 +25,17 @@ SLOW_ON_A_GPU_US = 400_000
 # A call is given up after this long.
 LIMIT_S = 1.5
 
-# The router has settled when this many calls in a row go to the better backend, or has had its chance.
+# The router has converged when this many calls in a row go to the better backend, or has had its chance.
 CONVERGED_CALLS = 4
 CONVERGE_S = 0.25
 
 # Pages that no point touches cost nothing.
 REGION_BYTES = 1 << 30
 
-# The CPU's pool is filled when a request starts.
+# A request takes its CPU memory when it starts, so this brief time-out is enough to measure it.
 MEMORY_PROBE_MS = 10
 
-# Makes a first call by the backend of that name, and gives its microseconds and the route to make more.
+# A Start makes a first call on the named backend, and gives its microseconds and a sampler for more.
 Start = Callable[[str | None], tuple[float, Sampler]]
 
 
@@ -51,7 +51,7 @@ class Runner:
         self.backends = [backend for backend in (CPU, CUDA) if backend in backends]
 
     def arena(self) -> Arena:
-        """Takes the place of the one before."""
+        """Gives an arena over the shared region, which makes the previous arena invalid."""
         return Arena(self._memory)
 
     def run_each_route(self, start: Start, adapts: bool) -> dict[str, Run]:
@@ -72,7 +72,7 @@ class Runner:
         return run
 
     def cpu_bytes(self, method: str, request: Request, outputs: Request) -> int | None:
-        """On a daemon of its own, as a pool keeps what earlier requests took."""
+        """Measures working memory on a new daemon, as a pool keeps what earlier requests took."""
         with Daemon(*self._arguments, "--backend", "cpu") as daemon, daemon.connect() as connection:
             region = connection.region(bytes_for(request, outputs))
             placed = region.place(request) | ({"out": region.outputs_like(outputs)} if outputs else {})
@@ -111,7 +111,7 @@ class Runner:
 
     @contextmanager
     def _counting(self) -> Iterator[dict[str, int]]:
-        """Is filled, at the end, with the requests that each backend ran."""
+        """Gives a dict that is filled, on exit, with the number of requests that each backend ran."""
         sent: dict[str, int] = {}
         before = self._stats()
         yield sent

@@ -22,7 +22,6 @@ SLOW_US = 500_000
 
 # --smoke sets this variable, which the worker processes inherit.
 SMOKE_VARIABLE = "KILN_BENCH_SMOKE"
-SMOKE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,8 @@ class Timing:
     calls: int
 
 
-def budget(seconds: float) -> float:
-    """The time to spend on a measurement: all of `seconds`, or a little of it in a smoke run."""
-    return seconds * SMOKE_SHARE if os.environ.get(SMOKE_VARIABLE) else seconds
+def is_smoke_run() -> bool:
+    return SMOKE_VARIABLE in os.environ
 
 
 def summarise(samples: Sequence[float]) -> Timing:
@@ -43,7 +41,8 @@ def summarise(samples: Sequence[float]) -> Timing:
 
 def measure(sample: Sampler, budget_s: float, starts_lazily: bool = True) -> Timing:
     """A slow first call is the only sample, unless `starts_lazily` says that it may include set-up."""
-    budget_s = budget(budget_s)
+    if is_smoke_run():
+        return summarise(sample(1))
     warm_until = time.perf_counter() + budget_s * WARM_UP_SHARE
     warm_up = [*sample(1)]
     if warm_up[0] > SLOW_US and not starts_lazily:

@@ -71,7 +71,7 @@ class Caller(ABC):
 
 
 class CallerInC(Caller):
-    """Its regions go with `clean_up`."""
+    """`clean_up` releases the caller's regions."""
 
     def __init__(self, clean_up: ExitStack, socket_path: Path, calls: Sequence[Call]) -> None:
         self._clean_up, self._socket_path = clean_up, socket_path
@@ -95,8 +95,8 @@ class CallerInC(Caller):
 
     def _share(self, tensor: Any) -> Any:
         if not tensor.is_cuda:
-            room = self._client.region(tensor.nbytes).empty(tensor.shape, DTYPES[TYPE_NAMES[tensor.dtype]])
-            return torch.from_numpy(room).copy_(tensor)
+            buffer = self._client.region(tensor.nbytes).empty(tensor.shape, DTYPES[TYPE_NAMES[tensor.dtype]])
+            return torch.from_numpy(buffer).copy_(tensor)
         # PyTorch puts several tensors into one allocation.
         allocation = driver().allocation_holding(tensor.data_ptr())
         if allocation.base not in self._mapped:
@@ -112,7 +112,7 @@ class CallerInC(Caller):
 
 
 class CallerInPython(Caller):
-    """Its regions go with `clean_up`."""
+    """`clean_up` releases the caller's regions."""
 
     def __init__(self, clean_up: ExitStack, socket_path: Path, calls: Sequence[Call]) -> None:
         self._client = clean_up.enter_context(kiln.Client(socket_path))

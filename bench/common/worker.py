@@ -20,7 +20,7 @@ class BaseWorker:
             torch.cuda.synchronize()
 
     def idle_step(self) -> bool:
-        """Is called between requests, for as long as it gives True."""
+        """The worker calls this between requests, for as long as it gives True."""
         return False
 
 

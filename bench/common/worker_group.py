@@ -11,14 +11,14 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-# A first start may read gigabytes of libraries from a cold disk.
+# A worker's first start may read gigabytes of libraries from a cold disk.
 START_PATIENCE_S = 90
 PATIENCE_S = 20
 
 # PyTorch's other allocators give memory that has no IPC handle.
 ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
-# Importing these takes seconds and opens no GPU, so one process does it, and each worker is a fork of that.
+# PyTorch takes seconds to import and opens no GPU, so one process imports it, and each worker is its fork.
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["torch", "torchaudio", "torchvision"])
 
@@ -77,7 +77,7 @@ class WorkerGroup:
             process = FORKS.Process(target=_serve, args=(module, far_end, threads, environment), daemon=True)
             process.start()
             self._processes.append(process)
-            # A head is larger than the socket's buffer, so sending one waits for the process too.
+            # A YOLO head is larger than the socket's buffer, so a send can block, and needs a time-out too.
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", START_PATIENCE_S, 0))
             self._pipes.append(Connection(ours.detach()))
 
@@ -89,5 +89,5 @@ class WorkerGroup:
 
 
 def _serve(*arguments: Any) -> None:
-    """The import is left to the worker, as this process times kiln without PyTorch's threads."""
+    """Imports the worker's module in the child, as the parent times kiln without PyTorch's threads."""
     importlib.import_module("bench.common.worker").serve(*arguments)

@@ -50,7 +50,7 @@ class ConvProblem:
     @functools.cached_property
     def _exact(self) -> dict[str, dict[str, Any]]:
         wide = {name: tensor.double() for name, tensor in self.tensors.items()}
-        # Or cuDNN would search for the best way to do this once.
+        # cuDNN is off, since it would benchmark its algorithms for this single float64 call.
         torch.backends.cudnn.enabled = False
         try:
             return {method: self.in_torch(method, **wide) for method in self.case.methods}

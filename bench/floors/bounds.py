@@ -14,7 +14,7 @@ from tests.support.tensors import DTYPES, Request
 
 Terms = Mapping[str, float]
 
-# Angles, and pixels each way, at which the share of the image that the rays cover is found.
+# The share of the image that rays cover is sampled at this many angles, and pixels along each side.
 COVER_GRID = 64
 
 
@@ -24,7 +24,7 @@ class Floor:
 
     serial: Terms
     overlapping: Terms = field(default_factory=dict)
-    transfer_us: float = 0  # what of all that is PCIe
+    transfer_us: float = 0  # the part of the terms that is spent on PCIe
 
     @property
     def terms(self) -> Terms:
@@ -47,7 +47,7 @@ class CpuBounds:
     def loss(self, case: loss_cases.Case) -> Floor:
         shape = case.shape
         states = 2 * shape.labels + 1 if shape.method == "ctc_loss" else shape.labels + 1
-        # Each sweep weighs a sum at each state that a path can reach, and paths leave out two corners.
+        # Alpha and beta each take a multiply-add at every state that a path can reach.
         frames = shape.frames - shape.labels if shape.method == "ctc_loss" else shape.frames
         sweeps = self._arithmetic(2 * shape.batch * frames * states)
         return self._served(self._memory("copying", self.host.copy, case.logits_bytes) | sweeps)
@@ -98,7 +98,7 @@ class GpuBounds:
             * value_bytes
             / self.gpu.shared_bytes_per_second
         }
-        # An instruction takes two f16 values.
+        # A GPU instruction works on two f16 values at once.
         rate = self.gpu.device_multiply_adds_per_second * 4 / value_bytes
         return Floor(self._overhead(), loads | _multiply_adds(2 * samples, rate))
 

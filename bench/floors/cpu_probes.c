@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Enough chains to hide an instruction's latency, and few enough to stay in registers. */
+/* These independent chains hide an instruction's latency, and still fit in the registers. */
 enum { CHAINS = 12, ROUNDS = 100000, TRIALS = 20 };
 
-/* Called through these, the work cannot be optimised away. */
+/* The compiler cannot remove work that is called through these volatile pointers. */
 static void *(*volatile const search)(const void *, int, size_t) = memchr;
 static void *(*volatile const copy)(void *, const void *, size_t) = memcpy;
 static volatile float unknown = 0.5F;

@@ -52,7 +52,7 @@ class Entries:
             if row := self._rows.get(prefix + name):
                 split = Split(**row["kiln"]["split"])
                 bounds = self._gpu if self._gpu and split.backend == "cuda" else cpu
-                # Only small's tensors have to go through the socket.
+                # Only the workload "small" sends its tensors through the socket.
                 socket_us = split.socket_us if name == "small" else self._host.socket_us
                 floor = bounds.nms(workload(name, True), socket_us)
                 yield Entry(prefix + name, row["kiln"]["results_in_reply"]["median_us"], floor, split)

@@ -37,7 +37,7 @@ __global__ void read_vectors(const uint4 *from, uint4 *to) {
         *to = a;
 }
 
-// The least that a lattice's step can be: take the neighbour's value, add it, and weigh the sum.
+// A lattice's step is at least a shuffle for the neighbour's value, an add and a multiply.
 __global__ void step_lattice(float weight, float *out) {
     float value = threadIdx.x;
 #pragma unroll 16
@@ -84,7 +84,7 @@ template <typename Condition> void spin_until(Condition holds) {
             check(cudaErrorTimeout);
 }
 
-// By the GPU's own clock, over several in a row, so that launching does not count.
+// Times several kernels in a row by the GPU's own clock, so that launching does not count.
 template <typename Work> double best_seconds(unsigned repeats, Work enqueue) {
     cudaEvent_t start, end;
     check(cudaEventCreate(&start));
@@ -186,7 +186,7 @@ void take_turns_as_child(std::atomic<Turn> &turn) {
     }
 }
 
-// A turn of each process is two launches and two switches.
+// A round, in which each process runs once, is two launches and two switches.
 void probe_launches(std::atomic<Turn> &turn) {
     Launcher launcher;
     spin_until([&] { return turn == PARENT; });
@@ -209,7 +209,7 @@ void probe_launches(std::atomic<Turn> &turn) {
 int main() {
     void *shared =
         mmap(nullptr, sizeof(std::atomic<Turn>), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    // Before CUDA starts, as a child cannot use it after that.
+    // The fork comes before CUDA starts, as a child that is forked later cannot use CUDA.
     const pid_t child = shared == MAP_FAILED ? -1 : fork();
     if (child < 0) {
         std::perror("kiln_gpu_probe");

@@ -12,7 +12,7 @@ KILN_API bool probe_socket(size_t request_bytes, size_t reply_bytes, size_t coun
 KILN_API double probe_read_us(size_t bytes, size_t passes);
 KILN_API double probe_copy_us(size_t bytes, size_t passes);
 
-/* Of one thread, in float32, with the widest vectors that the processor has. */
+/* The rate of one thread, in float32, with the widest vectors that the processor has. */
 KILN_API double probe_multiply_adds_per_second(void);
 
 #endif

@@ -6,14 +6,14 @@ import numpy as np
 
 from bench.common.call_trips import timing_loops
 
-# Fewer than any request or reply has beside its tensors' values.
+# Every request and reply has at least this many bytes beside its tensors' values.
 ENVELOPE_BYTES = 32
 
 SOCKET_TRIALS = 3
 MAX_TRIPS = 300
 TRIAL_BYTES = 16 << 20
 
-# From within the nearest cache to past the last.
+# The probed sizes go from within the first-level cache to past the last.
 MEMORY_SIZES = [1 << power for power in range(15, 29)]
 
 

@@ -10,7 +10,7 @@ from tests.support.settings import BUILD, PATIENCE_S
 
 STREAMED_BYTES = 4 << 20
 
-# Sizes, each with the bytes a second at which one thread gets through that many.
+# A curve pairs each size with the bytes a second at which one thread gets through a buffer of that size.
 Curve = Sequence[Sequence[float]]
 
 

@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Then the other side is waiting for this core. */
+/* After so many polls, the other thread is probably waiting for this core. */
 enum { POLLS_BEFORE_YIELDING = 256 };
 
 typedef struct end {
@@ -44,15 +44,15 @@ static bool ask(const end *client, end *server, size_t count, double *microsecon
     pthread_t thread;
     if (pthread_create(&thread, NULL, answer, server) != 0)
         return false;
-    bool sound = true;
-    for (size_t i = 0; sound && i < count; i++) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
         uint64_t start = now_ns();
-        sound = transfer(client, true) && transfer(client, false);
+        ok = transfer(client, true) && transfer(client, false);
         microseconds[i] = microseconds_since(start);
     }
     shutdown(client->socket, SHUT_RDWR);
     pthread_join(thread, NULL);
-    return sound;
+    return ok;
 }
 
 bool probe_socket(size_t request_bytes, size_t reply_bytes, size_t count, double *microseconds) {
@@ -61,10 +61,10 @@ bool probe_socket(size_t request_bytes, size_t reply_bytes, size_t count, double
         return false;
     end client = {pair[0], calloc(1, request_bytes + reply_bytes), request_bytes, reply_bytes};
     end server = {pair[1], calloc(1, request_bytes + reply_bytes), reply_bytes, request_bytes};
-    bool sound = client.buffer && server.buffer && ask(&client, &server, count, microseconds);
+    bool ok = client.buffer && server.buffer && ask(&client, &server, count, microseconds);
     free(client.buffer);
     free(server.buffer);
     close(pair[0]);
     close(pair[1]);
-    return sound;
+    return ok;
 }

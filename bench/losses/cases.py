@@ -22,7 +22,7 @@ SPEED_UP_WITH_GPU = {
 }
 SPEED_UP_CPU_ONLY = {"ctc_chars": 2, "ctc_words": 2, "ctc_speech": 2, "ctc_long": 2, "rnnt_chars": None}
 
-# These also meet their target by coming close to two reads and one write of the logits at copy speed.
+# These rows also meet their target if they come close to two reads and a write of the logits at copy speed.
 BOUND_BY_MEMORY = ("rnnt_words", "rnnt_speech")
 PASSES = 3
 PASSES_SLOW_DOWN = 1.25

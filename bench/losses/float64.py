@@ -29,7 +29,7 @@ def rnnt(logits: Any, labels: Any) -> Any:
     picked = labels.long()[:, None, :, None].expand(items, frames, -1, 1)
     emit = log_probs[:, :, :-1].gather(3, picked)[..., 0]
     blank = log_probs[..., 0]
-    # With the blanks before each frame summed, all frames of one label position take a single scan.
+    # A prefix sum of the blanks lets one logcumsumexp cover all the frames of a label position.
     waits = (blank.cumsum(1) - blank).unbind(2)
     alpha = waits[0]
     for arc, wait in zip(emit.unbind(2), waits[1:], strict=True):

@@ -34,7 +34,7 @@ class Problem(ABC):
 
     @abstractmethod
     def calls(self) -> list[Call]:
-        """With outputs of their own."""
+        """Gives the row's calls, with new outputs."""
 
     @abstractmethod
     def judge(self, calls: Sequence[Call], replies: Sequence[Array]) -> Verdict: ...
@@ -159,5 +159,5 @@ def _norm_error(got: Array, exact: Array) -> float:
 
 
 def _past(what: str, error: float, limit: float) -> str:
-    """NaN is past every limit."""
+    """Compares errors with their limits, which a NaN never meets."""
     return "" if error <= limit else f"{what} is off by {error:.2e}, where {limit:.2e} is allowed"

@@ -34,7 +34,7 @@ def main() -> int:
             answer = f"WRONG: {verdict.complaint}" if verdict.complaint else "right"
             print(f"{row}: {'; '.join(map(microseconds, times))} µs; {answer}", flush=True)
             wrong = wrong or bool(verdict.complaint)
-    # The profiler's own output is in there.
+    # The daemon's log holds the profiler's output.
     print(daemon.log)
     return int(wrong)
 

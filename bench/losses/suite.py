@@ -26,7 +26,7 @@ class LossSuite(Suite):
         return stage.gpu
 
     def time_kiln(self) -> None:
-        """The peers too, as they run in the process that owns the tensors."""
+        """Also times the peers, as they run in the process that owns the tensors."""
         if self.stage.gpu:
             self.time_rows(self.stage.arguments)
 

@@ -18,7 +18,7 @@ from tests.support.loss_compare import TOLERANCE, assert_right
 from tests.support.loss_workloads import items_of
 from tests.support.tensors import Array, address
 
-# Past any point's logits and gradient.
+# This is more than any point's logits and gradient take.
 MIRROR_BYTES = 256 << 20
 
 

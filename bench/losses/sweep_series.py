@@ -11,7 +11,7 @@ from bench.common.sweep_findings import Point, Series
 from tests.support.loss_workloads import Shape
 from tests.support.tensors import DTYPES, Array, Request
 
-# Each odd one follows its even neighbour, so that a slower path shows as a leap.
+# Each odd vocabulary follows its even neighbour, so that a slower path shows as a jump.
 VOCABULARIES = (28, 29, 1024, 1025, 5000, 5001)
 BATCHES = (1, 4, 16, 64, 256)
 LABEL_COUNTS = (4, 12, 40, 120, 400)

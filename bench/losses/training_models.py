@@ -53,7 +53,7 @@ class Model:
 def loss_of(side: str, shape: Shape, batch: Batch) -> Callable[[Any], Any]:
     """The mean loss from logits. Labels and lengths are put beforehand where that side wants them."""
     if side == NO_LOSS:
-        # Its gradient is zeros but for one entry, which are written once, as any loss has to.
+        # This stand-in loss writes a whole gradient once, mostly zeros, as any loss must.
         return lambda logits: logits.view(-1)[0].float() / shape.batch
     device = batch.labels.device
     lengths = batch.frames, batch.label_counts

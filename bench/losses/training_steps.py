@@ -19,11 +19,11 @@ from tests.support.loss_workloads import Shape
 
 BATCHES = 4
 
-# The steps that one turn times.
+# One turn of a side times this many steps.
 SHORT_STEPS, LONG_STEPS = 6, 2
 SHORT_STEP_US = 15_000
 
-# Low enough that no gradient overflows f16, so that no side skips the optimiser.
+# The loss scale is so low that no gradient overflows f16, so that no side skips the optimiser.
 LOSS_SCALE = {"ctc_loss": 1024.0, "rnnt_loss": 16.0}
 
 
@@ -33,7 +33,7 @@ class Training:
         self._is_ctc = shape.method == "ctc_loss"
         self._losses = [loss_of(side, shape, batch) for batch in batches]
         self._model = Model(shape, device)
-        # Fused, it spares GradScaler a wait for the GPU.
+        # A fused optimiser spares GradScaler a wait for the GPU.
         self._optimiser = torch.optim.AdamW(self._model.layers.parameters(), lr=1e-5, fused=True)
         self._scaler = torch.amp.GradScaler(device, LOSS_SCALE[shape.method], growth_interval=1 << 30)
         self._side, self._steps_taken, self._timed_steps = side, 0, SHORT_STEPS

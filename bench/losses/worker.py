@@ -26,7 +26,7 @@ PEER_BUDGET_S = 0.15
 # On the CPU a call takes long enough for the budgets above to leave only the fewest repeats.
 CPU_BUDGET_FACTOR = 5
 
-# Far past any cache.
+# The copy is far larger than any cache.
 COPY_BYTES = 1 << 30
 COPIES_IN_A_ROW = 20
 COPY_TRIALS = 3

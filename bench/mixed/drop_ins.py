@@ -43,7 +43,7 @@ class DropInSuite(Suite):
         return stage.gpu
 
     def time_kiln(self) -> None:
-        """The peers too, as they run in the process that owns the tensors."""
+        """Also times the peers, as they run in the process that owns the tensors."""
         if plain := [name for name in self.rows if not CASES[name].under_mps]:
             with self.attempt("drop-ins"), Session(self.stage.arguments, WORKER) as session:
                 self._time_rows(session, plain)

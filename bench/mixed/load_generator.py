@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.common.timing import budget
+from bench.common.timing import is_smoke_run
 from tests.support.compare import assert_same
 from tests.support.daemon import Daemon
 from tests.support.settings import BUILD, PATIENCE_S
@@ -17,6 +17,7 @@ from tests.support.workloads import answer, workload
 
 WARM_UP_SHARE = 0.25
 DURATION_S = 1.0
+SMOKE_DURATION_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ def run_load(
     seconds: float = DURATION_S,
 ) -> Load:
     """`meanwhile` is called over and over while the load lasts. Raises unless every reply is right."""
-    expected, seconds = answer(name, True), budget(seconds)
+    expected = answer(name, True)
+    seconds = SMOKE_DURATION_S if is_smoke_run() else seconds
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
         options = {
             "socket": daemon.path,
@@ -52,7 +54,7 @@ def run_load(
         figures = json.loads(
             _run(command + [f"--{key}={value}" for key, value in options.items()], meanwhile)
         )
-        assert_same({path.stem: np.load(path) for path in Path(folder, "answer").iterdir()}, expected)
+        assert_same({path.stem: np.load(path) for path in Path(folder, "answer").glob("*.npy")}, expected)
     latency = figures["latency_us"]
     return Load(
         figures["replies"], figures["replies_per_second"], latency["p50"], latency["p99"], latency["max"]

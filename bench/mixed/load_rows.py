@@ -25,7 +25,7 @@ BATCHING_SPEED_UP = 2
 
 NEIGHBOURS_LOSS = "loss-rnnt-long-f32"
 
-# As many as the daemon takes from one connection.
+# The daemon takes this many requests at once from one connection.
 DEPTH = 256
 
 CURVE_CLIENTS = (1, 2, 4, 8, 16, 32)
@@ -98,7 +98,7 @@ def batching(stage: Stage) -> Finding:
         def start(*arguments: str) -> Daemon:
             return daemons.enter_context(Daemon(*stage.arguments, "--backend", "cuda", *arguments))
 
-        # Side by side, as opening a GPU takes longer than the measurement.
+        # The daemons start side by side, as opening a GPU takes longer than the measurement.
         with ThreadPoolExecutor() as threads:
             starting = [threads.submit(start), threads.submit(start, "--max-batch", "1")]
         batched, single = (run_load(daemon.result(), "small", depth=DEPTH) for daemon in starting)

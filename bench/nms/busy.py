@@ -38,7 +38,7 @@ def time_serve(daemon: Daemon, backend: str | None = None) -> Timing:
 
 
 def time_beside(workers: WorkerGroup, daemon: Daemon) -> BusyTimes:
-    # So that the router has a liking for the idle GPU to unlearn.
+    # The router first gets used to the idle GPU, and then has to leave it.
     while_idle = time_serve(daemon)
     workers.ask(1, "keep_gpu_busy", head_of(NEIGHBOUR_BATCH), patience_s=START_PATIENCE_S)
     with daemon.connect() as connection:
@@ -62,7 +62,7 @@ class BusySuite(Suite):
     def time_kiln(self) -> None:
         if not self.stage.gpu:
             return
-        # A daemon of its own, as what its router learns here would follow it into other tables.
+        # This row has its own daemon, as what the router learns here would affect the other tables.
         with (
             WorkerGroup(DETECTOR, 1) as workers,
             Daemon(*self.stage.arguments, "--backend", "auto") as daemon,

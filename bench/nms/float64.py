@@ -30,7 +30,7 @@ class Row:
 
 @functools.cache
 def in_each_type(name: str) -> list[tuple[Request, Result]]:
-    """In the order of Row."""
+    """Gives a request and its answer for each field of Row, in order."""
     request = workload(name, True)
     wide = on_a_map(request)
     return [

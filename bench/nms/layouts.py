@@ -36,9 +36,9 @@ class Row:
 
 @functools.cache
 def in_each_layout(name: str) -> list[tuple[Request, Result]]:
-    """In the order of Row."""
+    """Gives a request and its answer for each field of Row, in order."""
     request, expected = workload(name, True), answer(name, True)
-    # A head has one type. The scores' keeps the bytes to read the same, and may round the boxes.
+    # A YOLO head has one type. The scores' type keeps the bytes to read the same, and may round boxes.
     head = yolo_layout(request, request["scores"].dtype.type)
     rounded = head["boxes"].dtype != request["boxes"].dtype
     return [

@@ -23,7 +23,7 @@ class LiveSuite(Suite):
         self._left_out = ""
 
     def time_kiln(self) -> None:
-        """The peer too, as it runs in the detectors' processes between kiln's blocks."""
+        """Also times the peer, as it runs in the detectors' processes between kiln's blocks."""
         if not self.stage.gpu:
             self._left_out = "These rows need a GPU."
             return

@@ -52,7 +52,7 @@ class Pipeline:
         self._library = libkiln.library()
 
     def network_alone(self) -> tuple[float, float]:
-        """Like its two siblings, gives a frame's seconds and those of its call to kiln."""
+        """Gives a frame's seconds and those of its call to kiln, as each kind of frame does."""
         start = time.perf_counter()
         self.network.launch()
         self.network.finish()
@@ -117,7 +117,7 @@ class Worker(BaseWorker):
         return self._pipelines[batch].peer_verdict()
 
     def keep_gpu_busy(self, head: Array) -> None:
-        """From now on, whenever there is nothing else to do."""
+        """Runs the network from now on, whenever no request is waiting."""
         self._busy_with = Network(head)
 
     def is_busy(self) -> bool:

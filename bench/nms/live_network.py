@@ -26,7 +26,7 @@ class Network:
         self._values = torch.from_numpy(head).cuda()
         self.head: Any = torch.zeros_like(self._values)
 
-        # What libraries set up on first use cannot be captured.
+        # The network runs first, since a CUDA graph cannot capture what libraries set up on first use.
         torch.cuda.synchronize()
         side_stream = torch.cuda.Stream()
         with torch.cuda.stream(side_stream):

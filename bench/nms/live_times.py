@@ -13,7 +13,7 @@ NETWORK, KILN, PEER = "network", "kiln", "torchvision"
 ROUNDS = 3
 BLOCK_S = 0.08
 
-# More, for each image that is in the works.
+# A block of frames lasts this much longer for each image in flight.
 BLOCK_S_PER_IMAGE = 0.0015
 
 

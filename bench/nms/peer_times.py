@@ -44,7 +44,7 @@ def time_peers(request: Request, expected: Result, gpu: bool, threads: int | Non
 
 
 def time_one_peer(request: Request, expected: Result, gpu: bool, threads: int | None) -> list[PeerTime]:
-    """Briefly, and only the library that is the fastest on most input."""
+    """Times, briefly, only the library that is the fastest on most input."""
     times: list[PeerTime] = []
     if gpu:
         _time_library(times, "torchvision GPU", "torchvision_peer", request, expected, BRIEF_S, device="cuda")
@@ -69,7 +69,7 @@ def _time_library(
 ) -> None:
     untimed = functools.partial(PeerTime, library, timing=None)
     try:
-        # Imported only now, so that no thread of theirs exists while kiln is timed.
+        # The peers are imported late, so that none of their threads exists while kiln is timed.
         peers = importlib.import_module(f"tests.support.{module}").peers(request, **setup)
     except Exception as error:
         times.append(untimed("", verdict=f"failed: {error!r}"))

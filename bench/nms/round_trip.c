@@ -22,8 +22,8 @@ static bool same_detections(const kiln_detections *got, const kiln_detections *e
             (got->scores_f64 && same_bits(got->scores_f64, expected->scores_f64, 2 * got->rows)));
 }
 
-/* So that the last call's answer cannot pass for this one's. */
-static void spoil_outputs(const round_trip *trip) {
+/* Overwrites the outputs, so that the last call's answer cannot pass for this one's. */
+static void poison_outputs(const round_trip *trip) {
     for (int i = 0; i < OUTPUT_COUNT; i++) {
         int64_t elements = i == 0 ? trip->expected->images : trip->expected->rows;
         memset((void *)trip->outputs[i].data, 0xFF, (size_t)elements * ELEMENT_BYTES);
@@ -45,7 +45,7 @@ static kiln_status nms_into_region(const round_trip *trip, const kiln_detections
     return status;
 }
 
-/* kiln_nms is one call, so its first step and its last are taken once more. */
+/* kiln_nms hides its steps, so building the call and reading its result are timed by doing them again. */
 static kiln_status time_steps(const round_trip *trip, kiln_call *answered) {
     kiln_call *unsent = NULL;
     const kiln_detections *again;
@@ -63,7 +63,7 @@ kiln_status round_trip_time(const round_trip *trip, size_t count, double *micros
     *wrong_answers = 0;
     for (size_t i = 0; i < count; i++) {
         if (trip->outputs)
-            spoil_outputs(trip);
+            poison_outputs(trip);
 
         const kiln_detections *detections = NULL;
         uint64_t start = now_ns();

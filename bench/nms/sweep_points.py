@@ -14,7 +14,7 @@ from tests.support.compare import assert_same
 from tests.support.layouts import batched
 from tests.support.tensors import Request, Result
 
-# Up to here the reference takes some milliseconds.
+# The reference takes only milliseconds for this many candidates.
 AFFORDABLE_CANDIDATES = 3000
 
 # With one backend and many candidates, the reference finds only the first image's first boxes.

@@ -12,7 +12,7 @@ from tests.support.tensors import DTYPES, Array, Request
 
 SIDE = 32
 
-# Larger batches repeat these.
+# A larger batch repeats this many distinct images.
 DISTINCT_IMAGES = 4
 
 
@@ -28,13 +28,13 @@ def _alike(rng: Generator, count: int) -> Array:
 
 
 def _thin(rng: Generator, count: int) -> Array:
-    """Half lie and half stand."""
+    """Long thin boxes, half of them horizontal and half vertical."""
     shapes = np.array([[16 * SIDE, 2], [2, 16 * SIDE]], np.float32)
     return _scattered(rng, shapes[np.arange(count) % 2] * _alike(rng, count) / SIDE, 1)
 
 
 def _mixed(rng: Generator, count: int) -> Array:
-    """Sides over three decades."""
+    """Boxes whose sides span three orders of magnitude."""
     return _scattered(rng, _alike(rng, count) / SIDE * 1000 ** rng.random((count, 1), np.float32), 4)
 
 
@@ -81,7 +81,7 @@ def detected(images: int, boxes: int, classes: int, dtype: str = "f16") -> Reque
 
 
 def candidates_in(request: Request) -> int:
-    """At most."""
+    """An upper bound on the number of the request's candidates."""
     if "score_threshold" not in request:
         return int(request["scores"].size)
     return int(np.count_nonzero(request["scores"] > request["score_threshold"]))

@@ -17,7 +17,7 @@ BATCHES = (1, 4, 16, 64, 256)
 IOU_THRESHOLDS = (0, 0.1, 0.5, 0.9, 1)
 SCORE_THRESHOLDS = (1, 0.5, 0.05, 0.02, 0.01, 0)
 
-# Past 1,024 kept boxes the GPU takes another route.
+# Past 1,024 kept boxes the GPU uses another algorithm.
 CAPS: tuple[Request, ...] = (
     {},
     {"max_total": 100},

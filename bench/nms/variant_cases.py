@@ -10,7 +10,7 @@ from tests.support.compare import assert_same
 from tests.support.tensors import Request, Result
 from tests.support.workloads import answer, workload
 
-# The workload of each, and what it adds.
+# Each variant has a workload, and the parameters that it adds.
 VARIANTS: dict[str, tuple[str, Request]] = {
     "serve": ("serve", {}),
     "soft-linear": ("serve", {"soft": "linear"}),

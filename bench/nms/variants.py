@@ -28,6 +28,8 @@ class VariantSuite(Suite):
         return stage.gpu
 
     def time_kiln(self) -> None:
+        if self.BACKEND == "cuda" and not self.stage.gpu:
+            return
         for row in self.rows:
             with self.attempt(row):
                 name = row.removeprefix(self.PREFIX)

@@ -14,7 +14,7 @@ from bench.radon.cases import ASTRA, GRID_SAMPLE, SCIKIT_IMAGE
 from bench.radon.problem import RadonProblem
 from tests.support.radon_reference import centred
 
-# Their samples take 1 GiB, and fill a GPU many times over.
+# The samples of this many angles take 1 GiB, and are work enough to keep a GPU busy.
 ANGLES_AT_ONCE = 32
 BILINEAR = ZERO_PADDING = 0
 
@@ -85,7 +85,7 @@ def _scikit_image(problem: RadonProblem) -> Peer | None:
         return None
     transform = importlib.import_module("skimage.transform")
     size, degrees = problem.case.size, np.degrees(problem.geometry.angles)
-    # It projects only what lies inside the circle.
+    # scikit-image projects only what lies inside the inscribed circle.
     inside = np.hypot(*problem.geometry.pixels()).reshape(size, size) < size / 2 - 1
     images = problem.values[:CPU_ONLY_THREADS].numpy() * inside
     functions = {

@@ -16,7 +16,7 @@ PLACES_CHECKED = 32
 
 
 class RadonProblem:
-    # A place in float32 is off by about 1e-5 of a pixel, and noise changes by its whole size in one pixel.
+    # A float32 coordinate is off by about 1e-5 of a pixel, and the input is noise, so its values err as much.
     ERROR = 1e-4
 
     def __init__(self, case: RadonCase) -> None:

@@ -8,7 +8,7 @@ enum { FRAMES = 10, SYMBOLS = 5, LABELS = 5, STEPS = 100, STEPS_PER_LINE = 25 };
 static const char alphabet[] = "-ehlo"; /* the first is the blank */
 static const int32_t hello[LABELS] = {2, 1, 3, 3, 4};
 
-/* It lies in a region, so the daemon reads and writes it in place. */
+/* This struct lies in a region, so the daemon reads and writes it in place. */
 typedef struct model {
     float logits[FRAMES * SYMBOLS];
     float grad[FRAMES * SYMBOLS];

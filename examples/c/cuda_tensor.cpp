@@ -35,7 +35,7 @@ int main() {
     check(cudaGetDeviceProperties(&gpu, 0), "this example needs an NVIDIA GPU and its driver");
     check(cudaMalloc(&memory, sizeof values), "cudaMalloc");
 
-    // Once for each allocation.
+    // Each allocation is mapped once.
     cudaIpcMemHandle_t handle;
     kiln_client *client;
     kiln_region *region;
@@ -50,7 +50,7 @@ int main() {
     options.box_format = KILN_CXCYWH;
     options.score_threshold = 0.25;
 
-    // For each frame. The copy stands for a network, which must be done before kilnd reads its output.
+    // The rest runs for each frame. The copy stands for a network, which must finish before kilnd reads.
     const kiln_detections *kept;
     check(cudaMemcpy(memory, values, sizeof values, cudaMemcpyHostToDevice), "cudaMemcpy");
     check(cudaStreamSynchronize(nullptr), "cudaStreamSynchronize");

@@ -28,7 +28,7 @@ typedef struct scene {
     float scores[BOXES][CLASSES];
 } scene;
 
-/* From 0 to 1, and the same on every machine. */
+/* Gives a random number from 0 to 1, from a sequence that is the same on every machine. */
 static float uniform(uint32_t *state) {
     *state = *state * 1664525U + 1013904223U;
     return (float)(*state >> 8) / (float)(1 << 24);

@@ -198,4 +198,6 @@ def test_a_client_that_half_closes_gets_its_answers(connection):
 def test_a_request_cut_short_is_not_run(cpu_connection):
     cpu_connection.send(cpu_connection.pack("nms", scene())[1][:-1])
     cpu_connection.socket.shutdown(socket.SHUT_WR)
-    assert [reply.code for reply in cpu_connection.receive_until_closed()] in ([], ["bad_request"])
+    (reply,) = cpu_connection.receive_until_closed()
+    assert reply.code == "bad_request"
+    assert "ended inside a message" in reply.message

@@ -142,15 +142,30 @@ def test_a_steady_load_allocates_no_device_memory(connection):
     assert allocations_after_a_round() == allocations_after_a_round() > 0
 
 
-def test_auto_sends_a_shape_the_same_way_every_time(backend, emulated):
-    """NMS would have tried the other backend within this many requests."""
-    repeats = 70 if backend == "cuda" and not emulated else 3
+def assert_each_shape_keeps_its_backend(connection, gpu_repeats):
+    """Within 70 requests, NMS would have probed the other backend."""
+    on_gpu = set()
+    for kind in KINDS:
+        for frames in (4, 32, 200):
+            call = ragged_batch(kind, frames=frames, labels=min(frames // 2, 12), classes=28)
+            before = connection.stats()["cuda_requests"]
+            first = call.run(connection)
+            first_on_gpu = connection.stats()["cuda_requests"] - before
+            others = [call.run(connection) for _ in range(gpu_repeats if first_on_gpu else 70)]
+            others += answers(connection, [call] * 2)
+            for result in others:
+                assert_same(result, first)
+            assert connection.stats()["cuda_requests"] - before == first_on_gpu * (1 + len(others))
+            on_gpu.add(first_on_gpu)
+    assert on_gpu == {0, 1}
+
+
+@on_the_gpu
+def test_auto_sends_a_shape_to_the_same_backend_every_time(backend, at_speed):
     with Daemon() as daemon, daemon.connect() as connection:
-        for kind in KINDS:
-            for frames in (4, 32, 200):
-                call = ragged_batch(kind, frames=frames, labels=min(frames // 2, 12), classes=28)
-                before = connection.stats()["cuda_requests"]
-                first, *others = [call.run(connection) for _ in range(repeats)]
-                for result in others + answers(connection, [call] * 2):
-                    assert_same(result, first)
-                assert connection.stats()["cuda_requests"] - before in (0, repeats + 2)
+        assert_each_shape_keeps_its_backend(connection, gpu_repeats=70)
+
+
+def test_auto_keeps_a_shape_on_a_slow_gpu(start_emulated, connect):
+    """The emulator is far slower than the CPU, so a router that heeded latency would leave it at once."""
+    assert_each_shape_keeps_its_backend(connect(start_emulated(backend="auto")), gpu_repeats=6)

@@ -3,7 +3,7 @@
 from tests.support import reference
 from tests.support.arena import bytes_for
 from tests.support.compare import assert_same
-from tests.support.daemon import FAREWELL, Daemon, options
+from tests.support.daemon import LAST_LOG_LINE, Daemon, options
 from tests.support.scenes import endless, scene
 from tests.support.settings import PATIENCE_S
 from tests.support.waiting import eventually
@@ -47,7 +47,7 @@ def test_idle_clients_do_not_keep_the_daemon_alive():
         daemon.stop()
         assert idle.receive_until_closed() == []
     own_lines = [line for line in daemon.log.splitlines() if line.startswith("kilnd")]
-    assert FAREWELL.match(own_lines[-1])
+    assert LAST_LOG_LINE.match(own_lines[-1])
 
 
 def test_work_that_outlasts_the_drain_is_answered_too(backend):

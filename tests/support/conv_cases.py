@@ -12,7 +12,7 @@ References = Mapping[str, Callable[..., Result]]
 
 FLOAT64_ERROR = 1e-13
 
-# Each is named for the route that a GPU takes for its dx.
+# Each case is named for the kernel that a GPU uses for its dx.
 ROUTES: dict[str, Request] = {
     "thin": {"x": (2, 3, 7, 6), "w": (6, 1, 3, 3), "groups": 3, "padding": 1},
     "joined": {"x": (1, 3, 9, 10), "w": (18, 3, 5, 3), "stride": 2, "padding": [2, 1]},

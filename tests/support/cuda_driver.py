@@ -30,7 +30,7 @@ SIGNATURES: dict[str, list[Any]] = {
 
 
 class CudaDriver:
-    """For the thread that made it."""
+    """A Driver works only on the thread that made it."""
 
     def __init__(self) -> None:
         library = ctypes.CDLL("libcuda.so.1")

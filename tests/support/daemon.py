@@ -15,7 +15,7 @@ from tests.support.settings import DAEMON, DAEMON_PREFIX, PATIENCE_S
 from tests.support.waiting import eventually
 from tests.support.wire import Connection
 
-FAREWELL = re.compile(r"^kilnd: stopped; device allocations (\d+), frees (\d+)$", re.MULTILINE)
+LAST_LOG_LINE = re.compile(r"^kilnd: stopped; device allocations (\d+), frees (\d+)$", re.MULTILINE)
 
 # Moves the socket from standard input to where sd_listen_fds looks.
 ACTIVATE = ("sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null', "sh")
@@ -26,7 +26,7 @@ class DaemonFailed(Exception):
 
 
 class DaemonRefused(DaemonFailed):
-    """It exited before it served."""
+    """The daemon exited before it served."""
 
     def __init__(self, status: int, log: str) -> None:
         super().__init__(f"kilnd exited with {status} before it served:\n{log}")
@@ -112,8 +112,8 @@ class Daemon:
         """Raises, with the log, unless the daemon ends cleanly."""
         if (status := self.exit_status()) != 0:
             raise DaemonFailed(f"kilnd exited with {status}:\n{self.log}")
-        farewell = FAREWELL.search(self.log)
-        if not farewell or farewell[1] != farewell[2]:
+        last_line = LAST_LOG_LINE.search(self.log)
+        if not last_line or last_line[1] != last_line[2]:
             raise DaemonFailed(f"kilnd did not report as many frees as allocations:\n{self.log}")
 
     def stop(self) -> None:
@@ -157,7 +157,7 @@ def options(**settings: object) -> list[str]:
 
 
 def run_to_exit(*arguments: str) -> subprocess.CompletedProcess[str]:
-    """For a kilnd that is not expected to serve."""
+    """Runs a kilnd that is expected to exit without serving."""
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
         return subprocess.run(
             [str(DAEMON), *arguments],

@@ -46,7 +46,7 @@ class RealGpu(Gpu):
 
 class MockGpu(Gpu):
     def long_request(self) -> Request:
-        """With small images, as the emulator takes minutes over one pass of the large ones."""
+        """Uses small images, as the emulator takes minutes over one pass of the large ones."""
         request = endless()
         return request | {"boxes": request["boxes"][:, :8], "scores": request["scores"][:, :8, :8]}
 
@@ -67,7 +67,7 @@ class MockGpu(Gpu):
 
 @contextmanager
 def gpu_of(socket_path: Path) -> Iterator[Gpu]:
-    """Frees what it has allocated."""
+    """Gives the GPU of that daemon, and on exit frees what was allocated on it."""
     with Connection(socket_path) as connection:
         devices = connection.call("info").unwrap()["devices"]
     with ExitStack() as clean_up:

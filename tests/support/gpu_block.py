@@ -19,7 +19,7 @@ class Allocation:
 
     @property
     def parameters(self) -> Request:
-        """Of region.map_cuda."""
+        """The parameters of region.map_cuda."""
         return {"handle": self.handle, "device": self.device}
 
 

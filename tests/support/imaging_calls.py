@@ -18,7 +18,7 @@ FLOAT32_ERROR = 1e-5
 FLOAT64_ERROR = 1e-12
 ROUNDING = {"f64": 0, "f32": 0, "f16": 2**-11, "bf16": 2**-8}
 
-# Unsorted, past a turn either way, on both axes and on a diagonal.
+# The angles are unsorted, go past a full turn both ways, and include both axes and a diagonal.
 ANGLES = np.array([0.3, 0, -2.1, np.pi / 2, 7.7, np.pi / 4, 2.9], np.float32)
 PARALLEL = Geometry(9, 13, ANGLES, 15)
 FAN = Geometry(13, 9, ANGLES, 14, 1.7, (17.5, 11))
@@ -33,7 +33,7 @@ class Question:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of every result."""
+        """The type that every result has."""
         first: Array = next(self.request[name] for name in ("image", "sinogram", "x") if name in self.request)
         return first.dtype
 

@@ -30,7 +30,7 @@ from tests.support.tensors import DTYPES, Array, Request, Result, address, eleme
 
 MAX_RANK = 6
 NO_LIMIT = -1
-# Each in the order of its enum.
+# Each of these lists follows the order of its enum in kiln.h.
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "box_format": ("xyxy", "xywh", "cxcywh", "cxcywha"),
     "backend": (None, "cpu", "cuda"),
@@ -107,7 +107,7 @@ class YoloViews(Structure):
 
 
 def is_sanitized() -> bool:
-    """Such a library aborts a process that did not start with the sanitizer's runtime."""
+    """A sanitized library aborts a process that did not start with the sanitizer's runtime."""
     image = LIBRARY.read_bytes()
     return b"__asan_init" in image or b"__tsan_init" in image
 
@@ -205,7 +205,7 @@ class Client:
         library().kiln_close(self.handle)
 
     def region(self, size: int) -> Arena:
-        """Its memory goes with the client."""
+        """Makes a region, whose memory is unmapped when the client closes."""
         region = c_void_p()
         check(library().kiln_region_create(self.handle, c_size_t(size), byref(region)))
         self._regions.append(region)

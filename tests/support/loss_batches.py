@@ -17,7 +17,7 @@ METHOD_OF = {
 }
 KINDS = tuple(METHOD_OF)
 LOSSES = ("ctc", "rnnt", "pruned", "simple")
-# Those with a `grad` that may lie on `logits`.
+# These losses can write `grad` over `logits`.
 LOGIT_LOSSES = ("ctc", "rnnt", "pruned")
 
 WINDOW = 3
@@ -45,7 +45,7 @@ def full_batch(
 
 
 def ragged_batch(kind: str, seed: int = 0, **sizes: int) -> Call:
-    """The first item has full lengths. All padding holds what would be refused, or spoil an item."""
+    """The first item has full lengths. All padding holds what would be refused, or change a result."""
     call = full_batch(kind, seed, **sizes)
     rng = np.random.default_rng([seed, 1])
     frames, labels = call.lengths

@@ -70,7 +70,7 @@ class Call:
 
 
 def pipeline(connection: Connection, calls: list[Call]) -> list[int]:
-    """In one write, so that they queue up in the daemon. Gives their ids."""
+    """Sends the calls in one write, so that they queue up in the daemon, and gives their ids."""
     packed = [connection.pack(call.method, call.request) for call in calls]
     connection.send(b"".join(message for _, message in packed))
     return [request_id for request_id, _ in packed]

@@ -55,8 +55,8 @@ def _norm(values: Array) -> float:
 
 def _checked_error(name: str, got: Array, want: Array, floor: float) -> float:
     have, dtype = widened(got), DTYPE_NAMES[got.dtype]
-    if (spoiled := np.isnan(want)).any():
-        if not np.isnan(have[spoiled]).all():
+    if (nans := np.isnan(want)).any():
+        if not np.isnan(have[nans]).all():
             raise AssertionError(f"{name} is not NaN throughout the item's lengths")
         return 0.0
     size, error = _norm(want), _norm(have - want)

@@ -25,7 +25,7 @@ class Place:
         self._arenas: list[Arena] = []
 
     def arena(self, size: int) -> Arena:
-        """Not of zeros, which would pass for a gradient's padding."""
+        """The filling is not zeros, which would pass for a gradient's padding."""
         arena: Arena
         if self.name == "device":
             arena = block = self._gpu.allocate(size)
@@ -37,7 +37,7 @@ class Place:
         return arena
 
     def put(self, call: Call, *, in_place: bool = False) -> Call:
-        """In a new region, with every result. `in_place` has the gradient written over the logits."""
+        """Puts a call and its results in a new region. `in_place` puts the gradient over the logits."""
         if self.name == "inline":
             return call
         results = call.results_like()

@@ -133,7 +133,7 @@ def widened(values: Array) -> Array:
 
 
 def log_softmax(rows: Array) -> Array:
-    """A row of only -inf stays so."""
+    """A row that holds only -inf stays -inf."""
     shifted = rows - _peaks(rows)
     return np.asarray(shifted - np.log(np.maximum(np.exp(shifted).sum(axis=-1, keepdims=True), 1)))
 

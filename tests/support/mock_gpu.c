@@ -19,7 +19,7 @@ static bool is_injected(const char *fault) {
     return folder && snprintf(path, sizeof path, "%s/%s", folder, fault) > 0 && access(path, F_OK) == 0;
 }
 
-/* Never zeros, which would hide a read of what nothing wrote. */
+/* New memory is never zeros, which would hide a read of what nothing wrote. */
 static void *allocate(device *self, memory_kind kind, size_t bytes) {
     (void)self;
     void *memory;

@@ -10,7 +10,7 @@ Point = tuple[float, float]
 
 
 def upright(one: Array, others: Array, measure: str) -> Array:
-    """Of corners [4] and [K, 4]."""
+    """The overlaps of boxes given as corners [4] and [K, 4]."""
     inner = np.minimum(one[2:], others[:, 2:]) - np.maximum(one[:2], others[:, :2])
     areas = (others[:, 2:] - others[:, :2]).prod(axis=1)
     overlap = _ratio(inner.clip(0).prod(axis=1), (one[2:] - one[:2]).prod(), areas, measure)
@@ -22,7 +22,7 @@ def upright(one: Array, others: Array, measure: str) -> Array:
 
 
 def rotated(one: Array, others: Array, measure: str) -> Array:
-    """Of cxcywha [5] and [K, 5]."""
+    """The overlaps of boxes given as cxcywha [5] and [K, 5]."""
     reach = (np.hypot(*one[2:4]) + np.hypot(*others[:, 2:4].T)) / 2
     shared = np.zeros(len(others))
     window = _polygon(0, 0, *one[2:].tolist())
@@ -41,7 +41,7 @@ def _ratio(shared: Array, area: float, areas: Array, measure: str) -> Array:
 
 
 def _polygon(x: float, y: float, width: float, height: float, angle: float) -> list[Point]:
-    """Anticlockwise."""
+    """The box's corners, anticlockwise."""
     cos, sin = math.cos(angle), math.sin(angle)
     u, v = abs(width) / 2, abs(height) / 2
     return [(x + a * cos - b * sin, y + a * sin + b * cos) for a, b in ((-u, -v), (u, -v), (u, v), (-u, v))]
@@ -52,7 +52,7 @@ def _edges(polygon: list[Point]) -> list[tuple[Point, Point]]:
 
 
 def _clip(polygon: list[Point], window: list[Point]) -> list[Point]:
-    """Sutherland and Hodgman's method."""
+    """Clips a polygon, as in Sutherland and Hodgman, "Reentrant polygon clipping" (1974)."""
     for (ax, ay), (bx, by) in _edges(window):
         inside = []
         for p, q in _edges(polygon):

@@ -65,7 +65,7 @@ class Geometry:
         return request | {"sinogram": values, "height": self.height, "width": self.width}
 
     def pixels(self) -> Array:
-        """x and y."""
+        """The x and y of each pixel's centre."""
         return np.reshape(np.meshgrid(centred(self.width), -centred(self.height)), (2, -1))
 
     def along_detector(self) -> Array:

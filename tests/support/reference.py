@@ -15,7 +15,7 @@ FILL = {"indices": -1, "classes": -1, "scores": 0, "boxes": 0}
 
 @dataclass(frozen=True)
 class Candidates:
-    """One image's, in the order of the walk."""
+    """One image's candidates, in the order in which greedy NMS takes them."""
 
     indices: Array
     classes: Array
@@ -108,7 +108,7 @@ def _kept(found: Candidates, request: Request) -> Array:
 
 
 def _independent_groups(found: Candidates, request: Request) -> list[Array]:
-    """Sets of candidates that provably have no bearing on each other, as shorter walks are faster."""
+    """Sets of candidates that provably have no bearing on each other, as smaller sets are faster."""
     everything = np.arange(len(found.scores))
     if len(everything) <= BLOCK or "max_total" in request:
         return [everything]
@@ -126,7 +126,7 @@ def _strips(corners: Array) -> list[Array]:
 
 
 def _walk(found: Candidates, queue: Array, request: Request) -> Array:
-    """The greedy walk, with the overlaps worked out a block at a time."""
+    """Greedy NMS, with the overlaps worked out a block at a time."""
     max_total = request.get("max_total", len(queue))
     max_per_class = request.get("max_per_class", len(queue))
     per_class: Counter[int] = Counter()
@@ -175,7 +175,7 @@ def _suppresses(found: Candidates, these: Array, those: Array, request: Request)
 
 
 def iou(a: Array, b: Array) -> Array:
-    """Of corners [4, ...]. NumPy rounds every step to their type and fuses nothing."""
+    """The IoU of corners [4, ...]. NumPy rounds every step to their type and fuses nothing."""
     zero = np.float32(0)
     width = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), zero)
     height = np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), zero)

@@ -45,6 +45,6 @@ def endless() -> Request:
         "iou_threshold": 0.5,
         "class_agnostic": True,
         "max_total": 2,
-        # So that a test that fails before it cancels this does not hold the daemon up for good.
+        # The time-out frees the daemon if a test fails before it cancels this request.
         "timeout_ms": int(PATIENCE_S * 1000 / 2),
     }

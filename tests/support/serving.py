@@ -21,7 +21,7 @@ KIB, MIB = 1 << 10, 1 << 20
 
 
 def small_request() -> Request:
-    """Quick even on the emulator."""
+    """Gives an NMS request that is quick even on the emulator."""
     return scene(images=1, boxes=8, classes=1)
 
 

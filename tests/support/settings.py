@@ -16,5 +16,5 @@ FULL = os.environ.get("KILN_FULL") == "1"
 REQUIRE_GPU = os.environ.get("KILN_REQUIRE_GPU") == "1"
 REQUIRE_TOOLS = os.environ.get("KILN_REQUIRE_TOOLS") == "1"
 
-# Only ever reached by a hang. A prefix is a checker that slows the daemon a hundredfold.
+# Only a hang reaches this time-out. A prefix may be a checker that slows the daemon a hundredfold.
 PATIENCE_S = 900.0 if DAEMON_PREFIX else 60.0

@@ -26,7 +26,7 @@ def reference_answer(request: Request) -> Result:
 
 
 def _fingerprint(request: Request) -> str:
-    """Of everything that the answer depends on, the reference's own code included."""
+    """A hash of everything that the answer depends on, the reference's own code included."""
     digest = hashlib.sha256(np.__version__.encode())
     for module in (reference, tensors):
         digest.update(Path(str(module.__file__)).read_bytes())

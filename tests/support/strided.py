@@ -1,4 +1,4 @@
-"""A tensor's values under other strides. What lies between them would spoil any result."""
+"""A tensor's values under other strides. What lies between them would change any result."""
 
 from typing import Any
 

@@ -95,7 +95,7 @@ class Connection:
         return request_id
 
     def submit_all(self, method: str, requests: Iterable[Request]) -> list[int]:
-        """In one write, so that they queue up in the daemon."""
+        """Sends the requests in one write, so that they queue up in the daemon."""
         packed = [self.pack(method, request) for request in requests]
         self.send(b"".join(message for _, message in packed))
         return [request_id for request_id, _ in packed]

@@ -19,7 +19,7 @@ SOURCE = (
 
 @functools.cache
 def workload(name: str, full: bool) -> Request:
-    """Reduced, a workload keeps its settings on fewer images or boxes."""
+    """Unless `full`, a workload keeps its settings but has fewer images or boxes."""
     request = _from_faces(name, full) if name in ("small", "crowd", "mosaic") else _from_objects(name, full)
     return request | {tensor: request[tensor].copy() for tensor in ("boxes", "scores")}
 

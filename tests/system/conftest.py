@@ -12,13 +12,14 @@ from tests.system.tools import run
 
 @pytest.fixture(scope="session", autouse=True)
 def plain_build_only() -> None:
-    if "\nKILN_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text():
+    cache = BUILD / "CMakeCache.txt"  # a folder of programs that were built elsewhere has none
+    if cache.exists() and "\nKILN_SANITIZE:STRING=\n" not in cache.read_text():
         pytest.skip("what is deployed is the build without sanitizers")
 
 
 @pytest.fixture
 def folder() -> Iterator[Path]:
-    """Short enough for sockets, which tmp_path is not."""
+    """A temporary folder whose path is short enough for a socket's, which tmp_path's is not."""
     with tempfile.TemporaryDirectory(prefix="kiln-") as name:
         yield Path(name)
 

@@ -111,7 +111,7 @@ def test_a_call_on_a_hung_gpu_moves_to_the_other_daemon(cluster, folder):
 def test_a_daemon_of_another_authority_gets_no_client(cluster):
     cluster.add_daemon(*CPU)
     cluster.add_daemon(*CPU, authority="other")
-    # Without checks the clients' own connections must refuse it, and none is cut and its call resent.
+    # With no health checks, the refusal has to come on the clients' own connections, with no call resent.
     path = cluster.add_client_host(check_interval=None)
     for _ in range(4):
         with libkiln.Client(path) as client:

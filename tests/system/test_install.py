@@ -73,7 +73,7 @@ def deb(tmp_path_factory):
 
 @pytest.fixture
 def url():
-    """What it gives is the last commit, without the changes in the working tree."""
+    """The checkout's URL, which gives the last commit without the changes in the working tree."""
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     return ROOT.as_uri()

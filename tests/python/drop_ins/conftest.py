@@ -1,17 +1,11 @@
 """Each test's device, with the default client on a daemon that serves it."""
 
-import importlib.util
-
 import pytest
 
 import kiln
 from kiln._direct_request import DirectRequest
 from tests.support import settings
 from tests.support.daemon import DaemonRefused
-
-PEERS = ("torch", "torchvision", "torchaudio")
-if not (settings.FULL or settings.REQUIRE_GPU or all(map(importlib.util.find_spec, PEERS))):
-    collect_ignore_glob = ["test_*.py"]
 
 
 @pytest.fixture(params=["cpu", "cuda"])

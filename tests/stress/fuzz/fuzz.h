@@ -8,7 +8,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* Each target's own: calls save_seed for each of its seeds. */
+/* Each target defines this, to call save_seed for each of its seeds. */
 void make_seeds(void);
 void save_seed(const void *bytes, size_t length);
 
@@ -19,7 +19,7 @@ _Noreturn void invariant_broken(const char *file, int line, const char *conditio
 /* A block of exactly this size, so that ASan sees a step past either end. */
 void *exact_copy(const void *bytes, size_t length);
 
-/* It is a failure, and its message says something in one line of printable ASCII. */
+/* Checks that this is a failure, whose message is one line of printable ASCII and not empty. */
 void require_clean_error(const error *err);
 
 bool lies_within(const void *part, size_t part_bytes, const void *whole, size_t whole_bytes);

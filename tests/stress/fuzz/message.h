@@ -4,7 +4,7 @@
 
 #include <msgpack.h>
 
-/* Of the first message, or 0 if there is no whole one. */
+/* Returns the size of the first message, or 0 if there is no whole one. */
 size_t message_length(const uint8_t *data, size_t size);
 
 /* On success the caller destroys `decoded`, which points into `data`. */

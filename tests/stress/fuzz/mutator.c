@@ -28,7 +28,7 @@ static void collect(msgpack_object *value, value_list *all) {
         collect(&value->via.map.ptr[i].val, all);
 }
 
-/* Small, or next to a power of two. */
+/* Gives an integer that is small, or next to a power of two. */
 static msgpack_object some_integer(unsigned *seed) {
     uint64_t number = rand_r(seed) % 2 ? (uint64_t)rand_r(seed) % 20
                                        : (UINT64_C(1) << rand_r(seed) % 64) + (uint64_t)rand_r(seed) % 3 - 1;

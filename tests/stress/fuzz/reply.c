@@ -78,7 +78,7 @@ static void check_detections(kiln_call *call) {
     }
 }
 
-/* The loss goes to every other element. */
+/* The loss is written with a stride of two elements. */
 static void check_destination(kiln_call *call) {
     uint8_t place[IMAGES][2][4];
     memset(place, UNTOUCHED, sizeof place);

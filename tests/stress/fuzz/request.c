@@ -37,7 +37,7 @@ static region *find_region(void *context, uint64_t id) {
     return id >= FLOAT_REGION && id < REGION_COUNT ? &regions[id] : NULL;
 }
 
-/* Worked out again, in integers that cannot overflow. */
+/* The bounds are worked out again here, in integers that cannot overflow. */
 static void check_span(const binding *bound) {
     const layout *tensor = &bound->layout;
     unsigned __int128 last = 0;

@@ -48,7 +48,7 @@ static void place_tensors(trial *run, const request *planned) {
     }
 }
 
-/* False if it wants more memory than a tiny request should. */
+/* Returns false if the job wants more memory than a tiny request should. */
 static bool run_to_the_end(trial *run, cpu_level level) {
     const op_backend *cpu = &run->call.op->backends[BACKEND_CPU];
     op_job *job = &run->call.job;

@@ -3,7 +3,7 @@ add_executable(kiln_soak
     well_behaved.c wire.c)
 target_link_libraries(kiln_soak PRIVATE kiln_proto m)
 
-# A short one. The full soak is kiln_soak with its defaults.
+# ctest runs a short soak. The full one is kiln_soak with its defaults.
 set(options --requests 20000)
 if(KILN_SANITIZE)
     set(options --requests 6000 --ignore-memory)

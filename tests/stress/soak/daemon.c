@@ -123,7 +123,8 @@ holdings daemon_settle(int64_t clients) {
     wire_open(&link);
     holdings held;
     int64_t start = now_ms();
-    /* Twice in a row, since a descriptor is closed a moment after its connection stops counting. */
+    /* The daemon must look idle twice in a row, since a descriptor is closed a moment after its connection
+     * stops counting. */
     for (int quiet = 0; quiet < 2; sleep_us(50000)) {
         held = measure(&link);
         quiet++;

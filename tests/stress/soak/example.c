@@ -5,7 +5,7 @@
 static element *add(example *to, example_tensor *tensor, const char *name, kiln_dtype dtype,
                     const int *shape) {
     *tensor = (example_tensor){
-        .name = name, .layout.dtype = dtype, .values = to->storage + to->used, .room = *shape};
+        .name = name, .layout.dtype = dtype, .values = to->storage + to->used, .capacity = *shape};
     while (*shape >= 0)
         tensor->layout.shape[tensor->layout.rank++] = *shape++;
     layout_make_contiguous(&tensor->layout);

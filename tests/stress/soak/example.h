@@ -22,9 +22,9 @@ typedef struct example_tensor {
     const char *name;
     layout layout;
     element *values;
-    float tolerance; /* of a result; 0 for the very bits */
-    int64_t room;    /* the rows that a result needs in a region, whatever the data */
-    element *place;  /* in the region; NULL if it travels inline */
+    float tolerance;  /* of a result; 0 for the very bits */
+    int64_t capacity; /* the rows that a result needs in a region, whatever the data */
+    element *place;   /* in the region; NULL if it travels inline */
 } example_tensor;
 
 typedef struct example {
@@ -36,7 +36,7 @@ typedef struct example {
     element storage[EXAMPLE_BYTES / sizeof(element)];
 } example;
 
-/* A large one is too much for the daemon's loop, and so waits for a worker. */
+/* A large example is too much for the daemon's loop, and so waits for a worker. */
 void example_make(example *made, bool marked, bool large);
 
 /* These return the values, which start as zeros. A shape ends with -1. */

@@ -31,7 +31,7 @@ static void expect_kept(example *made, const int *kept, int count) {
     element *scores_due = example_result(made, "scores", KILN_F32, SHAPE(count), 0);
     element *boxes_due = example_result(made, "boxes", KILN_F32, SHAPE(count, 4), 0);
     for (size_t i = 0; i < made->result_count; i++)
-        made->results[i].room = made->inputs[0].layout.shape[0];
+        made->results[i].capacity = made->inputs[0].layout.shape[0];
     example_result(made, "counts", KILN_I32, SHAPE(1), 0)->integer = count;
     for (size_t row = 0; row < (size_t)count; row++) {
         indices_due[row].integer = kept[row];

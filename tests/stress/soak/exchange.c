@@ -4,17 +4,17 @@ static size_t bytes_of(const example_tensor *tensor) {
     return (size_t)layout_elements(&tensor->layout) * sizeof(element);
 }
 
-static layout room_of(const example_tensor *tensor) {
-    layout room = tensor->layout;
-    room.shape[0] = tensor->room;
-    layout_make_contiguous(&room);
-    return room;
+static layout padded_layout(const example_tensor *tensor) {
+    layout padded = tensor->layout;
+    padded.shape[0] = tensor->capacity;
+    layout_make_contiguous(&padded);
+    return padded;
 }
 
 static element *clear_room(example_tensor *result, element *next) {
-    layout room = room_of(result);
+    layout padded = padded_layout(result);
     result->place = next;
-    for (int64_t i = 0; i <= layout_elements(&room); i++)
+    for (int64_t i = 0; i <= layout_elements(&padded); i++)
         next++->integer = UNWRITTEN;
     return next;
 }
@@ -41,12 +41,12 @@ void exchange_place(example *sample, const mapping *region, size_t slot, input_p
 }
 
 static void write_tensor(writer *out, const example_tensor *tensor, const mapping *region) {
-    layout room = room_of(tensor);
+    layout padded = padded_layout(tensor);
     write_string(out, tensor->name);
     if (tensor->place)
-        descriptor_write_region(out, &room, region->id, (uint64_t)((char *)tensor->place - region->data));
+        descriptor_write_region(out, &padded, region->id, (uint64_t)((char *)tensor->place - region->data));
     else
-        memcpy(descriptor_write_inline(out, &room, bytes_of(tensor)), tensor->values, bytes_of(tensor));
+        memcpy(descriptor_write_inline(out, &padded, bytes_of(tensor)), tensor->values, bytes_of(tensor));
 }
 
 uint64_t exchange_write(wire *link, const example *sample, const mapping *region, double timeout_ms) {
@@ -90,8 +90,8 @@ descriptor exchange_find(const example_tensor *due, const msgpack_object *result
         fail("a wrong answer: %s has another type or place than was asked for", due->name);
     if (!due->place)
         return found;
-    layout room = room_of(due);
-    if (due->place[layout_elements(&room)].integer != UNWRITTEN)
+    layout padded = padded_layout(due);
+    if (due->place[layout_elements(&padded)].integer != UNWRITTEN)
         fail("a wrong answer: the daemon wrote past the end of out.%s", due->name);
     found.data = (const char *)due->place;
     return found;

@@ -11,7 +11,7 @@ enum { SLOT_BYTES = EXAMPLE_BYTES };
 
 #define NO_TIMEOUT (-1.0)
 
-/* What a result's place holds beforehand, and the element behind it for good. */
+/* A result's place holds this value before the call, and the element after its end keeps it. */
 enum { UNWRITTEN = 0x7f7f7f7f };
 
 typedef enum input_placing { ALL_INLINE, MIXED, ALL_IN_REGION } input_placing;
@@ -22,7 +22,7 @@ void exchange_place(example *sample, const mapping *region, size_t slot, input_p
 /* Returns the request's id. */
 uint64_t exchange_write(wire *link, const example *sample, const mapping *region, double timeout_ms);
 
-/* With `data` set, wherever it lies. Fails unless the reply puts it where it was asked for. */
+/* Gives a result with `data` set, wherever it lies. Fails unless the reply puts it where it was asked for. */
 descriptor exchange_find(const example_tensor *due, const msgpack_object *result, const mapping *region);
 
 element element_at(const descriptor *tensor, int64_t index);

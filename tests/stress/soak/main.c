@@ -100,7 +100,7 @@ static void print_figures(const holdings *held, int64_t elapsed_ms) {
     fflush(stdout);
 }
 
-/* Against the early point, by when whatever the daemon sets up on first use is there. */
+/* Growth is measured from the early point, when the daemon has set up all that it makes on first use. */
 static void require_flat(const holdings *held, gauge which, int64_t slack, int64_t each_client) {
     for (point when = LATE_POINT; when <= END; when++) {
         int64_t most = held[EARLY].of[which] + slack - (when == END ? each_client * STEADY_CLIENTS : 0);

@@ -11,7 +11,7 @@
 /* A reply that takes longer counts as lost. */
 enum { PATIENCE_MS = 30000 };
 
-/* The steady ones behave well and keep one connection throughout. All the others are killed at random. */
+/* The steady clients behave well and keep one connection. All the others are killed at random. */
 enum { STEADY_CLIENTS = 40, DOOMED_CLIENTS = 12, REWRITERS = 4, BAD_CLIENTS = 8 };
 enum { CLIENTS = STEADY_CLIENTS + DOOMED_CLIENTS + REWRITERS + BAD_CLIENTS };
 
@@ -30,7 +30,7 @@ typedef enum tally {
     TALLY_COUNT
 } tally;
 
-/* In memory that all the processes share. */
+/* These counters lie in memory that all the processes share. */
 typedef struct ledger {
     char socket_path[108];
     atomic_uint_least64_t tallies[TALLY_COUNT];
@@ -49,7 +49,7 @@ void random_seed(uint64_t seed);
 int random_between(int least, int most);
 bool one_in(int chances);
 
-/* From -1 to 1. */
+/* Gives a number from -1 to 1. */
 float random_float(void);
 
 int64_t now_ms(void);

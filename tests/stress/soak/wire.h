@@ -16,14 +16,14 @@ typedef struct wire {
     uint64_t last_id;
 } wire;
 
-/* Lasts until the wire is next used. */
+/* A reply is valid until the wire is next used. */
 typedef struct answer {
     uint64_t id;
     error outcome;
     const msgpack_object *result;
 } answer;
 
-/* -1 if nobody listens. */
+/* Returns a socket that is connected to the daemon, or -1 if nobody listens. */
 int wire_dial(void);
 
 void wire_open(wire *link);
@@ -41,10 +41,10 @@ bool wire_has_answer(wire *link, bool look);
 /* Sends `out`, and waits for one reply. Fails if none comes. */
 answer wire_receive(wire *link);
 
-/* The same with nothing else in flight, for a request that has to succeed. */
+/* Sends a request that has to succeed, with nothing else in flight, and waits for its result. */
 const msgpack_object *wire_result(wire *link);
 
-/* Fail if the key is missing. */
+/* These look a key up in a map, and fail the soak if it is missing. */
 const msgpack_object *field(const msgpack_object *map, const char *key);
 uint64_t count_field(const msgpack_object *map, const char *key);
 
@@ -54,7 +54,7 @@ typedef struct mapping {
     size_t size;
 } mapping;
 
-/* With nothing else in flight. */
+/* This call needs a wire with nothing else in flight. */
 mapping wire_map(wire *link, size_t size);
 void wire_unmap(wire *link, const mapping *region);
 

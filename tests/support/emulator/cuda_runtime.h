@@ -67,7 +67,7 @@ constexpr size_t MAX_SHARED_BYTES = 227 << 10; // as on an H100
 
 void run_grid(dim3 grid, unsigned threads, size_t shared_bytes, const std::function<void()> &kernel);
 
-// What the launch asked for. A block finds it full of NaN.
+// This is the dynamic shared memory that the launch asked for. A block finds it full of NaN.
 void *dynamic_shared_memory();
 
 // Waits for the block, and returns how many of its threads voted.

@@ -10,7 +10,7 @@ static bool plan(op_job *job) {
     return true;
 }
 
-/* With no arguments it is harmless, and loads the kernel. */
+/* A call with no arguments is harmless, and loads the kernel. */
 static bool sample(op_job *job, unsigned index) {
     (void)job;
     return index == 0;

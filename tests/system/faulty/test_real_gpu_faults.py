@@ -13,6 +13,8 @@ from tests.support.waiting import eventually
 
 FAULTY = settings.BUILD / "bin" / "kilnd_faulty"
 
+pytestmark = pytest.mark.gpu
+
 
 @pytest.fixture(scope="module")
 def command():
