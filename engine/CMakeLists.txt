@@ -1,8 +1,10 @@
-# Links neither the kernels nor a GPU's table, so that the tests can bring their own.
+# The engine links neither the kernels nor a GPU's device table, so that the tests can bring their own.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/(device_cuda|device_no_cuda)\\.c$")
 add_library(kiln_engine STATIC ${sources})
-target_link_libraries(kiln_engine PUBLIC kiln_server Threads::Threads m)
+target_link_libraries(kiln_engine PUBLIC kiln_base Threads::Threads m)
+# The linker then takes the registry from the kernels wherever they stand on its command line.
+target_link_options(kiln_engine INTERFACE LINKER:--undefined=op_registry)
 
 add_library(kiln_gpu STATIC)
 if(KILN_HAVE_CUDA)

@@ -1,74 +1,39 @@
-#include "engine/arguments.h"
-
-#include "engine/outputs.h"
+/* Checks a call's arguments against its operator's schema, and words the refusals. */
+#include "engine/engine.h"
 #include "kernels/common/casts.h"
 #include "proto/clock.h"
-#include "proto/descriptor.h"
-#include "proto/value.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-/* What every operator takes besides its own parameters. */
-enum { TIMEOUT, BACKEND, OUT, COMMON_COUNT };
+enum { TIMEOUT, BACKEND };
 static const char *const backends[] = {[BACKEND_CPU] = "cpu", [BACKEND_CUDA] = "cuda", NULL};
-static const op_param common[COMMON_COUNT] = {
+const op_param engine_common_params[ENGINE_COMMON_PARAMS] = {
     [TIMEOUT] = {"timeout_ms", PARAM_FLOAT, .min = 0, .max = INFINITY},
     [BACKEND] = {"backend", PARAM_CHOICE, .choices = backends},
-    [OUT] = {.name = "out"},
 };
 
+/* A longer timeout counts as none, so that its nanoseconds cannot overflow. */
 #define MAX_TIMEOUT_MS 1e12
 
-enum { DESCRIPTOR_KEYS = 6 };
-
-/* Whether a descriptor has neither data nor a region. If so, `pairs` gets its keys and a region's. */
-static bool add_region_key(const msgpack_object *value, msgpack_object_kv *pairs, uint32_t *count) {
-    if (value->type != MSGPACK_OBJECT_MAP || value->via.map.size > DESCRIPTOR_KEYS)
-        return false;
-    for (const msgpack_object_kv *pair = value->via.map.ptr; pair < value->via.map.ptr + value->via.map.size;
-         pair++) {
-        if (!value_is_string(&pair->key, "data") && !value_is_string(&pair->key, "region"))
-            pairs[(*count)++] = *pair;
-        else if (pair->val.type != MSGPACK_OBJECT_NIL)
-            return false;
-    }
-    pairs[(*count)++] = (msgpack_object_kv){{MSGPACK_OBJECT_STR, .via.str = {6, "region"}},
-                                            {.type = MSGPACK_OBJECT_POSITIVE_INTEGER}};
-    return true;
+static bool is_named(const char *name, const char *text, size_t length) {
+    return length > 0 && *name == *text && strlen(name) == length && memcmp(name, text, length) == 0;
 }
 
-bool arguments_bind(const msgpack_object *value, const char *name, const region_finder *regions,
-                    binding *bound, error *err) {
-    descriptor tensor;
-    msgpack_object_kv pairs[DESCRIPTOR_KEYS + 1];
-    msgpack_object completed = {MSGPACK_OBJECT_MAP, .via.map.ptr = pairs};
-    if (regions->plans_only && add_region_key(value, pairs, &completed.via.map.size)) {
-        static region nowhere = {.writable = true};
-        bool valid = descriptor_read(&completed, name, &tensor, err);
-        *bound = (binding){.region = &nowhere, .span = tensor.span, .layout = tensor.layout};
-        return valid;
-    }
-    if (!descriptor_read(value, name, &tensor, err))
-        return false;
-    *bound = (binding){.address = (char *)tensor.data, .span = tensor.span, .layout = tensor.layout};
-    if (!tensor.in_region)
-        return true;
-    region *shared = regions->find(regions->context, tensor.region);
-    if (!shared)
-        return FAIL(err, KILN_BAD_ARGUMENT,
-                    "%s.region: found the unknown region %" PRIu64
-                    ", expected one that this connection has mapped",
-                    name, tensor.region);
-    if (!descriptor_fits(&tensor, shared->size))
-        return FAIL(err, KILN_BAD_ARGUMENT,
-                    "%s: found %" PRIu64 " bytes at offset %" PRIu64
-                    ", expected them within the region's %zu bytes",
-                    name, tensor.span, tensor.offset, shared->size);
-    bound->region = shared;
-    bound->address = shared->base + tensor.offset;
-    return true;
+const op *engine_find_op(const char *name, size_t length) {
+    const op *const *method = op_registry;
+    while (*method && !is_named((*method)->name, name, length))
+        method++;
+    return *method;
+}
+
+void engine_call_init(engine_call *call, const op *method, size_t max_reply_bytes) {
+    memset(call, 0, offsetof(engine_call, inputs));
+    call->op = method;
+    call->max_reply_bytes = max_reply_bytes;
+    call->timeout_ns = NEVER;
+    call->asked_backend = ANY_BACKEND;
 }
 
 static strbuf expectation(const op_param *param) {
@@ -98,36 +63,70 @@ static strbuf expectation(const op_param *param) {
     return expected;
 }
 
-static bool parse_integer(const op_param *param, const msgpack_object *value, int64_t *integer) {
-    if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER && value->via.u64 > INT64_MAX)
-        *integer = INT64_MAX;
-    else if (!value_as_int(value, integer))
+static strbuf describe(const engine_arg *given) {
+    strbuf found = {""};
+    if (given->kind == ARG_BOOL)
+        strbuf_append(&found, given->integer ? "true" : "false");
+    else if (given->kind == ARG_INT)
+        strbuf_append(&found, "%" PRId64, given->integer);
+    else if (given->kind == ARG_HUGE_INT)
+        strbuf_append(&found, "%" PRIu64, (uint64_t)given->integer);
+    else if (given->kind == ARG_FLOAT)
+        strbuf_append(&found, "the float %.15g", given->real);
+    else if (given->kind == ARG_STRING)
+        strbuf_append(&found, "the string %s", strbuf_quote(given->text, given->length).text);
+    else if (given->kind == ARG_PAIR)
+        strbuf_append(&found, "[%s, %s]", describe(&given->pair[0]).text, describe(&given->pair[1]).text);
+    else if (given->kind == ARG_TENSOR)
+        strbuf_append(&found, "a tensor of shape %s", layout_shape_text(&given->tensor->layout).text);
+    else
+        strbuf_append(&found, "%s", given->text);
+    return found;
+}
+
+static bool refuse(const op_param *param, const char *found, error *err) {
+    return FAIL(err, KILN_BAD_ARGUMENT, "%s: found %s, expected %s", param->name, found,
+                expectation(param).text);
+}
+
+static bool parse_integer(const op_param *param, const engine_arg *given, int64_t *integer) {
+    if (given->kind != ARG_INT && given->kind != ARG_HUGE_INT)
         return false;
+    *integer = given->kind == ARG_INT ? given->integer : INT64_MAX;
     return (double)*integer >= param->min && (double)*integer <= param->max;
 }
 
-static bool parse_scalar(const op_param *param, const msgpack_object *value, op_arg *arg) {
+static bool parse_real(const op_param *param, const engine_arg *given, double *real) {
+    *real = given->kind == ARG_FLOAT      ? given->real
+            : given->kind == ARG_INT      ? (double)given->integer
+            : given->kind == ARG_HUGE_INT ? (double)(uint64_t)given->integer
+                                          : NAN;
+    return *real >= param->min && *real <= param->max;
+}
+
+static bool parse_scalar(const op_param *param, const engine_arg *given, op_arg *arg) {
     switch (param->kind) {
     case PARAM_BOOL:
-        arg->integer = value->type == MSGPACK_OBJECT_BOOLEAN && value->via.boolean;
-        return value->type == MSGPACK_OBJECT_BOOLEAN;
+        arg->integer = given->kind == ARG_BOOL && given->integer;
+        return given->kind == ARG_BOOL;
     case PARAM_INT:
-        return parse_integer(param, value, &arg->integer);
+        return parse_integer(param, given, &arg->integer);
     case PARAM_INT_PAIR:
-        if (value->type != MSGPACK_OBJECT_ARRAY)
-            return parse_integer(param, value, &arg->integer) && parse_integer(param, value, &arg->second);
-        return value->via.array.size == 2 && parse_integer(param, &value->via.array.ptr[0], &arg->integer) &&
-               parse_integer(param, &value->via.array.ptr[1], &arg->second);
+        if (given->kind != ARG_PAIR)
+            return parse_integer(param, given, &arg->integer) && parse_integer(param, given, &arg->second);
+        return parse_integer(param, &given->pair[0], &arg->integer) &&
+               parse_integer(param, &given->pair[1], &arg->second);
     case PARAM_CHOICE:
-        while (param->choices[arg->integer] && !value_is_string(value, param->choices[arg->integer]))
-            arg->integer++;
-        return param->choices[arg->integer] != NULL;
+        for (arg->integer = 0; given->kind == ARG_STRING && param->choices[arg->integer]; arg->integer++)
+            if (is_named(param->choices[arg->integer], given->text, given->length))
+                return true;
+        return false;
     default:
-        return value_as_float(value, &arg->real) && arg->real >= param->min && arg->real <= param->max;
+        return param->kind != PARAM_TENSOR && parse_real(param, given, &arg->real);
     }
 }
 
-static msgpack_object element_of(const binding *tensor, int64_t index, bool as_flag) {
+static engine_arg element_of(const binding *tensor, int64_t index, bool as_flag) {
     union {
         uint16_t narrow;
         float f32;
@@ -140,74 +139,39 @@ static msgpack_object element_of(const binding *tensor, int64_t index, bool as_f
     size_t offset = index ? (size_t)(index * tensor->layout.strides[0]) * size : 0;
     memcpy(&aligned, tensor->address + offset, size);
     if (!(LABEL_DTYPES >> dtype & 1))
-        return (msgpack_object){.type = MSGPACK_OBJECT_FLOAT64, .via.f64 = load_double(&aligned, dtype, 0)};
+        return (engine_arg){ARG_FLOAT, .real = load_double(&aligned, dtype, 0)};
     int64_t integer = load_integer(&aligned, dtype, 0);
-    if (as_flag && (integer == 0 || integer == 1))
-        return (msgpack_object){.type = MSGPACK_OBJECT_BOOLEAN, .via.boolean = integer == 1};
-    return (msgpack_object){.type = integer < 0 ? MSGPACK_OBJECT_NEGATIVE_INTEGER
-                                                : MSGPACK_OBJECT_POSITIVE_INTEGER,
-                            .via.i64 = integer};
+    return (engine_arg){as_flag && (integer == 0 || integer == 1) ? ARG_BOOL : ARG_INT, .integer = integer};
 }
 
-/* A tensor of one element stands for that element, and one of shape [2] for a pair, which uses `pair`. */
-static bool unwrap_tensor(const op_param *param, const region_finder *regions, msgpack_object *value,
-                          msgpack_object pair[2], error *err) {
-    binding tensor;
-    if (!arguments_bind(value, param->name, regions, &tensor, err))
-        return false;
-    if (tensor.region && tensor.region->home)
-        return FAIL(err, KILN_BAD_ARGUMENT, "%s: found a tensor on a GPU, expected %s", param->name,
-                    expectation(param).text);
-    int64_t count = layout_elements(&tensor.layout);
-    bool is_pair = param->kind == PARAM_INT_PAIR && tensor.layout.rank == 1 && count == 2;
+static bool read_scalar(const op_param *param, const engine_arg *given, op_arg *arg, error *err) {
+    arg->present = true;
+    return parse_scalar(param, given, arg) || refuse(param, describe(given).text, err);
+}
+
+/* A tensor of one element stands for that element, and a tensor of shape [2] for a pair. */
+static bool read_scalar_in_tensor(const op_param *param, const engine_arg *given, op_arg *arg, error *err) {
+    const binding *tensor = given->tensor;
+    if (tensor->region && tensor->region->device)
+        return refuse(param, "a tensor on a GPU", err);
+    int64_t count = layout_elements(&tensor->layout);
+    bool is_pair = param->kind == PARAM_INT_PAIR && tensor->layout.rank == 1 && count == 2;
     if (count != 1 && !is_pair)
-        return FAIL(err, KILN_BAD_ARGUMENT, "%s: found a tensor of shape %s, expected %s", param->name,
-                    layout_shape_text(&tensor.layout).text, expectation(param).text);
-    if (!tensor.address)
-        return FAIL(err, KILN_BAD_ARGUMENT, "%s: found a tensor without data, expected %s", param->name,
-                    expectation(param).text);
+        return refuse(param, describe(given).text, err);
+    if (!tensor->address)
+        return refuse(param, "a tensor without data", err);
+    engine_arg elements[2];
     for (int64_t i = 0; i < count; i++)
-        pair[i] = element_of(&tensor, i, param->kind == PARAM_BOOL);
-    *value = is_pair ? (msgpack_object){.type = MSGPACK_OBJECT_ARRAY, .via.array = {2, pair}} : pair[0];
-    return true;
+        elements[i] = element_of(tensor, i, param->kind == PARAM_BOOL);
+    return read_scalar(param, is_pair ? &(engine_arg){ARG_PAIR, .pair = elements} : elements, arg, err);
 }
 
-static void refuse_scalar(const op_param *param, const msgpack_object *value, error *err) {
-    if (!value || param->kind != PARAM_INT_PAIR || value->type != MSGPACK_OBJECT_ARRAY ||
-        value->via.array.size != 2) {
-        value_refuse(value, param->name, NULL, expectation(param).text, err);
-        return;
-    }
-    error_set(err, KILN_BAD_ARGUMENT, "%s: found [%s, %s], expected %s", param->name,
-              value_text(&value->via.array.ptr[0]).text, value_text(&value->via.array.ptr[1]).text,
-              expectation(param).text);
-}
-
-static bool read_scalar(const op_param *param, const msgpack_object *value, const region_finder *regions,
-                        op_arg *arg, error *err) {
-    msgpack_object unwrapped, pair[2];
-    if (value && value->type == MSGPACK_OBJECT_MAP && param->kind != PARAM_CHOICE) {
-        unwrapped = *value;
-        if (!unwrap_tensor(param, regions, &unwrapped, pair, err))
-            return false;
-        value = &unwrapped;
-    }
-    arg->present = value != NULL;
-    if (value ? parse_scalar(param, value, arg) : !param->required)
-        return true;
-    refuse_scalar(param, value, err);
-    return false;
-}
-
-static bool read_tensor(request *call, size_t index, const msgpack_object *value,
-                        const region_finder *regions) {
+static bool read_tensor(engine_call *call, size_t index, const binding *bound) {
     const op_param *param = &call->op->params[index];
-    binding *bound = &call->inputs[index];
-    if (!arguments_bind(value, param->name, regions, bound, &call->job.err))
-        return false;
+    call->inputs[index] = *bound;
     call->job.args[index] = (op_arg){.present = true,
                                      .is_tensor = true,
-                                     .on_gpu = bound->region && bound->region->home,
+                                     .on_gpu = bound->region && bound->region->device,
                                      .tensor.layout = bound->layout};
     if (param->dtypes >> bound->layout.dtype & 1)
         return true;
@@ -223,54 +187,20 @@ static bool read_tensor(request *call, size_t index, const msgpack_object *value
                 dtype_name(bound->layout.dtype), expected.text);
 }
 
-static bool read_common(request *call, const msgpack_object **found, const region_finder *regions) {
-    op_arg timeout = {0}, asked = {0};
-    if (!read_scalar(&common[TIMEOUT], found[TIMEOUT], regions, &timeout, &call->job.err) ||
-        !read_scalar(&common[BACKEND], found[BACKEND], regions, &asked, &call->job.err))
-        return false;
-    bool bounded = timeout.present && timeout.real < MAX_TIMEOUT_MS;
-    call->deadline_ns = bounded ? call->admitted_ns + (uint64_t)(timeout.real * 1e6) : NEVER;
-    call->asked_backend = asked.present ? (int)asked.integer : ANY_BACKEND;
-    return true;
-}
-
-bool arguments_read(request *call, const msgpack_object *params, const region_finder *regions) {
-    const op *method = call->op;
-    const char *keys[OP_MAX_PARAMS + COMMON_COUNT] = {0};
-    const msgpack_object *found[OP_MAX_PARAMS + COMMON_COUNT];
-    size_t own = method->param_count;
-    for (size_t i = 0; i < own + COMMON_COUNT; i++)
-        keys[i] = i < own ? method->params[i].name : common[i - own].name;
-    if (!value_match_keys(params, method->name, keys, own + COMMON_COUNT, found, &call->job.err))
-        return false;
-
-    for (size_t i = 0; i < own; i++) {
-        const op_param *param = &method->params[i];
-        bool is_tensor = found[i] && (param->kind == PARAM_TENSOR || (param->kind == PARAM_FLOAT_OR_TENSOR &&
-                                                                      found[i]->type == MSGPACK_OBJECT_MAP));
-        if (is_tensor ? !read_tensor(call, i, found[i], regions)
-                      : !read_scalar(param, found[i], regions, &call->job.args[i], &call->job.err))
-            return false;
-    }
-    return read_common(call, found + own, regions) && method->plan(&call->job) &&
-           outputs_bind(call, found[own + OUT], regions);
-}
-
-bool arguments_plan(request *call, const msgpack_object *params, const region_finder *regions) {
-    static const char *const keys[] = {"method", "parameters"};
-    static const msgpack_object none = {.type = MSGPACK_OBJECT_MAP};
-    const msgpack_object *found[2];
+bool engine_set_arg(engine_call *call, size_t index, const engine_arg *given) {
+    const op_param *param = engine_param(call->op, index);
     error *err = &call->job.err;
-    if (!value_match_keys(params, "plan", keys, 2, found, err))
+    if (!given)
+        return !param->required ||
+               FAIL(err, KILN_BAD_ARGUMENT, "%s: missing, expected %s", param->name, expectation(param).text);
+    if (given->kind == ARG_TENSOR && param->dtypes)
+        return read_tensor(call, index, given->tensor);
+    op_arg common, *arg = index < call->op->param_count ? &call->job.args[index] : &common;
+    if (!(given->kind == ARG_TENSOR ? read_scalar_in_tensor : read_scalar)(param, given, arg, err))
         return false;
-    for (const op *const *method = op_registry; found[0] && *method; method++)
-        if (value_is_string(found[0], (*method)->name))
-            call->op = *method;
-    if (!call->op)
-        value_refuse(found[0], keys[0], NULL, "the name of an operator that info lists", err);
-    else if (found[1] && found[1]->type != MSGPACK_OBJECT_MAP)
-        value_refuse(found[1], keys[1], NULL, "a map", err);
-    else
-        return arguments_read(call, found[1] ? found[1] : &none, regions);
-    return false;
+    if (param == &engine_common_params[TIMEOUT] && arg->real < MAX_TIMEOUT_MS)
+        call->timeout_ns = (uint64_t)(arg->real * 1e6);
+    if (param == &engine_common_params[BACKEND])
+        call->asked_backend = (int)arg->integer;
+    return true;
 }

@@ -1,4 +1,4 @@
-/* A mutex that is held for moments, so that a sleep would cost more than the wait. */
+/* An adaptive mutex spins before it sleeps, which suits a lock that is held only for moments. */
 #ifndef KILN_ENGINE_BRIEF_LOCK_H
 #define KILN_ENGINE_BRIEF_LOCK_H
 

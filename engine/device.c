@@ -1,3 +1,4 @@
+/* The helpers that all kinds of device share. */
 #include "engine/device.h"
 
 #include <unistd.h>

@@ -1,5 +1,5 @@
-/* The one table through which the server reaches a device. For a GPU, no entry is called on the loop's thread
- * once that serves. */
+/* The one table through which the engine reaches a device. A GPU's entries may block, so an event loop must
+ * not call them. */
 #ifndef KILN_ENGINE_DEVICE_H
 #define KILN_ENGINE_DEVICE_H
 
@@ -14,31 +14,31 @@ typedef enum memory_kind {
 /* A GPU starts the blocks of urgent streams first. It evicts none that runs, so kernels keep theirs short. */
 typedef enum stream_priority { STREAM_URGENT, STREAM_BULK, STREAM_PRIORITY_COUNT } stream_priority;
 
+enum { MAX_GPUS = 16, MAX_BATCH = 256 };
 enum { DEVICE_HANDLE_BYTES = 64, DEVICE_UUID_BYTES = 16 };
 
 typedef struct device device;
 
 typedef struct device_table {
-    /* NULL on failure. Aligned to 128 bytes. */
+    /* Gives memory that is aligned to 128 bytes, or NULL. */
     void *(*allocate)(device *self, memory_kind kind, size_t bytes);
     void (*release)(device *self, memory_kind kind, void *memory);
 
-    /* Also makes the calling thread this device's. */
+    /* Opening a stream also makes this device the calling thread's current one. */
     bool (*open_stream)(device *self, stream_priority priority, void **stream, error *err);
     void (*close_stream)(device *self, void *stream);
 
-    /* Between any host memory and the device. A failure shows in the next wait. */
+    /* Copies between any host memory and the device. A failure shows in the next wait. */
     void (*copy)(device *self, void *stream, void *to, const void *from, size_t bytes);
 
     /* Polls for up to `spin_ns`, then sleeps. After a failure the device is of no more use. */
     bool (*wait)(device *self, void *stream, uint64_t spin_ns, error *err);
 
-    /* Lets the device reach host memory in place. NULL where it reaches all of it anyway. */
+    /* Lets the device reach host memory in place. NULL for a device that needs no pinning. */
     bool (*pin)(device *self, void *memory, size_t bytes);
     void (*unpin)(device *self, void *memory);
 
-    /* Maps the allocation that another process has exported. Its size is the driver's word, not the client's.
-     */
+    /* Maps the allocation that another process has exported. Its size comes from the driver. */
     bool (*import)(device *self, const uint8_t *handle, void **memory, size_t *bytes, error *err);
     void (*close_import)(device *self, void *memory);
 } device_table;
@@ -55,10 +55,10 @@ struct device {
 
 device *device_open_cpu(void);
 
-/* The GPUs, of which the first stream opens a context. With a count of 0 it gives the reason. */
+/* Lists the GPUs, or gives the reason for a count of 0. A GPU's context opens with its first stream. */
 device *device_list_gpus(size_t *count, error *err);
 
-/* As nvidia-smi prints it. */
+/* Formats a UUID as nvidia-smi does. */
 strbuf device_uuid_text(const uint8_t *uuid);
 
 size_t host_memory_bytes(void);

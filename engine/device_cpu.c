@@ -7,7 +7,7 @@
 
 enum { ALIGNMENT = 128, HUGE_PAGE = 2 << 20 };
 
-/* Large workspaces are read at random, which small pages make a TLB miss each time. */
+/* Large workspaces get huge pages, since their random reads would miss the TLB each time on small ones. */
 static void *allocate(device *self, memory_kind kind, size_t bytes) {
     (void)self, (void)kind;
     void *memory;

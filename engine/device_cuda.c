@@ -1,14 +1,13 @@
 /* The GPUs as devices. */
 #include "engine/device.h"
 #include "proto/polling.h"
-#include "server/config/config.h"
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 #include <string.h>
 
-/* For calls whose failure the caller deals with: it must not show again in the next wait. */
+/* Clears the error of a call whose failure the caller handles, so that the next wait does not report it. */
 static bool succeeded(cudaError_t result) {
     if (result != cudaSuccess)
         cudaGetLastError();
@@ -85,7 +84,8 @@ static void unpin(device *self, void *memory) {
 
 typedef CUresult address_range_function(CUdeviceptr *base, size_t *bytes, CUdeviceptr address);
 
-/* The runtime has no such call, and the driver is not linked, so that kilnd starts where there is none. */
+/* Looks cuMemGetAddressRange up at run time. The CUDA runtime has no such call, and the driver is not linked,
+ * so that kiln starts on a machine without one. */
 static address_range_function *find_address_range(void) {
     static const char name[] = "cuMemGetAddressRange";
     void *found = NULL;

@@ -1,48 +1,42 @@
-#include "engine/executor.h"
-
+/* Runs one batch on one stream: supplies its memory, stages it, runs its slices and delivers its results. */
+#include "engine/engine.h"
 #include "engine/staging.h"
-#include "server/config/config.h"
+#include "proto/polling.h"
 
 #include <math.h>
 
-/* A batch that fills the device for longer gives way to those that do not. */
+/* A batch that is estimated to fill the device for longer runs on the stream of lower priority. */
 #define MAX_URGENT_US 100.0
-
-/* A sleep on the GPU can end hundreds of microseconds late, which counts for little only after this long. */
-#define MAX_POLLED_US 10000.0
-
-/* A GPU's answer is worth polling for longer than a client's next request. */
-enum { DEVICE_SPINS = 4 };
 
 typedef enum outcome { RAN, OUT_OF_MEMORY, DEVICE_FAILED } outcome;
 
-typedef struct run {
+typedef struct batch_run {
     const executor *executor;
     device *device;
-    request **calls; /* NULL where one has completed */
+    memory_pool *pool;
+    engine_call **calls; /* NULL where one has completed */
     size_t left;
     op_batch batch;
     uint64_t spin_ns;
     size_t optional_budget; /* see memory_optional_budget */
     memory_block *staged[MEMORY_KIND_COUNT], *spaces[OP_SPACE_COUNT];
     error *err;
-} run;
+} batch_run;
 
-static void complete(const executor *self, request *call) {
-    if (self->done.complete)
-        self->done.complete(self->done.context, call);
+static void complete(const executor *self, engine_call *call) {
+    if (self->on_done)
+        self->on_done(self->context, call);
 }
 
-static bool supply_spaces(run *state) {
+static bool supply_spaces(batch_run *state) {
     for (int space = 0; space < OP_SPACE_COUNT; space++) {
         op_memory *memory = &state->batch.memory[space];
         memory_block **block = &state->spaces[space];
         if (memory->wanted <= (*block ? (*block)->bytes : 0))
             continue;
-        memory_give_back(state->executor->pool, *block);
-        *block =
-            memory_take(state->executor->pool, space == OP_PINNED_SCRATCH ? MEMORY_PINNED : MEMORY_DEVICE,
-                        memory->wanted, state->err);
+        memory_give_back(state->pool, *block);
+        *block = memory_take(state->pool, space == OP_PINNED_SCRATCH ? MEMORY_PINNED : MEMORY_DEVICE,
+                             memory->wanted, state->err);
         if (!*block)
             return false;
         memory->data = (*block)->data;
@@ -50,30 +44,29 @@ static bool supply_spaces(run *state) {
     return true;
 }
 
-static size_t measure_staging(const run *state, bool with_mirrors, arena *wanted) {
+static size_t measure_staging(const batch_run *state, bool with_mirrors, arena *wanted) {
     for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
         wanted[kind] = (arena){0};
     for (size_t i = 0; i < state->batch.count; i++)
-        staging_measure(state->calls[i], state->executor->pool, with_mirrors, wanted);
+        staging_measure(state->calls[i], state->pool, with_mirrors, wanted);
     return wanted[MEMORY_DEVICE].used;
 }
 
-static bool supply_staging(run *state) {
+static bool supply_staging(batch_run *state) {
     arena wanted[MEMORY_KIND_COUNT];
     if (measure_staging(state, true, wanted) > state->optional_budget)
         measure_staging(state, false, wanted);
     for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
         if (wanted[kind].used == 0)
             continue;
-        state->staged[kind] =
-            memory_take(state->executor->pool, (memory_kind)kind, wanted[kind].used, state->err);
+        state->staged[kind] = memory_take(state->pool, (memory_kind)kind, wanted[kind].used, state->err);
         if (!state->staged[kind])
             return false;
     }
     return true;
 }
 
-static size_t measure_workspace(run *state, const op_backend *entry, bool low_memory) {
+static size_t measure_workspace(batch_run *state, const op_backend *entry, bool low_memory) {
     for (size_t i = 0; i < state->batch.count; i++)
         state->batch.jobs[i]->low_memory = low_memory;
     for (int space = 0; space < OP_SPACE_COUNT; space++)
@@ -82,22 +75,23 @@ static size_t measure_workspace(run *state, const op_backend *entry, bool low_me
     return state->batch.memory[OP_WORKSPACE].wanted;
 }
 
-/* False where the requests have to run one by one, so that their last bits do not depend on their company. */
-static bool plan_workspace(run *state, const op_backend *entry) {
-    size_t ample = measure_workspace(state, entry, state->optional_budget == 0);
-    if (state->optional_budget == 0 || ample <= state->optional_budget)
+/* Chooses between the fast and the low-memory workspace. False if the calls have to run one by one, so that
+ * their last bits do not depend on what else is in the batch. */
+static bool plan_workspace(batch_run *state, const op_backend *entry) {
+    size_t fast_bytes = measure_workspace(state, entry, state->optional_budget == 0);
+    if (state->optional_budget == 0 || fast_bytes <= state->optional_budget)
         return true;
-    if (ample > measure_workspace(state, entry, true) + state->optional_budget)
+    if (fast_bytes > measure_workspace(state, entry, true) + state->optional_budget)
         return state->batch.count == 1 || !state->calls[0]->op->routed_by_shape;
     measure_workspace(state, entry, false);
     return true;
 }
 
 /* Enqueues nothing unless all the memory is there. */
-static bool prepare(run *state, const op_backend *entry) {
+static bool prepare(batch_run *state, const op_backend *entry) {
     if (!plan_workspace(state, entry) || !supply_spaces(state))
         return false;
-    atomic_store(&state->executor->pool->last_workspace, state->batch.memory[OP_WORKSPACE].wanted);
+    atomic_store(&state->pool->last_workspace, state->batch.memory[OP_WORKSPACE].wanted);
     if (!supply_staging(state))
         return false;
     arena arenas[MEMORY_KIND_COUNT];
@@ -108,32 +102,32 @@ static bool prepare(run *state, const op_backend *entry) {
     return true;
 }
 
-static bool wait_for_stream(run *state) {
+static bool wait_for_stream(batch_run *state) {
     return state->device->table->wait(state->device, state->batch.stream, state->spin_ns, state->err);
 }
 
 /* A job that ends in its first slice has not been waited for, and its inputs may still be on their way. */
-static bool finish_copies(run *state) {
+static bool finish_copies(batch_run *state) {
     for (size_t i = 0; state->batch.slice == 0 && state->staged[MEMORY_DEVICE] && i < state->batch.count; i++)
         if (state->batch.jobs[i]->finished)
             return wait_for_stream(state);
     return true;
 }
 
-static void give_back_memory(run *state) {
+static void give_back_memory(batch_run *state) {
     for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
-        memory_give_back(state->executor->pool, state->staged[kind]);
+        memory_give_back(state->pool, state->staged[kind]);
         state->staged[kind] = NULL;
     }
     for (int space = 0; space < OP_SPACE_COUNT; space++) {
-        memory_give_back(state->executor->pool, state->spaces[space]);
+        memory_give_back(state->pool, state->spaces[space]);
         state->spaces[space] = NULL;
     }
 }
 
-static bool retire_finished(run *state) {
+static bool retire_finished(batch_run *state) {
     for (size_t i = 0; i < state->batch.count; i++) {
-        request *call = state->calls[i];
+        engine_call *call = state->calls[i];
         if (!call || !call->job.finished)
             continue;
         bool succeeded = call->job.err.code == KILN_OK && !op_job_stopped(&call->job);
@@ -143,7 +137,8 @@ static bool retire_finished(run *state) {
         }
         state->calls[i] = NULL;
         state->batch.jobs[i] = NULL;
-        /* Before the last answer, since the client's next request may reach another worker at once. */
+        /* The memory goes back before the last call ends, since another thread may need it for that
+         * caller's next call at once. */
         if (--state->left == 0)
             give_back_memory(state);
         complete(state->executor, call);
@@ -151,7 +146,7 @@ static bool retire_finished(run *state) {
     return true;
 }
 
-static outcome run_slices(run *state, const op_backend *entry) {
+static outcome run_slices(batch_run *state, const op_backend *entry) {
     if (!prepare(state, entry))
         return OUT_OF_MEMORY;
     for (;; state->batch.slice++) {
@@ -169,12 +164,7 @@ static outcome run_slices(run *state, const op_backend *entry) {
     }
 }
 
-uint64_t executor_polling_ns(uint64_t spin_ns, double duration_us) {
-    bool polls_throughout = spin_ns > 0 && duration_us < MAX_POLLED_US;
-    return DEVICE_SPINS * spin_ns + (polls_throughout ? (uint64_t)(1.5e3 * duration_us) : 0);
-}
-
-static void choose_stream(run *state) {
+static void choose_stream(batch_run *state) {
     backend where = state->device->backend;
     double cost_us = 0, latency_us = 0;
     for (size_t i = 0; i < state->batch.count; i++) {
@@ -182,17 +172,18 @@ static void choose_stream(run *state) {
         latency_us = fmax(latency_us, state->batch.jobs[i]->latency_us[where]);
     }
     state->batch.stream = state->executor->streams[cost_us > MAX_URGENT_US ? STREAM_BULK : STREAM_URGENT];
-    state->spin_ns = executor_polling_ns(state->executor->spin_ns, cost_us + latency_us);
+    state->spin_ns = polling_gpu_window_ns(state->executor->engine->options.spin_ns, cost_us + latency_us);
 }
 
-static outcome attempt(const executor *self, request **calls, size_t count, size_t optional_budget,
+static outcome attempt(const executor *self, engine_call **calls, size_t count, size_t optional_budget,
                        error *err) {
     op_job *jobs[MAX_BATCH];
     for (size_t i = 0; i < count; i++)
         jobs[i] = &calls[i]->job;
-    run state = {
+    batch_run state = {
         .executor = self,
-        .device = self->pool->device,
+        .device = self->engine->device,
+        .pool = &self->engine->memory,
         .calls = calls,
         .left = count,
         .batch = {.jobs = jobs, .count = count, .thread_pool = self->thread_pool, .tuner = self->tuner},
@@ -204,21 +195,21 @@ static outcome attempt(const executor *self, request **calls, size_t count, size
     return result;
 }
 
-bool executor_run(const executor *self, request **calls, size_t count, error *fault) {
-    size_t optional_budget = memory_optional_budget(self->pool);
+bool executor_run(const executor *self, engine_call **calls, size_t count, error *fault) {
+    size_t optional_budget = memory_optional_budget(&self->engine->memory);
     outcome result = attempt(self, calls, count, optional_budget, fault);
     if (result == OUT_OF_MEMORY && count == 1 && optional_budget > 0) {
         if (fault->code == KILN_OUT_OF_MEMORY) {
-            memory_note_shortage(self->pool);
-            /* Or the pool would hand out the same large blocks again. */
-            memory_trim(self->pool, 0, 0);
+            memory_note_shortage(&self->engine->memory);
+            /* Without a trim the pool would hand out the same large blocks again. */
+            memory_trim(&self->engine->memory, 0, 0);
         }
         result = attempt(self, calls, count, 0, fault);
     }
     for (size_t i = 0; result != RAN && i < count; i++) {
         if (!calls[i])
             continue;
-        /* Alone, only the request that is too much fails. */
+        /* The calls run again one by one, so that only those that need too much fail. */
         if (result == OUT_OF_MEMORY && count > 1) {
             result = executor_run(self, &calls[i], 1, fault) ? OUT_OF_MEMORY : DEVICE_FAILED;
             continue;

@@ -9,17 +9,14 @@ enum { OPTIONAL_BUDGETS_PER_BUDGET = 64 };
 
 #define SHORTAGE_NS UINT64_C(10000000000)
 
-enum { SMALLEST_BLOCK = 256 << 10, HARMLESS_WASTE = 4 << 20 };
+enum { MIN_BLOCK_BYTES = 256 << 10, HARMLESS_WASTE = 4 << 20 };
 
 static atomic_size_t pinned_for_all_gpus;
 
-void memory_pool_init(memory_pool *pool, device *owner, const config *settings) {
-    bool is_cpu = owner->backend == BACKEND_CPU;
-    uint64_t own = is_cpu ? settings->max_host_memory : settings->max_gpu_memory;
-    uint64_t pinned = is_cpu ? settings->max_host_memory : settings->max_pinned_memory;
-    *pool = (memory_pool){.device = owner,
-                          .budget = {LESSER(own ? own : UINT64_MAX, owner->capacity[MEMORY_DEVICE]),
-                                     LESSER(pinned, owner->capacity[MEMORY_PINNED])}};
+void memory_pool_init(memory_pool *pool, device *owner, const uint64_t max_bytes[MEMORY_KIND_COUNT]) {
+    *pool = (memory_pool){.device = owner};
+    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
+        pool->budget[kind] = LESSER(max_bytes[kind], owner->capacity[kind]);
     pthread_mutex_init(&pool->lock, NULL);
 }
 
@@ -58,9 +55,10 @@ void memory_unreserve_pin(memory_pool *pool, size_t bytes) {
     unreserve(pool, MEMORY_PINNED, bytes);
 }
 
-/* Few sizes, so that batches which differ a little share blocks; finer ones where waste would matter. */
+/* Size classes are powers of two, so that batches which differ a little share blocks. Past 64 MiB they are
+ * finer, since the waste would matter. */
 static size_t size_class(size_t bytes) {
-    size_t power = SMALLEST_BLOCK;
+    size_t power = MIN_BLOCK_BYTES;
     while (power < bytes)
         power *= 2;
     size_t step = power <= (size_t)64 << 20 ? power : power / 8;
@@ -95,8 +93,8 @@ static memory_block *allocate(memory_pool *pool, memory_kind kind, size_t bytes)
 }
 
 static void note_use(memory_pool *pool, size_t bytes) {
-    size_t in_use = atomic_fetch_add(&pool->in_use, bytes) + bytes, most = atomic_load(&pool->max_in_use);
-    while (most < in_use && !atomic_compare_exchange_weak(&pool->max_in_use, &most, in_use))
+    size_t in_use = atomic_fetch_add(&pool->in_use, bytes) + bytes, peak = atomic_load(&pool->max_in_use);
+    while (peak < in_use && !atomic_compare_exchange_weak(&pool->max_in_use, &peak, in_use))
         continue;
 }
 

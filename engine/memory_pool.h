@@ -3,7 +3,6 @@
 #define KILN_ENGINE_MEMORY_POOL_H
 
 #include "engine/device.h"
-#include "server/config/config.h"
 
 #include <pthread.h>
 
@@ -17,7 +16,7 @@ typedef struct memory_block {
 
 typedef struct memory_pool {
     device *device;
-    size_t budget[MEMORY_KIND_COUNT]; /* all GPUs share that for pinned memory */
+    size_t budget[MEMORY_KIND_COUNT]; /* all GPUs share one budget of pinned memory */
     pthread_mutex_t lock;
     memory_block *idle;                    /* smallest first */
     atomic_size_t held[MEMORY_KIND_COUNT]; /* in use or idle; pinned regions count too */
@@ -27,9 +26,9 @@ typedef struct memory_pool {
     atomic_uint_least64_t short_until_ns;
 } memory_pool;
 
-void memory_pool_init(memory_pool *pool, device *owner, const config *settings);
+void memory_pool_init(memory_pool *pool, device *owner, const uint64_t max_bytes[MEMORY_KIND_COUNT]);
 
-/* Every block has been given back by now. */
+/* Every block must have been given back. */
 void memory_pool_destroy(memory_pool *pool);
 
 /* False if not even the whole budget is enough. */
@@ -37,16 +36,16 @@ bool memory_could_supply(const memory_pool *pool, memory_kind kind, size_t bytes
 
 memory_block *memory_take(memory_pool *pool, memory_kind kind, size_t bytes, error *err);
 
-/* How much a batch may take that only buys speed: so little that others will not miss it, and nothing for a
- * while after a shortage, since each failed allocation empties the pool. */
+/* The optional budget is what a batch may take for speed alone. It is a small share of the whole budget, and
+ * 0 for a while after a shortage, since each failed allocation empties the pool. */
 size_t memory_optional_budget(const memory_pool *pool);
 void memory_note_shortage(memory_pool *pool);
 
-/* Takes NULL too. */
+/* `block` may be NULL. */
 void memory_give_back(memory_pool *pool, memory_block *block);
 
 /* Frees the blocks that have been idle for `idle_ns`, but for the smallest ones up to `keep_bytes` in all.
- * Returns when the next will have been, or NEVER. */
+ * Returns the time at which the next block will be due, or NEVER. */
 uint64_t memory_trim(memory_pool *pool, size_t keep_bytes, uint64_t idle_ns);
 
 /* Counts a region's pinned bytes against the budget. Regions get only half of it, since they can be copied

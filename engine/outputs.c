@@ -1,34 +1,26 @@
 #include "engine/outputs.h"
 
-#include "proto/value.h"
-
 #include <inttypes.h>
 #include <string.h>
 
-/* More than a reply's keys, shapes and headers take. */
+/* A reply's keys, shapes and headers take fewer bytes than this. */
 enum { REPLY_OVERHEAD = 512 };
 
-size_t output_row_bytes(const layout *tensor) {
-    size_t bytes = dtype_size(tensor->dtype);
-    for (int axis = 1; axis < tensor->rank; axis++)
-        bytes *= (size_t)tensor->shape[axis];
-    return bytes;
-}
-
-static bool refuse_capacity(request *call, size_t index, int64_t rows) {
+static bool refuse_capacity(engine_call *call, size_t index, int64_t rows) {
     return FAIL(&call->job.err, KILN_TOO_LARGE,
                 "out.%s: the result needs %" PRId64 " rows and there is room for %" PRId64,
                 call->op->results[index], rows, call->outputs[index].layout.shape[0]);
 }
 
-static bool refuse_reply(request *call, double bytes) {
+static bool refuse_reply(engine_call *call, double bytes) {
     return FAIL(
         &call->job.err, KILN_TOO_LARGE,
         "the reply needs %.0f bytes and the limit is %zu; have the results written to a region with out",
         bytes + REPLY_OVERHEAD, call->max_reply_bytes);
 }
 
-/* By address, since a GPU allocation that is mapped twice is two regions in one place. */
+/* Tensors are compared by address, since a GPU allocation that is mapped twice is two regions in one place.
+ * A tensor that is only planned has no address. */
 static bool share_memory(const binding *a, const binding *b) {
     return a->address && b->address && b->region &&
            layouts_overlap(&a->layout, (uintptr_t)a->address, &b->layout, (uintptr_t)b->address);
@@ -44,14 +36,14 @@ static bool lies_exactly_on(const binding *a, const binding *b) {
     return same;
 }
 
-static bool check_apart(request *call, size_t index, const char *name) {
+static bool check_no_overlap(engine_call *call, size_t index, const char *name) {
     const binding *bound = &call->outputs[index];
     error *err = &call->job.err;
     if (layout_overlaps_itself(&bound->layout))
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "%s: its strides make it overlap itself, expected a place for each element", name);
     for (size_t i = 0; i < call->op->param_count; i++) {
-        if (!request_input(call, i) || !share_memory(bound, &call->inputs[i]))
+        if (!call_input(call, i) || !share_memory(bound, &call->inputs[i]))
             continue;
         bool replaceable = call->job.outputs[index].may_replace == &call->job.args[i];
         if (!replaceable || !lies_exactly_on(bound, &call->inputs[i]))
@@ -67,51 +59,61 @@ static bool check_apart(request *call, size_t index, const char *name) {
     return true;
 }
 
-static bool check_shape(request *call, size_t index, const char *name) {
+static bool check_shape(engine_call *call, size_t index, const char *name) {
     const op_output *planned = &call->job.outputs[index];
-    const layout *given = &call->outputs[index].layout, *due = &planned->tensor.layout;
-    if (given->dtype != due->dtype)
+    const layout *given = &call->outputs[index].layout, *expected = &planned->tensor.layout;
+    if (given->dtype != expected->dtype)
         return FAIL(&call->job.err, KILN_BAD_ARGUMENT, "%s.dtype: found %s, expected %s", name,
-                    dtype_name(given->dtype), dtype_name(due->dtype));
-    if (given->rank != due->rank ||
-        memcmp(given->shape + 1, due->shape + 1, (size_t)(due->rank - 1) * sizeof *due->shape) != 0)
+                    dtype_name(given->dtype), dtype_name(expected->dtype));
+    if (given->rank != expected->rank || memcmp(given->shape + 1, expected->shape + 1,
+                                                (size_t)(expected->rank - 1) * sizeof *expected->shape) != 0)
         return FAIL(&call->job.err, KILN_BAD_ARGUMENT,
                     "%s: found the shape %s, expected %s but for the first dimension", name,
-                    layout_shape_text(given).text, layout_shape_text(due).text);
-    return planned->ragged || given->shape[0] >= due->shape[0] || refuse_capacity(call, index, due->shape[0]);
+                    layout_shape_text(given).text, layout_shape_text(expected).text);
+    return planned->ragged || given->shape[0] >= expected->shape[0] ||
+           refuse_capacity(call, index, expected->shape[0]);
 }
 
-static bool bind_to_region(request *call, size_t index, const msgpack_object *value,
-                           const region_finder *regions) {
+bool engine_plan(engine_call *call) {
+    if (!call->op->plan(&call->job))
+        return false;
+    for (op_output *output = call->job.outputs; output < call->job.outputs + call->op->result_count; output++)
+        output->rows = output->ragged ? 0 : output->tensor.layout.shape[0];
+    return true;
+}
+
+strbuf engine_output_name(const op *method, size_t index) {
     strbuf name = {"out."};
-    memcpy(name.text + strlen(name.text), call->op->results[index], strlen(call->op->results[index]));
+    memcpy(name.text + strlen(name.text), method->results[index], strlen(method->results[index]));
+    return name;
+}
+
+bool engine_set_output(engine_call *call, size_t index, const binding *place) {
+    const strbuf name = engine_output_name(call->op, index);
     binding *bound = &call->outputs[index];
     error *err = &call->job.err;
     if (!call->job.outputs[index].produced)
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "%s: these parameters give no such result, expected only those that they give",
                     name.text);
-    if (!arguments_bind(value, name.text, regions, bound, err))
-        return false;
+    *bound = *place;
     if (!bound->region || !bound->region->writable)
         return FAIL(err, KILN_BAD_ARGUMENT, "%s: found %s, expected one in a writable region", name.text,
                     bound->region ? "a tensor in a read-only region" : "an inline tensor");
-    if (!check_shape(call, index, name.text) || !check_apart(call, index, name.text))
+    if (!check_shape(call, index, name.text) || !check_no_overlap(call, index, name.text))
         return false;
-    if (regions->plans_only)
-        return true;
     int64_t *rows = &call->job.outputs[index].tensor.layout.shape[0];
     *rows = bound->layout.shape[0] = *rows < bound->layout.shape[0] ? *rows : bound->layout.shape[0];
     layout_span(&bound->layout, &bound->span);
     return true;
 }
 
-static bool is_inline(const request *call, size_t index) {
+static bool is_inline(const engine_call *call, size_t index) {
     return call->job.outputs[index].produced && !call->outputs[index].region;
 }
 
-/* In floating point, since a planned shape may overflow any integer. */
-static double inline_bytes(const request *call, bool ragged, bool one_row) {
+/* The sum is in floating point, since a planned shape may overflow any integer. */
+static double inline_bytes(const engine_call *call, bool ragged, bool one_row) {
     double total = 0;
     for (size_t i = 0; i < call->op->result_count; i++) {
         const op_output *output = &call->job.outputs[i];
@@ -126,7 +128,7 @@ static double inline_bytes(const request *call, bool ragged, bool one_row) {
 }
 
 /* A ragged result's bound is usually far above its size, so it gets the rows that a reply can hold. */
-static bool bind_inline(request *call) {
+bool engine_finish_call(engine_call *call) {
     double fixed = inline_bytes(call, false, false), row = inline_bytes(call, true, true);
     double spare = (double)call->max_reply_bytes - REPLY_OVERHEAD - fixed;
     if (spare < 0)
@@ -146,25 +148,7 @@ static bool bind_inline(request *call) {
     return true;
 }
 
-bool outputs_bind(request *call, const msgpack_object *out, const region_finder *regions) {
-    const msgpack_object *found[OP_MAX_RESULTS] = {0};
-    if (out && out->type != MSGPACK_OBJECT_MAP) {
-        value_refuse(out, "out", NULL, "a map from result names to tensors in regions", &call->job.err);
-        return false;
-    }
-    if (out &&
-        !value_match_keys(out, "out", call->op->results, call->op->result_count, found, &call->job.err))
-        return false;
-    for (size_t i = 0; i < call->op->result_count; i++) {
-        op_output *output = &call->job.outputs[i];
-        output->rows = output->ragged ? 0 : output->tensor.layout.shape[0];
-        if (found[i] && !bind_to_region(call, i, found[i], regions))
-            return false;
-    }
-    return (regions && regions->plans_only) || bind_inline(call);
-}
-
-bool outputs_fit(request *call) {
+bool outputs_fit(engine_call *call) {
     for (size_t i = 0; i < call->op->result_count; i++) {
         const op_output *output = &call->job.outputs[i];
         if (!output->produced || output->rows <= output->tensor.layout.shape[0])

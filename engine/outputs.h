@@ -1,17 +1,10 @@
-/* Decides where a planned request's results go, and checks that they may. */
+/* Decides where a planned call's results go, and checks that they may. engine.h declares those steps. */
 #ifndef KILN_ENGINE_OUTPUTS_H
 #define KILN_ENGINE_OUTPUTS_H
 
-#include "engine/arguments.h"
+#include "engine/engine.h"
 
-/* `out` is the parameter of that name, or NULL. Afterwards each output's binding has the layout of its place,
- * and the job's has the rows that there is room for. */
-bool outputs_bind(request *call, const msgpack_object *out, const region_finder *regions);
-
-/* After the job: false, with its error set, if a result had more rows than there was room for. */
-bool outputs_fit(request *call);
-
-/* The bytes of one step along the first dimension. */
-size_t output_row_bytes(const layout *tensor);
+/* False, with the job's error, if the finished job had more rows for a result than its place holds. */
+bool outputs_fit(engine_call *call);
 
 #endif

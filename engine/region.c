@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-/* The driver launches nothing while it pins, so other clients wait for one piece at most. */
+/* The driver launches nothing while it pins, so small pieces bound the wait of other clients. */
 enum { PIECE_BYTES = 2 << 20 };
 
 /* A file that shrinks, or one on huge pages that have run out, would kill the daemon with SIGBUS. */
@@ -48,10 +48,10 @@ bool region_open(region *shared, int descriptor, size_t size, error *err) {
     return true;
 }
 
-bool region_import(region *shared, device *home, const uint8_t *handle, error *err) {
+bool region_import(region *shared, device *owner, const uint8_t *handle, error *err) {
     void *memory = NULL;
-    *shared = (region){.writable = true, .home = home};
-    bool opened = home->table->import(home, handle, &memory, &shared->size, err);
+    *shared = (region){.writable = true, .device = owner};
+    bool opened = owner->table->import(owner, handle, &memory, &shared->size, err);
     shared->base = memory;
     return opened;
 }
@@ -80,7 +80,7 @@ static bool pin_piece(region *shared, size_t piece) {
 }
 
 bool region_pin(region *shared, memory_pool *pool, size_t offset, size_t bytes) {
-    if (shared->home || !pool->device->table->pin)
+    if (shared->device || !pool->device->table->pin)
         return true;
     pthread_mutex_lock(&shared->pin_lock);
     if (!shared->piece_is_pinned) {
@@ -100,8 +100,8 @@ size_t region_piece_length(size_t offset, size_t bytes) {
 }
 
 void region_close(region *shared) {
-    if (shared->home) {
-        shared->home->table->close_import(shared->home, shared->base);
+    if (shared->device) {
+        shared->device->table->close_import(shared->device, shared->base);
         return;
     }
     memory_pool *pool = shared->pinned_for;

@@ -6,15 +6,16 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* A job's stages follow each other closely, and many are shorter than a wake-up. */
+/* Helpers poll for this long, since a job's stages follow each other closely and many are shorter than a
+ * wake-up. */
 #define SPIN_NS UINT64_C(100000)
 
-typedef struct crew {
+typedef struct helper_pool {
     op_thread_pool public; /* first, so that each converts to the other */
     pthread_mutex_t lock;
     pthread_cond_t called, finished;
     bool taken, closing;
-    unsigned next_lane, lane_end; /* the lanes that helpers may still take */
+    unsigned next_thread, thread_end; /* the thread numbers that helpers may still take */
     atomic_uint working, calls;
 
     op_task *task;
@@ -24,14 +25,14 @@ typedef struct crew {
 
     unsigned helper_count;
     pthread_t helpers[];
-} crew;
+} helper_pool;
 
-static void work(crew *self, unsigned lane) {
+static void work(helper_pool *self, unsigned thread) {
     for (size_t index; (index = atomic_fetch_add(&self->next_task, 1)) < self->tasks;)
-        self->task(self->context, index, lane);
+        self->task(self->context, index, thread);
 }
 
-static void poll_for_call(crew *self) {
+static void poll_for_call(helper_pool *self) {
     unsigned seen = atomic_load(&self->calls);
     pthread_mutex_unlock(&self->lock);
     for (uint64_t end = now_ns() + SPIN_NS; atomic_load(&self->calls) == seen && spin_until(end);)
@@ -40,11 +41,11 @@ static void poll_for_call(crew *self) {
 }
 
 static void *help(void *argument) {
-    crew *self = argument;
-    pthread_setname_np(pthread_self(), "kiln-team");
+    helper_pool *self = argument;
+    pthread_setname_np(pthread_self(), "kiln-pool");
     pthread_mutex_lock(&self->lock);
     for (bool has_worked = false; !self->closing;) {
-        if (self->next_lane >= self->lane_end) {
+        if (self->next_thread >= self->thread_end) {
             if (has_worked)
                 poll_for_call(self);
             else
@@ -53,10 +54,10 @@ static void *help(void *argument) {
             continue;
         }
         has_worked = true;
-        unsigned lane = self->next_lane++;
+        unsigned thread = self->next_thread++;
         self->working++;
         pthread_mutex_unlock(&self->lock);
-        work(self, lane);
+        work(self, thread);
         pthread_mutex_lock(&self->lock);
         if (--self->working == 0)
             pthread_cond_signal(&self->finished);
@@ -65,7 +66,7 @@ static void *help(void *argument) {
     return NULL;
 }
 
-static bool call_helpers(crew *self, size_t tasks, op_task *task, void *context) {
+static bool call_helpers(helper_pool *self, size_t tasks, op_task *task, void *context) {
     pthread_mutex_lock(&self->lock);
     bool was_free = !self->taken;
     if (was_free) {
@@ -74,8 +75,8 @@ static bool call_helpers(crew *self, size_t tasks, op_task *task, void *context)
         self->context = context;
         self->tasks = tasks;
         atomic_store(&self->next_task, 0);
-        self->next_lane = 1;
-        self->lane_end = tasks < self->public.threads ? (unsigned)tasks : self->public.threads;
+        self->next_thread = 1;
+        self->thread_end = tasks < self->public.threads ? (unsigned)tasks : self->public.threads;
     }
     pthread_mutex_unlock(&self->lock);
     if (was_free) {
@@ -86,7 +87,7 @@ static bool call_helpers(crew *self, size_t tasks, op_task *task, void *context)
 }
 
 static void run(const op_thread_pool *thread_pool, size_t tasks, op_task *task, void *context) {
-    crew *self = (crew *)thread_pool;
+    helper_pool *self = (helper_pool *)thread_pool;
     if (!call_helpers(self, tasks, task, context)) {
         for (size_t index = 0; index < tasks; index++)
             task(context, index, 0);
@@ -96,22 +97,22 @@ static void run(const op_thread_pool *thread_pool, size_t tasks, op_task *task, 
     for (uint64_t end = now_ns() + SPIN_NS; atomic_load(&self->working) > 0 && spin_until(end);)
         continue;
     pthread_mutex_lock(&self->lock);
-    self->lane_end = 0;
+    self->thread_end = 0;
     while (self->working > 0)
         pthread_cond_wait(&self->finished, &self->lock);
     self->taken = false;
     pthread_mutex_unlock(&self->lock);
 }
 
-op_thread_pool *thread_pool_open(unsigned lanes, cpu_level level) {
-    crew *self = calloc(1, sizeof *self + lanes * sizeof *self->helpers);
+op_thread_pool *thread_pool_open(unsigned threads, cpu_level level) {
+    helper_pool *self = calloc(1, sizeof *self + threads * sizeof *self->helpers);
     if (!self)
         return NULL;
-    self->public = (op_thread_pool){lanes, level, run};
+    self->public = (op_thread_pool){threads, level, run};
     brief_lock_init(&self->lock);
     pthread_cond_init(&self->called, NULL);
     pthread_cond_init(&self->finished, NULL);
-    for (; self->helper_count + 1 < lanes; self->helper_count++) {
+    for (; self->helper_count + 1 < threads; self->helper_count++) {
         if (pthread_create(&self->helpers[self->helper_count], NULL, help, self) != 0) {
             thread_pool_close(&self->public);
             return NULL;
@@ -121,7 +122,7 @@ op_thread_pool *thread_pool_open(unsigned lanes, cpu_level level) {
 }
 
 void thread_pool_close(op_thread_pool *thread_pool) {
-    crew *self = (crew *)thread_pool;
+    helper_pool *self = (helper_pool *)thread_pool;
     pthread_mutex_lock(&self->lock);
     self->closing = true;
     pthread_cond_broadcast(&self->called);

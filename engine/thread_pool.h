@@ -5,8 +5,8 @@
 
 #include "kernels/op.h"
 
-/* `lanes` counts the borrowing thread. NULL on failure. */
-op_thread_pool *thread_pool_open(unsigned lanes, cpu_level level);
+/* `threads` counts the borrowing thread. NULL on failure. */
+op_thread_pool *thread_pool_open(unsigned threads, cpu_level level);
 void thread_pool_close(op_thread_pool *thread_pool);
 
 #endif

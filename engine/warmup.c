@@ -1,11 +1,10 @@
-#include "engine/warmup.h"
-
-#include "engine/outputs.h"
-#include "proto/clock.h"
+/* Builds calls from the operators' samples, and runs them all to warm a device up. */
+#include "engine/engine.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-static bool give_zeros(request *call) {
+static bool give_zeros(engine_call *call) {
     for (size_t i = 0; i < call->op->param_count; i++) {
         if (!call->job.args[i].is_tensor)
             continue;
@@ -21,50 +20,50 @@ static bool give_zeros(request *call) {
     return true;
 }
 
-bool sample_prepare(request *call, unsigned index) {
-    call->max_reply_bytes = UINT32_MAX;
-    call->deadline_ns = NEVER;
-    return call->op->sample(&call->job, index) && give_zeros(call) && call->op->plan(&call->job) &&
-           outputs_bind(call, NULL, NULL);
+bool engine_make_sample(engine_call *call, const op *method, unsigned index) {
+    engine_call_init(call, method, UINT32_MAX);
+    memset(call->inputs, 0, sizeof call->inputs);
+    return method->sample(&call->job, index) && give_zeros(call) && engine_plan(call) &&
+           engine_finish_call(call);
 }
 
-void sample_free(request *call) {
+void engine_free_sample(engine_call *call) {
     for (size_t i = 0; i < call->op->param_count; i++)
         free(call->inputs[i].address);
-    writer_free(&call->reply);
 }
 
-/* Takes each way in turn, over as many rounds as the most that it is offered, and records nothing. */
-typedef struct rehearsal {
-    op_tuner tuner; /* first, so that it leads back here */
-    unsigned round, rounds;
-} rehearsal;
+/* This tuner picks the next tactic in each round, so that every kernel gets loaded, and records nothing. */
+typedef struct cycling_tuner {
+    op_tuner tuner;         /* first, so that each converts to the other */
+    unsigned round, rounds; /* `rounds` grows to the longest list of tactics seen */
+} cycling_tuner;
 
-static op_choice choose_in_turn(const op_tuner *tuner, const char *key, const char *const *ways) {
+static op_choice choose_next(const op_tuner *tuner, const char *key, const char *const *tactics) {
     (void)key;
-    rehearsal *self = (rehearsal *)tuner;
+    cycling_tuner *self = (cycling_tuner *)tuner;
     unsigned count = 1;
-    while (ways[count])
+    while (tactics[count])
         count++;
     self->rounds = count > self->rounds ? count : self->rounds;
-    return (op_choice){self->round % count, true}; /* as a trial, for the kernels that only trials launch */
+    /* Some kernels are launched only for profiling, and they have to be loaded too. */
+    return (op_choice){self->round % count, .is_profiling = true};
 }
 
-static void forget(const op_tuner *tuner, const char *key, unsigned way, double elapsed_us) {
-    (void)tuner, (void)key, (void)way, (void)elapsed_us;
+static void ignore_report(const op_tuner *tuner, const char *key, unsigned tactic, double elapsed_us) {
+    (void)tuner, (void)key, (void)tactic, (void)elapsed_us;
 }
 
-/* False past the last sample, and with an error. */
-static bool rehearse(executor stream, const op *method, unsigned index, error *err) {
-    rehearsal ways = {.tuner = {choose_in_turn, forget}, .rounds = 1};
-    stream.tuner = &ways.tuner;
-    stream.done = (completion){0};
-    for (; ways.round < ways.rounds; ways.round++) {
-        request call = {.op = method}, *batch = &call;
-        bool exists = sample_prepare(&call, index);
+/* False past the last sample, or with an error. */
+static bool run_sample(executor runner, const op *method, unsigned index, error *err) {
+    cycling_tuner tactics = {.tuner = {choose_next, ignore_report}, .rounds = 1};
+    runner.tuner = &tactics.tuner;
+    runner.on_done = NULL;
+    for (; tactics.round < tactics.rounds; tactics.round++) {
+        engine_call call, *batch = &call;
+        bool exists = engine_make_sample(&call, method, index);
         if (exists)
-            executor_run(&stream, &batch, 1, err);
-        sample_free(&call);
+            executor_run(&runner, &batch, 1, err);
+        engine_free_sample(&call);
         *err = call.job.err;
         if (!exists || err->code != KILN_OK)
             return false;
@@ -72,11 +71,11 @@ static bool rehearse(executor stream, const op *method, unsigned index, error *e
     return true;
 }
 
-bool warm_up(const executor *stream, error *err) {
+bool executor_warm_up(const executor *self, error *err) {
     for (const op *const *method = op_registry; *method; method++) {
-        if (!(*method)->backends[stream->pool->device->backend].run)
+        if (!(*method)->backends[self->engine->device->backend].run)
             continue;
-        for (unsigned index = 0; rehearse(*stream, *method, index, err); index++)
+        for (unsigned index = 0; run_sample(*self, *method, index, err); index++)
             continue;
         if (err->code != KILN_OK)
             return false;

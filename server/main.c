@@ -1,6 +1,6 @@
-/* kilnd: starts the engines, serves, and stops them. */
+/* kilnd: starts the worker pools, serves, and stops them. */
 #include "server/observe/log.h"
-#include "server/observe/stats.h"
+#include "server/report/stats.h"
 #include "server/server.h"
 
 #include <inttypes.h>
@@ -19,8 +19,8 @@ static void prepare_process(void) {
         setrlimit(RLIMIT_NOFILE, &descriptors);
     }
 #ifdef M_MMAP_THRESHOLD
-    /* Otherwise each large message and reply is mapped afresh, and its page faults cost more than its copy.
-     */
+    /* Without these, malloc maps each large message and reply afresh, and the page faults cost more than
+     * the copy. */
     mallopt(M_MMAP_THRESHOLD, 16 << 20);
     mallopt(M_TRIM_THRESHOLD, 32 << 20);
 #endif
@@ -47,10 +47,10 @@ int main(int argc, char **argv) {
     }
 
     bool served =
-        engines_start(&self.engines, &self.settings, device_list_gpus, server_completion(&self), &err) &&
+        worker_pools_start(&self.pools, &self.settings, device_list_gpus, server_completion(&self), &err) &&
         server_run(&self, &where, &err);
-    engines_stop(&self.engines);
-    figures last = figures_of(&self);
+    worker_pools_stop(&self.pools);
+    stats last = stats_of(&self.report);
     server_destroy(&self);
 
     uint64_t allocations = last.device_allocs, frees = last.device_frees;

@@ -2,10 +2,12 @@
 
 #include "proto/clock.h"
 #include "server/observe/log.h"
-#include "server/rpc/admission.h"
-#include "server/rpc/health.h"
+#include "server/report/status_methods.h"
+#include "server/rpc/schema.h"
+#include "server/rpc/session.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +18,7 @@
 enum { ACCEPT_RETRY_MS = 100, LAST_REPLIES_MS = 2000, CLEAN_UP_MS = 800, ZONE_BYTES = 8192 };
 
 static void on_connection(uv_poll_t *poll, int status, int events);
+static void flush(connection_set *clients);
 
 static void resume_accepting(uv_timer_t *timer) {
     server *self = timer->data;
@@ -25,11 +28,11 @@ static void resume_accepting(uv_timer_t *timer) {
 /* False if connections may be left waiting, for want of descriptors or memory. */
 static bool accept_all(server *self) {
     for (;;) {
-        int socket = accept4(self->entrance.socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (socket >= 0 && self->connection_count >= self->settings.max_connections)
-            doorstep_turn_away(self, socket);
+        int socket = accept4(self->listener.socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (socket >= 0 && self->clients.open_count >= self->settings.max_connections)
+            reject_linger_add(&self->rejected, &self->clients, socket);
         else if (socket >= 0)
-            connection_open(self, socket);
+            session_open(&self->dispatcher, socket);
         else if (errno != EINTR && errno != ECONNABORTED)
             return errno == EAGAIN;
     }
@@ -42,24 +45,24 @@ static void on_connection(uv_poll_t *poll, int status, int events) {
         uv_poll_stop(poll);
         uv_timer_start(&self->accept_retry, resume_accepting, ACCEPT_RETRY_MS, 0);
     }
-    server_settle(self);
+    flush(&self->clients);
 }
 
 static void give_up_draining(uv_timer_t *timer) {
     server *self = timer->data;
     log_line(LOG_LEVEL_WARNING, "closing %zu connections that are still owed replies",
-             self->connection_count);
-    for (connection *client = LIST_FIRST(&self->connections); client; client = LIST_NEXT(client, in_server))
+             self->clients.open_count);
+    for (connection *client = LIST_FIRST(&self->clients.all); client; client = LIST_NEXT(client, in_all))
         connection_break(client);
-    server_settle(self);
+    flush(&self->clients);
 }
 
 static void stop_admitted(uv_timer_t *timer) {
     server *self = timer->data;
-    for (connection *client = LIST_FIRST(&self->connections); client; client = LIST_NEXT(client, in_server))
-        admission_stop_all(client, KILN_SHUTTING_DOWN);
+    for (connection *client = LIST_FIRST(&self->clients.all); client; client = LIST_NEXT(client, in_all))
+        admission_stop_all(&self->admission, client, KILN_SHUTTING_DOWN);
     uv_timer_start(timer, give_up_draining, LAST_REPLIES_MS, 0);
-    server_settle(self);
+    flush(&self->clients);
 }
 
 static void exit_at_once(int number) {
@@ -69,7 +72,7 @@ static void exit_at_once(int number) {
     _exit(EXIT_FAILURE);
 }
 
-/* By a signal, since any thread may be the one that is stuck. */
+/* A signal enforces the limit, since any thread may be the one that is stuck. */
 static void exit_within(uint64_t limit_ms) {
     signal(SIGALRM, exit_at_once);
     struct itimerval limit = {.it_value = {(time_t)(limit_ms / 1000), (suseconds_t)(limit_ms % 1000 * 1000)}};
@@ -77,37 +80,30 @@ static void exit_within(uint64_t limit_ms) {
 }
 
 static void start_draining(server *self) {
-    if (self->draining)
+    if (self->clients.draining)
         return;
-    self->draining = true;
+    self->clients.draining = true;
     sd_notify(0, "STOPPING=1");
     exit_within(self->settings.drain_ms + LAST_REPLIES_MS + CLEAN_UP_MS);
-    listener_withdraw(&self->entrance);
-    if (!self->entrance.inherited)
+    listener_withdraw(&self->listener);
+    if (!self->listener.inherited)
         accept_all(self);
     uv_timer_stop(&self->accept_retry);
     uv_close((uv_handle_t *)&self->accepting, NULL);
-    close(self->entrance.socket);
+    close(self->listener.socket);
     uv_timer_start(&self->drain_timer, stop_admitted, self->settings.drain_ms, 0);
 }
 
-/* Clients can then send no more, and what they have sent is still read and answered. So none is left in doubt
+/* Stops clients from sending more. What they have sent is still read and answered, so none is left in doubt
  * about a request. */
 static void shut_inputs(server *self) {
     self->inputs_shut = true;
     /* After a fault everyone waits for the next daemon, so a client that does not read is not waited for. */
     if (self->failed)
         uv_timer_start(&self->drain_timer, give_up_draining, LAST_REPLIES_MS, 0);
-    for (connection *client = LIST_FIRST(&self->connections); client; client = LIST_NEXT(client, in_server))
+    for (connection *client = LIST_FIRST(&self->clients.all); client; client = LIST_NEXT(client, in_all))
         if (client->phase < CONNECTION_CLOSING)
             shutdown(client->socket, SHUT_RD);
-}
-
-void server_fail(server *self, const error *fault) {
-    if (!self->failed)
-        log_line(LOG_LEVEL_ERROR, "%s; exiting, since only a new process can use it again", fault->message);
-    self->failed = true;
-    start_draining(self);
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
@@ -115,111 +111,140 @@ static void on_signal(uv_signal_t *handle, int number) {
     start_draining(handle->data);
 }
 
+/* The stack has the newest request on top, so it is reversed first. */
 static void end_completed(server *self) {
     request *oldest = NULL;
-    for (request *call = atomic_exchange(&self->completed, NULL), *next; call; call = next) {
-        next = call->next_completed;
-        call->next_completed = oldest;
-        oldest = call;
+    for (request *req = atomic_exchange(&self->completed, NULL), *next; req; req = next) {
+        next = req->next_completed;
+        req->next_completed = oldest;
+        oldest = req;
     }
-    for (request *call = oldest, *next; call; call = next) {
-        next = call->next_completed;
-        if (call->is_probe)
-            health_end_probe(self, call);
+    for (request *req = oldest, *next; req; req = next) {
+        next = req->next_completed;
+        if (req->is_health_probe)
+            health_end_probe(&self->health, req);
         else
-            admission_end(call);
+            admission_end(&self->admission, req);
+    }
+    if (self->admission.device_fault.code != KILN_OK && !self->failed) {
+        log_line(LOG_LEVEL_ERROR, "%s; exiting, since only a new process can use it again",
+                 self->admission.device_fault.message);
+        self->failed = true;
+        start_draining(self);
     }
 }
 
-void server_settle(server *self) {
+static void flush(connection_set *clients) {
+    server *self = CONTAINER_OF(clients, server, clients);
     if (atomic_load(&self->completed))
         end_completed(self);
-    if (LIST_EMPTY(&self->touched))
-        return;
-    for (connection *client; (client = LIST_FIRST(&self->touched));) {
-        LIST_REMOVE(client, in_touched);
-        client->touched = false;
-        connection_settle(client);
-    }
-    self->last_busy_ns = now_ns();
+    if (session_flush_all(clients))
+        self->last_busy_ns = now_ns();
 }
 
 static void on_wake(uv_async_t *wake) {
     server *self = wake->data;
     self->last_busy_ns = now_ns();
-    server_settle(self);
+    flush(&self->clients);
 }
 
-static void expect(void *context) {
+static void on_expected(void *context) {
     uv_async_send(&((server *)context)->wake);
 }
 
-static void complete(void *context, request *call) {
+static void complete(void *context, request *req) {
     server *self = context;
     request *head = atomic_load(&self->completed);
     do
-        call->next_completed = head;
-    while (!atomic_compare_exchange_weak(&self->completed, &head, call));
+        req->next_completed = head;
+    while (!atomic_compare_exchange_weak(&self->completed, &head, req));
     if (!atomic_load(&self->polling))
         uv_async_send(&self->wake);
 }
 
 completion server_completion(server *self) {
-    return (completion){complete, self, expect};
+    return (completion){complete, self, on_expected};
 }
 
-void server_await_gpu(server *self, const request *call) {
-    uint64_t end = call->admitted_ns + executor_polling_ns(self->settings.spin_us * 1000,
-                                                           op_job_duration_us(&call->job, BACKEND_CUDA));
-    if (self->admitted == 1 || end > self->gpu_polled_until_ns)
-        self->gpu_polled_until_ns = end;
-}
-
-/* Polls for a moment after any work, and while a worker polls a GPU, since a wake-up costs more than a small
- * request. */
-static void turn(server *self) {
+/* The loop follows proto/polling.h: it polls for one window after any work or any predicted request, and for
+ * as long as a worker polls a GPU. */
+static void run_once(server *self) {
     uint64_t last_busy = self->last_busy_ns, now = now_ns();
-    bool polls = now < last_busy + self->settings.spin_us * 1000 ||
-                 (self->admitted > 0 && now < self->gpu_polled_until_ns);
+    bool polls = now < last_busy + self->settings.spin_us * MICROSECOND_NS ||
+                 (self->admission.admitted > 0 && now < self->admission.gpu_polled_until_ns);
     if (polls != atomic_load(&self->polling))
         atomic_store(&self->polling, polls);
     uv_run(&self->loop, polls || atomic_load(&self->completed) ? UV_RUN_NOWAIT : UV_RUN_ONCE);
-    server_settle(self);
+    flush(&self->clients);
     if (polls && self->last_busy_ns == last_busy)
         sched_yield();
 }
 
 bool server_run(server *self, const address *where, error *err) {
-    for (size_t slot = 0; slot <= FIRST_GPU_SLOT && slot < self->engines.slot_count; slot++)
-        self->routes.launch_us[self->engines.devices[slot]->backend] = self->engines.devices[slot]->launch_us;
-    self->routes.threads = (double)self->settings.threads;
-    if (self->settings.metrics_port && !(self->scraped = metrics_listener_open(self, err)))
+    if (self->settings.metrics_port && !(self->metrics_listener = metrics_listener_open(&self->report, err)))
         return false;
-    if (!listener_open(&self->entrance, where, err))
+    if (!listener_open(&self->listener, where, err))
         return false;
-    int status = uv_poll_init(&self->loop, &self->accepting, self->entrance.socket);
+    int status = uv_poll_init(&self->loop, &self->accepting, self->listener.socket);
     if (status != 0) {
-        listener_withdraw(&self->entrance);
-        close(self->entrance.socket);
+        listener_withdraw(&self->listener);
+        close(self->listener.socket);
         return FAIL(err, KILN_SYSTEM, "the socket cannot be watched: %s", uv_strerror(status));
     }
     self->accepting.data = self;
     uv_poll_start(&self->accepting, UV_READABLE, on_connection);
-    log_line(LOG_LEVEL_INFO, "listening on %s", self->entrance.where.socket.sun_path);
-    watch_start(self);
+    log_line(LOG_LEVEL_INFO, "listening on %s", self->listener.where.socket.sun_path);
+    watchdog_start(&self->watchdog, &self->loop);
     sd_notify(0, "READY=1");
 
-    while (!self->draining || !LIST_EMPTY(&self->connections) || self->region_count > 0 ||
-           self->admitted > 0) {
-        if (self->draining && self->admitted == 0 && !self->inputs_shut)
+    while (!self->clients.draining || !LIST_EMPTY(&self->clients.all) || self->regions.count > 0 ||
+           self->admission.admitted > 0) {
+        if (self->clients.draining && self->admission.admitted == 0 && !self->inputs_shut)
             shut_inputs(self);
-        turn(self);
+        run_once(self);
     }
     return true;
 }
 
+/* Gives each module its neighbours, and the dispatcher its table of methods. */
+static void connect_modules(server *self) {
+    /* `cancel` and `region.unmap` work during a shutdown, since they only hasten the end of what was
+     * admitted. */
+    const builtin builtins[BUILTIN_COUNT] = {
+        {"info", method_info, &self->report, METHOD_NO_PARAMS},
+        {"stats", method_stats, &self->report, METHOD_NO_PARAMS},
+        {"metrics", method_metrics, &self->report, METHOD_NO_PARAMS},
+        {"tuning", method_tuning, &self->report, METHOD_NO_PARAMS},
+        {"health", method_health, &self->health, METHOD_NO_PARAMS},
+        {"cancel", method_cancel, &self->admission, METHOD_WHILE_DRAINING},
+        {"region.map", method_map, &self->regions, METHOD_TAKES_DESCRIPTOR},
+        {"region.map_cuda", method_map_cuda, &self->regions, 0},
+        {"region.unmap", method_unmap, &self->regions, METHOD_WHILE_DRAINING},
+        {"plan", method_plan, NULL, 0},
+    };
+    const char *names[BUILTIN_COUNT];
+    for (size_t i = 0; i < BUILTIN_COUNT; i++) {
+        self->builtins[i] = builtins[i];
+        names[i] = builtins[i].name;
+    }
+    self->clients = (connection_set){.settings = &self->settings,
+                                     .loop = &self->loop,
+                                     .metrics = metrics_create(names, BUILTIN_COUNT),
+                                     .flush = flush};
+    admission_init(&self->admission, &self->clients, &self->pools, &self->watchdog);
+    self->watchdog = (watchdog){.pools = &self->pools,
+                                .admitted = &self->admission.admitted,
+                                .on_hang = health_fail_all,
+                                .context = &self->health};
+    self->regions = (mappings){.loop = &self->loop, .pools = &self->pools};
+    self->health = (health){.admission = &self->admission};
+    self->dispatcher = (dispatcher){.admission = &self->admission, .builtins = self->builtins};
+    self->report =
+        (report_sources){&self->clients, &self->admission, &self->regions, &self->watchdog, &self->pools};
+}
+
 bool server_init(server *self, const config *settings, error *err) {
-    *self = (server){.settings = *settings, .next_deadline_ns = NEVER, .metrics = metrics_create()};
+    *self = (server){.settings = *settings};
     int status = uv_loop_init(&self->loop);
     if (status == 0)
         status = uv_async_init(&self->loop, &self->wake, on_wake);
@@ -229,14 +254,15 @@ bool server_init(server *self, const config *settings, error *err) {
         if (status == 0)
             status = uv_signal_start(&self->signals[i], on_signal, i == 0 ? SIGTERM : SIGINT);
     }
-    if (status != 0 || !self->metrics || !msgpack_zone_init(&self->zone, ZONE_BYTES))
+    if (status == 0)
+        connect_modules(self);
+    if (status != 0 || !self->clients.metrics || !msgpack_zone_init(&self->dispatcher.zone, ZONE_BYTES))
         return FAIL(err, KILN_SYSTEM, "the event loop cannot be set up: %s",
                     uv_strerror(status ? status : UV_ENOMEM));
-    doorstep_init(&self->turned_away, &self->loop);
+    reject_linger_init(&self->rejected, &self->loop);
     uv_timer_init(&self->loop, &self->accept_retry);
-    uv_timer_init(&self->loop, &self->deadline_timer);
     uv_timer_init(&self->loop, &self->drain_timer);
-    self->wake.data = self->accept_retry.data = self->deadline_timer.data = self->drain_timer.data = self;
+    self->wake.data = self->accept_retry.data = self->drain_timer.data = self;
     return true;
 }
 
@@ -247,11 +273,11 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 }
 
 void server_destroy(server *self) {
-    doorstep_clear(&self->turned_away);
-    metrics_listener_close(self->scraped);
+    reject_linger_clear(&self->rejected);
+    metrics_listener_close(self->metrics_listener);
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
-    msgpack_zone_destroy(&self->zone);
-    metrics_destroy(self->metrics);
+    msgpack_zone_destroy(&self->dispatcher.zone);
+    free(self->clients.metrics);
 }

@@ -2,6 +2,7 @@
 #ifndef KILN_SERVER_CONFIG_CONFIG_H
 #define KILN_SERVER_CONFIG_CONFIG_H
 
+#include "engine/device.h"
 #include "kernels/common/cpu_level.h"
 #include "proto/status.h"
 #include "server/observe/log.h"
@@ -10,7 +11,7 @@
 
 typedef enum backend_choice { CHOOSE_AUTO, CHOOSE_CPU, CHOOSE_CUDA } backend_choice;
 
-enum { MAX_BATCH = 256, MAX_GPUS = 16, CONFIG_TEXT_BYTES = 1024 };
+enum { CONFIG_TEXT_BYTES = 1024 };
 
 typedef struct config {
     char socket_path[CONFIG_TEXT_BYTES]; /* empty for the default */

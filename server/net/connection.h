@@ -1,18 +1,33 @@
-/* One client. Everything here happens on the loop's thread.
+/* A connection is one client's socket with its buffers, and the way to reply to it. For the loop's thread.
  *
- * Handlers only change a connection's state and touch it; connection_settle then does what follows: reading
- * on, sending, closing, freeing. So no handler finds its connection gone, and replies leave together. */
+ * Handlers only change a connection's state and mark it dirty. A flush (rpc/session.h) then does what
+ * follows: reading on, sending, closing, freeing. So no handler finds its connection gone, and replies leave
+ * together. */
 #ifndef KILN_SERVER_NET_CONNECTION_H
 #define KILN_SERVER_NET_CONNECTION_H
 
 #include "server/net/inbox.h"
 #include "server/net/outbox.h"
+#include "server/observe/metrics.h"
 #include "server/sched/worker_pools.h"
 
 #include <sys/queue.h>
 #include <uv.h>
 
-typedef struct server server;
+/* All connections, and what they share. */
+typedef struct connection_set {
+    const config *settings;
+    uv_loop_t *loop;
+    metrics *metrics;
+
+    /* Ends the completed requests and flushes the dirty connections. Handlers of events end with this. */
+    void (*flush)(struct connection_set *self);
+
+    LIST_HEAD(, connection) all, dirty;
+    size_t open_count, bytes_held;
+    uint64_t requests, errors, refused, evicted;
+    bool draining; /* the daemon is shutting down */
+} connection_set;
 
 typedef enum connection_phase {
     CONNECTION_OPEN,
@@ -22,10 +37,10 @@ typedef enum connection_phase {
 } connection_phase;
 
 typedef struct connection {
-    server *server;
-    LIST_ENTRY(connection) in_server;
-    LIST_ENTRY(connection) in_touched;
-    bool touched, broken, input_ended;
+    connection_set *set;
+    LIST_ENTRY(connection) in_all;
+    LIST_ENTRY(connection) in_dirty;
+    bool dirty, broken, input_ended;
     connection_phase phase;
 
     int socket;
@@ -34,32 +49,38 @@ typedef struct connection {
     int events;
     inbox in;
     outbox out;
-    uint64_t moved_ns;           /* since when the daemon has been waiting for the client, if it is */
-    size_t moved_bytes, handled; /* since then; the messages of its turn on the loop */
-    size_t bytes_held;           /* as the server last counted them */
-    double turns_us[ENGINE_SLOTS][TIER_COUNT];
-
+    uint64_t progress_ns;  /* when the client last made progress, or the daemon began to wait for it */
+    size_t progress_bytes; /* what it has sent or read since then */
+    size_t bytes_held;     /* as quota_account last counted them */
     size_t in_flight, bytes_in_flight; /* replies owed, and the memory behind them */
-    LIST_HEAD(, request) requests;
+
+    /* Only rpc/ uses the rest. */
+    struct dispatcher *dispatcher;
+    size_t messages_handled; /* since its socket was last reported ready */
+    double virtual_finish_us[WORKER_POOL_SLOTS][TIER_COUNT];
+    LIST_HEAD(, rpc_request) requests;
     LIST_HEAD(, cancellation) cancellations;
     LIST_HEAD(, mapping) mappings;
     size_t region_count, region_bytes; /* imports under way count too */
 } connection;
 
-/* Takes the socket, also when it fails. */
-void connection_open(server *owner, int socket);
+/* Takes the socket, and closes it on failure, when it returns NULL. */
+connection *connection_open(connection_set *set, int socket);
 
-void connection_touch(connection *self);
-void connection_settle(connection *self);
+void connection_mark_dirty(connection *self);
 
 /* Gives the connection up without its replies. */
 void connection_break(connection *self);
 
-/* Empties the writer. */
+/* A client that makes no progress for `stall_ms` may be evicted. Both functions postpone that. */
+void connection_reset_stall(connection *self);
+void connection_note_progress(connection *self, size_t bytes);
+
+/* Queues a reply, and empties the writer. */
 void connection_reply(connection *self, writer *reply);
 void connection_reply_empty(connection *self, uint64_t id);
 
-/* `method` is as for the metrics. */
+/* Queues an error reply. `method` is as for the metrics. */
 void connection_refuse(connection *self, uint64_t id, const char *method, const error *err);
 
 #endif

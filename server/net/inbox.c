@@ -19,7 +19,7 @@ size_t inbox_extra_bytes(const inbox *self) {
     return self->capacity > USUAL_CAPACITY ? self->capacity - USUAL_CAPACITY : 0;
 }
 
-/* Grows with the bytes that have come, never with the size that a message claims. */
+/* The buffer grows with the bytes that have come, never with the size that a message claims. */
 static size_t next_capacity(const inbox *self) {
     size_t held = self->end - self->start, wanted = self->scanner.length > held ? self->scanner.length : held;
     return held < self->capacity ? self->capacity : (wanted < 4 * held ? wanted : 4 * held) + USUAL_CAPACITY;
@@ -29,7 +29,7 @@ size_t inbox_growth(const inbox *self) {
     return self->capacity > 0 ? next_capacity(self) - self->capacity : 0;
 }
 
-static bool make_room(inbox *self) {
+static bool make_space(inbox *self) {
     if (self->start > 0) {
         memmove(self->bytes, self->bytes + self->start, self->end - self->start);
         self->end -= self->start;
@@ -65,12 +65,12 @@ static void keep_descriptors(inbox *self, struct msghdr *header) {
 }
 
 inbox_event inbox_receive(inbox *self, int socket) {
-    if (!make_room(self))
+    if (!make_space(self))
         return INBOX_NO_MEMORY;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(INBOX_DESCRIPTORS * sizeof(int))];
-    struct iovec room = {self->bytes + self->end, self->capacity - self->end};
+    struct iovec space = {self->bytes + self->end, self->capacity - self->end};
     struct msghdr header = {
-        .msg_iov = &room, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+        .msg_iov = &space, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
     ssize_t received = recvmsg(socket, &header, MSG_CMSG_CLOEXEC);
     if (received < 0 && (errno == EAGAIN || errno == EINTR))
         return INBOX_NOTHING;

@@ -1,4 +1,5 @@
-/* What a connection has received: its bytes, cut into messages, and the descriptors that came with them. */
+/* An inbox holds what a connection has received: its bytes, cut into messages, and the descriptors that came
+ * with them. */
 #ifndef KILN_SERVER_NET_INBOX_H
 #define KILN_SERVER_NET_INBOX_H
 
@@ -33,18 +34,18 @@ typedef enum inbox_event {
 } inbox_event;
 
 typedef struct message {
-    void *owner; /* to free */
+    void *owner; /* the allocation that holds the bytes */
     const char *bytes;
     size_t length;
 } message;
 
 void inbox_destroy(inbox *self);
 
-/* What it holds beyond the buffer that any connection has, and what the next read would add to that. */
+/* These give the bytes beyond the buffer that every connection has, and what the next read would add. */
 size_t inbox_extra_bytes(const inbox *self);
 size_t inbox_growth(const inbox *self);
 
-/* One read. INBOX_FILLED: it took all the room there was, so more may be waiting. */
+/* Reads once. INBOX_FILLED means that the read filled the buffer, so more may be waiting. */
 inbox_event inbox_receive(inbox *self, int socket);
 
 frame_state inbox_scan(inbox *self, size_t max_bytes, error *err);
@@ -59,7 +60,7 @@ static inline bool inbox_is_empty(const inbox *self) {
     return self->start == self->end;
 }
 
-/* The oldest descriptor, now the caller's, or -1. */
+/* Hands the oldest descriptor over to the caller, or returns -1. */
 int inbox_take_descriptor(inbox *self);
 
 /* True if a descriptor is left that no message still to come can claim. */

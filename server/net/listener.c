@@ -23,7 +23,7 @@ static bool make_private_directory(const char *path, error *err) {
     return true;
 }
 
-static bool clear_the_way(const address *where, error *err) {
+static bool remove_stale_socket(const address *where, error *err) {
     const char *path = where->socket.sun_path;
     struct stat file;
     if (lstat(path, &file) != 0)
@@ -87,7 +87,7 @@ bool listener_open(listener *self, const address *where, error *err) {
     int lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     for (int tries = 0; lock >= 0 && tries < 100 && flock(lock, LOCK_EX | LOCK_NB) != 0; tries++)
         usleep(10000);
-    bool listening = clear_the_way(where, err) && bind_and_listen(self, err);
+    bool listening = remove_stale_socket(where, err) && bind_and_listen(self, err);
     if (lock >= 0)
         close(lock);
     return listening;

@@ -1,4 +1,4 @@
-/* The listening socket and its file. */
+/* Opens the listening socket, or inherits it from systemd, and removes its file again. */
 #ifndef KILN_SERVER_NET_LISTENER_H
 #define KILN_SERVER_NET_LISTENER_H
 
@@ -13,7 +13,7 @@ typedef struct listener {
     struct stat file;
 } listener;
 
-/* Replaces a socket that nobody listens on, and nothing else. */
+/* An existing file is replaced only if it is a socket on which nobody listens. */
 bool listener_open(listener *self, const address *where, error *err);
 
 /* Removes the file if it is still ours. Connections already made can still be accepted. */

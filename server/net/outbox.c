@@ -5,16 +5,16 @@
 #include <sys/socket.h>
 
 /* Short replies are joined, so that they cost their own bytes and no more. */
-enum { JOIN_BELOW = 16 << 10, PARCELS_PER_SEND = 32 };
+enum { JOIN_BELOW = 16 << 10, CHUNKS_PER_SEND = 32 };
 
-typedef struct parcel {
-    struct parcel *next;
+typedef struct chunk {
+    struct chunk *next;
     writer content;
     size_t sent;
-} parcel;
+} chunk;
 
 static void drop_first(outbox *self) {
-    parcel *first = self->first;
+    chunk *first = self->first;
     self->first = first->next;
     if (!self->first)
         self->last = NULL;
@@ -35,9 +35,9 @@ bool outbox_add(outbox *self, writer *reply) {
         kept = !self->last->content.failed;
         self->bytes += kept ? reply->length : 0;
     } else if (!reply->failed) {
-        parcel *added = malloc(sizeof *added);
+        chunk *added = malloc(sizeof *added);
         if (added) {
-            *added = (parcel){.content = *reply};
+            *added = (chunk){.content = *reply};
             *(self->last ? &self->last->next : &self->first) = added;
             self->last = added;
             self->bytes += reply->length;
@@ -52,9 +52,9 @@ bool outbox_add(outbox *self, writer *reply) {
 bool outbox_flush(outbox *self, int socket) {
     if (!self->first)
         return true;
-    struct iovec parts[PARCELS_PER_SEND];
+    struct iovec parts[CHUNKS_PER_SEND];
     struct msghdr header = {.msg_iov = parts};
-    for (parcel *next = self->first; next && header.msg_iovlen < PARCELS_PER_SEND; next = next->next)
+    for (chunk *next = self->first; next && header.msg_iovlen < CHUNKS_PER_SEND; next = next->next)
         parts[header.msg_iovlen++] =
             (struct iovec){next->content.bytes + next->sent, next->content.length - next->sent};
     ssize_t sent = sendmsg(socket, &header, MSG_NOSIGNAL);

@@ -2,43 +2,42 @@
 
 #include "server/net/reply.h"
 #include "server/observe/log.h"
-#include "server/server.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { KEPT_MS = 100 };
+enum { LINGER_MS = 100 };
 
-void doorstep_init(doorstep *self, uv_loop_t *loop) {
+void reject_linger_init(reject_linger *self, uv_loop_t *loop) {
     uv_timer_init(loop, &self->timer);
     self->timer.data = self;
 }
 
-void doorstep_clear(doorstep *self) {
+void reject_linger_clear(reject_linger *self) {
     while (self->count > 0)
         close(self->sockets[--self->count]);
 }
 
 static void on_time(uv_timer_t *timer) {
-    doorstep_clear(timer->data);
+    reject_linger_clear(timer->data);
 }
 
-static void keep(doorstep *self, int socket) {
-    if (self->count == DOORSTEP_ROOM) {
+static void keep(reject_linger *self, int socket) {
+    if (self->count == REJECT_LINGER_CAPACITY) {
         close(self->sockets[0]);
         memmove(self->sockets, self->sockets + 1, --self->count * sizeof *self->sockets);
     }
     self->sockets[self->count++] = socket;
-    uv_timer_start(&self->timer, on_time, KEPT_MS, 0);
+    uv_timer_start(&self->timer, on_time, LINGER_MS, 0);
 }
 
-void doorstep_turn_away(server *owner, int socket) {
+void reject_linger_add(reject_linger *self, connection_set *clients, int socket) {
     error full;
     error_set(&full, KILN_OVERLOADED,
               "this would be connection number %zu and the limit, max_connections, is %" PRIu64,
-              owner->connection_count + 1, owner->settings.max_connections);
-    if (owner->connections_refused++ == 0)
+              clients->open_count + 1, clients->settings->max_connections);
+    if (clients->refused++ == 0)
         log_line(LOG_LEVEL_WARNING, "refusing a client: %s", full.message);
     writer reply = {0};
     reply_error(&reply, 0, &full);
@@ -46,5 +45,5 @@ void doorstep_turn_away(server *owner, int socket) {
         send(socket, reply.bytes, reply.length, MSG_NOSIGNAL);
     writer_free(&reply);
     shutdown(socket, SHUT_WR);
-    keep(&owner->turned_away, socket);
+    keep(self, socket);
 }

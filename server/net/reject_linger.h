@@ -1,23 +1,23 @@
-/* Clients past the limit on connections. Each is told why, and then kept for a moment, since a proxy that
- * finds the socket closed as it writes throws the answer away. For the loop's thread. */
+/* Rejects clients past the limit on connections. Each is told why, and its socket lingers for a moment, since
+ * a proxy that finds the socket closed as it writes throws the answer away. For the loop's thread. */
 #ifndef KILN_SERVER_NET_REJECT_LINGER_H
 #define KILN_SERVER_NET_REJECT_LINGER_H
 
 #include "server/net/connection.h"
 
-enum { DOORSTEP_ROOM = 16 };
+enum { REJECT_LINGER_CAPACITY = 16 };
 
-typedef struct doorstep {
+typedef struct reject_linger {
     uv_timer_t timer;
-    int sockets[DOORSTEP_ROOM]; /* the oldest first */
+    int sockets[REJECT_LINGER_CAPACITY]; /* the oldest first */
     size_t count;
-} doorstep;
+} reject_linger;
 
-void doorstep_init(doorstep *self, uv_loop_t *loop);
+void reject_linger_init(reject_linger *self, uv_loop_t *loop);
 
-/* Takes the socket. */
-void doorstep_turn_away(server *owner, int socket);
+/* Sends the refusal, and takes the socket. */
+void reject_linger_add(reject_linger *self, connection_set *clients, int socket);
 
-void doorstep_clear(doorstep *self);
+void reject_linger_clear(reject_linger *self);
 
 #endif

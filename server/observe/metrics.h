@@ -1,29 +1,47 @@
-/* What the daemon counts, and its text for Prometheus. For the loop's thread. */
+/* Counts requests, errors and times for each method. report/ turns them into text. For the loop's thread. */
 #ifndef KILN_SERVER_OBSERVE_METRICS_H
 #define KILN_SERVER_OBSERVE_METRICS_H
 
 #include "kernels/op.h"
-#include "server/rpc/dispatch.h"
 
-typedef struct metrics metrics;
+enum { MAX_BUCKETS = 16, ERROR_CODES = KILN_DEVICE + 1 };
 
-/* NULL without memory. */
-metrics *metrics_create(void);
-void metrics_destroy(metrics *self);
+typedef enum histogram_kind { QUEUED_TIME, RUNNING_TIME, BATCH_SIZE, HISTOGRAM_KINDS } histogram_kind;
+
+typedef struct histogram_spec {
+    const char *name, *help;
+    const uint64_t *bounds; /* in nanoseconds or requests; ends with 0 */
+    double unit;
+} histogram_spec;
+
+extern const histogram_spec histogram_specs[HISTOGRAM_KINDS];
+
+typedef struct histogram {
+    uint64_t buckets[MAX_BUCKETS], count;
+    double sum;
+} histogram;
+
+typedef struct method_counts {
+    const char *name; /* NULL for the last, which counts all other messages */
+    uint64_t requests, errors[ERROR_CODES];
+    histogram histograms[HISTOGRAM_KINDS][BACKEND_COUNT];
+} method_counts;
+
+typedef struct metrics {
+    size_t count;
+    method_counts methods[];
+} metrics;
+
+/* The methods are the operators, and then the builtins that are named here. NULL without memory; free() it.
+ */
+metrics *metrics_create(const char *const *builtins, size_t builtin_count);
 
 /* `method` is the daemon's own constant name, of an operator or a builtin, and NULL for any other message. */
 void metrics_count_request(metrics *self, const char *method);
 void metrics_count_error(metrics *self, const char *method, kiln_status code);
 
-/* Of a request that ran, and of a batch. */
 void metrics_time_request(metrics *self, const char *method, backend where, uint64_t queued_ns,
                           uint64_t running_ns);
 void metrics_count_batch(metrics *self, const char *method, backend where, size_t requests);
-
-/* For the caller to free; NULL without memory. */
-char *metrics_text(server *owner);
-
-/* The builtin `metrics`, whose result is {"text": ...}. */
-bool method_metrics(invocation *asked, error *err);
 
 #endif

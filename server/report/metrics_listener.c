@@ -1,8 +1,7 @@
-/* Only a request's first line is looked at, and each connection gets one answer. */
+/* This HTTP server reads only a request's first line, and gives each connection one answer. */
 #include "server/report/metrics_listener.h"
 
-#include "server/observe/metrics.h"
-#include "server/server.h"
+#include "server/report/metrics_text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,7 +21,7 @@ typedef struct scraper {
 
 struct metrics_listener {
     uv_tcp_t socket;
-    server *server;
+    report_sources *sources;
     scraper *scrapers[MAX_SCRAPERS];
     size_t accepted;
 };
@@ -32,7 +31,7 @@ static void free_scraper(uv_handle_t *socket) {
     free(socket);
 }
 
-static void dismiss(scraper *self) {
+static void close_scraper(scraper *self) {
     if (!self || uv_is_closing((uv_handle_t *)&self->socket))
         return;
     *self->place = NULL;
@@ -41,7 +40,7 @@ static void dismiss(scraper *self) {
 
 static void on_written(uv_write_t *writing, int status) {
     (void)status;
-    dismiss((scraper *)writing->handle);
+    close_scraper((scraper *)writing->handle);
 }
 
 static void respond(scraper *self, const char *status, const char *body) {
@@ -55,7 +54,7 @@ static void respond(scraper *self, const char *status, const char *body) {
     uv_buf_t whole = uv_buf_init(self->response, (unsigned)length);
     uv_read_stop((uv_stream_t *)&self->socket);
     if (length < 0 || uv_write(&self->writing, (uv_stream_t *)&self->socket, &whole, 1, on_written) != 0)
-        dismiss(self);
+        close_scraper(self);
 }
 
 static void answer(scraper *self) {
@@ -73,17 +72,17 @@ static void answer(scraper *self) {
     }
 }
 
-static void offer_room(uv_handle_t *socket, size_t suggested, uv_buf_t *room) {
+static void offer_buffer(uv_handle_t *socket, size_t suggested, uv_buf_t *buffer) {
     (void)suggested;
     scraper *self = (scraper *)socket;
-    *room = uv_buf_init(self->request + self->received, (unsigned)(REQUEST_BYTES - 1 - self->received));
+    *buffer = uv_buf_init(self->request + self->received, (unsigned)(REQUEST_BYTES - 1 - self->received));
 }
 
-static void on_read(uv_stream_t *socket, ssize_t bytes, const uv_buf_t *room) {
-    (void)room;
+static void on_read(uv_stream_t *socket, ssize_t bytes, const uv_buf_t *buffer) {
+    (void)buffer;
     scraper *self = (scraper *)socket;
     if (bytes < 0) {
-        dismiss(self);
+        close_scraper(self);
         return;
     }
     self->received += (size_t)bytes;
@@ -100,23 +99,23 @@ static void on_scraper(uv_stream_t *socket, int status) {
     if (!added)
         return;
     added->place = &self->scrapers[self->accepted++ % MAX_SCRAPERS];
-    dismiss(*added->place);
+    close_scraper(*added->place);
     *added->place = added;
     uv_tcp_init(socket->loop, &added->socket);
-    added->socket.data = self->server;
+    added->socket.data = self->sources;
     if (uv_accept(socket, (uv_stream_t *)&added->socket) != 0 ||
-        uv_read_start((uv_stream_t *)&added->socket, offer_room, on_read) != 0)
-        dismiss(added);
+        uv_read_start((uv_stream_t *)&added->socket, offer_buffer, on_read) != 0)
+        close_scraper(added);
 }
 
-metrics_listener *metrics_listener_open(server *owner, error *err) {
-    int port = (int)owner->settings.metrics_port, status = UV_ENOMEM;
+metrics_listener *metrics_listener_open(report_sources *from, error *err) {
+    int port = (int)from->clients->settings->metrics_port, status = UV_ENOMEM;
     metrics_listener *self = calloc(1, sizeof *self);
     if (self) {
         struct sockaddr_in loopback;
         uv_ip4_addr("127.0.0.1", port, &loopback);
-        self->server = owner;
-        uv_tcp_init(&owner->loop, &self->socket);
+        self->sources = from;
+        uv_tcp_init(from->clients->loop, &self->socket);
         status = uv_tcp_bind(&self->socket, (const struct sockaddr *)&loopback, 0);
     }
     if (status == 0)
@@ -137,6 +136,6 @@ void metrics_listener_close(metrics_listener *self) {
     if (!self)
         return;
     for (size_t i = 0; i < MAX_SCRAPERS; i++)
-        dismiss(self->scrapers[i]);
+        close_scraper(self->scrapers[i]);
     uv_close((uv_handle_t *)&self->socket, free_listener);
 }

@@ -2,14 +2,14 @@
 #ifndef KILN_SERVER_REPORT_METRICS_LISTENER_H
 #define KILN_SERVER_REPORT_METRICS_LISTENER_H
 
-#include "server/net/connection.h"
+#include "server/report/stats.h"
 
 typedef struct metrics_listener metrics_listener;
 
-/* On the port of the server's settings. NULL, with the reason, if it cannot. */
-metrics_listener *metrics_listener_open(server *owner, error *err);
+/* Listens on the port that the settings give. NULL, with the reason, if it cannot. */
+metrics_listener *metrics_listener_open(report_sources *from, error *err);
 
-/* Takes NULL too. Its memory goes as the loop closes its handles. */
+/* `self` may be NULL. Its memory goes as the loop closes its handles. */
 void metrics_listener_close(metrics_listener *self);
 
 #endif

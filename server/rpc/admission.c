@@ -1,15 +1,27 @@
 #include "server/rpc/admission.h"
 
-#include "engine/arguments.h"
-#include "proto/clock.h"
+#include "proto/polling.h"
 #include "proto/value.h"
 #include "server/net/quota.h"
+#include "server/rpc/codec.h"
 #include "server/rpc/mappings.h"
-#include "server/rpc/pool_choice.h"
-#include "server/server.h"
+#include "server/sched/pool_choice.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* A request together with its state on the wire. A worker touches only `id`, `reply` and `request`. */
+typedef struct rpc_request {
+    connection *connection;
+    LIST_ENTRY(rpc_request) in_connection;
+    void *message;         /* holds the inline inputs */
+    size_t reserved_bytes; /* what it counts for in the connection's bytes_in_flight */
+    kiln_status stop_reason;
+    uint64_t id;
+    writer reply; /* empty unless the call succeeded */
+    request request;
+} rpc_request;
 
 /* A `cancel` that waits for its request to end. */
 typedef struct cancellation {
@@ -17,15 +29,24 @@ typedef struct cancellation {
     uint64_t id, target;
 } cancellation;
 
-static void for_each_region(request *call, void (*action)(region *)) {
+const error shutting_down = {KILN_SHUTTING_DOWN,
+                             "the daemon is shutting down; the request may be sent again"};
+
+void admission_init(admission *self, connection_set *clients, worker_pools *pools, watchdog *watcher) {
+    *self = (admission){.clients = clients, .pools = pools, .watchdog = watcher, .next_deadline_ns = NEVER};
+    uv_timer_init(clients->loop, &self->deadline_timer);
+    self->deadline_timer.data = self;
+}
+
+static void for_each_region(const engine_call *call, void (*action)(region *)) {
     for (size_t i = 0; i < call->op->param_count + call->op->result_count; i++)
-        if (request_region(call, i))
-            action(request_region(call, i));
+        if (call_region(call, i))
+            action(call_region(call, i));
 }
 
 static bool is_still_stopping(const connection *owner, uint64_t id) {
-    for (const request *call = LIST_FIRST(&owner->requests); call; call = LIST_NEXT(call, in_connection))
-        if (call->id == id && call->stop_reason != KILN_OK)
+    for (const rpc_request *rpc = LIST_FIRST(&owner->requests); rpc; rpc = LIST_NEXT(rpc, in_connection))
+        if (rpc->id == id && rpc->stop_reason != KILN_OK)
             return true;
     return false;
 }
@@ -42,73 +63,82 @@ static void answer_cancellations(connection *owner, uint64_t target) {
     }
 }
 
-static const error *error_of(const request *call) {
+static const error *error_of(const rpc_request *rpc) {
     static const error cancelled = {KILN_CANCELLED, "the request was cancelled"};
     static const error late = {KILN_DEADLINE, "timeout_ms passed before the request was done"};
-    static const error cut_off = {
+    static const error input_lost = {
         KILN_CANCELLED, "the daemon is shutting down, and stopped the request while it wrote over its input"};
-    if (call->job.err.code != KILN_OK)
-        return &call->job.err;
-    if (call->stop_reason == KILN_SHUTTING_DOWN)
-        return call->started_ns && call->overwrites_input ? &cut_off : &shutting_down;
-    return call->stop_reason == KILN_CANCELLED ? &cancelled : &late;
+    const request *req = &rpc->request;
+    if (req->call.job.err.code != KILN_OK)
+        return &req->call.job.err;
+    if (rpc->stop_reason == KILN_SHUTTING_DOWN)
+        return req->started_ns && req->call.overwrites_input ? &input_lost : &shutting_down;
+    return rpc->stop_reason == KILN_CANCELLED ? &cancelled : &late;
 }
 
-static void measure(metrics *counts, const request *call) {
-    backend where = call->engine->device->backend;
-    if (call->started_ns)
-        metrics_time_request(counts, call->op->name, where, call->started_ns - call->admitted_ns,
-                             now_ns() - call->started_ns);
-    if (call->batch_size)
-        metrics_count_batch(counts, call->op->name, where, call->batch_size);
+static void record_metrics(metrics *counts, const request *req) {
+    const char *method = req->call.op->name;
+    if (req->started_ns)
+        metrics_time_request(counts, method, request_backend(req), req->started_ns - req->admitted_ns,
+                             now_ns() - req->started_ns);
+    if (req->batch_size)
+        metrics_count_batch(counts, method, request_backend(req), req->batch_size);
 }
 
-/* A ragged result was admitted on trust. One that finds no room now is refused, and can be asked for again.
- */
-static void check_reply(request *call) {
-    size_t unforeseen = call->reply.length > call->weight ? call->reply.length - call->weight : 0;
-    if (unforeseen > BYTES_ALWAYS_GRANTED && !quota_find_room(call->connection, unforeseen, &call->job.err))
-        writer_free(&call->reply);
-}
-
-void admission_end(request *call) {
-    connection *owner = call->connection;
-    owner->in_flight--;
-    check_reply(call);
-    engine_choice_review(owner->server, call);
-    measure(owner->server->metrics, call);
-    if (call->reply.length > 0)
-        connection_reply(owner, &call->reply);
-    else
-        connection_refuse(owner, call->id, call->op->name, error_of(call));
-    if (call->job.err.code == KILN_DEVICE)
-        server_fail(owner->server, &call->job.err);
-    LIST_REMOVE(call, in_connection);
-    owner->bytes_in_flight -= call->weight;
-    owner->server->admitted--;
-    answer_cancellations(owner, call->id);
-    for_each_region(call, mappings_release);
-    free(call->message);
-    free(call);
-}
-
-static void stop(request *call, kiln_status reason) {
-    if (call->stop_reason != KILN_OK)
-        return;
-    call->stop_reason = reason;
-    atomic_store(&call->job.stop, true);
-    if (batcher_withdraw(&call->engine->queue, call))
-        admission_end(call);
-}
-
-void admission_stop_all(connection *owner, kiln_status reason) {
-    for (request *call = LIST_FIRST(&owner->requests), *next; call; call = next) {
-        next = LIST_NEXT(call, in_connection);
-        stop(call, reason);
+/* A ragged result may outgrow what was reserved for it. If the quota cannot cover the rest, the request is
+ * refused, and the client can send it again. */
+static void check_reply_size(rpc_request *rpc) {
+    size_t excess = rpc->reply.length > rpc->reserved_bytes ? rpc->reply.length - rpc->reserved_bytes : 0;
+    if (excess > BYTES_ALWAYS_GRANTED && !quota_grant(rpc->connection, excess, &rpc->request.call.job.err)) {
+        writer_free(&rpc->reply);
+        rpc->request.call.succeeded = false;
     }
 }
 
-bool method_cancel(invocation *asked, error *err) {
+void admission_note_fault(admission *self, const error *outcome) {
+    if (outcome->code == KILN_DEVICE && self->device_fault.code == KILN_OK)
+        self->device_fault = *outcome;
+}
+
+void admission_end(admission *self, request *req) {
+    rpc_request *rpc = CONTAINER_OF(req, rpc_request, request);
+    connection *owner = rpc->connection;
+    owner->in_flight--;
+    check_reply_size(rpc);
+    pool_choice_review(self->pools, req);
+    record_metrics(self->clients->metrics, req);
+    if (req->call.succeeded)
+        connection_reply(owner, &rpc->reply);
+    else
+        connection_refuse(owner, rpc->id, req->call.op->name, error_of(rpc));
+    admission_note_fault(self, &req->call.job.err);
+    LIST_REMOVE(rpc, in_connection);
+    owner->bytes_in_flight -= rpc->reserved_bytes;
+    self->admitted--;
+    answer_cancellations(owner, rpc->id);
+    for_each_region(&req->call, mappings_release);
+    free(rpc->message);
+    free(rpc);
+}
+
+static void stop(admission *self, rpc_request *rpc, kiln_status reason) {
+    request *req = &rpc->request;
+    if (rpc->stop_reason != KILN_OK)
+        return;
+    rpc->stop_reason = reason;
+    atomic_store(&req->call.job.stop, true);
+    if (batcher_withdraw(&req->pool->queue, req))
+        admission_end(self, req);
+}
+
+void admission_stop_all(admission *self, connection *owner, kiln_status reason) {
+    for (rpc_request *rpc = LIST_FIRST(&owner->requests), *next; rpc; rpc = next) {
+        next = LIST_NEXT(rpc, in_connection);
+        stop(self, rpc, reason);
+    }
+}
+
+bool method_cancel(void *module, invocation *asked, error *err) {
     connection *owner = asked->from;
     uint64_t target;
     if (!value_only_count(asked->params, "cancel", "id", 0, &target, err))
@@ -116,10 +146,10 @@ bool method_cancel(invocation *asked, error *err) {
     cancellation *waiting = malloc(sizeof *waiting);
     if (!waiting)
         return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory for the request");
-    for (request *call = LIST_FIRST(&owner->requests), *next; call; call = next) {
-        next = LIST_NEXT(call, in_connection);
-        if (call->id == target)
-            stop(call, KILN_CANCELLED);
+    for (rpc_request *rpc = LIST_FIRST(&owner->requests), *next; rpc; rpc = next) {
+        next = LIST_NEXT(rpc, in_connection);
+        if (rpc->id == target)
+            stop(module, rpc, KILN_CANCELLED);
     }
     *waiting = (cancellation){.id = asked->id, .target = target};
     LIST_INSERT_HEAD(&owner->cancellations, waiting, in_connection);
@@ -131,88 +161,121 @@ bool method_cancel(invocation *asked, error *err) {
 static void on_deadline(uv_timer_t *timer);
 
 /* One timer serves all requests: it is set for the earliest deadline, and most are met long before. */
-static void watch_deadline(server *self, uint64_t deadline_ns, uint64_t now) {
+static void schedule_deadline(admission *self, uint64_t deadline_ns, uint64_t now) {
     if (deadline_ns >= self->next_deadline_ns)
         return;
     self->next_deadline_ns = deadline_ns;
-    uv_timer_start(&self->deadline_timer, on_deadline, (deadline_ns - now) / 1000000 + 1, 0);
+    uv_timer_start(&self->deadline_timer, on_deadline, (deadline_ns - now) / MILLISECOND_NS + 1, 0);
 }
 
 static void on_deadline(uv_timer_t *timer) {
-    server *self = timer->data;
+    admission *self = timer->data;
     uint64_t now = now_ns();
     self->next_deadline_ns = NEVER;
-    for (connection *owner = LIST_FIRST(&self->connections); owner; owner = LIST_NEXT(owner, in_server)) {
-        for (request *call = LIST_FIRST(&owner->requests), *next; call; call = next) {
-            next = LIST_NEXT(call, in_connection);
-            if (call->deadline_ns <= now)
-                stop(call, KILN_DEADLINE);
+    for (connection *owner = LIST_FIRST(&self->clients->all); owner; owner = LIST_NEXT(owner, in_all)) {
+        for (rpc_request *rpc = LIST_FIRST(&owner->requests), *next; rpc; rpc = next) {
+            next = LIST_NEXT(rpc, in_connection);
+            if (rpc->request.deadline_ns <= now)
+                stop(self, rpc, KILN_DEADLINE);
             else
-                watch_deadline(self, call->deadline_ns, now);
+                schedule_deadline(self, rpc->request.deadline_ns, now);
         }
     }
-    server_settle(self);
+    self->clients->flush(self->clients);
+}
+
+bool admission_has_capacity(const admission *self, error *err) {
+    uint64_t limit = self->clients->settings->max_total_requests;
+    return self->admitted < limit ||
+           FAIL(err, KILN_OVERLOADED,
+                "this would be request number %zu in flight and the limit, max_total_requests, is %" PRIu64,
+                self->admitted + 1, limit);
 }
 
 /* A ragged result's bound is usually far above its size, so it counts only up to a share of what may be in
  * flight. */
-static size_t reply_weight(const request *call, const config *limits) {
-    size_t fixed = 0, ragged = 0, most = limits->max_bytes_in_flight / 16;
+static size_t expected_reply_bytes(const engine_call *call, const config *limits) {
+    size_t fixed = 0, ragged = 0, max_ragged = limits->max_bytes_in_flight / 16;
     for (size_t i = 0; i < call->op->result_count; i++)
         *(call->job.outputs[i].ragged ? &ragged : &fixed) +=
             call->outputs[i].region ? 0 : call->outputs[i].span;
-    return fixed + (ragged < most ? ragged : most);
+    return fixed + (ragged < max_ragged ? ragged : max_ragged);
 }
 
-static bool check(invocation *asked, request *call) {
-    server *self = asked->from->server;
-    if (!arguments_read(call, asked->params, &(region_finder){mappings_find, asked->from, false}) ||
-        !engine_choose(self, call))
+/* The worker encodes the reply, so that inline results go from the device's memory straight into it. */
+static void encode_reply(engine_call *call, staged_results *results) {
+    rpc_request *rpc = CONTAINER_OF(call, rpc_request, request.call);
+    codec_encode(&rpc->reply, rpc->id, call, results);
+}
+
+static bool validate(admission *self, invocation *asked, rpc_request *rpc) {
+    engine_call *call = &rpc->request.call;
+    if (!codec_decode(call, asked->params, &(region_finder){mappings_find, asked->from}) ||
+        !pool_choose(self->pools, &rpc->request))
         return false;
-    call->weight = asked->message.length + reply_weight(call, &self->settings);
-    return quota_admit_work(self, call) && quota_admit_one_more(self, &call->job.err) &&
-           quota_find_room(asked->from, call->weight, &call->job.err);
+    rpc->reserved_bytes = asked->message.length + expected_reply_bytes(call, self->clients->settings);
+    return admission_has_capacity(self, &call->job.err) &&
+           quota_grant(asked->from, rpc->reserved_bytes, &call->job.err);
 }
 
-static void enlist(request *call, invocation *asked) {
-    connection *owner = call->connection = asked->from;
-    call->message = asked->message.owner;
+static void register_request(admission *self, invocation *asked, rpc_request *rpc) {
+    request *req = &rpc->request;
+    connection *owner = rpc->connection = asked->from;
+    rpc->id = asked->id;
+    rpc->message = asked->message.owner;
     asked->message.owner = NULL;
-    call->client_turns_us = owner->turns_us[call->engine - owner->server->engines.slots];
-    for_each_region(call, mappings_hold);
-    LIST_INSERT_HEAD(&owner->requests, call, in_connection);
+    req->deadline_ns = req->call.timeout_ns == NEVER ? NEVER : req->admitted_ns + req->call.timeout_ns;
+    req->client_finish_us = owner->virtual_finish_us[req->pool - self->pools->slots];
+    req->call.take_results = encode_reply;
+    for_each_region(&req->call, mappings_hold);
+    LIST_INSERT_HEAD(&owner->requests, rpc, in_connection);
     owner->in_flight++;
-    owner->bytes_in_flight += call->weight;
-    owner->server->admitted++;
+    owner->bytes_in_flight += rpc->reserved_bytes;
+    self->admitted++;
 }
 
-bool admission_admit(invocation *asked, const op *method, error *err) {
-    server *self = asked->from->server;
-    request *call = malloc(sizeof *call);
-    if (!call)
+/* A tiny request runs on the loop, unless its client pipelines and there are cores for workers to help. */
+static bool runs_on_the_loop(const connection *owner, const request *req) {
+    bool pipelined = !inbox_is_empty(&owner->in) || owner->in_flight > 1;
+    return request_backend(req) == BACKEND_CPU && request_is_tiny(req) &&
+           !(pipelined && owner->set->settings->threads > 2);
+}
+
+static void submit(admission *self, const connection *owner, request *req) {
+    schedule_deadline(self, req->deadline_ns, req->admitted_ns);
+    watchdog_arm(self->watchdog);
+    if (request_backend(req) != BACKEND_CPU) {
+        uint64_t end =
+            req->admitted_ns + polling_gpu_window_ns(req->pool->engine.options.spin_ns,
+                                                     op_job_duration_us(&req->call.job, BACKEND_CUDA));
+        if (self->admitted == 1 || end > self->gpu_polled_until_ns)
+            self->gpu_polled_until_ns = end;
+    }
+    /* No worker is woken for a tiny request before the messages behind it have been read. */
+    batcher_push(&req->pool->queue, req, request_is_tiny(req) && !inbox_is_empty(&owner->in));
+}
+
+bool admission_admit(admission *self, invocation *asked, const op *method, error *err) {
+    rpc_request *rpc = malloc(sizeof *rpc);
+    if (!rpc)
         return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory for the request");
-    memset(call, 0, offsetof(request, inputs));
-    call->id = asked->id;
-    call->op = method;
-    call->admitted_ns = now_ns();
-    call->max_reply_bytes = self->settings.max_message_bytes;
-    if (!check(asked, call)) {
-        *err = call->job.err;
-        free(call);
+    request *req = &rpc->request;
+    memset(rpc, 0, offsetof(rpc_request, request.call));
+    engine_call_init(&req->call, method, self->clients->settings->max_message_bytes);
+    req->admitted_ns = now_ns();
+    if (!validate(self, asked, rpc)) {
+        *err = req->call.job.err;
+        free(rpc);
         return false;
     }
-    enlist(call, asked);
-    if (call->deadline_ns <= call->admitted_ns) {
-        admission_end(call);
-    } else if (runs_on_the_loop(call)) {
-        engine_run_here(call->engine, call);
-        admission_end(call);
+    register_request(self, asked, rpc);
+    if (req->deadline_ns <= req->admitted_ns) {
+        admission_end(self, req);
+    } else if (runs_on_the_loop(asked->from, req)) {
+        worker_pool_run_here(req->pool, req);
+        admission_end(self, req);
     } else {
-        watch_deadline(self, call->deadline_ns, call->admitted_ns);
-        watch_work(self);
-        if (call->engine->device->backend != BACKEND_CPU)
-            server_await_gpu(self, call);
-        engine_submit(call->engine, call, waits_for_company(call));
+        submit(self, asked->from, req);
     }
     return true;
 }

@@ -1,20 +1,43 @@
-/* The life of an operator's request on the loop's thread: admitted, perhaps stopped, and ended exactly once.
- */
+/* Admission follows an operator's request on the loop's thread: it is accepted within the limits, perhaps
+ * stopped, and ended exactly once. */
 #ifndef KILN_SERVER_RPC_ADMISSION_H
 #define KILN_SERVER_RPC_ADMISSION_H
 
-#include "server/rpc/dispatch.h"
-#include "server/sched/request.h"
+#include "server/rpc/invocation.h"
+#include "server/sched/watchdog.h"
 
-/* Validates, chooses the backend, and runs or queues the request. */
-bool admission_admit(invocation *asked, const op *method, error *err);
+typedef struct admission {
+    connection_set *clients;
+    worker_pools *pools;
+    watchdog *watchdog;
+    uv_timer_t deadline_timer;
+    uint64_t next_deadline_ns;
 
-/* Replies, releases what the request holds, and frees it. */
-void admission_end(request *call);
+    /* The loop reads these. */
+    size_t admitted;              /* the requests and health checks that are queued or running */
+    uint64_t gpu_polled_until_ns; /* a GPU's answer is worth polling for until then, while any is admitted */
+    error device_fault;           /* the first; only a new process can use that device again */
+} admission;
 
-bool method_cancel(invocation *asked, error *err);
+extern const error shutting_down;
 
-/* `reason` is KILN_CANCELLED or KILN_SHUTTING_DOWN. */
-void admission_stop_all(connection *owner, kiln_status reason);
+void admission_init(admission *self, connection_set *clients, worker_pools *pools, watchdog *watcher);
+
+/* Validates a request, chooses its worker pool, and runs or queues it. */
+bool admission_admit(admission *self, invocation *asked, const op *method, error *err);
+
+/* Replies to a completed request, releases what it holds, and frees it. */
+void admission_end(admission *self, request *req);
+
+/* False if `max_total_requests` are in flight already. */
+bool admission_has_capacity(const admission *self, error *err);
+
+/* Keeps the error of an ended job in `device_fault`, if it is one. */
+void admission_note_fault(admission *self, const error *outcome);
+
+/* Stops a connection's requests. `reason` is KILN_CANCELLED or KILN_SHUTTING_DOWN. */
+void admission_stop_all(admission *self, connection *owner, kiln_status reason);
+
+method_handler method_cancel;
 
 #endif

@@ -1,41 +1,11 @@
 #include "server/rpc/dispatch.h"
 
 #include "proto/value.h"
-#include "server/rpc/admission.h"
-#include "server/rpc/health.h"
-#include "server/rpc/mappings.h"
-#include "server/rpc/schema.h"
-#include "server/rpc/status_methods.h"
-#include "server/server.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-static const builtin builtins[] = {
-    {"info", method_info, false},
-    {"stats", method_stats, false},
-    {"metrics", method_metrics, false},
-    {"tuning", method_tuning, false},
-    {"health", method_health, false},
-    {"cancel", method_cancel, false},
-    {"region.map", method_map, true},
-    {"region.map_cuda", method_map_cuda, false},
-    {"region.unmap", method_unmap, false},
-    {"plan", method_plan, false},
-    {NULL, NULL, false},
-};
-
-const error shutting_down = {KILN_SHUTTING_DOWN,
-                             "the daemon is shutting down; the request may be sent again"};
-
 enum { TYPE, ID, METHOD, PARAMS, PART_COUNT };
-
-const char *method_name(size_t index) {
-    size_t operators = 0;
-    while (op_registry[operators])
-        operators++;
-    return index < operators ? op_registry[index]->name : builtins[index - operators].name;
-}
 
 static bool refuse_part(const char *part, const msgpack_object *found, const char *expected, error *err) {
     return FAIL(err, KILN_BAD_REQUEST, "%s: found %s, expected %s", part, value_text(found).text, expected);
@@ -64,31 +34,31 @@ static bool read_params(const msgpack_object *parts, invocation *asked, error *e
     return asked->params->type == MSGPACK_OBJECT_MAP || refuse_part("params", asked->params, "a map", err);
 }
 
-static bool call_method(const msgpack_object *parts, invocation *asked, error *err) {
+static bool call_method(dispatcher *self, const msgpack_object *parts, invocation *asked, error *err) {
     const msgpack_object *name = &parts[METHOD];
-    const op *const *served = op_registry;
-    const builtin *own = builtins;
-    while (*served && !value_is_string(name, (*served)->name))
-        served++;
-    while (own->name && !value_is_string(name, own->name))
+    const op *served = engine_find_op(name->via.str.ptr, name->via.str.size);
+    const builtin *own = self->builtins;
+    while (!served && own->name && !value_is_string(name, own->name))
         own++;
-    asked->method = *served ? (*served)->name : own->name;
-    if (own->takes_descriptor)
+    unsigned flags = served ? 0 : own->flags;
+    asked->method = served ? served->name : own->name;
+    if (flags & METHOD_TAKES_DESCRIPTOR)
         asked->descriptor = inbox_take_descriptor(&asked->from->in);
 
     if (!read_params(parts, asked, err))
         return false;
-    /* These two only hasten the end of what was admitted. */
-    if (asked->from->server->draining && own->call != method_cancel && own->call != method_unmap) {
+    if (asked->from->set->draining && !(flags & METHOD_WHILE_DRAINING)) {
         *err = shutting_down;
         return false;
     }
-    if (*served)
-        return admission_admit(asked, *served, err);
-    if (own->call)
-        return own->call(asked, err);
-    return FAIL(err, KILN_UNKNOWN_METHOD, "there is no method %s; info lists the methods",
-                strbuf_quote(name->via.str.ptr, name->via.str.size).text);
+    if (served)
+        return admission_admit(self->admission, asked, served, err);
+    if (!own->name)
+        return FAIL(err, KILN_UNKNOWN_METHOD, "there is no method %s; info lists the methods",
+                    strbuf_quote(name->via.str.ptr, name->via.str.size).text);
+    if ((flags & METHOD_NO_PARAMS) && !value_match_keys(asked->params, own->name, NULL, 0, NULL, err))
+        return false;
+    return own->call(own->module, asked, err);
 }
 
 static bool decode(const message *received, msgpack_zone *zone, msgpack_object *whole, error *err) {
@@ -100,18 +70,18 @@ static bool decode(const message *received, msgpack_zone *zone, msgpack_object *
                 received->length);
 }
 
-void dispatch(connection *from) {
+void dispatch(dispatcher *self, connection *from) {
     invocation asked = {.from = from, .id = inbox_peek_id(&from->in), .descriptor = -1};
     asked.message = inbox_take(&from->in);
-    from->server->requests++;
+    from->set->requests++;
 
     msgpack_object whole;
     error err;
-    if (!decode(&asked.message, &from->server->zone, &whole, &err) || !check_envelope(&whole, &err) ||
-        !call_method(whole.via.array.ptr, &asked, &err))
+    if (!decode(&asked.message, &self->zone, &whole, &err) || !check_envelope(&whole, &err) ||
+        !call_method(self, whole.via.array.ptr, &asked, &err))
         connection_refuse(from, asked.id, asked.method, &err);
-    metrics_count_request(from->server->metrics, asked.method);
-    msgpack_zone_clear(&from->server->zone);
+    metrics_count_request(from->set->metrics, asked.method);
+    msgpack_zone_clear(&self->zone);
     free(asked.message.owner);
     if (asked.descriptor >= 0)
         close(asked.descriptor);

@@ -1,33 +1,26 @@
-/* Takes a message apart and hands it to its method. */
+/* The dispatcher takes a message apart and hands it to its method. For the loop's thread. */
 #ifndef KILN_SERVER_RPC_DISPATCH_H
 #define KILN_SERVER_RPC_DISPATCH_H
 
-#include "server/net/connection.h"
+#include "server/rpc/admission.h"
 
-#include <msgpack.h>
+enum { METHOD_NO_PARAMS = 1, METHOD_TAKES_DESCRIPTOR = 2, METHOD_WHILE_DRAINING = 4 };
 
-typedef struct invocation {
-    connection *from;
-    uint64_t id;
-    const char *method;           /* the daemon's own name for it; NULL if it has none */
-    const msgpack_object *params; /* a map */
-    message message;              /* a method that keeps it sets its owner to NULL */
-    int descriptor;               /* -1 if none came; closed afterwards */
-} invocation;
-
-/* A method that is not an operator. It replies now or later, unless it returns an error. */
+/* A method that is not an operator. */
 typedef struct builtin {
     const char *name;
-    bool (*call)(invocation *asked, error *err);
-    bool takes_descriptor;
+    method_handler *call;
+    void *module;
+    unsigned flags;
 } builtin;
 
-/* Of the operators and then the builtins; NULL past the last. */
-const char *method_name(size_t index);
-
-extern const error shutting_down;
+typedef struct dispatcher {
+    admission *admission;    /* takes the operators' requests */
+    const builtin *builtins; /* ends with a NULL name */
+    msgpack_zone zone;       /* holds the message being decoded */
+} dispatcher;
 
 /* Takes the complete message from the connection's inbox. */
-void dispatch(connection *from);
+void dispatch(dispatcher *self, connection *from);
 
 #endif

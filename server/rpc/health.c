@@ -1,38 +1,34 @@
 #include "server/rpc/health.h"
 
-#include "engine/warmup.h"
 #include "proto/clock.h"
-#include "proto/value.h"
-#include "server/net/quota.h"
 #include "server/net/reply.h"
-#include "server/server.h"
 
 #include <stdlib.h>
 
 typedef struct probe {
-    request call; /* first, so that each converts to the other */
+    request request; /* first, so that each converts to the other */
     struct health_check *check;
     uint64_t elapsed_ns;
 } probe;
 
 typedef struct health_check {
-    LIST_ENTRY(health_check) in_server;
-    connection *asker; /* NULL once it has its answer */
+    LIST_ENTRY(health_check) in_unanswered;
+    connection *client; /* NULL once it has its answer */
     uint64_t id;
     const char *method;
     size_t count, running;
     probe probes[];
 } health_check;
 
-static void let_asker_go(health_check *check) {
-    check->asker->in_flight--;
-    check->asker = NULL;
-    LIST_REMOVE(check, in_server);
+static void mark_answered(health_check *check) {
+    check->client->in_flight--;
+    check->client = NULL;
+    LIST_REMOVE(check, in_unanswered);
 }
 
-static void fail(health_check *check, const error *trouble) {
-    connection_refuse(check->asker, check->id, check->method, trouble);
-    let_asker_go(check);
+static void fail(health_check *check, const error *cause) {
+    connection_refuse(check->client, check->id, check->method, cause);
+    mark_answered(check);
 }
 
 static void succeed(health_check *check) {
@@ -43,56 +39,58 @@ static void succeed(health_check *check) {
     write_array(&out, check->count);
     for (const probe *one = check->probes; one < check->probes + check->count; one++) {
         write_map(&out, 2);
-        write_string_field(&out, "device", one->call.engine->device->name);
+        write_string_field(&out, "device", one->request.pool->engine.device->name);
         write_uint_field(&out, "us", one->elapsed_ns / 1000);
     }
-    connection_reply(check->asker, &out);
-    let_asker_go(check);
+    connection_reply(check->client, &out);
+    mark_answered(check);
 }
 
 static void free_check(health_check *check) {
     for (size_t i = 0; i < check->count; i++)
-        sample_free(&check->probes[i].call);
+        engine_free_sample(&check->probes[i].request.call);
     free(check);
 }
 
-void health_end_probe(server *self, request *call) {
-    health_check *check = ((probe *)call)->check;
-    ((probe *)call)->elapsed_ns = now_ns() - call->admitted_ns;
-    /* Memory that requests have taken makes a daemon busy, not ill. */
+void health_end_probe(health *self, request *req) {
+    engine_call *call = &req->call;
+    health_check *check = ((probe *)req)->check;
+    ((probe *)req)->elapsed_ns = now_ns() - req->admitted_ns;
+    /* A probe that finds the memory taken by requests shows a busy daemon, not a broken one. */
     if (call->job.err.code == KILN_OUT_OF_MEMORY || call->job.err.code == KILN_TOO_LARGE)
         call->job.err.code = KILN_OVERLOADED;
-    if (check->asker && call->job.err.code != KILN_OK)
+    if (check->client && call->job.err.code != KILN_OK)
         fail(check, &call->job.err);
-    if (call->job.err.code == KILN_DEVICE)
-        server_fail(self, &call->job.err);
+    admission_note_fault(self->admission, &call->job.err);
     if (--check->running > 0)
         return;
-    if (check->asker)
+    if (check->client)
         succeed(check);
-    self->admitted--;
+    self->admission->admitted--;
     free_check(check);
 }
 
-void health_fail_all(server *self, const error *trouble) {
-    for (health_check *check = LIST_FIRST(&self->health_checks), *next; check; check = next) {
-        next = LIST_NEXT(check, in_server);
-        fail(check, trouble);
+void health_fail_all(void *module, const error *hang) {
+    health *self = module;
+    for (health_check *check = LIST_FIRST(&self->unanswered), *next; check; check = next) {
+        next = LIST_NEXT(check, in_unanswered);
+        fail(check, hang);
     }
+    self->admission->clients->flush(self->admission->clients);
 }
 
-static health_check *create_check(server *self, error *err) {
-    health_check *check = calloc(1, sizeof *check + self->engines.slot_count * sizeof(probe));
+static health_check *create_check(worker_pools *pools, error *err) {
+    health_check *check = calloc(1, sizeof *check + pools->slot_count * sizeof(probe));
     error_set(err, KILN_OUT_OF_MEMORY, "there is no memory for the check");
-    for (size_t slot = 0; check && slot < self->engines.slot_count; slot++) {
-        engine *target = engines_at(&self->engines, slot);
+    for (size_t slot = 0; check && slot < pools->slot_count; slot++) {
+        worker_pool *target = worker_pools_at(pools, slot);
         if (!target)
             continue;
         probe *one = &check->probes[check->count++];
         one->check = check;
-        one->call =
-            (request){.op = op_registry[0], .engine = target, .is_probe = true, .admitted_ns = now_ns()};
-        if (!sample_prepare(&one->call, 0)) {
+        one->request =
+            (request){.pool = target, .is_health_probe = true, .admitted_ns = now_ns(), .deadline_ns = NEVER};
+        if (!engine_make_sample(&one->request.call, op_registry[0], 0)) {
             free_check(check);
             return NULL;
         }
@@ -100,26 +98,26 @@ static health_check *create_check(server *self, error *err) {
     return check;
 }
 
-bool method_health(invocation *asked, error *err) {
-    server *self = asked->from->server;
-    if (!value_match_keys(asked->params, "health", NULL, 0, NULL, err))
-        return false;
-    if (self->watch.hung_workers > 0) {
-        *err = self->watch.trouble;
+bool method_health(void *module, invocation *asked, error *err) {
+    health *self = module;
+    watchdog *watcher = self->admission->watchdog;
+    if (watcher->hung_workers > 0) {
+        *err = watcher->hang;
         return false;
     }
-    health_check *check = quota_admit_one_more(self, err) ? create_check(self, err) : NULL;
+    health_check *check =
+        admission_has_capacity(self->admission, err) ? create_check(self->admission->pools, err) : NULL;
     if (!check)
         return false;
-    check->asker = asked->from;
+    check->client = asked->from;
     check->id = asked->id;
     check->method = asked->method;
     check->running = check->count;
-    LIST_INSERT_HEAD(&self->health_checks, check, in_server);
+    LIST_INSERT_HEAD(&self->unanswered, check, in_unanswered);
     asked->from->in_flight++;
-    self->admitted++;
-    watch_work(self);
+    self->admission->admitted++;
+    watchdog_arm(watcher);
     for (size_t i = 0; i < check->count; i++)
-        engine_submit(check->probes[i].call.engine, &check->probes[i].call, false);
+        batcher_push(&check->probes[i].request.pool->queue, &check->probes[i].request, false);
     return true;
 }

@@ -1,16 +1,21 @@
-/* The method `health`, which sends a small request through every engine. For the loop's thread. */
+/* The method `health` sends a small request, a probe, through every open worker pool. For the loop's thread.
+ */
 #ifndef KILN_SERVER_RPC_HEALTH_H
 #define KILN_SERVER_RPC_HEALTH_H
 
-#include "server/rpc/dispatch.h"
-#include "server/sched/request.h"
+#include "server/rpc/admission.h"
 
-bool method_health(invocation *asked, error *err);
+typedef struct health {
+    admission *admission;
+    LIST_HEAD(, health_check) unanswered;
+} health;
 
-/* For a completed request that `is_probe`. */
-void health_end_probe(server *self, request *call);
+method_handler method_health;
 
-/* Answers the checks that are waiting, perhaps for a worker that never comes back. */
-void health_fail_all(server *self, const error *trouble);
+/* Ends a completed request that `is_health_probe`. */
+void health_end_probe(health *self, request *req);
+
+/* Fails the unanswered checks, whose worker may never come back. It is a watchdog's `on_hang`. */
+void health_fail_all(void *module, const error *hang);
 
 #endif

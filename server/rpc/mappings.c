@@ -2,7 +2,6 @@
 
 #include "proto/value.h"
 #include "server/net/reply.h"
-#include "server/server.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,15 +10,15 @@
 
 typedef struct mapping {
     region region; /* first, so that each converts to the other */
-    server *server;
+    mappings *all;
     LIST_ENTRY(mapping) in_connection;
     size_t holders;
     size_t host_bytes;
     uv_work_t work;
-    connection *waiting; /* for the reply to region.map_cuda or region.unmap */
+    connection *waiting; /* waits for the reply to region.map_cuda or region.unmap */
     uint64_t waiting_id;
 
-    /* While a GPU's allocation is being opened. */
+    /* These are used while a GPU's allocation is being opened. */
     const char *method;
     size_t slot;
     uint8_t handle[DEVICE_HANDLE_BYTES];
@@ -34,8 +33,7 @@ region *mappings_find(void *owner, uint64_t id) {
 }
 
 void mappings_hold(region *shared) {
-    if (shared)
-        ((mapping *)shared)->holders++;
+    ((mapping *)shared)->holders++;
 }
 
 static void close_region(uv_work_t *work) {
@@ -43,12 +41,12 @@ static void close_region(uv_work_t *work) {
 }
 
 static void discard(mapping *entry) {
-    entry->server->region_count--;
-    entry->server->region_bytes -= entry->host_bytes;
+    entry->all->count--;
+    entry->all->host_bytes -= entry->host_bytes;
     free(entry);
 }
 
-static void forget(uv_work_t *work, int status) {
+static void on_closed(uv_work_t *work, int status) {
     (void)status;
     mapping *entry = work->data;
     if (entry->waiting) {
@@ -60,9 +58,9 @@ static void forget(uv_work_t *work, int status) {
 
 void mappings_release(region *shared) {
     mapping *entry = (mapping *)shared;
-    if (!entry || --entry->holders > 0)
+    if (--entry->holders > 0)
         return;
-    uv_queue_work(&entry->server->loop, &entry->work, close_region, forget);
+    uv_queue_work(entry->all->loop, &entry->work, close_region, on_closed);
 }
 
 static void disown(connection *owner, const mapping *entry) {
@@ -81,9 +79,8 @@ void mappings_drop_all(connection *owner) {
         drop(owner, LIST_FIRST(&owner->mappings));
 }
 
-static bool check_room(const connection *owner, uint64_t bytes, error *err) {
-    const server *all = owner->server;
-    const config *limits = &all->settings;
+static bool check_limits(const mappings *all, const connection *owner, uint64_t bytes, error *err) {
+    const config *limits = owner->set->settings;
     if (owner->region_count >= limits->max_regions)
         return FAIL(err, KILN_TOO_LARGE,
                     "this would be the connection's region number %zu and the limit is %" PRIu64,
@@ -93,49 +90,49 @@ static bool check_room(const connection *owner, uint64_t bytes, error *err) {
                     "size: the connection's regions would take %.0f bytes and the limit, max_region_bytes, "
                     "is %" PRIu64,
                     (double)bytes + (double)owner->region_bytes, limits->max_region_bytes);
-    if (all->region_count >= limits->max_total_regions)
+    if (all->count >= limits->max_total_regions)
         return FAIL(
             err, KILN_OVERLOADED,
             "this would be region number %zu of all clients and the limit, max_total_regions, is %" PRIu64,
-            all->region_count + 1, limits->max_total_regions);
-    return bytes <= limits->max_total_region_bytes - all->region_bytes ||
+            all->count + 1, limits->max_total_regions);
+    return bytes <= limits->max_total_region_bytes - all->host_bytes ||
            FAIL(err, bytes > limits->max_total_region_bytes ? KILN_TOO_LARGE : KILN_OVERLOADED,
                 "the regions of all clients would take %.0f bytes and the limit, max_total_region_bytes, is "
                 "%" PRIu64,
-                (double)bytes + (double)all->region_bytes, limits->max_total_region_bytes);
+                (double)bytes + (double)all->host_bytes, limits->max_total_region_bytes);
 }
 
-static mapping *create(connection *owner, size_t host_bytes, error *err) {
-    if (!check_room(owner, host_bytes, err))
+static mapping *create(mappings *all, connection *owner, size_t host_bytes, error *err) {
+    if (!check_limits(all, owner, host_bytes, err))
         return NULL;
     mapping *entry = malloc(sizeof *entry);
     if (!entry) {
         error_set(err, KILN_OUT_OF_MEMORY, "there is no memory for another region");
         return NULL;
     }
-    *entry = (mapping){.server = owner->server, .holders = 1, .host_bytes = host_bytes, .work.data = entry};
+    *entry = (mapping){.all = all, .holders = 1, .host_bytes = host_bytes, .work.data = entry};
     owner->region_count++;
     owner->region_bytes += host_bytes;
-    owner->server->region_count++;
-    owner->server->region_bytes += host_bytes;
+    all->count++;
+    all->host_bytes += host_bytes;
     return entry;
 }
 
-static void announce(mapping *entry, connection *owner, uint64_t id) {
-    entry->region.id = ++entry->server->last_region_id;
+static void publish(mapping *entry, connection *owner, uint64_t id) {
+    entry->region.id = ++entry->all->last_id;
     LIST_INSERT_HEAD(&owner->mappings, entry, in_connection);
     writer reply = {0};
-    const bool has_gpu = entry->server->engines.slot_count > FIRST_GPU_SLOT;
-    reply_begin_result(&reply, id, 1 + (size_t)has_gpu + (entry->region.home != NULL));
+    const bool has_gpu = entry->all->pools->slot_count > FIRST_GPU_SLOT;
+    reply_begin_result(&reply, id, 1 + (size_t)has_gpu + (entry->region.device != NULL));
     write_uint_field(&reply, "region", entry->region.id);
-    if (entry->region.home)
+    if (entry->region.device)
         write_uint_field(&reply, "size", entry->region.size);
     if (has_gpu)
         write_uint_field(&reply, "pid", (uint64_t)getpid());
     connection_reply(owner, &reply);
 }
 
-bool method_map(invocation *asked, error *err) {
+bool method_map(void *module, invocation *asked, error *err) {
     uint64_t size;
     if (!value_only_count(asked->params, "region.map", "size", 1, &size, err))
         return false;
@@ -143,7 +140,8 @@ bool method_map(invocation *asked, error *err) {
         return FAIL(err, KILN_UNSUPPORTED,
                     "region.map: no descriptor came with the request; send a memfd by SCM_RIGHTS with its "
                     "first byte, or, through a proxy, send tensors inline");
-    mapping *entry = region_check(asked->descriptor, size, err) ? create(asked->from, size, err) : NULL;
+    mapping *entry =
+        region_check(asked->descriptor, size, err) ? create(module, asked->from, size, err) : NULL;
     if (!entry)
         return false;
     if (!region_open(&entry->region, asked->descriptor, size, err)) {
@@ -151,7 +149,7 @@ bool method_map(invocation *asked, error *err) {
         discard(entry);
         return false;
     }
-    announce(entry, asked->from, asked->id);
+    publish(entry, asked->from, asked->id);
     return true;
 }
 
@@ -163,9 +161,9 @@ static void await_work(mapping *entry, const invocation *asked) {
 
 static void import_region(uv_work_t *work) {
     mapping *entry = work->data;
-    engines *all = &entry->server->engines;
+    worker_pools *all = entry->all->pools;
     error cause;
-    if (engines_open(all, entry->slot, &cause))
+    if (worker_pools_open(all, entry->slot, &cause))
         region_import(&entry->region, all->devices[entry->slot], entry->handle, &entry->failure);
     else
         error_set(&entry->failure, cause.code == KILN_OUT_OF_MEMORY ? cause.code : KILN_UNSUPPORTED,
@@ -184,7 +182,7 @@ static void on_imported(uv_work_t *work, int status) {
         discard(entry);
         return;
     }
-    announce(entry, owner, entry->waiting_id);
+    publish(entry, owner, entry->waiting_id);
     if (owner->phase >= CONNECTION_CLOSING)
         drop(owner, entry);
 }
@@ -197,7 +195,7 @@ static const uint8_t *read_bin(const msgpack_object *value, const char *name, si
     return NULL;
 }
 
-bool method_map_cuda(invocation *asked, error *err) {
+bool method_map_cuda(void *module, invocation *asked, error *err) {
     static const char *const keys[] = {"handle", "device"};
     const msgpack_object *found[2];
     if (!value_match_keys(asked->params, "region.map_cuda", keys, 2, found, err))
@@ -209,26 +207,27 @@ bool method_map_cuda(invocation *asked, error *err) {
                : NULL;
     if (!uuid)
         return false;
-    const engines *all = &asked->from->server->engines;
-    size_t slot = engines_slot_of(all, uuid);
+    const worker_pools *all = ((mappings *)module)->pools;
+    size_t slot = worker_pools_slot_of(all, uuid);
     if (slot == CPU_SLOT)
         return FAIL(
             err, KILN_UNSUPPORTED, "device: found %s, and this daemon uses %s%s", device_uuid_text(uuid).text,
             all->slot_count > FIRST_GPU_SLOT ? device_uuid_text(all->devices[FIRST_GPU_SLOT]->uuid).text
                                              : "no GPU",
             all->slot_count > FIRST_GPU_SLOT + 1 ? " and the others that info lists" : "");
-    mapping *entry = create(asked->from, 0, err);
+    mapping *entry = create(module, asked->from, 0, err);
     if (!entry)
         return false;
     entry->method = asked->method;
     entry->slot = slot;
     memcpy(entry->handle, handle, DEVICE_HANDLE_BYTES);
     await_work(entry, asked);
-    uv_queue_work(&entry->server->loop, &entry->work, import_region, on_imported);
+    uv_queue_work(entry->all->loop, &entry->work, import_region, on_imported);
     return true;
 }
 
-bool method_unmap(invocation *asked, error *err) {
+bool method_unmap(void *module, invocation *asked, error *err) {
+    (void)module;
     uint64_t id;
     if (!value_only_count(asked->params, "region.unmap", "region", 0, &id, err))
         return false;

@@ -1,19 +1,24 @@
-/* A connection's regions, and their lives: one goes when it has been unmapped, or its connection has closed,
- * and its last request has ended. For the loop's thread. */
+/* Maps and unmaps a connection's regions. A region is closed once it has been unmapped, or its connection has
+ * closed, and its last request has ended. For the loop's thread. */
 #ifndef KILN_SERVER_RPC_MAPPINGS_H
 #define KILN_SERVER_RPC_MAPPINGS_H
 
-#include "engine/region.h"
-#include "server/rpc/dispatch.h"
+#include "server/rpc/invocation.h"
 
-bool method_map(invocation *asked, error *err);
-bool method_map_cuda(invocation *asked, error *err);
-bool method_unmap(invocation *asked, error *err);
+/* The regions of all connections, with those that are still being opened or closed. */
+typedef struct mappings {
+    uv_loop_t *loop;
+    worker_pools *pools;
+    uint64_t last_id;
+    size_t count, host_bytes;
+} mappings;
 
-/* As a region_finder's function, with a connection as its context. */
+method_handler method_map, method_map_cuda, method_unmap;
+
+/* This is a region_finder's function, with a connection as its context. */
 region *mappings_find(void *owner, uint64_t id);
 
-/* Both take NULL too. */
+/* A request holds each of its regions until it ends. */
 void mappings_hold(region *shared);
 void mappings_release(region *shared);
 

@@ -1,7 +1,7 @@
 #include "server/rpc/schema.h"
 
-#include "engine/arguments.h"
 #include "server/net/reply.h"
+#include "server/rpc/codec.h"
 #include "server/rpc/mappings.h"
 
 #include <math.h>
@@ -83,9 +83,10 @@ static void write_planned(writer *out, const op_output *output) {
     write_bool(out, output->ragged);
 }
 
-bool method_plan(invocation *asked, error *err) {
-    request call = {0};
-    if (!arguments_plan(&call, asked->params, &(region_finder){mappings_find, asked->from, true})) {
+bool method_plan(void *module, invocation *asked, error *err) {
+    (void)module;
+    engine_call call;
+    if (!codec_decode_plan(&call, asked->params, &(region_finder){mappings_find, asked->from})) {
         *err = call.job.err;
         return false;
     }

@@ -2,12 +2,12 @@
 #ifndef KILN_SERVER_RPC_SCHEMA_H
 #define KILN_SERVER_RPC_SCHEMA_H
 
-#include "server/rpc/dispatch.h"
+#include "server/rpc/invocation.h"
 
 /* Writes the key `operators` of `info`, and its value. */
 void schema_write_operators(writer *out);
 
 /* The method `plan` validates a call and gives its results' shapes, without running it. */
-bool method_plan(invocation *asked, error *err);
+method_handler method_plan;
 
 #endif

@@ -5,11 +5,11 @@
 
 #include <math.h>
 
-/* What any request costs around its work. */
-#define LEAST_TURN_US 5.0
+/* Every request is charged this much on top of its work. */
+#define OVERHEAD_US 5.0
 
 void batcher_init(batcher *self, const batcher_rules *rules) {
-    *self = (batcher){.rules = *rules};
+    *self = (batcher){.rules = *rules, .polling = polling_for_requests(rules->spin_ns)};
     for (unsigned tier = 0; tier < TIER_COUNT; tier++)
         TAILQ_INIT(&self->queues[tier].requests);
     brief_lock_init(&self->lock);
@@ -25,14 +25,14 @@ void batcher_destroy(batcher *self) {
     pthread_mutex_destroy(&self->lock);
 }
 
-/* A signal costs the loop about as much as decoding a request, so one is under way at a time. */
+/* A signal costs the loop about as much as decoding a request, so only one is under way at a time. */
 static bool claim_a_sleeper(batcher *self) {
     bool claimed = !self->spinning && !self->waking && self->sleeping > 0;
     self->waking |= claimed;
     return claimed;
 }
 
-/* A worst case that is far from the estimate counts too. */
+/* On the CPU, a job lies at most one tier below that of its worst case. */
 static unsigned tier_of(const op_job *job, backend where) {
     double time_us =
         fmax(op_job_duration_us(job, where), where == BACKEND_CPU ? job->worst_cpu_us / TIER_RATIO : 0);
@@ -42,41 +42,42 @@ static unsigned tier_of(const op_job *job, backend where) {
     return tier;
 }
 
-static double cost_of(const batcher *self, const request *call) {
-    return call->job.cost_us[self->rules.backend];
+static double cost_of(const batcher *self, const request *req) {
+    return req->call.job.cost_us[self->rules.backend];
 }
 
-/* Searches from the nearer end: a newcomer belongs near the front, and a backlog grows at the back. */
-static void insert_in_turn(fair_queue *queue, request *call) {
+/* The search starts from the nearer end: a new client's request belongs near the front, and a backlog
+ * grows at the back. */
+static void insert_sorted(fair_queue *queue, request *req) {
     request *before = TAILQ_LAST(&queue->requests, request_list);
-    if (call->turn_us - queue->now_us < queue->end_us - call->turn_us) {
+    if (req->virtual_start_us - queue->virtual_now_us < queue->virtual_end_us - req->virtual_start_us) {
         before = NULL;
-        for (request *next = TAILQ_FIRST(&queue->requests); next && next->turn_us <= call->turn_us;
-             next = TAILQ_NEXT(next, in_queue))
+        for (request *next = TAILQ_FIRST(&queue->requests);
+             next && next->virtual_start_us <= req->virtual_start_us; next = TAILQ_NEXT(next, in_queue))
             before = next;
     }
-    while (before && before->turn_us > call->turn_us)
+    while (before && before->virtual_start_us > req->virtual_start_us)
         before = TAILQ_PREV(before, request_list, in_queue);
     if (before)
-        TAILQ_INSERT_AFTER(&queue->requests, before, call, in_queue);
+        TAILQ_INSERT_AFTER(&queue->requests, before, req, in_queue);
     else
-        TAILQ_INSERT_HEAD(&queue->requests, call, in_queue);
+        TAILQ_INSERT_HEAD(&queue->requests, req, in_queue);
 }
 
-static double turn_length_us(const batcher *self, const request *call) {
-    return LEAST_TURN_US + op_job_duration_us(&call->job, self->rules.backend);
+static double virtual_length_us(const batcher *self, const request *req) {
+    return OVERHEAD_US + op_job_duration_us(&req->call.job, self->rules.backend);
 }
 
-static void enqueue(batcher *self, request *call) {
-    fair_queue *queue = &self->queues[call->tier];
+static void enqueue(batcher *self, request *req) {
+    fair_queue *queue = &self->queues[req->tier];
     if (TAILQ_EMPTY(&queue->requests))
-        queue->now_us = queue->end_us;
-    double *client_us = call->client_turns_us ? &call->client_turns_us[call->tier] : &(double){0};
-    call->turn_us = fmax(queue->now_us, *client_us);
-    *client_us = call->turn_us + turn_length_us(self, call);
-    insert_in_turn(queue, call);
-    queue->end_us = fmax(queue->end_us, *client_us);
-    call->queued = true;
+        queue->virtual_now_us = queue->virtual_end_us;
+    double *finish_us = req->client_finish_us ? &req->client_finish_us[req->tier] : &(double){0};
+    req->virtual_start_us = fmax(queue->virtual_now_us, *finish_us);
+    *finish_us = req->virtual_start_us + virtual_length_us(self, req);
+    insert_sorted(queue, req);
+    queue->virtual_end_us = fmax(queue->virtual_end_us, *finish_us);
+    req->queued = true;
 }
 
 static bool has_worker_for(const batcher *self, unsigned tier) {
@@ -86,7 +87,7 @@ static bool has_worker_for(const batcher *self, unsigned tier) {
     return true;
 }
 
-/* The tiers take turns. */
+/* The tiers are served round-robin. */
 static request *first_to_run(const batcher *self) {
     for (unsigned step = 1; step <= TIER_COUNT; step++) {
         unsigned tier = (self->last_tier + step) % TIER_COUNT;
@@ -96,65 +97,68 @@ static request *first_to_run(const batcher *self) {
     return NULL;
 }
 
-static void announce_and_unlock(batcher *self) {
+static void notify_and_unlock(batcher *self) {
     bool wakes = first_to_run(self) && claim_a_sleeper(self);
-    self->unannounced = false;
+    self->needs_notify = false;
     pthread_mutex_unlock(&self->lock);
     atomic_fetch_add(&self->arrivals, 1);
     if (wakes)
         pthread_cond_signal(&self->wake);
 }
 
-void batcher_push(batcher *self, request *call, bool more_follow) {
-    call->tier = tier_of(&call->job, self->rules.backend);
+void batcher_push(batcher *self, request *req, bool more_follow) {
+    req->tier = tier_of(&req->call.job, self->rules.backend);
     pthread_mutex_lock(&self->lock);
-    enqueue(self, call);
-    rhythm_note_arrival(&self->beat, call->admitted_ns);
-    self->unannounced = true;
+    enqueue(self, req);
+    if (self->idle_since_ns)
+        polling_note_gap(&self->polling,
+                         req->admitted_ns > self->idle_since_ns ? req->admitted_ns - self->idle_since_ns : 0);
+    self->idle_since_ns = 0;
+    self->needs_notify = true;
     if (more_follow)
         pthread_mutex_unlock(&self->lock);
     else
-        announce_and_unlock(self);
+        notify_and_unlock(self);
 }
 
-void batcher_announce(batcher *self) {
-    if (!self->unannounced)
+void batcher_notify(batcher *self) {
+    if (!self->needs_notify)
         return;
     pthread_mutex_lock(&self->lock);
-    announce_and_unlock(self);
+    notify_and_unlock(self);
 }
 
-static void unqueue(batcher *self, request *call) {
-    TAILQ_REMOVE(&self->queues[call->tier].requests, call, in_queue);
-    call->queued = false;
+static void unqueue(batcher *self, request *req) {
+    TAILQ_REMOVE(&self->queues[req->tier].requests, req, in_queue);
+    req->queued = false;
 }
 
-bool batcher_withdraw(batcher *self, request *call) {
+bool batcher_withdraw(batcher *self, request *req) {
     pthread_mutex_lock(&self->lock);
-    bool was_queued = call->queued;
+    bool was_queued = req->queued;
     if (was_queued)
-        unqueue(self, call);
-    if (was_queued && call->client_turns_us)
-        call->client_turns_us[call->tier] -= turn_length_us(self, call);
+        unqueue(self, req);
+    if (was_queued && req->client_finish_us)
+        req->client_finish_us[req->tier] -= virtual_length_us(self, req);
     pthread_mutex_unlock(&self->lock);
     return was_queued;
 }
 
-static batch_ticket gather(batcher *self, request *first, request **calls) {
+static batch_ticket gather(batcher *self, request *first, request **batch) {
     batch_ticket ticket = {.tier = first->tier};
     self->last_tier = ticket.tier;
-    self->queues[ticket.tier].now_us = first->turn_us;
+    self->queues[ticket.tier].virtual_now_us = first->virtual_start_us;
     double cost = 0;
-    for (request *call = first, *next;
-         call && ticket.count < self->rules.max_batch && cost < self->rules.full_us; call = next) {
-        next = TAILQ_NEXT(call, in_queue);
-        bool joins = call->op == first->op && call->job.batch_key == first->job.batch_key &&
-                     ticket.tier == 0 && cost + cost_of(self, call) <= self->rules.full_us;
-        if (call != first && !joins)
+    for (request *req = first, *next;
+         req && ticket.count < self->rules.max_batch && cost < self->rules.full_us; req = next) {
+        next = TAILQ_NEXT(req, in_queue);
+        bool joins = req->call.op == first->call.op && req->call.job.batch_key == first->call.job.batch_key &&
+                     ticket.tier == 0 && cost + cost_of(self, req) <= self->rules.full_us;
+        if (req != first && !joins)
             continue;
-        unqueue(self, call);
-        cost += cost_of(self, call);
-        calls[ticket.count++] = call;
+        unqueue(self, req);
+        cost += cost_of(self, req);
+        batch[ticket.count++] = req;
     }
     for (unsigned from = 1; from <= ticket.tier; from++)
         self->running_from[from]++;
@@ -172,7 +176,7 @@ static void poll_unlocked(batcher *self, uint64_t end_ns) {
 }
 
 static bool sleep_until(batcher *self, uint64_t end_ns) {
-    struct timespec end = {(time_t)(end_ns / 1000000000), (long)(end_ns % 1000000000)};
+    struct timespec end = timespec_of(end_ns);
     self->sleeping++;
     int result = end_ns == NEVER ? pthread_cond_wait(&self->wake, &self->lock)
                                  : pthread_cond_timedwait(&self->wake, &self->lock, &end);
@@ -181,10 +185,12 @@ static bool sleep_until(batcher *self, uint64_t end_ns) {
     return result == 0;
 }
 
-/* The worker that was busy last polls for a while, and again when the next request is due. */
+/* The worker that was busy last polls for one window, and for another when the next request is predicted. */
 static request *await_request(batcher *self, bool was_busy, uint64_t give_up_ns) {
     uint64_t now = now_ns(), spin_ns = self->rules.spin_ns, spin_end = was_busy ? now + spin_ns : 0;
-    uint64_t due = was_busy ? rhythm_note_idle(&self->beat, now, spin_ns) : NEVER;
+    uint64_t due = was_busy ? polling_predict(&self->polling, now) : NEVER;
+    if (was_busy)
+        self->idle_since_ns = now;
     request *first;
     while (!(first = first_to_run(self)) && !self->closed) {
         if (!self->spinning && now_ns() < spin_end) {
@@ -202,12 +208,12 @@ static request *await_request(batcher *self, bool was_busy, uint64_t give_up_ns)
     return first;
 }
 
-batch_ticket batcher_take(batcher *self, batch_ticket last, request **calls, uint64_t give_up_ns) {
+batch_ticket batcher_take(batcher *self, batch_ticket last, request **batch, uint64_t give_up_ns) {
     pthread_mutex_lock(&self->lock);
     for (unsigned from = 1; from <= last.tier; from++)
         self->running_from[from]--;
     request *first = await_request(self, last.count > 0, give_up_ns);
-    batch_ticket ticket = first ? gather(self, first, calls) : (batch_ticket){.closed = self->closed};
+    batch_ticket ticket = first ? gather(self, first, batch) : (batch_ticket){.closed = self->closed};
     bool more = first_to_run(self) && claim_a_sleeper(self);
     pthread_mutex_unlock(&self->lock);
     if (more)

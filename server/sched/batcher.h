@@ -1,9 +1,9 @@
-/* A device's queue. It adds no delay: a worker that is idle takes a request at once, and one that comes back
- * to a backlog takes all that can share its launches. */
+/* The batcher is a device's queue. It adds no delay: a worker that is idle takes a request at once, and one
+ * that comes back to a backlog takes all that can share its launches. */
 #ifndef KILN_SERVER_SCHED_BATCHER_H
 #define KILN_SERVER_SCHED_BATCHER_H
 
-#include "server/sched/arrival_predictor.h"
+#include "proto/polling.h"
 #include "server/sched/request.h"
 
 /* A GPU's batch grows to this estimated cost. A request that takes longer runs alone. */
@@ -21,16 +21,17 @@ typedef struct batcher_rules {
     double full_us; /* a batch takes no more once it costs this much */
     uint64_t spin_ns;
 
-    /* Called when a request is thought to be near; may be NULL. */
+    /* Called when a request is predicted; may be NULL. */
     void (*on_expected)(void *context);
     void *context;
 } batcher_rules;
 
-/* Start-time fair queueing. A client's request gets its turn where that client's last one ends, on a clock
- * that counts estimated cost, so a newcomer goes before a backlog. */
+/* Start-time fair queueing (Goyal, Vin and Cheng, SIGCOMM 1996). Virtual time counts estimated cost, and a
+ * request's virtual start is where its client's last request finishes. So a new client goes before a backlog.
+ */
 typedef struct fair_queue {
-    TAILQ_HEAD(request_list, request) requests; /* by turn */
-    double now_us, end_us;
+    TAILQ_HEAD(request_list, request) requests; /* by virtual start */
+    double virtual_now_us, virtual_end_us;
 } fair_queue;
 
 typedef struct batcher {
@@ -44,15 +45,17 @@ typedef struct batcher {
     size_t sleeping;
     bool waking; /* a sleeper has been signalled; it wakes the next if it leaves work behind */
     bool closed;
-    rhythm beat;
-    bool unannounced; /* the loop's */
+    polling polling;        /* predicts arrivals */
+    uint64_t idle_since_ns; /* 0 while there is work */
+    bool needs_notify;      /* only the loop uses it */
 
-    /* A worker polls `arrivals`, which would slow every write to its cache line. */
+    /* `arrivals` has a cache line to itself, since a worker's polling would slow every write to that line. */
     char gap_before[64];
     atomic_uint arrivals;
     char gap_after[64];
 } batcher;
 
+/* Describes the batch that a worker has taken. */
 typedef struct batch_ticket {
     size_t count;
     unsigned tier;
@@ -62,19 +65,20 @@ typedef struct batch_ticket {
 void batcher_init(batcher *self, const batcher_rules *rules);
 void batcher_destroy(batcher *self);
 
-/* Both for the loop's thread. With `more_follow`, idle workers hear of the request only at the next push
- * without it, or at batcher_announce. So requests that came together cost one wake-up, and share a batch. */
-void batcher_push(batcher *self, request *call, bool more_follow);
-void batcher_announce(batcher *self);
+/* Only the loop's thread pushes and notifies. With `more_follow`, idle workers hear of the request only at
+ * the next push without it, or at batcher_notify. So requests that came together cost one wake-up, and share
+ * a batch. */
+void batcher_push(batcher *self, request *req, bool more_follow);
+void batcher_notify(batcher *self);
 
 /* True if the request was still queued, and is now the caller's again. */
-bool batcher_withdraw(batcher *self, request *call);
+bool batcher_withdraw(batcher *self, request *req);
 
 /* Hands in the worker's last ticket and waits for its next batch, which is empty once the batcher is closed
  * or `give_up_ns` has come. */
-batch_ticket batcher_take(batcher *self, batch_ticket last, request **calls, uint64_t give_up_ns);
+batch_ticket batcher_take(batcher *self, batch_ticket last, request **batch, uint64_t give_up_ns);
 
-/* What is queued is still handed out. */
+/* Requests that are already queued are still handed out. */
 void batcher_close(batcher *self);
 
 #endif

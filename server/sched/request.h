@@ -1,85 +1,42 @@
-/* One call of an operator. The loop's thread owns it, but for the time between its queueing and its
- * completion, when a worker does; meanwhile the loop touches only job.stop and its own fields. */
+/* A request is an engine's call together with the scheduler's state for it. The loop's thread owns it, except
+ * between its queueing and its completion, when a worker does; meanwhile the loop touches only call.job.stop
+ * and its own fields. */
 #ifndef KILN_SERVER_SCHED_REQUEST_H
 #define KILN_SERVER_SCHED_REQUEST_H
 
-#include "engine/region.h"
-#include "proto/writer.h"
+#include "engine/engine.h"
 
 #include <sys/queue.h>
 
-enum { ANY_BACKEND = BACKEND_COUNT };
-
-typedef enum placement {
-    PLACED_IN_PLACE,
-    PLACED_PINNED,
-    PLACED_ON_DEVICE,
-    PLACED_MIRRORED /* on the device with its own strides, for a pinned region */
-} placement;
-
-/* Where the client has a tensor, or wants one. */
-typedef struct binding {
-    region *region; /* NULL: inline */
-    char *address;
-    size_t span;
-    layout layout;
-    placement placement;
-} binding;
+#define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 typedef struct request {
-    uint64_t id;
-    const op *op;
-    uint64_t deadline_ns;
-    size_t max_reply_bytes;
-    int asked_backend; /* a backend, or ANY_BACKEND */
-    bool overwrites_input;
-    bool is_probe; /* of a health check, and without a connection */
-    writer reply;  /* empty unless the job succeeded */
+    /* The loop sets these before it queues the request. */
+    struct worker_pool *pool;
+    uint64_t admitted_ns, deadline_ns;
+    bool routed; /* the router chose the pool, and is told how the request went */
+    bool is_health_probe;
 
-    /* The batcher's, under its lock. */
+    /* The batcher uses these under its lock. */
     TAILQ_ENTRY(request) in_queue;
     bool queued;
     unsigned tier;
-    double turn_us;
-    double *client_turns_us; /* for each tier, where the client's last request ends; may be NULL */
+    double virtual_start_us;
+    double
+        *client_finish_us; /* for each tier, the virtual finish of the client's last request; may be NULL */
 
-    /* The worker's. */
+    /* The worker sets these. */
     uint64_t started_ns; /* 0 if it never ran */
-    size_t batch_size;   /* in a batch's first request alone */
-
+    size_t batch_size;   /* set only in a batch's first request */
     struct request *next_completed;
 
-    /* The loop's. */
-    struct connection *connection;
-    LIST_ENTRY(request) in_connection;
-    struct engine *engine;
-    void *message; /* holds the inline inputs */
-    size_t weight; /* the bytes that it counts for among those in flight */
-    uint64_t admitted_ns;
-    kiln_status stop_reason;
-    bool routed; /* the router chose its engine, and wants to hear how it went */
-
-    op_job job;
-    binding outputs[OP_MAX_RESULTS];
-    binding inputs[OP_MAX_PARAMS]; /* set only where the argument is a tensor */
+    engine_call call;
 } request;
 
-/* NULL unless that argument is a tensor. */
-static inline binding *request_input(request *call, size_t index) {
-    return call->job.args[index].is_tensor ? &call->inputs[index] : NULL;
-}
-
-/* Of the inputs and then the outputs. NULL where there is none. */
-static inline region *request_region(const request *call, size_t index) {
-    if (index >= call->op->param_count)
-        return call->outputs[index - call->op->param_count].region;
-    return call->job.args[index].is_tensor ? call->inputs[index].region : NULL;
-}
-
-/* Another core wrote it, and its lines come much sooner together than one by one. */
-static inline void request_prefetch(const request *call) {
-    for (size_t offset = 0; offset < offsetof(request, inputs); offset += 64)
-        __builtin_prefetch((const char *)call + offset);
+/* Prefetches a request that another core wrote. Its cache lines come much sooner together than one by one. */
+static inline void request_prefetch(const request *req) {
+    for (size_t offset = 0; offset < offsetof(request, call.inputs); offset += 64)
+        __builtin_prefetch((const char *)req + offset);
 }
 
 #endif

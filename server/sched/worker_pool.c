@@ -1,17 +1,15 @@
 #include "server/sched/worker_pool.h"
 
-#include "engine/thread_pool.h"
-#include "engine/warmup.h"
 #include "proto/clock.h"
 
 #include <stdlib.h>
 
 #define KEPT_WHEN_IDLE_BYTES ((size_t)64 << 20)
 
-/* The CPU runs a batch's requests in turn, so it joins only as many as take the time of one wake-up. */
+/* The CPU runs a batch's requests one after another, so a batch there costs no more than one wake-up. */
 #define CPU_BATCH_US 70.0
 
-static void record_fault(engine *self, const error *fault) {
+static void record_fault(worker_pool *self, const error *fault) {
     pthread_mutex_lock(&self->fault_lock);
     if (!atomic_load(&self->failed)) {
         self->fault = *fault;
@@ -20,69 +18,70 @@ static void record_fault(engine *self, const error *fault) {
     pthread_mutex_unlock(&self->fault_lock);
 }
 
-/* Completes the requests that are not to run, and returns how many are left. */
-static size_t weed_out(engine *self, request **calls, size_t count) {
+static void on_call_done(void *context, engine_call *call) {
+    worker_pool *self = context;
+    self->done.complete(self->done.context, CONTAINER_OF(call, request, call));
+}
+
+/* Completes the requests that are stopped, late or on a failed device, and returns how many are left. */
+static size_t keep_runnable(worker_pool *self, request **batch, size_t count) {
     size_t left = 0;
     uint64_t now = now_ns();
     for (size_t i = 0; i < count; i++) {
-        request_prefetch(calls[i]);
+        op_job *job = &batch[i]->call.job;
+        request_prefetch(batch[i]);
         if (atomic_load(&self->failed))
-            calls[i]->job.err = self->fault;
-        if (calls[i]->job.err.code == KILN_OK && !op_job_stopped(&calls[i]->job) &&
-            now < calls[i]->deadline_ns)
-            calls[left++] = calls[i];
+            job->err = self->fault;
+        if (job->err.code == KILN_OK && !op_job_stopped(job) && now < batch[i]->deadline_ns)
+            batch[left++] = batch[i];
         else
-            self->done.complete(self->done.context, calls[i]);
+            self->done.complete(self->done.context, batch[i]);
     }
     return left;
 }
 
-static void note_start(engine *self, request **calls, size_t count, atomic_bool *heartbeat) {
+/* Health probes run like any request, but the counters leave them out. */
+static void run_batch(worker_pool *self, const executor *runner, request **batch, size_t count) {
+    engine_call *calls[MAX_BATCH];
     uint64_t now = now_ns();
-    size_t clients = 0;
+    size_t counted = 0;
     request *first = NULL;
     for (size_t i = 0; i < count; i++) {
-        calls[i]->job.heartbeat = heartbeat;
-        calls[i]->started_ns = now;
-        clients += !calls[i]->is_probe;
-        first = first || calls[i]->is_probe ? first : calls[i];
+        calls[i] = &batch[i]->call;
+        calls[i]->job.heartbeat = runner->heartbeat;
+        batch[i]->started_ns = now;
+        if (!batch[i]->is_health_probe && counted++ == 0)
+            first = batch[i];
     }
-    if (!first)
-        return;
-    first->batch_size = clients;
-    atomic_fetch_add(&self->batches, 1);
-    atomic_fetch_add(&self->requests, clients);
-}
-
-static void run_batch(engine *self, const executor *stream, request **calls, size_t count) {
-    count = weed_out(self, calls, count);
-    if (count == 0)
-        return;
-    note_start(self, calls, count, stream->heartbeat);
+    if (first) {
+        first->batch_size = counted;
+        atomic_fetch_add(&self->batches, 1);
+        atomic_fetch_add(&self->requests, counted);
+    }
     error fault;
-    if (!executor_run(stream, calls, count, &fault))
+    if (count > 0 && !executor_run(runner, calls, count, &fault))
         record_fault(self, &fault);
 }
 
-static void serve(worker *own, const executor *stream) {
-    engine *self = own->engine;
-    request *calls[MAX_BATCH];
+static void serve(worker *own, const executor *runner) {
+    worker_pool *self = own->pool;
+    request *batch[MAX_BATCH];
     batch_ticket ticket = {0};
     for (uint64_t trim_ns = NEVER; !ticket.closed;) {
-        ticket = batcher_take(&self->queue, ticket, calls, trim_ns);
+        ticket = batcher_take(&self->queue, ticket, batch, trim_ns);
         atomic_store_explicit(&own->heartbeat, true, memory_order_relaxed);
         atomic_store_explicit(&own->busy, true, memory_order_release);
-        run_batch(self, stream, calls, ticket.count);
+        run_batch(self, runner, batch, keep_runnable(self, batch, ticket.count));
         uint64_t now = now_ns();
         if (now >= trim_ns)
-            trim_ns = memory_trim(&self->pool, KEPT_WHEN_IDLE_BYTES, self->idle_ns);
+            trim_ns = memory_trim(&self->engine.memory, KEPT_WHEN_IDLE_BYTES, self->idle_ns);
         else if (ticket.count > 0 && trim_ns == NEVER)
             trim_ns = now + self->idle_ns;
         atomic_store_explicit(&own->busy, false, memory_order_release);
     }
 }
 
-size_t engine_count_hung(engine *self, uint64_t now, uint64_t limit_ns) {
+size_t worker_pool_count_hung(worker_pool *self, uint64_t now, uint64_t limit_ns) {
     size_t hung = 0;
     for (worker *one = self->workers; one < self->workers + self->worker_count; one++) {
         if (!atomic_load(&one->busy) || atomic_exchange(&one->heartbeat, false))
@@ -94,37 +93,33 @@ size_t engine_count_hung(engine *self, uint64_t now, uint64_t limit_ns) {
 
 static void *work(void *argument) {
     worker *own = argument;
-    engine *self = own->engine;
-    device *target = self->device;
-    executor stream = {.pool = &self->pool,
-                       .thread_pool = self->thread_pool,
-                       .tuner = self->tuner,
-                       .spin_ns = self->spin_ns,
-                       .heartbeat = &own->heartbeat,
-                       .done = self->done};
+    worker_pool *self = own->pool;
+    bool is_cpu = self->engine.device->backend == BACKEND_CPU;
+    pthread_setname_np(pthread_self(), is_cpu ? "kiln-cpu" : "kiln-stream");
+    executor runner;
     error err;
-    pthread_setname_np(pthread_self(), target->backend == BACKEND_CPU ? "kiln-cpu" : "kiln-stream");
-    stream_priority opened = 0;
-    while (opened < STREAM_PRIORITY_COUNT &&
-           target->table->open_stream(target, opened, &stream.streams[opened], &err))
-        opened++;
-    /* The kernels and the pool belong to the device, so one worker warms them for all. */
-    bool warms = target->backend != BACKEND_CPU && own == self->workers;
-    if (opened < STREAM_PRIORITY_COUNT || (warms && !warm_up(&stream, &err)))
+    bool opened = executor_open(&runner, &self->engine, &err);
+    runner.heartbeat = &own->heartbeat;
+    runner.on_done = on_call_done;
+    runner.context = self;
+    /* The kernels and the memory pool belong to the device, so one worker warms them up for all. */
+    if (!opened || (!is_cpu && own == self->workers && !executor_warm_up(&runner, &err)))
         record_fault(self, &err);
     sem_post(&self->worker_ready);
-    serve(own, &stream);
-    while (opened > 0)
-        target->table->close_stream(target, stream.streams[--opened]);
+    if (opened) {
+        serve(own, &runner);
+        executor_close(&runner);
+    }
     return NULL;
 }
 
-static bool start_workers(engine *self, size_t count, error *err) {
+static bool start_workers(worker_pool *self, size_t count, error *err) {
+    self->workers = calloc(count, sizeof *self->workers);
     while (self->worker_count < count) {
         worker *added = self->workers ? &self->workers[self->worker_count] : NULL;
         if (added)
-            added->engine = self;
-        if (!added || !self->thread_pool || pthread_create(&added->thread, NULL, work, added) != 0)
+            added->pool = self;
+        if (!added || pthread_create(&added->thread, NULL, work, added) != 0)
             return FAIL(err, KILN_OUT_OF_MEMORY, "the worker threads could not be started");
         self->worker_count++;
         while (sem_wait(&self->worker_ready) != 0)
@@ -137,54 +132,49 @@ static bool start_workers(engine *self, size_t count, error *err) {
     return true;
 }
 
-bool engine_start(engine *self, device *target, const op_tuner *tuner, const config *settings,
-                  completion done, error *err) {
-    /* The CPU has workers to spare, so that short requests get past long ones on all its threads. */
+bool worker_pool_start(worker_pool *self, device *target, const op_tuner *tuner, const config *settings,
+                       completion done, error *err) {
     bool is_cpu = target->backend == BACKEND_CPU;
+    uint64_t own_memory = is_cpu ? settings->max_host_memory : settings->max_gpu_memory;
+    const engine_options options = {
+        .max_memory = {[MEMORY_DEVICE] = own_memory ? own_memory : UINT64_MAX,
+                       [MEMORY_PINNED] = is_cpu ? settings->max_host_memory : settings->max_pinned_memory},
+        .threads = is_cpu ? (unsigned)settings->threads : 1,
+        .cpu_level = settings->cpu_level,
+        .spin_ns = settings->spin_us * MICROSECOND_NS,
+        .tuner = tuner};
+    *self = (worker_pool){.done = done, .idle_ns = settings->idle_ms * MILLISECOND_NS};
+    if (!engine_open(&self->engine, target, &options, err))
+        return false;
+    /* The CPU has a spare worker for each lower tier, so that short requests get past long ones. */
     size_t workers = is_cpu ? settings->threads + TIER_COUNT - 1 : settings->streams;
-    *self = (engine){.device = target,
-                     .tuner = tuner,
-                     .done = done,
-                     .spin_ns = settings->spin_us * 1000,
-                     .idle_ns = settings->idle_ms * 1000000};
-    memory_pool_init(&self->pool, target, settings);
     batcher_init(&self->queue, &(batcher_rules){.backend = target->backend,
                                                 .max_batch = settings->max_batch,
                                                 .full_us = is_cpu ? CPU_BATCH_US : BATCH_BUDGET_US,
                                                 .workers = workers,
-                                                .spin_ns = self->spin_ns,
-                                                .on_expected = done.expect,
+                                                .spin_ns = options.spin_ns,
+                                                .on_expected = done.on_expected,
                                                 .context = done.context});
     sem_init(&self->worker_ready, 0, 0);
     pthread_mutex_init(&self->fault_lock, NULL);
-    self->thread_pool = thread_pool_open(is_cpu ? (unsigned)settings->threads : 1, settings->cpu_level);
-    self->workers = calloc(workers, sizeof *self->workers);
     if (start_workers(self, workers, err))
         return true;
-    engine_stop(self);
+    worker_pool_stop(self);
     return false;
 }
 
-void engine_submit(engine *self, request *call, bool more_follow) {
-    batcher_push(&self->queue, call, more_follow);
+void worker_pool_run_here(worker_pool *self, request *req) {
+    const op_thread_pool alone = {.threads = 1, .level = self->engine.options.cpu_level};
+    run_batch(self, &(executor){.engine = &self->engine, .thread_pool = &alone}, &req, 1);
 }
 
-void engine_run_here(engine *self, request *call) {
-    const op_thread_pool alone = {.threads = 1, .level = self->thread_pool->level};
-    error fault;
-    note_start(self, &call, 1, NULL);
-    executor_run(&(executor){.pool = &self->pool, .thread_pool = &alone}, &call, 1, &fault);
-}
-
-void engine_stop(engine *self) {
+void worker_pool_stop(worker_pool *self) {
     batcher_close(&self->queue);
     for (size_t i = 0; i < self->worker_count; i++)
         pthread_join(self->workers[i].thread, NULL);
     free(self->workers);
-    if (self->thread_pool)
-        thread_pool_close(self->thread_pool);
     batcher_destroy(&self->queue);
-    memory_pool_destroy(&self->pool);
+    engine_close(&self->engine);
     pthread_mutex_destroy(&self->fault_lock);
     sem_destroy(&self->worker_ready);
 }

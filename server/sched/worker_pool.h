@@ -1,54 +1,60 @@
-/* One device at work: its memory, its queue, and its pool of streams, each with a thread of its own. */
+/* A worker pool serves one device: it has the device's engine, its queue, and threads with an executor each.
+ */
 #ifndef KILN_SERVER_SCHED_WORKER_POOL_H
 #define KILN_SERVER_SCHED_WORKER_POOL_H
 
-#include "engine/executor.h"
 #include "server/config/config.h"
 #include "server/sched/batcher.h"
 
 #include <semaphore.h>
 
+/* How workers reach the loop. They call both functions on their own threads. */
+typedef struct completion {
+    void (*complete)(void *context,
+                     request *req); /* once for each request, which the worker then leaves alone */
+    void *context;
+    void (*on_expected)(void *context); /* optional: a request is predicted, so it pays to be awake */
+} completion;
+
 typedef struct worker {
-    struct engine *engine;
+    struct worker_pool *pool;
     pthread_t thread;
     atomic_bool busy, heartbeat;
-    uint64_t seen_alive_ns; /* the loop's */
+    uint64_t seen_alive_ns; /* only the loop uses it */
 } worker;
 
-typedef struct engine {
-    device *device;
-    memory_pool pool;
+typedef struct worker_pool {
+    engine engine;
     batcher queue;
-    op_thread_pool *thread_pool;
-    const op_tuner *tuner;
     completion done;
-    uint64_t spin_ns, idle_ns;
+    uint64_t idle_ns;
 
     worker *workers;
     size_t worker_count;
     sem_t worker_ready;
 
-    atomic_bool failed; /* for good: every request from then on gets `fault` */
+    atomic_bool failed; /* never cleared: every later request gets `fault` */
     pthread_mutex_t fault_lock;
     error fault;
 
     atomic_uint_least64_t requests, batches;
-} engine;
+} worker_pool;
 
 /* Returns once the device is warm. After a failure there is nothing to stop. `tuner` may be NULL. */
-bool engine_start(engine *self, device *target, const op_tuner *tuner, const config *settings,
-                  completion done, error *err);
+bool worker_pool_start(worker_pool *self, device *target, const op_tuner *tuner, const config *settings,
+                       completion done, error *err);
 
-/* See batcher_push. */
-void engine_submit(engine *self, request *call, bool more_follow);
+/* Runs a CPU request on the calling thread, without calling `complete`. */
+void worker_pool_run_here(worker_pool *self, request *req);
 
-/* Runs a request on the calling thread, for a device that needs no stream. It does not complete. */
-void engine_run_here(engine *self, request *call);
-
-/* The workers that are busy, and have shown no progress in the calls of the last `limit_ns`. */
-size_t engine_count_hung(engine *self, uint64_t now, uint64_t limit_ns);
+/* Counts the busy workers whose heartbeat has been missing for `limit_ns`, over repeated calls. */
+size_t worker_pool_count_hung(worker_pool *self, uint64_t now, uint64_t limit_ns);
 
 /* Lets the queue run empty and frees the memory. The counters can still be read. */
-void engine_stop(engine *self);
+void worker_pool_stop(worker_pool *self);
+
+static inline backend request_backend(const request *req) {
+    return req->pool->engine.device->backend;
+}
 
 #endif

@@ -7,26 +7,26 @@
 #include <string.h>
 #include <strings.h>
 
-bool engines_open(engines *self, size_t slot, error *err) {
-    if (engines_at(self, slot))
+bool worker_pools_open(worker_pools *self, size_t slot, error *err) {
+    if (worker_pools_at(self, slot))
         return true;
     pthread_mutex_lock(&self->opening);
     device *target = self->devices[slot];
-    bool is_open = engines_at(self, slot) ||
-                   engine_start(&self->slots[slot], target, tuning_tuner(&self->tuning, target->name),
-                                self->settings, self->done, err);
+    bool is_open = worker_pools_at(self, slot) ||
+                   worker_pool_start(&self->slots[slot], target, tuning_tuner(&self->tuning, target->name),
+                                     self->settings, self->done, err);
     atomic_store(&self->is_open[slot], is_open);
     pthread_mutex_unlock(&self->opening);
     return is_open;
 }
 
-void engines_announce(engines *self) {
+void worker_pools_notify(worker_pools *self) {
     for (size_t slot = 0; slot < self->slot_count; slot++)
-        if (engines_at(self, slot))
-            batcher_announce(&self->slots[slot].queue);
+        if (worker_pools_at(self, slot))
+            batcher_notify(&self->slots[slot].queue);
 }
 
-size_t engines_slot_of(const engines *self, const uint8_t *uuid) {
+size_t worker_pools_slot_of(const worker_pools *self, const uint8_t *uuid) {
     for (size_t slot = FIRST_GPU_SLOT; slot < self->slot_count; slot++)
         if (memcmp(uuid, self->devices[slot]->uuid, DEVICE_UUID_BYTES) == 0)
             return slot;
@@ -39,8 +39,8 @@ static bool is_named(const device *gpu, const char *name) {
     return strcmp(name, number) == 0 || strcasecmp(name, device_uuid_text(gpu->uuid).text) == 0;
 }
 
-static void choose(engines *self, device *gpu) {
-    if (engines_slot_of(self, gpu->uuid) == CPU_SLOT)
+static void add_gpu(worker_pools *self, device *gpu) {
+    if (worker_pools_slot_of(self, gpu->uuid) == CPU_SLOT)
         self->devices[self->slot_count++] = gpu;
 }
 
@@ -48,11 +48,11 @@ static bool names_gpus(const config *settings) {
     return *settings->devices && strcasecmp(settings->devices, "all") != 0;
 }
 
-static bool choose_gpus(engines *self, gpu_lister *list_gpus, error *err) {
+static bool choose_gpus(worker_pools *self, gpu_lister *list_gpus, error *err) {
     size_t count;
     device *gpus = list_gpus(&count, err);
     for (size_t i = 0; !names_gpus(self->settings) && i < count; i++)
-        choose(self, &gpus[i]);
+        add_gpu(self, &gpus[i]);
     if (count == 0 || !names_gpus(self->settings))
         return count > 0;
     char names[CONFIG_TEXT_BYTES], *rest;
@@ -65,23 +65,23 @@ static bool choose_gpus(engines *self, gpu_lister *list_gpus, error *err) {
             return FAIL(err, KILN_BAD_ARGUMENT,
                         "found %s, expected a number from 0 to %zu, or the UUID of a GPU here",
                         strbuf_quote(name, strlen(name)).text, count - 1);
-        choose(self, &gpus[i]);
+        add_gpu(self, &gpus[i]);
     }
     return self->slot_count > FIRST_GPU_SLOT || FAIL(err, KILN_BAD_ARGUMENT, "the list is empty");
 }
 
-static bool start_gpus(engines *self, error *err) {
+static bool start_gpus(worker_pools *self, error *err) {
     const char *models[MAX_GPUS];
     for (size_t slot = FIRST_GPU_SLOT; slot < self->slot_count; slot++)
         models[slot - FIRST_GPU_SLOT] = self->devices[slot]->name;
     tuning_start(&self->tuning, self->settings, models, self->slot_count - FIRST_GPU_SLOT);
-    if (engines_open(self, FIRST_GPU_SLOT, err))
+    if (worker_pools_open(self, FIRST_GPU_SLOT, err))
         return true;
     tuning_stop(&self->tuning);
     return false;
 }
 
-static void announce(const engines *self, const error *no_gpu) {
+static void log_backends(const worker_pools *self, const error *no_gpu) {
     const config *settings = self->settings;
     if (self->slot_count == FIRST_GPU_SLOT) {
         log_line(LOG_LEVEL_INFO, "backend cpu: %" PRIu64 " threads, %s; not using a GPU: %s",
@@ -96,8 +96,8 @@ static void announce(const engines *self, const error *no_gpu) {
                  self->devices[slot]->ordinal, self->devices[slot]->name);
 }
 
-bool engines_start(engines *self, const config *settings, gpu_lister *list_gpus, completion done,
-                   error *err) {
+bool worker_pools_start(worker_pools *self, const config *settings, gpu_lister *list_gpus, completion done,
+                        error *err) {
     self->settings = settings;
     self->done = done;
     self->slot_count = FIRST_GPU_SLOT;
@@ -114,16 +114,19 @@ bool engines_start(engines *self, const config *settings, gpu_lister *list_gpus,
             return FAIL(err, KILN_UNSUPPORTED, "--backend cuda needs a GPU, and none can be used: %s",
                         no_gpu.message);
     }
-    if (settings->backend != CHOOSE_CUDA && !engines_open(self, CPU_SLOT, err))
+    if (settings->backend != CHOOSE_CUDA && !worker_pools_open(self, CPU_SLOT, err))
         return false;
-    announce(self, &no_gpu);
+    for (size_t slot = 0; slot <= FIRST_GPU_SLOT && slot < self->slot_count; slot++)
+        self->router.launch_us[self->devices[slot]->backend] = self->devices[slot]->launch_us;
+    self->router.threads = (double)settings->threads;
+    log_backends(self, &no_gpu);
     return true;
 }
 
-void engines_stop(engines *self) {
+void worker_pools_stop(worker_pools *self) {
     for (size_t slot = 0; slot < self->slot_count; slot++)
-        if (engines_at(self, slot))
-            engine_stop(&self->slots[slot]);
+        if (worker_pools_at(self, slot))
+            worker_pool_stop(&self->slots[slot]);
     tuning_stop(&self->tuning);
     pthread_mutex_destroy(&self->opening);
 }

@@ -1,45 +1,48 @@
-/* The daemon's engines: the CPU's, and one for each chosen GPU. A context costs a GPU hundreds of megabytes,
- * so those past the first open on first use. */
+/* The daemon's worker pools: the CPU's, and one for each chosen GPU. A context costs a GPU hundreds of
+ * megabytes, so those past the first open on first use. */
 #ifndef KILN_SERVER_SCHED_WORKER_POOLS_H
 #define KILN_SERVER_SCHED_WORKER_POOLS_H
 
+#include "server/sched/router.h"
 #include "server/sched/tuning.h"
 #include "server/sched/worker_pool.h"
 
-enum { CPU_SLOT, FIRST_GPU_SLOT, ENGINE_SLOTS = FIRST_GPU_SLOT + MAX_GPUS };
+enum { CPU_SLOT, FIRST_GPU_SLOT, WORKER_POOL_SLOTS = FIRST_GPU_SLOT + MAX_GPUS };
 
-typedef struct engines {
+typedef struct worker_pools {
     const config *settings;
     completion done;
     size_t slot_count;
-    device *devices[ENGINE_SLOTS];
-    engine slots[ENGINE_SLOTS];
-    atomic_bool is_open[ENGINE_SLOTS];
+    device *devices[WORKER_POOL_SLOTS];
+    worker_pool slots[WORKER_POOL_SLOTS];
+    atomic_bool is_open[WORKER_POOL_SLOTS];
     pthread_mutex_t opening;
     tuning tuning;
-} engines;
+    router router;
+} worker_pools;
 
-/* As device_list_gpus, which each program links in a version of its own. */
+/* The type of device_list_gpus, of which each program links its own version. */
 typedef device *gpu_lister(size_t *count, error *err);
 
-/* Whatever it returns, engines_stop follows. */
-bool engines_start(engines *self, const config *settings, gpu_lister *list_gpus, completion done, error *err);
+/* worker_pools_stop has to follow, also after a failure. */
+bool worker_pools_start(worker_pools *self, const config *settings, gpu_lister *list_gpus, completion done,
+                        error *err);
 
-/* The counters can still be read. */
-void engines_stop(engines *self);
+/* The counters can still be read afterwards. */
+void worker_pools_stop(worker_pools *self);
 
-/* Does nothing to one that is open. May take long: not for the loop's thread. */
-bool engines_open(engines *self, size_t slot, error *err);
+/* Starts a pool unless it is open already. This may take long, so the loop's thread must not do it. */
+bool worker_pools_open(worker_pools *self, size_t slot, error *err);
 
-/* NULL unless it is open. */
-static inline engine *engines_at(engines *self, size_t slot) {
+/* NULL unless that pool is open. */
+static inline worker_pool *worker_pools_at(worker_pools *self, size_t slot) {
     return atomic_load(&self->is_open[slot]) ? &self->slots[slot] : NULL;
 }
 
-/* See batcher_announce. */
-void engines_announce(engines *self);
+/* See batcher_notify. */
+void worker_pools_notify(worker_pools *self);
 
-/* CPU_SLOT if no chosen GPU has it. */
-size_t engines_slot_of(const engines *self, const uint8_t *uuid);
+/* Finds the slot of the GPU with that UUID, or gives CPU_SLOT if no chosen GPU has it. */
+size_t worker_pools_slot_of(const worker_pools *self, const uint8_t *uuid);
 
 #endif

@@ -1,7 +1,5 @@
 #include "tests/unit/probe_op.h"
 
-#include "engine/memory_pool.h"
-#include "engine/outputs.h"
 #include "proto/clock.h"
 #include "tests/support/testing.h"
 
@@ -27,7 +25,7 @@ static void run(op_batch *batch) {
         op_job *job = batch->jobs[i];
         if (!job)
             continue;
-        probe *self = (probe *)((char *)job - offsetof(request, job));
+        probe *self = (probe *)((char *)job - offsetof(request, call.job));
         size_t overflow = (size_t)job->args[PROBE_OVERFLOW].integer;
         if (batch->slice == 0) {
             self->batch_size = batch->count;
@@ -64,40 +62,44 @@ static const op probe_op = {.name = "probe",
 
 const op *const op_registry[] = {&probe_op, NULL};
 
+static void take_copy(engine_call *call, staged_results *staged) {
+    if (!call->outputs[0].region)
+        engine_copy_result(staged, 0, CONTAINER_OF(call, probe, request.call)->copy);
+}
+
 probe *probe_create(int64_t count, double cost_us) {
     probe *self = test_memory(1, sizeof *self);
     int32_t *values = test_memory((size_t)count, sizeof *values);
     for (int32_t i = 0; i < count; i++)
         values[i] = i;
-    request *call = &self->call;
+    engine_call *call = &self->request.call;
     layout shape = {KILN_I32, 1, {count}, {1}};
-    call->op = &probe_op;
-    call->deadline_ns = NEVER;
-    call->max_reply_bytes = 1 << 30;
-    call->message = values;
+    engine_call_init(call, &probe_op, 1 << 30);
+    call->take_results = take_copy;
+    self->request.deadline_ns = NEVER;
+    self->values = values;
+    self->copy = test_memory((size_t)count, sizeof *values);
     call->inputs[PROBE_INPUT] =
         (binding){.address = (char *)values, .span = (size_t)count * sizeof *values, .layout = shape};
     call->job.args[PROBE_INPUT] = (op_arg){.present = true, .is_tensor = true, .tensor.layout = shape};
     call->job.cost_us[BACKEND_CPU] = call->job.cost_us[BACKEND_CUDA] = cost_us;
-    assert_true(plan(&call->job) && outputs_bind(call, NULL, NULL));
+    assert_true(engine_plan(call) && engine_finish_call(call));
     return self;
 }
 
 void probe_free(probe *self) {
-    writer_free(&self->call.reply);
-    free(self->call.message);
+    free(self->values);
+    free(self->copy);
     free(self);
 }
 
 bool probe_was_answered(const probe *self) {
-    const writer *reply = &self->call.reply;
-    size_t bytes = self->call.inputs[PROBE_INPUT].span;
-    return reply->length > bytes &&
-           memcmp(reply->bytes + reply->length - bytes, self->call.message, bytes) == 0;
+    const engine_call *call = &self->request.call;
+    return call->succeeded && memcmp(self->copy, self->values, call->inputs[PROBE_INPUT].span) == 0;
 }
 
-void probe_complete(void *context, request *call) {
-    ((probe *)call)->bytes_in_use_when_completed = atomic_load(&((memory_pool *)context)->in_use);
-    if (atomic_exchange(&((probe *)call)->completed, true))
+void probe_complete(void *context, request *req) {
+    ((probe *)req)->bytes_in_use_when_completed = atomic_load(&((memory_pool *)context)->in_use);
+    if (atomic_exchange(&((probe *)req)->completed, true))
         abort();
 }

@@ -1,4 +1,4 @@
-/* An operator for testing the engine: it copies a tensor, takes the memory that it is told to, reports the
+/* An operator for testing worker pools: it copies a tensor, takes the memory that it is told to, reports the
  * batch that it ran in, and can be held between slices. */
 #ifndef KILN_TESTS_PROBE_OP_H
 #define KILN_TESTS_PROBE_OP_H
@@ -8,21 +8,22 @@
 enum { PROBE_INPUT, PROBE_WORKSPACE, PROBE_OVERFLOW };
 
 typedef struct probe {
-    request call; /* first, so that each converts to the other */
+    request request; /* first, so that each converts to the other */
     atomic_bool held, running, completed;
     bool gives_up_at_once;
     size_t batch_size, bytes_in_use_when_completed;
     void *stream;
+    int32_t *values, *copy;
 } probe;
 
 /* Asks for a copy of `count` values, which are 0, 1, 2 and so on. */
 probe *probe_create(int64_t count, double cost_us);
 void probe_free(probe *self);
 
-/* Whether the reply holds that copy. */
+/* Whether the call gave that copy. */
 bool probe_was_answered(const probe *self);
 
 /* `context` is the memory pool. */
-void probe_complete(void *context, request *call);
+void probe_complete(void *context, request *req);
 
 #endif

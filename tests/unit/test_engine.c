@@ -1,381 +1,114 @@
-/* The batcher, the stream pool and the memory pool, with a mock in place of the GPU. */
-#include "server/sched/worker_pool.h"
-#include "tests/support/mock_gpu.h"
+/* Runs operators through engine/engine.h, with only the engine and the kernels linked. */
+#include "engine/engine.h"
 #include "tests/support/testing.h"
-#include "tests/unit/probe_op.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
+typedef struct named_arg {
+    const char *name;
+    engine_arg value;
+} named_arg;
 
-enum { MAX_PROBES = 256, MEBIBYTE = 1 << 20 };
+static engine cpu;
+static executor runner;
+static engine_call call;
 
-#define SHORT_US 1.0
-#define LONG_US (2 * BATCH_BUDGET_US)
+/* A 2x3 image and a 1x2 filter, which takes the difference of neighbours. */
+static float image[] = {1, 4, 9, 16, 25, 36}, filter[] = {-1, 1}, copied[4];
+static const float differences[] = {3, 5, 9, 11};
+static const binding x = {
+    .address = (char *)image, .span = sizeof image, .layout = {KILN_F32, 4, {1, 1, 2, 3}, {0, 0, 3, 1}}};
+static const binding w = {
+    .address = (char *)filter, .span = sizeof filter, .layout = {KILN_F32, 4, {1, 1, 1, 2}, {0, 0, 0, 1}}};
 
-static engine gpu;
-static probe *probes[MAX_PROBES];
-static size_t probe_count;
-
-static bool try_start(uint64_t streams, uint64_t max_batch, error *err) {
-    config settings = config_defaults();
-    settings.streams = streams;
-    settings.max_batch = max_batch;
-    return engine_start(&gpu, device_list_gpus(&(size_t){0}, err), NULL, &settings,
-                        (completion){.complete = probe_complete, .context = &gpu.pool}, err);
-}
-
-static void start(uint64_t streams, uint64_t max_batch) {
-    error err;
-    assert_true(try_start(streams, max_batch, &err));
-    assert_int_equal(mock_gpu.live_streams, streams * STREAM_PRIORITY_COUNT);
-}
-
-static int stop(void **state) {
+static int open_cpu(void **state) {
     (void)state;
-    for (size_t i = 0; i < probe_count; i++)
-        probes[i]->held = false;
-    engine_stop(&gpu);
-    while (probe_count > 0)
-        probe_free(probes[--probe_count]);
-    bool clean = mock_gpu.live_allocations == 0 && mock_gpu.live_streams == 0 &&
-                 gpu.pool.allocations == gpu.pool.frees;
-    mock_gpu = (mock_gpu_state){0};
-    return clean ? 0 : -1;
+    const engine_options options = {.max_memory = {1 << 26, 1 << 26}, .threads = 2};
+    error err;
+    return engine_open(&cpu, device_open_cpu(), &options, &err) && executor_open(&runner, &cpu, &err) ? 0
+                                                                                                      : -1;
 }
 
-static void await(const atomic_bool *flag) {
-    for (int tries = 0; !*flag; tries++) {
-        assert_true(tries < 300000);
-        usleep(100);
+static int close_cpu(void **state) {
+    (void)state;
+    executor_close(&runner);
+    engine_close(&cpu);
+    return cpu.memory.allocations == cpu.memory.frees ? 0 : -1;
+}
+
+/* `extra` takes the place of the argument of its name. */
+static bool plan_conv(named_arg extra) {
+    const named_arg args[] = {{"x", {ARG_TENSOR, .tensor = &x}}, {"w", {ARG_TENSOR, .tensor = &w}}, extra};
+    const op *method = engine_find_op("conv2d", strlen("conv2d"));
+    engine_call_init(&call, method, 1 << 20);
+    for (size_t i = 0; i < method->param_count + ENGINE_COMMON_PARAMS; i++) {
+        const engine_arg *given = NULL;
+        for (size_t j = 0; j < COUNT_OF(args); j++)
+            if (strcmp(args[j].name, engine_param(method, i)->name) == 0)
+                given = &args[j].value;
+        if (!engine_set_arg(&call, i, given))
+            return false;
     }
+    return engine_plan(&call);
 }
 
-static probe *create(int64_t count, double cost_us) {
-    return probes[probe_count++] = probe_create(count, cost_us);
+static void run(void) {
+    error fault;
+    assert_true(engine_finish_call(&call));
+    assert_true(executor_run(&runner, &(engine_call *){&call}, 1, &fault));
+    assert_true(call.succeeded);
 }
 
-static probe *submit(probe *one) {
-    engine_submit(&gpu, &one->call, false);
-    return one;
+static void copy_first_result(engine_call *done, staged_results *results) {
+    assert_int_equal(call_result_bytes(done, 0), sizeof copied);
+    engine_copy_result(results, 0, copied);
 }
 
-static probe *occupy_a_stream(double cost_us) {
-    probe *one = create(1, cost_us);
-    one->held = true;
-    await(&submit(one)->running);
-    return one;
+TEST(an_inline_result_is_copied_out) {
+    assert_true(plan_conv((named_arg){"timeout_ms", {ARG_INT, .integer = 2}}));
+    assert_int_equal(call.timeout_ns, 2000000);
+    call.take_results = copy_first_result;
+    run();
+    assert_memory_equal(copied, differences, sizeof differences);
 }
 
-static void expect_answer(probe *one, size_t batch_size) {
-    await(&one->completed);
-    assert_true(probe_was_answered(one));
-    assert_int_equal(one->batch_size, batch_size);
+TEST(a_result_is_written_to_the_callers_memory) {
+    float y[4] = {0};
+    region own = {.base = (char *)y, .size = sizeof y, .writable = true};
+    assert_true(plan_conv((named_arg){"backend", {ARG_STRING, .text = "cpu", .length = 3}}));
+    assert_int_equal(call.asked_backend, BACKEND_CPU);
+    const binding place = {
+        .region = &own, .address = own.base, .layout = {KILN_F32, 4, {1, 1, 2, 2}, {0, 0, 2, 1}}};
+    assert_true(engine_set_output(&call, 0, &place));
+    run();
+    assert_memory_equal(y, differences, sizeof differences);
 }
 
-static void expect_error(probe *one, kiln_status code) {
-    await(&one->completed);
-    assert_int_equal(one->call.reply.length, 0);
-    assert_int_equal(one->call.job.err.code, code);
-}
-
-TEST(idle_streams_take_requests_one_by_one) {
-    start(3, 64);
-    probe *first = occupy_a_stream(SHORT_US), *second = occupy_a_stream(SHORT_US),
-          *third = submit(create(5, SHORT_US));
-    expect_answer(third, 1);
-    assert_true(first->stream != second->stream && third->stream != first->stream &&
-                third->stream != second->stream);
-}
-
-TEST(a_backlog_is_merged_up_to_the_limit) {
-    start(1, 8);
-    probe *blocker = occupy_a_stream(SHORT_US);
-    for (int i = 1; i <= 11; i++)
-        submit(create(i, SHORT_US));
-    blocker->held = false;
-    for (size_t i = 1; i <= 11; i++)
-        expect_answer(probes[i], i <= 8 ? 8 : 3);
-    assert_int_equal(gpu.batches, 3);
-    assert_int_equal(gpu.requests, 12);
-}
-
-TEST(requests_that_come_together_share_a_batch) {
-    start(3, 64);
-    for (bool asleep = false; !asleep; usleep(100)) {
-        pthread_mutex_lock(&gpu.queue.lock);
-        asleep = gpu.queue.sleeping == 3;
-        pthread_mutex_unlock(&gpu.queue.lock);
-    }
-    for (int i = 1; i <= 5; i++) {
-        engine_submit(&gpu, &create(i, SHORT_US)->call, true);
-        usleep(1000);
-    }
-    batcher_announce(&gpu.queue);
-    for (size_t i = 0; i < 5; i++)
-        expect_answer(probes[i], 5);
-}
-
-TEST(a_batch_keeps_to_one_key_and_to_its_budget) {
+TEST(a_bad_argument_gets_the_daemons_message) {
+    static const engine_arg pair[] = {{ARG_INT, .integer = 1}, {ARG_FLOAT, .real = 2.5}};
     static const struct {
-        uint64_t key;
-        double share;
-        size_t batch_size;
-    } queued[] = {{0, 0.4, 3}, {1, 0.1, 2}, {0, 0.4, 3}, {0, 0.4, 1}, {0, 2, 1}, {1, 0.1, 2}, {0, 0.1, 3}};
-    start(1, 64);
-    probe *blocker = occupy_a_stream(SHORT_US);
-    for (size_t i = 0; i < COUNT_OF(queued); i++) {
-        probe *one = create(3, queued[i].share * BATCH_BUDGET_US);
-        one->call.job.batch_key = queued[i].key;
-        submit(one);
+        named_arg arg;
+        const char *message;
+    } cases[] = {
+        {{"groups", {ARG_BOOL, .integer = 1}}, "groups: found true, expected an integer from 1 to 1e+08"},
+        {{"groups", {ARG_HUGE_INT, .integer = -1}}, "groups: found 18446744073709551615, expected"},
+        {{"groups", {ARG_TENSOR, .tensor = &w}}, "groups: found a tensor of shape [1, 1, 1, 2], expected"},
+        {{"stride", {ARG_PAIR, .pair = pair}}, "stride: found [1, the float 2.5], expected"},
+        {{"w", {ARG_INT, .integer = 0}}, "w: found 0, expected a tensor"},
+        {{"backend", {ARG_STRING, .text = "cpu", .length = 2}},
+         "backend: found the string \"cp\", expected \"cpu\" or \"cuda\""},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_false(plan_conv(cases[i].arg));
+        assert_int_equal(call.job.err.code, KILN_BAD_ARGUMENT);
+        assert_contains(call.job.err.message, cases[i].message);
     }
-    blocker->held = false;
-    for (size_t i = 0; i < COUNT_OF(queued); i++)
-        expect_answer(probes[1 + i], queued[i].batch_size);
+    assert_null(engine_find_op("conv2d", 4));
 }
-
-TEST(a_request_does_not_wait_for_much_longer_ones) {
-    start(4, 64);
-    occupy_a_stream(LONG_US * TIER_RATIO);
-    occupy_a_stream(LONG_US * TIER_RATIO);
-    probe *third = submit(create(1, LONG_US * TIER_RATIO));
-    expect_answer(submit(create(1, LONG_US)), 1);
-    occupy_a_stream(LONG_US);
-    expect_answer(submit(create(1, SHORT_US)), 1);
-    assert_false(third->running);
-    probes[0]->held = false;
-    expect_answer(third, 1);
-}
-
-TEST(a_newcomer_goes_before_a_backlog) {
-    static double greedy_turns[TIER_COUNT], newcomer_turns[TIER_COUNT];
-    start(1, 1);
-    probe *blocker = occupy_a_stream(SHORT_US), *backlog[4], *newcomer = create(1, SHORT_US);
-    for (size_t i = 0; i < COUNT_OF(backlog); i++) {
-        backlog[i] = create(1, SHORT_US);
-        backlog[i]->call.client_turns_us = greedy_turns;
-        backlog[i]->held = i > 0;
-        submit(backlog[i]);
-    }
-    newcomer->call.client_turns_us = newcomer_turns;
-    submit(newcomer);
-    blocker->held = false;
-    expect_answer(newcomer, 1);
-    assert_true(backlog[0]->completed);
-    await(&backlog[1]->running);
-    assert_false(backlog[2]->running);
-}
-
-TEST(withdrawn_requests_cost_their_client_no_turns) {
-    static double greedy_turns[TIER_COUNT], turns[TIER_COUNT];
-    start(1, 1);
-    probe *blocker = occupy_a_stream(SHORT_US), *last = NULL;
-    for (int i = 0; i < 8; i++) {
-        last = create(1, SHORT_US);
-        last->call.client_turns_us = i < 3 ? greedy_turns : turns;
-        last->held = i == 1;
-        submit(last);
-        if (i >= 3 && i < 7)
-            assert_true(batcher_withdraw(&gpu.queue, &last->call));
-    }
-    blocker->held = false;
-    expect_answer(last, 1);
-}
-
-TEST(a_longer_request_does_not_wait_for_a_backlog_of_shorter_ones) {
-    start(1, 1);
-    probe *blocker = occupy_a_stream(SHORT_US), *shorter = create(1, SHORT_US);
-    shorter->held = true;
-    submit(shorter);
-    probe *longer = submit(create(1, LONG_US));
-    blocker->held = false;
-    expect_answer(longer, 1);
-}
-
-TEST(long_requests_leave_a_stream_free) {
-    start(2, 64);
-    probe *first = occupy_a_stream(LONG_US), *second = submit(create(1, LONG_US));
-    expect_answer(submit(create(1, SHORT_US)), 1);
-    assert_false(second->running);
-    first->held = false;
-    expect_answer(second, 1);
-}
-
-TEST(a_request_is_answered_while_its_neighbour_goes_on) {
-    start(1, 64);
-    probe *blocker = occupy_a_stream(SHORT_US), *slow = create(1, SHORT_US);
-    slow->held = true;
-    submit(slow);
-    probe *quick = submit(create(1, SHORT_US));
-    blocker->held = false;
-    expect_answer(quick, 2);
-    assert_false(slow->completed);
-    atomic_store(&slow->call.job.stop, true);
-    expect_error(slow, KILN_OK);
-}
-
-TEST(withdrawn_and_late_requests_never_run) {
-    start(1, 64);
-    probe *blocker = occupy_a_stream(SHORT_US), *withdrawn = submit(create(1, SHORT_US)),
-          *late = create(1, SHORT_US);
-    late->call.deadline_ns = 1;
-    submit(late);
-    probe *wanted = submit(create(1, SHORT_US));
-    assert_true(batcher_withdraw(&gpu.queue, &withdrawn->call));
-    assert_false(batcher_withdraw(&gpu.queue, &blocker->call));
-    blocker->held = false;
-    expect_answer(wanted, 1);
-    expect_error(late, KILN_OK);
-    assert_false(late->running || withdrawn->running || withdrawn->completed);
-}
-
-static void check_memory_failure(int space, int64_t bytes, kiln_status code) {
-    probe *blocker = occupy_a_stream(SHORT_US), *before = submit(create(4, SHORT_US)),
-          *greedy = create(4, SHORT_US);
-    greedy->call.job.args[space].integer = bytes;
-    submit(greedy);
-    probe *after = submit(create(4, SHORT_US));
-    blocker->held = false;
-    expect_error(greedy, code);
-    expect_answer(before, 1);
-    expect_answer(after, 1);
-}
-
-TEST(a_request_without_memory_fails_alone) {
-    start(1, 64);
-    mock_gpu.largest_allocation = MEBIBYTE;
-    check_memory_failure(PROBE_WORKSPACE, INT64_C(2) * MEBIBYTE, KILN_OUT_OF_MEMORY);
-    check_memory_failure(PROBE_OVERFLOW, INT64_C(2) * MEBIBYTE, KILN_OUT_OF_MEMORY);
-    check_memory_failure(PROBE_WORKSPACE, INT64_C(1) << 50, KILN_TOO_LARGE);
-}
-
-TEST(steady_traffic_allocates_nothing) {
-    start(1, 64);
-    uint64_t warm = 0;
-    for (int i = 0; i < 100; i++) {
-        probe *one = create(1000 + i, SHORT_US);
-        one->call.job.args[PROBE_WORKSPACE].integer = 3 * MEBIBYTE + 1000 * i;
-        one->call.job.args[PROBE_OVERFLOW].integer = 5000 + i;
-        expect_answer(submit(one), 1);
-        warm = i == 0 ? gpu.pool.allocations : warm;
-    }
-    assert_int_equal(warm, 3);
-    assert_int_equal(gpu.pool.allocations, warm);
-}
-
-/* Or a client that waits for each answer could still make another stream allocate. */
-TEST(memory_is_back_in_the_pool_before_the_last_answer) {
-    start(2, 64);
-    probe *one = create(1, SHORT_US);
-    one->call.job.args[PROBE_WORKSPACE].integer = MEBIBYTE;
-    expect_answer(submit(one), 1);
-    assert_true(gpu.pool.max_in_use >= MEBIBYTE);
-    assert_int_equal(one->bytes_in_use_when_completed, 0);
-}
-
-TEST(large_inline_tensors_are_copied_by_the_device) {
-    start(1, 64);
-    expect_answer(submit(create(1000, SHORT_US)), 1);
-    assert_int_equal(mock_gpu.copies, 0);
-    expect_answer(submit(create(INT64_C(2) * MEBIBYTE, SHORT_US)), 1);
-    assert_int_equal(mock_gpu.copies, 2);
-}
-
-TEST(a_request_that_ends_at_once_still_waits_for_its_copies) {
-    start(1, 64);
-    probe *one = create(MEBIBYTE, SHORT_US);
-    one->gives_up_at_once = true;
-    expect_error(submit(one), KILN_OK);
-    assert_int_equal(mock_gpu.copies, 1);
-    assert_int_equal(mock_gpu.copies_since_wait, 0);
-}
-
-TEST(regions_cannot_take_the_pools_pinned_memory) {
-    start(1, 64);
-    size_t reserved = 0;
-    while (memory_reserve_pin(&gpu.pool, MEBIBYTE / 8))
-        reserved += MEBIBYTE / 8;
-    expect_answer(submit(create(1000, SHORT_US)), 1);
-    memory_unreserve_pin(&gpu.pool, reserved);
-}
-
-static void copy_within_a_region(int64_t count, int expected_pins) {
-    size_t bytes = (size_t)count * sizeof(int32_t), size = (size_t)64 * MEBIBYTE;
-    int descriptor = memfd_create("test", MFD_ALLOW_SEALING);
-    assert_true(ftruncate(descriptor, (off_t)size) == 0 &&
-                fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
-    region shared;
-    error err;
-    assert_true(region_open(&shared, descriptor, size, &err));
-    close(descriptor);
-
-    probe *one = create(count, SHORT_US);
-    binding *input = &one->call.inputs[PROBE_INPUT], *output = &one->call.outputs[0];
-    input->region = output->region = &shared;
-    input->address = memcpy(shared.base + 4, one->call.message, bytes);
-    output->address = shared.base + size / 2;
-    await(&submit(one)->completed);
-    assert_memory_equal(output->address, one->call.message, bytes);
-    assert_int_equal(mock_gpu.live_pins, expected_pins);
-    region_close(&shared);
-    assert_int_equal(mock_gpu.live_pins, 0);
-}
-
-TEST(only_the_used_parts_of_a_region_are_pinned) {
-    start(1, 64);
-    copy_within_a_region(1000, 2);
-    assert_int_equal(gpu.pool.allocations, 0);
-}
-
-TEST(a_region_that_cannot_be_pinned_is_copied) {
-    start(1, 64);
-    mock_gpu.pins_fail = true;
-    copy_within_a_region(1000, 0);
-    copy_within_a_region(INT64_C(2) * MEBIBYTE, 0);
-}
-
-TEST(after_a_device_fault_every_request_gets_it) {
-    start(1, 64);
-    probe *running = occupy_a_stream(SHORT_US), *waiting = submit(create(1, SHORT_US));
-    mock_gpu.waits_fail = true;
-    expect_error(running, KILN_DEVICE);
-    expect_error(waiting, KILN_DEVICE);
-    assert_false(waiting->running);
-}
-
-TEST(a_device_that_cannot_start_says_why) {
-    error err;
-    mock_gpu.streams_fail = true;
-    assert_false(try_start(2, 64, &err));
-    assert_contains(err.message, "no stream");
-    mock_gpu.streams_fail = false;
-}
-
-#define ENGINE_TEST(name) cmocka_unit_test_teardown(name, stop)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ENGINE_TEST(idle_streams_take_requests_one_by_one),
-        ENGINE_TEST(a_backlog_is_merged_up_to_the_limit),
-        ENGINE_TEST(requests_that_come_together_share_a_batch),
-        ENGINE_TEST(a_batch_keeps_to_one_key_and_to_its_budget),
-        ENGINE_TEST(a_request_does_not_wait_for_much_longer_ones),
-        ENGINE_TEST(a_newcomer_goes_before_a_backlog),
-        ENGINE_TEST(withdrawn_requests_cost_their_client_no_turns),
-        ENGINE_TEST(a_longer_request_does_not_wait_for_a_backlog_of_shorter_ones),
-        ENGINE_TEST(long_requests_leave_a_stream_free),
-        ENGINE_TEST(a_request_is_answered_while_its_neighbour_goes_on),
-        ENGINE_TEST(withdrawn_and_late_requests_never_run),
-        ENGINE_TEST(a_request_without_memory_fails_alone),
-        ENGINE_TEST(steady_traffic_allocates_nothing),
-        ENGINE_TEST(memory_is_back_in_the_pool_before_the_last_answer),
-        ENGINE_TEST(large_inline_tensors_are_copied_by_the_device),
-        ENGINE_TEST(a_request_that_ends_at_once_still_waits_for_its_copies),
-        ENGINE_TEST(regions_cannot_take_the_pools_pinned_memory),
-        ENGINE_TEST(only_the_used_parts_of_a_region_are_pinned),
-        ENGINE_TEST(a_region_that_cannot_be_pinned_is_copied),
-        ENGINE_TEST(after_a_device_fault_every_request_gets_it),
-        cmocka_unit_test(a_device_that_cannot_start_says_why),
+        cmocka_unit_test(an_inline_result_is_copied_out),
+        cmocka_unit_test(a_result_is_written_to_the_callers_memory),
+        cmocka_unit_test(a_bad_argument_gets_the_daemons_message),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, open_cpu, close_cpu);
 }

@@ -1,7 +1,7 @@
 /* A request is refused with a clean error, or is planned so that it stays within its client's memory. */
 #include "tests/stress/fuzz/request.h"
-#include "engine/arguments.h"
 #include "proto/value.h"
+#include "server/rpc/codec.h"
 #include "tests/stress/fuzz/fuzz.h"
 #include "tests/stress/fuzz/message.h"
 
@@ -24,7 +24,7 @@ static void set_up_regions(void) {
     regions[LABEL_REGION] = (region){.base = memory[1], .size = SMALL_REGION_BYTES};
     regions[OUTPUT_REGION] = (region){.base = memory[2], .size = SMALL_REGION_BYTES, .writable = true};
     regions[LARGE_REGION] = (region){.base = nowhere, .size = large, .writable = true};
-    regions[GPU_REGION] = (region){.base = nowhere + large, .size = large, .writable = true, .home = &gpu};
+    regions[GPU_REGION] = (region){.base = nowhere + large, .size = large, .writable = true, .device = &gpu};
     regions[SAME_GPU_REGION] = regions[GPU_REGION];
     for (size_t i = 0; i < SMALL_REGION_BYTES / 4; i++) {
         memcpy(memory[0] + 4 * i, &(float){(float)(i * 37 % 101) / 16 - 2}, 4);
@@ -55,7 +55,7 @@ static void check_span(const binding *bound) {
     REQUIRE((uintptr_t)bound->address % dtype_size(tensor->dtype) == 0);
 }
 
-static void check_plan(const request *call, const uint8_t *data, size_t size) {
+static void check_plan(const engine_call *call, const uint8_t *data, size_t size) {
     for (size_t i = 0; i < call->op->param_count; i++) {
         const binding *bound = &call->inputs[i];
         REQUIRE(call->job.args[i].present || !call->op->params[i].required);
@@ -77,7 +77,7 @@ static void check_plan(const request *call, const uint8_t *data, size_t size) {
     }
 }
 
-static void check_planned_shapes(const request *call) {
+static void check_planned_shapes(const engine_call *call) {
     for (const op_output *output = call->job.outputs; output < call->job.outputs + OP_MAX_RESULTS; output++)
         for (int axis = 0; output->produced && axis < output->tensor.layout.rank; axis++)
             REQUIRE(axis < KILN_MAX_RANK && output->tensor.layout.shape[axis] >= 0);
@@ -90,10 +90,10 @@ static bool has_its_memory(const binding *bindings, size_t count) {
     return true;
 }
 
-bool request_read(request *call, const msgpack_object *whole) {
+bool request_read(engine_call *call, const msgpack_object *whole) {
     if (!regions)
         set_up_regions();
-    *call = (request){0};
+    *call = (engine_call){0};
     if (whole->type != MSGPACK_OBJECT_ARRAY || whole->via.array.size != 4)
         return false;
     const msgpack_object *name = &whole->via.array.ptr[2], *list = &whole->via.array.ptr[3];
@@ -101,23 +101,20 @@ bool request_read(request *call, const msgpack_object *whole) {
         list->via.array.ptr->type != MSGPACK_OBJECT_MAP)
         return false;
     if (value_is_string(name, "plan"))
-        return arguments_plan(call, list->via.array.ptr,
-                              &(region_finder){.find = find_region, .plans_only = true});
-    const op *const *method = op_registry;
-    while (*method && !value_is_string(name, (*method)->name))
-        method++;
-    call->op = *method;
-    call->max_reply_bytes = MAX_REPLY_BYTES;
-    return call->op && arguments_read(call, list->via.array.ptr, &(region_finder){.find = find_region});
+        return codec_decode_plan(call, list->via.array.ptr, &(region_finder){.find = find_region});
+    const op *method =
+        name->type == MSGPACK_OBJECT_STR ? engine_find_op(name->via.str.ptr, name->via.str.size) : NULL;
+    engine_call_init(call, method, MAX_REPLY_BYTES);
+    return method && codec_decode(call, list->via.array.ptr, &(region_finder){.find = find_region});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     msgpack_unpacked decoded;
     if (!message_decode(data, size, &decoded))
         return 0;
-    request call;
+    engine_call call;
     bool valid = request_read(&call, &decoded.data);
-    if (valid && call.max_reply_bytes == 0) {
+    if (valid && call.max_reply_bytes == SIZE_MAX) {
         check_planned_shapes(&call);
     } else if (valid) {
         check_plan(&call, data, size);

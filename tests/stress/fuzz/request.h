@@ -2,7 +2,7 @@
 #ifndef KILN_TESTS_STRESS_FUZZ_REQUEST_H
 #define KILN_TESTS_STRESS_FUZZ_REQUEST_H
 
-#include "server/sched/request.h"
+#include "engine/engine.h"
 
 #include <msgpack.h>
 
@@ -20,8 +20,8 @@ enum {
 enum { SMALL_REGION_BYTES = 1 << 15 };
 
 /* Leaves `op` NULL if the message calls no operator. */
-bool request_read(request *call, const msgpack_object *whole);
+bool request_read(engine_call *call, const msgpack_object *whole);
 
-void request_run_if_tiny(const request *call, cpu_level level);
+void request_run_if_tiny(const engine_call *call, cpu_level level);
 
 #endif

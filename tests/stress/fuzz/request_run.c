@@ -10,7 +10,7 @@
 enum { MAX_BYTES = 4 << 20 };
 
 typedef struct trial {
-    request call;
+    engine_call call;
     op_memory memory[OP_SPACE_COUNT];
     uint8_t leftover;
 } trial;
@@ -26,12 +26,12 @@ static void *dirty_block(size_t bytes, uint8_t leftover) {
     return memset(block, leftover, bytes);
 }
 
-static bool is_written_over(const request *call, size_t input, size_t output) {
+static bool is_written_over(const engine_call *call, size_t input, size_t output) {
     return call->overwrites_input && call->job.outputs[output].may_replace == &call->job.args[input] &&
            call->outputs[output].address == call->inputs[input].address;
 }
 
-static void place_tensors(trial *run, const request *planned) {
+static void place_tensors(trial *run, const engine_call *planned) {
     op_job *job = &run->call.job;
     for (size_t i = 0; i < planned->op->param_count; i++)
         if (job->args[i].is_tensor)
@@ -103,7 +103,7 @@ static void compare(const op_job *a, const op_job *b) {
     }
 }
 
-static void check_inputs_and_free(trial *run, const request *planned) {
+static void check_inputs_and_free(trial *run, const engine_call *planned) {
     op_job *job = &run->call.job;
     for (size_t input = 0; input < planned->op->param_count; input++) {
         const binding *bound = &planned->inputs[input];
@@ -121,7 +121,7 @@ static void check_inputs_and_free(trial *run, const request *planned) {
         free(run->memory[space].data);
 }
 
-void request_run_if_tiny(const request *call, cpu_level level) {
+void request_run_if_tiny(const engine_call *call, cpu_level level) {
     if (call->job.worst_cpu_us > MAX_US)
         return;
     trial runs[] = {{.call = *call, .leftover = 0x3c}, {.call = *call, .leftover = 0xff}};

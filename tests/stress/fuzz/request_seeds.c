@@ -89,7 +89,7 @@ static void write_param(writer *out, const op_param *param, const seed *from, pl
         write_nil(out);
 }
 
-static void write_out(writer *out, const request *planned, bool in_place) {
+static void write_out(writer *out, const engine_call *planned, bool in_place) {
     write_map(out, planned ? planned->op->result_count : 0);
     for (size_t i = 0; planned && i < planned->op->result_count; i++) {
         write_string(out, planned->op->results[i]);
@@ -103,8 +103,8 @@ static void write_out(writer *out, const request *planned, bool in_place) {
 }
 
 /* `earlier` is the same request without `out`, or NULL. */
-static void save_request(const op *method, const seed *from, place where, const request *earlier,
-                         request *planned) {
+static void save_request(const op *method, const seed *from, place where, const engine_call *earlier,
+                         engine_call *planned) {
     writer out = {0};
     write_array(&out, 4);
     write_uint(&out, 0);
@@ -140,7 +140,7 @@ void make_seeds(void) {
                 continue;
             operator_has_a_seed = true;
             for (place where = 0; where < PLACE_COUNT; where++) {
-                request plain, with_out;
+                engine_call plain, with_out;
                 save_request(*method, from, where, NULL, &plain);
                 if (where != NOWHERE)
                     save_request(*method, from, where, &plain, &with_out);

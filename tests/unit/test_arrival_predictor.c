@@ -1,4 +1,5 @@
-#include "server/sched/arrival_predictor.h"
+/* When the daemon polls for the next request of a steady caller. */
+#include "proto/polling.h"
 #include "tests/support/testing.h"
 
 enum { WINDOW = 500 };
@@ -6,16 +7,15 @@ enum { WINDOW = 500 };
 /* How long after the last of these pauses, and the work behind it, polling starts again. */
 static uint64_t wake_after(uint64_t first_pause, uint64_t second_pause, uint64_t window) {
     const uint64_t pauses[] = {first_pause, second_pause};
-    rhythm beat = {0};
+    polling predictor = polling_for_requests(window);
     uint64_t now = 1;
     for (size_t i = 0; i < COUNT_OF(pauses); i++) {
-        assert_int_equal(rhythm_note_idle(&beat, now, window), NEVER);
+        assert_int_equal(polling_predict(&predictor, now), NEVER);
         now += pauses[i];
-        rhythm_note_arrival(&beat, now);
-        rhythm_note_arrival(&beat, now + 10);
+        polling_note_gap(&predictor, pauses[i]);
         now += 100;
     }
-    uint64_t due = rhythm_note_idle(&beat, now, window);
+    uint64_t due = polling_predict(&predictor, now);
     return due == NEVER ? NEVER : due - now;
 }
 
@@ -23,17 +23,17 @@ TEST(a_steady_caller_is_met_half_a_window_early) {
     assert_int_equal(wake_after(10040, 10000, WINDOW), 9750);
 }
 
-TEST(nothing_else_is_foreseen) {
+TEST(nothing_else_is_predicted) {
     assert_int_equal(wake_after(10000, 11000, WINDOW), NEVER);
     assert_int_equal(wake_after(20, 20, WINDOW), NEVER);
     assert_int_equal(wake_after(10000, 10000, 0), NEVER);
-    assert_int_equal(wake_after(2 * MAX_FORESEEN_PAUSE_NS, 2 * MAX_FORESEEN_PAUSE_NS, WINDOW), NEVER);
+    assert_int_equal(wake_after(2 * SECOND_NS, 2 * SECOND_NS, WINDOW), NEVER);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_steady_caller_is_met_half_a_window_early),
-        cmocka_unit_test(nothing_else_is_foreseen),
+        cmocka_unit_test(nothing_else_is_predicted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

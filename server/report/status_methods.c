@@ -1,15 +1,13 @@
-#include "server/rpc/status_methods.h"
+#include "server/report/status_methods.h"
 
-#include "proto/value.h"
 #include "server/net/reply.h"
-#include "server/observe/stats.h"
+#include "server/report/metrics_text.h"
 #include "server/rpc/schema.h"
-#include "server/server.h"
 
 #include <stdlib.h>
 
-static void write_backends(writer *out, engines *all) {
-    const engine *cpu = engines_at(all, CPU_SLOT), *gpu = engines_at(all, FIRST_GPU_SLOT);
+static void write_backends(writer *out, worker_pools *all) {
+    const worker_pool *cpu = worker_pools_at(all, CPU_SLOT), *gpu = worker_pools_at(all, FIRST_GPU_SLOT);
     write_string(out, "backends");
     write_array(out, (size_t)(cpu != NULL) + (gpu != NULL));
     if (cpu)
@@ -28,24 +26,21 @@ static void write_backends(writer *out, engines *all) {
         write_uint_field(out, "memory_bytes", chosen->capacity[MEMORY_DEVICE]);
         write_uint_field(out, "streams", all->settings->streams);
         write_string(out, "open");
-        write_bool(out, engines_at(all, slot) != NULL);
+        write_bool(out, worker_pools_at(all, slot) != NULL);
     }
 }
 
-static void write_methods(writer *out) {
-    size_t count = 0;
-    while (method_name(count))
-        count++;
+static void write_methods(writer *out, const metrics *counted) {
     write_string(out, "methods");
-    write_array(out, count);
-    for (size_t i = 0; i < count; i++)
-        write_string(out, method_name(i));
+    write_array(out, counted->count - 1);
+    for (const method_counts *method = counted->methods; method->name; method++)
+        write_string(out, method->name);
 }
 
 #define SETTING(name) \
     { #name, settings->name }
 
-static void write_limits(writer *out, const config *settings, const engine *gpu) {
+static void write_limits(writer *out, const config *settings, const worker_pool *gpu) {
     const struct {
         const char *name;
         uint64_t value;
@@ -66,7 +61,7 @@ static void write_limits(writer *out, const config *settings, const engine *gpu)
         SETTING(max_total_region_bytes),
         SETTING(max_host_memory),
         SETTING(max_pinned_memory),
-        {"max_gpu_memory", gpu ? gpu->pool.budget[MEMORY_DEVICE] : settings->max_gpu_memory},
+        {"max_gpu_memory", gpu ? gpu->engine.memory.budget[MEMORY_DEVICE] : settings->max_gpu_memory},
         SETTING(max_batch),
     };
     write_string(out, "limits");
@@ -75,32 +70,42 @@ static void write_limits(writer *out, const config *settings, const engine *gpu)
         write_uint_field(out, limits[i].name, limits[i].value);
 }
 
-bool method_info(invocation *asked, error *err) {
-    if (!value_match_keys(asked->params, "info", NULL, 0, NULL, err))
-        return false;
-    server *self = asked->from->server;
+bool method_info(void *module, invocation *asked, error *err) {
+    (void)err;
+    worker_pools *pools = ((report_sources *)module)->pools;
     writer out = {0};
     reply_begin_result(&out, asked->id, 9);
     write_string_field(&out, "version", KILN_VERSION);
     write_uint_field(&out, "protocol", PROTOCOL_VERSION);
-    write_backends(&out, &self->engines);
-    write_uint_field(&out, "threads", self->settings.threads);
-    write_string_field(&out, "cpu_level", cpu_level_name(self->settings.cpu_level));
-    write_methods(&out);
+    write_backends(&out, pools);
+    write_uint_field(&out, "threads", pools->settings->threads);
+    write_string_field(&out, "cpu_level", cpu_level_name(pools->settings->cpu_level));
+    write_methods(&out, asked->from->set->metrics);
     schema_write_operators(&out);
-    write_limits(&out, &self->settings, engines_at(&self->engines, FIRST_GPU_SLOT));
+    write_limits(&out, pools->settings, worker_pools_at(pools, FIRST_GPU_SLOT));
     connection_reply(asked->from, &out);
     return true;
 }
 
-bool method_stats(invocation *asked, error *err) {
-    if (!value_match_keys(asked->params, "stats", NULL, 0, NULL, err))
-        return false;
-    figures all = figures_of(asked->from->server);
+bool method_stats(void *module, invocation *asked, error *err) {
+    (void)err;
+    stats all = stats_of(module);
     writer out = {0};
-    reply_begin_result(&out, asked->id, FIGURE_COUNT);
-    for (const figure_kind *kind = figure_kinds; kind < figure_kinds + FIGURE_COUNT; kind++)
-        write_uint_field(&out, kind->name, figure_value(&all, kind));
+    reply_begin_result(&out, asked->id, STATS_FIELD_COUNT);
+    for (const stats_field *field = stats_fields; field < stats_fields + STATS_FIELD_COUNT; field++)
+        write_uint_field(&out, field->name, stats_value(&all, field));
+    connection_reply(asked->from, &out);
+    return true;
+}
+
+bool method_metrics(void *module, invocation *asked, error *err) {
+    char *text = metrics_text(module);
+    if (!text)
+        return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory for the metrics");
+    writer out = {0};
+    reply_begin_result(&out, asked->id, 1);
+    write_string_field(&out, "text", text);
+    free(text);
     connection_reply(asked->from, &out);
     return true;
 }
@@ -124,10 +129,8 @@ static void write_search(writer *out, const char *model, const tuning_entry *ent
     write_bool(out, tuning_entry_has_ended(entry));
 }
 
-bool method_tuning(invocation *asked, error *err) {
-    if (!value_match_keys(asked->params, "tuning", NULL, 0, NULL, err))
-        return false;
-    const tuning *all = &asked->from->server->engines.tuning;
+bool method_tuning(void *module, invocation *asked, error *err) {
+    const tuning *all = &((report_sources *)module)->pools->tuning;
     tuning_entry *entries = malloc((all->table_count * TUNING_CAPACITY + 1) * sizeof *entries);
     if (!entries)
         return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory to list the searches");

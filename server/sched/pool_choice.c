@@ -1,0 +1,87 @@
+#include "server/sched/pool_choice.h"
+
+#include "proto/clock.h"
+
+#include <inttypes.h>
+
+/* Finds the GPU on which the call's CUDA regions lie, if it has any. */
+static bool find_device(engine_call *call, const device **found) {
+    size_t inputs = call->op->param_count;
+    for (size_t i = 0; i < inputs + call->op->result_count; i++) {
+        const region *shared = call_region(call, i);
+        if (!shared || !shared->device)
+            continue;
+        if (*found && *found != shared->device)
+            return FAIL(&call->job.err, KILN_BAD_ARGUMENT,
+                        "%s%s: found in the memory of GPU %d, expected that of GPU %d, as the others",
+                        i < inputs ? "" : "out.",
+                        i < inputs ? call->op->params[i].name : call->op->results[i - inputs],
+                        shared->device->ordinal, (*found)->ordinal);
+        *found = shared->device;
+    }
+    return true;
+}
+
+static bool check_work(const engine *target, engine_call *call, uint64_t max_work_ms) {
+    op_job *job = &call->job;
+    double work_us = op_job_duration_us(job, target->device->backend);
+    if (work_us > 1e3 * (double)max_work_ms)
+        return FAIL(&job->err, KILN_TOO_LARGE,
+                    "the request would take about %.0f ms on %s and the limit, max_work_ms, is %" PRIu64,
+                    work_us / 1e3, target->device->name, max_work_ms);
+    if (work_us <= BATCH_BUDGET_US)
+        return true;
+    /* A long request may wait long for a worker, so a workspace that could never be had is refused now. */
+    op_batch alone = {.jobs = &job, .count = 1, .thread_pool = target->thread_pool};
+    call->op->backends[target->device->backend].measure(&alone);
+    return memory_could_supply(&target->memory, MEMORY_DEVICE, alone.memory[OP_WORKSPACE].wanted, &job->err);
+}
+
+static route_query query_of(const request *req) {
+    const op_job *job = &req->call.job;
+    return (route_query){req->call.op,
+                         {op_job_duration_us(job, BACKEND_CPU), op_job_duration_us(job, BACKEND_CUDA)},
+                         req->admitted_ns};
+}
+
+bool pool_choose(worker_pools *pools, request *req) {
+    engine_call *call = &req->call;
+    const device *holder = NULL;
+    if (!find_device(call, &holder))
+        return false;
+    if (holder && call->asked_backend == BACKEND_CPU)
+        return FAIL(&call->job.err, KILN_UNSUPPORTED,
+                    "backend: found \"cpu\", which cannot reach a tensor in a CUDA region");
+    worker_pool *cpu = worker_pools_at(pools, CPU_SLOT), *gpu = NULL;
+    if (call->op->backends[BACKEND_CUDA].run)
+        gpu = worker_pools_at(pools, holder ? worker_pools_slot_of(pools, holder->uuid) : FIRST_GPU_SLOT);
+    int where = holder ? BACKEND_CUDA : call->asked_backend;
+    if (where == ANY_BACKEND && cpu && gpu && !request_is_tiny(req)) {
+        req->routed = !call->op->routed_by_shape;
+        route_query query = query_of(req);
+        where = (int)(req->routed ? router_choose(&pools->router, &query)
+                                  : router_choose_by_shape(&pools->router, &query));
+    }
+    req->pool = where == BACKEND_CPU || (where == ANY_BACKEND && cpu) ? cpu : gpu;
+    if (!req->pool)
+        return FAIL(&call->job.err, KILN_UNSUPPORTED,
+                    "backend: found \"%s\", and this daemon serves %s only from the %s", cpu ? "cuda" : "cpu",
+                    call->op->name, cpu ? "CPU" : "GPU");
+    return check_work(&req->pool->engine, call, pools->settings->max_work_ms);
+}
+
+void pool_choice_review(worker_pools *pools, const request *req) {
+    if (!req->routed)
+        return;
+    uint64_t now = now_ns();
+    double elapsed_us = (double)(now - req->admitted_ns) / MICROSECOND_NS;
+    route_query query = query_of(req), reviewed = query;
+    if (req->call.succeeded) {
+        if (req->call.op->review)
+            req->call.op->review(&req->call.job, reviewed.estimate_us);
+        router_observe(&pools->router, &query, request_backend(req), elapsed_us, reviewed.estimate_us);
+    } else if (req->call.job.err.code == KILN_OK) {
+        router_observe_stopped(&pools->router, &query, request_backend(req), elapsed_us,
+                               now >= req->deadline_ns);
+    }
+}
