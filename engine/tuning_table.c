@@ -1,3 +1,4 @@
+/* The table of one GPU model's tactics and their times. */
 #include "engine/tuning_table.h"
 
 #include <math.h>
@@ -9,7 +10,7 @@
 struct tuning_table {
     op_tuner tuner; /* first, so that it leads back to the table */
     char model[TUNING_MODEL_BYTES];
-    void (*on_end)(void *context);
+    void (*on_profiled)(void *context);
     void *context;
 
     pthread_mutex_t lock;
@@ -36,7 +37,7 @@ unsigned tuning_entry_best(const tuning_entry *entry) {
     return best;
 }
 
-/* FNV-1a. */
+/* The hash is FNV-1a. */
 static uint32_t hash_of(const char *key) {
     uint32_t hash = 2166136261U;
     for (; *key; key++)
@@ -76,7 +77,7 @@ static tuning_entry *find_or_add(tuning_table *self, const char *key) {
     return entry;
 }
 
-/* 0 if an entry could not hold them. */
+/* Returns 0 if an entry could not hold the tactics. */
 static unsigned count_tactics(const char *const *names) {
     unsigned count = 0;
     for (; names[count]; count++)
@@ -85,7 +86,8 @@ static unsigned count_tactics(const char *const *names) {
     return count;
 }
 
-/* An entry from another build may have other ways, or another order. Those that remain keep their times. */
+/* An entry from another build may have other tactics, or another order. Those that remain keep their times.
+ */
 static void match_tactics(tuning_entry *entry, const char *const *names, unsigned count) {
     tuning_tactic matched[OP_MAX_TACTICS] = {0};
     for (unsigned i = 0; i < count; i++) {
@@ -98,7 +100,8 @@ static void match_tactics(tuning_entry *entry, const char *const *names, unsigne
     entry->tactic_count = count;
 }
 
-/* The ways take turns until each has been reported often enough, so a lost trial is simply made again. */
+/* The tactics take turns until each has been reported often enough, so a profiling run that is never
+ * reported is made again. */
 static op_choice next_choice(tuning_entry *entry) {
     tuning_tactic *next = NULL;
     for (tuning_tactic *tactic = entry->tactics; tactic < entry->tactics + entry->tactic_count; tactic++)
@@ -131,21 +134,21 @@ static void report(const op_tuner *tuner, const char *key, unsigned tactic, doub
     tuning_entry *entry = find(self, key);
     bool ends = false;
     if (entry && tactic < entry->tactic_count && !tuning_entry_has_ended(entry)) {
-        tuning_tactic *tried = &entry->tactics[tactic];
-        tried->least_us = tried->reported++ ? fmin(tried->least_us, elapsed_us) : elapsed_us;
+        tuning_tactic *profiled = &entry->tactics[tactic];
+        profiled->least_us = profiled->reported++ ? fmin(profiled->least_us, elapsed_us) : elapsed_us;
         ends = tuning_entry_has_ended(entry);
     }
     pthread_mutex_unlock(&self->lock);
     if (ends)
-        self->on_end(self->context);
+        self->on_profiled(self->context);
 }
 
-tuning_table *tuning_table_create(const char *model, void (*on_end)(void *context), void *context) {
+tuning_table *tuning_table_create(const char *model, void (*on_profiled)(void *context), void *context) {
     tuning_table *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
     self->tuner = (op_tuner){choose, report};
-    self->on_end = on_end;
+    self->on_profiled = on_profiled;
     self->context = context;
     snprintf(self->model, sizeof self->model, "%s", model);
     pthread_mutex_init(&self->lock, NULL);

@@ -1,4 +1,5 @@
-/* One GPU model's searches for the fastest way, behind an op_tuner. Safe across threads. */
+/* Profiles the tactics of each key on one GPU model, and remembers the fastest. It implements op_tuner, and
+ * any thread may use it. */
 #ifndef KILN_ENGINE_TUNING_TABLE_H
 #define KILN_ENGINE_TUNING_TABLE_H
 
@@ -13,8 +14,8 @@ enum {
 
 typedef struct tuning_tactic {
     char name[TUNING_TACTIC_BYTES];
-    unsigned begun, reported; /* trials */
-    double least_us;          /* once one is reported */
+    unsigned begun, reported; /* profiling runs */
+    double least_us;          /* the shortest reported time */
 } tuning_tactic;
 
 typedef struct tuning_entry {
@@ -23,16 +24,17 @@ typedef struct tuning_entry {
     tuning_tactic tactics[OP_MAX_TACTICS];
 } tuning_entry;
 
+/* Whether every tactic has been profiled often enough. */
 bool tuning_entry_has_ended(const tuning_entry *entry);
 
-/* The fastest so far, or the first if none has been timed. */
+/* Returns the fastest tactic so far, or the first if none has been timed. */
 unsigned tuning_entry_best(const tuning_entry *entry);
 
-/* Once it is full, a new key takes the place of the one that has been unused for longest. */
+/* Once a table is full, a new key replaces the least recently used one. */
 typedef struct tuning_table tuning_table;
 
-/* `on_end` is called on the thread that ends a search. NULL without memory. */
-tuning_table *tuning_table_create(const char *model, void (*on_end)(void *context), void *context);
+/* `on_profiled` is called on the thread that ends a key's profiling. Returns NULL if memory is short. */
+tuning_table *tuning_table_create(const char *model, void (*on_profiled)(void *context), void *context);
 void tuning_table_destroy(tuning_table *self);
 
 const char *tuning_table_model(const tuning_table *self);
@@ -40,7 +42,7 @@ const op_tuner *tuning_table_tuner(const tuning_table *self);
 
 void tuning_table_put(tuning_table *self, const tuning_entry *entry);
 
-/* Into room for TUNING_CAPACITY. Returns how many there are. */
+/* Copies the entries into room for TUNING_CAPACITY of them, and returns how many there are. */
 size_t tuning_table_copy(tuning_table *self, tuning_entry *entries);
 
 #endif

@@ -19,7 +19,7 @@ typedef struct command_line {
     bool file_is_optional, check, help, version;
 } command_line;
 
-static bool refuse_word(const char *word, error *err) {
+static bool refuse_option(const char *word, error *err) {
     strbuf name = {""};
     const char *start = word + strspn(word, "-");
     strbuf_append(&name, "%.*s", (int)strcspn(start, "="), start);
@@ -40,9 +40,9 @@ static bool take_option(command_line *given, int option, const char *word, error
     if (option == ':' || (names_file && !*optarg))
         return FAIL(err, KILN_BAD_ARGUMENT, "%s needs a value; see kilnd --help", word);
     if (option >= FIRST_SETTING) {
-        config trial; /* a value is checked even if a later flag replaces it */
+        config scratch; /* a value is checked even if a later flag replaces it */
         given->values[option - FIRST_SETTING] = optarg;
-        return apply_flag(&config_table[option - FIRST_SETTING], optarg, &trial, err);
+        return apply_flag(&config_table[option - FIRST_SETTING], optarg, &scratch, err);
     }
     if (names_file) {
         if (given->file)
@@ -57,7 +57,7 @@ static bool take_option(command_line *given, int option, const char *word, error
     } else if (option == VERSION) {
         given->version = true;
     } else {
-        return refuse_word(word, err);
+        return refuse_option(word, err);
     }
     return true;
 }
@@ -88,15 +88,16 @@ static bool is_given(setting_origin origin) {
 
 static strbuf describe(const setting *which, const config *settings, setting_origin origin,
                        const char *file) {
-    strbuf said = {""};
-    strbuf_append(&said, "%s%s %.30s", origin.flag ? "--" : "", which->name,
+    strbuf description = {""};
+    strbuf_append(&description, "%s%s %.30s", origin.flag ? "--" : "", which->name,
                   setting_show(which, settings).text);
     if (origin.line)
-        strbuf_append(&said, " (%s:%u)", strlen(file) > 100 ? basename(file) : file, origin.line);
-    return said;
+        strbuf_append(&description, " (%s:%u)", strlen(file) > 100 ? basename(file) : file, origin.line);
+    return description;
 }
 
-/* The memory for all messages has to hold one. Whichever of the two was left at its default gives way. */
+/* The memory for all messages has to hold one. Of those two limits, the one that was left at its default
+ * is moved to fit. */
 static bool fit_message(config *settings, const setting_origin *origins, const char *file, error *err) {
     const setting *one = setting_named("max-message-bytes"), *all = setting_named("max-total-bytes");
     setting_origin of_one = origins[one - config_table], of_all = origins[all - config_table];
@@ -112,7 +113,7 @@ static bool fit_message(config *settings, const setting_origin *origins, const c
     return true;
 }
 
-static bool gather(config *settings, setting_origin *origins, const command_line *given, error *err) {
+static bool apply_sources(config *settings, setting_origin *origins, const command_line *given, error *err) {
     if (given->file && !config_file_read(settings, origins, given->file, given->file_is_optional, err))
         return false;
     for (size_t i = 0; i < SETTING_COUNT; i++) {
@@ -125,7 +126,7 @@ static bool gather(config *settings, setting_origin *origins, const command_line
     return fit_message(settings, origins, given->file ? given->file : "", err);
 }
 
-static bool print_in_force(config settings, const setting_origin *origins, error *err) {
+static bool print_effective(config settings, const setting_origin *origins, error *err) {
     address where;
     if (!address_resolve(settings.socket_path, &where, err))
         return false;
@@ -145,8 +146,8 @@ config_outcome config_parse(config *settings, int argc, char **argv, error *err)
         config_print_help();
     else if (given.version)
         puts("kilnd " KILN_VERSION);
-    else if (!gather(settings, origins, &given, err) ||
-             (given.check && !print_in_force(*settings, origins, err)))
+    else if (!apply_sources(settings, origins, &given, err) ||
+             (given.check && !print_effective(*settings, origins, err)))
         return CONFIG_REFUSED;
     return given.help || given.version || given.check ? CONFIG_DONE : CONFIG_SERVE;
 }

@@ -27,19 +27,18 @@ typedef struct config {
     uint64_t metrics_port; /* on loopback; 0 for none */
 
     uint64_t drain_ms;
-    uint64_t hang_ms; /* a worker that shows no progress for this long has hung */
-    uint64_t
-        stall_ms;     /* when memory is short, a client that has not moved for this long may lose its share */
-    uint64_t idle_ms; /* pooled memory that has not been used for this long is freed */
+    uint64_t hang_ms;  /* a worker that shows no progress for this long has hung */
+    uint64_t stall_ms; /* a client that is stalled for this long is closed if memory is short */
+    uint64_t idle_ms;  /* pooled memory that has not been used for this long is freed */
 
-    /* For one request. */
+    /* The limits for one request. */
     uint64_t max_message_bytes;
     uint64_t max_work_ms;
 
-    /* For one connection. */
+    /* The limits for one connection. */
     uint64_t max_requests_in_flight, max_bytes_in_flight, max_regions, max_region_bytes;
 
-    /* For all together. */
+    /* The limits for all connections together. */
     uint64_t max_connections;
     uint64_t max_total_requests, max_total_bytes, max_total_regions, max_total_region_bytes;
     uint64_t max_host_memory, max_pinned_memory;
@@ -50,8 +49,8 @@ typedef enum config_outcome { CONFIG_SERVE, CONFIG_DONE, CONFIG_REFUSED } config
 
 config config_defaults(void);
 
-/* Applies the file, then the flags. CONFIG_DONE after it has printed the help, the version or the settings.
- */
+/* Applies the file, then the flags. Returns CONFIG_DONE once it has printed the help, the version or the
+ * settings. */
 config_outcome config_parse(config *settings, int argc, char **argv, error *err);
 
 #endif

@@ -1,10 +1,10 @@
-/* inih splits the lines into keys and values, but it gets them through `next_line`. Left to itself it would
- * cut a long line in two, stop a line at a NUL, take an indented key for more of the value above, keep a
- * trailing # comment, and say nothing of an empty section or of text after a section's name. */
+/* Reads the configuration file. inih splits its lines into names and values, and `next_line` refuses the
+ * lines that inih would cut short or skip in part without a word. */
 #include "server/config/file.h"
 
 #include "server/config/value.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <ini.h>
 #include <stdarg.h>
@@ -13,30 +13,29 @@
 #include <string.h>
 #include <strings.h>
 
-/* Debian's inih takes these options at run time. Other builds lack them, and keep lines to 199 bytes. */
+/* Debian's inih takes these options at run time. Other builds lack them, and keep lines to 197 bytes. */
 /* NOLINTBEGIN(readability-redundant-declaration) */
-extern int ini_max_line __attribute__((weak));
-extern bool ini_allow_inline_comments __attribute__((weak));
+extern int ini_initial_alloc __attribute__((weak));
+extern bool ini_use_stack __attribute__((weak)), ini_allow_inline_comments __attribute__((weak));
 /* NOLINTEND(readability-redundant-declaration) */
 
-enum { LINE_BYTES = 1000 };
+#define BYTE_ORDER_MARK "\ufeff"
 
-typedef struct span {
-    const char *start, *end;
-} span;
+enum { MAX_VALUE_BYTES = 1000 };
 
 typedef struct parser {
     const char *name;
-    span rest;
+    const char *next, *end; /* the bytes that inih has not been given yet */
     unsigned line, version_line, failed_line;
     config settings;
-    unsigned lines[SETTING_COUNT]; /* where each was given */
+    unsigned lines[SETTING_COUNT]; /* the line that gave each setting */
     bool automatic[SETTING_COUNT];
-    bool too_new;
+    bool unreadable; /* the file is in a later format or another encoding */
     error *err;
 } parser;
 
-/* Keeps the first mistake. Parsing goes on, since a later format version would explain it. */
+/* Records a mistake unless there is an earlier one. Parsing goes on, since the file may turn out unreadable,
+ * which would explain it. */
 __attribute__((format(printf, 2, 3))) static void mistake(parser *self, const char *format, ...) {
     if (self->failed_line && self->failed_line <= self->line)
         return;
@@ -50,101 +49,62 @@ __attribute__((format(printf, 2, 3))) static void mistake(parser *self, const ch
     self->failed_line = self->line;
 }
 
-static size_t length_of(span text) {
-    return (size_t)(text.end - text.start);
+/* Stops the parsing, and lets the next mistake replace any earlier one. */
+static void give_up(parser *self) {
+    self->unreadable = true;
+    self->failed_line = 0;
 }
 
 static strbuf quoted(const char *text) {
     return strbuf_quote(text, strlen(text));
 }
 
-static bool starts_with(span text, const char *prefix) {
-    return length_of(text) >= strlen(prefix) && memcmp(text.start, prefix, strlen(prefix)) == 0;
-}
-
-/* The bytes of the blank that `text` starts with, or 0. Pasted text brings the invisible ones. */
-static size_t blank_at(span text) {
-    static const char *const blanks[] = {" ", "\t", "\f", "\v", "\u00a0", "\u202f", "\u200b", "\ufeff"};
-    for (size_t i = 0; i < sizeof blanks / sizeof blanks[0]; i++)
-        if (starts_with(text, blanks[i]))
-            return strlen(blanks[i]);
-    return 0;
-}
-
-/* Lines end in LF, CRLF or CR. */
-static span take_line(span *rest) {
-    span line = {rest->start, rest->start};
-    while (line.end < rest->end && *line.end != '\n' && *line.end != '\r')
-        line.end++;
-    rest->start = line.end;
-    rest->start += starts_with(*rest, "\r\n") ? 2 : line.end < rest->end;
-    return line;
-}
-
-/* Copies a line without its comment and outer blanks, and with plain spaces for its other blanks, except
- * between quotes. False if that needs more than `room`. */
-static bool copy_content(span line, char *content, size_t room) {
-    size_t used = 0;
-    char quote = 0;
-    for (bool after_blank = false; line.start < line.end;) {
-        char letter = *line.start;
-        size_t blank = quote ? 0 : blank_at(line);
-        line.start += blank ? blank : 1;
-        if (blank) {
-            after_blank = used > 0;
-            continue;
-        }
-        if ((letter == '#' || letter == ';') &&
-            (after_blank || !used || (!quote && content[used - 1] == ']')))
-            break;
-        if (used + after_blank + 1 >= room)
-            return false;
-        if (letter == quote)
-            quote = 0;
-        else if (!quote && (letter == '"' || letter == '\''))
-            quote = letter;
-        if (after_blank)
-            content[used++] = ' ';
-        content[used++] = letter;
-        after_blank = false;
-    }
-    content[used] = '\0';
-    return true;
-}
-
-static void check_section(parser *self, const char *content) {
-    const char *name = content + 1 + (content[1] == ' ');
-    if (strcasecmp(name, "kilnd]") != 0 && strcasecmp(name, "kilnd ]") != 0)
+/* inih ignores whatever follows a section's name, and does not report a section that is empty. */
+static void check_section(parser *self, const char *line) {
+    char name[sizeof "kilnd"];
+    int end = 0;
+    if (sscanf(line, "[ %5s ] %n", name, &end) != 1 || !end || strcasecmp(name, "kilnd") != 0 ||
+        !strchr("#;", line[end]))
         mistake(self, "found %s, expected the only section, [kilnd], on a line of its own",
-                quoted(content).text);
+                quoted(line).text);
 }
 
-/* An ini_reader. It gives one line for each of the file's, so that inih's line numbers are right. */
-static char *next_line(char *content, int room, void *context) {
+/* An ini_reader, for lines that end in LF, CRLF or CR. It drops the indentation, which inih would take for
+ * the continuation of a value. */
+static char *next_line(char *line, int room, void *context) {
     parser *self = context;
-    if (self->too_new || !length_of(self->rest))
+    const char *start = self->next, *stop = start;
+    if (self->unreadable || start == self->end)
         return NULL;
-    span line = take_line(&self->rest);
-    size_t longest = (size_t)room - 3; /* inih counts on room for CR, LF and NUL */
+    while (stop < self->end && *stop != '\n' && *stop != '\r')
+        stop++;
+    self->next = stop + (self->end - stop >= 2 && memcmp(stop, "\r\n", 2) == 0 ? 2 : stop < self->end);
     self->line++;
-    if (memchr(line.start, '\0', length_of(line)))
-        mistake(self, "found a NUL byte, expected text; save the file as UTF-8");
-    else if (!copy_content(line, content, longest + 1))
-        mistake(self, "the line is too long: it may have %zu bytes, apart from its comment", longest);
-    else if (*content == '[')
-        check_section(self, content);
-    else
-        return content;
-    *content = '\0';
-    return content;
+    if (stop - start >= 3 && memcmp(start, BYTE_ORDER_MARK, 3) == 0)
+        start += 3;
+    while (start < stop && isspace((unsigned char)*start))
+        start++;
+
+    int length = (int)(stop - start), max_length = room - 3; /* inih counts on room for CR, LF and NUL */
+    snprintf(line, (size_t)room, "%.*s", length, start);
+    if (memchr(start, '\0', (size_t)length)) {
+        give_up(self);
+        mistake(self, "found a NUL byte, as UTF-16 has, expected text; save the file as UTF-8");
+    } else if (length > max_length && !strchr("#;", *line)) {
+        mistake(self, "the line is too long: it may have %d bytes", max_length);
+    } else if (has_invisible_space(line, strcspn(line, "#;\"'"))) {
+        mistake(self, "found a no-break or zero-width space, expected a plain one; type the line again");
+    } else if (*line == '[') {
+        check_section(self, line);
+    }
+    return line;
 }
 
 static void read_version(parser *self, const char *text) {
     bool is_number = *text && !text[strspn(text, "0123456789")];
     unsigned long version = is_number ? strtoul(text, NULL, 10) : 0;
     if (version > CONFIG_FORMAT_VERSION) {
-        self->failed_line = 0;
-        self->too_new = true;
+        give_up(self);
         mistake(self, "the file has format version %.20s, and this kilnd reads up to %d; upgrade kilnd", text,
                 CONFIG_FORMAT_VERSION);
     } else if (!version) {
@@ -167,8 +127,7 @@ static void refuse_key(parser *self, const char *key) {
 static void read_setting(parser *self, const setting *which, const char *text, bool in_quotes) {
     size_t index = (size_t)(which - config_table);
     bool automatic = setting_is_automatic(which, text), is_folder = which->kind == SETTING_FOLDER;
-    bool is_path =
-        (which->kind == SETTING_PATH || is_folder) && !automatic && !setting_keeps_nothing(which, text);
+    bool is_path = (which->kind == SETTING_PATH || is_folder) && !automatic && !setting_is_none(which, text);
     error why;
     if (self->lines[index])
         mistake(self, "%s is already set on line %u", which->name, self->lines[index]);
@@ -184,25 +143,36 @@ static void read_setting(parser *self, const setting *which, const char *text, b
     self->automatic[index] = automatic;
 }
 
-/* An ini_handler. It never fails, so that what inih reports is a line that it could not split. */
+/* Finds the end of a value that has no quotes, before any blanks and comment. */
+static const char *bare_value_end(const char *value) {
+    const char *end = value;
+    for (const char *at = value; *at && !(strchr("#;", *at) && (at == value || at > end)); at++)
+        if (!isspace((unsigned char)*at))
+            end = at + 1;
+    return end;
+}
+
+/* An ini_handler. It finds the comment itself, since inih would also see one between quotes. It never fails,
+ * so an error from inih always means a line that could not be split. */
 static int take_pair(void *context, const char *section, const char *key, const char *value) {
     (void)section;
     parser *self = context;
     const setting *which = setting_named(key);
     bool in_quotes = *value == '"' || *value == '\'';
-    const char *end = in_quotes ? strchr(value + 1, *value) : strchr(value, '\0');
-    if (!which && !setting_names_match(key, "format-version")) {
+    const char *end = in_quotes ? strchr(value + 1, *value) : bare_value_end(value);
+    int length = end ? (int)(end - value) - in_quotes : 0;
+    char text[MAX_VALUE_BYTES + 1];
+    snprintf(text, sizeof text, "%.*s", length, value + in_quotes);
+    if (!which && !setting_names_match(key, "format-version"))
         refuse_key(self, key);
-    } else if (in_quotes && (!end || end[1])) {
+    else if (in_quotes && (!end || bare_value_end(end) != end + 1))
         mistake(self, "%s: %s", key, end ? "found text after the closing quote" : "the quote is not closed");
-    } else {
-        char text[LINE_BYTES + 1];
-        snprintf(text, sizeof text, "%.*s", (int)(end - value - in_quotes), value + in_quotes);
-        if (which)
-            read_setting(self, which, text, in_quotes);
-        else
-            read_version(self, text);
-    }
+    else if (length > MAX_VALUE_BYTES)
+        mistake(self, "%s: the value is too long: it may have %d bytes", key, MAX_VALUE_BYTES);
+    else if (which)
+        read_setting(self, which, text, in_quotes);
+    else
+        read_version(self, text);
     return true;
 }
 
@@ -218,20 +188,17 @@ bool config_file_parse(config *settings, setting_origin *origins, const char *na
                        size_t length, error *err) {
     if (!length)
         return true;
-    parser self = {.name = name, .rest = {bytes, bytes + length}, .settings = *settings, .err = err};
-    if (starts_with(self.rest, "\xff\xfe") || starts_with(self.rest, "\xfe\xff"))
-        return FAIL(err, KILN_BAD_ARGUMENT, "%s:1: the file is in UTF-16 or UTF-32; save it as UTF-8",
-                    config_file_label(name).text);
-    if (&ini_max_line && &ini_allow_inline_comments) {
-        ini_max_line = LINE_BYTES + 3;
-        ini_allow_inline_comments = false;
+    parser self = {.name = name, .next = bytes, .end = bytes + length, .settings = *settings, .err = err};
+    if (&ini_use_stack && &ini_initial_alloc && &ini_allow_inline_comments) {
+        ini_use_stack = ini_allow_inline_comments = false;
+        ini_initial_alloc = (int)length + 3; /* the line buffer holds any line */
     }
 
-    int unsplit = ini_parse_stream(next_line, &self, take_pair, &self);
-    if (unsplit < 0)
+    int bad_line = ini_parse_stream(next_line, &self, take_pair, &self);
+    if (bad_line < 0)
         return FAIL(err, KILN_OUT_OF_MEMORY, "%s:1: out of memory", config_file_label(name).text);
-    if (unsplit && !self.too_new) {
-        self.line = (unsigned)unsplit;
+    if (bad_line && !self.unreadable) {
+        self.line = (unsigned)bad_line;
         mistake(&self, "expected NAME = VALUE on one line, or a comment that starts with # or ;");
     }
     if (self.failed_line)

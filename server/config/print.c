@@ -1,3 +1,4 @@
+/* Prints the output of --help and of --check-config. */
 #include "server/config/print.h"
 
 #include "server/config/file.h"
@@ -27,11 +28,10 @@ void config_print_help(void) {
             printf("\n%s:\n", which->heading);
         strbuf flag = {""};
         strbuf_append(&flag, "--%s %s", which->name, placeholders[which->kind]);
-        printf("  %-*s %s", FLAG_COLUMNS, flag.text, which->help);
-        if (which->automatic)
-            printf("\n  %-*s (default auto: %s)\n", FLAG_COLUMNS, "", which->automatic);
-        else
-            printf(" (default %s)\n", setting_show(which, &defaults).text);
+        strbuf range = setting_range(which);
+        printf("  %-*s %s\n  %-*s (%s%sdefault %s%s)\n", FLAG_COLUMNS, flag.text, which->help, FLAG_COLUMNS,
+               "", range.text, *range.text ? "; " : "", which->automatic ? "auto: " : "",
+               which->automatic ? which->automatic : setting_show(which, &defaults).text);
     }
     puts("\nA SIZE is bytes, or has a unit: 512M, 2GiB (all are powers of 1024).\n"
          "A TIME is in the unit that the name ends with, or has its own: 250ms, 10s, 5min.\n"

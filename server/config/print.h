@@ -1,4 +1,4 @@
-/* The settings on standard output. */
+/* Prints the help and the settings on standard output. */
 #ifndef KILN_SERVER_CONFIG_PRINT_H
 #define KILN_SERVER_CONFIG_PRINT_H
 
@@ -6,7 +6,7 @@
 
 void config_print_help(void);
 
-/* As a file that gives the same settings, with a comment on where each came from. */
+/* Prints the settings as a file that would give them again, with a comment on where each came from. */
 void config_print_settings(const config *settings, const setting_origin *origins);
 
 #endif

@@ -1,3 +1,4 @@
+/* Finds and locks the state folder, and replaces its files atomically. */
 #include "server/config/state_folder.h"
 
 #include <errno.h>
@@ -14,10 +15,10 @@ typedef struct file_path {
     char text[CONFIG_TEXT_BYTES + 64];
 } file_path;
 
-static bool take_variable(state_folder *self, const char *name, const char *ends, const char *below) {
+static bool take_variable(state_folder *self, const char *name, const char *separators, const char *suffix) {
     const char *value = getenv(name);
     return value && *value == '/' &&
-           snprintf(self->path, sizeof self->path, "%.*s%s", (int)strcspn(value, ends), value, below) <
+           snprintf(self->path, sizeof self->path, "%.*s%s", (int)strcspn(value, separators), value, suffix) <
                (int)sizeof self->path;
 }
 
@@ -83,16 +84,16 @@ int state_folder_lock(const state_folder *self, error *err) {
 
 bool state_folder_replace(const state_folder *self, const char *name,
                           void (*print)(FILE *file, const void *content), const void *content, error *err) {
-    file_path draft = path_of(self, name, ".new");
-    unlink(draft.text);
-    FILE *file = fopen(draft.text, "wxe");
+    file_path temporary = path_of(self, name, ".new");
+    unlink(temporary.text);
+    FILE *file = fopen(temporary.text, "wxe");
     if (!file)
         return fail_with_errno(err);
     print(file, content);
     bool written = fflush(file) == 0 && !ferror(file) && fsync(fileno(file)) == 0;
-    if (fclose(file) == 0 && written && rename(draft.text, path_of(self, name, "").text) == 0)
+    if (fclose(file) == 0 && written && rename(temporary.text, path_of(self, name, "").text) == 0)
         return true;
     fail_with_errno(err);
-    unlink(draft.text);
+    unlink(temporary.text);
     return false;
 }

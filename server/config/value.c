@@ -1,3 +1,4 @@
+/* Parses and prints the values of settings: quantities with units, paths, GPUs and choices. */
 #include "server/config/value.h"
 
 #include "proto/address.h"
@@ -18,7 +19,7 @@ typedef struct unit {
     const char *names[7]; /* the first is the one shown */
 } unit;
 
-/* Largest first. Sizes are of memory, so MB is 2^20 too. */
+/* Units are listed from the largest down. Sizes are of memory, so MB means 2^20 as MiB does. */
 static const unit byte_units[] = {
     {UINT64_C(1) << 60, {"EiB", "E", "EB", "Ei"}},
     {UINT64_C(1) << 50, {"PiB", "P", "PB", "Pi"}},
@@ -64,7 +65,7 @@ static const unit *units_of(const setting *which) {
     return which->kind == SETTING_NUMBER ? no_units : which->kind == SETTING_BYTES ? byte_units : time_units;
 }
 
-/* The size of the unit that the field counts, and that a bare number means. */
+/* Returns the size of the unit that the field counts, and that a bare number means. */
 static uint64_t field_unit(const setting *which) {
     return which->kind == SETTING_MS ? 1000 : 1;
 }
@@ -82,20 +83,28 @@ static strbuf show_quantity(const setting *which, uint64_t value) {
     return shown;
 }
 
+strbuf setting_range(const setting *which) {
+    strbuf range = {""};
+    if (which->kind >= SETTING_NUMBER)
+        strbuf_append(&range, "%s to %s", show_quantity(which, which->min).text,
+                      show_quantity(which, which->max).text);
+    return range;
+}
+
 static bool refuse_quantity(const setting *which, const char *text, error *err) {
     strbuf expected = {""};
-    strbuf_append(&expected, "%s from %s to %s%s",
+    strbuf_append(&expected, "%s from %s%s",
                   which->kind == SETTING_NUMBER  ? "a whole number"
                   : which->kind == SETTING_BYTES ? "a size such as 512M or 2G,"
                   : which->kind == SETTING_MS    ? "a time in whole milliseconds, such as 250ms or 10s,"
                                                  : "a time in whole microseconds, such as 500us or 2ms,",
-                  show_quantity(which, which->least).text, show_quantity(which, which->most).text,
-                  which->automatic ? ", or auto" : "");
+                  setting_range(which).text, which->automatic ? ", or auto" : "");
     return refuse(text, expected.text, err);
 }
 
+/* The arithmetic is in integers, since strtod would round large sizes and take signs, exponents and hex. */
 static bool read_quantity(const setting *which, const char *text, uint64_t *value, error *err) {
-    enum { MAX_DIGITS = 19 }; /* so many fit in 64 bits, and their product with a unit in 128 */
+    enum { MAX_DIGITS = 19 }; /* a number of 19 digits fits in 64 bits, and its product with a unit in 128 */
     size_t whole = strspn(text, DIGITS), decimals = text[whole] == '.' ? strspn(text + whole + 1, DIGITS) : 0;
     const char *end = text + whole + (decimals ? 1 + decimals : 0), *suffix = end + strspn(end, BLANKS);
     const unit *named = units_of(which);
@@ -107,23 +116,22 @@ static bool read_quantity(const setting *which, const char *text, uint64_t *valu
         return refuse(text, "a smaller unit and no point, since this one could mark decimals or thousands",
                       err);
 
-    __extension__ unsigned __int128 amount = 0, divisor = field_unit(which);
-    for (const char *digit = text; digit < end; digit++)
-        if (*digit != '.')
-            amount = amount * 10 + (unsigned)(*digit - '0');
-    for (size_t i = 0; i < decimals; i++)
+    __extension__ unsigned __int128 amount = strtoull(text, NULL, 10), divisor = field_unit(which);
+    for (size_t i = 0; i < decimals; i++) {
+        amount = amount * 10 + (unsigned)(text[whole + 1 + i] - '0');
         divisor *= 10;
+    }
     amount *= named->size ? named->size : field_unit(which);
     /* 0.1G may lose part of a byte, but nothing may round to 0, which can mean "no limit". */
     bool may_round = which->kind == SETTING_BYTES && named->size > 1 && amount >= divisor;
-    if ((amount % divisor && !may_round) || amount / divisor < which->least || amount / divisor > which->most)
+    if ((amount % divisor && !may_round) || amount / divisor < which->min || amount / divisor > which->max)
         return refuse_quantity(which, text, err);
     *value = (uint64_t)(amount / divisor);
     return true;
 }
 
 static bool read_path(const setting *which, const char *text, char *path, error *err) {
-    enum { MAX_FOLDER = 900 }; /* so that a line of the file can hold it */
+    enum { MAX_FOLDER = 900 }; /* the file must be able to hold the path as a value */
     address where;
     if (!*text)
         return refuse(text, "a path", err);
@@ -135,11 +143,11 @@ static bool read_path(const setting *which, const char *text, char *path, error 
     if (strlen(text) > MAX_FOLDER)
         return FAIL(err, KILN_BAD_ARGUMENT, "found a path of %zu bytes, expected up to %d", strlen(text),
                     MAX_FOLDER);
-    snprintf(path, CONFIG_TEXT_BYTES, "%s", setting_keeps_nothing(which, text) ? STATE_FOLDER_NONE : text);
+    snprintf(path, CONFIG_TEXT_BYTES, "%s", setting_is_none(which, text) ? STATE_FOLDER_NONE : text);
     return true;
 }
 
-/* In one spelling, so that equal devices compare equal. Empty if it is neither a number nor a UUID. */
+/* Returns a GPU's number or UUID in one spelling, so that equal ones compare equal, or else an empty name. */
 static strbuf device_name(const char *text, size_t length) {
     static const char form[] = "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
     enum { PREFIX = 4, MAX_DIGITS = 4 };
@@ -204,7 +212,7 @@ bool setting_is_automatic(const setting *which, const char *text) {
     return which->automatic && strcasecmp(text, "auto") == 0;
 }
 
-bool setting_keeps_nothing(const setting *which, const char *text) {
+bool setting_is_none(const setting *which, const char *text) {
     return which->kind == SETTING_FOLDER && strcasecmp(text, STATE_FOLDER_NONE) == 0;
 }
 
@@ -248,10 +256,12 @@ bool setting_read(const setting *which, const char *text, config *settings, erro
     }
 }
 
-static bool is_ascii(const char *text) {
-    while (*text && isascii((unsigned char)*text))
-        text++;
-    return !*text;
+bool has_invisible_space(const char *text, size_t length) {
+    static const char *const spaces[] = {"\u00a0", "\u202f", "\u200b", "\ufeff"};
+    for (size_t i = 0; i < sizeof spaces / sizeof spaces[0]; i++)
+        if (memmem(text, length, spaces[i], strlen(spaces[i])))
+            return true;
+    return false;
 }
 
 setting_text setting_show(const setting *which, const config *settings) {
@@ -262,7 +272,7 @@ setting_text setting_show(const setting *which, const config *settings) {
     case SETTING_FOLDER:
         text = (const char *)settings + which->offset;
         text = *text ? text : "auto";
-        if (strpbrk(text, QUOTED_IN_PATHS) || !is_ascii(text)) /* it may hold one of Unicode's blanks */
+        if (strpbrk(text, QUOTED_IN_PATHS) || has_invisible_space(text, strlen(text)))
             quote = strchr(text, '"') ? "'" : "\"";
         break;
     case SETTING_DEVICES:

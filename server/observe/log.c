@@ -1,3 +1,4 @@
+/* Writes each log line whole and escaped, and drops it rather than wait for a reader. */
 #include "server/observe/log.h"
 
 #include <errno.h>
@@ -33,14 +34,14 @@ static const struct {
     [LOG_LEVEL_DEBUG] = {"debug", SD_DEBUG},
 };
 
-static _Atomic log_level least_shown = LOG_LEVEL_INFO;
+static _Atomic log_level max_level = LOG_LEVEL_INFO;
 static bool to_journal, to_terminal, to_socket;
 
 static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
 static unsigned long dropped;
-static bool in_mid_line; /* after a short write */
+static bool in_mid_line; /* the last write was short, and left a line unfinished */
 
-/* The variable is inherited, so it counts only if it names our own standard error. */
+/* JOURNAL_STREAM is inherited, so it counts only if it names our own standard error. */
 static bool is_journal(const struct stat *stream) {
     const char *named = getenv("JOURNAL_STREAM");
     char ours[48];
@@ -48,7 +49,8 @@ static bool is_journal(const struct stat *stream) {
     return named && strcmp(named, ours) == 0;
 }
 
-/* Before main, so that nothing opened later, such as a client's connection, can become standard error. */
+/* This runs before main, so that nothing opened later, such as a client's connection, can become standard
+ * error. */
 __attribute__((constructor)) static void prepare_stream(void) {
     for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; standard++)
         if (fcntl(standard, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
@@ -63,55 +65,20 @@ __attribute__((constructor)) static void prepare_stream(void) {
     }
 }
 
-static bool moves_text(uint32_t code) {
-    return code < 0x20 || (code >= 0x7f && code <= 0x9f) || /* controls */
-           (code >= 0x2028 && code <= 0x202e) ||            /* line breaks, and changes of direction */
-           (code >= 0x2066 && code <= 0x2069) || code == 0x200e || code == 0x200f || code == 0x61c;
+static void append(line *to, const char *text) {
+    to->length = (size_t)(stpcpy(to->text + to->length, text) - to->text);
 }
 
-/* The bytes of the character that `text` starts with, or 0 if it is not valid UTF-8 or not safe to show. */
-static size_t printable_bytes(const unsigned char *text) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t length = *text < 0x80 ? 1 : *text < 0xc0 ? 0 : *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
-    if (!length)
-        return 0;
-    uint32_t code = *text & (0xffU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    bool is_surrogate = code >= 0xd800 && code <= 0xdfff,
-         is_noncharacter = (code >= 0xfdd0 && code <= 0xfdef) || (code & 0xfffe) == 0xfffe;
-    return code < least[length] || code > 0x10ffff || is_surrogate || is_noncharacter || moves_text(code)
-               ? 0
-               : length;
-}
-
-static void append(line *to, const char *text, size_t length) {
-    memcpy(to->text + to->length, text, length);
-    to->length += length;
-}
-
-static void append_string(line *to, const char *text) {
-    append(to, text, strlen(text));
-}
-
+/* Every byte that is not printable ASCII is escaped, so no text can forge a line or steer a terminal. */
 static void append_escaped(line *to, const char *message) {
     enum { SPARE = sizeof "\\xff...\n" };
-    while (*message && to->length + SPARE <= LINE_BYTES) {
-        size_t length = printable_bytes((const unsigned char *)message);
-        if (length) {
-            append(to, message, length);
-        } else {
-            char escape[sizeof "\\xff"];
-            snprintf(escape, sizeof escape, "\\x%02x", (unsigned char)*message);
-            append_string(to, escape);
-        }
-        message += length ? length : 1;
+    for (; *message && to->length + SPARE <= LINE_BYTES; message++) {
+        unsigned char byte = (unsigned char)*message;
+        to->length += (size_t)snprintf(to->text + to->length, SPARE,
+                                       byte >= ' ' && byte <= '~' ? "%c" : "\\x%02x", byte);
     }
     if (*message)
-        append_string(to, "...");
+        append(to, "...");
 }
 
 static void append_prefix(line *to, log_level level) {
@@ -123,13 +90,13 @@ static void append_prefix(line *to, log_level level) {
         char prefix[96];
         snprintf(prefix, sizeof prefix, "%02d:%02d:%02d.%03ld kilnd: %s: ", local.tm_hour, local.tm_min,
                  local.tm_sec, now.tv_nsec / 1000000, levels[level].name);
-        append_string(to, prefix);
+        append(to, prefix);
     } else {
-        append_string(to, to_journal ? levels[level].priority : "kilnd: ");
+        append(to, to_journal ? levels[level].priority : "kilnd: ");
     }
 }
 
-/* O_NONBLOCK is no way to this: it would also change the stream for every process that shares it. */
+/* O_NONBLOCK is not used, since it would also change the stream for every process that shares it. */
 static ssize_t write_without_waiting(const line *whole) {
     if (to_socket)
         return send(STDERR_FILENO, whole->text, whole->length, MSG_DONTWAIT);
@@ -140,10 +107,10 @@ static ssize_t write_without_waiting(const line *whole) {
 
 static bool write_line(log_level level, const char *message) {
     line whole = {.length = 0};
-    append_string(&whole, in_mid_line ? "\n" : "");
+    append(&whole, in_mid_line ? "\n" : "");
     append_prefix(&whole, level);
     append_escaped(&whole, message);
-    append_string(&whole, "\n");
+    append(&whole, "\n");
     ssize_t written = TEMP_FAILURE_RETRY(write_without_waiting(&whole));
     if (written > 0)
         in_mid_line = whole.text[written - 1] != '\n';
@@ -158,12 +125,12 @@ static void report_dropped(void) {
         dropped = 0;
 }
 
-void log_set_level(log_level least) {
-    least_shown = least;
+void log_set_level(log_level level) {
+    max_level = level;
 }
 
 void log_line(log_level level, const char *format, ...) {
-    if (level > least_shown)
+    if (level > max_level)
         return;
     int callers_errno = errno;
     char message[LINE_BYTES];

@@ -1,13 +1,13 @@
-/* Lines on standard error, for journald or a terminal. Safe across threads. */
+/* The daemon's log on standard error, for journald or a terminal. Any thread may write to it. */
 #ifndef KILN_SERVER_OBSERVE_LOG_H
 #define KILN_SERVER_OBSERVE_LOG_H
 
 typedef enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_INFO, LOG_LEVEL_DEBUG } log_level;
 
 /* Lines of lower priority are dropped from here on. */
-void log_set_level(log_level least);
+void log_set_level(log_level level);
 
-/* Always one line, whatever the arguments hold. */
+/* Writes exactly one line, whatever the arguments hold. */
 void log_line(log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 #endif

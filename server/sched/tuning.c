@@ -1,3 +1,4 @@
+/* Loads the tuning tables at start, and saves their finished entries from a thread of its own. */
 #include "server/sched/tuning.h"
 
 #include "server/observe/log.h"
@@ -10,8 +11,8 @@
 
 #define FILE_NAME "tuning"
 
-/* A network's layers end their searches together, and can share one write. */
-enum { GATHERING_S = 1 };
+/* A network's layers finish profiling together, so the saver waits this long to write them all at once. */
+enum { SAVE_DELAY_S = 1 };
 
 static tuning_table *table_of(const tuning *self, const char *model) {
     for (size_t i = 0; i < self->table_count; i++)
@@ -25,11 +26,11 @@ const op_tuner *tuning_tuner(const tuning *self, const char *model) {
     return table ? tuning_table_tuner(table) : NULL;
 }
 
-static void warn_once(tuning *self, const error *trouble) {
-    if (strcmp(trouble->message, self->last_trouble.message) != 0)
+static void warn_once(tuning *self, const error *problem) {
+    if (strcmp(problem->message, self->last_warning.message) != 0)
         log_line(LOG_LEVEL_WARNING, "%s/" FILE_NAME ": %s; it is left as it is, and searches are not kept",
-                 self->folder.path, trouble->message);
-    self->last_trouble = *trouble;
+                 self->folder.path, problem->message);
+    self->last_warning = *problem;
 }
 
 static bool read_records(const tuning *self, tuning_records *all, error *err) {
@@ -58,7 +59,7 @@ static void load(tuning *self) {
     free(all.list);
 }
 
-static bool merge_ended(tuning_table *table, tuning_records *all, error *err) {
+static bool merge_profiled(tuning_table *table, tuning_records *all, error *err) {
     tuning_entry *entries = malloc(TUNING_CAPACITY * sizeof *entries);
     if (!entries)
         return FAIL(err, KILN_OUT_OF_MEMORY, "out of memory");
@@ -81,40 +82,40 @@ static bool save(tuning *self) {
     int lock = state_folder_lock(&self->folder, &err);
     bool saved = lock >= 0 && read_records(self, &all, &err);
     for (size_t i = 0; saved && i < self->table_count; i++)
-        saved = merge_ended(self->tables[i], &all, &err);
+        saved = merge_profiled(self->tables[i], &all, &err);
     saved = saved && state_folder_replace(&self->folder, FILE_NAME, print_records, &all, &err);
     if (lock >= 0)
         close(lock);
     free(all.list);
     if (saved)
-        self->last_trouble = (error){0};
+        self->last_warning = (error){0};
     else
         warn_once(self, &err);
     return saved;
 }
 
-/* Waits for news or for the stop, and says whether there is news. */
-static bool take_news(tuning *self, bool *stopping) {
+/* Waits for a newly profiled entry or for the stop, and returns whether there is such an entry. */
+static bool wait_for_changes(tuning *self, bool *stopping) {
     pthread_mutex_lock(&self->lock);
-    while (!self->has_news && !self->stopping)
+    while (!self->dirty && !self->stopping)
         pthread_cond_wait(&self->changed, &self->lock);
     struct timespec until;
     clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec += GATHERING_S;
+    until.tv_sec += SAVE_DELAY_S;
     while (!self->stopping && pthread_cond_timedwait(&self->changed, &self->lock, &until) == 0)
         continue;
-    bool has_news = self->has_news;
-    self->has_news = false;
+    bool dirty = self->dirty;
+    self->dirty = false;
     *stopping = self->stopping;
     pthread_mutex_unlock(&self->lock);
-    return has_news;
+    return dirty;
 }
 
-static void *keep_saving(void *argument) {
+static void *run_saver(void *argument) {
     tuning *self = argument;
     pthread_setname_np(pthread_self(), "kiln-state");
     for (bool stopping = false, unsaved = false; !stopping;)
-        if (take_news(self, &stopping) || unsaved)
+        if (wait_for_changes(self, &stopping) || unsaved)
             unsaved = !save(self);
     return NULL;
 }
@@ -128,9 +129,9 @@ static void raise_flag(tuning *self, bool *flag) {
     pthread_mutex_unlock(&self->lock);
 }
 
-static void note_news(void *context) {
+static void mark_dirty(void *context) {
     tuning *self = context;
-    raise_flag(self, &self->has_news);
+    raise_flag(self, &self->dirty);
 }
 
 static void start_saver(tuning *self) {
@@ -140,7 +141,7 @@ static void start_saver(tuning *self) {
     pthread_cond_init(&self->changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
     pthread_mutex_init(&self->lock, NULL);
-    self->has_saver = pthread_create(&self->saver, NULL, keep_saving, self) == 0;
+    self->has_saver = pthread_create(&self->saver, NULL, run_saver, self) == 0;
     if (!self->has_saver)
         warn_once(self, &(error){.message = "no thread can be started to write it"});
 }
@@ -150,7 +151,7 @@ void tuning_start(tuning *self, const config *settings, const char *const *model
     for (size_t i = 0; i < count; i++) {
         if (table_of(self, models[i]))
             continue;
-        tuning_table *table = tuning_table_create(models[i], note_news, self);
+        tuning_table *table = tuning_table_create(models[i], mark_dirty, self);
         if (table)
             self->tables[self->table_count++] = table;
         else

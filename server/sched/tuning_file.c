@@ -1,3 +1,4 @@
+/* Parses, merges and prints the records of the tuning file. */
 #include "server/sched/tuning_file.h"
 
 #include <errno.h>
@@ -24,8 +25,8 @@ static bool append(tuning_records *all, const tuning_record *record, error *err)
     return true;
 }
 
-/* all->count if none has to. */
-static size_t giving_way(const tuning_records *all, const char *model, const char *key) {
+/* Returns the index of the record that a new one replaces, or all->count if there is none. */
+static size_t replaced_by(const tuning_records *all, const char *model, const char *key) {
     size_t oldest = 0, of_model = 0;
     for (size_t i = 0; i < all->count; i++) {
         if (strcmp(all->list[i].model, model) != 0)
@@ -39,19 +40,19 @@ static size_t giving_way(const tuning_records *all, const char *model, const cha
 }
 
 bool tuning_records_merge(tuning_records *all, const char *model, const tuning_entry *entry, error *err) {
-    size_t gone = giving_way(all, model, entry->key);
-    if (gone < all->count) {
+    size_t replaced = replaced_by(all, model, entry->key);
+    if (replaced < all->count) {
         all->count--;
-        memmove(&all->list[gone], &all->list[gone + 1], (all->count - gone) * sizeof *all->list);
+        memmove(&all->list[replaced], &all->list[replaced + 1], (all->count - replaced) * sizeof *all->list);
     }
     tuning_record record = {.entry = *entry};
     snprintf(record.model, sizeof record.model, "%s", model);
     return append(all, &record, err);
 }
 
-static bool take_text(char **rest, char *text, size_t room) {
+static bool take_text(char **rest, char *text, size_t capacity) {
     const char *field = strsep(rest, "\t");
-    if (!field || !*field || strlen(field) >= room)
+    if (!field || !*field || strlen(field) >= capacity)
         return false;
     for (const char *at = field; *at; at++)
         if (*at < ' ' || *at > '~')
@@ -85,7 +86,7 @@ static bool parse_record(char *line, tuning_record *record) {
     return entry->tactic_count > 0;
 }
 
-static bool check_heading(const char *line, error *err) {
+static bool check_header(const char *line, error *err) {
     char *end = NULL;
     long version =
         strncmp(line, SIGNATURE, strlen(SIGNATURE)) == 0 ? strtol(line + strlen(SIGNATURE), &end, 10) : 0;
@@ -97,7 +98,7 @@ static bool check_heading(const char *line, error *err) {
 
 bool tuning_file_parse(FILE *file, tuning_records *all, error *err) {
     char line[LINE_BYTES];
-    if (!check_heading(fgets(line, sizeof line, file) ? line : "", err))
+    if (!check_header(fgets(line, sizeof line, file) ? line : "", err))
         return false;
     for (unsigned number = 2; fgets(line, sizeof line, file); number++) {
         tuning_record record = {0};

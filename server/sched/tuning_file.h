@@ -1,4 +1,5 @@
-/* The text of the file that keeps finished searches, which docs/daemon.md describes. */
+/* The file that keeps profiled entries. After a line with its format version, each line holds a GPU model, a
+ * key, and each tactic's name and time in microseconds, all joined by tabs. */
 #ifndef KILN_SERVER_SCHED_TUNING_FILE_H
 #define KILN_SERVER_SCHED_TUNING_FILE_H
 
@@ -13,13 +14,14 @@ typedef struct tuning_record {
     tuning_entry entry;
 } tuning_record;
 
-/* The oldest first. All zeros is an empty list, and the owner frees `list`. */
+/* Records are listed from the oldest on. A struct of zeros is an empty list, and the owner frees `list`. */
 typedef struct tuning_records {
     tuning_record *list;
     size_t count, capacity;
 } tuning_records;
 
-/* Appends it in place of any with its key, or else of its model's oldest if that has a table's worth. */
+/* Appends an entry. It removes the model's record with the same key, or else its oldest if it has
+ * TUNING_CAPACITY of them. */
 bool tuning_records_merge(tuning_records *all, const char *model, const tuning_entry *entry, error *err);
 
 bool tuning_file_parse(FILE *file, tuning_records *all, error *err);

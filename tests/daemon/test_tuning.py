@@ -8,7 +8,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 
-TRIALS = 3
+PROFILING_RUNS = 3
 VALUES = np.random.default_rng(0).standard_normal((26, 2, 2, 2), np.float32)
 REQUEST = {"x": VALUES[:2], "w": VALUES[2:]}
 
@@ -26,12 +26,12 @@ def convolve(client):
 
 
 def search(client):
-    """Returns its entry, having seen that each request is one trial and that all give the same bits."""
+    """Returns its entry, having seen that each request is one profiling run and that all give the same bits."""
     assert entries(client) == []
     first = convolve(client)
     (entry,) = entries(client)
     assert [time is None for time in entry["times_us"].values()][:2] == [False, True]
-    for _ in range(TRIALS * len(entry["times_us"]) - 1):
+    for _ in range(PROFILING_RUNS * len(entry["times_us"]) - 1):
         assert not entry["ended"]
         assert convolve(client) == first
         (entry,) = entries(client)

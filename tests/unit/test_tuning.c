@@ -35,19 +35,20 @@ static const op_tuner *start(tuning *self, const char *model) {
     return tuning_tuner(self, model);
 }
 
-/* Runs a search to its end, and returns how many trials that took. The fastest way is so only once. */
+/* Profiles a key to the end, and returns how many runs that took. The fastest tactic is fastest in one run
+ * only. */
 static unsigned search(const op_tuner *tuner, const char *key, const char *const *offered, unsigned fastest) {
-    unsigned trials = 0, of_fastest = 0;
+    unsigned runs = 0, of_fastest = 0;
     op_choice choice;
-    for (; (choice = tuner->choose(tuner, key, offered)).is_profiling; trials++) {
-        assert_true(trials < OP_MAX_TACTICS * TUNING_PROFILING_RUNS);
+    for (; (choice = tuner->choose(tuner, key, offered)).is_profiling; runs++) {
+        assert_true(runs < OP_MAX_TACTICS * TUNING_PROFILING_RUNS);
         tuner->report(tuner, key, choice.tactic,
                       choice.tactic != fastest ? 20
                       : ++of_fastest == 2      ? 1.5
                                                : 900);
     }
     assert_int_equal(choice.tactic, fastest);
-    return trials;
+    return runs;
 }
 
 static void write_file(const char *text) {
@@ -63,7 +64,7 @@ static strbuf read_file(void) {
     return text;
 }
 
-TEST(lost_trials_and_senseless_times_do_not_block_a_search) {
+TEST(lost_runs_and_senseless_times_do_not_block_profiling) {
     tuning self;
     const op_tuner *tuner = start(&self, "one");
     for (unsigned i = 0; i < 21; i++) {
@@ -79,7 +80,7 @@ TEST(lost_trials_and_senseless_times_do_not_block_a_search) {
     tuning_stop(&self);
 }
 
-TEST(ways_are_kept_by_name) {
+TEST(tactics_are_kept_by_name) {
     tuning self;
     search(start(&self, "one"), "key", tactics, 1);
     tuning_stop(&self);
@@ -162,8 +163,8 @@ TEST(a_full_file_drops_the_oldest_of_the_same_model) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        IN_FOLDER(lost_trials_and_senseless_times_do_not_block_a_search),
-        IN_FOLDER(ways_are_kept_by_name),
+        IN_FOLDER(lost_runs_and_senseless_times_do_not_block_profiling),
+        IN_FOLDER(tactics_are_kept_by_name),
         IN_FOLDER(daemons_and_models_share_the_file),
         IN_FOLDER(a_damaged_or_later_file_is_neither_used_nor_changed),
         IN_FOLDER(a_full_table_drops_the_key_unused_for_longest),

@@ -15,7 +15,6 @@ SAVED = {
     "indented": PLAIN.replace("\n", "\n \t"),
     "tight": PLAIN.replace(" ", ""),
     "colons": PLAIN.replace(" =", ":"),
-    "no-break spaces": PLAIN.replace(" ", "\u00a0").replace("\n", "\u00a0\n"),
     "capitals": PLAIN.upper(),
     "underscores": PLAIN.replace("-", "_"),
     "hash comments": PLAIN.replace("\n", " # it's 5\n#streams = 9\n"),
@@ -23,6 +22,9 @@ SAVED = {
     "quotes": 'threads = \'3\' # three\nbackend = "cpu"\nmax-gpu-memory = "2 G"\n',
     "latin-1 comment": b"# gr\xf6\xdfe\n" + PLAIN.encode(),
     "long comment": "#" * 199 + "streams = 9" + " " * 5000 + "streams = 9\n" + PLAIN,
+    "long trailing comment": PLAIN.replace("3\n", "3 ;" + " streams = 9" * 50_000 + "\n"),
+    "comment after a section": PLAIN.replace("]", "] ; [other] streams = 9"),
+    "empty comments": "backend = cpu\nthreads = 3 #\nmax-gpu-memory = 2\tG\t#\n",
     "version": "format_version = 1\n" + PLAIN,
 }
 
@@ -43,6 +45,11 @@ MISTAKES = [
     ("[server]", "expected the only section, [kilnd]"),
     ("[kilnd", "expected the only section, [kilnd]"),
     ("[kilnd] threads = 2", "on a line of its own"),
+    ("[kilndx]", "expected the only section, [kilnd]"),
+    ("threads\u00a0= 2", "no-break or zero-width space"),
+    ("socket = /run/kiln.sock\u200b", "no-break or zero-width space"),
+    ('threads = "2"#3', "after the closing quote"),
+    ("\u00a0# pasted", "no-break or zero-width space"),
     ("threads 2", "expected NAME = VALUE"),
     ("    16", "expected NAME = VALUE"),
     ("threads =", 'threads: found ""'),
@@ -50,7 +57,7 @@ MISTAKES = [
     ("threads = 2\0" + "0", "NUL"),
     ('threads = "2', "not closed"),
     ('threads = "2" 3', "after the closing quote"),
-    ("devices = " + "0" * 1000, "too long"),
+    ("devices = " + "0" * 1001, "too long"),
     ("socket = ~/kiln.sock", "starts with /"),
     ("socket = /run/$USER/kiln.sock", "in quotes"),
     ("socket = /run/kiln.sock;", "in quotes"),
@@ -72,9 +79,10 @@ def test_the_first_mistake_is_named_with_its_line(check, line, complaint):
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["bare", "bom"])
-def test_wide_encodings_are_refused_with_the_cure(check, encoding, mark):
-    refusal = check.refusal(file=(mark + PLAIN).encode(encoding))
-    assert refusal.startswith("kilnd.conf:1: ")
+@pytest.mark.parametrize("start", ["", "\n", "# why\n"], ids=["section", "empty line", "comment"])
+def test_wide_encodings_are_refused_with_the_cure(check, encoding, mark, start):
+    refusal = check.refusal(file=(mark + start + PLAIN).encode(encoding))
+    assert refusal.startswith(("kilnd.conf:1: ", "kilnd.conf:2: "))
     assert refusal.endswith("as UTF-8")
 
 
@@ -85,6 +93,10 @@ def test_a_later_version_is_blamed_before_what_it_brought(check):
 
 def test_quotes_keep_a_path_whole(check):
     assert check.values(file="socket = '/a  b #1 ;2/K.sock' # c")["socket"] == '"/a  b #1 ;2/K.sock"'
+
+
+def test_a_comment_can_follow_an_empty_value(check):
+    assert check.shown(file="devices = # 0")["devices"] == ("all", "line 1")
 
 
 def test_sixteen_uuids_fit_on_a_line(check):

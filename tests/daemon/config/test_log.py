@@ -91,11 +91,12 @@ def test_a_terminal_gets_the_time_and_the_level(environment):
         b"\x80\xff\xc0\xaf\xe0\x80\xaf",
         b"\xed\xa0\x80\xf4\x90\x80\x80\xf8\x90\x80\x80",
         b"\xe2\x82",
+        "\u00f6\u7aaf\U0001f525".encode(),
     ],
-    ids=["controls", "unicode controls", "stray and overlong", "out of range", "cut short"],
+    ids=["controls", "unicode controls", "stray and overlong", "out of range", "cut short", "letters"],
 )
-def test_text_cannot_forge_a_line(environment, unsafe):
-    safe = "gr\u00f6\u00dfe \u7aaf \U0001f525".encode()
+def test_all_but_printable_ascii_is_escaped(environment, unsafe):
+    safe = bytes(range(ord(" "), ord("~") + 1))
     escaped = b"".join(b"\\x%02x" % byte for byte in unsafe)
     assert (
         complain(safe + unsafe + safe, environment) == b"kilnd: " + safe + escaped + safe + COMPLAINT + b"\n"

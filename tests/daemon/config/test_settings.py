@@ -1,11 +1,13 @@
 """Values, which source wins, and that the help, the sample and the manual agree with the daemon."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
 from tests.support.daemon import Daemon, run_to_exit
-from tests.support.settings import ROOT
+from tests.support.settings import DAEMON, ROOT
 
 UUID = "GPU-0a1b2c3d-0000-1111-2222-abcdefabcdef"
 
@@ -101,8 +103,14 @@ def test_the_manual_has_every_setting_with_its_default_and_range(check):
     assert [name for name, _, _ in rows] == list(check.values())
     assert check.values(*(f"--{name}={default}" for name, default, _ in rows)) == check.values()
     for name, _, allowed in rows:
-        if allowed[0].isdigit():
+        if allowed[:1].isdigit():
             assert re.search(f"from {allowed}(,|$)", check.refusal(f"--{name}=?")), name
+
+
+def test_the_generated_files_are_up_to_date():
+    script = [sys.executable, ROOT / "scripts/settings_docs.py", DAEMON, "--check"]
+    done = subprocess.run(script, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_the_help_has_every_setting(check):

@@ -32,7 +32,7 @@ static void check_value(const setting *which, const config *settings, const conf
     if (which->kind <= SETTING_DEVICES)
         REQUIRE(memchr(field, '\0', CONFIG_TEXT_BYTES));
     if (which->kind >= SETTING_NUMBER)
-        REQUIRE(*(const uint64_t *)field >= which->least && *(const uint64_t *)field <= which->most);
+        REQUIRE(*(const uint64_t *)field >= which->min && *(const uint64_t *)field <= which->max);
     writer line = {0};
     write_setting(&line, which, settings, "\n");
     config again = *defaults;
