@@ -1,6 +1,6 @@
 """Writes the list of settings into the manual, the man page and the sample file.
 
-The list comes from server/config/table.c, by way of `kilnd --help`. Run this after changing that table:
+The list comes from server/config/table.c, by way of `kilnd --help`. Run this after changing a setting:
 
     python3 scripts/settings_docs.py build/bin/kilnd
 """

@@ -1,4 +1,5 @@
 /* kilnd: starts the worker pools, serves, and stops them. */
+#include "server/config/command_line.h"
 #include "server/observe/log.h"
 #include "server/report/stats.h"
 #include "server/server.h"

@@ -4,8 +4,7 @@
 
 #include "engine/device.h"
 #include "kernels/common/cpu_level.h"
-#include "proto/status.h"
-#include "server/observe/log.h"
+#include "server/config/log_level.h"
 
 #include <stdint.h>
 
@@ -45,12 +44,6 @@ typedef struct config {
     uint64_t max_gpu_memory; /* on each GPU; 0 for all that it has */
 } config;
 
-typedef enum config_outcome { CONFIG_SERVE, CONFIG_DONE, CONFIG_REFUSED } config_outcome;
-
 config config_defaults(void);
-
-/* Applies the file, then the flags. Returns CONFIG_DONE once it has printed the help, the version or the
- * settings. */
-config_outcome config_parse(config *settings, int argc, char **argv, error *err);
 
 #endif

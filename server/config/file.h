@@ -2,6 +2,7 @@
 #ifndef KILN_SERVER_CONFIG_FILE_H
 #define KILN_SERVER_CONFIG_FILE_H
 
+#include "proto/status.h"
 #include "server/config/table.h"
 
 enum { CONFIG_FORMAT_VERSION = 1, CONFIG_FILE_BYTES = 1 << 20 };

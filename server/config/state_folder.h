@@ -2,6 +2,7 @@
 #ifndef KILN_SERVER_CONFIG_STATE_FOLDER_H
 #define KILN_SERVER_CONFIG_STATE_FOLDER_H
 
+#include "proto/status.h"
 #include "server/config/config.h"
 
 #include <stdio.h>

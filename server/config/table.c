@@ -1,17 +1,14 @@
-/* The settings, their defaults, and the search for one by name. */
+/* Each setting's name, kind, range and help, and the search for one by name. */
 #include "server/config/table.h"
 
-#include "engine/device.h"
-
 #include <ctype.h>
-#include <sched.h>
 #include <string.h>
 
 #define FIELD(field) .offset = offsetof(config, field)
 #define DAY_MS UINT64_C(86400000)
 #define MAX_BYTES (UINT64_C(1) << 60)
 
-enum { DEFAULT_MAX_THREADS = 16, MAX_ITEMS = 1 << 24, MAX_NAME = 40 };
+enum { MAX_ITEMS = 1 << 24, MAX_NAME = 40 };
 
 const setting config_table[] = {
     {"socket", SETTING_PATH, FIELD(socket_path),
@@ -76,35 +73,6 @@ const setting config_table[] = {
 };
 
 _Static_assert(sizeof config_table / sizeof config_table[0] == SETTING_COUNT, "SETTING_COUNT is out of date");
-
-config config_defaults(void) {
-    cpu_set_t allowed;
-    int cores =
-        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : DEFAULT_MAX_THREADS;
-    return (config){.threads = (uint64_t)(cores < DEFAULT_MAX_THREADS ? cores : DEFAULT_MAX_THREADS),
-                    .cpu_level = cpu_level_here(),
-                    .streams = 4,
-                    .max_batch = 64,
-                    .spin_us = 500,
-                    .drain_ms = 10000,
-                    .log_level = LOG_LEVEL_INFO,
-                    .hang_ms = 30000,
-                    .stall_ms = 2000,
-                    .idle_ms = 10000,
-                    .max_message_bytes = UINT64_C(256) << 20,
-                    .max_work_ms = 600000,
-                    .max_requests_in_flight = 256,
-                    .max_bytes_in_flight = UINT64_C(64) << 20,
-                    .max_regions = 1024,
-                    .max_region_bytes = UINT64_C(1) << 40,
-                    .max_connections = 4096,
-                    .max_total_requests = 16384,
-                    .max_total_bytes = host_memory_bytes() / 8,
-                    .max_total_regions = 32768,
-                    .max_total_region_bytes = UINT64_C(32) << 40,
-                    .max_host_memory = host_memory_bytes() / 2,
-                    .max_pinned_memory = host_memory_bytes() / 4};
-}
 
 static int fold_case(char letter) {
     return letter == '_' ? '-' : tolower((unsigned char)letter);

@@ -5,6 +5,9 @@
 
 #include "server/config/config.h"
 
+#include <stdbool.h>
+#include <stddef.h>
+
 typedef enum setting_kind {
     SETTING_PATH,
     SETTING_FOLDER,

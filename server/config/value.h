@@ -2,6 +2,7 @@
 #ifndef KILN_SERVER_CONFIG_VALUE_H
 #define KILN_SERVER_CONFIG_VALUE_H
 
+#include "proto/status.h"
 #include "server/config/table.h"
 
 typedef struct setting_text {

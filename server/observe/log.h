@@ -2,7 +2,7 @@
 #ifndef KILN_SERVER_OBSERVE_LOG_H
 #define KILN_SERVER_OBSERVE_LOG_H
 
-typedef enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_INFO, LOG_LEVEL_DEBUG } log_level;
+#include "server/config/log_level.h"
 
 /* Lines of lower priority are dropped from here on. */
 void log_set_level(log_level level);
