@@ -1,8 +1,15 @@
-# Objects of their own, so that a test can link them against a failing allocator.
-file(GLOB sources CONFIGURE_DEPENDS core/*.c remote/*.c api/*.c)
-add_library(kiln_objects OBJECT ${sources})
-target_include_directories(kiln_objects PUBLIC include)
-target_link_libraries(kiln_objects PUBLIC kiln_proto Threads::Threads)
+# Object libraries, so that a test can link them against a failing allocator.
+foreach(layer core remote api)
+    file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.c)
+    add_library(kiln_client_${layer} OBJECT ${sources})
+    target_sources(kiln_client_${layer} INTERFACE $<TARGET_OBJECTS:kiln_client_${layer}>)
+endforeach()
+target_include_directories(kiln_client_core PUBLIC include)
+target_link_libraries(kiln_client_core PUBLIC kiln_base)
+target_link_libraries(kiln_client_remote PUBLIC kiln_client_core kiln_proto Threads::Threads)
+target_link_libraries(kiln_client_api PUBLIC kiln_client_core)
+add_library(kiln_objects INTERFACE)
+target_link_libraries(kiln_objects INTERFACE kiln_client_api kiln_client_remote)
 
 add_library(kiln SHARED)
 add_library(kiln::kiln ALIAS kiln)

@@ -39,6 +39,6 @@ address address_or_system_service(const address *resolved) {
     static const address service = {.socket = {AF_UNIX, "/run/kiln/kiln.sock"}};
     if (!resolved->is_default || access(resolved->socket.sun_path, F_OK) == 0)
         return *resolved;
-    /* A folder that is closed to this user counts, so that the error says which group to join. */
+    /* A socket in a closed folder counts as present, so that the error says which group to join. */
     return access(service.socket.sun_path, F_OK) == 0 || errno == EACCES ? service : *resolved;
 }

@@ -94,10 +94,7 @@ bool descriptor_read(const msgpack_object *value, const char *name, descriptor *
     if (!layout_span(shape, &tensor->span))
         return FAIL(err, KILN_BAD_ARGUMENT, "%s: the shape %s%s overflows, expected at most 2^62 bytes", name,
                     layout_shape_text(shape).text, found[STRIDES] ? " with these strides" : "");
-    /* A stride that is never stepped may hold anything, and must not reach any arithmetic. */
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (shape->shape[axis] < 2 || tensor->span == 0)
-            shape->strides[axis] = 0;
+    layout_clear_unused_strides(shape, tensor->span);
     return found[REGION] ? read_region(found, name, tensor, err) : read_inline(found, name, tensor, err);
 }
 

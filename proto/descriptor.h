@@ -1,4 +1,4 @@
-/* A tensor as the wire describes it: inline, or in a region. */
+/* Reads and writes the description of a tensor on the wire, whose data is inline or in a region. */
 #ifndef KILN_PROTO_DESCRIPTOR_H
 #define KILN_PROTO_DESCRIPTOR_H
 
@@ -19,7 +19,7 @@ typedef struct descriptor {
 /* Checks everything that needs no knowledge of the region. Errors speak of the argument `name`. */
 bool descriptor_read(const msgpack_object *value, const char *name, descriptor *tensor, error *err);
 
-/* The one range test for memory that a client names. */
+/* Whether the tensor lies within a region of that size. */
 bool descriptor_fits(const descriptor *tensor, uint64_t region_bytes);
 
 /* Writes an inline tensor and returns the place for its `bytes` of data, as write_bin_space does. That place

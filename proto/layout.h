@@ -22,9 +22,16 @@ bool dtype_from_name(const char *name, size_t length, kiln_dtype *dtype);
 void layout_make_contiguous(layout *tensor);
 bool layout_is_contiguous(const layout *tensor);
 
-/* The bytes from the first element to the end of the last, 0 if there is none. False if that, or the size
+/* Counts the bytes from the first element to the end of the last. Returns false if that, or the size
  * of a contiguous copy, passes 2^62. The functions below take only layouts that have passed this test. */
 bool layout_span(const layout *tensor, uint64_t *bytes);
+
+/* A stride that is never stepped may hold anything, so it is zeroed before it can reach any arithmetic. */
+static inline void layout_clear_unused_strides(layout *tensor, uint64_t span) {
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] < 2 || span == 0)
+            tensor->strides[axis] = 0;
+}
 
 int64_t layout_elements(const layout *tensor);
 
@@ -43,7 +50,7 @@ void layout_copy(const layout *tensor, size_t element_bytes, void *to, const int
 /* Copies a contiguous tensor to the places that the strides of `tensor` give. */
 void layout_scatter(const layout *tensor, void *to, const void *contiguous);
 
-/* "[8, 8400, 4]" */
+/* Formats the shape for a message, as in "[8, 8400, 4]". */
 strbuf layout_shape_text(const layout *tensor);
 
 #endif

@@ -18,7 +18,7 @@ bool status_from_name(const char *name, size_t length, kiln_status *status);
 
 void error_set(error *err, kiln_status code, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
-/* For `return FAIL(...)`. A macro, so that analysers see that it is false. */
+/* Functions fail with `return FAIL(...)`. It is a macro so that analysers see that it is false. */
 #define FAIL(err, code, ...) (error_set(err, code, __VA_ARGS__), false)
 
 /* A short string by value, for use as an argument of a message. */
@@ -26,7 +26,7 @@ typedef struct strbuf {
     char text[160];
 } strbuf;
 
-/* A peer's bytes made fit for a message: quoted, cut short, and in printable ASCII. */
+/* Makes a peer's bytes fit for a message: quoted, cut short, and in printable ASCII. */
 strbuf strbuf_quote(const char *bytes, size_t length);
 
 /* Appends as much as fits. */

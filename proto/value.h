@@ -1,4 +1,5 @@
-/* Reads decoded MessagePack values, with errors that name the argument, what was found and what is due. */
+/* Reads decoded MessagePack values, with errors that name the argument, what was found and what is expected.
+ */
 #ifndef KILN_PROTO_VALUE_H
 #define KILN_PROTO_VALUE_H
 
@@ -6,7 +7,7 @@
 
 #include <msgpack.h>
 
-/* "the string \"abc\"", "an array of 3", "-1" */
+/* Describes a value for a message: "the string \"abc\"", "an array of 3", "-1" */
 strbuf value_text(const msgpack_object *value);
 
 bool value_is_string(const msgpack_object *value, const char *text);
@@ -17,11 +18,11 @@ void value_refuse(const msgpack_object *value, const char *name, const char *fie
 
 bool value_as_int(const msgpack_object *value, int64_t *number);
 
-/* Takes integers too. */
+/* An integer counts as a float too. */
 bool value_as_float(const msgpack_object *value, double *number);
 
 /* Sets found[i] to the value of keys[i] in `map`, or to NULL where it is absent or nil.
- * An unknown or repeated key is an error of `owner`. At most 64 keys. */
+ * An unknown or repeated key is an error of `owner`. There may be at most 64 keys. */
 bool value_match_keys(const msgpack_object *map, const char *owner, const char *const *keys, size_t key_count,
                       const msgpack_object **found, error *err);
 

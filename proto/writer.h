@@ -16,7 +16,7 @@ typedef struct writer {
 
 void writer_free(writer *out);
 
-/* Makes room for `more` bytes past the length. */
+/* Grows the capacity to `more` bytes past the length. */
 bool writer_reserve(writer *out, size_t more);
 
 void write_raw(writer *out, const void *bytes, size_t length);
@@ -30,7 +30,7 @@ void write_bin(writer *out, const void *bytes, size_t length);
 void write_array(writer *out, size_t items);
 void write_map(writer *out, size_t pairs);
 
-/* A bin whose bytes the caller fills in before the next write. NULL after a failure. */
+/* Writes a bin whose bytes the caller fills in before the next write. Returns NULL after a failure. */
 void *write_bin_space(writer *out, size_t length);
 
 void write_uint_field(writer *out, const char *key, uint64_t value);

@@ -1,7 +1,5 @@
 /* The typed calls for convolution and its gradients. */
-#include "client/api/options.h"
 #include "client/api/typed_call.h"
-#include "client/core/destination.h"
 
 static kiln_conv_options set_options(kiln_call *call, const kiln_conv_options *given) {
     kiln_conv_options options = KILN_CONV_OPTIONS_INIT;
@@ -19,16 +17,16 @@ static kiln_conv_options set_options(kiln_call *call, const kiln_conv_options *g
     return options;
 }
 
-/* Leaves `side` alone where there is none, so that the daemon names the cause. */
+/* Leaves `side` alone where the options give no output, so that the daemon names the cause. */
 static void find_output_side(const kiln_conv_options *options, int axis, int64_t input, int64_t taps,
                              int64_t *side) {
     int64_t stride = options->stride[axis], padding = options->padding[axis],
             dilation = options->dilation[axis];
     if (stride < 1 || padding < 0 || dilation < 1 || taps < 1 || taps > INT32_MAX || input > INT32_MAX)
         return;
-    int64_t room = input + 2 * padding - (taps - 1) * dilation - 1;
-    if (room >= 0)
-        *side = room / stride + 1;
+    int64_t travel = input + 2 * padding - (taps - 1) * dilation - 1;
+    if (travel >= 0)
+        *side = travel / stride + 1;
 }
 
 kiln_status kiln_conv2d_call(kiln_client *client, const kiln_tensor *x, const kiln_tensor *w,
@@ -48,7 +46,7 @@ kiln_status kiln_conv2d_call(kiln_client *client, const kiln_tensor *x, const ki
     for (int axis = 0; axis < 2; axis++)
         find_output_side(&read, axis, input.shape[2 + axis], weights.shape[2 + axis],
                          &result.shape[2 + axis]);
-    destination_add(*call, "y", y, &result);
+    call_set_destination(*call, "y", y, &result);
     return typed_call_finish(call);
 }
 
@@ -66,9 +64,10 @@ kiln_status kiln_conv2d_backward_call(kiln_client *client, const kiln_tensor *x,
     typed_call_set_values(*call, "dy", dy, 4);
     layout input = typed_call_set_values(*call, "x", x, 4);
     weights.dtype = input.dtype;
-    destination_add(*call, "dx", dx, &input);
-    destination_add(*call, "dw", dw, &weights);
-    destination_add(*call, "db", db, &(layout){.dtype = input.dtype, .rank = 1, .shape = {weights.shape[0]}});
+    call_set_destination(*call, "dx", dx, &input);
+    call_set_destination(*call, "dw", dw, &weights);
+    call_set_destination(*call, "db", db,
+                         &(layout){.dtype = input.dtype, .rank = 1, .shape = {weights.shape[0]}});
     return typed_call_finish(call);
 }
 

@@ -1,21 +1,47 @@
 /* The typed calls for the sequence losses and for forced alignment. */
-#include "client/api/loss_options.h"
 #include "client/api/typed_call.h"
-#include "client/core/destination.h"
 
 /* How many of the input's leading axes a result has. */
 enum { PER_ITEM = 1, PER_FRAME = 2 };
 
+/* Only what differs from the default is sent, so the daemon refuses by name an option that the method lacks.
+ */
+static kiln_loss_options set_options(kiln_call *call, const kiln_loss_options *given) {
+    kiln_loss_options options = KILN_LOSS_OPTIONS_INIT;
+    error *err = &call->setter_failure;
+    if (!options_read(&options, offsetof(kiln_loss_options, reserved), given, "KILN_LOSS_OPTIONS_INIT",
+                      err) ||
+        !options_check_backend(options.backend, err))
+        return options;
+    options_set_tensor(call, "input_lengths", options.input_lengths);
+    options_set_tensor(call, "label_lengths", options.label_lengths);
+    options_set_tensor(call, "grad_scale", options.grad_scale);
+    options_set_tensor(call, "starts", options.starts);
+    if (options.blank != 0)
+        kiln_set_int(call, "blank", options.blank);
+    if (options.prune_width != 0)
+        kiln_set_int(call, "prune_width", options.prune_width);
+    if (options.fastemit != 0)
+        kiln_set_float(call, "fastemit", options.fastemit);
+    if (options.clamp != 0)
+        kiln_set_float(call, "clamp", options.clamp);
+    options_set_timeout(call, options.timeout_ms);
+    options_set_backend(call, options.backend);
+    options_set_flag(call, "normalized", options.normalized);
+    options_set_flag(call, "zero_infinity", options.zero_infinity);
+    return options;
+}
+
 static void add_scores(kiln_call *call, const char *name, const kiln_tensor *tensor, layout input, int rank) {
     input.dtype = input.dtype == KILN_F64 ? KILN_F64 : KILN_F32;
     input.rank = rank;
-    destination_add(call, name, tensor, &input);
+    call_set_destination(call, name, tensor, &input);
 }
 
 static void add_frame_indices(kiln_call *call, const char *name, const kiln_tensor *tensor, layout input) {
     input.dtype = KILN_I32;
     input.rank = PER_FRAME;
-    destination_add(call, name, tensor, &input);
+    call_set_destination(call, name, tensor, &input);
 }
 
 static kiln_status loss_call(kiln_client *client, const char *method, int rank, const kiln_tensor *logits,
@@ -24,12 +50,12 @@ static kiln_status loss_call(kiln_client *client, const char *method, int rank, 
     kiln_status status = typed_call_begin(client, method, call);
     if (status != KILN_OK)
         return status;
-    loss_options_set(*call, options);
+    set_options(*call, options);
     kiln_set_bool(*call, "grad", grad != NULL);
     kiln_set_tensor(*call, "labels", labels);
     layout input = typed_call_set_values(*call, "logits", logits, rank);
     add_scores(*call, "loss", loss, input, PER_ITEM);
-    destination_add(*call, "grad", grad, &input);
+    call_set_destination(*call, "grad", grad, &input);
     return typed_call_finish(call);
 }
 
@@ -51,7 +77,7 @@ kiln_status kiln_ctc_align_call(kiln_client *client, const kiln_tensor *logits, 
     kiln_status status = typed_call_begin(client, "ctc_align", call);
     if (status != KILN_OK)
         return status;
-    loss_options_set(*call, options);
+    set_options(*call, options);
     kiln_set_tensor(*call, "labels", labels);
     layout input = typed_call_set_values(*call, "logits", logits, 3);
     add_frame_indices(*call, "path", path, input);
@@ -68,7 +94,7 @@ kiln_status kiln_rnnt_simple_loss_call(kiln_client *client, const kiln_tensor *a
     kiln_status status = typed_call_begin(client, "rnnt_simple_loss", call);
     if (status != KILN_OK)
         return status;
-    bool prunes = loss_options_set(*call, options).prune_width != 0;
+    bool prunes = set_options(*call, options).prune_width != 0;
     if (starts && !prunes && (*call)->setter_failure.code == KILN_OK)
         error_set(&(*call)->setter_failure, KILN_BAD_ARGUMENT,
                   "options.prune_width: found 0, expected 1 or more, since starts is asked for");
@@ -77,8 +103,8 @@ kiln_status kiln_rnnt_simple_loss_call(kiln_client *client, const kiln_tensor *a
     layout predictions = typed_call_set_values(*call, "lm", lm, 3);
     layout frames = typed_call_set_values(*call, "am", am, 3);
     add_scores(*call, "loss", loss, frames, PER_ITEM);
-    destination_add(*call, "am_grad", am_grad, &frames);
-    destination_add(*call, "lm_grad", lm_grad, &predictions);
+    call_set_destination(*call, "am_grad", am_grad, &frames);
+    call_set_destination(*call, "lm_grad", lm_grad, &predictions);
     add_frame_indices(*call, "starts", starts, frames);
     return typed_call_finish(call);
 }

@@ -1,8 +1,6 @@
 /* The typed call for non-maximum suppression. */
 #include "client/api/nms_result_region.h"
-#include "client/api/options.h"
-#include "client/core/call.h"
-#include "client/core/errors.h"
+#include "client/api/typed_call.h"
 
 #include <inttypes.h>
 
@@ -69,14 +67,12 @@ static kiln_status make_call(kiln_client *client, const kiln_tensor *boxes, cons
     if (status != KILN_OK)
         return status;
 
-    /* The largest goes last, so that the request's buffer does not move once it is large. */
+    /* The largest tensor goes last, so that the request's buffer does not move once it is large. */
     set_options(fresh, chosen);
     kiln_set_tensor(fresh, "boxes", boxes);
     kiln_set_tensor(fresh, "scores", scores);
-    if (!call_is_well_formed(fresh, &err)) {
-        kiln_call_free(fresh);
-        return report(&err);
-    }
+    if ((status = typed_call_finish(&fresh)) != KILN_OK)
+        return status;
     bool batched = boxes->rank > 2;
     fresh->nms =
         (nms_request){.known = true,
@@ -106,10 +102,14 @@ static int64_t element_count(const kiln_tensor *tensor) {
     return elements;
 }
 
-/* Where f32 is expected, f64 will do. */
+static bool is_on_gpu(const kiln_call *call, const void *data) {
+    return call->client->transport->is_on_gpu(call, data);
+}
+
+/* A column that is expected as f32 may also be f64. */
 static kiln_status read_column(kiln_call *call, const char *name, kiln_dtype dtype, kiln_tensor *column) {
     kiln_status status = kiln_result_tensor(call, name, column);
-    if (status == KILN_BAD_ARGUMENT && call->answer.result)
+    if (status == KILN_BAD_ARGUMENT && call->state == CALL_FINISHED && call->outcome.code == KILN_OK)
         return REPORT(KILN_BAD_REPLY, "%s: missing from the reply, expected a tensor, as nms returns", name);
     if (status != KILN_OK)
         return status;
@@ -121,7 +121,7 @@ static kiln_status read_column(kiln_call *call, const char *name, kiln_dtype dty
     return KILN_OK;
 }
 
-/* With no early exit, so that the loop is vectorised. */
+/* The loop has no early exit, so that it is vectorised. */
 static bool indices_lie_within(const int32_t *indices, int64_t rows, int32_t least, int64_t end) {
     int32_t last = end > INT32_MAX ? INT32_MAX : (int32_t)(end - 1), outside = 0;
     for (int64_t row = 0; row < rows; row++)
@@ -131,28 +131,28 @@ static bool indices_lie_within(const int32_t *indices, int64_t rows, int32_t lea
 
 /* Whether a caller who walks the rows by the counts, and its own boxes by the indices, stays in bounds.
  * What lies on the GPU is taken on trust. */
-static bool rows_are_sound(const kiln_detections *found, const kiln_tensor *indices,
+static bool rows_are_valid(const kiln_detections *found, const kiln_tensor *indices,
                            const nms_request *asked) {
     bool padded = indices->rank == 2;
     if ((padded && indices->shape[0] != found->images) || (asked->known && found->images != asked->images))
         return false;
-    bool checks_indices = asked->known && !call_finds_on_gpu(found->call, found->indices);
-    if (call_finds_on_gpu(found->call, found->counts))
+    bool checks_indices = asked->known && !is_on_gpu(found->call, found->indices);
+    if (is_on_gpu(found->call, found->counts))
         return !checks_indices ||
                indices_lie_within(found->indices, found->rows, padded ? -1 : 0, asked->boxes_per_image);
     int64_t first = 0;
     for (int64_t image = 0; image < found->images; image++) {
-        int64_t count = found->counts[image], room = padded ? indices->shape[1] : found->rows - first;
-        if (count < 0 || count > room)
+        int64_t count = found->counts[image], capacity = padded ? indices->shape[1] : found->rows - first;
+        if (count < 0 || count > capacity)
             return false;
         if (checks_indices && !indices_lie_within(found->indices + first, count, 0, asked->boxes_per_image))
             return false;
-        first += padded ? room : count;
+        first += padded ? capacity : count;
     }
     return first == found->rows;
 }
 
-/* 0 if they do not fit the rows or the request. */
+/* Returns the values of one box, or 0 if `boxes` does not fit the rows or the request. */
 static int64_t box_values_of(const kiln_tensor *boxes, int64_t rows, const nms_request *asked) {
     bool rotated = boxes->rank > 0 && boxes->shape[boxes->rank - 1] == ROTATED_VALUES;
     int64_t values = asked->known ? asked->box_values : rotated ? ROTATED_VALUES : UPRIGHT_VALUES;
@@ -161,7 +161,7 @@ static int64_t box_values_of(const kiln_tensor *boxes, int64_t rows, const nms_r
 
 static kiln_status read_parents(kiln_detections *found) {
     const nms_request *asked = &found->call->nms;
-    if (!asked->return_parents && !reply_find(&found->call->answer, "parents"))
+    if (!asked->return_parents && !found->call->client->transport->has(found->call, "parents"))
         return KILN_OK;
     kiln_tensor parents;
     kiln_status status = read_column(found->call, "parents", KILN_I32, &parents);
@@ -172,7 +172,7 @@ static kiln_status read_parents(kiln_detections *found) {
         return REPORT(KILN_BAD_REPLY, "parents: found %" PRId64 " in the reply, expected one for each box",
                       all);
     found->parents = parents.data;
-    if (!call_finds_on_gpu(found->call, found->parents) && !indices_lie_within(found->parents, all, -1, each))
+    if (!is_on_gpu(found->call, found->parents) && !indices_lie_within(found->parents, all, -1, each))
         return REPORT(KILN_BAD_REPLY,
                       "parents: expected each to be -1 or one of an image's %" PRId64 " boxes", each);
     return KILN_OK;
@@ -186,14 +186,12 @@ static kiln_status read_values(kiln_call *call, const kiln_tensor *values, const
         return KILN_OK;
     }
     *wide = values->data;
-    if (call_finds_on_gpu(call, values->data))
+    if (is_on_gpu(call, values->data))
         return KILN_OK;
     size_t count = (size_t)element_count(values);
-    float *rounded = msgpack_zone_malloc(&call->answer.zone, (count + 1) * sizeof *rounded);
-    if (!rounded) {
-        error_no_memory(thread_error(), "a result");
-        return KILN_OUT_OF_MEMORY;
-    }
+    float *rounded = call->client->transport->allocate(call, count * sizeof *rounded);
+    if (!rounded)
+        return REPORT_NO_MEMORY("a result");
     for (size_t i = 0; i < count; i++)
         rounded[i] = (float)(*wide)[i];
     *narrow = rounded;
@@ -212,7 +210,7 @@ kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections)
         (status = read_column(call, "classes", KILN_I32, &classes)) != KILN_OK ||
         (status = read_column(call, "scores", KILN_F32, &scores)) != KILN_OK)
         return status;
-    bool has_boxes = call->nms.return_boxes || reply_find(&call->answer, "boxes");
+    bool has_boxes = call->nms.return_boxes || call->client->transport->has(call, "boxes");
     if (has_boxes && (status = read_column(call, "boxes", KILN_F32, &boxes)) != KILN_OK)
         return status;
 
@@ -224,7 +222,7 @@ kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections)
                              .call = call};
     found.box_values = has_boxes ? box_values_of(&boxes, found.rows, &call->nms) : 0;
     if (element_count(&classes) != found.rows || element_count(&scores) != found.rows ||
-        (has_boxes && found.box_values == 0) || !rows_are_sound(&found, &indices, &call->nms))
+        (has_boxes && found.box_values == 0) || !rows_are_valid(&found, &indices, &call->nms))
         return REPORT(KILN_BAD_REPLY,
                       "the reply's %" PRId64 " counts and %" PRId64
                       " rows do not fit each other or the request",
@@ -248,7 +246,7 @@ kiln_status kiln_nms(kiln_client *client, const kiln_tensor *boxes, const kiln_t
     kiln_nms_options chosen;
     kiln_status status = make_call(client, boxes, scores, options, &chosen, &call);
     if (status == KILN_OK)
-        status = nms_room_offer(call, boxes, scores, &chosen);
+        status = nms_use_result_region(call, boxes, scores, &chosen);
     if (status == KILN_OK)
         status = kiln_run(call);
     if (status == KILN_OK)

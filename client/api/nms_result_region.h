@@ -1,14 +1,13 @@
-/* Has kiln_nms's large results written to a region that the client keeps for them. Through the socket they
- * would be copied three times, which can cost more than the NMS. */
+/* Has kiln_nms's large results written to memory that the transport lends. Through the socket they would be
+ * copied three times, which can cost more than the NMS. */
 #ifndef KILN_CLIENT_API_NMS_RESULT_REGION_H
 #define KILN_CLIENT_API_NMS_RESULT_REGION_H
 
-#include <kiln/kiln.h>
+#include "client/core/transport.h"
 
-/* For a call that kiln_nms_call has made from these. Does nothing where the reply is the better way, or the
- * region is still in use, or none can be had. May block, to map it, and fails only if that waited for the
- * daemon in vain. */
-kiln_status nms_room_offer(kiln_call *call, const kiln_tensor *boxes, const kiln_tensor *scores,
-                           const kiln_nms_options *options);
+/* Sets the outputs of a call that was made from these arguments, unless its results are small or no memory is
+ * lent. It may block while a region is mapped, and fails only if no daemon answers meanwhile. */
+kiln_status nms_use_result_region(kiln_call *call, const kiln_tensor *boxes, const kiln_tensor *scores,
+                                  const kiln_nms_options *options);
 
 #endif

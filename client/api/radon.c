@@ -1,7 +1,5 @@
 /* The typed calls for the Radon transforms. A result's tensor gives its size. */
-#include "client/api/options.h"
 #include "client/api/typed_call.h"
-#include "client/core/destination.h"
 
 static const char *const filters[] = {
     [KILN_FILTER_RAMP] = "ramp",     [KILN_FILTER_SHEPP_LOGAN] = "shepp-logan",
@@ -50,7 +48,7 @@ static kiln_status sinogram_call(kiln_client *client, const char *method, const 
     layout result = typed_call_set_values(*call, "image", image, rank);
     result.shape[rank - 2] = angle_count;
     result.shape[rank - 1] = detectors;
-    destination_add(*call, "sinogram", sinogram, &result);
+    call_set_destination(*call, "sinogram", sinogram, &result);
     return typed_call_finish(call);
 }
 
@@ -70,7 +68,7 @@ static kiln_status image_call(kiln_client *client, const char *method, const kil
     result.dtype = input.dtype;
     if (rank == 3)
         result.shape[0] = input.shape[0];
-    destination_add(*call, "image", image, &result);
+    call_set_destination(*call, "image", image, &result);
     return typed_call_finish(call);
 }
 

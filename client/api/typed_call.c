@@ -1,7 +1,33 @@
 #include "client/api/typed_call.h"
 
-#include "client/core/errors.h"
-#include "client/core/tensor.h"
+static const char *const backends[] = {[KILN_BACKEND_CPU] = "cpu", [KILN_BACKEND_CUDA] = "cuda"};
+
+bool options_check_backend(kiln_backend backend, error *err) {
+    if ((size_t)backend >= sizeof backends / sizeof *backends)
+        return FAIL(err, KILN_BAD_ARGUMENT, "options.backend: found %d, expected a kiln_backend",
+                    (int)backend);
+    return true;
+}
+
+void options_set_backend(kiln_call *call, kiln_backend backend) {
+    if (backend != KILN_BACKEND_AUTO)
+        kiln_set_string(call, "backend", backends[backend]);
+}
+
+void options_set_timeout(kiln_call *call, int32_t timeout_ms) {
+    if (timeout_ms != KILN_FOREVER)
+        kiln_set_int(call, "timeout_ms", timeout_ms);
+}
+
+void options_set_flag(kiln_call *call, const char *name, bool value) {
+    if (value)
+        kiln_set_bool(call, name, true);
+}
+
+void options_set_tensor(kiln_call *call, const char *name, const kiln_tensor *tensor) {
+    if (tensor)
+        kiln_set_tensor(call, name, tensor);
+}
 
 kiln_status typed_call_begin(kiln_client *client, const char *method, kiln_call **call) {
     if (call)
@@ -13,7 +39,7 @@ kiln_status typed_call_begin(kiln_client *client, const char *method, kiln_call 
 
 layout typed_call_check_values(kiln_call *call, const char *name, const kiln_tensor *tensor, int rank) {
     error *err = &call->setter_failure;
-    descriptor values = {0};
+    tensor_view values = {0};
     if (err->code != KILN_OK || !tensor_describe(tensor, name, &values, err))
         return values.layout;
     if (values.layout.rank != rank)
@@ -32,12 +58,12 @@ layout typed_call_set_values(kiln_call *call, const char *name, const kiln_tenso
 }
 
 kiln_status typed_call_finish(kiln_call **call) {
-    error err;
-    if (call_is_well_formed(*call, &err))
-        return KILN_OK;
-    kiln_call_free(*call);
-    *call = NULL;
-    return report(&err);
+    kiln_status status = report(&(*call)->setter_failure);
+    if (status != KILN_OK) {
+        kiln_call_free(*call);
+        *call = NULL;
+    }
+    return status;
 }
 
 kiln_status typed_call_run_and_free(kiln_status made, kiln_call **call) {

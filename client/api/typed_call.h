@@ -1,16 +1,26 @@
-/* What the typed calls that write to the caller's tensors share. Each sets its largest tensor last, so that
+/* The steps that the typed calls share. Each call sets its largest tensor last, so that
  * the request's buffer does not move once it is large. */
 #ifndef KILN_CLIENT_API_TYPED_CALL_H
 #define KILN_CLIENT_API_TYPED_CALL_H
 
 #include "client/core/call.h"
+#include "client/core/options.h"
+
+bool options_check_backend(kiln_backend backend, error *err);
+
+/* These leave a default out of the request: KILN_BACKEND_AUTO, KILN_FOREVER, false and NULL. */
+void options_set_backend(kiln_call *call, kiln_backend backend);
+void options_set_timeout(kiln_call *call, int32_t timeout_ms);
+void options_set_flag(kiln_call *call, const char *name, bool value);
+void options_set_tensor(kiln_call *call, const char *name, const kiln_tensor *tensor);
 
 kiln_status typed_call_begin(kiln_client *client, const char *method, kiln_call **call);
 
-/* The layout of a tensor of floats with that rank. A failure is kept, like a setter's. */
+/* Returns the layout of a tensor that must hold floats and have that rank. A failure is kept, like a
+ * setter's. */
 layout typed_call_check_values(kiln_call *call, const char *name, const kiln_tensor *tensor, int rank);
 
-/* The same, and sets it. */
+/* Checks a tensor as typed_call_check_values does, and sets it. */
 layout typed_call_set_values(kiln_call *call, const char *name, const kiln_tensor *tensor, int rank);
 
 /* Frees the call if a setter has failed. */

@@ -28,8 +28,8 @@ static bool check_head(const layout *head, int64_t classes, int64_t extras, erro
                 transposed ? "; it is stored box by box, so swap its last two lengths and strides" : "");
 }
 
-/* Some of the head's rows, with the last two axes swapped. */
-static kiln_tensor view_rows(const descriptor *head, int64_t first, int64_t count) {
+/* Returns a view of some of the head's rows, with the last two axes swapped. */
+static kiln_tensor view_rows(const tensor_view *head, int64_t first, int64_t count) {
     const layout *stored = &head->layout;
     int row_axis = stored->rank - 2, box_axis = stored->rank - 1;
     kiln_tensor view = {.dtype = stored->dtype,
@@ -51,7 +51,7 @@ kiln_status kiln_yolo_views_of(const kiln_tensor *head, int64_t classes, int64_t
                                kiln_yolo_views *views) {
     if (!head || !views)
         return REPORT_NULL("head and views");
-    descriptor described;
+    tensor_view described;
     error err;
     if (!tensor_describe(head, "head", &described, &err) ||
         !check_head(&described.layout, classes, extras, &err))

@@ -16,13 +16,9 @@ kiln_status report(const error *err) {
     return err->code;
 }
 
-void error_no_memory(error *err, const char *purpose) {
-    error_set(err, KILN_OUT_OF_MEMORY, "this process has no memory left for %s", purpose);
-}
-
-void error_from_errno(error *err, const char *attempt) {
+void error_from_errno(error *err, const char *action) {
     int number = errno;
-    error_set(err, number == ENOMEM ? KILN_OUT_OF_MEMORY : KILN_SYSTEM, "%s failed: %s%s", attempt,
+    error_set(err, number == ENOMEM ? KILN_OUT_OF_MEMORY : KILN_SYSTEM, "%s failed: %s%s", action,
               errno_text(number).text,
               number == EMFILE || number == ETOOMANYREFS ? "; close descriptors, or raise `ulimit -n`" : "");
 }

@@ -6,19 +6,22 @@
 
 error *thread_error(void);
 
-/* For `return REPORT(...)` from a public function. A macro, so that analysers see the status. */
-#define REPORT(code, ...) (error_set(thread_error(), code, __VA_ARGS__), code)
+/* Public functions fail with `return REPORT(...)`. It is a macro so that analysers see the status. */
+#define REPORT(code, ...) (error_set(thread_error(), code, __VA_ARGS__), (kiln_status)(code))
 #define REPORT_NULL(arguments) REPORT(KILN_BAD_ARGUMENT, "%s: %s must not be NULL", __func__, arguments)
 
 /* Makes `err` this thread's latest failure, unless it is KILN_OK, and returns its code. */
 kiln_status report(const error *err);
 
-void error_no_memory(error *err, const char *purpose);
+#define NO_MEMORY_FOR "this process has no memory left for "
+#define FAIL_NO_MEMORY(err, purpose) FAIL(err, KILN_OUT_OF_MEMORY, NO_MEMORY_FOR purpose)
+#define REPORT_NO_MEMORY(purpose) REPORT(KILN_OUT_OF_MEMORY, NO_MEMORY_FOR purpose)
 
-/* Describes errno after the system call `attempt`. */
-void error_from_errno(error *err, const char *attempt);
+/* Describes errno after the system call `action`. */
+void error_from_errno(error *err, const char *action);
+#define FAIL_ERRNO(err, action) (error_from_errno(err, action), false)
 
-/* strerror, safe among threads. */
+/* A thread-safe strerror. */
 strbuf errno_text(int number);
 
 #endif

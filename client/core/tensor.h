@@ -1,18 +1,25 @@
-/* Puts the caller's tensors into a request: by reference from a region, else as a copy. */
+/* Checks the caller's tensors, and converts them to and from the library's own form. */
 #ifndef KILN_CLIENT_CORE_TENSOR_H
 #define KILN_CLIENT_CORE_TENSOR_H
 
-#include "proto/descriptor.h"
+#include "proto/layout.h"
 
 #include <kiln/kiln.h>
 
+/* A tensor whose layout has passed layout_span. */
+typedef struct tensor_view {
+    layout layout;
+    uint64_t span;
+    const char *data;
+} tensor_view;
+
 /* Checks a tensor without reading its data. Errors speak of the argument `name`. */
-bool tensor_describe(const kiln_tensor *tensor, const char *name, descriptor *described, error *err);
+bool tensor_describe(const kiln_tensor *tensor, const char *name, tensor_view *view, error *err);
 
-/* Catches a device pointer that lies in no region, before it is copied from or to. */
-bool tensor_is_on_host(const kiln_client *client, const descriptor *tensor, const char *name, error *err);
+void tensor_export(const tensor_view *view, kiln_tensor *tensor);
 
-/* Writes a copy of the tensor's values: with its strides, or packed where its gaps are large. */
-bool tensor_write_inline(writer *out, const descriptor *tensor, const char *name, error *err);
+/* Fails with `code` unless the two have one type and shape. */
+bool tensor_is_like(const layout *found, const layout *expected, kiln_status code, const char *name,
+                    error *err);
 
 #endif

@@ -1,16 +1,14 @@
 #include "client/remote/copying.h"
 
-#include "client/core/destination.h"
-#include "client/core/errors.h"
-#include "client/core/tensor.h"
-#include "client/remote/region.h"
+#include "client/remote/request.h"
+#include "client/remote/results.h"
 #include "proto/value.h"
 
 #include <endian.h>
 #include <inttypes.h>
 #include <string.h>
 
-static strbuf name_of(const kiln_call *call, const region_use *use) {
+static strbuf name_of(const remote_call *call, const region_use *use) {
     strbuf name = {""};
     const char *end = call->parts[use->part].encoded.bytes + use->value_at;
     strbuf_append(&name, "%.*s", (int)use->name_length, end - use->name_length);
@@ -18,12 +16,13 @@ static strbuf name_of(const kiln_call *call, const region_use *use) {
 }
 
 static char *data_of(const region_use *use) {
-    return use->region->data + use->offset;
+    return use->region->base.data + use->offset;
 }
 
 /* ---- The request ---- */
 
-static bool is_gradient_on_logits(const kiln_call *call, const region_use *output, const region_use *input) {
+static bool is_gradient_on_logits(const remote_call *call, const region_use *output,
+                                  const region_use *input) {
     const layout *a = &output->layout, *b = &input->layout;
     return output->offset == input->offset && a->dtype == b->dtype && a->rank == b->rank &&
            memcmp(a->shape, b->shape, sizeof a->shape) == 0 &&
@@ -33,7 +32,7 @@ static bool is_gradient_on_logits(const kiln_call *call, const region_use *outpu
 }
 
 /* The daemon never sees where these outputs lie, so its rules are applied here. */
-static bool check_output(const kiln_call *call, const region_use *output, error *err) {
+static bool check_output(const remote_call *call, const region_use *output, error *err) {
     strbuf name = name_of(call, output);
     if (layout_overlaps_itself(&output->layout))
         return FAIL(err, KILN_BAD_ARGUMENT,
@@ -54,7 +53,7 @@ static bool check_output(const kiln_call *call, const region_use *output, error 
     return true;
 }
 
-static bool check_use(const kiln_call *call, const region_use *use, error *err) {
+static bool check_use(const remote_call *call, const region_use *use, error *err) {
     size_t size = dtype_size(use->layout.dtype);
     if (use->offset % size != 0)
         return FAIL(err, KILN_BAD_ARGUMENT, "%s.offset: found %" PRIu64 ", expected a multiple of %zu for %s",
@@ -62,28 +61,26 @@ static bool check_use(const kiln_call *call, const region_use *use, error *err) 
     return use->part == PART_PARAMETERS || check_output(call, use, err);
 }
 
-bool copying_write_request(kiln_call *call, writer *request, error *err) {
+bool copying_write_request(remote_call *call, writer *request, error *err) {
     const request_part *parameters = &call->parts[PART_PARAMETERS];
     size_t taken = 0;
     for (size_t i = 0; i < call->use_count; i++) {
         region_use *use = &call->uses[i];
         if (!check_use(call, use, err))
             return false;
-        use->sent_id = i; /* the daemon gave none, and the rewritten reply needs one */
+        use->sent_id = i; /* the daemon gave no id, and the rewritten reply needs one */
         if (use->part == PART_OUTPUTS)
             continue;
-        descriptor input = {.layout = use->layout, .data = data_of(use)};
+        tensor_view input = {.layout = use->layout, .data = data_of(use)};
         layout_span(&input.layout, &input.span);
         write_raw(request, parameters->encoded.bytes + taken, use->value_at - taken);
-        if (!tensor_write_inline(request, &input, name_of(call, use).text, err))
+        if (!request_write_inline(request, &input, name_of(call, use).text, err))
             return false;
         taken = use->id_at + sizeof use->sent_id;
     }
     write_raw(request, parameters->encoded.bytes + taken, parameters->encoded.length - taken);
-    if (request->failed) {
-        error_no_memory(err, "the request; behind a proxy, tensors in a region are copied");
-        return false;
-    }
+    if (request->failed)
+        return FAIL_NO_MEMORY(err, "the request; behind a proxy, tensors in a region are copied");
     bool drops_out = call->parts[PART_OUTPUTS].entries > 0;
     uint16_t entries = htobe16((uint16_t)(parameters->entries - drops_out));
     memcpy(request->bytes + parameters->count_at, &entries, sizeof entries);
@@ -92,35 +89,32 @@ bool copying_write_request(kiln_call *call, writer *request, error *err) {
 
 /* ---- The reply ---- */
 
-/* The result for an output, once it is known to fit there. */
-static bool read_result(const kiln_call *call, const region_use *output, const reply *answer,
+/* Reads the result for an output, and checks that it fits there. */
+static bool read_result(const remote_call *call, const region_use *output, const reply *answer,
                         descriptor *result, error *err) {
     strbuf name = name_of(call, output);
     const msgpack_object *value = strchr(name.text, '.') ? NULL : reply_find(answer, name.text);
-    error cause;
     if (!value || answer->result->type != MSGPACK_OBJECT_MAP)
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "out.%s: these parameters give no such result, expected only those that they give",
                     name.text);
-    if (!descriptor_read(value, name.text, result, &cause))
-        return FAIL(err, KILN_BAD_REPLY, "the reply holds a bad tensor: %s", cause.message);
-    const layout *room = &output->layout, *found = &result->layout;
-    if (result->in_region || !layout_is_contiguous(found))
-        return FAIL(err, KILN_BAD_REPLY, "%s: expected its values in the reply, contiguous", name.text);
-    if (room->dtype != found->dtype)
+    if (!results_read_inline(value, name.text, result, err))
+        return false;
+    const layout *place = &output->layout, *found = &result->layout;
+    if (place->dtype != found->dtype)
         return FAIL(err, KILN_BAD_ARGUMENT, "out.%s.dtype: found %s, expected %s", name.text,
-                    dtype_name(room->dtype), dtype_name(found->dtype));
-    bool alike = room->rank == found->rank;
-    for (int axis = 1; alike && axis < room->rank; axis++)
-        alike = room->shape[axis] == found->shape[axis];
+                    dtype_name(place->dtype), dtype_name(found->dtype));
+    bool alike = place->rank == found->rank;
+    for (int axis = 1; alike && axis < place->rank; axis++)
+        alike = place->shape[axis] == found->shape[axis];
     if (!alike)
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "out.%s: found the shape %s, expected %s but for the first dimension", name.text,
-                    layout_shape_text(room).text, layout_shape_text(found).text);
-    if (room->rank > 0 && found->shape[0] > room->shape[0])
+                    layout_shape_text(place).text, layout_shape_text(found).text);
+    if (place->rank > 0 && found->shape[0] > place->shape[0])
         return FAIL(err, KILN_TOO_LARGE,
                     "out.%s: the result needs %" PRId64 " rows and there is room for %" PRId64, name.text,
-                    found->shape[0], room->shape[0]);
+                    found->shape[0], place->shape[0]);
     return true;
 }
 
@@ -131,7 +125,7 @@ static layout filled_part(const region_use *output, const descriptor *result) {
     return part;
 }
 
-static const region_use *output_named(const kiln_call *call, const msgpack_object *key) {
+static const region_use *output_named(const remote_call *call, const msgpack_object *key) {
     for (const region_use *use = call->uses; use < call->uses + call->use_count; use++)
         if (use->part == PART_OUTPUTS && value_is_string(key, name_of(call, use).text))
             return use;
@@ -143,8 +137,8 @@ static int append(void *out, const char *bytes, size_t length) {
     return 0;
 }
 
-/* The reply as a daemon that shared the regions would have made it. */
-static bool describe_outputs(const kiln_call *call, const reply *answer, reply *described, error *err) {
+/* Rewrites the reply as a daemon that shared the regions would have sent it. */
+static bool describe_outputs(const remote_call *call, const reply *answer, reply *described, error *err) {
     static const uint8_t reply_start[] = {0x94, 0x01, 0x00, 0xc0};
     const msgpack_object_map *results = &answer->result->via.map;
     writer out = {0};
@@ -163,21 +157,21 @@ static bool describe_outputs(const kiln_call *call, const reply *answer, reply *
         }
     }
     if (out.failed)
-        writer_free(&out); /* which reply_decode reports */
+        writer_free(&out); /* reply_decode reports the lack of memory */
     *described = (reply){.bytes = out.bytes, .length = out.length};
     return reply_decode(described, err) && err->code == KILN_OK;
 }
 
-bool copying_take_reply(const kiln_call *call, reply *answer, error *err) {
+bool copying_take_reply(const remote_call *call, reply *answer, error *err) {
     const region_use *end = call->uses + call->use_count;
     descriptor result;
     if (call->parts[PART_OUTPUTS].entries == 0)
-        return destinations_fill(call, answer, err);
+        return results_fill_destinations(call, answer, err);
     for (const region_use *use = call->uses; use < end; use++)
         if (use->part == PART_OUTPUTS && !read_result(call, use, answer, &result, err))
             return false;
     reply described;
-    if (!describe_outputs(call, answer, &described, err) || !destinations_fill(call, answer, err)) {
+    if (!describe_outputs(call, answer, &described, err) || !results_fill_destinations(call, answer, err)) {
         reply_free(&described);
         return false;
     }

@@ -4,13 +4,13 @@
 
 #include "client/remote/sending.h"
 
-/* Reads once, and hands out the replies. True if anything moved. */
-bool dispatch_receive(kiln_client *client);
+/* Reads once, and hands out the replies. Returns true if anything moved. */
+bool dispatch_receive(remote_client *client);
 
-/* The last step of a public function: brings the event descriptor up to date. */
-void dispatch_notify(kiln_client *client);
+/* Brings the event descriptor up to date, as the last step of a public function. */
+void dispatch_notify(remote_client *client);
 
-/* sending_proceed and dispatch_notify, for the functions that must also work after a close or a fork. */
-void dispatch_flush(kiln_client *client);
+/* Sends and notifies, unless the client is closed or was inherited through a fork. */
+void dispatch_flush(remote_client *client);
 
 #endif

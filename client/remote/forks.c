@@ -17,7 +17,7 @@ static void count_in_child(void) {
     depth++;
 }
 
-/* Runs on both sides of the fork, since other threads go on meanwhile. */
+/* This runs before and after the fork, since other threads go on meanwhile. */
 static void count_in_parent(void) {
     made++;
 }
@@ -70,7 +70,7 @@ bool fork_probe_finds_child(fork_probe *probe) {
     munmap(probe->page, 1);
     bool found = fcntl(probe->memfd, F_ADD_SEALS, F_SEAL_WRITE) != 0;
     if (!map_page(probe)) {
-        /* A sealed probe is spent. */
+        /* A sealed probe cannot be used again. */
         error unused;
         fork_probe_close(probe);
         if (!found)

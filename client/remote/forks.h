@@ -1,16 +1,16 @@
-/* What the library knows of fork(). */
+/* Counts forks, and detects forked children that still share this process's mappings. */
 #ifndef KILN_CLIENT_REMOTE_FORKS_H
 #define KILN_CLIENT_REMOTE_FORKS_H
 
 #include "proto/status.h"
 
-/* Starts the two counts below. False without memory. */
+/* Starts the two counts below. Returns false without memory. */
 bool forks_start_counting(void);
 
-/* Differs between a process and its forked child. */
+/* The depth differs between a process and its forked child. */
 unsigned forks_depth(void);
 
-/* Changes whenever this process forks. */
+/* The count changes whenever this process forks. */
 unsigned forks_made(void);
 
 /* A mapping that forked children inherit, and lose when they exit or exec. */

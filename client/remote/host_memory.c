@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* A multiple of every page size. */
+/* A chunk is a multiple of every page size. */
 enum { CHUNK_BYTES = 64 << 10 };
 
 bool host_memory_share(size_t size, char **data, int *memfd, error *err) {
@@ -23,10 +23,8 @@ bool host_memory_share(size_t size, char **data, int *memfd, error *err) {
         return FAIL(err, KILN_TOO_LARGE,
                     "size: %zu bytes pass this process's limit on files; raise `ulimit -f`", size);
     *memfd = memfd_create("kiln-region", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (*memfd < 0) {
-        error_from_errno(err, "memfd_create");
-        return false;
-    }
+    if (*memfd < 0)
+        return FAIL_ERRNO(err, "memfd_create");
     if (ftruncate(*memfd, (off_t)size) == 0 &&
         fcntl(*memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0) {
         *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, *memfd, 0);
@@ -89,7 +87,7 @@ bool host_memory_move(char *data, size_t size, int *memfd, char **old_data, erro
         close(*memfd);
         *memfd = fresh;
     } else {
-        error_no_memory(err, "moving a region");
+        error_set(err, KILN_OUT_OF_MEMORY, NO_MEMORY_FOR "moving a region");
         move_chunks(data, moved, fresh, *memfd, copies);
         host_memory_free(*old_data, size, fresh);
     }

@@ -1,4 +1,4 @@
-/* What the library asks of the kernel about this process's memory. */
+/* Allocates, moves and probes this process's memory. */
 #ifndef KILN_CLIENT_REMOTE_HOST_MEMORY_H
 #define KILN_CLIENT_REMOTE_HOST_MEMORY_H
 
@@ -13,7 +13,7 @@ void host_memory_free(char *data, size_t size, int memfd);
 bool host_memory_move(char *data, size_t size, int *memfd, char **old_data, error *err);
 void host_memory_unmap(char *data, size_t size);
 
-/* False where a read would fault, as at an address of the GPU's. Costs one system call. */
+/* Returns false where a read would fault, as at a GPU address. It costs one system call. */
 bool host_memory_is_readable(const char *data);
 
 #endif

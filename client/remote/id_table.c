@@ -1,29 +1,27 @@
 #include "client/remote/id_table.h"
 
-#include <stdlib.h>
-
 enum { FIRST_BUCKET_COUNT = 64 };
 
 /* Ids count upwards, so their low bits are a perfect hash. */
-static flight **bucket_of(const id_table *table, uint64_t id) {
+static attempt **bucket_of(const id_table *table, uint64_t id) {
     return &table->buckets[id & (table->bucket_count - 1)];
 }
 
-static void insert(id_table *table, flight *request) {
-    flight **bucket = bucket_of(table, request->id);
+static void insert(id_table *table, attempt *request) {
+    attempt **bucket = bucket_of(table, request->id);
     request->next_in_bucket = *bucket;
     *bucket = request;
 }
 
 static bool resize(id_table *table, size_t bucket_count) {
-    flight **buckets = calloc(bucket_count, sizeof(flight *));
+    attempt **buckets = calloc(bucket_count, sizeof(attempt *));
     if (!buckets)
         return false;
     id_table old = *table;
     table->buckets = buckets;
     table->bucket_count = bucket_count;
     for (size_t bucket = 0; bucket < old.bucket_count; bucket++) {
-        for (flight *request = old.buckets[bucket], *next; request; request = next) {
+        for (attempt *request = old.buckets[bucket], *next; request; request = next) {
             next = request->next_in_bucket;
             insert(table, request);
         }
@@ -37,10 +35,6 @@ bool id_table_init(id_table *table) {
     return resize(table, FIRST_BUCKET_COUNT);
 }
 
-void id_table_free(id_table *table) {
-    free(table->buckets);
-}
-
 uint32_t id_table_fresh_id(id_table *table) {
     do
         table->last_id++;
@@ -48,22 +42,22 @@ uint32_t id_table_fresh_id(id_table *table) {
     return table->last_id;
 }
 
-void id_table_add(id_table *table, flight *request) {
+void id_table_add(id_table *table, attempt *request) {
     insert(table, request);
-    if (++table->flight_count > table->bucket_count)
+    if (++table->attempt_count > table->bucket_count)
         resize(table, 2 * table->bucket_count);
 }
 
-void id_table_remove(id_table *table, flight *request) {
-    flight **place = bucket_of(table, request->id);
+void id_table_remove(id_table *table, attempt *request) {
+    attempt **place = bucket_of(table, request->id);
     while (*place != request)
         place = &(*place)->next_in_bucket;
     *place = request->next_in_bucket;
-    table->flight_count--;
+    table->attempt_count--;
 }
 
-flight *id_table_find(const id_table *table, uint64_t id) {
-    flight *request = *bucket_of(table, id);
+attempt *id_table_find(const id_table *table, uint64_t id) {
+    attempt *request = *bucket_of(table, id);
     while (request && request->id != id)
         request = request->next_in_bucket;
     return request;

@@ -22,16 +22,16 @@ inbox_result inbox_fill(inbox *in, int connected) {
         memmove(buffer->bytes, buffer->bytes + in->start, buffer->length);
         in->start = 0;
     }
-    /* Room for what the message has claimed, and for what follows its last tensor, ahead of time: growing
-     * a buffer that is nearly full could copy it. */
+    /* The buffer grows early, for what the message has claimed and what follows its last tensor, since
+     * growing a buffer that is nearly full could copy it. */
     size_t known = in->scanner.length, missing = known > buffer->length ? known - buffer->length : 0;
-    size_t room = buffer->capacity - buffer->length;
-    bool cramped = room <= missing || buffer->capacity < READ_BYTES;
-    if (cramped && !writer_reserve(buffer, missing + READ_BYTES))
+    size_t spare = buffer->capacity - buffer->length;
+    bool must_grow = spare <= missing || buffer->capacity < READ_BYTES;
+    if (must_grow && !writer_reserve(buffer, missing + READ_BYTES))
         return INBOX_NO_MEMORY;
-    room = buffer->capacity - buffer->length;
+    spare = buffer->capacity - buffer->length;
 
-    size_t wanted = room < missing + READ_BYTES ? room : missing + READ_BYTES;
+    size_t wanted = spare < missing + READ_BYTES ? spare : missing + READ_BYTES;
     ssize_t received = recv(connected, buffer->bytes + buffer->length, wanted, 0);
     if (received <= 0)
         return received < 0 && (errno == EAGAIN || errno == EINTR) ? INBOX_IDLE : INBOX_CLOSED;

@@ -2,7 +2,7 @@
 #ifndef KILN_CLIENT_REMOTE_INBOX_H
 #define KILN_CLIENT_REMOTE_INBOX_H
 
-#include "client/core/reply.h"
+#include "client/remote/reply.h"
 #include "proto/frame.h"
 #include "proto/writer.h"
 
@@ -17,13 +17,13 @@ typedef enum inbox_result { INBOX_FILLED, INBOX_IDLE, INBOX_CLOSED, INBOX_NO_MEM
 
 void inbox_free(inbox *in);
 
-/* One recv. */
+/* Calls recv once. */
 inbox_result inbox_fill(inbox *in, int connected);
 
 /* Whether the next message is all there. */
 frame_state inbox_scan(inbox *in, error *err);
 
-/* Of the next message, complete or not; 0 where none can be read. */
+/* Returns the id of the next message, complete or not, or 0 where none can be read. */
 uint64_t inbox_peek_id(const inbox *in);
 
 /* Removes a complete message. Its `bytes` are NULL if there was no memory to keep them. */

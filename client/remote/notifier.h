@@ -17,10 +17,10 @@ bool notifier_open(notifier *events, error *err);
 void notifier_close(notifier *events);
 
 /* Makes the set readable when the socket, which may be -1, is ready, and from the moment `wake_at` on.
- * Costs a system call only for what has changed. */
+ * It costs a system call only for what has changed. */
 void notifier_watch(notifier *events, int connected, bool for_writing, uint64_t wake_at);
 
-/* Must precede closing the socket: epoll keeps it for as long as a forked child has a copy. */
+/* This must precede closing the socket: epoll keeps it for as long as a forked child has a copy. */
 void notifier_forget_socket(notifier *events, int connected);
 
 #endif

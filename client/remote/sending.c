@@ -1,130 +1,149 @@
 #include "client/remote/sending.h"
 
-#include "client/core/errors.h"
+#include "client/remote/attempt.h"
+#include "client/remote/copying.h"
+#include "client/remote/id_table.h"
+#include "client/remote/mapping.h"
 #include "client/remote/overload.h"
 #include "client/remote/reconnect.h"
-#include "client/remote/region.h"
-#include "client/remote/transport.h"
-#include "proto/clock.h"
+#include "client/remote/request.h"
+#include "client/remote/socket.h"
 
 #include <errno.h>
 
-/* A system call costs about as much as the rest of a small request, so those that wait together share one. */
-enum { CONVOY_FLIGHTS = 16, CONVOY_BYTES = 64 << 10 };
+/* A system call costs about as much as the rest of a small request, so queued requests share one. */
+enum { BATCH_ATTEMPTS = 16, BATCH_BYTES = 64 << 10 };
 
-/* With so many calls at the daemon, it does not miss a convoy that is still forming. */
-enum { DEEP_PIPELINE = 4 * CONVOY_FLIGHTS };
+/* A daemon with this many calls in hand is not left idle while a write batch fills. */
+enum { DEEP_PIPELINE = 4 * BATCH_ATTEMPTS };
 
-typedef struct convoy {
-    flight *flights[CONVOY_FLIGHTS];
-    uint32_t ids[CONVOY_FLIGHTS];
-    struct iovec parts[CONVOY_FLIGHTS * PART_COUNT];
+typedef struct write_batch {
+    attempt *attempts[BATCH_ATTEMPTS];
+    uint32_t ids[BATCH_ATTEMPTS];
+    struct iovec parts[BATCH_ATTEMPTS * PART_COUNT];
     size_t count, part_count, bytes;
-} convoy;
+} write_batch;
 
-static flight *next_to_write(const kiln_client *client) {
-    if (client->wire.state == CONNECTION_DOWN || client->wire.unwritable)
+static attempt *next_to_write(const remote_client *client) {
+    if (client->conn.state == CONNECTION_DOWN || client->conn.unwritable)
         return NULL;
     if (client->writing)
         return client->writing;
     if (!list_is_empty(&client->urgent))
-        return flight_first(&client->urgent);
-    if (client->wire.state != CONNECTION_READY || client->resume_at != 0)
+        return attempt_first(&client->urgent);
+    if (client->conn.state != CONNECTION_READY || client->resume_at != 0)
         return NULL;
-    flight *next = flight_first(&client->queued), *oldest = next ? flight_first(&client->sent) : NULL;
-    return oldest && (reconnect_suspects(next) || reconnect_suspects(oldest)) ? NULL : next;
+    attempt *next = attempt_first(&client->queued), *oldest = next ? attempt_first(&client->sent) : NULL;
+    return oldest && (reconnect_is_suspect(next) || reconnect_is_suspect(oldest)) ? NULL : next;
 }
 
-uint64_t sending_due_at(const kiln_client *client) {
+uint64_t sending_due_at(const remote_client *client) {
     return client->resume_at != 0 && !list_is_empty(&client->queued) ? client->resume_at
                                                                      : reconnect_due_at(client);
 }
 
-bool sending_has_work(const kiln_client *client) {
-    return next_to_write(client) != NULL;
+bool sending_has_work(const remote_client *client) {
+    return next_to_write(client) || (client->conn.pending_unmaps.length > 0 && !client->conn.unwritable);
 }
 
-void sending_stop(kiln_client *client) {
-    shutdown(client->wire.socket, SHUT_WR);
-    client->wire.unwritable = true;
-    client->wire.state = CONNECTION_DRAINING;
+void sending_stop(remote_client *client) {
+    shutdown(client->conn.socket, SHUT_WR);
+    client->conn.unwritable = true;
+    client->conn.state = CONNECTION_DRAINING;
 }
 
-/* If one of its regions is not ready, the flight is held or ended. */
-static bool clear_regions(flight *request) {
-    kiln_call *call = request->call;
+/* Holds or ends an attempt, and returns false, if one of its regions is not ready. */
+static bool check_regions(attempt *request) {
+    remote_call *call = request->call;
     bool ready = true;
     error err;
-    if (call->region_to_map && !region_review_request(call->region_to_map, &ready, &err)) {
-        flight_end(request, &err, NULL);
+    if (call->region_to_map && !mapping_review_request(call->region_to_map, &ready, &err)) {
+        attempt_end(request, &err, NULL);
         return false;
     }
     for (size_t i = 0; i < call->use_count; i++) {
-        if (!region_ensure_mapping(call->uses[i].region, &err)) {
-            flight_end(request, &err, NULL);
+        if (!mapping_ensure(call->uses[i].region, &err)) {
+            attempt_end(request, &err, NULL);
             return false;
         }
-        ready &= region_is_ready(call->uses[i].region);
+        ready &= mapping_is_ready(call->uses[i].region);
     }
     if (!ready)
         list_move_to_end(&call->client->held, &request->link);
     return ready;
 }
 
-static void add_part(convoy *group, const writer *part, size_t bytes, size_t *skip) {
+/* Chooses what is sent, and gives it the id. This may be repeated until the first byte is written. */
+static inline bool prepare(attempt *request, uint32_t id, error *err) {
+    remote_call *call = request->call;
+    if (call->use_count == 0 || call->client->conn.sharing != SHARING_BY_COPY) {
+        attempt_drop_copy(request);
+        request_stamp(call, id);
+    } else if (request->copy_bytes > 0) {
+        request_stamp_id(&request->copy, id);
+    } else {
+        request_stamp(call, id);
+        if (!copying_write_request(call, &request->copy, err))
+            return false;
+        request->copy_bytes = request->copy.length;
+    }
+    return true;
+}
+
+static void add_part(write_batch *batch, const writer *part, size_t bytes, size_t *skip) {
     if (*skip < bytes) {
-        group->parts[group->part_count++] = (struct iovec){part->bytes + *skip, bytes - *skip};
-        group->bytes += bytes - *skip;
+        batch->parts[batch->part_count++] = (struct iovec){part->bytes + *skip, bytes - *skip};
+        batch->bytes += bytes - *skip;
     }
     *skip -= *skip < bytes ? *skip : bytes;
 }
 
-/* Adds what is left of a prepared flight. */
-static void add_flight(convoy *group, flight *request, uint32_t id) {
+/* Adds what is left of a prepared attempt. */
+static void add_attempt(write_batch *batch, attempt *request, uint32_t id) {
     size_t skip = request->written;
-    group->flights[group->count] = request;
-    group->ids[group->count++] = id;
+    batch->attempts[batch->count] = request;
+    batch->ids[batch->count++] = id;
     if (request->copy_bytes > 0)
-        add_part(group, &request->copy, request->copy_bytes, &skip);
+        add_part(batch, &request->copy, request->copy_bytes, &skip);
     for (int part = 0; request->copy_bytes == 0 && part < PART_COUNT; part++)
-        add_part(group, &request->call->parts[part].encoded, request->part_bytes[part], &skip);
+        add_part(batch, &request->call->parts[part].encoded, request->part_bytes[part], &skip);
 }
 
-/* One that needs a descriptor, a copy, a mapping or the daemon to itself goes alone. */
-static bool travels_in_company(const flight *request) {
-    const kiln_call *call = request->call;
+/* An attempt is written alone if it needs a descriptor, a copy, a mapping or the daemon to itself. */
+static bool can_batch(const attempt *request) {
+    const remote_call *call = request->call;
     bool ordinary =
-        request->id == 0 && !call->internal && !call->region_to_map && !reconnect_suspects(request);
+        request->id == 0 && !call->internal && !call->region_to_map && !reconnect_is_suspect(request);
     for (size_t i = 0; ordinary && i < call->use_count; i++)
-        ordinary = call->client->wire.sharing == SHARING_DIRECT && region_is_ready(call->uses[i].region);
+        ordinary = call->client->conn.sharing == SHARING_DIRECT && mapping_is_ready(call->uses[i].region);
     return ordinary;
 }
 
-static void add_followers(kiln_client *client, convoy *group) {
-    for (list *link = group->flights[0]->link.next;
-         link != &client->queued && group->count < CONVOY_FLIGHTS && group->bytes < CONVOY_BYTES;
+static void add_followers(remote_client *client, write_batch *batch) {
+    for (list *link = batch->attempts[0]->link.next;
+         link != &client->queued && batch->count < BATCH_ATTEMPTS && batch->bytes < BATCH_BYTES;
          link = link->next) {
-        flight *follower = LIST_ITEM(link, flight, link);
-        if (!travels_in_company(follower))
+        attempt *follower = attempt_at(link);
+        if (!can_batch(follower))
             return;
         uint32_t id = id_table_fresh_id(&client->ids);
         error unused;
-        if (!flight_prepare(follower, id, &unused))
+        if (!prepare(follower, id, &unused))
             return;
-        add_flight(group, follower, id);
+        add_attempt(batch, follower, id);
     }
 }
 
-static void note_sent(kiln_client *client, const convoy *group, size_t bytes) {
-    for (size_t i = 0; i < group->count && bytes > 0; i++) {
-        flight *request = group->flights[i];
+static void note_sent(remote_client *client, const write_batch *batch, size_t bytes) {
+    for (size_t i = 0; i < batch->count && bytes > 0; i++) {
+        attempt *request = batch->attempts[i];
         if (request->id == 0) {
-            request->id = group->ids[i];
+            request->id = batch->ids[i];
             request->moves_seen = client->moves;
             id_table_add(&client->ids, request);
             list_move_to_end(&client->sent, &request->link);
         }
-        size_t left = flight_unwritten_bytes(request), share = bytes < left ? bytes : left;
+        size_t left = attempt_unwritten_bytes(request), share = bytes < left ? bytes : left;
         request->written += share;
         bytes -= share;
         client->writing = share < left ? request : NULL;
@@ -133,8 +152,8 @@ static void note_sent(kiln_client *client, const convoy *group, size_t bytes) {
     }
 }
 
-static void handle_send_failure(kiln_client *client, flight *request) {
-    /* A failure of this process's own, before the first byte, spoils only that call. The library's own
+static void handle_send_failure(remote_client *client, attempt *request) {
+    /* A failure of this process's own, before the first byte, fails only that call. The library's own
      * calls have no one to tell, and start afresh on the next connection. */
     if (errno == EPIPE || errno == ECONNRESET || request->written > 0 || request->call->internal) {
         sending_stop(client);
@@ -142,32 +161,32 @@ static void handle_send_failure(kiln_client *client, flight *request) {
     }
     error err;
     error_from_errno(&err, "sendmsg");
-    flight_end(request, &err, NULL);
+    attempt_end(request, &err, NULL);
 }
 
-/* False if the socket is full. */
-static bool write_some(kiln_client *client, flight *request) {
+/* Returns false if the socket is full. */
+static bool write_some(remote_client *client, attempt *request) {
     uint32_t id = request->id;
     if (id == 0) {
-        if (!clear_regions(request))
+        if (!check_regions(request))
             return true;
         id = id_table_fresh_id(&client->ids);
         error err;
-        if (!flight_prepare(request, id, &err)) {
-            flight_end(request, &err, NULL);
+        if (!prepare(request, id, &err)) {
+            attempt_end(request, &err, NULL);
             return true;
         }
     }
-    convoy group;
-    group.count = group.part_count = group.bytes = 0;
-    add_flight(&group, request, id);
-    if (travels_in_company(request))
-        add_followers(client, &group);
-    const kiln_region *passed = request->written == 0 ? request->call->region_to_map : NULL;
+    write_batch batch;
+    batch.count = batch.part_count = batch.bytes = 0;
+    add_attempt(&batch, request, id);
+    if (can_batch(request))
+        add_followers(client, &batch);
+    const remote_region *passed = request->written == 0 ? request->call->region_to_map : NULL;
     ssize_t sent =
-        transport_send(client->wire.socket, group.parts, group.part_count, passed ? passed->memfd : -1);
+        socket_send(client->conn.socket, batch.parts, batch.part_count, passed ? passed->memfd : -1);
     if (sent >= 0)
-        note_sent(client, &group, (size_t)sent);
+        note_sent(client, &batch, (size_t)sent);
     else if (errno == EAGAIN || errno == EINTR)
         return false;
     else
@@ -175,23 +194,26 @@ static bool write_some(kiln_client *client, flight *request) {
     return true;
 }
 
-bool sending_can_wait(kiln_client *client) {
-    return client->ids.flight_count >= DEEP_PIPELINE && !list_is_empty(&client->finished) &&
-           ++client->held_back < CONVOY_FLIGHTS;
+bool sending_may_defer(remote_client *client) {
+    return client->ids.attempt_count >= DEEP_PIPELINE && !list_is_empty(&client->finished) &&
+           ++client->deferred < BATCH_ATTEMPTS;
 }
 
-void sending_stop_waiting(kiln_client *client) {
-    if (client->held_back > 0 && list_is_empty(&client->finished))
+void sending_flush_deferred(remote_client *client) {
+    if (client->deferred > 0 && list_is_empty(&client->finished))
         sending_proceed(client);
 }
 
-bool sending_proceed(kiln_client *client) {
+bool sending_proceed(remote_client *client) {
     uint64_t dial_at = overload_is_pausing(client) ? NEVER : reconnect_due_at(client);
     if (dial_at != NEVER && now_ns() >= dial_at)
         reconnect_dial(client);
-    client->held_back = 0;
-    bool moved = false;
-    for (flight *request; (request = next_to_write(client)) && write_some(client, request);)
-        moved = true;
-    return moved;
+    client->deferred = 0;
+    for (bool moved = false;; moved = true) {
+        if (client->conn.pending_unmaps.length > 0 || client->conn.pending_unmaps.failed)
+            mapping_queue_unmaps(client);
+        attempt *request = next_to_write(client);
+        if (!request || !write_some(client, request))
+            return moved;
+    }
 }

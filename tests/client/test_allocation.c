@@ -1,5 +1,5 @@
 /* Fails each of the library's allocations in turn, through the linker's --wrap. */
-#include "client/core/client.h"
+#include "client/remote/state.h"
 #include "tests/client/daemon.h"
 
 #include <math.h>
@@ -103,7 +103,7 @@ static void use_the_library(const real_daemon *kilnd) {
     if (succeeds(kiln_region_create(client, sizeof(float) * (4 * BOXES + ROWS_OF_A_LARGE_REPLY), &region))) {
         take_a_loss(client, kiln_region_data(region));
         suppress(client, kiln_region_data(region), ROWS_OF_A_LARGE_REPLY);
-        shutdown(client->wire.socket, SHUT_RDWR);
+        shutdown(((remote_client *)client)->conn.socket, SHUT_RDWR);
         suppress(client, kiln_region_data(region), PAIRS);
         succeeds(kiln_region_unmap(region, PATIENCE_MS));
         kiln_region_free(region);

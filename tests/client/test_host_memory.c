@@ -1,6 +1,6 @@
 /* Moving a region's memory to a new memfd. */
 #include "client/remote/host_memory.h"
-#include "client/remote/transport.h"
+#include "client/remote/socket.h"
 #include "tests/support/testing.h"
 
 #include <pthread.h>
@@ -63,7 +63,7 @@ static void the_wait_for_an_exit_lasts_until_the_process_has_gone(void **state) 
         usleep(50000);
         _exit(0);
     }
-    transport_await_exit(child);
+    socket_await_exit(child);
     assert_int_equal(waitpid(child, NULL, WNOHANG), child);
 }
 

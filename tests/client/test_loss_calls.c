@@ -150,10 +150,10 @@ static void bad_inputs_are_refused_before_anything_is_sent(void **state) {
 static void bad_places_for_results_are_refused_before_anything_is_sent(void **state) {
     mock_daemon *mock = *state;
     kiln_client *client = mock->client;
-    float room[VALUES] = {0};
-    kiln_tensor loss = values_at(room, 1), grad = values_at(room, 3), per_frame = values_at(room, 2);
+    float memory[VALUES] = {0};
+    kiln_tensor loss = values_at(memory, 1), grad = values_at(memory, 3), per_frame = values_at(memory, 2);
     kiln_tensor wide = kiln_tensor_of(counting, KILN_F64, 3, (int64_t[]){ITEMS, 1, SYMBOLS});
-    kiln_tensor short_loss = floats(room, 1), starts = kiln_tensor_of(room, KILN_I32, 2, shape);
+    kiln_tensor short_loss = floats(memory, 1), starts = kiln_tensor_of(memory, KILN_I32, 2, shape);
     assert_refused(kiln_ctc_loss(client, &logits, &labels, NULL, &short_loss, NULL),
                    "loss: found f32 [1], expected f32 [2]");
     assert_refused(kiln_ctc_loss(client, &wide, &labels, NULL, &loss, NULL), "expected f64 [2]");

@@ -1,5 +1,5 @@
 /* The check on who serves a socket in the shared /tmp. The linker's --wrap stands in for another user. */
-#include "client/remote/transport.h"
+#include "client/remote/socket.h"
 #include "tests/client/mock.h"
 
 #include <string.h>
@@ -23,7 +23,7 @@ static dial_result dial(const mock_daemon *mock, uid_t user, bool in_shared_tmp,
     daemon.in_shared_tmp = in_shared_tmp;
     peer_user = user;
     int connected = -1;
-    dial_result result = transport_dial(&daemon, &connected, err);
+    dial_result result = socket_dial(&daemon, &connected, err);
     if (connected >= 0)
         close(connected);
     return result;

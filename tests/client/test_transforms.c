@@ -75,14 +75,14 @@ static void fbp_adjoint_is_the_transpose_of_fbp(void **state) {
 
 static void radon_mistakes_are_refused_by_name(void **state) {
     kiln_client *client = ((real_daemon *)*state)->client;
-    float room[6];
+    float memory[6];
     const kiln_tensor *input = TENSOR(counting, 1, 2, 3), *angles = TENSOR(turns, 2),
-                      *result = TENSOR(room, 1, 2, 3);
+                      *result = TENSOR(memory, 1, 2, 3);
     kiln_radon_options options = KILN_RADON_OPTIONS_INIT;
     assert_fails(kiln_radon(client, input, angles, NULL, NULL), KILN_BAD_ARGUMENT, "sinogram");
     assert_fails(kiln_radon(client, input, TENSOR(turns, 1), NULL, result), KILN_BAD_ARGUMENT,
                  "expected f32 [1, 1, 3]");
-    assert_fails(kiln_fbp(client, input, angles, NULL, TENSOR(room, 2, 1, 3)), KILN_BAD_ARGUMENT,
+    assert_fails(kiln_fbp(client, input, angles, NULL, TENSOR(memory, 2, 1, 3)), KILN_BAD_ARGUMENT,
                  "expected f32 [1, 1, 3]");
     options.detector_distance = 5;
     assert_fails(kiln_radon(client, input, angles, &options, result), KILN_BAD_ARGUMENT, "source_distance");
@@ -122,9 +122,9 @@ static void convolution_and_its_gradients_go_to_any_memory(void **state) {
 
 static void convolution_mistakes_are_refused_by_name(void **state) {
     kiln_client *client = ((real_daemon *)*state)->client;
-    float room[6];
+    float memory[6];
     const kiln_tensor *x = TENSOR(counting, 1, 1, 3, 4), *w = TENSOR(counting, 1, 1, 1, 2),
-                      *y = TENSOR(room, 1, 1, 2, 3);
+                      *y = TENSOR(memory, 1, 1, 2, 3);
     kiln_conv_options options = uneven();
     assert_fails(kiln_conv2d(client, x, w, NULL, NULL, y), KILN_BAD_ARGUMENT, "expected f32 [1, 1, 3, 3]");
     assert_fails(kiln_conv2d(client, w, x, NULL, NULL, y), KILN_BAD_ARGUMENT, "w: found a kernel that spans");

@@ -1,4 +1,4 @@
-/* libkiln: the C client of kilnd. docs/client.md is the guide.
+/* libkiln: the C client of kilnd. docs/api/c.md is the guide.
  *
  * A function that can fail returns a kiln_status, and kiln_last_error() then says what happened and what to
  * do. The library never exits, prints or raises SIGPIPE, and starts no thread. A client, with its calls and
@@ -20,7 +20,7 @@ extern "C" {
 
 #define KILN_API __attribute__((visibility("default")))
 
-/* As a time-out: wait for as long as it takes. */
+/* A time-out that never ends. */
 #define KILN_FOREVER (-1)
 
 typedef struct kiln_client kiln_client;
@@ -40,7 +40,7 @@ KILN_API const char *kiln_last_error(void);
 typedef struct kiln_options {
     size_t struct_size;
     const char *socket_path; /* NULL: $KILN_SOCKET, else this user's daemon, else the system's */
-    int32_t timeout_ms;      /* of every blocking call that takes no time-out of its own */
+    int32_t timeout_ms;      /* limits each blocking function that has no time-out of its own */
     int32_t connect_ms;      /* how long kiln_connect waits for a daemon that is not up yet */
     int32_t reconnect_ms;    /* how long calls wait for a daemon that is away or overloaded; 0: not at all */
     int32_t spin_us;         /* how long a wait polls before it sleeps; 0 saves CPU and adds latency */
@@ -49,7 +49,7 @@ typedef struct kiln_options {
 #define KILN_OPTIONS_INIT \
     { sizeof(kiln_options), NULL, 60000, 0, 5000, 500 }
 
-/* `options` may be NULL. */
+/* Connects to the daemon. `options` may be NULL. */
 KILN_API kiln_status kiln_connect(const kiln_options *options, kiln_client **client);
 
 /* Calls and regions may outlive their client: calls in flight end as KILN_DISCONNECTED, results and memory
@@ -59,16 +59,16 @@ KILN_API void kiln_close(kiln_client *client);
 
 /* ---- Regions: memory shared with the daemon, so that tensors are not copied ---- */
 
-/* The memory starts as zeros. It is mapped again by itself after the daemon restarts. A forked child shares
- * it. */
+/* Makes a region of host memory, which starts as zeros. The library maps it again after the daemon restarts.
+ * A forked child shares it. */
 KILN_API kiln_status kiln_region_create(kiln_client *client, size_t size, kiln_region **region);
 
 /* Behind a proxy, memory cannot be shared. Host regions then work by copying: inputs are read when the
  * request is sent, and outputs are written once it has succeeded. CUDA regions are KILN_UNSUPPORTED. */
 typedef enum kiln_region_mode { KILN_REGIONS_SHARED = 0, KILN_REGIONS_COPIED = 1 } kiln_region_mode;
 
-/* The mode of the present connection; the next one may differ. Blocks like kiln_run if no region has shown
- * it. */
+/* Gives the mode of the present connection; the next one may differ. It blocks like kiln_run unless a region
+ * has been mapped on this connection. */
 KILN_API kiln_status kiln_region_mode_of(kiln_client *client, kiln_region_mode *mode);
 
 #define KILN_CUDA_HANDLE_BYTES 64
@@ -88,13 +88,13 @@ KILN_API size_t kiln_region_size(const kiln_region *region);
  * be submitted afterwards, and it still needs kiln_region_free. */
 KILN_API kiln_status kiln_region_unmap(kiln_region *region, int32_t timeout_ms);
 
-/* Blocks only for calls in flight that write a CUDA region. The mapping, and host memory with it, goes once
- * the calls that use it are freed. */
+/* Frees a region, and blocks only for calls in flight that write a CUDA region. The daemon's mapping and the
+ * host memory remain until the calls that use the region are freed. */
 KILN_API void kiln_region_free(kiln_region *region);
 
 /* ---- Tensors ---- */
 
-/* Describes memory and owns none. Where `data` lies in one of the client's regions it is passed by
+/* A tensor describes memory and owns none. Where `data` lies in one of the client's regions it is passed by
  * reference; other memory is copied into the request. */
 typedef struct kiln_tensor {
     kiln_dtype dtype;
@@ -112,7 +112,7 @@ typedef struct kiln_tensor {
 #define KILN_UNREAD(argument)
 #endif
 
-/* A contiguous tensor. */
+/* Describes a contiguous tensor. */
 KILN_UNREAD(1)
 KILN_API kiln_tensor kiln_tensor_of(const void *data, kiln_dtype dtype, int32_t rank, const int64_t *shape);
 
@@ -124,9 +124,9 @@ KILN_API kiln_tensor kiln_tensor_of(const void *data, kiln_dtype dtype, int32_t 
 
 KILN_API kiln_status kiln_call_create(kiln_client *client, const char *method, kiln_call **call);
 
-/* A call still in flight is cancelled, and the daemon writes none of its outputs afterwards. With outputs in
- * a region that takes up to 100 ms and a copy of the region. On a GPU, or in a region that a forked child
- * shares, it waits until the daemon has let go or died. */
+/* Cancels a call that is still in flight, and the daemon writes none of its outputs afterwards. If those are
+ * in a host region, this can take 100 ms and a copy of the region. If they are on a GPU, or in a region that
+ * a forked child shares, it waits until the daemon has ended the request or died. */
 KILN_API void kiln_call_free(kiln_call *call);
 
 KILN_API void kiln_set_bool(kiln_call *call, const char *name, bool value);
@@ -144,7 +144,7 @@ KILN_API void kiln_set_output(kiln_call *call, const char *name, const kiln_tens
  * KILN_DEADLINE. Its outputs are then safe, as after kiln_call_free. */
 KILN_API kiln_status kiln_run(kiln_call *call);
 
-/* A result by name. Dots reach into maps and arrays: "limits.max_message_bytes", "backends.0".
+/* These read a result by name. Dots reach into maps and arrays: "limits.max_message_bytes", "backends.0".
  * What they point to lives until the call is freed or submitted again. Tensor data is aligned; for an output
  * in a CUDA region it is a device pointer. */
 KILN_API kiln_status kiln_result_tensor(kiln_call *call, const char *name, kiln_tensor *tensor);
@@ -156,29 +156,29 @@ KILN_API kiln_status kiln_result_msgpack(kiln_call *call, const void **bytes, si
 
 /* ---- Many calls in flight ---- */
 
-/* Does not block. With 64 or more calls in flight, it may hold this one until the finished ones are
- * collected. */
+/* Starts a call without blocking. With 64 or more calls in flight, the library may delay sending it until
+ * the caller has collected the finished ones. */
 KILN_API kiln_status kiln_submit(kiln_call *call);
 
-/* The call's own status, or KILN_PENDING if it is still in flight after `timeout_ms`. */
+/* Returns the call's own status, or KILN_PENDING if it is still in flight after `timeout_ms`. */
 KILN_API kiln_status kiln_wait(kiln_call *call, int32_t timeout_ms);
 
 /* Asks the daemon to drop the call, and does not block. The call ends with its result or KILN_CANCELLED. */
 KILN_API void kiln_cancel(kiln_call *call);
 
 /* Hands out each finished call once, unless kiln_wait has reported it; kiln_wait(*call, 0) gives its status.
- * KILN_PENDING if none finishes within `timeout_ms`, and at once if none is in flight. */
+ * Returns KILN_PENDING if none finishes within `timeout_ms`, and at once if none is in flight. */
 KILN_API kiln_status kiln_next(kiln_client *client, int32_t timeout_ms, kiln_call **call);
 
 /* A descriptor for the caller's event loop, the same across reconnections, or -1 on failure. Whenever it is
  * readable, call kiln_next with a time-out of 0 until it returns KILN_PENDING. */
 KILN_API int kiln_fd(kiln_client *client);
 
-/* A pointer of the caller's, to find its way back from kiln_next. */
+/* The context is any pointer of the caller's, by which it can recognise a call that kiln_next hands out. */
 KILN_API void kiln_call_set_context(kiln_call *call, void *context);
 KILN_API void *kiln_call_context(const kiln_call *call);
 
-/* ---- Non-maximum suppression: see docs/nms.md ---- */
+/* ---- Non-maximum suppression: see docs/operators/nms.md ---- */
 
 typedef enum kiln_box_format {
     KILN_XYXY = 0,
@@ -193,10 +193,10 @@ typedef enum kiln_soft { KILN_SOFT_NONE = 0, KILN_SOFT_LINEAR = 1, KILN_SOFT_GAU
 
 typedef enum kiln_backend { KILN_BACKEND_AUTO = 0, KILN_BACKEND_CPU = 1, KILN_BACKEND_CUDA = 2 } kiln_backend;
 
-/* As a cap: none. */
+/* As max_per_class or max_total, this sets no cap. */
 #define KILN_NO_LIMIT (-1)
 
-/* As a score threshold: every score but NaN is a candidate, or for Soft-NMS every one above 0.001. */
+/* With this score threshold, every score but NaN is a candidate, or for Soft-NMS every one above 0.001. */
 #define KILN_NO_THRESHOLD (-__builtin_inf())
 
 typedef struct kiln_nms_options {
@@ -218,7 +218,7 @@ typedef struct kiln_nms_options {
     double sigma; /* of KILN_SOFT_GAUSSIAN; 0: the default, 0.5 */
     kiln_soft soft;
     bool return_parents;
-    bool reserved[3]; /* leaves no padding at the end for a later field to fall into */
+    bool reserved[3]; /* fills the padding, so that a later field changes struct_size */
 } kiln_nms_options;
 
 #define KILN_NMS_OPTIONS_INIT                                                                                \
@@ -230,7 +230,7 @@ typedef struct kiln_nms_options {
         }                                                                                                    \
     }
 
-/* The kept boxes, image after image, each image's best first. Owned by its call. An array that
+/* The kept boxes, image after image, each image's best first. Their call owns them. An array that
  * kiln_set_output sent to a CUDA region is a device pointer. */
 typedef struct kiln_detections {
     int64_t images;
@@ -239,7 +239,7 @@ typedef struct kiln_detections {
     const int32_t *indices;
     const int32_t *classes;
     const float *scores;
-    const float *boxes; /* box_values a row; NULL without return_boxes */
+    const float *boxes; /* box_values for each row; NULL without return_boxes */
     kiln_call *call;
     int64_t box_values;     /* 4, or 5 for rotated boxes; 0 without return_boxes */
     const int32_t *parents; /* one for each box given, image after image; NULL without return_parents */
@@ -257,7 +257,7 @@ KILN_API kiln_status kiln_nms(kiln_client *client, const kiln_tensor *boxes, con
 /* The same as kiln_call_free(detections->call). */
 KILN_API void kiln_detections_free(const kiln_detections *detections);
 
-/* kiln_nms in two halves, to go around kiln_set_output, kiln_submit and kiln_wait. */
+/* These are the two halves of kiln_nms. Use kiln_set_output, kiln_submit and kiln_wait between them. */
 KILN_API kiln_status kiln_nms_call(kiln_client *client, const kiln_tensor *boxes, const kiln_tensor *scores,
                                    const kiln_nms_options *options, kiln_call **call);
 KILN_API kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections);
@@ -273,7 +273,7 @@ typedef struct kiln_yolo_views {
 KILN_API kiln_status kiln_yolo_views_of(const kiln_tensor *head, int64_t classes, int64_t extras,
                                         kiln_yolo_views *views);
 
-/* ---- Sequence losses and forced alignment: see docs/client.md ----
+/* ---- Sequence losses and forced alignment: see docs/operators/losses.md ----
  *
  * B items have T frames, U labels and V symbols; `labels` is [B, U], padded. Results are written to tensors
  * of the caller's, in a region or anywhere else on the host, with any strides. A result that is not wanted
@@ -287,14 +287,14 @@ typedef struct kiln_loss_options {
     const kiln_tensor *grad_scale;    /* [B] f32 or f64: multiplies each item's gradient */
     const kiln_tensor *starts;        /* rnnt_loss: [B, T], each frame's first node in a pruned lattice */
     int64_t blank;                    /* negative: counts from the end */
-    int64_t prune_width;              /* rnnt_simple_loss: the nodes a frame that its `starts` allow for */
+    int64_t prune_width;              /* rnnt_simple_loss: the nodes that `starts` keeps for each frame */
     double fastemit;                  /* rnnt_loss: weighs label arcs by 1 + fastemit in the gradient */
     double clamp;                     /* rnnt_loss: clips the gradient before grad_scale; 0: not at all */
     kiln_backend backend;
-    int32_t timeout_ms; /* after which the daemon drops the request */
+    int32_t timeout_ms; /* the daemon drops the request after this time */
     bool normalized;    /* the input is log-probabilities already */
     bool zero_infinity; /* an item with no alignment has loss 0, not +inf */
-    bool reserved[6];   /* leaves no padding at the end for a later field to fall into */
+    bool reserved[6];   /* fills the padding, so that a later field changes struct_size */
 } kiln_loss_options;
 
 #define KILN_LOSS_OPTIONS_INIT                                                                              \
@@ -313,7 +313,7 @@ KILN_API kiln_status kiln_ctc_loss(kiln_client *client, const kiln_tensor *logit
                                    const kiln_loss_options *options, const kiln_tensor *loss,
                                    const kiln_tensor *grad);
 
-/* The same for `logits` of [B, T, U + 1, V], or of [B, T, R, V] with options.starts. */
+/* The RNN-T loss takes `logits` of [B, T, U + 1, V], or of [B, T, R, V] with options.starts. */
 KILN_API kiln_status kiln_rnnt_loss(kiln_client *client, const kiln_tensor *logits, const kiln_tensor *labels,
                                     const kiln_loss_options *options, const kiln_tensor *loss,
                                     const kiln_tensor *grad);
@@ -349,7 +349,7 @@ KILN_API kiln_status kiln_rnnt_simple_loss_call(kiln_client *client, const kiln_
                                                 const kiln_tensor *am_grad, const kiln_tensor *lm_grad,
                                                 const kiln_tensor *starts, kiln_call **call);
 
-/* ---- Radon transforms: see docs/radon.md ----
+/* ---- Radon transforms: see docs/operators/radon.md ----
  *
  * `image` is [B, H, W], `angles` [A] in radians, and `sinogram` [B, A, D]. The result has its input's type,
  * and is written as the losses' are; its shape chooses D, or H and W. For one image, both may lack B.
@@ -372,7 +372,7 @@ typedef struct kiln_radon_options {
     double detector_distance; /* of a fan beam, from the image's centre */
     kiln_filter filter;       /* of kiln_fbp and kiln_fbp_adjoint */
     kiln_backend backend;
-    int32_t timeout_ms; /* after which the daemon drops the request */
+    int32_t timeout_ms; /* the daemon drops the request after this time */
     int32_t reserved;
     double offset; /* the rotation axis falls on detector (D - 1) / 2 + offset */
 } kiln_radon_options;
@@ -412,7 +412,7 @@ KILN_API kiln_status kiln_fbp_adjoint_call(kiln_client *client, const kiln_tenso
                                            const kiln_tensor *angles, const kiln_radon_options *options,
                                            const kiln_tensor *sinogram, kiln_call **call);
 
-/* ---- Convolution: see docs/convolution.md ----
+/* ---- Convolution: see docs/operators/convolution.md ----
  *
  * `x` is [N, C, H, W], `w` [K, C / groups, R, S], `bias` [K], and `y` [N, K, P, Q]. Results have the type of
  * `x`, and are written as the losses' are. `bias` and `options` may be NULL. */
@@ -425,8 +425,8 @@ typedef struct kiln_conv_options {
     int32_t dilation[2];
     int32_t groups;
     kiln_backend backend;
-    int32_t timeout_ms; /* after which the daemon drops the request */
-    int32_t reserved;   /* leaves no padding at the end for a later field to fall into */
+    int32_t timeout_ms; /* the daemon drops the request after this time */
+    int32_t reserved;   /* fills the padding, so that a later field changes struct_size */
 } kiln_conv_options;
 
 #define KILN_CONV_OPTIONS_INIT \

@@ -1,9 +1,6 @@
 /* Whatever a daemon answers, libkiln hands out only memory of the reply's or the call's, and writes only
  * where it was asked to. */
-#include "client/core/client.h"
-#include "client/core/destination.h"
-#include "client/remote/region.h"
-#include "proto/descriptor.h"
+#include "client/remote/results.h"
 #include "tests/stress/fuzz/fuzz.h"
 #include "tests/stress/fuzz/message.h"
 
@@ -45,7 +42,7 @@ static void check_named_results(kiln_call *call) {
         }
         if (kiln_result_string(call, names[i], &text) == KILN_OK) {
             types++;
-            REQUIRE(strlen(text) <= reply_find(&call->answer, names[i])->via.str.size);
+            REQUIRE(strlen(text) <= reply_find(&((remote_call *)call)->answer, names[i])->via.str.size);
         }
         REQUIRE(types <= 1);
     }
@@ -79,16 +76,16 @@ static void check_detections(kiln_call *call) {
 }
 
 /* The loss is written with a stride of two elements. */
-static void check_destination(kiln_call *call) {
+static void check_destination(remote_call *call) {
     uint8_t place[IMAGES][2][4];
     memset(place, UNTOUCHED, sizeof place);
     call->destinations = &(destination){"loss", {KILN_F32, 1, {IMAGES}, {2}}, (char *)place};
     call->destination_count = 1;
     error err;
     kiln_tensor loss;
-    bool filled = destinations_fill(call, &call->answer, &err);
+    bool filled = results_fill_destinations(call, &call->answer, &err);
     if (filled)
-        REQUIRE(kiln_result_tensor(call, "loss", &loss) == KILN_OK);
+        REQUIRE(kiln_result_tensor(&call->base, "loss", &loss) == KILN_OK);
     else
         require_clean_error(&err);
     const uint8_t untouched[4] = {UNTOUCHED, UNTOUCHED, UNTOUCHED, UNTOUCHED};
@@ -105,23 +102,25 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (length == 0)
         return 0;
     static const int32_t written[REGION_BYTES / 4] = {1, 2, 0, 4, 3, 5, -1, INT32_MAX};
-    kiln_client client = {0};
-    kiln_region region = {.client = &client, .data = exact_copy(written, REGION_BYTES), .size = REGION_BYTES};
-    kiln_call call = {.client = &client,
-                      .state = CALL_FINISHED,
-                      .uses = &(region_use){.region = &region, .part = PART_OUTPUTS, .sent_id = REGION_ID},
-                      .use_count = 1,
-                      .nms = {.known = true, .images = IMAGES, .boxes_per_image = BOXES},
-                      .answer = {.bytes = exact_copy(data, length), .length = length}};
-    if (reply_decode(&call.answer, &call.outcome) && call.outcome.code == KILN_OK) {
+    static const transport_table table = {
+        .has = results_has, .get = results_get, .is_on_gpu = results_is_on_gpu, .allocate = results_allocate};
+    kiln_client client = {&table};
+    remote_region region = {.base = {&client, exact_copy(written, REGION_BYTES), REGION_BYTES}};
+    remote_call call = {.base.client = &client,
+                        .base.state = CALL_FINISHED,
+                        .uses = &(region_use){.region = &region, .part = PART_OUTPUTS, .sent_id = REGION_ID},
+                        .use_count = 1,
+                        .base.nms = {.known = true, .images = IMAGES, .boxes_per_image = BOXES},
+                        .answer = {.bytes = exact_copy(data, length), .length = length}};
+    if (reply_decode(&call.answer, &call.base.outcome) && call.base.outcome.code == KILN_OK) {
         check_destination(&call);
-        check_named_results(&call);
-        check_detections(&call);
-    } else if (call.outcome.code == KILN_OK || *call.outcome.message) {
-        require_clean_error(&call.outcome);
+        check_named_results(&call.base);
+        check_detections(&call.base);
+    } else if (call.base.outcome.code == KILN_OK || *call.base.outcome.message) {
+        require_clean_error(&call.base.outcome);
     }
     reply_free(&call.answer);
-    free(region.data);
+    free(region.base.data);
     return 0;
 }
 

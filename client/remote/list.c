@@ -1,4 +1,4 @@
-#include "client/core/list.h"
+#include "client/remote/list.h"
 
 void list_init(list *head) {
     head->next = head->previous = head;

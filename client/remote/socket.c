@@ -1,4 +1,4 @@
-#include "client/remote/transport.h"
+#include "client/remote/socket.h"
 
 #include "client/core/errors.h"
 #include "proto/clock.h"
@@ -32,10 +32,8 @@ static dial_result explain_refusal(const char *path, int number, error *err) {
 static bool peer_is_trusted(int connected, const char *path, error *err) {
     struct ucred peer;
     socklen_t size = sizeof peer;
-    if (getsockopt(connected, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
-        error_from_errno(err, "getsockopt(SO_PEERCRED)");
-        return false;
-    }
+    if (getsockopt(connected, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+        return FAIL_ERRNO(err, "getsockopt(SO_PEERCRED)");
     if (peer.uid != geteuid() && peer.uid != 0)
         return FAIL(err, KILN_NO_DAEMON,
                     "%s is served by user %u, who is neither you nor root; start your own daemon with "
@@ -44,7 +42,7 @@ static bool peer_is_trusted(int connected, const char *path, error *err) {
     return true;
 }
 
-dial_result transport_dial(const address *daemon, int *connected, error *err) {
+dial_result socket_dial(const address *daemon, int *connected, error *err) {
     const char *path = daemon->socket.sun_path;
     int fresh = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fresh < 0) {
@@ -64,13 +62,13 @@ dial_result transport_dial(const address *daemon, int *connected, error *err) {
     return result;
 }
 
-uint64_t transport_next_pause(uint64_t nanoseconds) {
+uint64_t socket_next_pause(uint64_t nanoseconds) {
     if (nanoseconds == 0)
         return MILLISECOND_NS;
     return 2 * nanoseconds < MAX_PAUSE ? 2 * nanoseconds : MAX_PAUSE;
 }
 
-ssize_t transport_send(int connected, struct iovec *parts, size_t part_count, int descriptor) {
+ssize_t socket_send(int connected, struct iovec *parts, size_t part_count, int descriptor) {
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = part_count};
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof descriptor)] = {0};
     if (descriptor >= 0) {
@@ -84,7 +82,7 @@ ssize_t transport_send(int connected, struct iovec *parts, size_t part_count, in
     return sendmsg(connected, &message, MSG_NOSIGNAL);
 }
 
-void transport_await_end(int connected) {
+void socket_await_end(int connected) {
     shutdown(connected, SHUT_WR);
     char discarded[4096];
     for (ssize_t received; (received = recv(connected, discarded, sizeof discarded, 0)) != 0;) {
@@ -94,7 +92,7 @@ void transport_await_end(int connected) {
     }
 }
 
-void transport_await_exit(int64_t pid) {
+void socket_await_exit(int64_t pid) {
     enum { MAX_EXIT_MS = 5000 };
     if (pid <= 0)
         return;

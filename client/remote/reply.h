@@ -1,6 +1,6 @@
-/* One decoded reply. */
-#ifndef KILN_CLIENT_CORE_REPLY_H
-#define KILN_CLIENT_CORE_REPLY_H
+/* Decodes one reply, and finds values in its result. */
+#ifndef KILN_CLIENT_REMOTE_REPLY_H
+#define KILN_CLIENT_REMOTE_REPLY_H
 
 #include "proto/status.h"
 
@@ -17,13 +17,13 @@ typedef struct reply {
 void reply_free(reply *answer);
 
 /* Decodes `bytes`, which have passed frame_scan, and sets `outcome` to the status that they carry.
- * False if they are not a reply. */
+ * Returns false if they are not a reply. */
 bool reply_decode(reply *answer, error *outcome);
 
-/* The value under a dotted path in the result, or NULL where it is absent or nil. */
+/* Returns the value under a dotted path in the result, or NULL where it is absent or nil. */
 msgpack_object *reply_find(const reply *answer, const char *path);
 
-/* Where the result's encoding begins in `bytes`. */
+/* Returns where the result's encoding begins in `bytes`. */
 size_t reply_result_offset(const reply *answer);
 
 #endif

@@ -1,4 +1,4 @@
-#include "client/core/reply.h"
+#include "client/remote/reply.h"
 
 #include "client/core/errors.h"
 #include "proto/frame.h"
@@ -97,7 +97,7 @@ bool reply_decode(reply *answer, error *outcome) {
     else
         answer->zone.chunk_size = 0;
     if (unpacked == MSGPACK_UNPACK_NOMEM_ERROR) {
-        error_no_memory(outcome, "the reply");
+        error_set(outcome, KILN_OUT_OF_MEMORY, NO_MEMORY_FOR "the reply");
         return true;
     }
     if (unpacked != MSGPACK_UNPACK_SUCCESS)

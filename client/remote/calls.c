@@ -1,0 +1,124 @@
+#include "client/remote/calls.h"
+
+#include "client/remote/attempt.h"
+#include "client/remote/dispatch.h"
+#include "client/remote/relocation.h"
+#include "client/remote/request.h"
+#include "client/remote/wait.h"
+
+#include <inttypes.h>
+
+static bool is_finished(const void *subject) {
+    const remote_call *call = subject;
+    return call->base.state != CALL_IN_FLIGHT;
+}
+
+static bool has_finished_call(const void *subject) {
+    const remote_client *client = subject;
+    return !list_is_empty(&client->finished);
+}
+
+static bool await(const remote_call *call, int32_t timeout_ms) {
+    return wait_until(call->client, is_finished, call, deadline_after(now_ns(), timeout_ms));
+}
+
+static kiln_status report_outcome(remote_call *call) {
+    list_remove(&call->finished_link);
+    if (!call->client->closed && !client_is_inherited(call->client))
+        sending_flush_deferred(call->client);
+    if (!client_is_inherited(call->client))
+        dispatch_notify(call->client);
+    return report(&call->base.outcome);
+}
+
+kiln_status calls_submit(kiln_call *base) {
+    remote_call *call = (remote_call *)base;
+    error err;
+    if (!relocation_unshare_results(call, &err) || !attempt_start(call, &err))
+        return report(&err);
+    remote_client *client = call->client;
+    if (!sending_may_defer(client)) {
+        sending_proceed(client);
+        /* The daemon may be waiting for its replies to be read before it reads any more. */
+        if (client->writing || !list_is_empty(&client->queued))
+            dispatch_receive(client);
+    }
+    dispatch_notify(client);
+    return KILN_OK;
+}
+
+static void time_out(remote_call *call) {
+    remote_client *client = call->client;
+    const char *stage = call->attempt->id != 0                   ? "kilnd did not answer"
+                        : call->attempt->overloaded_until != 0   ? "kilnd was overloaded, and found no room"
+                        : client->conn.state == CONNECTION_READY ? "kilnd was still busy with earlier calls"
+                                                                 : "no daemon came back";
+    attempt_cancel(call->attempt);
+    if (!await(call, CANCEL_GRACE_MS))
+        wait_abandon(call->attempt, 0, &call_cancelled);
+    reply_free(&call->answer);
+    error_set(&call->base.outcome, KILN_DEADLINE,
+              "%s within %" PRId32
+              " ms, so the call was cancelled; check the daemon at %s, or raise timeout_ms",
+              stage, client->options.timeout_ms, client->options.socket_path);
+}
+
+kiln_status calls_run(kiln_call *base) {
+    remote_call *call = (remote_call *)base;
+    error err;
+    if (!relocation_unshare_results(call, &err) || !attempt_start(call, &err))
+        return report(&err);
+    if (!await(call, call->client->options.timeout_ms))
+        time_out(call);
+    return report_outcome(call);
+}
+
+kiln_status calls_wait(kiln_call *base, int32_t timeout_ms) {
+    remote_call *call = (remote_call *)base;
+    if (is_finished(call) || await(call, timeout_ms))
+        return report_outcome(call);
+    dispatch_notify(call->client);
+    return REPORT(KILN_PENDING, "the call is still in flight; wait again, or cancel it");
+}
+
+kiln_call *calls_next(kiln_client *base, int32_t timeout_ms) {
+    remote_client *client = (remote_client *)base;
+    kiln_call *call = NULL;
+    /* Even with no call in flight, whatever made the event descriptor readable has to be consumed. */
+    if (client->calls_in_flight == 0)
+        timeout_ms = 0;
+    if (has_finished_call(client) ||
+        wait_until(client, has_finished_call, client, deadline_after(now_ns(), timeout_ms))) {
+        call = &LIST_ITEM(client->finished.next, remote_call, finished_link)->base;
+        list_remove(client->finished.next);
+        sending_flush_deferred(client);
+    }
+    dispatch_notify(client);
+    return call;
+}
+
+void calls_cancel(kiln_call *base) {
+    remote_call *call = (remote_call *)base;
+    attempt_cancel(call->attempt);
+    dispatch_flush(call->client);
+}
+
+void calls_free(kiln_call *base) {
+    remote_call *call = (remote_call *)base;
+    remote_client *client = call->client;
+    if (call->base.state == CALL_IN_FLIGHT)
+        wait_abandon(call->attempt, CANCEL_GRACE_MS, &call_cancelled);
+    list_remove(&call->finished_link);
+    client->references++; /* the call may hold the last one */
+    request_release(call);
+    dispatch_flush(client);
+    client_release(client);
+}
+
+int calls_fd(kiln_client *base) {
+    remote_client *client = (remote_client *)base;
+    if (client->events.epoll < 0 && !notifier_open(&client->events, thread_error()))
+        return -1;
+    dispatch_notify(client);
+    return client->events.epoll;
+}
