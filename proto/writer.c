@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_CAPACITY = 512 };
+enum { FIRST_CAPACITY = 512, FIXSTR_TAG = 0xa0, MAX_FIXSTR_BYTES = 31 };
 
 void writer_free(writer *out) {
     free(out->bytes);
@@ -66,8 +66,15 @@ void write_float(writer *out, double value) {
 
 void write_string(writer *out, const char *text) {
     size_t length = strlen(text);
-    msgpack_pack_str(PACKER(out), length);
-    write_raw(out, text, length);
+    if (length > MAX_FIXSTR_BYTES) {
+        msgpack_pack_str(PACKER(out), length);
+        write_raw(out, text, length);
+    } else if (writer_reserve(out, 1 + length)) {
+        char *end = out->bytes + out->length;
+        out->length += 1 + length;
+        *end = (char)(FIXSTR_TAG | length);
+        memcpy(end + 1, text, length);
+    }
 }
 
 void *write_bin_space(writer *out, size_t length) {

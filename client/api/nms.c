@@ -4,8 +4,6 @@
 
 #include <inttypes.h>
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
-
 enum { UPRIGHT_VALUES = 4, ROTATED_VALUES = 5 };
 
 static const char *const box_formats[] = {
@@ -13,17 +11,12 @@ static const char *const box_formats[] = {
 static const char *const overlaps[] = {[KILN_OVERLAP_IOS] = "ios", [KILN_OVERLAP_DIOU] = "diou"};
 static const char *const decays[] = {[KILN_SOFT_LINEAR] = "linear", [KILN_SOFT_GAUSSIAN] = "gaussian"};
 
-static bool check_choice(const char *name, int value, size_t choices, error *err) {
-    return (size_t)value < choices ||
-           FAIL(err, KILN_BAD_ARGUMENT, "options.%s: found %d, expected a kiln_%s", name, value, name);
-}
-
 static bool read_options(const kiln_nms_options *given, kiln_nms_options *options, error *err) {
     if (!options_read(options, offsetof(kiln_nms_options, reserved), given, "KILN_NMS_OPTIONS_INIT", err))
         return false;
-    return check_choice("box_format", (int)options->box_format, COUNT(box_formats), err) &&
-           check_choice("overlap", (int)options->overlap, COUNT(overlaps), err) &&
-           check_choice("soft", (int)options->soft, COUNT(decays), err) &&
+    return options_check_choice("box_format", (int)options->box_format, COUNT(box_formats), err) &&
+           options_check_choice("overlap", (int)options->overlap, COUNT(overlaps), err) &&
+           options_check_choice("soft", (int)options->soft, COUNT(decays), err) &&
            options_check_backend(options->backend, err);
 }
 

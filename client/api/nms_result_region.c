@@ -11,10 +11,19 @@ static double score_count(const kiln_tensor *scores) {
     return count;
 }
 
-/* An upper bound is enough, and asking the daemon's `plan` would add a round trip for each new shape. */
+static double capped(double rows, int64_t cap, double times) {
+    return cap >= 0 && (double)cap * times < rows ? (double)cap * times : rows;
+}
+
+/* An upper bound is enough, whereas the daemon's `plan` would cost a round trip for each new shape. The caps
+ * count, so that small results stay in the reply. */
 static double max_rows(const kiln_call *call, const kiln_tensor *scores, const kiln_nms_options *options) {
-    double all = score_count(scores), capped = (double)options->max_total * (double)call->nms.images;
-    return options->padded || (options->max_total >= 0 && capped < all) ? capped : all;
+    double images = (double)call->nms.images, boxes = (double)call->nms.boxes_per_image;
+    double columns = score_count(scores) / (boxes * images),
+           rows = options->best_class ? boxes : boxes * columns;
+    if (!options->classes)
+        rows = capped(rows, options->max_per_class, columns);
+    return images * (options->padded ? (double)options->max_total : capped(rows, options->max_total, 1));
 }
 
 /* Returns 0 where the reply is the better way. An even number keeps every column aligned. */

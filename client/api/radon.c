@@ -10,12 +10,10 @@ static void set_options(kiln_call *call, const kiln_radon_options *given) {
     kiln_radon_options options = KILN_RADON_OPTIONS_INIT;
     error *err = &call->setter_failure;
     if (!options_read(&options, sizeof options, given, "KILN_RADON_OPTIONS_INIT", err) ||
-        !options_check_backend(options.backend, err))
+        !options_check_backend(options.backend, err) ||
+        !options_check_choice("filter", (int)options.filter, COUNT(filters), err))
         return;
-    if ((size_t)options.filter >= sizeof filters / sizeof *filters)
-        error_set(err, KILN_BAD_ARGUMENT, "options.filter: found %d, expected a kiln_filter",
-                  (int)options.filter);
-    else if (options.filter != KILN_FILTER_RAMP)
+    if (options.filter != KILN_FILTER_RAMP)
         kiln_set_string(call, "filter", filters[options.filter]);
     if (options.spacing != 1)
         kiln_set_float(call, "spacing", options.spacing);

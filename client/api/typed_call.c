@@ -2,11 +2,13 @@
 
 static const char *const backends[] = {[KILN_BACKEND_CPU] = "cpu", [KILN_BACKEND_CUDA] = "cuda"};
 
+bool options_check_choice(const char *name, int value, size_t choices, error *err) {
+    return (size_t)value < choices ||
+           FAIL(err, KILN_BAD_ARGUMENT, "options.%s: found %d, expected a kiln_%s", name, value, name);
+}
+
 bool options_check_backend(kiln_backend backend, error *err) {
-    if ((size_t)backend >= sizeof backends / sizeof *backends)
-        return FAIL(err, KILN_BAD_ARGUMENT, "options.backend: found %d, expected a kiln_backend",
-                    (int)backend);
-    return true;
+    return options_check_choice("backend", (int)backend, COUNT(backends), err);
 }
 
 void options_set_backend(kiln_call *call, kiln_backend backend) {

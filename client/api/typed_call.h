@@ -6,6 +6,10 @@
 #include "client/core/call.h"
 #include "client/core/options.h"
 
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* Checks the option `name`, whose type is the enum kiln_`name`. */
+bool options_check_choice(const char *name, int value, size_t choices, error *err);
 bool options_check_backend(kiln_backend backend, error *err);
 
 /* These leave a default out of the request: KILN_BACKEND_AUTO, KILN_FOREVER, false and NULL. */

@@ -50,13 +50,16 @@ bool tensor_describe(const kiln_tensor *tensor, const char *name, tensor_view *v
     return true;
 }
 
-void tensor_export(const tensor_view *view, kiln_tensor *tensor) {
-    layout shape = view->layout;
-    *tensor = kiln_tensor_of(view->data, shape.dtype, shape.rank, shape.shape);
-    tensor->strided = !layout_is_contiguous(&shape);
+void tensor_export(tensor_view *view, kiln_tensor *tensor) {
+    layout *shape = &view->layout;
+    tensor->dtype = shape->dtype;
+    tensor->rank = shape->rank;
+    tensor->data = view->data;
+    tensor->strided = !layout_is_contiguous(shape);
     if (!tensor->strided)
-        layout_make_contiguous(&shape);
-    memcpy(tensor->strides, shape.strides, sizeof tensor->strides);
+        layout_make_contiguous(shape);
+    memcpy(tensor->shape, shape->shape, sizeof tensor->shape);
+    memcpy(tensor->strides, shape->strides, sizeof tensor->strides);
 }
 
 bool tensor_is_like(const layout *found, const layout *expected, kiln_status code, const char *name,

@@ -16,7 +16,8 @@ typedef struct tensor_view {
 /* Checks a tensor without reading its data. Errors speak of the argument `name`. */
 bool tensor_describe(const kiln_tensor *tensor, const char *name, tensor_view *view, error *err);
 
-void tensor_export(const tensor_view *view, kiln_tensor *tensor);
+/* A contiguous view gets its row-major strides back first. */
+void tensor_export(tensor_view *view, kiln_tensor *tensor);
 
 /* Fails with `code` unless the two have one type and shape. */
 bool tensor_is_like(const layout *found, const layout *expected, kiln_status code, const char *name,

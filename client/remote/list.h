@@ -13,17 +13,38 @@ typedef struct list {
 
 #define LIST_ITEM(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
-void list_init(list *head);
-void list_remove(list *item);
-
 static inline bool list_is_empty(const list *head) {
     return head->next == head;
 }
 
+static inline void list_init(list *head) {
+    head->next = head->previous = head;
+}
+
+static inline void list_remove(list *item) {
+    item->previous->next = item->next;
+    item->next->previous = item->previous;
+    list_init(item);
+}
+
 /* Takes `item` out of the list that it was in. */
-void list_move_to_end(list *head, list *item);
+static inline void list_move_to_end(list *head, list *item) {
+    list_remove(item);
+    item->previous = head->previous;
+    item->next = head;
+    head->previous->next = item;
+    head->previous = item;
+}
 
 /* Empties `from` into the front of `head`, in order. */
-void list_prepend_all(list *head, list *from);
+static inline void list_prepend_all(list *head, list *from) {
+    if (list_is_empty(from))
+        return;
+    from->previous->next = head->next;
+    head->next->previous = from->previous;
+    head->next = from->next;
+    head->next->previous = head;
+    list_init(from);
+}
 
 #endif
