@@ -48,7 +48,7 @@ endif()
 
 # At configure time, so that clang-tidy finds it before anything is built.
 include(extract_code.cmake)
-extract_code(${PROJECT_SOURCE_DIR}/docs/warp.md ${CMAKE_CURRENT_BINARY_DIR}/warp_page.inc)
+extract_code(${PROJECT_SOURCE_DIR}/docs/api/warp.md ${CMAKE_CURRENT_BINARY_DIR}/warp_page.inc)
 kiln_test(client_warp test_warp.c client_daemon kiln)
 target_include_directories(test_client_warp PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 

@@ -1,4 +1,4 @@
-/* The functions of docs/warp.md against the real kilnd, on cases small enough to work out by listing paths.
+/* The functions of docs/api/warp.md against the real kilnd, on cases small enough to work out by hand.
  */
 #include "tests/client/daemon.h"
 

@@ -1,4 +1,4 @@
-/* The Radon transforms in float64, as docs/radon.md defines them. */
+/* The Radon transforms in float64, as docs/operators/radon.md defines them. */
 #ifndef KILN_TESTS_OPS_RADON_REFERENCE_H
 #define KILN_TESTS_OPS_RADON_REFERENCE_H
 

@@ -1,4 +1,4 @@
-"""FBP's weights in float64, as docs/radon.md defines them."""
+"""FBP's weights in float64, as docs/operators/radon.md defines them."""
 
 from dataclasses import dataclass
 from itertools import combinations

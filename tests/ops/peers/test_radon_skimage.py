@@ -1,4 +1,4 @@
-"""The recipe in docs/radon.md brings in scikit-image's sinograms, and a measured scan agrees with it."""
+"""The recipe in docs/operators/radon.md reads scikit-image's sinograms, and a measured scan agrees."""
 
 import re
 
@@ -20,7 +20,7 @@ def client(daemon):
 
 
 def documented_recipe():
-    [source] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "radon.md").read_text(), re.DOTALL)
+    [source] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/operators/radon.md").read_text(), re.DOTALL)
     names = {"np": np}
     exec(source, names)
     return names["from_scikit_image"]

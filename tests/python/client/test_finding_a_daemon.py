@@ -118,7 +118,7 @@ def test_a_private_daemon_dies_with_its_parent(folder):
 
 
 def test_the_manuals_example_runs_without_importing_torch():
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/api/python.md").read_text(), re.DOTALL)[1]
     script = f"{example}\nimport sys\nassert 'torch' not in sys.modules"
     printed = subprocess.check_output(
         [sys.executable, "-c", script], env=ENVIRONMENT, text=True, timeout=PATIENCE_S

@@ -1,4 +1,4 @@
-"""The table of docs/client.md, "When the daemon restarts", for both clients."""
+"""The table of docs/api/c.md, "When the daemon restarts", for both clients."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
