@@ -59,6 +59,16 @@ static strbuf quoted(const char *text) {
     return strbuf_quote(text, strlen(text));
 }
 
+/* Pasted text often holds no-break or zero-width spaces, which inih would keep as part of a name or a path.
+ */
+static bool has_invisible_space(const char *text, size_t length) {
+    static const char *const spaces[] = {"\u00a0", "\u202f", "\u200b", "\ufeff"};
+    for (size_t i = 0; i < sizeof spaces / sizeof spaces[0]; i++)
+        if (memmem(text, length, spaces[i], strlen(spaces[i])))
+            return true;
+    return false;
+}
+
 /* inih ignores whatever follows a section's name, and does not report a section that is empty. */
 static void check_section(parser *self, const char *line) {
     char name[sizeof "kilnd"];

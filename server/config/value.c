@@ -256,12 +256,10 @@ bool setting_read(const setting *which, const char *text, config *settings, erro
     }
 }
 
-bool has_invisible_space(const char *text, size_t length) {
-    static const char *const spaces[] = {"\u00a0", "\u202f", "\u200b", "\ufeff"};
-    for (size_t i = 0; i < sizeof spaces / sizeof spaces[0]; i++)
-        if (memmem(text, length, spaces[i], strlen(spaces[i])))
-            return true;
-    return false;
+static bool is_ascii(const char *text) {
+    while (*text && isascii((unsigned char)*text))
+        text++;
+    return !*text;
 }
 
 setting_text setting_show(const setting *which, const config *settings) {
@@ -272,7 +270,7 @@ setting_text setting_show(const setting *which, const config *settings) {
     case SETTING_FOLDER:
         text = (const char *)settings + which->offset;
         text = *text ? text : "auto";
-        if (strpbrk(text, QUOTED_IN_PATHS) || has_invisible_space(text, strlen(text)))
+        if (strpbrk(text, QUOTED_IN_PATHS) || !is_ascii(text)) /* it may hold a no-break space */
             quote = strchr(text, '"') ? "'" : "\"";
         break;
     case SETTING_DEVICES:

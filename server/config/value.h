@@ -25,10 +25,6 @@ setting_text setting_show(const setting *which, const config *settings);
 /* Returns "MIN to MAX" for a quantity, and an empty string for other kinds. */
 strbuf setting_range(const setting *which);
 
-/* Whether `text` holds a no-break or zero-width space, as pasted text often does. A path with one is quoted.
- */
-bool has_invisible_space(const char *text, size_t length);
-
 /* A path with any of these is quoted in a file, since they may have been meant as something else. */
 #define QUOTED_IN_PATHS " \t#;,=$\\\"'"
 
