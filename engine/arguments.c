@@ -150,7 +150,10 @@ static bool read_scalar(const op_param *param, const engine_arg *given, op_arg *
 }
 
 /* A tensor of one element stands for that element, and a tensor of shape [2] for a pair. */
-static bool read_scalar_in_tensor(const op_param *param, const engine_arg *given, op_arg *arg, error *err) {
+static bool read_scalar_or_its_tensor(const op_param *param, const engine_arg *given, op_arg *arg,
+                                      error *err) {
+    if (given->kind != ARG_TENSOR)
+        return read_scalar(param, given, arg, err);
     const binding *tensor = given->tensor;
     if (tensor->region && tensor->region->device)
         return refuse(param, "a tensor on a GPU", err);
@@ -195,12 +198,14 @@ bool engine_set_arg(engine_call *call, size_t index, const engine_arg *given) {
                FAIL(err, KILN_BAD_ARGUMENT, "%s: missing, expected %s", param->name, expectation(param).text);
     if (given->kind == ARG_TENSOR && param->dtypes)
         return read_tensor(call, index, given->tensor);
-    op_arg common, *arg = index < call->op->param_count ? &call->job.args[index] : &common;
-    if (!(given->kind == ARG_TENSOR ? read_scalar_in_tensor : read_scalar)(param, given, arg, err))
+    if (index < call->op->param_count)
+        return read_scalar_or_its_tensor(param, given, &call->job.args[index], err);
+    op_arg common = {0};
+    if (!read_scalar_or_its_tensor(param, given, &common, err))
         return false;
-    if (param == &engine_common_params[TIMEOUT] && arg->real < MAX_TIMEOUT_MS)
-        call->timeout_ns = (uint64_t)(arg->real * 1e6);
     if (param == &engine_common_params[BACKEND])
-        call->asked_backend = (int)arg->integer;
+        call->asked_backend = (int)common.integer;
+    else if (common.real < MAX_TIMEOUT_MS)
+        call->timeout_ns = (uint64_t)(common.real * 1e6);
     return true;
 }

@@ -1,13 +1,11 @@
 #include "server/server.h"
 
-#include "proto/clock.h"
 #include "server/observe/log.h"
 #include "server/report/status_methods.h"
 #include "server/rpc/schema.h"
 #include "server/rpc/session.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -158,7 +156,7 @@ static void complete(void *context, request *req) {
     do
         req->next_completed = head;
     while (!atomic_compare_exchange_weak(&self->completed, &head, req));
-    if (!atomic_load(&self->polling))
+    if (!atomic_load(&self->is_polling))
         uv_async_send(&self->wake);
 }
 
@@ -170,10 +168,10 @@ completion server_completion(server *self) {
  * as long as a worker polls a GPU. */
 static void run_once(server *self) {
     uint64_t last_busy = self->last_busy_ns, now = now_ns();
-    bool polls = now < last_busy + self->settings.spin_us * MICROSECOND_NS ||
+    bool polls = polling_next(&self->policy, last_busy, now) == now ||
                  (self->admission.admitted > 0 && now < self->admission.gpu_polled_until_ns);
-    if (polls != atomic_load(&self->polling))
-        atomic_store(&self->polling, polls);
+    if (polls != atomic_load(&self->is_polling))
+        atomic_store(&self->is_polling, polls);
     uv_run(&self->loop, polls || atomic_load(&self->completed) ? UV_RUN_NOWAIT : UV_RUN_ONCE);
     flush(&self->clients);
     if (polls && self->last_busy_ns == last_busy)
@@ -244,7 +242,8 @@ static void connect_modules(server *self) {
 }
 
 bool server_init(server *self, const config *settings, error *err) {
-    *self = (server){.settings = *settings};
+    *self =
+        (server){.settings = *settings, .policy = polling_for_requests(settings->spin_us * MICROSECOND_NS)};
     int status = uv_loop_init(&self->loop);
     if (status == 0)
         status = uv_async_init(&self->loop, &self->wake, on_wake);

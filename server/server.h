@@ -29,12 +29,13 @@ typedef struct server {
     uv_poll_t accepting;
     uv_timer_t accept_retry, drain_timer;
     uv_signal_t signals[2];
+    polling policy; /* it predicts nothing itself: the workers wake the loop for a predicted request */
     uint64_t last_busy_ns;
     bool inputs_shut, failed;
 
     /* Workers push completed requests on this stack, and wake the loop only when it is not polling. */
     _Atomic(request *) completed;
-    atomic_bool polling;
+    atomic_bool is_polling;
     uv_async_t wake;
 } server;
 

@@ -22,10 +22,10 @@ static size_t stalled_bytes(const connection *client, uint64_t now) {
 static bool evict_most_stalled(connection_set *self, const connection *spared) {
     uint64_t now = now_ns();
     connection *worst = NULL;
-    size_t most = BYTES_ALWAYS_GRANTED;
+    size_t worst_bytes = BYTES_ALWAYS_GRANTED;
     for (connection *client = LIST_FIRST(&self->all); client; client = LIST_NEXT(client, in_all)) {
-        if (client != spared && stalled_bytes(client, now) > most) {
-            most = stalled_bytes(client, now);
+        if (client != spared && stalled_bytes(client, now) > worst_bytes) {
+            worst_bytes = stalled_bytes(client, now);
             worst = client;
         }
     }
@@ -33,7 +33,7 @@ static bool evict_most_stalled(connection_set *self, const connection *spared) {
         return false;
     log_line(LOG_LEVEL_WARNING,
              "closing the connection of process %d, which has stalled with %zu bytes that others need",
-             worst->process, most);
+             worst->process, worst_bytes);
     self->evicted++;
     inbox_destroy(&worst->in);
     outbox_destroy(&worst->out);

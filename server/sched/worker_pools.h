@@ -35,7 +35,7 @@ void worker_pools_stop(worker_pools *self);
 bool worker_pools_open(worker_pools *self, size_t slot, error *err);
 
 /* NULL unless that pool is open. */
-static inline worker_pool *worker_pools_at(worker_pools *self, size_t slot) {
+__attribute__((nonnull)) static inline worker_pool *worker_pools_at(worker_pools *self, size_t slot) {
     return atomic_load(&self->is_open[slot]) ? &self->slots[slot] : NULL;
 }
 
