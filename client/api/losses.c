@@ -4,8 +4,7 @@
 /* How many of the input's leading axes a result has. */
 enum { PER_ITEM = 1, PER_FRAME = 2 };
 
-/* Only what differs from the default is sent, so the daemon refuses by name an option that the method lacks.
- */
+/* Defaults are not sent, so the daemon refuses an option that the method lacks only where it is set. */
 static kiln_loss_options set_options(kiln_call *call, const kiln_loss_options *given) {
     kiln_loss_options options = KILN_LOSS_OPTIONS_INIT;
     error *err = &call->setter_failure;

@@ -20,8 +20,7 @@ void options_set_tensor(kiln_call *call, const char *name, const kiln_tensor *te
 
 kiln_status typed_call_begin(kiln_client *client, const char *method, kiln_call **call);
 
-/* Returns the layout of a tensor that must hold floats and have that rank. A failure is kept, like a
- * setter's. */
+/* Returns the layout of a tensor that must hold floats and have that rank. It fails as a setter does. */
 layout typed_call_check_values(kiln_call *call, const char *name, const kiln_tensor *tensor, int rank);
 
 /* Checks a tensor as typed_call_check_values does, and sets it. */

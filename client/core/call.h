@@ -5,8 +5,7 @@
 #include "client/core/transport.h"
 
 /* Has the result `name` written to `tensor`, which may be NULL and may lie in any memory. The tensor must
- * have the type and shape of `result`, and `name` must outlive the call. A failure is kept, like a setter's.
- */
+ * have the type and shape of `result`, and `name` must outlive the call. It fails as a setter does. */
 void call_set_destination(kiln_call *call, const char *name, const kiln_tensor *tensor, const layout *result);
 
 #endif

@@ -24,10 +24,10 @@ static bool await(const remote_call *call, int32_t timeout_ms) {
 
 static kiln_status report_outcome(remote_call *call) {
     list_remove(&call->finished_link);
-    if (!call->client->closed && !client_is_inherited(call->client))
+    if (!call->client->closed && !client_is_inherited(call->client)) {
         sending_flush_deferred(call->client);
-    if (!client_is_inherited(call->client))
         dispatch_notify(call->client);
+    }
     return report(&call->base.outcome);
 }
 

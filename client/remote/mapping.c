@@ -101,8 +101,7 @@ remote_call *mapping_new_map_call(remote_region *region) {
     return call;
 }
 
-/* A CUDA handle crosses a proxy, but means nothing on another host. So a small host region is mapped first,
- * to find out. */
+/* A CUDA handle crosses a proxy, but means nothing on another host. So a small host region tests for one. */
 static bool check_for_proxy(remote_client *client, error *err) {
     if (client->conn.sharing == SHARING_BY_COPY)
         return FAIL(
@@ -143,8 +142,7 @@ bool mapping_ensure(remote_region *region, error *err) {
     return true;
 }
 
-/* An unmap is an internal call, so it never reaches another daemon, where the id would name another region.
- */
+/* The call must be internal, so that it never reaches a daemon where the id names another region. */
 remote_call *mapping_new_unmap_call(remote_client *client, uint64_t id) {
     remote_call *call = request_new(client, "region.unmap");
     if (call)

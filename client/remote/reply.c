@@ -1,14 +1,13 @@
 #include "client/remote/reply.h"
 
 #include "client/core/errors.h"
-#include "proto/frame.h"
 #include "proto/value.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { KIND, ID, FAILURE, RESULT, FIELD_COUNT };
-enum { KIND_REPLY = 1, ZONE_CHUNK_BYTES = 4096, ARRAY16_TAG = 0xdc, ARRAY32_TAG = 0xdd };
+enum { KIND_REPLY = 1, ZONE_CHUNK_BYTES = 4096, MAX_FIXINT = 0x7f, ARRAY16_TAG = 0xdc, ARRAY32_TAG = 0xdd };
 
 void reply_free(reply *answer) {
     if (answer->zone.chunk_size)
@@ -114,14 +113,12 @@ bool reply_decode(reply *answer, error *outcome) {
     return true;
 }
 
+/* A reply that has a result begins with an array's header, two integers and a nil. The low two bits of an
+ * integer's tag give its width. */
 size_t reply_result_offset(const reply *answer) {
-    uint8_t tag = (uint8_t)answer->bytes[0];
-    size_t offset = tag == ARRAY32_TAG ? 5 : tag == ARRAY16_TAG ? 3 : 1;
-    for (int field = 0; field < RESULT; field++) {
-        frame_scanner scanner = {0};
-        error unused;
-        frame_scan(&scanner, answer->bytes + offset, answer->length - offset, answer->length, &unused);
-        offset += scanner.length;
-    }
-    return offset;
+    const uint8_t *bytes = (const uint8_t *)answer->bytes;
+    size_t offset = bytes[0] == ARRAY32_TAG ? 5 : bytes[0] == ARRAY16_TAG ? 3 : 1;
+    for (int field = KIND; field <= ID; field++)
+        offset += bytes[offset] <= MAX_FIXINT ? 1 : 1 + ((size_t)1 << bytes[offset] % 4);
+    return offset + 1;
 }

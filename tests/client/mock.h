@@ -14,7 +14,7 @@ typedef struct mock_daemon {
     int listener;
     int peer;
     kiln_client *client;
-    bool runs_client;            /* by kiln_next, which uses up the news of finished calls */
+    bool runs_client;            /* by kiln_next, which also collects the finished calls */
     bool obeys_event_descriptor; /* runs it only while kiln_fd is readable */
 
     writer received;
@@ -38,7 +38,7 @@ void mock_stop_listening(mock_daemon *mock);
 void mock_accept(mock_daemon *mock);
 void mock_hang_up(mock_daemon *mock);
 
-/* Hangs up, accepts the client's next connection, and answers its greeting. */
+/* Hangs up, accepts the client's next connection, and answers its handshake. */
 void mock_restart(mock_daemon *mock);
 
 /* Reads the next request, which must be for `method`, and returns its id. */

@@ -15,7 +15,7 @@ static void echo_number(mock_daemon *mock, int number) {
     mock_answer(mock, id, "value", (uint64_t)number);
 }
 
-/* The socket fills again and again, so writes end inside calls at every place in their group. */
+/* The socket fills again and again, so writes end inside calls at every place in their write batch. */
 static void a_backlog_arrives_whole_and_in_order(void **state) {
     mock_daemon *mock = *state;
     enum { CALLS = 400, MAX_BYTES = 30011 };

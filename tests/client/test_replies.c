@@ -69,6 +69,21 @@ static void paths_reach_into_maps_and_arrays(void **state) {
     kiln_call_free(call);
 }
 
+static void the_result_is_found_behind_a_wide_header(void **state) {
+    mock_daemon *mock = *state;
+    kiln_call *call = submitted(mock->client, "work");
+    uint8_t reply[] = {0xdc, 0, 4, 0xcd, 0, 1, 0xcf, 0, 0, 0, 0, 0, 0, 0, 0, 0xc0, 42};
+    reply[14] = (uint8_t)mock_expect(mock, "work");
+    mock_send(mock, reply, sizeof reply);
+    assert_ok(kiln_wait(call, PATIENCE_MS));
+    const void *bytes;
+    size_t length;
+    assert_ok(kiln_result_msgpack(call, &bytes, &length));
+    assert_int_equal(length, 1);
+    assert_int_equal(*(const uint8_t *)bytes, 42);
+    kiln_call_free(call);
+}
+
 static void tensors_are_aligned_and_copied_only_if_need_be(void **state) {
     mock_daemon *mock = *state;
     const double values[] = {1.5, -2, 3};
@@ -324,6 +339,7 @@ static void detections_never_lead_out_of_bounds(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         MOCK_TEST(paths_reach_into_maps_and_arrays),
+        MOCK_TEST(the_result_is_found_behind_a_wide_header),
         MOCK_TEST(tensors_are_aligned_and_copied_only_if_need_be),
         MOCK_TEST(large_and_small_replies_share_the_stream),
         MOCK_TEST(errors_keep_their_code_and_lose_control_characters),
