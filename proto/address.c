@@ -13,7 +13,7 @@ static bool is_set(const char *text) {
 bool address_resolve(const char *path, address *resolved, error *err) {
     *resolved = (address){.socket.sun_family = AF_UNIX};
     char *text = resolved->socket.sun_path;
-    size_t room = sizeof resolved->socket.sun_path;
+    size_t capacity = sizeof resolved->socket.sun_path;
     const char *runtime_directory = getenv("XDG_RUNTIME_DIR");
     if (!is_set(path))
         path = getenv("KILN_SOCKET");
@@ -21,17 +21,17 @@ bool address_resolve(const char *path, address *resolved, error *err) {
     resolved->is_default = !is_set(path);
     int length;
     if (is_set(path)) {
-        length = snprintf(text, room, "%s", path);
+        length = snprintf(text, capacity, "%s", path);
     } else if (is_set(runtime_directory)) {
-        length = snprintf(text, room, "%s/kiln.sock", runtime_directory);
+        length = snprintf(text, capacity, "%s/kiln.sock", runtime_directory);
     } else {
-        length = snprintf(text, room, "/tmp/kiln-%u/kiln.sock", (unsigned)geteuid());
+        length = snprintf(text, capacity, "/tmp/kiln-%u/kiln.sock", (unsigned)geteuid());
         resolved->in_shared_tmp = true;
     }
-    if (length < 0 || (size_t)length >= room)
+    if (length < 0 || (size_t)length >= capacity)
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "the socket path %s has %d bytes and Linux allows %zu; choose a shorter one",
-                    strbuf_quote(text, strlen(text)).text, length, room - 1);
+                    strbuf_quote(text, strlen(text)).text, length, capacity - 1);
     return true;
 }
 

@@ -70,10 +70,9 @@ void write_string(writer *out, const char *text) {
         msgpack_pack_str(PACKER(out), length);
         write_raw(out, text, length);
     } else if (writer_reserve(out, 1 + length)) {
-        char *end = out->bytes + out->length;
-        out->length += 1 + length;
-        *end = (char)(FIXSTR_TAG | length);
-        memcpy(end + 1, text, length);
+        out->bytes[out->length] = (char)(FIXSTR_TAG | length);
+        char *end = mempcpy(out->bytes + out->length + 1, text, length);
+        out->length = (size_t)(end - out->bytes);
     }
 }
 

@@ -65,20 +65,17 @@ kiln_status region_calls_lend(kiln_call *base, size_t bytes, char **memory) {
     if (((remote_call *)base)->use_count == 0 || client->conn.sharing == SHARING_BY_COPY ||
         (region && region->references > 1))
         return KILN_OK;
-    kiln_region *lent = (kiln_region *)region;
-    if (!lent || lent->size < bytes) {
-        kiln_region_free(lent);
+    kiln_region *lent = region && region->base.size >= bytes ? &region->base : NULL;
+    kiln_status status = KILN_OK;
+    if (!lent) {
+        kiln_region_free((kiln_region *)region);
         client->result_region = NULL;
-        kiln_status status =
-            open_region(&client->base, &(remote_region){.base.size = 2 * bytes}, true, &lent);
-        if (status != KILN_OK)
-            return status == KILN_DEADLINE || status == KILN_NO_DAEMON || status == KILN_DISCONNECTED
-                       ? status
-                       : KILN_OK;
+        status = open_region(&client->base, &(remote_region){.base.size = 2 * bytes}, true, &lent);
         client->result_region = (remote_region *)lent;
     }
-    *memory = lent->data;
-    return KILN_OK;
+    *memory = kiln_region_data(lent);
+    return status == KILN_DEADLINE || status == KILN_NO_DAEMON || status == KILN_DISCONNECTED ? status
+                                                                                              : KILN_OK;
 }
 
 static bool is_unused(const void *subject) {
