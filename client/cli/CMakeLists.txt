@@ -3,9 +3,9 @@ add_library(kiln_npy STATIC array.c npy.c npy_dictionary.c)
 target_link_libraries(kiln_npy PUBLIC kiln_base m)
 
 add_executable(kiln_command
-    bench_report.c call_request.c command_bench.c command_call.c command_health.c command_nms.c command_status.c
+    bench_report.c command_bench.c command_call.c command_health.c command_nms.c command_status.c
     command_tune.c complain.c help.c histogram.c ledger.c list_literal.c load.c load_client.c main.c nms_request.c
     npy_file.c number.c nms_input.c options.c panel.c parameters.c picture.c present.c print.c result.c saving.c
-    scene.c session.c tensor_source.c)
+    scene.c schema.c session.c tensor_source.c)
 target_link_libraries(kiln_command PRIVATE kiln kiln_npy kiln_proto Threads::Threads)
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)

@@ -1,8 +1,8 @@
 /* kiln call. */
-#include "client/cli/call_request.h"
 #include "client/cli/command.h"
 #include "client/cli/number.h"
 #include "client/cli/present.h"
+#include "client/cli/schema.h"
 #include "client/cli/session.h"
 #include "client/cli/tensor_source.h"
 
@@ -52,7 +52,51 @@ static outcome add_typed(parameters *request, const char *name, const char *type
     return MISUSE("%s: found the type \"%s\", expected values, labels or string", name, type);
 }
 
-static outcome add_operand(parameters *request, const char *method, const char *operand) {
+static outcome widen(const char *name, array *tensor) {
+    error err;
+    return array_widen(tensor, &err) ? SUCCEEDED : FAILURE("%s: %s", name, err.message);
+}
+
+/* Converts a tensor to a type that the operator's schema lists for it. */
+static outcome add_untyped(parameters *request, const command_line *line, const char *name,
+                           const char *text) {
+    schema method;
+    outcome status = schema_find(line, line->operands[0], &method);
+    if (status != SUCCEEDED)
+        return status;
+    bool takes_f64 = schema_takes(&method, name, KILN_F64),
+         takes_floats = takes_f64 || schema_takes(&method, name, KILN_F32),
+         takes_integers = schema_takes(&method, name, KILN_I64) || schema_takes(&method, name, KILN_I32);
+    array_need values = strcmp(name, "boxes") == 0 ? NEED_BOXES : NEED_VALUES;
+    status = add_tensor(request, name, text,
+                        takes_floats == takes_integers ? NEED_EITHER
+                        : takes_floats                 ? values
+                                                       : NEED_LABELS);
+    array *added = status == SUCCEEDED ? parameters_tensor(request, name) : NULL;
+    return added && takes_f64 && !schema_takes(&method, name, added->layout.dtype) ? widen(name, added)
+                                                                                   : status;
+}
+
+static bool is_true(const parameter *flag) {
+    if (flag && flag->kind == PARAMETER_TENSOR)
+        return array_value(&flag->tensor, 0) == 1;
+    return flag && flag->kind == PARAMETER_BOOL && flag->integer;
+}
+
+/* Files of integers need two rules that involve other parameters. Log-probabilities saved as integers have
+ * lost their fractions. A convolution's results have the type of x, which must not round a wider operand. */
+static outcome check_integer_files(parameters *request) {
+    const array *logits = parameters_tensor(request, "logits");
+    if (logits && logits->was_integers && is_true(parameters_find(request, "normalized")))
+        return FAILURE("logits: found integers beside normalized, expected log-probabilities as floats");
+    array *x = parameters_tensor(request, "x");
+    for (size_t i = 0; x && x->was_integers && x->layout.dtype == KILN_F32 && i < request->count; i++)
+        if (request->items[i].kind == PARAMETER_TENSOR && request->items[i].tensor.layout.dtype == KILN_F64)
+            return widen("x", x);
+    return SUCCEEDED;
+}
+
+static outcome add_operand(parameters *request, const command_line *line, const char *operand) {
     const char *equals = strchr(operand, '=');
     if (!equals || equals == operand)
         return MISUSE("found \"%s\", expected NAME=VALUE", operand);
@@ -64,7 +108,7 @@ static outcome add_operand(parameters *request, const char *method, const char *
     if (colon)
         *colon = '\0';
     outcome status = colon                ? add_typed(request, name, colon + 1, text)
-                     : names_tensor(text) ? add_tensor(request, name, text, call_request_need(method, name))
+                     : names_tensor(text) ? add_untyped(request, line, name, text)
                                           : parameters_add(request, name, scalar_of(text));
     free(name);
     return status;
@@ -78,9 +122,9 @@ static outcome run(const command_line *line) {
     exchange done = {0};
     outcome status = SUCCEEDED;
     for (size_t i = 1; i < line->operand_count && status == SUCCEEDED; i++)
-        status = add_operand(&request, method, line->operands[i]);
+        status = add_operand(&request, line, line->operands[i]);
     if (status == SUCCEEDED)
-        status = call_request_finish(method, &request);
+        status = check_integer_files(&request);
     if (status == SUCCEEDED)
         status = session_exchange(line, method, &request, &done);
     if (status == SUCCEEDED) {

@@ -1,7 +1,10 @@
 /* kiln info and kiln stats. */
 #include "client/cli/command.h"
 #include "client/cli/present.h"
+#include "client/cli/print.h"
+#include "client/cli/result.h"
 #include "client/cli/session.h"
+#include "proto/value.h"
 
 #include <stdio.h>
 
@@ -20,8 +23,26 @@ static outcome present_metrics(const command_line *line, kiln_call *call) {
     return SUCCEEDED;
 }
 
+/* The text leaves out the operators' schemas, which would take hundreds of lines. */
+static outcome present_summary(const command_line *line, kiln_call *call) {
+    (void)line;
+    msgpack_unpacked info;
+    outcome status = result_decode(call, &info);
+    if (status == SUCCEEDED) {
+        msgpack_object_map *map = &info.data.via.map;
+        uint32_t kept = 0;
+        for (uint32_t i = 0; i < map->size; i++)
+            if (!value_is_string(&map->ptr[i].key, "operators"))
+                map->ptr[kept++] = map->ptr[i];
+        map->size = kept;
+        print_text(&info.data);
+    }
+    msgpack_unpacked_destroy(&info);
+    return status;
+}
+
 static outcome run_info(const command_line *line) {
-    return session_show(line, "info", present_result);
+    return session_show(line, "info", options_find(line, "json") ? present_result : present_summary);
 }
 
 static outcome run_stats(const command_line *line) {

@@ -3,25 +3,17 @@
 #include "client/cli/present.h"
 #include "client/cli/result.h"
 #include "client/cli/session.h"
-#include "proto/value.h"
 
 #include <stdio.h>
 
 enum { MODEL, KEY, BEST, TIMES, ENDED, FIELD_COUNT };
 
-static const msgpack_object *field_of(const msgpack_object *map, const char *name, msgpack_object_type type) {
-    for (uint32_t i = 0; map->type == MSGPACK_OBJECT_MAP && i < map->via.map.size; i++)
-        if (value_is_string(&map->via.map.ptr[i].key, name) && map->via.map.ptr[i].val.type == type)
-            return &map->via.map.ptr[i].val;
-    return NULL;
-}
-
 static bool read_entry(const msgpack_object *entry, const msgpack_object **fields) {
-    fields[MODEL] = field_of(entry, "model", MSGPACK_OBJECT_STR);
-    fields[KEY] = field_of(entry, "key", MSGPACK_OBJECT_STR);
-    fields[BEST] = field_of(entry, "best", MSGPACK_OBJECT_STR);
-    fields[TIMES] = field_of(entry, "times_us", MSGPACK_OBJECT_MAP);
-    fields[ENDED] = field_of(entry, "ended", MSGPACK_OBJECT_BOOLEAN);
+    fields[MODEL] = result_field(entry, "model", MSGPACK_OBJECT_STR);
+    fields[KEY] = result_field(entry, "key", MSGPACK_OBJECT_STR);
+    fields[BEST] = result_field(entry, "best", MSGPACK_OBJECT_STR);
+    fields[TIMES] = result_field(entry, "times_us", MSGPACK_OBJECT_MAP);
+    fields[ENDED] = result_field(entry, "ended", MSGPACK_OBJECT_BOOLEAN);
     return fields[MODEL] && fields[KEY] && fields[BEST] && fields[TIMES] && fields[ENDED];
 }
 
@@ -77,7 +69,7 @@ static outcome present_table(const command_line *line, kiln_call *call) {
     msgpack_unpacked result;
     outcome status = result_decode(call, &result);
     if (status == SUCCEEDED) {
-        const msgpack_object *entries = field_of(&result.data, "entries", MSGPACK_OBJECT_ARRAY);
+        const msgpack_object *entries = result_field(&result.data, "entries", MSGPACK_OBJECT_ARRAY);
         if (entries)
             status = print_table(&entries->via.array);
         else

@@ -41,10 +41,6 @@ static const option options[] = {
 
 const option_group nms_options = {"NMS", options};
 
-static const char *const operand_names[] = {"boxes", "scores"};
-
-enum { OPERAND_COUNT = sizeof operand_names / sizeof *operand_names };
-
 bool nms_request_is_gaussian(const command_line *line) {
     return strcmp(options_text(line, "soft", ""), "gaussian") == 0;
 }
@@ -66,19 +62,9 @@ outcome nms_request_read(const command_line *line, parameters *request) {
     outcome status = parameters_add_options(request, line, &nms_options);
     if (status == SUCCEEDED)
         status = parameters_add_options(request, line, &common_options);
-    for (size_t i = 0; i < line->operand_count && i < OPERAND_COUNT && status == SUCCEEDED; i++)
-        status = parameters_add_tensor(request, operand_names[i], line->operands[i],
-                                       nms_request_need(operand_names[i]));
+    if (status == SUCCEEDED && line->operand_count == 2)
+        status = parameters_add_tensor(request, "boxes", line->operands[0], NEED_BOXES);
+    if (status == SUCCEEDED && line->operand_count == 2)
+        status = parameters_add_tensor(request, "scores", line->operands[1], NEED_VALUES);
     return status;
-}
-
-array_need nms_request_need(const char *name) {
-    if (strcmp(name, "boxes") == 0)
-        return NEED_BOXES;
-    if (strcmp(name, "scores") == 0)
-        return NEED_VALUES;
-    for (const option *row = options; row->name; row++)
-        if (strcmp(row->parameter, name) == 0 && (row->kind == OPTION_LABELS || row->kind == OPTION_VALUES))
-            return row->kind == OPTION_LABELS ? NEED_LABELS : NEED_VALUES;
-    return NEED_EITHER;
 }

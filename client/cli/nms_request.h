@@ -14,7 +14,4 @@ kiln_box_format nms_request_box_format(const command_line *line);
 /* Boxes and scores come from the two operands, where there are any. */
 outcome nms_request_read(const command_line *line, parameters *request);
 
-/* What a tensor parameter has to be converted to. */
-array_need nms_request_need(const char *name);
-
 #endif

@@ -7,11 +7,10 @@
 /* With no method, there is nothing to save. */
 static outcome present(const command_line *line, const char *method, kiln_call *call,
                        void (*print)(const msgpack_object *)) {
-    const char *folder = options_text(line, "save", NULL);
     msgpack_unpacked result;
     outcome status = result_decode(call, &result);
-    if (status == SUCCEEDED && folder && method)
-        status = saving_write(&result, method, folder);
+    if (status == SUCCEEDED && method)
+        status = saving_write(line, method, &result);
     if (status == SUCCEEDED && print)
         print(&result.data);
     msgpack_unpacked_destroy(&result);
@@ -19,13 +18,10 @@ static outcome present(const command_line *line, const char *method, kiln_call *
 }
 
 outcome present_check(const command_line *line, const char *method, kiln_call *call) {
-    const char *folder = options_text(line, "save", NULL);
-    if (!folder)
-        return SUCCEEDED;
     msgpack_unpacked result;
     outcome status = result_decode(call, &result);
     if (status == SUCCEEDED)
-        status = saving_check(&result, method, folder);
+        status = saving_check(line, method, &result);
     msgpack_unpacked_destroy(&result);
     return status;
 }

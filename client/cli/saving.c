@@ -3,28 +3,13 @@
 #include "client/cli/ledger.h"
 #include "client/cli/npy_file.h"
 #include "client/cli/result.h"
+#include "client/cli/schema.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* The results that a method gives only on request. An old one would pass for part of a run that lacks it. */
-static const struct {
-    const char *method, *file;
-} optional_results[] = {
-    {"nms", "boxes.npy"},
-    {"nms", "parents.npy"},
-    {"ctc_loss", "grad.npy"},
-    {"rnnt_loss", "grad.npy"},
-    {"rnnt_simple_loss", "am_grad.npy"},
-    {"rnnt_simple_loss", "lm_grad.npy"},
-    {"rnnt_simple_loss", "starts.npy"},
-    {"conv2d_backward", "dx.npy"},
-    {"conv2d_backward", "dw.npy"},
-    {"conv2d_backward", "db.npy"},
-};
 
 typedef struct destination {
     const char *path, *method;
@@ -94,12 +79,14 @@ static outcome check_results(const destination *folder) {
     return SUCCEEDED;
 }
 
-/* An input that the user put in the folder is known to be no result, and stays. */
-static outcome check_leftovers(const destination *folder) {
-    for (size_t i = 0; i < sizeof optional_results / sizeof *optional_results; i++) {
-        const char *name = optional_results[i].file;
-        if (strcmp(optional_results[i].method, folder->method) != 0)
+/* A file named as one of the method's other results would pass for part of this run. An input that the user
+ * put in the folder is known to be no result, and stays. */
+static outcome check_leftovers(const destination *folder, const msgpack_object_array *possible) {
+    for (uint32_t i = 0; i < possible->size; i++) {
+        file_name file;
+        if (!name_file(&possible->ptr[i], &file))
             continue;
+        const char *name = file.text;
         const ledger_entry *recorded = ledger_find(&folder->earlier, name);
         if (recorded && is_input(folder, name))
             return refuse(folder, name, "is both an earlier run's result and one of the inputs");
@@ -113,20 +100,24 @@ static outcome check_leftovers(const destination *folder) {
 }
 
 /* The descriptor is to be closed where it is not negative, whatever the outcome. */
-static outcome open_checked(destination *folder) {
+static outcome open_checked(const command_line *line, destination *folder) {
     folder->descriptor = open(folder->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder->descriptor < 0)
         return FAILURE("--save: the folder %s cannot be opened: %s", folder->path, strerror(errno));
     ledger_read(folder->descriptor, &folder->earlier);
+    schema method;
     outcome status = check_results(folder);
-    return status == SUCCEEDED ? check_leftovers(folder) : status;
+    if (status == SUCCEEDED)
+        status = schema_find(line, folder->method, &method);
+    return status == SUCCEEDED ? check_leftovers(folder, &method.results) : status;
 }
 
-outcome saving_check(const msgpack_unpacked *result, const char *method, const char *path) {
-    if (access(path, F_OK) != 0)
+outcome saving_check(const command_line *line, const char *method, const msgpack_unpacked *result) {
+    const char *path = options_text(line, "save", NULL);
+    if (!path || access(path, F_OK) != 0)
         return SUCCEEDED;
     destination folder = {.path = path, .method = method, .results = &result->data.via.map};
-    outcome status = open_checked(&folder);
+    outcome status = open_checked(line, &folder);
     if (folder.descriptor >= 0)
         close(folder.descriptor);
     return status;
@@ -166,12 +157,15 @@ static outcome write_result(const destination *folder, msgpack_zone *zone, msgpa
     return SUCCEEDED;
 }
 
-outcome saving_write(msgpack_unpacked *result, const char *method, const char *path) {
+outcome saving_write(const command_line *line, const char *method, msgpack_unpacked *result) {
+    const char *path = options_text(line, "save", NULL);
+    if (!path)
+        return SUCCEEDED;
     if (mkdir(path, 0777) != 0 && errno != EEXIST)
         return FAILURE("--save: the folder %s cannot be made: %s", path, strerror(errno));
     destination folder = {.path = path, .method = method, .results = &result->data.via.map};
     ledger now = {0};
-    outcome status = open_checked(&folder);
+    outcome status = open_checked(line, &folder);
     if (status == SUCCEEDED)
         status = remove_earlier(&folder, &now);
     for (uint32_t i = 0; i < result->data.via.map.size && status == SUCCEEDED; i++)

@@ -2,15 +2,15 @@
 #ifndef KILN_CLI_SAVING_H
 #define KILN_CLI_SAVING_H
 
-#include "client/cli/complain.h"
+#include "client/cli/options.h"
 
 #include <msgpack.h>
 
 /* Refuses as saving_write would, and changes nothing. */
-outcome saving_check(const msgpack_unpacked *result, const char *method, const char *path);
+outcome saving_check(const command_line *line, const char *method, const msgpack_unpacked *result);
 
-/* Writes each tensor to PATH/NAME.npy, and puts that path in its place. Makes the folder, and removes the
- * results of the same method's earlier run. */
-outcome saving_write(msgpack_unpacked *result, const char *method, const char *path);
+/* With --save PATH, writes each tensor to PATH/NAME.npy, and puts that path in its place. It makes the
+ * folder, and removes the results of the same method's earlier run. */
+outcome saving_write(const command_line *line, const char *method, msgpack_unpacked *result);
 
 #endif

@@ -1,36 +1,96 @@
-"""Turns what a caller passes into types that the protocol has."""
+"""Converts what a caller passes to the types that the operator's schema lists."""
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from kiln._dtypes import NUMPY_NAMES, STORAGE, Array, Tensor, loaded_torch, torch_names
+from kiln._dtypes import (
+    INTEGER_TYPES,
+    NUMPY_NAMES,
+    PLAIN,
+    STORAGE,
+    Array,
+    Tensor,
+    loaded_torch,
+    torch_dtype,
+    torch_names,
+)
+from kiln._schema import Operator, Parameter
+from kiln._tracing import refuse_traced, tracer_test
 from kiln.errors import BadArgument, BadType
 
-LOSS_INTEGERS = ("labels", "input_lengths", "label_lengths", "starts")
-INTEGERS = frozenset({*LOSS_INTEGERS, "classes"})
-# The tensor parameters, and the type that integers and bools are given if it holds them.
-FALLBACKS = {
-    **dict.fromkeys(INTEGERS, "i64"),
-    **dict.fromkeys(("boxes", "scores", "objectness", "score_threshold", "grad_scale"), "f32"),
-    **dict.fromkeys(("logits", "am", "lm", "angles"), "f64"),
-    **dict.fromkeys(("image", "sinogram", "x", "w", "bias", "dy"), "f32"),
-}
-PAIRS = frozenset({"stride", "padding", "dilation"})
-
-# Each type holds every integer up to these. Boxes need two more bits, for corners such as cx + w / 2.
+# Each type holds every integer up to its limit. Boxes need two more bits, for corners such as cx + w / 2.
 MAX_F32_INTEGER, MAX_F32_COORDINATE, MAX_F64_INTEGER = 2**24, 2**22, 2**53
+ALWAYS_F64 = frozenset(("logits", "am", "lm", "angles"))  # if they come as integers, however small
 
 
-def _type_for_integers(name: str, largest: float) -> str:
-    """`largest` is their greatest magnitude."""
-    wanted = FALLBACKS.get(name, "i64")
-    limit = MAX_F32_COORDINATE if name == "boxes" else MAX_F32_INTEGER
-    return "f64" if wanted == "f32" and largest > limit else wanted
+def checked(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out the parameters that are None, and refuses those with state that the daemon cannot see."""
+    found, plain_tensor = {}, None
+    for name, value in parameters.items():
+        if value is None:
+            continue
+        kind = type(value)
+        if kind not in PLAIN and kind is not np.ndarray and kind is not plain_tensor:
+            torch = loaded_torch()
+            if torch and kind is torch.Tensor and not tracer_test(True)():
+                plain_tensor = kind  # one test for a tracer serves all the call's plain tensors
+            else:
+                refuse_hidden_state(name, value)
+        found[name] = value
+    return found
+
+
+def refuse_hidden_state(name: str, value: Any) -> None:
+    """A mask, a tangent or a tracer's record is no part of the memory that the daemon reads."""
+    if isinstance(value, (list, tuple)):
+        for item in () if PLAIN.issuperset(map(type, value)) else value:
+            refuse_hidden_state(name, item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            refuse_hidden_state(f"{name}.{key}", item)
+    elif (torch := loaded_torch()) and isinstance(value, torch.Tensor):
+        refuse_traced(name, value)
+    elif type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+        raise BadType(f"{name}: found a masked array, expected a plain one, such as its filled() gives")
+
+
+def scalar_of(name: str, value: Any) -> Any:
+    """The number in an array, a tensor or a list of one element. Other kinds of value come back unchanged."""
+    if isinstance(value, (list, tuple)):
+        if len(value) != 1:
+            raise BadArgument(f"{name}: found a list of {len(value)}, expected one value")
+        return scalar_of(name, value[0])
+    if not (hasattr(value, "shape") and hasattr(value, "item")):
+        return value
+    if math.prod(value.shape) != 1:
+        raise BadArgument(f"{name}: found the shape {list(value.shape)}, expected one value")
+    return value.item()
+
+
+def is_scalar(parameter: Parameter, value: Any) -> bool:
+    """Whether `value` stands for one number. A tensor [1] is a tensor wherever that is allowed."""
+    if parameter.kind != "float_or_tensor":
+        return parameter.kind in ("bool", "int", "float")
+    shape = getattr(value, "shape", ())
+    return len(shape) > 1 and math.prod(shape) == 1
+
+
+def _type_for_floats(parameter: Parameter) -> str:
+    return "f32" if "f32" in parameter.dtypes else "f64"
+
+
+def _type_for_integers(parameter: Parameter, largest: float) -> str:
+    """The type for integers or bools whose greatest magnitude is `largest`."""
+    if parameter.dtypes & INTEGER_TYPES:
+        return "i64"
+    limit = MAX_F32_COORDINATE if parameter.name == "boxes" else MAX_F32_INTEGER
+    return "f64" if largest > limit or parameter.name in ALWAYS_F64 else _type_for_floats(parameter)
 
 
 def _refuse_rounded(name: str, numbers: Iterable[Any]) -> None:
@@ -41,12 +101,13 @@ def _refuse_rounded(name: str, numbers: Iterable[Any]) -> None:
             )
 
 
-def _integers_as_needed(name: str, array: Array) -> tuple[Array, str]:
-    if array.dtype.itemsize <= 2 or array.size == 0 or (name in INTEGERS and array.dtype.kind == "i"):
+def _converted_integers(parameter: Parameter, array: Array) -> tuple[Array, str]:
+    name = parameter.name
+    if array.dtype.itemsize <= 2 or array.size == 0:
         largest = 0
     else:
         largest = max(int(array.max()), -int(array.min()))
-    wanted = _type_for_integers(name, largest)
+    wanted = _type_for_integers(parameter, largest)
     if wanted == "i64" and array.dtype.kind == "u" and largest >= 2**63:
         raise BadArgument(f"{name}: found {largest}, expected integers that int64 holds")
     if wanted == "f64" and largest > MAX_F64_INTEGER:
@@ -65,44 +126,37 @@ def stored_numpy(array: Array) -> tuple[Array, str | None]:
     return array, NUMPY_NAMES.get(array.dtype.newbyteorder("<"))
 
 
-def _is_taken(name: str, dtype: str) -> bool:
-    """Floats that `whole_input` has not made integers are the daemon's to take or refuse."""
-    if dtype[0] == "i":
-        return FALLBACKS.get(name, "i64") == "i64"
-    return name != "grad_scale" or dtype in ("f32", "f64")
-
-
-def numpy_input(name: str, array: Array) -> tuple[Array, str]:
+def numpy_input(parameter: Parameter, array: Array) -> tuple[Array, str]:
     dtype = NUMPY_NAMES.get(array.dtype)
-    if dtype == "f32" or (dtype and _is_taken(name, dtype)):
+    if dtype and dtype in parameter.dtypes:
         return array, dtype
     if array.dtype.kind in "biu":
-        return _integers_as_needed(name, array)
+        return _converted_integers(parameter, array)
     stored, dtype = stored_numpy(array)
     if dtype is None:
-        raise _no_such_type(name, array.dtype)
-    wanted = dtype if _is_taken(name, dtype) else "f32"
+        raise _no_such_type(parameter.name, array.dtype)
+    wanted = dtype if dtype in parameter.dtypes else _type_for_floats(parameter)
     return (stored if wanted == "bf16" else array.astype(STORAGE[wanted])), wanted
 
 
-def torch_input(name: str, tensor: Tensor) -> tuple[Tensor, str]:
-    names = torch_names()
-    dtype = names.get(tensor.dtype)
-    if dtype == "f32" or (dtype and _is_taken(name, dtype)):
+def torch_input(parameter: Parameter, tensor: Tensor) -> tuple[Tensor, str]:
+    dtype = torch_names().get(tensor.dtype)
+    if dtype and dtype in parameter.dtypes:
         return tensor, dtype
     if tensor.is_quantized or tensor.is_complex() or (tensor.is_floating_point() and dtype is None):
-        raise _no_such_type(name, tensor.dtype)
-    wanted = "f32" if tensor.is_floating_point() else _type_for_torch_integers(name, tensor)
-    return tensor.detach().to(next(kind for kind in names if names[kind] == wanted)), wanted
+        raise _no_such_type(parameter.name, tensor.dtype)
+    is_float = tensor.is_floating_point()
+    wanted = _type_for_floats(parameter) if is_float else _type_for_torch_integers(parameter, tensor)
+    return tensor.detach().to(torch_dtype(wanted)), wanted
 
 
-def _type_for_torch_integers(name: str, tensor: Tensor) -> str:
+def _type_for_torch_integers(parameter: Parameter, tensor: Tensor) -> str:
     if tensor.element_size() <= 2 or tensor.numel() == 0 or tensor.is_meta:
-        return _type_for_integers(name, 0)
+        return _type_for_integers(parameter, 0)
     largest = tensor.double().abs_().max().item()  # torch has no maximum of its wide unsigned types
     if largest < MAX_F64_INTEGER:
-        return _type_for_integers(name, largest)
-    return _integers_as_needed(name, tensor.numpy(force=True))[1]
+        return _type_for_integers(parameter, largest)
+    return _converted_integers(parameter, tensor.numpy(force=True))[1]
 
 
 def stored_torch(name: str, tensor: Tensor, dtype: str) -> Array:
@@ -117,25 +171,26 @@ def stored_torch(name: str, tensor: Tensor, dtype: str) -> Array:
     return array
 
 
-def list_input(name: str, values: Sequence[Any]) -> Array:
+def list_input(parameter: Parameter, values: Sequence[Any]) -> Array:
     """Python's floats become float64, and so keep their digits."""
+    name = parameter.name
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as failure:
         raise BadArgument(f"{name}: found a list that is no array ({failure})") from None
     if array.size == 0:
-        return array.astype(STORAGE[FALLBACKS[name]])
+        return array.astype(STORAGE[_type_for_integers(parameter, 0)])
     if array.dtype == np.float64 and (np.abs(array) >= MAX_F64_INTEGER).any():  # integers among floats
         _refuse_rounded(name, np.asarray(values, object).flat)
     return array
 
 
-def _converted(name: str, value: Any) -> tuple[Tensor, str]:
+def _converted(parameter: Parameter, value: Any) -> tuple[Tensor, str]:
     """A tensor parameter of any kind as a request would send it, and its type."""
     torch = loaded_torch()
     if torch and isinstance(value, torch.Tensor):
-        return torch_input(name, value)
-    return numpy_input(name, value if isinstance(value, np.ndarray) else list_input(name, value))
+        return torch_input(parameter, value)
+    return numpy_input(parameter, value if isinstance(value, np.ndarray) else list_input(parameter, value))
 
 
 def has_integers(value: Any) -> bool:
@@ -170,28 +225,28 @@ def _refuse_fractions(name: str, floats: Array) -> None:
         raise BadArgument(f"{name}: found {floats[~is_whole][0]}, expected whole numbers that int64 holds")
 
 
-def conv_input(parameters: Mapping[str, Any]) -> Any:
-    """A convolution's x. Results have its type, so integers there become float64 if another operand is."""
-    x = parameters["x"]
+def conv_input(schema: Operator, parameters: Mapping[str, Any]) -> Any:
+    """A convolution's x. Results have its type, so integers there become float64 if another tensor is."""
+    x, own = parameters["x"], schema.parameters["x"]
     if isinstance(x, (list, tuple)):
-        x = list_input("x", x)
-    if not has_integers(x):
+        x = list_input(own, x)
+    if not has_integers(x) or "x" in schema.takes_integers:
         return x
-    if all(
-        _converted(name, parameters[name])[1] != "f64" for name in parameters.keys() & ("w", "bias", "dy")
-    ):
+    others = [each for each in schema.parameters.values() if each.kind == "tensor" and each is not own]
+    given = [(each, parameters[each.name]) for each in others if parameters.get(each.name) is not None]
+    if all(_converted(*each)[1] != "f64" for each in given):
         return x
-    x = _converted("x", x)[0]
+    x = _converted(own, x)[0]
     return x.astype(np.float64) if isinstance(x, np.ndarray) else x.double()
 
 
-def pair_input(name: str, value: Any) -> int | list[int]:
+def pair_input(name: str, value: Any) -> int | tuple[int, ...]:
     """Plain integers, since an array would otherwise travel as a tensor."""
     plain = value.tolist() if hasattr(value, "tolist") else value
     try:
         if not isinstance(plain, Sequence):
             return operator.index(plain)
-        return operator.index(plain[0]) if len(plain) == 1 else [*map(operator.index, plain)]
+        return operator.index(plain[0]) if len(plain) == 1 else (*map(operator.index, plain),)
     except TypeError:
         raise BadArgument(f"{name}: found {value!r}, expected an integer or two") from None
 

@@ -33,36 +33,36 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def _describe(method: Any, plan: Callable[..., Any]) -> None:
+def _describe(method: Any, prepare: Callable[..., Any]) -> None:
     """For help() and editors."""
-    functools.update_wrapper(method, plan)
-    signature = inspect.signature(plan)
+    functools.update_wrapper(method, prepare)
+    signature = inspect.signature(prepare)
     own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
     method.__signature__ = signature.replace(
         parameters=[own, *signature.parameters.values()],
-        return_annotation=signature.return_annotation[len("Plan[") : -1],
+        return_annotation=signature.return_annotation[len("Invocation[") : -1],
     )
 
 
-def _blocking(plan: Callable[P, _methods.Plan[T]]) -> Callable[Concatenate[Client, P], T]:
+def _blocking(prepare: Callable[P, _methods.Invocation[T]]) -> Callable[Concatenate[Client, P], T]:
     def method(self: Client, /, *arguments: P.args, **keywords: P.kwargs) -> T:
-        name, parameters, out, make = plan(*arguments, **keywords)
+        name, parameters, out, make = prepare(*arguments, **keywords)
         return make(run_blocking(self._session.call(Request(name, parameters, out), monotonic())))
 
-    _describe(method, plan)
+    _describe(method, prepare)
     return method
 
 
 def _awaitable(
-    plan: Callable[P, _methods.Plan[T]],
+    prepare: Callable[P, _methods.Invocation[T]],
 ) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
     async def method(self: AsyncClient, /, *arguments: P.args, **keywords: P.kwargs) -> T:
-        name, parameters, out, make = plan(*arguments, **keywords)
+        name, parameters, out, make = prepare(*arguments, **keywords)
         began = monotonic()
         async with self._places():
             return make(await run_async(self._session.call(Request(name, parameters, out), began)))
 
-    _describe(method, plan)
+    _describe(method, prepare)
     return method
 
 

@@ -171,10 +171,11 @@ class Connection:
     def _bad_reply(self, fault: str) -> BadReply:
         return BadReply(f"a bad reply came from {self._path}: {fault}; check that this is kilnd's socket")
 
-    def greet(self, deadline: float) -> Steps[None]:
+    def greet(self, deadline: float) -> Steps[dict[str, Any]]:
         """A dying daemon, or a proxy with none behind it, accepts connections too."""
         info = yield from self.exchange("info", {}, deadline)
         self._most_mappings = min(MAX_MAPPINGS, info.get("limits", {}).get("max_regions", MAX_MAPPINGS))
+        return info
 
     # ---- Regions ----
 

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Container, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from kiln._arguments import INTEGERS, PAIRS
 from kiln._delivery import deliver
-from kiln._dtypes import Tensor, torch_names
+from kiln._dtypes import INTEGER_TYPES, PLAIN, Tensor, torch_names
 from kiln._operand import Descriptor, inline
+from kiln._request import Resources
+from kiln._schema import Operator
 
-if TYPE_CHECKING:
-    from kiln._session import Session
-
-PLAIN = frozenset((bool, int, float, str, type(None)))
 PACKED_TYPES = {"f": "f32", "q": "i64"}
-INTEGER_TYPES, FLOAT_TYPES = ("i64", "i32"), ("f32", "f16", "bf16", "f64")
 
 
-def _has_plain_pairs(options: dict[str, Any]) -> bool:
-    """Whether all that is not plain is pairs, which the caller has made lists of integers."""
-    return PAIRS.issuperset([name for name, value in options.items() if type(value) not in PLAIN])
+def _has_plain_pairs(operator: Operator, options: dict[str, Any]) -> bool:
+    """Whether every option that is not plain is a pair, which the caller has made a list of integers."""
+    known = operator.parameters
+    return all(type(value) in PLAIN or known[name].kind == "int_pair" for name, value in options.items())
 
 
 class DirectRequest:
@@ -48,10 +45,13 @@ class DirectRequest:
         inputs: Mapping[str, Any],
         out: Mapping[str, Tensor],
         turned: Container[str],
+        operator: Operator,
         inline_bytes: int,
     ) -> bool:
         """False if they need a `Request`. The `turned` tensors are sent with their first two axes swapped."""
-        if not PLAIN.issuperset(map(type, options.values())) and not _has_plain_pairs(options):
+        if not operator.results:
+            return False
+        if not PLAIN.issuperset(map(type, options.values())) and not _has_plain_pairs(operator, options):
             return False
         outputs: dict[str, Descriptor] = {}
         self._parameters = parameters = {**options, "out": outputs}
@@ -65,19 +65,23 @@ class DirectRequest:
                     descriptors[name] = {"dtype": dtype, "shape": (len(value),), "data": value.tobytes()}
                     continue
                 dtype, shape = names.get(value.dtype), tuple(value.shape)
-                wanted = INTEGER_TYPES if name in INTEGERS else FLOAT_TYPES
-                if tensors is inputs and (dtype not in wanted or value.is_neg()):
+                if tensors is inputs and (dtype not in operator.parameters[name].dtypes or value.is_neg()):
                     return False
                 if value.is_cuda and shape and 0 not in shape:
                     descriptors[name] = descriptor = {"dtype": dtype, "shape": shape}
                     self._tensors.append((value, descriptor, tensors is out, name in turned))
-                elif name in INTEGERS and tensors is inputs and value.is_cpu and value.nbytes <= inline_bytes:
+                elif (
+                    dtype in INTEGER_TYPES
+                    and tensors is inputs
+                    and value.is_cpu
+                    and value.nbytes <= inline_bytes
+                ):
                     descriptors[name] = inline(value.numpy(), dtype)
                 else:
                     return False
         return True
 
-    def build(self, session: Session) -> None:
+    def build(self, session: Resources) -> None:
         exporter = session.exporter()
         for tensor, descriptor, writes, is_turned in self._tensors:
             export = exporter.export(tensor, reads=not writes, writes=writes)
@@ -99,7 +103,7 @@ class DirectRequest:
     def take_back(self) -> bool:
         return True
 
-    def rebuild(self, session: Session) -> None:
+    def rebuild(self, session: Resources) -> None:
         """GPU memory stays where it is."""
 
     def release(self, succeeded: bool) -> None:

@@ -13,6 +13,7 @@ from kiln.errors import Unsupported
 
 Array = NDArray[Any]
 Tensor = Any  # a NumPy array or a torch tensor
+PLAIN = frozenset((bool, int, float, str, bytes, type(None)))  # the values that need no conversion
 
 # NumPy has no bf16, so its bits are carried as integers.
 STORAGE: dict[str, np.dtype[Any]] = {
@@ -23,6 +24,7 @@ STORAGE: dict[str, np.dtype[Any]] = {
     "i32": np.dtype("<i4"),
     "i64": np.dtype("<i8"),
 }
+INTEGER_TYPES = frozenset(("i32", "i64"))
 NUMPY_NAMES = {dtype: name for name, dtype in STORAGE.items() if name != "bf16"}
 
 
@@ -42,6 +44,11 @@ def torch_names() -> dict[Any, str]:
         torch.int32: "i32",
         torch.int64: "i64",
     }
+
+
+@functools.cache
+def torch_dtype(name: str) -> Any:
+    return next(dtype for dtype, own in torch_names().items() if own == name)
 
 
 def as_numpy(stored: Array, dtype: str) -> Array:

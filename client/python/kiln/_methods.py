@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Literal, Optional, TypeVar, Union
 
-from kiln._arguments import LOSS_INTEGERS, conv_input, has_integers, whole_input
+from kiln._arguments import checked, has_integers, scalar_of
 from kiln._dtypes import Tensor
-from kiln._parameters import checked
 from kiln.errors import BadType
 from kiln.results import Alignment, ConvGradients, Detections, Loss, SimpleLoss
 
@@ -19,8 +18,8 @@ Outputs = Optional[Mapping[str, Tensor]]
 Backend = Optional[Literal["cpu", "cuda"]]
 Pair = Union[int, Sequence[int], None]
 
-# The method, its parameters, its outputs, and what makes the return value of its results.
-Plan = tuple[str, Mapping[str, Any], Outputs, Callable[[Results], T]]
+# A call's method, parameters and outputs, and the function that makes its return value from its results.
+Invocation = tuple[str, Mapping[str, Any], Outputs, Callable[[Results], T]]
 
 
 def _maker(kind: type[T]) -> Callable[[Results], T]:
@@ -41,53 +40,48 @@ _alignment = _maker(Alignment)
 _conv_gradients = _maker(ConvGradients)
 
 
-def _plan(method: str, given: Mapping[str, Any], make: Callable[[Results], T]) -> Plan[T]:
-    """`given` holds `out` too."""
+def _invocation(method: str, given: Mapping[str, Any], make: Callable[[Results], T]) -> Invocation[T]:
+    """`given` has the parameters and `out`."""
     parameters = checked(given)
     out = parameters.pop("out", None)
-    if "normalized" in parameters and parameters["normalized"] and has_integers(parameters.get("logits")):
+    is_normalized = "normalized" in parameters and scalar_of("normalized", parameters["normalized"])
+    if is_normalized and has_integers(parameters.get("logits")):
         found = parameters["logits"].dtype
         raise BadType(
             f"logits: found the type {found} beside normalized, expected log-probabilities as floats"
         )
-    if "labels" in parameters:
-        for name in LOSS_INTEGERS:
-            if name in parameters:
-                parameters[name] = whole_input(name, parameters[name])
-    if "x" in parameters:
-        parameters["x"] = conv_input(parameters)
     return method, parameters, out, make
 
 
-def call(method: str, /, *, out: Outputs = None, **parameters: Any) -> Plan[Results]:
+def call(method: str, /, *, out: Outputs = None, **parameters: Any) -> Invocation[Results]:
     """Calls any method. Arrays and tensors may be among the parameters, and None is absent.
 
     With `as_numpy=True`, results that come in the reply are NumPy arrays, and so stay on the host.
     """
-    return _plan(method, {**parameters, "out": out}, dict)
+    return _invocation(method, {**parameters, "out": out}, dict)
 
 
-def info() -> Plan[Results]:
+def info() -> Invocation[Results]:
     """The daemon's version, backends, devices, methods and limits."""
     return "info", {}, None, dict
 
 
-def stats() -> Plan[Results]:
-    """The daemon's totals and present figures."""
+def stats() -> Invocation[Results]:
+    """The daemon's counters and gauges."""
     return "stats", {}, None, dict
 
 
-def metrics() -> Plan[str]:
+def metrics() -> Invocation[str]:
     """The daemon's metrics, in Prometheus's text format."""
     return "metrics", {}, None, lambda results: str(results["text"])
 
 
-def health() -> Plan[Results]:
+def health() -> Invocation[Results]:
     """Has each device answer. Raises DeviceError if one has hung or failed."""
     return "health", {}, None, dict
 
 
-def tuning() -> Plan[Results]:
+def tuning() -> Invocation[Results]:
     """The launch parameters that the daemon has timed, and those that it chose."""
     return "tuning", {}, None, dict
 
@@ -114,9 +108,9 @@ def nms(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[Detections]:
+) -> Invocation[Detections]:
     """Non-maximum suppression of one image's boxes, or of a batch's."""
-    return _plan("nms", locals(), _detections)
+    return _invocation("nms", locals(), _detections)
 
 
 def ctc_loss(
@@ -133,9 +127,9 @@ def ctc_loss(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[Loss]:
+) -> Invocation[Loss]:
     """The CTC loss of logits [B,T,V], and its gradient."""
-    return _plan("ctc_loss", locals(), _loss)
+    return _invocation("ctc_loss", locals(), _loss)
 
 
 def rnnt_loss(
@@ -155,9 +149,9 @@ def rnnt_loss(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[Loss]:
+) -> Invocation[Loss]:
     """The RNN-T loss of logits [B,T,U+1,V], or [B,T,R,V] with `starts`, and its gradient."""
-    return _plan("rnnt_loss", locals(), _loss)
+    return _invocation("rnnt_loss", locals(), _loss)
 
 
 def ctc_align(
@@ -172,9 +166,9 @@ def ctc_align(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[Alignment]:
+) -> Invocation[Alignment]:
     """The most probable alignment of the labels to logits [B,T,V]."""
-    return _plan("ctc_align", locals(), _alignment)
+    return _invocation("ctc_align", locals(), _alignment)
 
 
 def rnnt_simple_loss(
@@ -191,9 +185,9 @@ def rnnt_simple_loss(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[SimpleLoss]:
+) -> Invocation[SimpleLoss]:
     """The RNN-T loss of am [B,T,V] + lm [B,U+1,V], and with `prune_width` the starts for pruning."""
-    return _plan("rnnt_simple_loss", locals(), _simple_loss)
+    return _invocation("rnnt_simple_loss", locals(), _simple_loss)
 
 
 def radon(
@@ -208,9 +202,9 @@ def radon(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[Tensor]:
+) -> Invocation[Tensor]:
     """The sinograms [B,A,D] of images [B,H,W], at angles [A] in radians."""
-    return _plan("radon", locals(), itemgetter("sinogram"))
+    return _invocation("radon", locals(), itemgetter("sinogram"))
 
 
 def backproject(
@@ -226,9 +220,9 @@ def backproject(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[Tensor]:
+) -> Invocation[Tensor]:
     """The exact adjoint of `radon`: images [B,H,W] from sinograms [B,A,D]."""
-    return _plan("backproject", locals(), itemgetter("image"))
+    return _invocation("backproject", locals(), itemgetter("image"))
 
 
 def fbp(
@@ -245,9 +239,9 @@ def fbp(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[Tensor]:
+) -> Invocation[Tensor]:
     """Images [B,H,W] reconstructed from sinograms [B,A,D] by filtered backprojection."""
-    return _plan("fbp", locals(), itemgetter("image"))
+    return _invocation("fbp", locals(), itemgetter("image"))
 
 
 def fbp_adjoint(
@@ -263,9 +257,9 @@ def fbp_adjoint(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[Tensor]:
+) -> Invocation[Tensor]:
     """The exact adjoint of `fbp`: sinograms [B,A,D] from images [B,H,W]."""
-    return _plan("fbp_adjoint", locals(), itemgetter("sinogram"))
+    return _invocation("fbp_adjoint", locals(), itemgetter("sinogram"))
 
 
 def conv2d(
@@ -280,9 +274,9 @@ def conv2d(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[Tensor]:
+) -> Invocation[Tensor]:
     """PyTorch's convolution of x [N,C,H,W] with w [K,C/groups,R,S]."""
-    return _plan("conv2d", locals(), itemgetter("y"))
+    return _invocation("conv2d", locals(), itemgetter("y"))
 
 
 def conv2d_backward(
@@ -299,6 +293,6 @@ def conv2d_backward(
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
-) -> Plan[ConvGradients]:
+) -> Invocation[ConvGradients]:
     """The gradients of `conv2d`. `dx=False` leaves out dx, and `dw=False` both dw and db."""
-    return _plan("conv2d_backward", locals(), _conv_gradients)
+    return _invocation("conv2d_backward", locals(), _conv_gradients)

@@ -4,37 +4,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
 from kiln import _arguments
 from kiln._delivery import deliver, of_kind
-from kiln._dtypes import STORAGE, Array, Tensor, loaded_torch
+from kiln._dtypes import INTEGER_TYPES, PLAIN, STORAGE, Array, Tensor, loaded_torch, torch_dtype
+from kiln._heap import Heap
 from kiln._layout import Sizes, dense_like
 from kiln._operand import Operand, check_host_output, inline, output_of, same_view
-from kiln._result_shapes import RESULT_SHAPES
+from kiln._schema import NO_SCHEMA, Operator, Parameter, Plan
 from kiln._staging import place_result, place_where_it_lies, recover_if_stranded, stage
 from kiln.errors import BadArgument
 
-if TYPE_CHECKING:
-    from kiln._session import Session
 
-# Each gradient has the type and shape of an input.
-GRADIENTS = {
-    "ctc_loss": {"grad": "logits"},
-    "rnnt_loss": {"grad": "logits"},
-    "rnnt_simple_loss": {"am_grad": "am", "lm_grad": "lm"},
-}
-SCALARS = frozenset((bool, int, float, str, bytes))
+class Resources(Protocol):
+    """The parts of a session that a request is built from."""
+
+    heap: Heap
+    inline_bytes: int
+    operators: dict[str, Operator]
+    exporter: Callable[[], Any]
 
 
 class Request:
     like: Tensor = None  # the first tensor if it is torch's: results are of its kind
-    in_place = False  # the daemon can write over the logits
+    in_place = False  # the daemon may write the gradient over its input
     on_gpu = False
     meanwhile: Callable[[], None] | None = None  # called once it is sent
     _shared = False
+    _plan: Plan | None = None
 
     def __init__(self, method: str, parameters: Mapping[str, Any], out: Mapping[str, Tensor] | None) -> None:
         self.method = method
@@ -43,47 +44,86 @@ class Request:
 
     # ---- Building ----
 
-    def build(self, session: Session) -> None:
+    def build(self, session: Resources) -> PlanQuery | None:
+        """Converts the arguments and allocates the results, or returns the query that the latter waits for."""
         self._filled = False
-        self._parameters: dict[str, Any] = {}
+        self._settings: dict[str, Any] = {}  # the parameters that are not tensors
+        self._inline: dict[str, Any] = {}
         self._inputs: dict[str, Operand] = {}
         self._outputs: dict[str, Operand] = {}
         self.homes: list[Any] = []
         self.exposed: list[Operand] = []  # the outputs that the daemon writes in the caller's own memory
-        self._heap, self._inline_bytes = session.heap, session.settings.inline_bytes
+        self._heap, self._inline_bytes = session.heap, session.inline_bytes
+        self._operator = operator = session.operators.get(self.method, NO_SCHEMA)
         parameters, out = self._given
-        plain, torch = self._parameters, loaded_torch()
+        if operator.first_tensor == "x" and "x" in parameters:
+            parameters = {**parameters, "x": _arguments.conv_input(operator, parameters)}
+        settings, torch = self._settings, loaded_torch()
         for name, value in parameters.items():
-            if value is None:
-                continue
-            if type(value) in SCALARS:
-                plain[name] = value
-            else:
-                self._add(name, value, parameters, torch)
+            if type(value) not in PLAIN:
+                self._add(operator.parameters.get(name) or Parameter(name), value, torch)
+            elif value is not None:
+                settings[name] = value
+        self._as_numpy = settings.pop("as_numpy", False)
         if out:
             self._add_outputs(out)
-        gradients = GRADIENTS.get(self.method)
-        if gradients and plain.get("grad", True):
-            for name, source in gradients.items():
+        if operator.gradients and settings.get("grad", True):
+            for name, source in operator.gradients.items():
                 if name not in self._outputs and source in self._inputs:
                     self._add_gradient(name, self._inputs[source])
-        elif self.method in RESULT_SHAPES:
-            self._add_results()
+        elif self._plan is None and operator.needs_plan and not operator.results.issubset(self._outputs):
+            return self._look_up_plan(session)
+        self._complete(session)
+        return None
+
+    def _look_up_plan(self, session: Resources) -> PlanQuery | None:
+        tensors = {name: (each.dtype, tuple(each.tensor.shape)) for name, each in self._inputs.items()}
+        settings = self._settings.copy()
+        settings.pop("timeout_ms", None)
+        key = (*tensors.items(), *settings.items())
+        try:
+            self._plan = self._operator.plans.get(key)
+        except TypeError:  # a list or a map among the settings is the daemon's to judge
+            self._plan = []
+        if self._plan is not None:
+            self._complete(session)
+            return None
+        described = {name: {"dtype": dtype, "shape": shape} for name, (dtype, shape) in tensors.items()}
+        query = {"method": self.method, "parameters": {**settings, **described, **self._inline}}
+        return Request("plan", query, None), partial(self._accept_plan, session, key)
+
+    def _accept_plan(self, session: Resources, key: Any, answer: dict[str, Any]) -> None:
+        self._plan = self._operator.remember(key, answer["results"])
+        self._complete(session)
+
+    def _complete(self, session: Resources) -> None:
+        if self._plan:
+            self._add_planned_results(self._plan)
         if self.on_gpu:
-            self._export(session.exporter(), out or {})
-        if plain.pop("as_numpy", False):
+            self._export(session.exporter(), self._given[1] or {})
+        if self._as_numpy:
             self.like = None
 
-    def _add(self, name: str, value: Any, parameters: Mapping[str, Any], torch: Any) -> None:
-        if name in _arguments.PAIRS:
-            self._parameters[name] = _arguments.pair_input(name, value)
-        elif isinstance(value, np.ndarray) and value.ndim:
-            array, dtype = _arguments.numpy_input(name, value)
+    def _add(self, parameter: Parameter, value: Any, torch: Any) -> None:
+        if parameter.kind == "int_pair":
+            self._settings[parameter.name] = _arguments.pair_input(parameter.name, value)
+            return
+        if parameter.kind != "tensor":
+            if _arguments.is_scalar(parameter, value):
+                value = _arguments.scalar_of(parameter.name, value)
+        elif parameter.dtypes <= INTEGER_TYPES:
+            value = _arguments.whole_input(parameter.name, value)
+        self._add_value(parameter, value, torch)
+
+    def _add_value(self, parameter: Parameter, value: Any, torch: Any) -> None:
+        name = parameter.name
+        if isinstance(value, np.ndarray) and value.ndim:
+            array, dtype = _arguments.numpy_input(parameter, value)
             self._add_host_input(name, array, array, dtype)
         elif torch and isinstance(value, torch.Tensor) and value.ndim:
             if not self._inputs:
                 self.like = value
-            tensor, dtype = _arguments.torch_input(name, value)
+            tensor, dtype = _arguments.torch_input(parameter, value)
             if not tensor.is_cuda:
                 self._add_host_input(name, tensor, _arguments.stored_torch(name, tensor, dtype), dtype)
             elif tensor.numel() == 0:
@@ -91,18 +131,19 @@ class Request:
             else:
                 self._inputs[name] = Operand(tensor.resolve_neg() if tensor.is_neg() else tensor, dtype)
                 self.on_gpu = True
-        elif isinstance(value, (list, tuple, range)) and name in _arguments.FALLBACKS:
-            if name == "labels":
-                value, lengths = _arguments.padded_labels(value)
-                if parameters.get("label_lengths") is None:
-                    self._add("label_lengths", lengths, parameters, torch)
-            self._add(name, _arguments.list_input(name, value), parameters, torch)
+        elif isinstance(value, (list, tuple, range)) and parameter.kind.endswith("tensor"):
+            lengths = self._operator.parameters.get("label_lengths") if name == "labels" else None
+            if lengths:
+                value, counts = _arguments.padded_labels(value)
+                if self._given[0].get(lengths.name) is None:
+                    self._add_value(lengths, counts, torch)
+            self._add_value(parameter, _arguments.list_input(parameter, value), torch)
         elif getattr(value, "ndim", None) == 0:
-            self._parameters[name] = value.item()
+            self._settings[name] = value.item()
         elif hasattr(value, "__array__"):
-            self._add(name, np.asarray(value), parameters, torch)
-        elif isinstance(value, (list, tuple, dict, *SCALARS)):
-            self._parameters[name] = value
+            self._add_value(parameter, np.asarray(value), torch)
+        elif isinstance(value, (list, tuple, dict, *PLAIN)):
+            self._settings[name] = value
         else:
             raise BadArgument(f"{name}: found a {type(value).__name__}, expected a number, string or array")
 
@@ -110,7 +151,7 @@ class Request:
         operand = self._inputs[name] = Operand(tensor, dtype, array)
         if array.base is None or not place_where_it_lies(operand, self._heap):
             if array.nbytes <= self._inline_bytes:
-                self._parameters[name] = inline(array, dtype)
+                self._inline[name] = inline(array, dtype)
                 return
             stage(operand, self._heap)
         self._use(operand.home)
@@ -128,22 +169,19 @@ class Request:
             layout = source.descriptor
             self._add_region_result(name, source.dtype, layout["shape"], tuple(layout["strides"]))
 
-    def _add_results(self) -> None:
-        source_name, shapes_of = RESULT_SHAPES[self.method]
-        source = self._inputs.get(source_name)
-        if source is None:
-            return
-        inputs = {name: tuple(operand.tensor.shape) for name, operand in self._inputs.items()}
-        for name, shape in shapes_of(inputs, self._parameters).items():
-            size = math.prod(shape) * STORAGE[source.dtype].itemsize
-            if name in self._outputs or size == 0:
+    def _add_planned_results(self, plan: Plan) -> None:
+        first = self._inputs.get(self._operator.first_tensor)
+        on_gpu = first.tensor if first and getattr(first.tensor, "is_cuda", False) else None
+        for name, dtype, shape in plan:
+            size = math.prod(shape) * STORAGE[dtype].itemsize
+            if name in self._outputs or size == 0 or (on_gpu is None and size <= self._inline_bytes):
                 continue
             strides, _ = dense_like(shape, (1,) * len(shape), 1)
-            if getattr(source.tensor, "is_cuda", False):
-                self._outputs[name] = Operand(source.tensor.new_empty_strided(shape, strides), source.dtype)
-                self.on_gpu = True
-            elif size > self._inline_bytes and not (self.like is not None and self.like.is_cuda):
-                self._add_region_result(name, source.dtype, shape, strides)
+            if on_gpu is not None:
+                tensor = on_gpu.new_empty_strided(shape, strides, dtype=torch_dtype(dtype))
+                self._outputs[name], self.on_gpu = Operand(tensor, dtype), True
+            elif not (self.like is not None and self.like.is_cuda):
+                self._add_region_result(name, dtype, shape, strides)
 
     def _add_region_result(self, name: str, dtype: str, shape: Sizes, order: Sizes) -> None:
         result = self._outputs[name] = Operand(None, dtype)
@@ -158,7 +196,7 @@ class Request:
             if tensor is None:
                 continue
             output = output_of(name, tensor)
-            logits = self._inputs.get("logits") if name == "grad" else None
+            logits = self._inputs.get(self._operator.first_tensor) if name == "grad" else None
             on_logits = logits is not None and same_view(output, logits)
             if output.array is None:
                 self.on_gpu = True
@@ -181,7 +219,7 @@ class Request:
         self._use(output.home)
 
     def _export(self, exporter: Any, out: Mapping[str, Tensor]) -> None:
-        overwritten = self._inputs["logits"] if self.in_place else None
+        overwritten = self._inputs[self._operator.first_tensor] if self.in_place else None
         for writes, operands in ((False, self._inputs), (True, self._outputs)):
             for name, operand in operands.items():
                 if operand.array is not None:
@@ -205,7 +243,7 @@ class Request:
         exporter.wait(self._exports[-1].allocation.device)
 
     def _is_whole_gradient(self, name: str, output: Operand) -> bool:
-        source = self._inputs.get(GRADIENTS.get(self.method, {}).get(name, ""))
+        source = self._inputs.get(self._operator.gradients.get(name, ""))
         return source is not None and source.tensor.shape == output.tensor.shape
 
     # ---- Sending ----
@@ -213,9 +251,9 @@ class Request:
     def encode(self, region_ids: Mapping[Any, int], shared: bool) -> dict[str, Any]:
         """The parameters for one connection. Unless host regions are `shared`, their tensors go as copies."""
         self._shared = shared
+        parameters = {**self._settings, **self._inline}
         if not self.homes:
-            return self._parameters
-        parameters = self._parameters.copy()
+            return parameters
         for name, operand in self._inputs.items():
             if operand.home is None:
                 continue
@@ -237,7 +275,7 @@ class Request:
     @property
     def spoils_its_input(self) -> bool:
         """As it was last encoded."""
-        return self.in_place and (self._shared or self._inputs["logits"].array is None)
+        return self.in_place and (self._shared or self._inputs[self._operator.first_tensor].array is None)
 
     @property
     def lends_memory(self) -> bool:
@@ -259,7 +297,7 @@ class Request:
                 output.home.retired = True
         return safe
 
-    def rebuild(self, session: Session) -> None:
+    def rebuild(self, session: Resources) -> None:
         """After `take_back`, so that the next try shares no output with the last."""
         if any(output.array is not None and output.home for output in self._outputs.values()):
             self.release(False)
@@ -279,3 +317,7 @@ class Request:
         if self._inputs:
             deliver(self.method, results, self._outputs, self.like)
         return results
+
+
+# A request for `plan`, and the function that takes its answer and completes the build.
+PlanQuery = tuple[Request, Callable[[dict[str, Any]], None]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any, NamedTuple
@@ -12,7 +13,9 @@ from kiln import _address
 from kiln._connection import Connection, out_of_time
 from kiln._heap import Heap
 from kiln._pool import AnyRequest, Pool
+from kiln._request import Request
 from kiln._resending import Pacing, Setbacks
+from kiln._schema import NO_SCHEMA, Operator, operators_of
 from kiln._waiting import Steps, Wait
 from kiln.errors import (
     DeviceError,
@@ -72,13 +75,16 @@ class Session:
         self.address = _address.find(path)
         self.settings = settings
         self.heap = Heap(settings.pool_bytes)
+        self.inline_bytes = settings.inline_bytes
+        self.operators: dict[str, Operator] = {"info": NO_SCHEMA}  # and the other methods, once connected
+        self._schemas: object = ()
         self._has_connected = False
         self._start_afresh()
         _sessions.add(self)
 
     def _start_afresh(self) -> None:
         self._pool = Pool(self.settings.connections)
-        self.exporter = self._pool.exporter
+        self.exporter: Callable[[], Any] = self._pool.exporter
         self._pacing = Pacing()
         self._active: set[_Call] = set()
         self._suspects: list[_Call] = []  # the first is sent alone, and the other calls wait
@@ -93,13 +99,17 @@ class Session:
             _settle_closed_clients()
         if self.heap.unreferenced:
             self.heap.collect()
+        if request.method not in self.operators:
+            yield from self.describe(request.method, began)
         call = _Call(request, began + settings.timeout)
         # Before the request waits for the caller's kernels, after which the GPU idles until it is sent.
         if pool.maps_dead_memory():
             yield from pool.unmap_dead(call.deadline)
         try:
             try:
-                request.build(self)
+                if query := request.build(self):
+                    question, resume = query
+                    resume((yield from self.call(question, began)))
                 while True:
                     try:
                         if call.setbacks or self._suspects or self._pacing.resume_at > began:
@@ -136,6 +146,16 @@ class Session:
             raise
         return request.decode(results)
 
+    def describe(self, method: str, began: float) -> Steps[Operator]:
+        """Asks for the schemas, as the first call must, and one of a method that the daemon did not list."""
+        self._learn((yield from self.call(Request("info", {}, None), began)))
+        return self.operators.get(method, NO_SCHEMA)
+
+    def _learn(self, info: dict[str, Any]) -> None:
+        """The remembered plans stay unless the schemas have changed, as after an upgrade."""
+        if (schemas := info.get("operators")) != self._schemas:
+            self.operators, self._schemas = {"info": NO_SCHEMA, **operators_of(info)}, schemas
+
     def _wait_for_turn(self, call: _Call) -> Steps[None]:
         while True:
             now = monotonic()
@@ -158,7 +178,7 @@ class Session:
         connection = Connection(_address.dial(self.address), self.address.path, self.settings.gives_way)
         call.connection = connection
         self._pool.add(connection)
-        yield from connection.greet(call.deadline)
+        self._learn((yield from connection.greet(call.deadline)))
         self._has_connected = True
         if call.setbacks:
             call.setbacks.after_warm_up(monotonic() - dialled_at)

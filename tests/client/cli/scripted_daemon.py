@@ -10,28 +10,39 @@ from typing import Any
 
 import msgpack
 
-from tests.support.settings import PATIENCE_S
-
 # From a method and its parameters to the result, or to the code of an error. None sends nothing.
 Script = Callable[[str, dict[str, Any]], dict[str, Any] | str | None]
 
 
 @contextmanager
 def scripted_daemon(script: Script) -> Iterator[Path]:
-    """Serves one connection."""
+    """Serves connections one after the other."""
     with tempfile.TemporaryDirectory(prefix="kiln-") as folder, socket.socket(socket.AF_UNIX) as listener:
         path = Path(folder, "kiln.sock")
         listener.bind(str(path))
         listener.listen()
-        listener.settimeout(PATIENCE_S)
         thread = threading.Thread(target=_serve, args=(listener, script), daemon=True)
         thread.start()
-        yield path
+        try:
+            yield path
+        finally:
+            listener.shutdown(socket.SHUT_RDWR)
         thread.join()
 
 
+def recording(info: dict[str, Any], seen: dict[str, Any]) -> Script:
+    """Answers `info` as given, and puts any other method's parameters into `seen`."""
+    return lambda method, params: info if method == "info" else seen.update(params) or {}
+
+
 def _serve(listener: socket.socket, script: Script) -> None:
-    with listener.accept()[0] as peer, peer.makefile("rb", buffering=0) as stream, suppress(ConnectionError):
+    with suppress(OSError):  # the listener was shut down
+        while True:
+            _answer(listener.accept()[0], script)
+
+
+def _answer(peer: socket.socket, script: Script) -> None:
+    with peer, peer.makefile("rb", buffering=0) as stream, suppress(ConnectionError):
         for _, request_id, method, (params,) in msgpack.Unpacker(stream):
             answer = script(method, params)
             if isinstance(answer, str):

@@ -6,6 +6,7 @@ import pytest
 from tests.client.cli.scripted_daemon import scripted_daemon
 from tests.support import reference
 from tests.support.compare import assert_same
+from tests.support.novel import novel_daemon
 from tests.support.scenes import scene
 
 
@@ -49,8 +50,8 @@ def test_how_each_kind_of_value_is_sent(kiln):
     seen = []
     with scripted_daemon(lambda *request: seen.append(request) or {}) as path:
         assert kiln.json("call", "future", *sent, "--socket", path) == {}
-    assert seen == [("future", {word[0]: value for word, value in sent.items()})]
-    assert [type(value) for value in seen[0][1].values()] == [type(value) for value in sent.values()]
+    assert seen == [("info", {}), ("future", {word[0]: value for word, value in sent.items()})]
+    assert [type(value) for value in seen[1][1].values()] == [type(value) for value in sent.values()]
 
 
 def test_any_result_is_valid_json(kiln):
@@ -89,6 +90,7 @@ def test_info(kiln, cpu_connection):
     info = cpu_connection.call("info").unwrap()
     lines = dict(line.split(maxsplit=1) for line in kiln.run("info")[0].splitlines())
     assert kiln.json("info") == info
+    assert not any(name.startswith("operators") for name in lines)
     assert lines["methods"] == ", ".join(info["methods"])
     assert lines["limits.max_message_bytes"] == "268435456 (256 MiB)"
 
@@ -103,3 +105,12 @@ def test_a_pair_gives_each_axis_its_own_value(kiln):
     words = ["x=[[[[1, 2], [3, 4], [5, 6]]]]", "w=[[[[2]]]]", "stride=2,1", "padding=0,1"]
     assert kiln.json("call", "conv2d", *words) == {"y": [[[[0, 2, 4, 0], [0, 10, 12, 0]]]]}
     assert "dilation" in kiln.refusal("call", "conv2d", *words, "dilation=1,1,1")
+
+
+def test_an_operator_that_the_command_has_never_heard_of(kiln):
+    words = [f"levels={kiln.file(np.int16([1, 2]))}", "shifts=[10.0]", "copies=1"]
+    with novel_daemon("cpu") as daemon:
+        words = ["call", "tabulate", *words, "--socket", daemon.path]
+        assert kiln.json(*words, "with_last=true") == {"table": [[[11], [12]]], "last": [12]}
+        np.save(kiln.folder / "last.npy", [0])
+        assert "last.npy would pass for a result" in kiln.refusal(*words, "--save=.")

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.client.cli.scripted_daemon import scripted_daemon
+from tests.client.cli.scripted_daemon import recording, scripted_daemon
 from tests.client.cli.test_picture import Picture
 
 BOXES = np.float32([[0, 0, 10, 10], [1, 0, 11, 10], [30, 30, 40, 40]])
@@ -71,9 +71,9 @@ def test_a_bool_image_without_a_batch(kiln):
     ],
     ids=str,
 )
-def test_integers_are_sent_exactly(kiln, method, name, values, dtype):
+def test_integers_are_sent_exactly(kiln, cpu_connection, method, name, values, dtype):
     seen = {}
-    with scripted_daemon(lambda _, params: seen.update(params) or {}) as path:
+    with scripted_daemon(recording(cpu_connection.call("info").unwrap(), seen)) as path:
         kiln.run("call", method, f"{name}={kiln.file(values)}", "--socket", path)
     assert seen[name]["dtype"] == dtype
     assert np.frombuffer(seen[name]["data"], {"f32": "f", "f64": "d"}[dtype]).tolist() == values.tolist()

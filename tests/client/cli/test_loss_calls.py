@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.client.cli.scripted_daemon import scripted_daemon
+from tests.client.cli.scripted_daemon import recording, scripted_daemon
 from tests.support import loss_reference
 
 RANDOM = np.random.default_rng(0)
@@ -61,11 +61,11 @@ def test_a_bad_label_is_named(kiln):
 
 
 @pytest.mark.parametrize("stored", ["<f2", "<f4", ">f8", "<i8"])
-def test_tensors_are_converted_to_the_types_that_the_losses_take(kiln, stored):
+def test_tensors_are_converted_to_the_types_that_the_losses_take(kiln, cpu_connection, stored):
     numbers = np.array([3, -2], stored)
     request = {"logits": numbers.astype(np.int16), "labels": numbers.astype(float), "grad_scale": numbers}
     seen = {}
-    with scripted_daemon(lambda _, params: seen.update(params) or {}) as path:
+    with scripted_daemon(recording(cpu_connection.call("info").unwrap(), seen)) as path:
         kiln.run("call", "rnnt_loss", *words_of(kiln, request), "--socket", path)
     scale_type = "<f8" if stored in ("<f2", ">f8") else "<f4"
     assert [seen[name]["dtype"] for name in request] == [

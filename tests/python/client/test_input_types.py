@@ -1,13 +1,10 @@
 """Input as users hold it reaches the daemon unrounded, or is refused by name."""
 
-import inspect
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kiln
-from kiln._parameters import SCALAR_PARAMETERS
 from tests.python.client.problems import BOXES, KEPT, LABELS, LARGE, SCORES, SMALL, logits_of, normal
 from tests.python.client.relay import Relay
 
@@ -43,17 +40,6 @@ def test_a_threshold_or_a_cap_of_one_element(client, tensor, shape):
     assert client.conv2d(normal(1, 1, 4, 4), normal(1, 1, 1, 1), stride=tensor([2])).shape == (1, 1, 2, 2)
     with pytest.raises(kiln.BadArgument, match=r"^max_total: found the shape \[2\], expected one value"):
         client.nms(BOXES, SCORES, 0.5, max_total=tensor([1, 2]))
-
-
-def test_every_parameter_that_takes_a_number_is_known_to():
-    methods = [method for name, method in vars(kiln.Client).items() if name[0] != "_"]
-    numbers = {
-        parameter.name
-        for method in methods
-        for parameter in inspect.signature(method).parameters.values()
-        if str(parameter.annotation).removesuffix(" | None") in ("int", "float", "bool")
-    }
-    assert numbers == SCALAR_PARAMETERS
 
 
 def test_one_threshold_serves_every_class(client):
@@ -101,8 +87,9 @@ def test_an_image_without_a_batch(client):
 )
 def test_values_are_sent_exactly(cpu_daemon, tensor, name, values, dtype):
     with Relay(cpu_daemon.path) as relay, kiln.Client(relay.path) as client, pytest.raises(kiln.KilnError):
-        client.call("future", **{name: values if isinstance(values, list) else tensor(values)})
-    sent = relay.sent("future")[0][name]
+        method = {"image": "radon", "sinogram": "fbp", "w": "conv2d", "bias": "conv2d"}.get(name, "nms")
+        client.call(method, **{name: values if isinstance(values, list) else tensor(values)})
+    sent = relay.sent("plan")[0]["parameters"][name]
     assert sent["dtype"] == dtype
     assert (
         np.frombuffer(sent["data"], {"f32": "f", "f64": "d"}[dtype]).tolist() == np.asarray(values).tolist()

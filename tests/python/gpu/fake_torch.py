@@ -47,8 +47,8 @@ def on_gpu(view: Any, device: int = 0) -> Any:
 def posing_on_gpu(cuda: FakeLibcuda, values: Any, has_handle: bool) -> Any:
     """A copy that kiln.Client takes for a GPU tensor, as it does its views and what is made like it."""
 
-    def empty_strided(like: Any, shape: Any, strides: Any) -> Any:
-        memory = floats_of(cuda.allocate(2 * MIB, has_handle=has_handle)).view(like.dtype)
+    def empty_strided(like: Any, shape: Any, strides: Any, dtype: Any = None) -> Any:
+        memory = floats_of(cuda.allocate(2 * MIB, has_handle=has_handle)).view(dtype or like.dtype)
         return memory.as_strided(shape, strides, 128).detach().as_subclass(kind)
 
     def torch_function(_: Any, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:

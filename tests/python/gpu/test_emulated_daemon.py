@@ -4,7 +4,9 @@ import weakref
 
 import pytest
 
+import kiln
 from kiln._cuda import release_gpu_memory
+from tests.support.novel import novel_daemon
 
 torch = pytest.importorskip("torch")
 
@@ -93,3 +95,13 @@ def test_radon_and_convolution_write_gpu_memory(client, fake, has_handle):
     fake.run(0, 0)
     for ours, expected in zip(found, results(x), strict=True):
         assert ours.is_cuda and torch.equal(ours, expected)
+
+
+@pytest.mark.parametrize("has_handle", [True, False])
+def test_an_operator_that_the_client_has_never_heard_of_writes_gpu_memory(client, fake, has_handle):
+    levels = posing_on_gpu(fake, torch.tensor([0.5, 2]), has_handle)
+    with novel_daemon("cuda") as daemon, kiln.Client(daemon.path) as other:
+        found = other.call("tabulate", levels=levels, shifts=[10, 20], copies=1, with_last=True)
+        fake.run(0, 0)
+    assert all(each.is_cuda and each.dtype == torch.float64 for each in found.values())
+    assert (found["table"].tolist(), found["last"].tolist()) == ([[[10.5, 20.5], [12, 22]]], [22])

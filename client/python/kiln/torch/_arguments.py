@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kiln._parameters import refuse_hidden_state, scalar_of
+from kiln._arguments import refuse_hidden_state, scalar_of
+from kiln._dtypes import PLAIN
 from kiln.errors import BadArgument, BadType
 from kiln.torch._host import to_host
 from kiln.torch._operator import operator
-from kiln.torch._routing import PLAIN, has_tracer, is_compiling, refuse_tangents
+from kiln.torch._routing import has_tracer, is_compiling, refuse_tangents
 
 Lengths: TypeAlias = Tensor | Sequence[int] | int
 

@@ -1,12 +1,12 @@
 """The 2-D convolution, as torch.nn has it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from kiln._result_shapes import RESULT_SHAPES, conv_output_length
 from kiln.errors import BadArgument, BadType
 from kiln.torch._arguments import as_scalar, check_floats, check_tensors
 from kiln.torch._host import call, call_for_tensors
@@ -16,6 +16,8 @@ from kiln.torch._routing import fx_leaf, is_eager_backward
 
 Pair: TypeAlias = int | Sequence[int]
 GRADIENTS = ("dx", "dw", "db")
+# A result on a GPU with more elements than this is allocated only once the daemon has accepted the call.
+MAX_UNPLANNED_ELEMENTS = 1 << 30
 
 
 @fx_leaf
@@ -107,13 +109,27 @@ def _named_padding(
     return x, [rows // 2, columns // 2]
 
 
-def _results(method: str, options: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Tensor]:
-    x, shapes_of = inputs["x"], RESULT_SHAPES[method][1]
-    if not (x.is_cuda and (shapes := shapes_of({"x": x.shape, "w": inputs["w"].shape}, options))):
+def _results(
+    method: str, options: dict[str, Any], inputs: dict[str, Any], shapes: dict[str, Any]
+) -> dict[str, Tensor]:
+    """Given `shapes`, which fake tensors need anyway, a call on a GPU needs no plan for a new size."""
+    x = inputs["x"]
+    if not (x.is_cuda and shapes):
         return call_for_tensors(method, **inputs, **options)
     out = {name: x.new_empty(shape) for name, shape in shapes.items()}
     call(method, options, inputs, out)
     return out
+
+
+def _output_shape(x: Tensor, w: Tensor, stride: list[int], padding: list[int], dilation: list[int]) -> Any:
+    (items, _, height, width), (filters, _, filter_height, filter_width) = x.shape, w.shape
+    rows = (height + 2 * padding[0] - dilation[0] * (filter_height - 1) - 1) // stride[0] + 1
+    columns = (width + 2 * padding[1] - dilation[1] * (filter_width - 1) - 1) // stride[1] + 1
+    return items, filters, rows, columns
+
+
+def _gradient_shapes(x: Tensor, w: Tensor, dx: bool, dw: bool) -> dict[str, Any]:
+    return ({"dx": x.shape} if dx else {}) | ({"dw": w.shape, "db": w.shape[:1]} if dw else {})
 
 
 def _forward(
@@ -126,7 +142,9 @@ def _forward(
     groups: int,
 ) -> Tensor:
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    return _results("conv2d", options, {"x": x, "w": w, "bias": bias})["y"]
+    shape = _output_shape(x, w, stride, padding, dilation) if x.is_cuda and min(stride) > 0 else (0,)
+    shapes = {"y": shape} if min(shape) > 0 and math.prod(shape) <= MAX_UNPLANNED_ELEMENTS else {}
+    return _results("conv2d", options, {"x": x, "w": w, "bias": bias}, shapes)["y"]
 
 
 def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
@@ -142,10 +160,10 @@ def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> 
         )
     if bias is not None and bias.shape != w.shape[:1]:
         raise BadArgument(f"bias: found the shape {list(bias.shape)}, expected [{w.shape[0]}]")
-    rows, columns = map(conv_output_length, x.shape[2:], w.shape[2:], stride, padding, dilation)
-    if rows < 1 or columns < 1:
+    shape = _output_shape(x, w, stride, padding, dilation)
+    if shape[2] < 1 or shape[3] < 1:
         raise BadArgument(f"weight: found {list(w.shape)}, expected filters that fit the padded input")
-    return x.new_empty((x.shape[0], w.shape[0], rows, columns))
+    return x.new_empty(shape)
 
 
 def _gradients(
@@ -168,7 +186,7 @@ def _gradients(
         "dx": dx,
         "dw": dw,
     }
-    return _results("conv2d_backward", options, {"x": x, "w": w, "dy": dy})
+    return _results("conv2d_backward", options, {"x": x, "w": w, "dy": dy}, _gradient_shapes(x, w, dx, dw))
 
 
 def _all_gradients(x: Tensor, w: Tensor, dy: Tensor, *settings: Any) -> tuple[Tensor, ...]:
@@ -178,8 +196,8 @@ def _all_gradients(x: Tensor, w: Tensor, dy: Tensor, *settings: Any) -> tuple[Te
 
 
 def _fake_gradients(x: Tensor, w: Tensor, dy: Tensor, dx: bool, dw: bool, *_: Any) -> tuple[Tensor, ...]:
-    shapes = x.shape if dx else 0, w.shape if dw else 0, w.shape[:1] if dw else 0
-    return tuple(x.new_empty(shape) for shape in shapes)
+    shapes = _gradient_shapes(x, w, dx, dw)
+    return tuple(x.new_empty(shapes.get(name, 0)) for name in GRADIENTS)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -34,7 +34,8 @@ def call(
     the daemon works.
     """
     session, request = default_client()._session, DirectRequest(method, meanwhile)
-    if not overwrites and request.takes(options, inputs, out, turned, session.settings.inline_bytes):
+    operator = session.operators.get(method) or run_blocking(session.describe(method, monotonic()))
+    if not overwrites and request.takes(options, inputs, out, turned, operator, session.inline_bytes):
         return run_blocking(session.call(request, monotonic()))
 
     def general(name: str, value: Any) -> Any:

@@ -7,10 +7,11 @@ from typing import Any, get_args
 import torch
 from torch import Tensor
 
+from kiln._dtypes import PLAIN
 from kiln.errors import BadArgument
 from kiln.torch._arguments import as_scalar
 from kiln.torch._operator import parameter_names, register, with_gradient
-from kiln.torch._routing import PLAIN, is_eager_backward
+from kiln.torch._routing import is_eager_backward
 
 Function = Callable[..., Tensor]
 _PLAIN = PLAIN | {list}

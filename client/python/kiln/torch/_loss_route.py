@@ -2,12 +2,13 @@
 
 from torch import Tensor
 
+from kiln._dtypes import PLAIN
 from kiln.errors import BadArgument
 from kiln.torch._arguments import Lengths, as_integers, as_lengths, as_scalar, check_reduction, packed_lengths
 from kiln.torch._loss import Batch, Settings
 from kiln.torch._loss_compiled import compiled_loss
 from kiln.torch._loss_eager import eager_loss
-from kiln.torch._routing import PLAIN, is_eager
+from kiln.torch._routing import is_eager
 
 
 def differentiable_loss(

@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from kiln._arguments import torch_input
+from kiln._dtypes import INTEGER_TYPES, STORAGE
+from kiln._schema import Parameter
 from kiln.errors import BadArgument, BadType
 from kiln.torch._arguments import as_scalar, check_tensors, result_dtype
 from kiln.torch._host import call, fetch, to_device, to_host
 from kiln.torch._operator import operator
 from kiln.torch._routing import fx_leaf
 
+SCORES = Parameter("scores", "tensor", frozenset(STORAGE) - INTEGER_TYPES)
 LAST_CLASS = 2**31 - 1
 # Up to here, the daemon's CPU has the answer sooner than the GPU switches between the two processes.
 MAX_BOXES_FETCHED = 512
@@ -87,7 +90,7 @@ def _kept_indices(options: dict[str, Any], inputs: dict[str, Any]) -> Tensor:
         inputs = fetch(inputs, boxes.get_device())
     if room < MIN_BOXES_ON_GPU or not boxes.is_cuda:
         return to_device(call("nms", options, inputs)["indices"].astype(np.int64), boxes.device)
-    inputs["scores"] = scores = torch_input("scores", inputs["scores"])[0]  # integers may become float64
+    inputs["scores"] = scores = torch_input(SCORES, inputs["scores"])[0]  # integers may become float64
     indices, classes = boxes.new_empty((2, room), dtype=torch.int32).unbind()
     out = {
         "indices": indices,

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.fx import Proxy
 
+from kiln._dtypes import PLAIN
 from kiln._tracing import is_wrapper, refuse_tangent, tracer_test
 
 P = ParamSpec("P")
@@ -18,7 +19,6 @@ is_compiling = torch.compiler.is_compiling  # also under torch.export
 has_tracer, _has_tracer_or_forward_ad = tracer_test(), tracer_test(True)
 _is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
-PLAIN = frozenset((bool, int, float, str, type(None)))
 
 
 def is_eager(*arguments: Any) -> bool:
