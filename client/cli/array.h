@@ -23,14 +23,14 @@ typedef enum array_need {
     NEED_BOXES   /* values, but f64 past 2^22, so that corners such as cx + w / 2 are exact too */
 } array_need;
 
-/* Row-major and contiguous. */
+/* A tensor, row-major and contiguous. */
 typedef struct array {
     layout layout;
     void *data;
-    bool was_integers; /* as it was stored; bools count */
+    bool was_integers; /* it was stored as integers or bools */
 } array;
 
-/* Of zeros. The shape must have passed layout_span. */
+/* Makes an array of zeros. The shape must have passed layout_span. */
 bool array_create(kiln_dtype dtype, int rank, const int64_t *shape, array *made, error *err);
 
 /* Refuses an integer or a label that the needed type does not hold exactly. */

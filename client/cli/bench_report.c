@@ -10,12 +10,12 @@ static const struct {
 
 enum { QUANTILE_COUNT = sizeof quantiles / sizeof *quantiles };
 
-static double seconds(const load_figures *figures) {
-    return (double)figures->elapsed_ns / 1e9;
+static double seconds(const load_stats *stats) {
+    return (double)stats->elapsed_ns / 1e9;
 }
 
-static double replies_per_second(const load_figures *figures) {
-    return figures->elapsed_ns > 0 ? (double)figures->latency_ns.count / seconds(figures) : 0;
+static double replies_per_second(const load_stats *stats) {
+    return stats->elapsed_ns > 0 ? (double)stats->latency_ns.count / seconds(stats) : 0;
 }
 
 static double mean_us(const histogram *latency_ns) {
@@ -26,27 +26,27 @@ static double quantile_us(const histogram *latency_ns, size_t index) {
     return (double)histogram_quantile(latency_ns, quantiles[index].share) / 1e3;
 }
 
-void bench_report_text(const load *generator, const load_figures *figures, bool interrupted) {
-    const histogram *latency_ns = &figures->latency_ns;
+void bench_report_text(const load *generator, const load_stats *stats, bool interrupted) {
+    const histogram *latency_ns = &stats->latency_ns;
     printf("clients     %zu, depth %zu, %s\n", generator->client_count, generator->clients->depth,
            session_transport(&generator->clients->session));
-    printf("replies     %" PRIu64 " in %.3f s, all equal%s\n", latency_ns->count, seconds(figures),
+    printf("replies     %" PRIu64 " in %.3f s, all equal%s\n", latency_ns->count, seconds(stats),
            interrupted ? "; interrupted" : "");
     if (latency_ns->count == 0)
         return;
-    printf("throughput  %.1f a second\n", replies_per_second(figures));
+    printf("throughput  %.1f a second\n", replies_per_second(stats));
     printf("latency     mean  %10.1f us\n", mean_us(latency_ns));
     for (size_t i = 0; i < QUANTILE_COUNT; i++)
         printf("            %-5s %10.1f us\n", quantiles[i].name, quantile_us(latency_ns, i));
 }
 
-void bench_report_json(const load *generator, const load_figures *figures, bool interrupted) {
-    const histogram *latency_ns = &figures->latency_ns;
+void bench_report_json(const load *generator, const load_stats *stats, bool interrupted) {
+    const histogram *latency_ns = &stats->latency_ns;
     printf("{\"clients\": %zu, \"depth\": %zu, \"transport\": \"%s\", \"interrupted\": %s, ",
            generator->client_count, generator->clients->depth,
            session_transport(&generator->clients->session), interrupted ? "true" : "false");
     printf("\"replies\": %" PRIu64 ", \"seconds\": %.6f, \"replies_per_second\": %.3f, \"latency_us\": ",
-           latency_ns->count, seconds(figures), replies_per_second(figures));
+           latency_ns->count, seconds(stats), replies_per_second(stats));
     if (latency_ns->count == 0) {
         puts("null}");
         return;

@@ -4,7 +4,7 @@
 
 #include "client/cli/load.h"
 
-void bench_report_text(const load *generator, const load_figures *figures, bool interrupted);
-void bench_report_json(const load *generator, const load_figures *figures, bool interrupted);
+void bench_report_text(const load *generator, const load_stats *stats, bool interrupted);
+void bench_report_json(const load *generator, const load_stats *stats, bool interrupted);
 
 #endif

@@ -1,4 +1,4 @@
-/* kiln bench. */
+/* `kiln bench` measures the daemon's throughput and latency under a load of NMS requests. */
 #include "client/cli/bench_report.h"
 #include "client/cli/command.h"
 #include "client/cli/nms_request.h"
@@ -51,7 +51,7 @@ static outcome connect_clients(const command_line *line, const parameters *reque
     kiln_options settings = session_settings(line);
     settings.spin_us = (int32_t)options_integer(line, "spin-us", settings.spin_us);
     settings.reconnect_ms = 0; /* a daemon that dies under load must not pass for a slow one */
-    generator->patience_ms = settings.timeout_ms;
+    generator->timeout_ms = settings.timeout_ms;
 
     size_t wanted = (size_t)options_integer(line, "clients", 1);
     generator->clients = calloc(wanted, sizeof *generator->clients);
@@ -88,12 +88,12 @@ static outcome measure(const command_line *line, const load *generator) {
     if (measured.requests == LOAD_UNLIMITED)
         measured.duration_ns = nanoseconds(line, "duration", DEFAULT_DURATION_S);
 
-    load_figures discarded, figures = {0};
+    load_stats discarded, stats = {0};
     outcome status = warm_up.duration_ns > 0 ? load_run(generator, &warm_up, &discarded) : SUCCEEDED;
     if (status == SUCCEEDED)
-        status = load_run(generator, &measured, &figures);
+        status = load_run(generator, &measured, &stats);
     if (status != FAILED)
-        (options_find(line, "json") ? bench_report_json : bench_report_text)(generator, &figures,
+        (options_find(line, "json") ? bench_report_json : bench_report_text)(generator, &stats,
                                                                              status == INTERRUPTED);
     return status;
 }

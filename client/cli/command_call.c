@@ -1,4 +1,4 @@
-/* kiln call. */
+/* `kiln call` calls any method, with parameters from NAME=VALUE operands. */
 #include "client/cli/command.h"
 #include "client/cli/number.h"
 #include "client/cli/present.h"

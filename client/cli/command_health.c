@@ -1,4 +1,4 @@
-/* kiln health. */
+/* `kiln health` asks whether every device answers, and says so in its exit status. */
 #include "client/cli/command.h"
 #include "client/cli/present.h"
 #include "client/cli/session.h"
@@ -18,13 +18,13 @@ static const option_group health_options = {
                }};
 
 static outcome check(const command_line *line, kiln_call *call) {
-    const char *verdict;
+    const char *reported;
     kiln_status status = kiln_run(call);
     if (status != KILN_OK)
         return CALL_FAILURE(status);
-    if (kiln_result_string(call, "status", &verdict) != KILN_OK || strcmp(verdict, "ok") != 0)
+    if (kiln_result_string(call, "status", &reported) != KILN_OK || strcmp(reported, "ok") != 0)
         return FAILURE("the daemon answered, but its status is not \"ok\"; see `kiln call health`");
-    return present_result(line, call);
+    return present_call(line, "health", call);
 }
 
 static outcome run_health(const command_line *line) {

@@ -1,4 +1,4 @@
-/* kiln nms. */
+/* `kiln nms` runs NMS on two tensors, and prints or draws the kept boxes. */
 #include "client/cli/command.h"
 #include "client/cli/nms_request.h"
 #include "client/cli/number.h"
@@ -20,7 +20,7 @@ static const option_group picture_options = {
 
 enum { SCORE_WIDTH = 13, BOX_VALUE_WIDTH = 12 };
 
-/* The scores, or the values of the boxes. */
+/* A column of the table holds the scores, or the values of the boxes. */
 typedef struct column {
     array values;
     int width;
@@ -70,7 +70,7 @@ static void print_row(const table *shown, int64_t image, int64_t row, const int3
     putchar('\n');
 }
 
-/* For each box of an image, how many others have it as their parent. NULL without memory. */
+/* Counts, for each box of an image, the others that have it as their parent. Gives NULL without memory. */
 static int32_t *count_children(const int32_t *parents, int64_t boxes) {
     int32_t *children = calloc((size_t)boxes + 1, sizeof *children);
     for (int64_t box = 0; children && box < boxes; box++)

@@ -1,6 +1,5 @@
-/* kiln info and kiln stats. */
+/* `kiln info` and `kiln stats` print what the daemon offers and what it has done. */
 #include "client/cli/command.h"
-#include "client/cli/present.h"
 #include "client/cli/print.h"
 #include "client/cli/result.h"
 #include "client/cli/session.h"
@@ -14,43 +13,36 @@ static const option_group format_options = {
                   {0},
               }};
 
-static outcome present_metrics(const command_line *line, kiln_call *call) {
-    (void)line;
-    const char *text;
-    if (kiln_result_string(call, "text", &text) != KILN_OK)
-        return CALL_FAILURE(KILN_BAD_REPLY);
-    fputs(text, stdout);
+static outcome show_metrics(msgpack_object *result) {
+    const msgpack_object *text = result_field(result, "text", MSGPACK_OBJECT_STR);
+    if (!text)
+        return FAILURE("the daemon's reply lacks the text");
+    printf("%.*s", (int)text->via.str.size, text->via.str.ptr);
     return SUCCEEDED;
 }
 
-/* The text leaves out the operators' schemas, which would take hundreds of lines. */
-static outcome present_summary(const command_line *line, kiln_call *call) {
-    (void)line;
-    msgpack_unpacked info;
-    outcome status = result_decode(call, &info);
-    if (status == SUCCEEDED) {
-        msgpack_object_map *map = &info.data.via.map;
-        uint32_t kept = 0;
-        for (uint32_t i = 0; i < map->size; i++)
-            if (!value_is_string(&map->ptr[i].key, "operators"))
-                map->ptr[kept++] = map->ptr[i];
-        map->size = kept;
-        print_text(&info.data);
-    }
-    msgpack_unpacked_destroy(&info);
-    return status;
+/* The text leaves out the operators' schemas in `info`, which would take hundreds of lines. */
+static outcome show_lines(msgpack_object *result) {
+    msgpack_object_map *map = &result->via.map;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < map->size; i++)
+        if (!value_is_string(&map->ptr[i].key, "operators"))
+            map->ptr[kept++] = map->ptr[i];
+    map->size = kept;
+    print_text(result);
+    return SUCCEEDED;
 }
 
 static outcome run_info(const command_line *line) {
-    return session_show(line, "info", options_find(line, "json") ? present_result : present_summary);
+    return session_show(line, "info", show_lines);
 }
 
 static outcome run_stats(const command_line *line) {
     if (!options_find(line, "prometheus"))
-        return session_show(line, "stats", present_result);
+        return session_show(line, "stats", show_lines);
     if (options_find(line, "json"))
         return MISUSE("found --prometheus and --json, expected one of them");
-    return session_show(line, "metrics", present_metrics);
+    return session_show(line, "metrics", show_metrics);
 }
 
 const command info_command = {

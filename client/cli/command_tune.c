@@ -1,6 +1,5 @@
-/* kiln tune. */
+/* `kiln tune` prints the tactics that the daemon has profiled for each GPU model and shape. */
 #include "client/cli/command.h"
-#include "client/cli/present.h"
 #include "client/cli/result.h"
 #include "client/cli/session.h"
 
@@ -64,23 +63,15 @@ static outcome print_table(const msgpack_object_array *entries) {
     return SUCCEEDED;
 }
 
-static outcome present_table(const command_line *line, kiln_call *call) {
-    (void)line;
-    msgpack_unpacked result;
-    outcome status = result_decode(call, &result);
-    if (status == SUCCEEDED) {
-        const msgpack_object *entries = result_field(&result.data, "entries", MSGPACK_OBJECT_ARRAY);
-        if (entries)
-            status = print_table(&entries->via.array);
-        else
-            status = FAILURE("the daemon's reply lacks the entries");
-    }
-    msgpack_unpacked_destroy(&result);
-    return status;
+static outcome show(msgpack_object *result) {
+    const msgpack_object *entries = result_field(result, "entries", MSGPACK_OBJECT_ARRAY);
+    if (!entries)
+        return FAILURE("the daemon's reply lacks the entries");
+    return print_table(&entries->via.array);
 }
 
 static outcome run(const command_line *line) {
-    return session_show(line, "tuning", options_find(line, "json") ? present_result : present_table);
+    return session_show(line, "tuning", show);
 }
 
 const command tune_command = {

@@ -1,4 +1,4 @@
-/* --help, on standard output. */
+/* Prints --help on standard output. */
 #ifndef KILN_CLI_HELP_H
 #define KILN_CLI_HELP_H
 

@@ -16,9 +16,9 @@ static uint64_t middle_of(uint64_t bucket) {
     return ((bucket - shift * STEPS) << shift) + (UINT64_C(1) << shift) / 2;
 }
 
-static void add_totals(histogram *samples, uint64_t count, uint64_t sum, uint64_t least, uint64_t most) {
-    samples->least = samples->count == 0 ? least : LESSER(samples->least, least);
-    samples->most = GREATER(samples->most, most);
+static void add_totals(histogram *samples, uint64_t count, uint64_t sum, uint64_t min, uint64_t max) {
+    samples->min = samples->count == 0 ? min : LESSER(samples->min, min);
+    samples->max = GREATER(samples->max, max);
     samples->count += count;
     samples->sum += sum;
 }
@@ -31,7 +31,7 @@ void histogram_add(histogram *samples, uint64_t value) {
 void histogram_merge(histogram *into, const histogram *from) {
     if (from->count == 0)
         return;
-    add_totals(into, from->count, from->sum, from->least, from->most);
+    add_totals(into, from->count, from->sum, from->min, from->max);
     for (int bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++)
         into->buckets[bucket] += from->buckets[bucket];
 }
@@ -39,11 +39,11 @@ void histogram_merge(histogram *into, const histogram *from) {
 uint64_t histogram_quantile(const histogram *samples, double share) {
     uint64_t rank = (uint64_t)ceil(share * (double)samples->count), bucket = 0;
     if (rank <= 1)
-        return samples->least;
+        return samples->min;
     if (rank >= samples->count)
-        return samples->most;
+        return samples->max;
     for (uint64_t seen = samples->buckets[0]; seen < rank;)
         seen += samples->buckets[++bucket];
     uint64_t middle = middle_of(bucket);
-    return middle < samples->least ? samples->least : LESSER(middle, samples->most);
+    return middle < samples->min ? samples->min : LESSER(middle, samples->max);
 }

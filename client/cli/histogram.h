@@ -1,4 +1,4 @@
-/* Latencies in fixed memory, with percentiles good to 0.4%. */
+/* A log-linear histogram of latencies in fixed memory, with percentiles good to 0.4%. */
 #ifndef KILN_CLI_HISTOGRAM_H
 #define KILN_CLI_HISTOGRAM_H
 
@@ -7,16 +7,16 @@
 /* Each doubling is cut into 2^7 buckets. */
 enum { HISTOGRAM_STEP_BITS = 7, HISTOGRAM_BUCKETS = (65 - HISTOGRAM_STEP_BITS) << HISTOGRAM_STEP_BITS };
 
-/* Starts as zeros. */
+/* An empty histogram is all zeros. */
 typedef struct histogram {
-    uint64_t count, sum, least, most;
+    uint64_t count, sum, min, max;
     uint64_t buckets[HISTOGRAM_BUCKETS];
 } histogram;
 
 void histogram_add(histogram *samples, uint64_t value);
 void histogram_merge(histogram *into, const histogram *from);
 
-/* The least value that `share` of the samples do not pass. Exact at 0 and 1. Needs a sample. */
+/* The quantile `share` of the samples, of which there must be one. It is exact at 0 and 1. */
 uint64_t histogram_quantile(const histogram *samples, double share);
 
 #endif

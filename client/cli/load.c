@@ -18,7 +18,7 @@ enum { TICK_MS = 100 };
 typedef struct worker {
     pthread_t thread;
     load_client *client;
-    load_terms *terms;
+    load_control *control;
 } worker;
 
 static atomic_bool interrupted;
@@ -36,7 +36,7 @@ static void catch_signals(void) {
 
 static void *work(void *argument) {
     worker *self = argument;
-    load_client_drive(self->client, self->terms);
+    load_client_drive(self->client, self->control);
     return NULL;
 }
 
@@ -58,13 +58,13 @@ static bool joined_within_tick(pthread_t thread) {
     return pthread_timedjoin_np(thread, NULL, &until) == 0;
 }
 
-static void watch(const load *generator, const load_phase *phase, const worker *workers, size_t count,
-                  int64_t started_ns) {
+static void await_workers(const load *generator, const load_phase *phase, const worker *workers, size_t count,
+                          int64_t started_ns) {
     bool on_terminal = isatty(STDERR_FILENO);
     for (const worker *running = workers; running < workers + count; running++) {
         while (!joined_within_tick(running->thread)) {
             if (atomic_load(&interrupted))
-                atomic_store(&running->terms->abandoned, true);
+                atomic_store(&running->control->abandoned, true);
             else if (on_terminal)
                 show_progress(generator, phase, (int64_t)now_ns() - started_ns);
         }
@@ -73,7 +73,7 @@ static void watch(const load *generator, const load_phase *phase, const worker *
         fputs(CLEAR_LINE, stderr);
 }
 
-static outcome run_threads(const load *generator, const load_phase *phase, load_terms *terms,
+static outcome run_threads(const load *generator, const load_phase *phase, load_control *control,
                            int64_t started_ns) {
     worker *workers = calloc(generator->client_count, sizeof *workers);
     if (!workers)
@@ -84,21 +84,21 @@ static outcome run_threads(const load *generator, const load_phase *phase, load_
         load_client *client = &generator->clients[count];
         atomic_store(&client->replies, 0);
         memset(&client->latency_ns, 0, sizeof client->latency_ns);
-        workers[count] = (worker){.client = client, .terms = terms};
+        workers[count] = (worker){.client = client, .control = control};
         refusal = pthread_create(&workers[count].thread, NULL, work, &workers[count]);
         if (refusal) {
-            atomic_store(&terms->abandoned, true);
+            atomic_store(&control->abandoned, true);
             break;
         }
     }
-    watch(generator, phase, workers, count, started_ns);
+    await_workers(generator, phase, workers, count, started_ns);
     free(workers);
     return refusal ? FAILURE("thread %zu cannot start: %s; lower --clients", count + 1, strerror(refusal))
                    : SUCCEEDED;
 }
 
-static outcome gather(const load *generator, int64_t started_ns, load_figures *figures) {
-    memset(figures, 0, sizeof *figures);
+static outcome gather(const load *generator, int64_t started_ns, load_stats *stats) {
+    memset(stats, 0, sizeof *stats);
     for (size_t i = 0; i < generator->client_count; i++) {
         const load_client *client = &generator->clients[i];
         if (client->answer_differed)
@@ -109,22 +109,22 @@ static outcome gather(const load *generator, int64_t started_ns, load_figures *f
             complain_of_call(client->failure.code, client->failure.message);
             return FAILED;
         }
-        histogram_merge(&figures->latency_ns, &client->latency_ns);
-        if (client->ended_ns - started_ns > figures->elapsed_ns)
-            figures->elapsed_ns = client->ended_ns - started_ns;
+        histogram_merge(&stats->latency_ns, &client->latency_ns);
+        if (client->ended_ns - started_ns > stats->elapsed_ns)
+            stats->elapsed_ns = client->ended_ns - started_ns;
     }
     return atomic_load(&interrupted) ? INTERRUPTED : SUCCEEDED;
 }
 
-outcome load_run(const load *generator, const load_phase *phase, load_figures *figures) {
-    load_terms terms = {.expected = generator->expected.data,
-                        .patience_ns = generator->patience_ms * MILLISECOND_NS,
-                        .requests_left = phase->requests};
+outcome load_run(const load *generator, const load_phase *phase, load_stats *stats) {
+    load_control control = {.expected = generator->expected.data,
+                            .timeout_ns = generator->timeout_ms * MILLISECOND_NS,
+                            .requests_left = phase->requests};
     catch_signals();
 
     int64_t started_ns = (int64_t)now_ns();
-    terms.submit_until_ns =
+    control.submit_until_ns =
         phase->duration_ns == LOAD_UNLIMITED ? INT64_MAX : started_ns + phase->duration_ns;
-    outcome status = run_threads(generator, phase, &terms, started_ns);
-    return status == SUCCEEDED ? gather(generator, started_ns, figures) : status;
+    outcome status = run_threads(generator, phase, &control, started_ns);
+    return status == SUCCEEDED ? gather(generator, started_ns, stats) : status;
 }

@@ -8,8 +8,8 @@ typedef struct load {
     load_client *clients;
     size_t client_count;
     kiln_call *first;
-    msgpack_unpacked expected; /* its result, which every other has to equal */
-    int32_t patience_ms;
+    msgpack_unpacked expected; /* the first call's result, which every other has to equal */
+    int32_t timeout_ms;
 } load;
 
 #define LOAD_UNLIMITED INT64_MAX
@@ -21,13 +21,13 @@ typedef struct load_phase {
     int64_t requests;
 } load_phase;
 
-typedef struct load_figures {
+typedef struct load_stats {
     int64_t elapsed_ns;
     histogram latency_ns;
-} load_figures;
+} load_stats;
 
 /* Shows progress if standard error is a terminal. After SIGINT or SIGTERM the outcome is INTERRUPTED, the
- * figures are those so far, and the clients are fit only to be closed. */
-outcome load_run(const load *generator, const load_phase *phase, load_figures *figures);
+ * stats are those so far, and the clients are fit only to be closed. */
+outcome load_run(const load *generator, const load_phase *phase, load_stats *stats);
 
 #endif

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* How soon a waiting client sees that the run was abandoned. */
-enum { LOOK_UP_MS = 50 };
+enum { POLL_MS = 50 };
 
 outcome load_client_prepare(load_client *client, size_t depth) {
     client->slots = calloc(depth, sizeof *client->slots);
@@ -34,8 +34,8 @@ static bool succeeded(load_client *client, kiln_status status) {
     return status == KILN_OK || FAIL(&client->failure, status, "%s", kiln_last_error());
 }
 
-static bool claim_request(load_terms *terms) {
-    return atomic_fetch_sub_explicit(&terms->requests_left, 1, memory_order_relaxed) > 0;
+static bool claim_request(load_control *control) {
+    return atomic_fetch_sub_explicit(&control->requests_left, 1, memory_order_relaxed) > 0;
 }
 
 static bool submit(load_client *client, load_slot *slot, int64_t now) {
@@ -43,25 +43,25 @@ static bool submit(load_client *client, load_slot *slot, int64_t now) {
     return succeeded(client, kiln_submit(slot->call));
 }
 
-/* By value, since one result has several encodings. */
-static bool check_value(load_client *client, const load_terms *terms, const void *bytes, size_t length) {
+/* Compares decoded values, since one result has several encodings. */
+static bool check_value(load_client *client, const load_control *control, const void *bytes, size_t length) {
     msgpack_unpacked result = {0};
     if (msgpack_unpack_next(&result, bytes, length, NULL) != MSGPACK_UNPACK_SUCCESS)
         error_set(&client->failure, KILN_OUT_OF_MEMORY, "there is no memory to decode a reply");
     else
-        client->answer_differed = !msgpack_object_equal(result.data, terms->expected);
+        client->answer_differed = !msgpack_object_equal(result.data, control->expected);
     msgpack_unpacked_destroy(&result);
     return client->failure.code == KILN_OK && !client->answer_differed;
 }
 
-static bool check_reply(load_client *client, const load_terms *terms, kiln_call *call) {
+static bool check_reply(load_client *client, const load_control *control, kiln_call *call) {
     const void *bytes;
     size_t length;
     if (!succeeded(client, kiln_result_msgpack(call, &bytes, &length)))
         return false;
     if (length == client->checked.length && memcmp(bytes, client->checked.bytes, length) == 0)
         return true;
-    if (!check_value(client, terms, bytes, length))
+    if (!check_value(client, control, bytes, length))
         return false;
     writer_free(&client->checked);
     write_raw(&client->checked, bytes, length);
@@ -69,37 +69,37 @@ static bool check_reply(load_client *client, const load_terms *terms, kiln_call 
 }
 
 /* Gives no call if the run is abandoned first. */
-static bool await_reply(load_client *client, const load_terms *terms, kiln_call **call) {
+static bool await_reply(load_client *client, const load_control *control, kiln_call **call) {
     *call = NULL;
-    for (int64_t waited_ms = 0; !atomic_load(&terms->abandoned); waited_ms += LOOK_UP_MS) {
-        if (waited_ms * MILLISECOND_NS > terms->patience_ns)
+    for (int64_t waited_ms = 0; !atomic_load(&control->abandoned); waited_ms += POLL_MS) {
+        if (waited_ms * MILLISECOND_NS > control->timeout_ns)
             return FAIL(&client->failure, KILN_DEADLINE, "kilnd has not answered for %" PRId64 " ms",
                         waited_ms);
-        kiln_status status = kiln_next(client->session.client, LOOK_UP_MS, call);
+        kiln_status status = kiln_next(client->session.client, POLL_MS, call);
         if (status != KILN_PENDING)
             return succeeded(client, status);
     }
     return true;
 }
 
-static bool pump(load_client *client, load_terms *terms) {
+static bool pump(load_client *client, load_control *control) {
     size_t in_flight = 0;
-    for (; in_flight < client->depth && claim_request(terms); in_flight++)
+    for (; in_flight < client->depth && claim_request(control); in_flight++)
         if (!submit(client, &client->slots[in_flight], (int64_t)now_ns()))
             return false;
     while (in_flight > 0) {
         kiln_call *call;
-        if (!await_reply(client, terms, &call))
+        if (!await_reply(client, control, &call))
             return false;
         if (!call)
             return true;
         int64_t now = (int64_t)now_ns();
         load_slot *slot = kiln_call_context(call);
-        if (!check_reply(client, terms, call))
+        if (!check_reply(client, control, call))
             return false;
         histogram_add(&client->latency_ns, (uint64_t)(now - slot->submitted_ns));
         atomic_store_explicit(&client->replies, client->latency_ns.count, memory_order_relaxed);
-        if (now >= terms->submit_until_ns || !claim_request(terms))
+        if (now >= control->submit_until_ns || !claim_request(control))
             in_flight--;
         else if (!submit(client, slot, now))
             return false;
@@ -107,8 +107,8 @@ static bool pump(load_client *client, load_terms *terms) {
     return true;
 }
 
-void load_client_drive(load_client *client, load_terms *terms) {
-    if (!pump(client, terms))
-        atomic_store(&terms->abandoned, true);
+void load_client_drive(load_client *client, load_control *control) {
+    if (!pump(client, control))
+        atomic_store(&control->abandoned, true);
     client->ended_ns = (int64_t)now_ns();
 }

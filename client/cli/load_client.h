@@ -10,13 +10,13 @@
 #include <stdatomic.h>
 
 /* What the clients of one run share. */
-typedef struct load_terms {
+typedef struct load_control {
     msgpack_object expected;
-    int64_t patience_ns;
+    int64_t timeout_ns;
     int64_t submit_until_ns;
     atomic_int_fast64_t requests_left;
     atomic_bool abandoned;
-} load_terms;
+} load_control;
 
 typedef struct load_slot {
     kiln_call *call;
@@ -29,7 +29,7 @@ typedef struct load_client {
     size_t depth;
     writer checked; /* the bytes of the latest result that was decoded and found right */
 
-    /* Of the latest run. Only `replies` may be read while it lasts. */
+    /* The rest describes the latest run. Only `replies` may be read while it lasts. */
     atomic_uint_fast64_t replies;
     int64_t ended_ns;
     bool answer_differed;
@@ -37,12 +37,12 @@ typedef struct load_client {
     histogram latency_ns;
 } load_client;
 
-/* Starts from zeros and an open session. The client is to be closed whatever the outcome. */
+/* Takes a zeroed client with an open session. The client is to be closed whatever the outcome. */
 outcome load_client_prepare(load_client *client, size_t depth);
 void load_client_close(load_client *client);
 
-/* Returns once the terms allow no more requests and all are answered, or the run is abandoned. A client
+/* Returns once `control` allows no more requests and all are answered, or the run is abandoned. A client
  * that fails abandons it for all. */
-void load_client_drive(load_client *client, load_terms *terms);
+void load_client_drive(load_client *client, load_control *control);
 
 #endif

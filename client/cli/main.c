@@ -1,4 +1,4 @@
-/* The kiln command: chooses a subcommand, and answers for standard output. */
+/* The kiln command: chooses a subcommand, and checks that its output was written. */
 #include "client/cli/help.h"
 
 #include <errno.h>
@@ -12,8 +12,8 @@
 static const command *const commands[] = {&nms_command,  &call_command,   &info_command,  &stats_command,
                                           &tune_command, &health_command, &bench_command, NULL};
 
-/* The socket would otherwise take a closed stream's number, and be printed to. Opened the wrong way round,
- * the stand-in fails as the closed stream would. */
+/* Puts /dev/null in each closed standard stream's place, or the socket would take that descriptor and be
+ * printed to. It is opened in the wrong direction, so that it fails as the closed stream would. */
 static bool reserve_standard_streams(void) {
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) < 0)
@@ -28,7 +28,7 @@ static bool flush_standard_output(void) {
     errno = EIO;
     if (fflush(stdout) == 0 && !ferror(stdout))
         return true;
-    /* A reader that has had enough, as `head` has, needs no message. */
+    /* A broken pipe, as after `head`, needs no message. */
     if (errno != EPIPE)
         complain("cannot write to standard output: %s", errno == EBADF ? "it is closed" : strerror(errno));
     return false;

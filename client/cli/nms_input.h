@@ -36,17 +36,17 @@ bool nms_input_fits(const nms_input *input, const kiln_detections *kept);
 /* A result's `scores` or `boxes`, in f32 or f64. It borrows from the call, and is empty if there is none. */
 array nms_input_result(const kiln_detections *kept, const char *name);
 
-/* With its padding. */
+/* The number of an image's rows in the result, with any padding. */
 int64_t nms_input_rows_of(const nms_input *input, const kiln_detections *kept, int64_t image);
 
-/* `scores` is from nms_input_result. */
+/* The kept box in a row of the result. `scores` is from nms_input_result. */
 candidate nms_input_kept(const nms_input *input, const kiln_detections *kept, const array *scores,
                          int64_t row);
 
 /* The slot's best class among those that pass their threshold; false if none does. */
 bool nms_input_candidate(const nms_input *input, int64_t image, int64_t slot, candidate *found);
 
-/* False if a corner is not finite. */
+/* Finds a box's corners, and gives false if one is not finite. */
 bool nms_input_outline(const nms_input *input, int64_t image, int64_t slot, outline *found);
 
 #endif

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-/* A new parameter of the method needs only its row here. */
+/* Each option names the parameter of `nms` that it sets. docs/operators/nms.md describes those. */
 static const option options[] = {
     {"iou", OPTION_REAL, "T", "drop a box that overlaps a kept one by more", .parameter = "iou_threshold",
      .min = 0, .max = 1},

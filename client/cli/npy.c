@@ -74,7 +74,7 @@ static bool find_dictionary(const unsigned char *bytes, size_t length, size_t *s
     return true;
 }
 
-/* Measured at the widest type, so that no conversion overflows either. */
+/* The shape is checked at the widest type, so that no conversion overflows either. */
 static bool measure_data(const stored_array *found, uint64_t *bytes, error *err) {
     layout widest = {.dtype = KILN_I64, .rank = found->rank};
     memcpy(widest.shape, found->shape, sizeof widest.shape);
@@ -97,7 +97,7 @@ bool npy_parse(const unsigned char *bytes, size_t length, stored_array *found, e
         return refuse_truncated(length, "shape", end + data_bytes, err);
     found->data = bytes + end;
 
-    /* NumPy ignores these, but they are the only sign of a file whose line ends were converted. */
+    /* NumPy ignores surplus bytes, but they are the only sign of a file whose line ends were converted. */
     size_t surplus = length - end - (size_t)data_bytes;
     if (starts_with(found->data + data_bytes, surplus, MAGIC))
         return FAIL(err, KILN_BAD_ARGUMENT, "holds more than one array; save each to a file of its own");
@@ -108,7 +108,7 @@ bool npy_parse(const unsigned char *bytes, size_t length, stored_array *found, e
                 length - surplus);
 }
 
-size_t npy_write_header(const layout *tensor, char header[NPY_HEADER_ROOM]) {
+size_t npy_write_header(const layout *tensor, char header[NPY_HEADER_CAPACITY]) {
     static const char *const types[DTYPE_COUNT] = {[KILN_F32] = "f4", [KILN_F16] = "f2", [KILN_BF16] = "u2",
                                                    [KILN_F64] = "f8", [KILN_I32] = "i4", [KILN_I64] = "i8"};
     enum { DICTIONARY_AT = LENGTH_AT + 2 };
@@ -116,7 +116,7 @@ size_t npy_write_header(const layout *tensor, char header[NPY_HEADER_ROOM]) {
     for (int axis = 0; axis < tensor->rank; axis++)
         strbuf_append(&shape, "%s%" PRId64 "%s", axis > 0 ? ", " : "", tensor->shape[axis],
                       tensor->rank == 1 ? "," : "");
-    size_t end = DICTIONARY_AT + (size_t)snprintf(header + DICTIONARY_AT, NPY_HEADER_ROOM - DICTIONARY_AT,
+    size_t end = DICTIONARY_AT + (size_t)snprintf(header + DICTIONARY_AT, NPY_HEADER_CAPACITY - DICTIONARY_AT,
                                                   "{'descr': '<%s', 'fortran_order': False, 'shape': (%s), }",
                                                   types[tensor->dtype], shape.text);
     size_t length = (end / DATA_ALIGNMENT + 1) * DATA_ALIGNMENT;

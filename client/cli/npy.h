@@ -1,4 +1,4 @@
-/* NumPy's .npy format, versions 1 to 3. No I/O, and no trust in the bytes. */
+/* NumPy's .npy format, versions 1 to 3. The parser does no I/O, and checks every byte that it uses. */
 #ifndef KILN_CLI_NPY_H
 #define KILN_CLI_NPY_H
 
@@ -7,9 +7,9 @@
 /* `found` points into `bytes`. The error's code is KILN_PENDING where more bytes could cure it. */
 bool npy_parse(const unsigned char *bytes, size_t length, stored_array *found, error *err);
 
-enum { NPY_HEADER_ROOM = 256 };
+enum { NPY_HEADER_CAPACITY = 256 };
 
-/* What precedes a contiguous tensor's data, and its length. NumPy has no bf16, which is saved as its bits. */
-size_t npy_write_header(const layout *tensor, char header[NPY_HEADER_ROOM]);
+/* Writes a contiguous tensor's header, and gives its length. NumPy has no bf16, so its bits are saved. */
+size_t npy_write_header(const layout *tensor, char header[NPY_HEADER_CAPACITY]);
 
 #endif

@@ -10,7 +10,7 @@
 
 enum { FIRST_READ_BYTES = 1 << 16 };
 
-/* The files that have been read. Results have the names that people also give their inputs. */
+/* The files that have been read are remembered, so that no result of the same name overwrites one. */
 static struct stat *inputs;
 static size_t input_count;
 
@@ -34,16 +34,16 @@ bool npy_file_was_loaded(int folder, const char *path) {
 
 /* Parses as it goes, so that a huge or endless file of another kind is refused on its first bytes. */
 static bool read_array(FILE *file, unsigned char **bytes, stored_array *found, error *err) {
-    for (size_t length = 0, room = FIRST_READ_BYTES;; room *= 2) {
-        unsigned char *grown = realloc(*bytes, room);
+    for (size_t length = 0, capacity = FIRST_READ_BYTES;; capacity *= 2) {
+        unsigned char *grown = realloc(*bytes, capacity);
         if (!grown)
             return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory to read more than %zu bytes", length);
         *bytes = grown;
-        length += fread(grown + length, 1, room - length, file);
+        length += fread(grown + length, 1, capacity - length, file);
         if (ferror(file))
             return FAIL(err, KILN_SYSTEM, "cannot be read: %s", strerror(errno));
         bool parsed = npy_parse(grown, length, found, err);
-        if (length < room || (!parsed && err->code != KILN_PENDING))
+        if (length < capacity || (!parsed && err->code != KILN_PENDING))
             return parsed;
     }
 }
@@ -67,7 +67,7 @@ bool npy_file_save(const char *path, const layout *tensor, const void *data, err
     FILE *file = fopen(path, "wbx");
     if (!file)
         return FAIL(err, KILN_SYSTEM, "cannot be created: %s", strerror(errno));
-    char header[NPY_HEADER_ROOM];
+    char header[NPY_HEADER_CAPACITY];
     size_t elements = (size_t)layout_elements(tensor);
     bool written = fwrite(header, npy_write_header(tensor, header), 1, file) == 1 &&
                    (elements == 0 || fwrite(data, dtype_size(tensor->dtype), elements, file) == elements);

@@ -7,7 +7,7 @@
 /* "-" is standard input. An error leaves the path for the caller to add. */
 bool npy_file_load(const char *path, array_need need, array *loaded, error *err);
 
-/* Under this name or any other. `folder` is a descriptor, or AT_FDCWD. */
+/* Whether the file was read, under this name or any other. `folder` is a descriptor, or AT_FDCWD. */
 bool npy_file_was_loaded(int folder, const char *path);
 
 /* `tensor` is contiguous, and the file new. A failure leaves no part of a file behind. */

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Each takes the whole of `text`, or fails. */
+/* Each parser takes the whole of `text`, or fails. */
 bool number_parse_integer(const char *text, int64_t *value);
 bool number_parse_real(const char *text, double *value);
 
@@ -13,13 +13,13 @@ typedef struct numeral {
     char text[40];
 } numeral;
 
-/* Few digits, and enough to read back the same bits. "Infinity", "-Infinity" and "NaN" for the rest. */
+/* Gives just enough digits to read back the same bits, or "Infinity", "-Infinity" or "NaN". */
 numeral number_of_double(double value);
 
 /* The same for a value from a tensor. Unless that `is_f64`, the digits are those of a float32. */
 numeral number_of_value(double value, bool is_f64);
 
-/* "256 MiB" */
+/* Gives a size such as "256 MiB". */
 numeral number_of_bytes(uint64_t bytes);
 
 #endif

@@ -23,7 +23,7 @@ typedef struct option {
     option_kind kind;
     const char *placeholder;
     const char *help;
-    const char *parameter; /* of the method, which this option sets; accepted as its name too */
+    const char *parameter; /* the method's parameter that it sets, whose name works too */
     double min, max;
 } option;
 

@@ -28,7 +28,7 @@ typedef struct parameter {
     };
 } parameter;
 
-/* Starts as zeros. */
+/* An empty list is all zeros. */
 typedef struct parameters {
     parameter items[MAX_PARAMETERS];
     size_t count;
@@ -39,15 +39,15 @@ outcome parameters_add(parameters *list, const char *name, parameter value);
 
 outcome parameters_add_file(parameters *list, const char *name, const char *path, array_need need);
 
-/* From a list if `source` is in brackets, else from the file that it names. */
+/* Adds a tensor from a list if `source` is in brackets, else from the file that it names. */
 outcome parameters_add_tensor(parameters *list, const char *name, const char *source, array_need need);
 
-/* One for each option given that names a parameter. */
+/* Adds a parameter for each option of the group that was given and sets one. */
 outcome parameters_add_options(parameters *list, const command_line *line, const option_group *group);
 
 const parameter *parameters_find(const parameters *list, const char *name);
 
-/* NULL unless the parameter is there and is a tensor. */
+/* Gives NULL unless the parameter is there and is a tensor. */
 array *parameters_tensor(const parameters *list, const char *name);
 
 void parameters_free(parameters *list);

@@ -13,10 +13,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* These keep a file under 4 MiB. */
+/* These limits keep a file under 4 MiB. */
 enum { MAX_IMAGES = 16, MAX_BOXES = 20000, MAX_LABELS = 30 };
 
-/* In pixels. A panel is a square field below its caption. */
+/* These sizes are in pixels. A panel is a square field below its caption. */
 enum { FIELD = 640, INSET = 20, GAP = 12, LINE = 16, CAPTION = 2 * LINE + 8, LABEL_WIDTH = 70 };
 enum { PANEL_WIDTH = FIELD + GAP, PANEL_HEIGHT = CAPTION + FIELD + GAP };
 
@@ -30,12 +30,12 @@ static const char *colour_of(int64_t label) {
     return colours[(size_t)label % (sizeof colours / sizeof *colours)];
 }
 
-/* Halved first, since the whole can overflow. */
+/* The ends are halved first, since the whole length can overflow. */
 static double half_length(const panel *shown, int axis) {
     return shown->high[axis] / 2 - shown->low[axis] / 2;
 }
 
-/* Scaled here, since viewers work in single precision. */
+/* Coordinates are scaled here, not in the SVG, since viewers work in single precision. */
 static point in_field(const panel *shown, const double *corner) {
     double half_span = fmax(half_length(shown, 0), half_length(shown, 1)), at[2];
     for (int axis = 0; axis < 2; axis++) {
@@ -45,7 +45,7 @@ static point in_field(const panel *shown, const double *corner) {
     return (point){at[0], CAPTION + at[1]};
 }
 
-/* Enough to show an axis's length to four digits, however far it lies from the origin. */
+/* Gives enough digits to show an axis's length to four digits, however far it lies from the origin. */
 static int digits_for(const panel *shown, int axis) {
     double farthest = fmax(fabs(shown->low[axis]), fabs(shown->high[axis]));
     double length = 2 * half_length(shown, axis);
@@ -53,7 +53,7 @@ static int digits_for(const panel *shown, int axis) {
     return (int)fmin(fmax(needed, 6), DBL_DECIMAL_DIG);
 }
 
-static void draw_box(FILE *file, const nms_input *input, const panel *shown, const figure *drawn) {
+static void draw_box(FILE *file, const nms_input *input, const panel *shown, const drawn_box *drawn) {
     fprintf(file, "<polygon stroke=\"%s\" points=\"", colour_of(drawn->box.label));
     for (int corner = 0; corner < 4; corner++) {
         point at = in_field(shown, drawn->shape.corners[corner]);
@@ -68,7 +68,7 @@ static void draw_box(FILE *file, const nms_input *input, const panel *shown, con
             drawn->box.slot / input->boxes_per_index, drawn->box.label, score.text);
 }
 
-static void draw_label(FILE *file, const panel *shown, const figure *drawn) {
+static void draw_label(FILE *file, const panel *shown, const drawn_box *drawn) {
     point top = in_field(shown, drawn->shape.corners[0]);
     for (int corner = 1; corner < 4; corner++) {
         point at = in_field(shown, drawn->shape.corners[corner]);
@@ -102,24 +102,24 @@ static void draw_caption(FILE *file, const panel *shown, int64_t image) {
     }
 }
 
-/* The best are drawn last, and so on top. */
+/* The best boxes are drawn last, and so on top. */
 static void draw_panel(FILE *file, const nms_input *input, const panel *shown) {
     size_t kept = 0;
-    while (kept < shown->count && shown->figures[kept].kept)
+    while (kept < shown->count && shown->boxes[kept].kept)
         kept++;
     fprintf(file, "<rect y=\"%d\" width=\"%d\" height=\"%d\" fill=\"none\" stroke=\"#bbb\"/>\n", CAPTION,
             FIELD, FIELD);
     /* A crowd of dropped boxes must not add up to the colour of a kept one. */
     fputs("<g class=\"dropped\" fill=\"none\" opacity=\"0.3\" stroke-opacity=\"0.6\">\n", file);
     for (size_t i = shown->count; i-- > kept;)
-        draw_box(file, input, shown, &shown->figures[i]);
+        draw_box(file, input, shown, &shown->boxes[i]);
     fprintf(file, "</g>\n<g class=\"kept\" fill=\"none\" stroke-width=\"%s\">\n",
             kept > MAX_LABELS ? "1.2" : "2.5");
     for (size_t i = kept; i-- > 0;)
-        draw_box(file, input, shown, &shown->figures[i]);
+        draw_box(file, input, shown, &shown->boxes[i]);
     fputs("</g>\n<g class=\"labels\" font-weight=\"bold\">\n", file);
     for (size_t i = kept < MAX_LABELS ? kept : MAX_LABELS; i-- > 0;)
-        draw_label(file, shown, &shown->figures[i]);
+        draw_label(file, shown, &shown->boxes[i]);
     fputs("</g>\n", file);
 }
 
@@ -133,7 +133,7 @@ static void draw_legend(FILE *file, int y, int64_t images_left_out) {
     fputs("</text>\n", file);
 }
 
-/* False without memory. */
+/* Gives false without memory. */
 static bool draw(FILE *file, const nms_input *input, const kiln_detections *kept) {
     int images = kept->images < MAX_IMAGES ? (int)kept->images : MAX_IMAGES, across = 1;
     while (across * across < images)
@@ -157,7 +157,7 @@ static bool draw(FILE *file, const nms_input *input, const kiln_detections *kept
             draw_panel(file, input, &shown);
             fputs("</g>\n", file);
         }
-        free(shown.figures);
+        free(shown.boxes);
         if (!composed)
             return false;
     }

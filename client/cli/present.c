@@ -4,12 +4,11 @@
 #include "client/cli/result.h"
 #include "client/cli/saving.h"
 
-/* With no method, there is nothing to save. */
 static outcome present(const command_line *line, const char *method, kiln_call *call,
                        void (*print)(const msgpack_object *)) {
     msgpack_unpacked result;
     outcome status = result_decode(call, &result);
-    if (status == SUCCEEDED && method)
+    if (status == SUCCEEDED)
         status = saving_write(line, method, &result);
     if (status == SUCCEEDED && print)
         print(&result.data);
@@ -32,8 +31,4 @@ outcome present_files(const command_line *line, const char *method, kiln_call *c
 
 outcome present_call(const command_line *line, const char *method, kiln_call *call) {
     return present(line, method, call, options_find(line, "json") ? print_json : print_text);
-}
-
-outcome present_result(const command_line *line, kiln_call *call) {
-    return present_call(line, NULL, call);
 }

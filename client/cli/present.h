@@ -15,7 +15,4 @@ outcome present_files(const command_line *line, const char *method, kiln_call *c
 /* The same, and prints the result, with the path of each tensor that it saved in that tensor's place. */
 outcome present_call(const command_line *line, const char *method, kiln_call *call);
 
-/* Only prints, for a command that has no --save. */
-outcome present_result(const command_line *line, kiln_call *call);
-
 #endif

@@ -58,7 +58,7 @@ static uint32_t character_bytes(const unsigned char *bytes, uint32_t size) {
     return length;
 }
 
-/* JSON must be UTF-8, and a path need not be. A stray byte is escaped as Python's file names have it (PEP
+/* JSON must be UTF-8, and a path need not be. An invalid byte is escaped as Python's file names have it (PEP
  * 383), which loses nothing. */
 static void print_escaped(const msgpack_object_str *text, bool is_json) {
     const unsigned char *bytes = (const unsigned char *)text->ptr;

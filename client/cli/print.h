@@ -1,13 +1,13 @@
-/* Any result on standard output. Tensors are nested lists. */
+/* Prints any result on standard output. Tensors are nested lists. */
 #ifndef KILN_CLI_PRINT_H
 #define KILN_CLI_PRINT_H
 
 #include <msgpack.h>
 
-/* On one line. JSON has no number for an infinity or a NaN, so those are strings. */
+/* Prints one line. JSON has no number for an infinity or a NaN, so those are strings. */
 void print_json(const msgpack_object *result);
 
-/* A line for each value, named by its path: "limits.max_regions". */
+/* Prints a line for each value, named by its path: "limits.max_regions". */
 void print_text(const msgpack_object *result);
 
 #endif

@@ -1,6 +1,6 @@
 #include "client/cli/saving.h"
 
-#include "client/cli/ledger.h"
+#include "client/cli/manifest.h"
 #include "client/cli/npy_file.h"
 #include "client/cli/result.h"
 #include "client/cli/schema.h"
@@ -15,7 +15,7 @@ typedef struct destination {
     const char *path, *method;
     const msgpack_object_map *results;
     int descriptor;
-    ledger earlier;
+    manifest earlier;
 } destination;
 
 typedef struct file_name {
@@ -42,8 +42,8 @@ static bool is_result(const destination *folder, const char *name) {
     return false;
 }
 
-/* Another method's result gives way only to one of the same name. */
-static bool is_superseded(const destination *folder, const ledger_entry *entry) {
+/* Another method's result is replaced only by one of the same name. */
+static bool is_superseded(const destination *folder, const manifest_entry *entry) {
     return strcmp(entry->method, folder->method) == 0 || is_result(folder, entry->name);
 }
 
@@ -54,7 +54,7 @@ static bool is_input(const destination *folder, const char *name) {
 static bool is_foreign(const destination *folder, const char *name) {
     struct stat ignored;
     return fstatat(folder->descriptor, name, &ignored, AT_SYMLINK_NOFOLLOW) == 0 &&
-           !ledger_find(&folder->earlier, name);
+           !manifest_find(&folder->earlier, name);
 }
 
 static outcome refuse(const destination *folder, const char *name, const char *cause) {
@@ -87,7 +87,7 @@ static outcome check_leftovers(const destination *folder, const msgpack_object_a
         if (!name_file(&possible->ptr[i], &file))
             continue;
         const char *name = file.text;
-        const ledger_entry *recorded = ledger_find(&folder->earlier, name);
+        const manifest_entry *recorded = manifest_find(&folder->earlier, name);
         if (recorded && is_input(folder, name))
             return refuse(folder, name, "is both an earlier run's result and one of the inputs");
         if (recorded && !is_superseded(folder, recorded))
@@ -104,7 +104,7 @@ static outcome open_checked(const command_line *line, destination *folder) {
     folder->descriptor = open(folder->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder->descriptor < 0)
         return FAILURE("--save: the folder %s cannot be opened: %s", folder->path, strerror(errno));
-    ledger_read(folder->descriptor, &folder->earlier);
+    manifest_read(folder->descriptor, &folder->earlier);
     schema method;
     outcome status = check_results(folder);
     if (status == SUCCEEDED)
@@ -124,9 +124,9 @@ outcome saving_check(const command_line *line, const char *method, const msgpack
 }
 
 /* The results that stay go into `now`. One that this run has read always stays. */
-static outcome remove_earlier(const destination *folder, ledger *now) {
+static outcome remove_earlier(const destination *folder, manifest *now) {
     for (size_t i = 0; i < folder->earlier.count; i++) {
-        const ledger_entry *entry = &folder->earlier.entries[i];
+        const manifest_entry *entry = &folder->earlier.entries[i];
         if (!is_superseded(folder, entry) || is_input(folder, entry->name))
             now->entries[now->count++] = *entry;
         else if (unlinkat(folder->descriptor, entry->name, 0) != 0)
@@ -135,24 +135,24 @@ static outcome remove_earlier(const destination *folder, ledger *now) {
     return SUCCEEDED;
 }
 
-/* The record follows each file, so that a run that fails or is stopped can be saved over too. */
+/* The manifest is written after each file, so that a run that fails or is stopped can be saved over too. */
 static outcome write_result(const destination *folder, msgpack_zone *zone, msgpack_object_kv *entry,
-                            ledger *now) {
+                            manifest *now) {
     descriptor tensor;
     file_name name;
     if (!result_tensor(&entry->val, &tensor) || !name_file(&entry->key, &name))
         return SUCCEEDED;
-    size_t room = strlen(folder->path) + strlen(name.text) + sizeof "/";
-    char *path = msgpack_zone_malloc_no_align(zone, room);
+    size_t capacity = strlen(folder->path) + strlen(name.text) + sizeof "/";
+    char *path = msgpack_zone_malloc_no_align(zone, capacity);
     if (!path)
         return FAILURE("there is no memory for a file's name");
-    int length = snprintf(path, room, "%s/%s", folder->path, name.text);
+    int length = snprintf(path, capacity, "%s/%s", folder->path, name.text);
     error err;
     if (!npy_file_save(path, &tensor.layout, tensor.data, &err))
         return FAILURE("--save: %s: %s", path, err.message);
-    if (!ledger_add(folder->descriptor, now, folder->method, name.text) ||
-        !ledger_write(folder->descriptor, now))
-        return FAILURE("--save: %s cannot be recorded in " LEDGER_FILE ": %s", path, strerror(errno));
+    if (!manifest_add(folder->descriptor, now, folder->method, name.text) ||
+        !manifest_write(folder->descriptor, now))
+        return FAILURE("--save: %s cannot be recorded in " MANIFEST_FILE ": %s", path, strerror(errno));
     entry->val = (msgpack_object){.type = MSGPACK_OBJECT_STR, .via.str = {(uint32_t)length, path}};
     return SUCCEEDED;
 }
@@ -164,7 +164,7 @@ outcome saving_write(const command_line *line, const char *method, msgpack_unpac
     if (mkdir(path, 0777) != 0 && errno != EEXIST)
         return FAILURE("--save: the folder %s cannot be made: %s", path, strerror(errno));
     destination folder = {.path = path, .method = method, .results = &result->data.via.map};
-    ledger now = {0};
+    manifest now = {0};
     outcome status = open_checked(line, &folder);
     if (status == SUCCEEDED)
         status = remove_earlier(&folder, &now);

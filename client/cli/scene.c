@@ -33,7 +33,7 @@ static object random_object(uint64_t *state, int64_t classes) {
     return made;
 }
 
-/* The boxes of one object lean alike. */
+/* Turns corners into a rotated box. The boxes of one object get similar angles. */
 static void turn_corners(float *box, const object *seen, uint64_t *state) {
     for (int axis = 0; axis < 2; axis++) {
         box[2 + axis] -= box[axis];

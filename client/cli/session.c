@@ -1,5 +1,7 @@
 #include "client/cli/session.h"
 
+#include "client/cli/print.h"
+#include "client/cli/result.h"
 #include "proto/clock.h"
 
 #include <string.h>
@@ -153,15 +155,20 @@ outcome session_exchange(const command_line *line, const char *method, const par
     return status;
 }
 
-outcome session_show(const command_line *line, const char *method,
-                     outcome (*present)(const command_line *, kiln_call *)) {
+outcome session_show(const command_line *line, const char *method, outcome (*show)(msgpack_object *result)) {
     static const parameters none;
     if (line->operand_count > 0)
         return MISUSE("found \"%s\", expected only options", line->operands[0]);
     exchange done;
     outcome status = session_exchange(line, method, &none, &done);
+    msgpack_unpacked result = {0};
     if (status == SUCCEEDED)
-        status = present(line, done.call);
+        status = result_decode(done.call, &result);
+    if (status == SUCCEEDED && options_find(line, "json"))
+        print_json(&result.data);
+    else if (status == SUCCEEDED)
+        status = show(&result.data);
+    msgpack_unpacked_destroy(&result);
     kiln_call_free(done.call);
     return status;
 }

@@ -5,10 +5,11 @@
 #include "client/cli/parameters.h"
 
 #include <kiln/kiln.h>
+#include <msgpack.h>
 
 #define SOCKET_HELP "default: $KILN_SOCKET, else your kilnd's, else the system's"
 
-/* Of every command, and of those that send tensors. */
+/* These are the options of every command, and of those that send tensors. */
 extern const option_group common_options, tensor_options;
 
 typedef struct session {
@@ -25,10 +26,10 @@ outcome session_open(const command_line *line, const kiln_options *settings, con
                      const parameters *request, session *opened);
 void session_close(session *opened);
 
-/* A call that is ready to submit. */
+/* Makes a call that is ready to submit. */
 outcome session_prepare(const session *opened, kiln_call **call);
 
-/* "inline" or "region" */
+/* Gives "inline" or "region". */
 const char *session_transport(const session *opened);
 
 typedef struct exchange {
@@ -41,8 +42,8 @@ typedef struct exchange {
 outcome session_exchange(const command_line *line, const char *method, const parameters *request,
                          exchange *done);
 
-/* The whole of a command that takes no operands and calls a method without parameters. */
-outcome session_show(const command_line *line, const char *method,
-                     outcome (*present)(const command_line *, kiln_call *));
+/* The whole of a command that takes no operands and calls a method without parameters. It prints JSON if
+ * asked to, and otherwise has `show` print the result. */
+outcome session_show(const command_line *line, const char *method, outcome (*show)(msgpack_object *result));
 
 #endif

@@ -5,10 +5,10 @@
 #include "client/cli/array.h"
 #include "client/cli/complain.h"
 
-/* For a word that could also be a number or a string. */
+/* Whether a word that could also be a number or a string means a tensor. */
 bool tensor_source_is_meant(const char *word);
 
-/* Messages speak of the argument `name`. */
+/* Reads a list or a file. Messages call the argument `name`. */
 outcome tensor_source_read(const char *name, const char *source, array_need need, array *tensor);
 
 /* The same for a path, whatever it looks like. */

@@ -1,4 +1,7 @@
-"""The client of kilnd: non-maximum suppression, CTC and RNN-T for NumPy arrays and torch tensors."""
+"""The client of kilnd: NMS, CTC, RNN-T, Radon and convolution for NumPy arrays and torch tensors.
+
+docs/api/python.md describes it.
+"""
 
 from kiln._client import AsyncClient, Client
 from kiln._cuda import release_gpu_memory

@@ -69,7 +69,7 @@ def _check_peer(connected: socket.socket, path: str) -> None:
 
 
 def dial(address: Address) -> socket.socket:
-    """A socket that does not block."""
+    """Returns a connected, non-blocking socket."""
     try:
         fresh = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
     except OSError as failure:

@@ -26,7 +26,7 @@ from kiln.errors import BadArgument, BadType
 
 # Each type holds every integer up to its limit. Boxes need two more bits, for corners such as cx + w / 2.
 MAX_F32_INTEGER, MAX_F32_COORDINATE, MAX_F64_INTEGER = 2**24, 2**22, 2**53
-ALWAYS_F64 = frozenset(("logits", "am", "lm", "angles"))  # if they come as integers, however small
+ALWAYS_F64 = frozenset(("logits", "am", "lm", "angles"))  # integers become float64 here, however small
 
 
 def checked(parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,10 +103,8 @@ def _refuse_rounded(name: str, numbers: Iterable[Any]) -> None:
 
 def _converted_integers(parameter: Parameter, array: Array) -> tuple[Array, str]:
     name = parameter.name
-    if array.dtype.itemsize <= 2 or array.size == 0:
-        largest = 0
-    else:
-        largest = max(int(array.max()), -int(array.min()))
+    is_small = array.dtype.itemsize <= 2 or array.size == 0
+    largest = 0 if is_small else max(int(array.max()), -int(array.min()))
     wanted = _type_for_integers(parameter, largest)
     if wanted == "i64" and array.dtype.kind == "u" and largest >= 2**63:
         raise BadArgument(f"{name}: found {largest}, expected integers that int64 holds")
@@ -120,7 +118,7 @@ def _no_such_type(name: str, found: object) -> BadType:
 
 
 def stored_numpy(array: Array) -> tuple[Array, str | None]:
-    """The same memory, and its type's name if the protocol has one, in whatever byte order."""
+    """Returns a view of the array, and the protocol's name for its type in any byte order, or None."""
     if array.dtype.name == "bfloat16":
         return array.view(STORAGE["bf16"]), "bf16"
     return array, NUMPY_NAMES.get(array.dtype.newbyteorder("<"))
@@ -186,7 +184,7 @@ def list_input(parameter: Parameter, values: Sequence[Any]) -> Array:
 
 
 def _converted(parameter: Parameter, value: Any) -> tuple[Tensor, str]:
-    """A tensor parameter of any kind as a request would send it, and its type."""
+    """Returns a tensor parameter as a request would send it, and its type."""
     torch = loaded_torch()
     if torch and isinstance(value, torch.Tensor):
         return torch_input(parameter, value)
@@ -194,7 +192,7 @@ def _converted(parameter: Parameter, value: Any) -> tuple[Tensor, str]:
 
 
 def has_integers(value: Any) -> bool:
-    """Whether it is an array or a tensor of integers or bools."""
+    """Whether the value is an array or a tensor of integers or bools."""
     dtype = getattr(value, "dtype", None)
     if isinstance(dtype, np.dtype):
         return dtype.kind in "biu"
@@ -202,7 +200,7 @@ def has_integers(value: Any) -> bool:
 
 
 def whole_input(name: str, value: Any) -> Any:
-    """Floats with whole values as integers. A list stays one, since its rows may differ in length."""
+    """Converts floats with whole values to integers. A list stays one, as its rows may differ in length."""
     if isinstance(value, (list, tuple)):
         return value if {int}.issuperset(map(type, value)) else [whole_input(name, each) for each in value]
     if (torch := loaded_torch()) and isinstance(value, torch.Tensor):
@@ -226,7 +224,7 @@ def _refuse_fractions(name: str, floats: Array) -> None:
 
 
 def conv_input(schema: Operator, parameters: Mapping[str, Any]) -> Any:
-    """A convolution's x. Results have its type, so integers there become float64 if another tensor is."""
+    """Returns a convolution's x. Results have its type, so integers become float64 if another tensor is."""
     x, own = parameters["x"], schema.parameters["x"]
     if isinstance(x, (list, tuple)):
         x = list_input(own, x)
@@ -241,7 +239,7 @@ def conv_input(schema: Operator, parameters: Mapping[str, Any]) -> Any:
 
 
 def pair_input(name: str, value: Any) -> int | tuple[int, ...]:
-    """Plain integers, since an array would otherwise travel as a tensor."""
+    """Converts a pair to plain integers, since an array would travel as a tensor."""
     plain = value.tolist() if hasattr(value, "tolist") else value
     try:
         if not isinstance(plain, Sequence):
@@ -252,7 +250,7 @@ def pair_input(name: str, value: Any) -> int | tuple[int, ...]:
 
 
 def padded_labels(transcripts: Sequence[Any]) -> tuple[list[list[Any]], list[int]]:
-    """Transcripts of any lengths as rows of one length, and their own lengths."""
+    """Pads transcripts to one length, and returns their own lengths too."""
     try:
         rows = [row.tolist() if hasattr(row, "tolist") else list(row) for row in transcripts]
         lengths = [len(row) for row in rows]

@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 def _describe(method: Any, prepare: Callable[..., Any]) -> None:
-    """For help() and editors."""
+    """Gives a client's method the signature and docstring of `prepare`, for help() and editors."""
     functools.update_wrapper(method, prepare)
     signature = inspect.signature(prepare)
     own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
@@ -59,7 +59,7 @@ def _awaitable(
     async def method(self: AsyncClient, /, *arguments: P.args, **keywords: P.kwargs) -> T:
         name, parameters, out, make = prepare(*arguments, **keywords)
         began = monotonic()
-        async with self._places():
+        async with self._semaphore():
             return make(await run_async(self._session.call(Request(name, parameters, out), began)))
 
     _describe(method, prepare)
@@ -67,7 +67,7 @@ def _awaitable(
 
 
 class _BaseClient:
-    _GIVES_WAY: bool
+    _YIELDS: bool
     _SPIN_US: float
 
     def __init__(
@@ -93,9 +93,9 @@ class _BaseClient:
             "connections": connections,
         }
         for name, value in given.items():
-            least = 1 if name == "connections" else 0
-            if value is not None and not value >= least:
-                raise BadArgument(f"{name}: found {value}, expected at least {least}")
+            minimum = 1 if name == "connections" else 0
+            if value is not None and not value >= minimum:
+                raise BadArgument(f"{name}: found {value}, expected at least {minimum}")
         settings = Settings(
             timeout=seconds(timeout_ms),
             connect=seconds(connect_ms),
@@ -104,7 +104,7 @@ class _BaseClient:
             inline_bytes=inline_bytes,
             pool_bytes=pool_bytes,
             connections=connections,
-            gives_way=self._GIVES_WAY,
+            yields=self._YIELDS,
         )
         self._session = Session(path, settings)
         self._per_thread = threading.local()
@@ -154,7 +154,7 @@ class _BaseClient:
 class Client(_BaseClient):
     """Calls kilnd and waits for the result. Threads may share it, and a forked child may go on using it."""
 
-    _GIVES_WAY = False
+    _YIELDS = False
     _SPIN_US = 500
 
     call = _blocking(_methods.call)
@@ -179,7 +179,7 @@ class Client(_BaseClient):
 class AsyncClient(_BaseClient):
     """The same calls as coroutines. Cancelling the task cancels the request in the daemon."""
 
-    _GIVES_WAY = True
+    _YIELDS = True
     _SPIN_US = 50  # polling holds up the event loop
 
     call = _awaitable(_methods.call)
@@ -200,15 +200,15 @@ class AsyncClient(_BaseClient):
     health = _awaitable(_methods.health)
     tuning = _awaitable(_methods.tuning)
 
-    def _places(self) -> asyncio.Semaphore:
+    def _semaphore(self) -> asyncio.Semaphore:
         """A semaphore serves one event loop, and the client may outlive that."""
         import asyncio
 
         loop, state = asyncio.get_running_loop(), self._per_thread
         if getattr(state, "loop", None) is not loop:
-            state.loop, state.places = loop, asyncio.Semaphore(self._session.settings.connections)
-        places: asyncio.Semaphore = state.places
-        return places
+            state.loop, state.semaphore = loop, asyncio.Semaphore(self._session.settings.connections)
+        semaphore: asyncio.Semaphore = state.semaphore
+        return semaphore
 
     async def __aenter__(self) -> Self:
         return self

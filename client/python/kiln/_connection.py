@@ -1,4 +1,7 @@
-"""One socket, which carries one request at a time, and the regions that are mapped on it."""
+"""One socket, which carries one request at a time, and the segments that are mapped on it.
+
+A segment is memory that the daemon can map: a host `Region` or a CUDA `Allocation`.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from typing import Any
 import msgpack
 
 from kiln._region import Region
-from kiln._waiting import GIVE_WAY, Spinner, Steps, Wait, await_exit
+from kiln._waiting import YIELD, Spinner, Steps, Wait, await_exit
 from kiln.errors import (
     BadArgument,
     BadReply,
@@ -29,8 +32,8 @@ from kiln.errors import (
 
 MAX_MAPPINGS = 64
 RECEIVE_BYTES = 256 << 10
-LARGEST_KEPT_BUFFER = 1 << 20
-LARGEST_ID = 2**32 - 1
+MAX_KEPT_BUFFER_BYTES = 1 << 20
+MAX_ID = 2**32 - 1
 NO_SIGNAL = int(socket.MSG_NOSIGNAL)
 
 
@@ -39,29 +42,29 @@ def out_of_time() -> Deadline:
 
 
 class Connection:
-    def __init__(self, connected: socket.socket, path: str, gives_way: bool) -> None:
+    def __init__(self, connected: socket.socket, path: str, yields: bool) -> None:
         self._socket = connected
         self._path = path
-        self._gives_way = gives_way
+        self._yields = yields
         self._poller = select.poll()
         self._poller.register(connected, select.POLLIN)
         self._buffer = memoryview(bytearray(RECEIVE_BYTES))
         self._renew_codecs()
         self._spinner = Spinner()
         self._id = 0
-        self._most_mappings = MAX_MAPPINGS
+        self._max_mappings = MAX_MAPPINGS
         self.region_ids: dict[Any, int] = {}  # by host region or CUDA allocation, least recently used first
-        self.copies = False  # descriptors do not reach the daemon
-        self._daemon_pid = 0  # from a daemon with a GPU, once it has mapped a region
+        self.copies = False  # host regions are copied, as file descriptors do not reach the daemon
+        self._daemon_pid = 0  # a daemon with a GPU reports it when it maps a region
         self.has_served = False
         self.closed = False
-        self.swept_at = 0  # the pool's count of deaths when its mappings were last checked
+        self.generation = 0  # the pool's generation when this connection's mappings were last checked
 
-        # Of the latest request:
+        # The state of the latest request:
         self.started = False  # some of it may have been written
         self.written = False
         self.pending = False  # the stream is not at the start of an exchange
-        self.heard = False  # something has come since, and kilnd sends nothing until it is done
+        self.replied = False  # some of the reply has come, so kilnd has finished with the request
 
     def _renew_codecs(self) -> None:
         self._packer = msgpack.Packer()
@@ -74,10 +77,10 @@ class Connection:
         deadline: float,
         spin: float = 0,
         descriptor: int = -1,
-        meanwhile: Callable[[], None] | None = None,
+        on_sent: Callable[[], None] | None = None,
     ) -> Steps[dict[str, Any]]:
-        self._id = self._id % LARGEST_ID + 1
-        self.started = self.written = self.heard = False
+        self._id = self._id % MAX_ID + 1
+        self.started = self.written = self.replied = False
         try:
             message = self._packer.pack((0, self._id, method, (parameters,)))
         except (TypeError, ValueError, OverflowError) as fault:
@@ -88,10 +91,10 @@ class Connection:
             yield from self._send_rest(memoryview(message), sent, descriptor, deadline)
         else:
             self.written = sent > 0
-        if self._gives_way:
-            yield GIVE_WAY
-        if meanwhile:
-            meanwhile()
+        if self._yields:
+            yield YIELD
+        if on_sent:
+            on_sent()
 
         poll, unpacker, received = self._poller.poll, self._unpacker, 0
         ready = spin > 0 and self._spinner.finds(poll, spin)
@@ -108,9 +111,9 @@ class Connection:
             except ConnectionError:
                 count = 0
             if count == 0:
-                self._outlast_kernels()
+                self._await_daemon_exit()
                 raise Disconnected("kilnd closed the connection")
-            self.heard = True
+            self.replied = True
             received += count
             try:
                 unpacker.feed(self._buffer[:count])
@@ -120,12 +123,12 @@ class Connection:
                 continue
             except (ValueError, TypeError, msgpack.UnpackException) as fault:
                 raise self._bad_reply(f"it is no MessagePack ({fault!r})") from None
-        if received + len(message) > LARGEST_KEPT_BUFFER:
+        if received + len(message) > MAX_KEPT_BUFFER_BYTES:
             self._renew_codecs()
         return self._result_of(reply)
 
     def _send(self, data: bytes | memoryview, descriptor: int) -> int:
-        """The bytes taken, or -1 if the peer reads no more. Its last reply can still be read."""
+        """Returns the bytes sent, or -1 if the peer has stopped reading, whose reply can still be read."""
         started, self.started = self.started, True
         try:
             if descriptor < 0:
@@ -171,40 +174,42 @@ class Connection:
     def _bad_reply(self, fault: str) -> BadReply:
         return BadReply(f"a bad reply came from {self._path}: {fault}; check that this is kilnd's socket")
 
-    def greet(self, deadline: float) -> Steps[dict[str, Any]]:
-        """A dying daemon, or a proxy with none behind it, accepts connections too."""
+    def handshake(self, deadline: float) -> Steps[dict[str, Any]]:
+        """Returns `info`. Connecting proves little: a dying daemon, or a proxy with none, accepts too."""
         info = yield from self.exchange("info", {}, deadline)
-        self._most_mappings = min(MAX_MAPPINGS, info.get("limits", {}).get("max_regions", MAX_MAPPINGS))
+        self._max_mappings = min(MAX_MAPPINGS, info.get("limits", {}).get("max_regions", MAX_MAPPINGS))
         return info
 
     # ---- Regions ----
 
-    def has_mapped(self, homes: list[Any]) -> bool:
+    def has_mapped(self, segments: list[Any]) -> bool:
         ids = self.region_ids
-        for home in homes:
-            if home not in ids:
+        for segment in segments:
+            if segment not in ids:
                 return False
-            ids[home] = ids.pop(home)
+            ids[segment] = ids.pop(segment)
         return True
 
-    def map(self, homes: list[Any], deadline: float) -> Steps[bool]:
-        """False if the host regions among them have to be copied."""
+    def map(self, segments: list[Any], deadline: float) -> Steps[bool]:
+        """Maps segments in the daemon. Returns False if the host regions have to be copied instead."""
         shared = True
-        for home in homes:
-            if home in self.region_ids:
+        for segment in segments:
+            if segment in self.region_ids:
                 continue
-            if isinstance(home, Region):
-                shared = shared and not self.copies and (yield from self._map_host(home, homes, deadline))
+            if isinstance(segment, Region):
+                shared = (
+                    shared and not self.copies and (yield from self._map_host(segment, segments, deadline))
+                )
             elif self.copies:
                 raise Unsupported("GPU tensors cannot be shared through a proxy")
             else:
-                yield from self._make_room(homes, deadline)
-                handle = {"handle": home.handle, "device": home.device_uuid}
-                self._note_mapping(home, (yield from self.exchange("region.map_cuda", handle, deadline)))
+                yield from self._evict_if_full(segments, deadline)
+                handle = {"handle": segment.handle, "device": segment.device_uuid}
+                self._note_mapping(segment, (yield from self.exchange("region.map_cuda", handle, deadline)))
         return shared
 
     def _map_host(self, region: Region, needed: list[Any], deadline: float) -> Steps[bool]:
-        yield from self._make_room(needed, deadline)
+        yield from self._evict_if_full(needed, deadline)
         try:
             mapped = yield from self.exchange(
                 "region.map", {"size": region.size}, deadline, 0, region.descriptor
@@ -215,27 +220,27 @@ class Connection:
         self._note_mapping(region, mapped)
         return True
 
-    def _note_mapping(self, home: Any, reply: dict[str, Any]) -> None:
-        self.region_ids[home] = reply["region"]
+    def _note_mapping(self, segment: Any, reply: dict[str, Any]) -> None:
+        self.region_ids[segment] = reply["region"]
         self._daemon_pid = reply.get("pid", 0)
 
-    def _make_room(self, needed: list[Any], deadline: float) -> Steps[None]:
-        spare = [home for home in self.region_ids if home not in needed]
-        if spare and len(self.region_ids) >= self._most_mappings:
+    def _evict_if_full(self, needed: list[Any], deadline: float) -> Steps[None]:
+        spare = [segment for segment in self.region_ids if segment not in needed]
+        if spare and len(self.region_ids) >= self._max_mappings:
             yield from self._unmap(spare[0], deadline)
 
     def unmap_dead(self, is_alive: Callable[[Any], bool], deadline: float) -> Steps[None]:
-        for home in [home for home in self.region_ids if not is_alive(home)]:
-            yield from self._unmap(home, deadline)
+        for segment in [segment for segment in self.region_ids if not is_alive(segment)]:
+            yield from self._unmap(segment, deadline)
 
-    def _unmap(self, home: Any, deadline: float) -> Steps[None]:
-        yield from self.exchange("region.unmap", {"region": self.region_ids[home]}, deadline)
-        del self.region_ids[home]
+    def _unmap(self, segment: Any, deadline: float) -> Steps[None]:
+        yield from self.exchange("region.unmap", {"region": self.region_ids[segment]}, deadline)
+        del self.region_ids[segment]
 
     # ---- Ending ----
 
     def cancel(self) -> None:
-        """Ends the connection so that `has_ended` tells when the daemon has let go of the request.
+        """Ends the connection so that `has_ended` tells when the daemon has finished with the request.
 
         An interruption may have lost bytes of the reply, so this goes by the end of the stream, which follows
         the last answer.
@@ -249,18 +254,18 @@ class Connection:
     def has_ended(self) -> bool:
         try:
             while not self.closed and self._socket.recv_into(self._buffer):
-                self.heard = True
+                self.replied = True
         except BlockingIOError:
             return False
         except ConnectionError:
             pass
         if not self.closed:
-            self._outlast_kernels()
+            self._await_daemon_exit()
         return True
 
-    def _outlast_kernels(self) -> None:
+    def _await_daemon_exit(self) -> None:
         """A killed daemon's socket closes before the driver stops its kernels, so this waits for its exit."""
-        if self._daemon_pid and self.written and not self.heard:
+        if self._daemon_pid and self.written and not self.replied:
             await_exit(self._daemon_pid)
             self._daemon_pid = 0
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from kiln._client import Client
 
-# A dict, since its setdefault settles a race with no lock that a fork could leave held.
+# The client is kept in a dict, whose setdefault is atomic. A fork could leave a lock held.
 _chosen: dict[str, Client] = {}
 
 
 def default_client() -> Client:
-    """Made at the first use, for $KILN_SOCKET or the default socket."""
+    """Returns the default client, which is made at the first use, for $KILN_SOCKET or the default socket."""
     return _chosen.get("client") or _chosen.setdefault("client", Client())
 
 

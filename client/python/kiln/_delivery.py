@@ -15,7 +15,7 @@ from kiln.errors import BadArgument, BadReply, TooLarge
 def deliver(method: str, results: dict[str, Any], outputs: Mapping[str, Operand], like: Tensor) -> None:
     """Replaces each descriptor among the results by its output, or by a tensor of the kind of `like`."""
     try:
-        # All before any is written, so that an error leaves plain memory as it was.
+        # All outputs are checked before any is written, so that an error leaves them as they were.
         for name, output in outputs.items():
             _check(name, output, results)
         for name, value in results.items():
@@ -32,7 +32,7 @@ def deliver(method: str, results: dict[str, Any], outputs: Mapping[str, Operand]
 
 
 def of_kind(like: Tensor, array: Array, dtype: str) -> Tensor:
-    """A torch tensor on the device of `like`, or for None a NumPy array."""
+    """Returns a torch tensor on the device of `like`, or a NumPy array if `like` is None."""
     if like is None:
         return as_numpy(array, dtype)
     tensor = as_torch(array, dtype)
@@ -43,11 +43,11 @@ def of_kind(like: Tensor, array: Array, dtype: str) -> Tensor:
 def _check(name: str, output: Operand, results: dict[str, Any]) -> None:
     if name not in results:
         raise BadArgument(f"out.{name}: found no such result, expected one of {', '.join(results)}")
-    dtype, shape, room = results[name]["dtype"], results[name]["shape"], list(output.tensor.shape)
-    if dtype != output.dtype or len(shape) != len(room) or shape[1:] != room[1:]:
-        raise BadArgument(f"out.{name}: found {output.dtype} {room}, expected {dtype} {shape}")
-    if shape > room:
-        raise TooLarge(f"out.{name}: has room for {room[0]} rows, and the result needs {shape[0]}")
+    dtype, shape, capacity = results[name]["dtype"], results[name]["shape"], list(output.tensor.shape)
+    if dtype != output.dtype or len(shape) != len(capacity) or shape[1:] != capacity[1:]:
+        raise BadArgument(f"out.{name}: found {output.dtype} {capacity}, expected {dtype} {shape}")
+    if shape > capacity:
+        raise TooLarge(f"out.{name}: has room for {capacity[0]} rows, and the result needs {shape[0]}")
 
 
 def _fill(output: Operand, result: Descriptor) -> Tensor:

@@ -22,33 +22,33 @@ def _has_plain_pairs(operator: Operator, options: dict[str, Any]) -> bool:
 
 
 class DirectRequest:
-    """Its values and its outputs, which are new tensors, lie on a GPU. Labels and lengths may go inline.
+    """A request whose values and outputs, which are new tensors, lie on a GPU.
 
-    It stands in for a `Request`, whose general code takes twice as long between the layers of a model, where
-    the caches are cold. Results that come in the reply are NumPy arrays.
+    Labels and lengths may go inline. It stands in for a `Request`, whose general code takes twice as long
+    between the layers of a model, where the caches are cold. Results that come in the reply are NumPy arrays.
     """
 
-    on_gpu = lends_memory = True
-    spoils_its_input = False
-    exposed = ()  # nobody else holds the outputs, and the request keeps them for as long as need be
+    on_gpu = shares_memory = True
+    clobbers_input = False
+    caller_outputs = ()  # the outputs are new, and the request keeps them until the daemon has finished
 
-    def __init__(self, method: str, meanwhile: Callable[[], None] | None) -> None:
+    def __init__(self, method: str, on_sent: Callable[[], None] | None) -> None:
         self.method = method
-        self.meanwhile = meanwhile
-        self.homes: list[Any] = []
+        self.on_sent = on_sent
+        self.segments: list[Any] = []
         self._exports: list[Any] = []
-        self._tensors: list[tuple[Tensor, Descriptor, bool, bool]] = []  # whether written, and turned
+        self._tensors: list[tuple[Tensor, Descriptor, bool, bool]] = []  # the flags: written, transposed
 
     def takes(
         self,
         options: dict[str, Any],
         inputs: Mapping[str, Any],
         out: Mapping[str, Tensor],
-        turned: Container[str],
+        transposed: Container[str],
         operator: Operator,
         inline_bytes: int,
     ) -> bool:
-        """False if they need a `Request`. The `turned` tensors are sent with their first two axes swapped."""
+        """Takes the arguments unless they need a `Request`. `transposed` tensors swap axes 0 and 1."""
         if not operator.results:
             return False
         if not PLAIN.issuperset(map(type, options.values())) and not _has_plain_pairs(operator, options):
@@ -69,7 +69,7 @@ class DirectRequest:
                     return False
                 if value.is_cuda and shape and 0 not in shape:
                     descriptors[name] = descriptor = {"dtype": dtype, "shape": shape}
-                    self._tensors.append((value, descriptor, tensors is out, name in turned))
+                    self._tensors.append((value, descriptor, tensors is out, name in transposed))
                 elif (
                     dtype in INTEGER_TYPES
                     and tensors is inputs
@@ -83,24 +83,24 @@ class DirectRequest:
 
     def build(self, session: Resources) -> None:
         exporter = session.exporter()
-        for tensor, descriptor, writes, is_turned in self._tensors:
+        for tensor, descriptor, writes, is_transposed in self._tensors:
             export = exporter.export(tensor, reads=not writes, writes=writes)
             self._exports.append(export)
-            self.homes.append(export.allocation)
+            self.segments.append(export.allocation)
             strides, descriptor["offset"] = export.strides, export.offset
-            if is_turned:
+            if is_transposed:
                 shape = descriptor["shape"]
                 descriptor["shape"] = shape[1::-1] + shape[2:]
                 strides = strides[1::-1] + strides[2:]
             descriptor["strides"] = strides
-        exporter.wait(self.homes[-1].device)
+        exporter.wait(self.segments[-1].device)
 
     def encode(self, region_ids: Mapping[Any, int], shared: bool) -> dict[str, Any]:
-        for placed, home in zip(self._tensors, self.homes):
-            placed[1]["region"] = region_ids[home]
+        for placed, segment in zip(self._tensors, self.segments):
+            placed[1]["region"] = region_ids[segment]
         return self._parameters
 
-    def take_back(self) -> bool:
+    def revoke(self) -> bool:
         return True
 
     def rebuild(self, session: Resources) -> None:

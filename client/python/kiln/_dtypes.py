@@ -13,7 +13,7 @@ from kiln.errors import Unsupported
 
 Array = NDArray[Any]
 Tensor = Any  # a NumPy array or a torch tensor
-PLAIN = frozenset((bool, int, float, str, bytes, type(None)))  # the values that need no conversion
+PLAIN: frozenset[type] = frozenset((bool, int, float, str, bytes, type(None)))  # these need no conversion
 
 # NumPy has no bf16, so its bits are carried as integers.
 STORAGE: dict[str, np.dtype[Any]] = {
@@ -29,7 +29,7 @@ NUMPY_NAMES = {dtype: name for name, dtype in STORAGE.items() if name != "bf16"}
 
 
 def loaded_torch() -> Any:
-    """None unless the program has imported torch, as it has if it holds a tensor."""
+    """Returns torch if the program has imported it, as it has if it holds a tensor, or else None."""
     return sys.modules.get("torch")
 
 

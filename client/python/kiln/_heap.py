@@ -17,16 +17,17 @@ import numpy as np
 
 from kiln._children import Children
 from kiln._dtypes import Array
+from kiln._layout import size_class
 from kiln._memfd import Mapping, free_pages
 from kiln._region import Block, Region, whole_pages
 from kiln.errors import OutOfMemory
 
-SMALLEST_REGION = 16 << 20
+MIN_REGION_BYTES = 16 << 20
 # A result that is not copied out keeps a whole region. These bound the regions that a program's results take.
 MIN_UNCOPIED_BYTES = 256 << 10
 MAX_UNCOPIED_RESULTS = 32
 
-# One for all heaps, and held across fork, so that a child inherits no result that is still shared.
+# One lock serves all heaps. It is held across fork, so that a child inherits no result that is still shared.
 _lock = threading.RLock()
 
 
@@ -38,12 +39,6 @@ class _Base:
     mapping: Mapping
 
 
-def _region_size(need: int) -> int:
-    """Rounds up by at most a quarter, so that shapes that vary a little share a region."""
-    step = 1 << max(need.bit_length() - 3, 0)
-    return max(-(-need // step) * step, SMALLEST_REGION)
-
-
 class Heap:
     def __init__(self, idle_bytes: int) -> None:
         self._idle_bytes = idle_bytes
@@ -52,7 +47,7 @@ class Heap:
         self._results: set[weakref.ref[_Base]] = set()
         self._children = Children()
         self._closed = False
-        # The collector may run anywhere, so it only leaves word here, and runs no Python code to do so.
+        # The garbage collector may run at any point, so it only queues a dead array here, from C code.
         self.unreferenced: deque[weakref.ref[_Base]] = deque()
         with _lock:
             _heaps.add(self)
@@ -60,7 +55,7 @@ class Heap:
     def region_holding(self, address: int) -> Region | None:
         for region in self.regions:
             offset = address - region.start
-            if 0 <= offset < region.size and not (region.vacated and region.has_vacated(offset)):
+            if 0 <= offset < region.size and not (region.remapped and region.has_remapped(offset)):
                 return region
         return None
 
@@ -72,7 +67,7 @@ class Heap:
         byte_strides: tuple[int, ...] | None,
         for_result: bool = False,
     ) -> tuple[Array, Region, int]:
-        """A result has to be copied out unless its region `holds_result`."""
+        """Returns an array, its region and its offset. A result is copied out unless that `holds_result`."""
         base = _Base()
         with _lock:
             if self.unreferenced:
@@ -99,14 +94,14 @@ class Heap:
 
     def _take(self, block: Block, alone: bool) -> tuple[Region, int]:
         # A small block that lives long must not keep a huge region.
-        largest = max(4 * block.size, SMALLEST_REGION)
+        largest = max(4 * block.size, MIN_REGION_BYTES)
         for region in self.regions:
             if region.size > largest or region.retired or (region.blocks and (alone or region.holds_result)):
                 continue
             if (offset := region.take(block)) is not None:
                 region.holds_result = alone
                 return region, offset
-        region = Region(_region_size(whole_pages(block.size)))
+        region = Region(max(size_class(whole_pages(block.size)), MIN_REGION_BYTES))
         region.take(block)
         region.holds_result = alone
         self.regions += (region,)
@@ -126,11 +121,11 @@ class Heap:
 
     def _free(self, region: Region, start: int) -> None:
         block, forks = region.blocks[start], self._children.forks
-        if block.born == forks:
+        if block.forks_before == forks:
             del region.blocks[start]
             region.give_back(start, block)
         else:
-            region.withheld.append((start, block, range(block.born, forks)))
+            region.withheld.append((start, block, range(block.forks_before, forks)))
             del region.blocks[start]
             self._children.forget_gone()
             self._release_withheld(region)
@@ -141,12 +136,12 @@ class Heap:
             region.give_back(*entry[:2])
 
     def _trim(self) -> None:
-        allowance = self._idle_bytes
+        budget = self._idle_bytes
         for region in reversed(self.regions):
             if region.blocks:
                 continue
-            if region.size <= allowance and not region.retired and not region.withheld:
-                allowance -= region.size
+            if region.size <= budget and not region.retired and not region.withheld:
+                budget -= region.size
             else:
                 self._drop(region)
 
@@ -154,12 +149,12 @@ class Heap:
         self.regions = tuple(other for other in self.regions if other is not region)
         region.alive = False
 
-    # ---- Taking memory back from the daemon ----
+    # ---- Revoking the daemon's access ----
 
-    def take_back(self, region: Region, offset: int, output: Array) -> bool:
-        """Puts other pages under `output` than those that the daemon has. False if that cannot be done."""
+    def revoke(self, region: Region, offset: int, output: Array) -> bool:
+        """Remaps `output` to pages that the daemon cannot write. Returns False if that cannot be done."""
         with suppress(OutOfMemory, MemoryError, OSError), _lock:
-            if not region.has_vacated(offset):
+            if not region.has_remapped(offset):
                 start = max(start for start in region.blocks if start <= offset)
                 if self._is_shared_by_fork(region, start):
                     return False
@@ -175,8 +170,8 @@ class Heap:
 
     def _is_shared_by_fork(self, region: Region, start: int) -> bool:
         self._children.forget_gone()
-        return region.shared_for_good or self._children.any_of(
-            range(region.blocks[start].born, self._children.forks)
+        return region.always_shared or self._children.any_of(
+            range(region.blocks[start].forks_before, self._children.forks)
         )
 
     def _move_out(self, region: Region, start: int) -> None:
@@ -188,23 +183,23 @@ class Heap:
         self._trim()
 
     @staticmethod
-    def is_stranded(region: Region, offset: int) -> bool:
-        """Whether what the daemon has written there is not, or not all, at the block's addresses."""
+    def is_remapped(region: Region, offset: int) -> bool:
+        """Whether the block was remapped, so that its addresses do not show all of the daemon's writes."""
         with _lock:
-            return bool(region.vacated) and region.has_vacated(offset)
+            return bool(region.remapped) and region.has_remapped(offset)
 
-    # ---- Fork, and the end ----
+    # ---- Forking and closing ----
 
     def _make_results_private(self) -> None:
-        """Copies nothing: parent and child go on reading the same pages until one of them writes."""
+        """Makes results copy-on-write, so that parent and child share their pages until one writes."""
         self.collect()
         for reference in self._results & self._lent.keys():
             region, start = self._lent[reference]
-            if not region.vacated:
+            if not region.remapped:
                 region.make_private(start)
             self._drop(region)
             del self._lent[reference]
-            end = region.vacated[0].stop
+            end = region.remapped[0].stop
             free_pages(region.start + end, region.size - end)
 
     def before_fork(self) -> None:
@@ -213,21 +208,21 @@ class Heap:
         children.forget_gone()
         for region in self.regions:
             self._release_withheld(region)
-        births = {block.born for region in self.regions for block in region.blocks.values()}
+        fork_counts = {block.forks_before for region in self.regions for block in region.blocks.values()}
         try:
-            if births:
-                children.before_fork(inherits_more=children.forks in births)
+            if fork_counts:
+                children.before_fork(inherits_more=children.forks in fork_counts)
         except OSError:
             # Nothing will tell when this child has gone.
             for region in self.regions:
                 if region.blocks:
-                    region.retired = region.shared_for_good = True
+                    region.retired = region.always_shared = True
 
     def after_fork(self, in_child: bool) -> None:
         self._children.after_fork(in_child)
         if in_child:
             for region in self.regions:
-                region.retired = region.shared_for_good = True
+                region.retired = region.always_shared = True
             self._trim()
 
     def close(self) -> None:
@@ -255,5 +250,5 @@ def _after_fork(in_child: bool) -> None:
 os.register_at_fork(
     before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
 )
-# Registered later, so it is taken before those run and released after.
+# The lock is registered last, so that it is taken before the hooks above run, and released after them.
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -1,10 +1,16 @@
-"""Arithmetic on shapes and strides."""
+"""Arithmetic on sizes, shapes and strides."""
 
 from __future__ import annotations
 
 import functools
 
 Sizes = tuple[int, ...]
+
+
+def size_class(size: int) -> int:
+    """Rounds up by at most a quarter, so that sizes that vary a little can reuse one allocation."""
+    step = 1 << max(size.bit_length() - 3, 0)
+    return -(-size // step) * step
 
 
 @functools.lru_cache(maxsize=1024)
@@ -22,7 +28,7 @@ def dense_like(shape: Sizes, strides: Sizes, itemsize: int) -> tuple[Sizes, Size
 
 @functools.lru_cache(maxsize=1024)
 def in_elements(byte_strides: Sizes, itemsize: int) -> Sizes | None:
-    """None for strides that the protocol cannot express."""
+    """Converts strides from bytes to elements. Returns None for those that the protocol cannot express."""
     if any(stride < 0 or stride % itemsize for stride in byte_strides):
         return None
     return tuple(stride // itemsize for stride in byte_strides)

@@ -54,7 +54,7 @@ def sealed_memfd(size: int) -> int:
 
 
 def is_mapped_for_writing(descriptor: int) -> bool:
-    """By any process. If it is not, it cannot be afterwards."""
+    """Whether any process maps the file for writing. If none does, the file is sealed against that."""
     try:
         fcntl.fcntl(descriptor, F_ADD_SEALS, F_SEAL_WRITE)
     except OSError as failure:
@@ -65,7 +65,7 @@ def is_mapped_for_writing(descriptor: int) -> bool:
 
 
 def map_file(descriptor: int, size: int, sharing: int, over: int | None = None, offset: int = 0) -> int:
-    """At a new address, or in place of what is mapped at `over`."""
+    """Maps a file at a new address, or in place of what is mapped at `over`."""
     flags = sharing if over is None else sharing | MAP_FIXED
     address: int = _libc.mmap(over, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, offset)
     if address == MAP_FAILED:
@@ -74,7 +74,7 @@ def map_file(descriptor: int, size: int, sharing: int, over: int | None = None, 
 
 
 def free_pages(address: int, size: int) -> None:
-    """Of the file that is mapped there. Failing only costs memory."""
+    """Frees the pages of the file that is mapped there. A failure only costs memory."""
     _libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_REMOVE)
 
 

@@ -16,10 +16,10 @@ Descriptor = dict[str, Any]
 
 
 class Operand:
-    """With a `home`, a host region or a CUDA allocation, it can go by reference."""
+    """An input or an output. If it lies in a host region or a CUDA allocation, it can go by reference."""
 
     staged: Any = None  # what the daemon uses in place of `array`
-    home: Any = None
+    segment: Any = None
     descriptor: Descriptor
 
     def __init__(self, tensor: Tensor, dtype: str, array: Any = None) -> None:
@@ -27,8 +27,8 @@ class Operand:
         self.dtype = dtype
         self.array = array  # on the host, the caller's memory
 
-    def place(self, home: Any, shape: Any, strides: Any, offset: int) -> None:
-        self.home = home
+    def place(self, segment: Any, shape: Any, strides: Any, offset: int) -> None:
+        self.segment = segment
         self.descriptor = {"dtype": self.dtype, "shape": shape, "strides": strides, "offset": offset}
 
 
@@ -71,7 +71,7 @@ def output_of(name: str, tensor: Tensor) -> Operand:
 
 
 def check_host_output(name: str, array: Array, others: Mapping[str, Operand]) -> None:
-    """The daemon's rules, which it cannot apply to a copy."""
+    """Applies the daemon's rules on overlap, which the daemon cannot apply to a copy."""
     if not array.flags.forc and overlaps_itself(array.shape, array.strides, array.itemsize):
         raise BadArgument(f"out.{name}: its strides make it overlap itself, expected a place for each value")
     for other_name, other in others.items():

@@ -15,39 +15,39 @@ from kiln._request import Request
 from kiln._waiting import Steps, run_blocking
 from kiln.errors import KilnError
 
-UNMAP_PATIENCE_S = 2.0
+UNMAP_TIMEOUT_S = 2.0
 
 AnyRequest = Union[Request, DirectRequest]
 
 
 class Pool:
-    def __init__(self, most_idle: int) -> None:
-        self._most_idle = most_idle
+    def __init__(self, max_idle: int) -> None:
+        self._max_idle = max_idle
         self._exporter: Any = None
         self._lock = threading.RLock()
         self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._idle: list[Connection] = []
-        # What any connection has mapped, so that each is checked once for a call.
+        # These lists unite all connections' mappings, so that a call checks each segment once.
         self._regions: list[Region] = []
         self._allocations: list[Any] = []
-        self.deaths = 0  # how often one of those was found freed
-        self.strays: dict[Connection, AnyRequest] = {}
+        self.generation = 0  # rises whenever a mapped segment is found freed
+        self.orphans: dict[Connection, AnyRequest] = {}
         self.closed = False
 
     def add(self, connection: Connection) -> None:
         with self._lock:
             self._all.add(connection)
-        connection.swept_at = self.deaths
+        connection.generation = self.generation
 
     def take(self) -> Connection | None:
-        """The latest used, which has the most mapped."""
+        """Returns the most recently used connection, which has the most mappings."""
         try:
             return self._idle.pop()
         except IndexError:
             return None
 
     def give_back(self, connection: Connection) -> None:
-        if connection.pending or len(self._idle) >= self._most_idle or self._holds_dead_memory(connection):
+        if connection.pending or len(self._idle) >= self._max_idle or self._holds_dead_memory(connection):
             connection.close()
             return
         self._idle.append(connection)
@@ -68,20 +68,22 @@ class Pool:
             self._exporter.watch(self.unmap_dead_now)
         return self._exporter
 
-    def _is_alive(self, home: Any) -> bool:
-        alive: bool = home.alive if type(home) is Region else self._exporter.is_alive(home)
+    def _is_alive(self, segment: Any) -> bool:
+        alive: bool = segment.alive if type(segment) is Region else self._exporter.is_alive(segment)
         return alive
 
     def _holds_dead_memory(self, connection: Connection) -> bool:
-        return connection.swept_at != self.deaths and not all(map(self._is_alive, connection.region_ids))
+        return connection.generation != self.generation and not all(
+            map(self._is_alive, connection.region_ids)
+        )
 
     def note_mappings(self) -> None:
         with self._lock:
-            self._note({home for connection in self._all for home in connection.region_ids.copy()})
+            self._note({segment for connection in self._all for segment in connection.region_ids.copy()})
 
-    def _note(self, homes: Collection[Any]) -> None:
-        self._regions = [home for home in homes if type(home) is Region]
-        self._allocations = [home for home in homes if type(home) is not Region]
+    def _note(self, segments: Collection[Any]) -> None:
+        self._regions = [segment for segment in segments if type(segment) is Region]
+        self._allocations = [segment for segment in segments if type(segment) is not Region]
 
     def maps_dead_memory(self) -> bool:
         for region in self._regions:
@@ -91,9 +93,9 @@ class Pool:
         return bool(allocations) and not self._exporter.are_alive(allocations)
 
     def unmap_dead(self, deadline: float) -> Steps[None]:
-        """A mapping keeps freed memory alive. Busy connections see the new count of deaths in their turn."""
+        """Unmaps freed memory, which a mapping keeps alive. Busy connections do so at their next call."""
         with self._lock:
-            self.deaths += 1
+            self.generation += 1
             self._note(list(filter(self._is_alive, self._regions + self._allocations)))
         for connection in self._idle.copy():
             try:
@@ -110,28 +112,28 @@ class Pool:
                 self.give_back(connection)
 
     def sweep(self, connection: Connection, deadline: float) -> Steps[None]:
-        deaths = self.deaths
-        if connection.swept_at != deaths:
+        generation = self.generation
+        if connection.generation != generation:
             yield from connection.unmap_dead(self._is_alive, deadline)
-            connection.swept_at = deaths
+            connection.generation = generation
 
     def unmap_dead_now(self) -> None:
-        run_blocking(self.unmap_dead(monotonic() + UNMAP_PATIENCE_S))
+        run_blocking(self.unmap_dead(monotonic() + UNMAP_TIMEOUT_S))
 
-    # ---- Strays ----
+    # ---- Orphans: requests whose call has ended without a reply ----
 
     def abandon(self, connection: Connection, request: AnyRequest) -> None:
-        """Keeps the request, and with it all its memory, until the daemon has let go."""
+        """Keeps the request, and with it all its memory, until the daemon has finished with it."""
         with self._lock:
             if not connection.closed:
-                self.strays[connection] = request
+                self.orphans[connection] = request
                 connection.cancel()
 
     def reap(self) -> None:
         with self._lock:
-            for connection in [connection for connection in self.strays if connection.has_ended()]:
+            for connection in [connection for connection in self.orphans if connection.has_ended()]:
                 connection.close()
-                self.strays.pop(connection).release(False)
+                self.orphans.pop(connection).release(False)
 
     # ---- Ending ----
 

@@ -18,9 +18,9 @@ from typing import IO
 from kiln._client import Client
 from kiln.errors import Deadline, NoDaemon
 
-STOP_PATIENCE_S = 15.0
+STOP_TIMEOUT_S = 15.0
 
-# A program of its own, as code between fork and exec is unsafe beside threads.
+# This launcher is a separate program, as code between fork and exec is unsafe beside threads.
 DIE_WITH_PARENT = """
 import ctypes, os, signal, sys
 PR_SET_PDEATHSIG = 1
@@ -52,7 +52,7 @@ def _start(command: list[str], log: IO[bytes]) -> subprocess.Popen[bytes]:
 
     def keep() -> None:
         try:
-            # In its own session, so that Ctrl-C reaches only the program.
+            # The daemon gets its own session, so that Ctrl-C reaches only the program.
             process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", DIE_WITH_PARENT, str(os.getpid()), *command],
                 stdin=subprocess.DEVNULL,
@@ -88,7 +88,7 @@ def _answers(process: subprocess.Popen[bytes], path: str, timeout_ms: float) -> 
 def _stop(process: subprocess.Popen[bytes]) -> None:
     process.terminate()
     try:
-        process.wait(STOP_PATIENCE_S)
+        process.wait(STOP_TIMEOUT_S)
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()

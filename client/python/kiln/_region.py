@@ -19,10 +19,10 @@ def whole_pages(size: int) -> int:
 
 
 class Block(NamedTuple):
-    """It has its pages to itself, so that they can be replaced."""
+    """An array's part of a region. It shares no page with another, so that its pages can be replaced."""
 
     size: int
-    born: int  # the heap's count of forks
+    forks_before: int  # the heap's count of forks when the block was allocated
 
 
 class Region:
@@ -37,12 +37,11 @@ class Region:
         self.start = self.mapping.address
         self.gaps = [(0, size)]
         self.blocks: dict[int, Block] = {}  # by offset
-        self.withheld: list[
-            tuple[int, Block, range]
-        ] = []  # free here, but in use by the children of these forks
-        self.vacated: list[range] = []  # offsets whose addresses lead to other pages than the file's
-        self.holds_result = False  # and nothing else
-        self.shared_for_good = False  # with a process whose end cannot be seen, such as the parent
+        # These blocks are free in this process, but in use by the children of a range of forks.
+        self.withheld: list[tuple[int, Block, range]] = []
+        self.remapped: list[range] = []  # offsets whose addresses lead to other pages than the file's
+        self.holds_result = False  # a large result has the region to itself
+        self.always_shared = False  # shared with a process whose exit cannot be seen, such as the parent
         self.retired = False  # gives out no more blocks, since another process may still write the free ones
         self.alive = True
 
@@ -66,8 +65,8 @@ class Region:
             start = gaps[first][0]
         gaps[first:last] = [(start, end)]
 
-    def has_vacated(self, offset: int) -> bool:
-        return any(offset in offsets for offsets in self.vacated)
+    def has_remapped(self, offset: int) -> bool:
+        return any(offset in offsets for offsets in self.remapped)
 
     def make_private(self, start: int) -> None:
         """Makes a block copy-on-write, in one step, so that no thread's write is lost.
@@ -76,15 +75,15 @@ class Region:
         """
         size, self.retired = whole_pages(self.blocks[start].size), True
         map_file(self.descriptor, size, mmap.MAP_PRIVATE, self.start + start, start)
-        self.vacated.append(range(start, start + size))
+        self.remapped.append(range(start, start + size))
 
     def move_out(self, start: int) -> Region:
-        """Gives a block a region of its own at the same address. Nothing else may write it meanwhile."""
+        """Gives a block a region of its own at the same address. Nothing else may write it during this."""
         block = self.blocks[start]
         moved, self.retired = Region(whole_pages(block.size)), True
         self._copy_data(start, start + moved.size, moved.start)
         map_file(moved.descriptor, moved.size, mmap.MAP_SHARED, self.start + start)
-        self.vacated.append(range(start, start + moved.size))
+        self.remapped.append(range(start, start + moved.size))
         moved.mapping, moved.start, moved.retired = self.mapping, self.start + start, True
         moved.take(block)
         return moved

@@ -1,4 +1,4 @@
-"""A call's parameters and results, and how each of its tensors travels. No I/O."""
+"""A call's parameters and results, and how each of its tensors travels. This module does no I/O."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from kiln._heap import Heap
 from kiln._layout import Sizes, dense_like
 from kiln._operand import Operand, check_host_output, inline, output_of, same_view
 from kiln._schema import NO_SCHEMA, Operator, Parameter, Plan
-from kiln._staging import place_result, place_where_it_lies, recover_if_stranded, stage
+from kiln._staging import place_by_reference, place_result, recover_if_remapped, stage
 from kiln.errors import BadArgument
 
 
@@ -33,7 +33,7 @@ class Request:
     like: Tensor = None  # the first tensor if it is torch's: results are of its kind
     in_place = False  # the daemon may write the gradient over its input
     on_gpu = False
-    meanwhile: Callable[[], None] | None = None  # called once it is sent
+    on_sent: Callable[[], None] | None = None  # is called once the request is sent
     _shared = False
     _plan: Plan | None = None
 
@@ -45,18 +45,21 @@ class Request:
     # ---- Building ----
 
     def build(self, session: Resources) -> PlanQuery | None:
-        """Converts the arguments and allocates the results, or returns the query that the latter waits for."""
+        """Converts the arguments and allocates the results, or returns the query for their shapes."""
         self._filled = False
         self._settings: dict[str, Any] = {}  # the parameters that are not tensors
         self._inline: dict[str, Any] = {}
         self._inputs: dict[str, Operand] = {}
         self._outputs: dict[str, Operand] = {}
-        self.homes: list[Any] = []
-        self.exposed: list[Operand] = []  # the outputs that the daemon writes in the caller's own memory
+        self.segments: list[Any] = []
+        self.caller_outputs: list[
+            Operand
+        ] = []  # the outputs that the daemon writes in the caller's own memory
         self._heap, self._inline_bytes = session.heap, session.inline_bytes
         self._operator = operator = session.operators.get(self.method, NO_SCHEMA)
         parameters, out = self._given
-        if operator.first_tensor == "x" and "x" in parameters:
+        x = parameters.get("x")
+        if operator.first_tensor == "x" and (isinstance(x, (list, tuple)) or _arguments.has_integers(x)):
             parameters = {**parameters, "x": _arguments.conv_input(operator, parameters)}
         settings, torch = self._settings, loaded_torch()
         for name, value in parameters.items():
@@ -71,16 +74,16 @@ class Request:
             for name, source in operator.gradients.items():
                 if name not in self._outputs and source in self._inputs:
                     self._add_gradient(name, self._inputs[source])
-        elif self._plan is None and operator.needs_plan and not operator.results.issubset(self._outputs):
+        elif self._plan is None and operator.needs_plan and len(self._outputs) < len(operator.results):
             return self._look_up_plan(session)
         self._complete(session)
         return None
 
     def _look_up_plan(self, session: Resources) -> PlanQuery | None:
-        tensors = {name: (each.dtype, tuple(each.tensor.shape)) for name, each in self._inputs.items()}
+        tensors = [(name, each.dtype, each.tensor.shape) for name, each in self._inputs.items()]
         settings = self._settings.copy()
         settings.pop("timeout_ms", None)
-        key = (*tensors.items(), *settings.items())
+        key = (*tensors, *settings.items())
         try:
             self._plan = self._operator.plans.get(key)
         except TypeError:  # a list or a map among the settings is the daemon's to judge
@@ -88,7 +91,7 @@ class Request:
         if self._plan is not None:
             self._complete(session)
             return None
-        described = {name: {"dtype": dtype, "shape": shape} for name, (dtype, shape) in tensors.items()}
+        described = {name: {"dtype": dtype, "shape": tuple(shape)} for name, dtype, shape in tensors}
         query = {"method": self.method, "parameters": {**settings, **described, **self._inline}}
         return Request("plan", query, None), partial(self._accept_plan, session, key)
 
@@ -149,23 +152,23 @@ class Request:
 
     def _add_host_input(self, name: str, tensor: Tensor, array: Array, dtype: str) -> None:
         operand = self._inputs[name] = Operand(tensor, dtype, array)
-        if array.base is None or not place_where_it_lies(operand, self._heap):
+        if array.base is None or not place_by_reference(operand, self._heap):
             if array.nbytes <= self._inline_bytes:
                 self._inline[name] = inline(array, dtype)
                 return
             stage(operand, self._heap)
-        self._use(operand.home)
+        self._use(operand.segment)
 
-    def _use(self, home: Any) -> None:
-        if home not in self.homes:
-            self.homes.append(home)
+    def _use(self, segment: Any) -> None:
+        if segment not in self.segments:
+            self.segments.append(segment)
 
     def _add_gradient(self, name: str, source: Operand) -> None:
         if source.array is None:
             logits = source.tensor
             strides, _ = dense_like(tuple(logits.shape), logits.stride(), 1)
             self._outputs[name] = Operand(logits.new_empty_strided(logits.shape, strides), source.dtype)
-        elif source.home is not None and not (self.like is not None and self.like.is_cuda):
+        elif source.segment is not None and not (self.like is not None and self.like.is_cuda):
             layout = source.descriptor
             self._add_region_result(name, source.dtype, layout["shape"], tuple(layout["strides"]))
 
@@ -187,7 +190,7 @@ class Request:
         result = self._outputs[name] = Operand(None, dtype)
         place_result(result, self._heap, shape, order)
         result.tensor = of_kind(self.like, result.array, dtype)
-        self._use(result.home)
+        self._use(result.segment)
 
     def _add_outputs(self, out: Mapping[str, Tensor]) -> None:
         if type(out) is not dict and not isinstance(out, Mapping):
@@ -209,14 +212,14 @@ class Request:
         others = {f"the input {own}": each for own, each in self._inputs.items() if each is not overwritten}
         others.update((f"out.{own}", each) for own, each in self._outputs.items())
         check_host_output(name, output.array, others)
-        if place_where_it_lies(output, self._heap):
-            self.exposed.append(output)
+        if place_by_reference(output, self._heap):
+            self.caller_outputs.append(output)
             self.in_place |= overwritten is not None
         elif output.array.nbytes > self._inline_bytes:
             stage(output, self._heap)
         else:
             return
-        self._use(output.home)
+        self._use(output.segment)
 
     def _export(self, exporter: Any, out: Mapping[str, Tensor]) -> None:
         overwritten = self._inputs[self._operator.first_tensor] if self.in_place else None
@@ -225,7 +228,7 @@ class Request:
                 if operand.array is not None:
                     continue
                 if writes and name == "grad" and overwritten:
-                    operand.home, operand.descriptor = overwritten.home, overwritten.descriptor
+                    operand.segment, operand.descriptor = overwritten.segment, overwritten.descriptor
                 else:
                     tensor = operand.tensor
                     # A pooled copy comes back whole, so rows that the result may not fill have to go with it.
@@ -238,8 +241,8 @@ class Request:
                     self._exports.append(export)
                     operand.place(export.allocation, tuple(tensor.shape), export.strides, export.offset)
                     self._use(export.allocation)
-                if writes and out.get(name) is not None and not operand.home.is_pooled:
-                    self.exposed.append(operand)
+                if writes and out.get(name) is not None and not operand.segment.is_pooled:
+                    self.caller_outputs.append(operand)
         exporter.wait(self._exports[-1].allocation.device)
 
     def _is_whole_gradient(self, name: str, output: Operand) -> bool:
@@ -249,71 +252,71 @@ class Request:
     # ---- Sending ----
 
     def encode(self, region_ids: Mapping[Any, int], shared: bool) -> dict[str, Any]:
-        """The parameters for one connection. Unless host regions are `shared`, their tensors go as copies."""
+        """Returns the parameters to send. Unless host regions are `shared`, their tensors go as copies."""
         self._shared = shared
         parameters = {**self._settings, **self._inline}
-        if not self.homes:
+        if not self.segments:
             return parameters
         for name, operand in self._inputs.items():
-            if operand.home is None:
+            if operand.segment is None:
                 continue
             if shared or operand.array is None:
                 if operand.staged is not None and not self._filled:
                     operand.staged[...] = operand.array
-                operand.descriptor["region"] = region_ids[operand.home]
+                operand.descriptor["region"] = region_ids[operand.segment]
                 parameters[name] = operand.descriptor
             else:
                 whole = np.broadcast_to(operand.array, operand.descriptor["shape"])
                 parameters[name] = inline(whole, operand.dtype)
         self._filled |= shared
         for name, operand in self._outputs.items():
-            if operand.home is not None and (shared or operand.array is None):
-                operand.descriptor["region"] = region_ids[operand.home]
+            if operand.segment is not None and (shared or operand.array is None):
+                operand.descriptor["region"] = region_ids[operand.segment]
                 parameters.setdefault("out", {})[name] = operand.descriptor
         return parameters
 
     @property
-    def spoils_its_input(self) -> bool:
-        """As it was last encoded."""
+    def clobbers_input(self) -> bool:
+        """Whether the request, as it was last encoded, has the daemon write over an input."""
         return self.in_place and (self._shared or self._inputs[self._operator.first_tensor].array is None)
 
     @property
-    def lends_memory(self) -> bool:
-        return self.on_gpu or (self._shared and bool(self.homes))
+    def shares_memory(self) -> bool:
+        return self.on_gpu or (self._shared and bool(self.segments))
 
     # ---- Without a reply ----
 
-    def take_back(self) -> bool:
-        """Makes harmless whatever the daemon may still write. False if some of it can only be waited for."""
+    def revoke(self) -> bool:
+        """Makes the daemon's late writes harmless. Returns False if the caller has to wait for them."""
         safe = True
         for output in self._outputs.values():
             if output.array is None:
-                safe &= output not in self.exposed
-            elif output.home is None or not self._shared:
+                safe &= output not in self.caller_outputs
+            elif output.segment is None or not self._shared:
                 continue
-            elif output in self.exposed:
-                safe &= self._heap.take_back(output.home, output.descriptor["offset"], output.array)
+            elif output in self.caller_outputs:
+                safe &= self._heap.revoke(output.segment, output.descriptor["offset"], output.array)
             else:
-                output.home.retired = True
+                output.segment.retired = True
         return safe
 
     def rebuild(self, session: Resources) -> None:
-        """After `take_back`, so that the next try shares no output with the last."""
-        if any(output.array is not None and output.home for output in self._outputs.values()):
+        """Builds again after `revoke`, so that the next attempt shares no output with the last."""
+        if any(output.array is not None and output.segment for output in self._outputs.values()):
             self.release(False)
             self.build(session)
 
     # ---- Results ----
 
     def release(self, succeeded: bool) -> None:
-        """Only once the daemon has let go."""
+        """Releases the GPU tensors. The daemon must have finished with them."""
         while self._exports:
             self._exports.pop().finish(succeeded)
 
     def decode(self, results: dict[str, Any]) -> dict[str, Any]:
-        for output in self.exposed:
+        for output in self.caller_outputs:
             if self._shared and output.array is not None:
-                recover_if_stranded(output)
+                recover_if_remapped(output)
         if self._inputs:
             deliver(self.method, results, self._outputs, self.like)
         return results

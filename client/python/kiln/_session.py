@@ -1,4 +1,4 @@
-"""The way of a call, from its parameters to its results. Both clients drive these steps."""
+"""Takes a call from its parameters to its results, with retries. Both clients drive these steps."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from kiln._connection import Connection, out_of_time
 from kiln._heap import Heap
 from kiln._pool import AnyRequest, Pool
 from kiln._request import Request
-from kiln._resending import Pacing, Setbacks
+from kiln._retry import Backoff, RetryState
 from kiln._schema import NO_SCHEMA, Operator, operators_of
 from kiln._waiting import Steps, Wait
 from kiln.errors import (
@@ -28,16 +28,16 @@ from kiln.errors import (
     TooLarge,
 )
 
-# How long a cancelled request has to end by itself, before the caller's memory is taken back from it.
+# How long a cancelled request has to end by itself, before its access to the caller's memory is revoked.
 DEADLINE_GRACE_S, INTERRUPTION_GRACE_S = 0.1, 1.0
 RECHECK_S = 0.001
-# A caller with GPU tensors would otherwise poll for its own stream, and leaves the GPU idle while it wakes.
+# A call on GPU tensors polls this many times longer, since the GPU idles while a sleeping caller wakes.
 GPU_SPINS = 20
-CURABLE = (Disconnected, ShuttingDown, Overloaded, DeviceError, NoDaemon, SystemFailure)
+RETRYABLE = (Disconnected, ShuttingDown, Overloaded, DeviceError, NoDaemon, SystemFailure)
 
 
 class Settings(NamedTuple):
-    """Times are in seconds."""
+    """A client's options, with times in seconds."""
 
     timeout: float
     connect: float
@@ -46,12 +46,12 @@ class Settings(NamedTuple):
     inline_bytes: int
     pool_bytes: int
     connections: int
-    gives_way: bool
+    yields: bool
 
 
 class _Call:
     connection: Connection | None = None
-    setbacks: Setbacks | None = None
+    retries: RetryState | None = None
     sending = False  # the connection's latest request is the call's own
 
     def __init__(self, request: AnyRequest, deadline: float) -> None:
@@ -62,11 +62,8 @@ class _Call:
     def unanswered(self) -> Connection | None:
         """The connection, if the daemon may still be using the call's memory."""
         connection = self.connection
-        return (
-            connection
-            if connection and self.sending and connection.pending and self.request.lends_memory
-            else None
-        )
+        is_pending = connection and self.sending and connection.pending
+        return connection if is_pending and self.request.shares_memory else None
 
 
 class Session:
@@ -79,13 +76,13 @@ class Session:
         self.operators: dict[str, Operator] = {"info": NO_SCHEMA}  # and the other methods, once connected
         self._schemas: object = ()
         self._has_connected = False
-        self._start_afresh()
+        self._reset()
         _sessions.add(self)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._pool = Pool(self.settings.connections)
         self.exporter: Callable[[], Any] = self._pool.exporter
-        self._pacing = Pacing()
+        self._backoff = Backoff()
         self._active: set[_Call] = set()
         self._suspects: list[_Call] = []  # the first is sent alone, and the other calls wait
 
@@ -93,16 +90,16 @@ class Session:
         settings, pool = self.settings, self._pool
         if pool.closed:
             raise Disconnected("the client is closed")
-        if pool.strays:
+        if pool.orphans:
             pool.reap()
-        if _unsettled:
-            _settle_closed_clients()
+        if _closed_pools:
+            _reap_closed_pools()
         if self.heap.unreferenced:
             self.heap.collect()
         if request.method not in self.operators:
             yield from self.describe(request.method, began)
         call = _Call(request, began + settings.timeout)
-        # Before the request waits for the caller's kernels, after which the GPU idles until it is sent.
+        # Unmapping comes before the request waits for the caller's kernels, after which the GPU idles.
         if pool.maps_dead_memory():
             yield from pool.unmap_dead(call.deadline)
         try:
@@ -112,37 +109,39 @@ class Session:
                     resume((yield from self.call(question, began)))
                 while True:
                     try:
-                        if call.setbacks or self._suspects or self._pacing.resume_at > began:
-                            yield from self._wait_for_turn(call)
+                        if call.retries or self._suspects or self._backoff.resume_at > began:
+                            yield from self._wait_until_allowed(call)
                         self._active.add(call)
                         connection = call.connection = pool.take()
                         if connection is None:
                             connection = yield from self._connect(call)
                         shared = True
-                        if connection.swept_at != pool.deaths or not connection.has_mapped(request.homes):
+                        if connection.generation != pool.generation or not connection.has_mapped(
+                            request.segments
+                        ):
                             shared = yield from self._update_mappings(connection, call)
                         encoded = request.encode(connection.region_ids, shared)
                         # Threads that poll would only take the interpreter from each other.
                         spin = settings.spin if len(self._active) == 1 else 0
-                        spin *= GPU_SPINS if request.on_gpu and not settings.gives_way else 1
+                        spin *= GPU_SPINS if request.on_gpu and not settings.yields else 1
                         connection.started, call.sending = False, True
                         results = yield from connection.exchange(
-                            request.method, encoded, call.deadline, spin, meanwhile=request.meanwhile
+                            request.method, encoded, call.deadline, spin, on_sent=request.on_sent
                         )
                         break
-                    except CURABLE as setback:
-                        retry_at = self._prepare_next_try(call, setback)
+                    except RETRYABLE as cause:
+                        retry_at = self._prepare_retry(call, cause)
                     yield Wait(min(retry_at, call.deadline))
-                self._pacing.overload_pause = 0.0
+                self._backoff.overload_pause = 0.0
                 self._leave(call)
                 if request.on_gpu:
                     request.release(True)
             except BaseException as failure:
                 yield from self._end_early(call, failure)
-                yield from self._take_back(call, failure)
+                yield from self._revoke(call, failure)
                 raise
         except BaseException as failure:  # the clean-up may itself have been interrupted
-            yield from self._take_back(call, failure)
+            yield from self._revoke(call, failure)
             raise
         return request.decode(results)
 
@@ -156,7 +155,7 @@ class Session:
         if (schemas := info.get("operators")) != self._schemas:
             self.operators, self._schemas = {"info": NO_SCHEMA, **operators_of(info)}, schemas
 
-    def _wait_for_turn(self, call: _Call) -> Steps[None]:
+    def _wait_until_allowed(self, call: _Call) -> Steps[None]:
         while True:
             now = monotonic()
             if self._pool.closed:
@@ -164,8 +163,8 @@ class Session:
             if now >= call.deadline:
                 raise out_of_time()
             first = self._suspects[:1]
-            if now < self._pacing.resume_at:
-                yield Wait(min(self._pacing.resume_at, call.deadline))
+            if now < self._backoff.resume_at:
+                yield Wait(min(self._backoff.resume_at, call.deadline))
             elif first and (first[0] is not call or self._active):
                 yield Wait(now + RECHECK_S)
             else:
@@ -175,76 +174,76 @@ class Session:
         if not self._has_connected:
             self.address = _address.find(self._given_path)
         dialled_at = monotonic()
-        connection = Connection(_address.dial(self.address), self.address.path, self.settings.gives_way)
+        connection = Connection(_address.dial(self.address), self.address.path, self.settings.yields)
         call.connection = connection
         self._pool.add(connection)
-        self._learn((yield from connection.greet(call.deadline)))
+        self._learn((yield from connection.handshake(call.deadline)))
         self._has_connected = True
-        if call.setbacks:
-            call.setbacks.after_warm_up(monotonic() - dialled_at)
-            if call.setbacks.met_device_failure:
-                self._pacing.spread_out()
-                yield Wait(min(self._pacing.resume_at, call.deadline))
+        if call.retries:
+            call.retries.after_warm_up(monotonic() - dialled_at)
+            if call.retries.met_device_failure:
+                self._backoff.spread_out()
+                yield Wait(min(self._backoff.resume_at, call.deadline))
         return connection
 
     def _update_mappings(self, connection: Connection, call: _Call) -> Steps[bool]:
         before = set(connection.region_ids)
         try:
             yield from self._pool.sweep(connection, call.deadline)
-            return (yield from connection.map(call.request.homes, call.deadline))
+            return (yield from connection.map(call.request.segments, call.deadline))
         finally:
             if before != set(connection.region_ids):
                 self._pool.note_mappings()
 
-    def _prepare_next_try(self, call: _Call, setback: KilnError) -> float:
+    def _prepare_retry(self, call: _Call, cause: KilnError) -> float:
         # kilnd closes a connection only after its request has ended, but something else may have broken it.
-        stray = call.unanswered
-        lost = stray is not None and stray.written and not stray.heard
+        orphan = call.unanswered
+        lost = orphan is not None and orphan.written and not orphan.replied
         if lost:
-            call.request.take_back()
-        retry_at = self._recover(call, setback)
+            call.request.revoke()
+        retry_at = self._recover(call, cause)
         if lost:
             call.request.rebuild(self)
         return retry_at
 
-    def _recover(self, call: _Call, setback: KilnError) -> float:
-        """The time of the next try. Raises if there is to be none."""
+    def _recover(self, call: _Call, cause: KilnError) -> float:
+        """Returns the time of the next attempt, or raises if there is to be none."""
         settings, connection = self.settings, call.connection
         if self._pool.closed:
-            raise setback
-        history = call.setbacks = call.setbacks or Setbacks(settings.reconnect, self._pacing)
+            raise cause
+        retries = call.retries = call.retries or RetryState(settings.reconnect, self._backoff)
         sent = call.sending and connection is not None and connection.started
         written = sent and connection is not None and connection.written
-        spoilt = sent and call.request.spoils_its_input
-        if sent and isinstance(setback, SystemFailure):
-            raise setback
+        clobbered = sent and call.request.clobbers_input
+        if sent and isinstance(cause, SystemFailure):
+            raise cause
         call.connection, call.sending = None, False
-        call.request.meanwhile = None
+        call.request.on_sent = None
         self._active.discard(call)
-        if connection and isinstance(setback, Overloaded):
+        if connection and isinstance(cause, Overloaded):
             self._pool.give_back(connection)
         elif connection:
-            # The idle ones lead to the same daemon.
+            # The idle connections lead to the same daemon.
             connection.close()
             self._pool.close_idle()
 
         retry_at = 0.0
-        if connection and isinstance(setback, Overloaded):
-            history.after_overload(setback, spoilt)
-        elif sent and isinstance(setback, DeviceError):
+        if connection and isinstance(cause, Overloaded):
+            retries.after_overload(cause, clobbered)
+        elif sent and isinstance(cause, DeviceError):
             if call.request.method == "health":
-                raise setback  # that is its answer
-            history.after_device_failure(setback, spoilt)
-        elif sent and isinstance(setback, Disconnected):
-            history.after_loss(setback, spoilt, written)
+                raise cause  # a failed device is the answer to `health`
+            retries.after_device_failure(cause, clobbered)
+        elif sent and isinstance(cause, Disconnected):
+            retries.after_disconnect(cause, clobbered, written)
         else:
-            if sent and isinstance(setback, ShuttingDown):
-                history.after_shutdown(setback, spoilt)
-            patience = settings.reconnect if self._has_connected else settings.connect
+            if sent and isinstance(cause, ShuttingDown):
+                retries.after_shutdown(cause, clobbered)
+            retry_window = settings.reconnect if self._has_connected else settings.connect
             # A connection that broke while it lay idle says nothing of the daemon that is there now.
             if not (connection and connection.has_served and not sent):
-                retry_at = history.after_obstacle(setback, self.address.path, patience)
-        if history.is_suspect and call not in self._suspects:
+                retry_at = retries.after_unsent(cause, self.address.path, retry_window)
+        if retries.is_suspect and call not in self._suspects:
             self._suspects.append(call)
         return retry_at
 
@@ -253,21 +252,21 @@ class Session:
         if connection:
             connection.has_served = True
             self._pool.give_back(connection)
-        self._step_aside(call)
+        self._deactivate(call)
 
-    def _step_aside(self, call: _Call) -> None:
+    def _deactivate(self, call: _Call) -> None:
         self._active.discard(call)
-        if call.setbacks and call in self._suspects:
+        if call.retries and call in self._suspects:
             self._suspects.remove(call)
 
     def _end_early(self, call: _Call, failure: BaseException) -> Steps[None]:
         connection = call.connection
-        if stray := call.unanswered:
-            self._pool.abandon(stray, call.request)
-            self._step_aside(call)
-            patient = call.request.exposed and not isinstance(failure, KilnError)
-            until = monotonic() + (INTERRUPTION_GRACE_S if patient else DEADLINE_GRACE_S)
-            while not (stray.closed or isinstance(failure, GeneratorExit)) and (now := monotonic()) < until:
+        if orphan := call.unanswered:
+            self._pool.abandon(orphan, call.request)
+            self._deactivate(call)
+            waits_longer = call.request.caller_outputs and not isinstance(failure, KilnError)
+            until = monotonic() + (INTERRUPTION_GRACE_S if waits_longer else DEADLINE_GRACE_S)
+            while not (orphan.closed or isinstance(failure, GeneratorExit)) and (now := monotonic()) < until:
                 yield Wait(now + RECHECK_S)
                 self._pool.reap()
             return
@@ -278,16 +277,16 @@ class Session:
         self._leave(call)
         call.request.release(False)
 
-    def _take_back(self, call: _Call, failure: BaseException) -> Steps[None]:
+    def _revoke(self, call: _Call, failure: BaseException) -> Steps[None]:
         """Ends once the daemon cannot change the caller's memory, and holds interruptions until then."""
         interruption, must_block = None, isinstance(failure, GeneratorExit)
-        while stray := call.unanswered:
+        while orphan := call.unanswered:
             try:
-                self._pool.abandon(stray, call.request)
-                self._step_aside(call)
+                self._pool.abandon(orphan, call.request)
+                self._deactivate(call)
                 self._pool.reap()
-                self._keep_strays_if_closed()
-                if (stray.closed and stray.heard) or call.request.take_back() or stray.closed:
+                self._keep_orphans_if_closed()
+                if (orphan.closed and orphan.replied) or call.request.revoke() or orphan.closed:
                     call.connection = None
                 elif must_block:
                     sleep(RECHECK_S)
@@ -302,39 +301,39 @@ class Session:
     def close(self) -> None:
         self._pool.close()
         self.heap.close()
-        self._keep_strays_if_closed()
+        self._keep_orphans_if_closed()
 
-    def _keep_strays_if_closed(self) -> None:
-        if self._pool.closed and self._pool.strays and self._pool not in _unsettled:
-            _unsettled.append(self._pool)
+    def _keep_orphans_if_closed(self) -> None:
+        if self._pool.closed and self._pool.orphans and self._pool not in _closed_pools:
+            _closed_pools.append(self._pool)
 
     def after_fork_in_child(self) -> None:
         closed = self._pool.closed
         self._pool.close_in_child()
-        self._start_afresh()
+        self._reset()
         self._pool.closed = closed
 
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
-# Of closed clients. Freed GPU memory would go to another tensor while the daemon writes it.
-_unsettled: list[Pool] = []
+# Closed clients' pools stay here while they have orphans, whose GPU memory the daemon may still write.
+_closed_pools: list[Pool] = []
 
 
-def _settle_closed_clients() -> None:
-    for pool in _unsettled.copy():
+def _reap_closed_pools() -> None:
+    for pool in _closed_pools.copy():
         pool.reap()
-        if not pool.strays:
+        if not pool.orphans:
             with suppress(ValueError):  # another thread was first
-                _unsettled.remove(pool)
+                _closed_pools.remove(pool)
 
 
 def _after_fork_in_child() -> None:
     for session in list(_sessions):
         session.after_fork_in_child()
-    for pool in _unsettled:
+    for pool in _closed_pools:
         pool.close_in_child()
-    _unsettled.clear()
+    _closed_pools.clear()
 
 
 os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -13,7 +13,7 @@ from kiln._layout import Sizes, dense_like, in_elements
 from kiln._operand import Operand
 
 
-def place_where_it_lies(operand: Operand, heap: Heap) -> bool:
+def place_by_reference(operand: Operand, heap: Heap) -> bool:
     array, tensor = operand.array, operand.tensor
     if not heap.regions or array.size == 0:
         return False
@@ -31,7 +31,7 @@ def place_where_it_lies(operand: Operand, heap: Heap) -> bool:
 def place_in_new_block(
     operand: Operand, heap: Heap, shape: Sizes, order: Sizes, for_result: bool = False
 ) -> Array:
-    """Keeps the axes in the `order` of some strides: a copy is then quick, and a fast layout stays one."""
+    """Allocates with the axes in the order of the strides `order`, which keeps copies and kernels fast."""
     stored = STORAGE[operand.dtype]
     strides, byte_strides = dense_like(shape, order, stored.itemsize)
     block, region, offset = heap.allocate(
@@ -43,22 +43,22 @@ def place_in_new_block(
 
 def place_result(result: Operand, heap: Heap, shape: Sizes, order: Sizes) -> None:
     block = place_in_new_block(result, heap, shape, order, for_result=True)
-    if result.home.holds_result:
+    if result.segment.holds_result:
         result.array = block
     else:
         result.staged, result.array = block, np.ndarray(shape, block.dtype, strides=block.strides)
 
 
-def recover_if_stranded(output: Operand) -> None:
+def recover_if_remapped(output: Operand) -> None:
     """An output whose array got other pages during the call is copied from those that the daemon wrote."""
-    region, offset, array = output.home, output.descriptor["offset"], output.array
-    if Heap.is_stranded(region, offset):
+    region, offset, array = output.segment, output.descriptor["offset"], output.array
+    if Heap.is_remapped(region, offset):
         pages = mmap.mmap(region.descriptor, region.size)
         output.staged = np.ndarray(array.shape, array.dtype, pages, offset, array.strides)
 
 
 def stage(operand: Operand, heap: Heap) -> None:
-    """Finds room for a copy, in which a broadcast axis stays one."""
+    """Allocates a block for a copy, in which a broadcast axis keeps its stride of 0."""
     whole = operand.array
     if 0 in whole.strides:
         operand.array = whole[tuple(slice(None if stride else 1) for stride in whole.strides)]

@@ -1,4 +1,4 @@
-"""Whether PyTorch is following a tensor. It cannot follow one into the daemon.
+"""Tells whether PyTorch is tracing a tensor, which it cannot follow into the daemon.
 
 PyTorch has no public way to ask most of this. Nothing here may be called before the program has imported it.
 """

@@ -1,4 +1,4 @@
-"""The rules are generators that yield what they wait for. These two drivers do the waiting."""
+"""Waits, by blocking or in asyncio, for the generators that make a call and yield what they wait for."""
 
 from __future__ import annotations
 
@@ -17,27 +17,27 @@ MAX_CALLS_WITHOUT_POLLING = 63
 
 
 class Wait(NamedTuple):
-    """Until a time, or until the descriptor, if any, is readable or, with `writing`, writable."""
+    """A wait until a time, or until the descriptor, if any, is readable or, with `writing`, writable."""
 
     until: float
     descriptor: int = -1
     writing: bool = False
 
 
-# Lets other tasks of an event loop run.
-GIVE_WAY = Wait(0.0)
+# This wait lets other tasks of an event loop run.
+YIELD = Wait(0.0)
 
 Steps = Generator[Wait, None, T]
 
 
 class Spinner:
-    """Polls for a reply, which saves a wake-up, for as long as that has been paying.
+    """Polls for a reply, which saves a wake-up, and backs off while polling finds none.
 
-    It does not pay for long work, and where cores are short it keeps the daemon from running.
+    Polling does not help long work, and where cores are short it keeps the daemon from running.
     """
 
     def __init__(self) -> None:
-        self._rest = 0
+        self._backoff = 0
         self._calls_to_skip = 0
 
     def finds(self, poll: Callable[[int], object], duration: float) -> bool:
@@ -49,10 +49,10 @@ class Spinner:
             found = poll(0)
             # The clock comes first: a reply found after losing the core for a while is no success.
             if time.monotonic() >= until:
-                self._rest = self._calls_to_skip = min(2 * self._rest + 1, MAX_CALLS_WITHOUT_POLLING)
+                self._backoff = self._calls_to_skip = min(2 * self._backoff + 1, MAX_CALLS_WITHOUT_POLLING)
                 return bool(found)
             if found:
-                self._rest //= 2
+                self._backoff //= 2
                 return True
 
 

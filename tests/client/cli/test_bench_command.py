@@ -35,7 +35,7 @@ def test_a_count_is_sent_exactly(kiln, cpu_connection, clients, depth, count, tr
     request = scene(boxes=40) | {"max_per_class": 5}
     load = ["--clients", clients, "--depth", depth, "--count", count, "--transport", transport]
     before = cpu_connection.stats()["cpu_requests"]
-    figures = kiln.json("bench", *nms_words(request), *load, "--warm-up=0", "--save=first")
+    stats = kiln.json("bench", *nms_words(request), *load, "--warm-up=0", "--save=first")
 
     assert cpu_connection.stats()["cpu_requests"] - before == 1 + count
     assert_same(kiln.saved("first"), reference.nms(request))
@@ -46,10 +46,10 @@ def test_a_count_is_sent_exactly(kiln, cpu_connection, clients, depth, count, tr
         "transport": transport,
         "interrupted": False,
     }
-    assert asked.items() <= figures.items()
-    latencies = [figures["latency_us"][name] for name in ("min", "p50", "p90", "p99", "p99.9", "max")]
+    assert asked.items() <= stats.items()
+    latencies = [stats["latency_us"][name] for name in ("min", "p50", "p90", "p99", "p99.9", "max")]
     assert latencies == sorted(latencies)
-    assert figures["replies_per_second"] * figures["seconds"] == pytest.approx(count, rel=0.1)
+    assert stats["replies_per_second"] * stats["seconds"] == pytest.approx(count, rel=0.1)
 
 
 def test_a_generated_scene_for_a_duration_with_no_progress_in_a_pipe(kiln):
@@ -76,19 +76,19 @@ def test_progress_on_a_terminal_until_a_signal(kiln, cpu_daemon, number):
             assert select.select([shown], [], [], PATIENCE_S)[0]
             progress += os.read(screen, 4096)
         process.send_signal(number)
-        figures = json.loads(process.communicate(timeout=PATIENCE_S)[0])
+        stats = json.loads(process.communicate(timeout=PATIENCE_S)[0])
     assert progress.startswith(b"\r\x1b[Kmeasuring: ")
     assert process.returncode == 130
-    assert figures["interrupted"]
-    assert figures["replies"] > 0
+    assert stats["interrupted"]
+    assert stats["replies"] > 0
 
 
-def test_a_signal_in_the_warm_up_leaves_no_figures(kiln, cpu_daemon):
+def test_a_signal_in_the_warm_up_leaves_no_stats(kiln, cpu_daemon):
     with kiln.start("bench", "--warm-up=1000", "--json") as process:
         await_load(cpu_daemon)
         process.send_signal(signal.SIGINT)
-        figures = json.loads(process.communicate(timeout=PATIENCE_S)[0])
-    assert (figures["replies"], figures["latency_us"]) == (0, None)
+        stats = json.loads(process.communicate(timeout=PATIENCE_S)[0])
+    assert (stats["replies"], stats["latency_us"]) == (0, None)
 
 
 @pytest.mark.parametrize(

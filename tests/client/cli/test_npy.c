@@ -5,7 +5,7 @@
 static const float values[] = {0, 1, 2, 3, 4, 5};
 
 typedef struct file {
-    unsigned char bytes[NPY_HEADER_ROOM + sizeof values];
+    unsigned char bytes[NPY_HEADER_CAPACITY + sizeof values];
     size_t length;
 } file;
 
@@ -44,9 +44,9 @@ TEST(the_longest_header_fits_its_room) {
     layout longest = {.rank = KILN_MAX_RANK};
     for (int axis = 0; axis < KILN_MAX_RANK; axis++)
         longest.shape[axis] = INT64_MAX;
-    char header[NPY_HEADER_ROOM];
+    char header[NPY_HEADER_CAPACITY];
     size_t length = npy_write_header(&longest, header);
-    assert_in_range(length, 1, NPY_HEADER_ROOM);
+    assert_in_range(length, 1, NPY_HEADER_CAPACITY);
     assert_int_equal(length % 64, 0);
 }
 

@@ -113,7 +113,7 @@ def test_the_formats_agree_on_where_boxes_lie(kiln):
     assert len(drawn) == 1
 
 
-def test_stray_boxes_are_counted_and_do_not_shrink_the_rest(kiln):
+def test_outliers_are_counted_and_do_not_shrink_the_rest(kiln):
     boxes = [[0, 0, 9, 9], [20, 0, 30, 9], [-1e30, -1e30, 5, 5], [0, 0, np.inf, 9], [np.nan, 0, 9, 9]]
     picture = Picture(kiln, np.array(boxes), "[5,4,3,2,1]", "--iou=0.5")
     assert picture.boxes("kept") == [(0, 0), (1, 0)]
@@ -122,7 +122,7 @@ def test_stray_boxes_are_counted_and_do_not_shrink_the_rest(kiln):
         assert "not drawn: 1 too far or too large, 2 not finite" in told
 
 
-def test_strays_may_outnumber_the_other_kept_boxes(kiln):
+def test_outliers_may_outnumber_the_other_kept_boxes(kiln):
     boxes = np.array([[0, 0, 9, 9]] * 4 + [[1e20, 0, 1e20, 9]] * 3)
     picture = Picture(kiln, boxes, np.ones(7), "--iou=0.5")
     assert (picture.boxes("kept"), len(picture.boxes("dropped"))) == ([(0, 0)], 3)

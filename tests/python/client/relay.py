@@ -1,4 +1,4 @@
-"""Stands between a client and a real daemon, to record requests and to spoil chosen ones."""
+"""Stands between a client and a real daemon, to record requests and to inject faults into chosen ones."""
 
 import os
 import socket
@@ -27,6 +27,7 @@ class Relay:
         self.fates = list(fates)
         self.requests: list[tuple[str, dict[str, Any]]] = []
         self.answered: list[str] = []  # the methods that the daemon has replied to
+        self.connections: list[socket.socket] = []
         self._daemon = daemon
         self._descriptors = descriptors
         self._folder = tempfile.TemporaryDirectory(prefix="kiln-")
@@ -53,6 +54,7 @@ class Relay:
                 threading.Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
 
     def _serve(self, peer: socket.socket) -> None:
+        self.connections.append(peer)
         with peer, socket.socket(socket.AF_UNIX) as daemon, suppress(OSError):
             daemon.connect(str(self._daemon))
             requests, replies = msgpack.Unpacker(), msgpack.Unpacker(daemon.makefile("rb", buffering=0))

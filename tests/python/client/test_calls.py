@@ -153,16 +153,16 @@ def test_outputs_and_gradients_in_place(cpu_daemon, frames, in_region, descripto
         assert_array_equal(backwards, expected)
         assert_array_equal(logits, expected)
 
-        room = make(np.full(5, -7, np.int32))
-        assert client.nms(BOXES, SCORES, 0.5, out={"indices": room}).indices.tolist() == KEPT
-        assert room[:2].tolist() == KEPT
+        buffer = make(np.full(5, -7, np.int32))
+        assert client.nms(BOXES, SCORES, 0.5, out={"indices": buffer}).indices.tolist() == KEPT
+        assert buffer[:2].tolist() == KEPT
         for error, out in [
-            (kiln.TooLarge, {"indices": room[:1]}),
-            (kiln.BadArgument, {"scores": room}),
-            (kiln.BadArgument, {"nothing": room}),
-            (kiln.BadArgument, {"indices": room, "classes": room}),
-            (kiln.BadArgument, {"indices": np.lib.stride_tricks.as_strided(room, (5,), (0,))}),
-            (kiln.BadArgument, {"indices": np.broadcast_to(room, (5,))}),
+            (kiln.TooLarge, {"indices": buffer[:1]}),
+            (kiln.BadArgument, {"scores": buffer}),
+            (kiln.BadArgument, {"nothing": buffer}),
+            (kiln.BadArgument, {"indices": buffer, "classes": buffer}),
+            (kiln.BadArgument, {"indices": np.lib.stride_tricks.as_strided(buffer, (5,), (0,))}),
+            (kiln.BadArgument, {"indices": np.broadcast_to(buffer, (5,))}),
             (kiln.BadArgument, {"indices": [0, 0]}),
         ]:
             with pytest.raises(error, match="out"):

@@ -59,7 +59,7 @@ def test_tasks_share_few_connections_in_one_loop_after_another(cpu_daemon, cases
         for _ in range(2):
             for result, (_, expected) in zip(asyncio.run(run()), cases * 4, strict=True):
                 assert_array_equal(result.grad, expected)
-    assert len(relay.sent("info")) == 3
+    assert len(relay.connections) == 3
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -34,7 +34,7 @@ FINAL_CODES = {
     "cancelled": kiln.Cancelled,
     "of_a_later_daemon": kiln.KilnError,
 }
-SETBACKS = {
+RETRY_CAUSES = {
     "drop": kiln.Disconnected,
     "device": kiln.DeviceError,
     "shutting_down": kiln.ShuttingDown,
@@ -82,12 +82,12 @@ def test_other_errors_are_final(cpu_daemon, code):
     assert (type(raised.value), raised.value.code) == (FINAL_CODES[code], code)
 
 
-@pytest.mark.parametrize("fate", SETBACKS)
+@pytest.mark.parametrize("fate", RETRY_CAUSES)
 def test_what_is_never_sent_again(cpu_daemon, fate):
     with Relay(cpu_daemon.path, fate, fate) as relay:
-        with kiln.Client(relay.path) as client, pytest.raises(SETBACKS[fate]):
+        with kiln.Client(relay.path) as client, pytest.raises(RETRY_CAUSES[fate]):
             client.ctc_loss(logits := placed(client, logits_of(SMALL)), LABELS, out={"grad": logits})
-        with kiln.Client(relay.path, reconnect_ms=0) as client, pytest.raises(SETBACKS[fate]):
+        with kiln.Client(relay.path, reconnect_ms=0) as client, pytest.raises(RETRY_CAUSES[fate]):
             client.ctc_loss(logits_of(SMALL), LABELS)
         assert len(relay.sent("ctc_loss")) == 2
 
@@ -104,9 +104,9 @@ def test_a_gradient_in_place_is_sent_again_if_it_went_as_a_copy(cpu_daemon, prox
 
 
 @pytest.mark.parametrize("fate", ["overloaded", "shutting_down"])
-def test_patience_ends(cpu_daemon, fate):
+def test_the_retry_window_ends(cpu_daemon, fate):
     with Relay(cpu_daemon.path, *[fate] * 1000) as relay, kiln.Client(relay.path, reconnect_ms=50) as client:
-        with pytest.raises(SETBACKS[fate]):
+        with pytest.raises(RETRY_CAUSES[fate]):
             client.nms(BOXES, SCORES, 0.5)
         assert len(relay.sent("nms")) < 20
 

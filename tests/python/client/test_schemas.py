@@ -1,4 +1,4 @@
-"""The client takes operators' parameters from `info` and their results' shapes from `plan`, and seldom asks."""
+"""The client takes operators' parameters from `info` and their results' shapes from `plan`."""
 
 import numpy as np
 import pytest

@@ -42,7 +42,7 @@ def test_small_entries_do_not_underflow(device, loss, inplace, logit, scale):
 
 @each_loss
 @either_way
-def test_an_infinite_or_nan_scale_spoils_the_gradient(device, loss, inplace):
+def test_an_infinite_or_nan_scale_reaches_the_gradient(device, loss, inplace):
     logits, *batch = loss.batch(device)
     for scale in (torch.inf, torch.nan):
         assert not step(loss.ours, logits.half(), *batch, scale=scale, inplace=inplace)[1].isfinite().all()

@@ -69,7 +69,7 @@ def test_what_is_open_or_does_not_fit_is_named(shape, options, words):
 
 
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
-def test_the_layout_settles_a_square_head(device, layout):
+def test_the_layout_determines_a_square_head(device, layout):
     (found,) = yolo_detections(head_of(device, layout, False, 0, boxes=84), CLASSES, layout=layout)
     assert found.indices.tolist() == [7, 9]
 

@@ -51,11 +51,11 @@ def new_shapes(count):
 
 
 def measure(daemon, device):
-    """Always after the same step, so that the figures compare."""
+    """Always after the same step, so that the stats compare."""
     assert gradient_error(LARGEST, device, inplace=False) <= 1e-5
     with daemon.connect() as connection:
         stats = connection.call("stats").unwrap()
-    pool, (free, total) = shared_exporter().pool_figures(0), torch.cuda.mem_get_info()
+    pool, (free, total) = shared_exporter().pool_stats(0), torch.cuda.mem_get_info()
     return {
         "regions": stats["regions"],
         "daemon MiB": stats["device_bytes"] // MIB,
@@ -68,7 +68,7 @@ def measure(daemon, device):
 
 def test_gradients_stay_right_and_memory_flat(real_gpu, socket_path):
     torch.manual_seed(6)
-    path, shapes, figures, worst = socket_path, new_shapes(STEPS), [], 0.0
+    path, shapes, stats, worst = socket_path, new_shapes(STEPS), [], 0.0
     began = time.monotonic()
     with Daemon("--backend", "auto", path=path) as daemon, kiln.Client(path) as client:
         kiln.use(client)
@@ -80,7 +80,7 @@ def test_gradients_stay_right_and_memory_flat(real_gpu, socket_path):
                 if step % EMPTY_CACHE_EVERY == 0:
                     torch.cuda.empty_cache()
                 if step % MEASURE_EVERY == 0:
-                    figures.append(measure(daemon, real_gpu))
+                    stats.append(measure(daemon, real_gpu))
                 if step == STEPS // 2:
                     daemon.kill()
                     daemon = Daemon("--backend", "auto", path=path)
@@ -89,7 +89,7 @@ def test_gradients_stay_right_and_memory_flat(real_gpu, socket_path):
             daemon.stop()
 
     print(f"{STEPS} steps in {time.monotonic() - began:.1f} s; worst gradient error {worst:.1e}")
-    series = {name: [each[name] for each in figures] for name in figures[0]}
+    series = {name: [each[name] for each in stats] for name in stats[0]}
     for name, values in series.items():
         print(f"{name:>16}:", *values)
     for name, leeway in (LEEWAY | ({"GPU MiB": 192} if IS_ALONE else {})).items():

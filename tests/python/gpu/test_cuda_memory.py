@@ -92,7 +92,7 @@ def test_freed_memory_is_unmapped_with_no_further_call(
     torch.cuda.empty_cache()
     if at_once:
         release_gpu_memory()
-        assert regions_of(gpu_daemon) < mapped and exporter.pool_figures(0).held_bytes == 0
+        assert regions_of(gpu_daemon) < mapped and exporter.pool_stats(0).held_bytes == 0
     assert eventually(lambda: regions_of(gpu_daemon) < mapped)
 
 

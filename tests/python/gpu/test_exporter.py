@@ -93,7 +93,7 @@ def test_a_result_is_copied_back_into_the_view_alone(exporter, fake, view, succe
     exporter.wait(0)
     VIEWS[view](expected).mul_(-1 if succeeded else 1)
     assert torch.equal(whole, expected) and whole._version == version
-    assert exporter.pool_figures(0).idle_bytes == 2 * MIB
+    assert exporter.pool_stats(0).idle_bytes == 2 * MIB
 
 
 def test_an_empty_tensor_has_a_place(exporter, fake):
@@ -142,7 +142,7 @@ def test_a_driver_failure_is_named_and_leaks_nothing(exporter, fake):
     fake.failing = {"cuMemcpyDtoDAsync_v2": INVALID_VALUE}
     with pytest.raises(kiln.KilnError, match="cuMemcpyDtoDAsync"):
         read(exporter, on_gpu(numbered(fake)))
-    assert exporter.pool_figures(0).idle_bytes == 2 * MIB
+    assert exporter.pool_stats(0).idle_bytes == 2 * MIB
 
 
 def test_without_a_driver_the_error_says_so(fake, runtime):
@@ -198,7 +198,7 @@ def test_a_buffer_is_unmapped_and_copied_back_before_it_is_freed(exporter, fake)
     export.finish(True)
     exporter.release_memory()
     assert watcher.unmapped_before_free == [True] and (tensor == 5).all()
-    assert len(fake.blocks) == 1 and not fake.events and exporter.pool_figures(0).held_bytes == 0
+    assert len(fake.blocks) == 1 and not fake.events and exporter.pool_stats(0).held_bytes == 0
 
 
 def test_changing_shapes_reuse_a_few_buffers(exporter, fake):
@@ -208,8 +208,8 @@ def test_changing_shapes_reuse_a_few_buffers(exporter, fake):
         size = sizes.randrange(MIB, 48 * MIB)
         for export in [write(exporter, sized(block, each)) for each in (size, 400, size)]:
             export.finish(False)
-    figures = exporter.pool_figures(0)
-    assert figures.allocations <= 20 and figures.idle_bytes <= 3 * 48 * MIB
+    stats = exporter.pool_stats(0)
+    assert stats.allocations <= 20 and stats.idle_bytes <= 3 * 48 * MIB
 
 
 @pytest.mark.parametrize(
@@ -225,8 +225,8 @@ def test_the_pool_is_bounded(exporter, fake, total, size, count, kept):
     tensor = sized(fake.allocate(size, has_handle=False), size)
     for export in [write(exporter, tensor) for _ in range(count)]:
         export.finish(False)
-    assert exporter.pool_figures(0).idle_bytes == kept
-    assert eventually(lambda: exporter.pool_figures(0).held_bytes == kept)
+    assert exporter.pool_stats(0).idle_bytes == kept
+    assert eventually(lambda: exporter.pool_stats(0).held_bytes == kept)
 
 
 def test_out_of_memory_takes_back_the_cache_and_idle_buffers(exporter, fake, runtime):
@@ -252,7 +252,7 @@ def test_memory_goes_back_with_no_further_call(fake, runtime):
         copied.finish(False)
         fake.blocks.remove(block)
         sweeper.join(60)
-        assert not sweeper.is_alive() and not watcher.mapped and exporter.pool_figures(0).held_bytes == 0
+        assert not sweeper.is_alive() and not watcher.mapped and exporter.pool_stats(0).held_bytes == 0
 
 
 def test_a_capturing_stream_is_refused_and_others_captures_are_left_alone(exporter, fake, runtime):

@@ -7,7 +7,7 @@
 #include <string.h>
 
 static void check_round_trip(const array *tensor) {
-    char header[NPY_HEADER_ROOM];
+    char header[NPY_HEADER_CAPACITY];
     size_t header_bytes = npy_write_header(&tensor->layout, header), bytes = array_bytes(tensor);
     unsigned char *file = malloc(header_bytes + bytes);
     REQUIRE(file);

@@ -41,7 +41,7 @@ class Driver:
         self._functions = {name: getattr(library, name) for name in libcuda.PROTOTYPES}
         for name, function in self._functions.items():
             function.argtypes = libcuda.PROTOTYPES[name]
-        # Every call makes these. With no argtypes, ctypes passes what it is given in half the time.
+        # Every request calls these functions. Without argtypes, ctypes calls them in half the time.
         self._get_attributes, self._push, self._pop, self._ask_if_capturing, self._synchronize = (
             CFUNCTYPE(c_int)(ctypes.cast(self._functions[name], c_void_p).value or 0)
             for name in (
@@ -66,7 +66,7 @@ class Driver:
         self.total_bytes = total.value
 
     def buffer_id(self, address: int) -> int:
-        """Of the allocation that holds the address now, or 0."""
+        """Returns the id of the allocation that holds the address now, or 0."""
         attributes, places, answers = self._scratch.query
         answers[0] = 0
         if self._get_attributes(1, attributes, places, c_uint64(address)) or not answers[0]:
@@ -76,7 +76,7 @@ class Driver:
         return found
 
     def still_holds(self, allocations: list[Allocation]) -> bool:
-        """A quick look at many, on any GPU. False only says that one needs a closer look."""
+        """Quickly checks that allocations on any GPU are alive. After False, each needs its own check."""
         attributes, places, answers = self._scratch.query
         answers[0], ask = 0, self._get_attributes
         for each in allocations:
@@ -89,7 +89,7 @@ class Driver:
         return True
 
     def describe(self, address: int) -> tuple[int, int, int, bool]:
-        """The buffer id, base and size of its allocation, and whether that has an IPC handle."""
+        """Returns the id, base and size of the address's allocation, and whether that has an IPC handle."""
         attributes, places, answers = self._scratch.query
         answers[:] = [0] * len(ATTRIBUTES)
         self._in_context("cuPointerGetAttributes", len(ATTRIBUTES), attributes, places, address)
@@ -97,18 +97,18 @@ class Driver:
 
     def ipc_handle(self, base: int) -> bytes:
         handle = ctypes.create_string_buffer(libcuda.CU_IPC_HANDLE_SIZE)
-        with self._beside_captures():
+        with self._relaxed_capture_mode():
             self._in_context("cuIpcGetMemHandle", handle, base)
         return handle.raw
 
     def allocate(self, size: int) -> int:
         base = c_uint64()
-        with self._beside_captures():
+        with self._relaxed_capture_mode():
             self._in_context("cuMemAlloc_v2", byref(base), size)
         return base.value
 
     def free(self, base: int) -> None:
-        with self._beside_captures():
+        with self._relaxed_capture_mode():
             self._in_context("cuMemFree_v2", base)
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
@@ -118,7 +118,7 @@ class Driver:
         return not self._unless_capturing(stream, finish=False)
 
     def finish_stream(self, stream: int) -> bool:
-        """False, without waiting, if the stream is capturing."""
+        """Waits for the stream. Returns False at once if it is capturing a graph."""
         return self._unless_capturing(stream, finish=True)
 
     def _unless_capturing(self, stream: int, finish: bool) -> bool:
@@ -149,13 +149,13 @@ class Driver:
         self._in_context("cuStreamWaitEvent", stream, event, 0)
 
     def finish_and_destroy_event(self, event: int) -> None:
-        with self._beside_captures():
+        with self._relaxed_capture_mode():
             self._in_context("cuEventSynchronize", event)
             self._in_context("cuEventDestroy_v2", event)
 
     @contextmanager
-    def _beside_captures(self) -> Iterator[None]:
-        """By default these calls would fail, and break the graph, while any other thread captures one."""
+    def _relaxed_capture_mode(self) -> Iterator[None]:
+        """Allows calls that by default fail, and break the graph, while another thread captures one."""
         mode = c_int(libcuda.CU_STREAM_CAPTURE_MODE_RELAXED)
         self._in_context("cuThreadExchangeStreamCaptureMode", byref(mode))
         try:

@@ -11,11 +11,11 @@ class Export:
     __slots__ = ("_tensor", "allocation", "offset", "strides")
 
     def __init__(self, tensor: Any, allocation: Allocation, offset: int, strides: tuple[int, ...]) -> None:
-        self._tensor = tensor  # Keeps PyTorch from giving its memory to another.
+        self._tensor = tensor  # The reference keeps PyTorch from reusing the memory.
         self.allocation = allocation
         self.offset = offset
         self.strides = strides
 
     def finish(self, succeeded: bool) -> None:
-        """For when the daemon no longer touches the memory. Only the first call counts."""
+        """Releases the tensor once the daemon has finished with it. Only the first call counts."""
         self._tensor = None

@@ -16,13 +16,13 @@ from kiln._cuda.driver import Driver
 from kiln._cuda.errors import DriverError, OutOfMemory, Unsupported
 from kiln._cuda.export import Export
 from kiln._cuda.layout import layout_for
-from kiln._cuda.pool import Buffer, Pool, PoolFigures, whole_blocks, with_headroom
+from kiln._cuda.pool import Buffer, Pool, PoolStats, whole_blocks, with_headroom
 from kiln._cuda.pooled_export import PooledExport
 from kiln._cuda.sweeper import Sweeper
 from kiln._cuda.torch_runtime import TorchRuntime
 
 IDLE_SHARE_OF_GPU = 0.25
-RECLAIM_PATIENCE_S = 5.0
+RECLAIM_TIMEOUT_S = 5.0
 CAPTURING = (
     "the current stream is capturing a CUDA graph, which cannot hold another process's work; "
     "call kiln outside the graph"
@@ -35,7 +35,7 @@ class _Gpu(NamedTuple):
 
 
 class Exporter:
-    """Safe across threads. It loads the driver when it first meets a tensor."""
+    """Shares tensors with the daemon, from any thread. It loads the driver when it first meets a tensor."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Exporter:
         self._runtime = runtime or TorchRuntime()
         self._watchers: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._is_forked = False
-        self._start_afresh()
+        self._reset()
         _exporters.add(self)
 
     def export(self, tensor: Any, *, reads: bool, writes: bool) -> Export:
@@ -90,7 +90,7 @@ class Exporter:
     def watch(self, unmap_dead: Callable[[], None]) -> None:
         """Has a bound method, which is held weakly, called whenever allocations have died.
 
-        It is to unmap those that are not alive. It runs on another thread, or inside `release_memory`.
+        The method unmaps those that are not alive. It runs on another thread, or inside `release_memory`.
         """
         with self._lock:
             self._watchers = [each for each in self._watchers if each()] + [weakref.WeakMethod(unmap_dead)]
@@ -98,23 +98,23 @@ class Exporter:
     def release_memory(self) -> None:
         """Has every dead allocation unmapped, and frees every idle buffer, before it returns."""
         self._sweep(0.0)
-        self._sweeper.hurry()  # Its thread may have nothing left to wait for.
+        self._sweeper.wake()  # The sweeper's thread can end if no work is left.
 
-    def pool_figures(self, device: int) -> PoolFigures:
+    def pool_stats(self, device: int) -> PoolStats:
         gpu = self._gpus.get(device)
-        return gpu.pool.figures if gpu else PoolFigures(0, 0, 0)
+        return gpu.pool.stats if gpu else PoolStats(0, 0, 0)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._sweep_lock = threading.Lock()
         self._gpus: dict[int, _Gpu] = {}
-        self._shared: dict[int, Allocation] = {}  # By buffer id, since PyTorch's addresses come back.
+        self._shared: dict[int, Allocation] = {}  # The key is the buffer id, as PyTorch reuses addresses.
         self._sweeper = Sweeper(lambda: self._sweep(self._idle_s), self._needs_sweeping, self._sweep_s)
 
     def _after_fork(self) -> None:
         """The child may not touch the driver, not even to free: the memory is still the parent's."""
         self._is_forked |= bool(self._gpus)
-        self._start_afresh()
+        self._reset()
 
     def _open(self, device: int) -> _Gpu:
         if self._is_forked:
@@ -163,7 +163,7 @@ class Exporter:
         pool.put_back(buffer)
         self._sweeper.keep_running()
         if pool.has_retired:
-            self._sweeper.hurry()
+            self._sweeper.wake()
 
     def _allocate(self, gpu: _Gpu, size: int) -> Buffer:
         buffer = self._try_allocating(gpu, with_headroom(size))
@@ -187,10 +187,10 @@ class Exporter:
 
     def _reclaim(self) -> None:
         self._runtime.empty_cache()
-        # On another thread and for a bounded time, as this one may hold a lock that a watcher needs.
+        # The release gets a thread and a time limit, as this thread may hold a lock that a watcher needs.
         helper = threading.Thread(target=self.release_memory, name="kiln-gpu-reclaim", daemon=True)
         helper.start()
-        helper.join(RECLAIM_PATIENCE_S)
+        helper.join(RECLAIM_TIMEOUT_S)
 
     def _needs_sweeping(self) -> bool:
         return bool(self._shared) or any(gpu.pool.has_unused for gpu in list(self._gpus.values()))
@@ -217,7 +217,7 @@ _shared_exporter = Exporter()
 
 
 def shared_exporter() -> Exporter:
-    """The process's own, so that all clients use one pool."""
+    """Returns the process's exporter, so that all clients use one pool."""
     return _shared_exporter
 
 

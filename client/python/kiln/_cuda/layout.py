@@ -7,7 +7,7 @@ from typing import NamedTuple
 class Layout(NamedTuple):
     strides: tuple[int, ...]
     elements: int
-    is_verbatim: bool
+    is_dense: bool
     """The strides are the tensor's own, and one copy of bytes moves it."""
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from kiln._cuda.allocation import BLOCK_BYTES, Allocation
 from kiln._cuda.driver import Driver
+from kiln._layout import size_class
 
 MAX_IDLE_BUFFERS = 32
 # A buffer serves tensors down to this fraction of its size, so that labels do not take the logits' buffer.
@@ -19,12 +20,12 @@ LOOSEST_FIT = 4
 class Buffer:
     allocation: Allocation
     event: int
-    """Follows the last copy that was queued for it."""
+    """The event is recorded after the last copy that was queued for the buffer."""
     idle_since: float = 0.0
 
 
 @dataclass(frozen=True)
-class PoolFigures:
+class PoolStats:
     held_bytes: int
     idle_bytes: int
     allocations: int
@@ -35,17 +36,16 @@ def whole_blocks(size: int) -> int:
 
 
 def with_headroom(size: int) -> int:
-    """Four sizes to each doubling, so that growing shapes seldom allocate."""
-    step = 1 << max(0, size.bit_length() - 3)
-    return whole_blocks(-(-size // step) * step)
+    """Rounds up to a size class, so that growing shapes seldom allocate."""
+    return whole_blocks(size_class(size))
 
 
 class Pool:
-    """One GPU's. A buffer is first retired, then unmapped by the clients, and only then freed."""
+    """One GPU's buffers. A buffer is first retired, then unmapped by the clients, and only then freed."""
 
-    def __init__(self, driver: Driver, most_idle_bytes: int) -> None:
+    def __init__(self, driver: Driver, max_idle_bytes: int) -> None:
         self._driver = driver
-        self._most_idle_bytes = most_idle_bytes
+        self._max_idle_bytes = max_idle_bytes
         self._lock = threading.RLock()  # A client's finalizer may finish an export at any point.
         self._idle: list[Buffer] = []  # The longest idle comes first.
         self._retired: list[Buffer] = []
@@ -53,9 +53,9 @@ class Pool:
         self._allocations = 0
 
     @property
-    def figures(self) -> PoolFigures:
+    def stats(self) -> PoolStats:
         with self._lock:
-            return PoolFigures(self._held_bytes, self._idle_bytes(), self._allocations)
+            return PoolStats(self._held_bytes, self._idle_bytes(), self._allocations)
 
     @property
     def has_retired(self) -> bool:
@@ -67,10 +67,10 @@ class Pool:
             return bool(self._idle or self._retired)
 
     def take(self, size: int) -> Buffer | None:
-        """The idle buffer that fits best. Without one, the caller is to allocate."""
+        """Returns the idle buffer that fits best, or None if the caller has to allocate one."""
         wanted = with_headroom(size)
         with self._lock:
-            # Of equals the latest, which lets a surplus grow old.
+            # The most recently used of equal buffers is taken, so that surplus ones expire.
             newest_first = self._idle[::-1]
             fits = [each for each in newest_first if size <= each.allocation.size <= LOOSEST_FIT * wanted]
             if fits:
@@ -104,13 +104,13 @@ class Pool:
         buffer.idle_since = time.monotonic()
         with self._lock:
             self._idle.append(buffer)
-            if _size_of(buffer) > self._most_idle_bytes:
+            if _size_of(buffer) > self._max_idle_bytes:
                 self._retire(buffer)
-            while len(self._idle) > MAX_IDLE_BUFFERS or self._idle_bytes() > self._most_idle_bytes:
+            while len(self._idle) > MAX_IDLE_BUFFERS or self._idle_bytes() > self._max_idle_bytes:
                 self._retire(self._idle[0])
 
     def collect(self, idle_s: float) -> list[Buffer]:
-        """Retires what has been idle for so long, and hands over all that is retired, for `free`."""
+        """Retires the buffers that have been idle for `idle_s`, and returns all retired ones for `free`."""
         latest = time.monotonic() - idle_s
         with self._lock:
             for buffer in [each for each in self._idle if each.idle_since <= latest]:

@@ -60,7 +60,7 @@ class PooledExport(Export):
     def _copy(self, tensor: Any, *, back: bool) -> None:
         size = self._layout.elements * tensor.element_size()
         own, pooled = tensor.data_ptr(), self.allocation.base
-        if not self._layout.is_verbatim:
+        if not self._layout.is_dense:
             self._runtime.copy_strided(tensor, pooled, size, self.strides, self._stream, back=back)
         elif size:
             target, source = (own, pooled) if back else (pooled, own)

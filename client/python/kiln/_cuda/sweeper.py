@@ -14,7 +14,7 @@ class Sweeper:
         self._period_s = period_s
         self._lock = threading.RLock()  # A client's finalizer may finish an export at any point.
         self._is_running = False
-        self._hurried = threading.Event()
+        self._woken = threading.Event()
 
     def keep_running(self) -> None:
         with self._lock:
@@ -22,13 +22,13 @@ class Sweeper:
                 threading.Thread(target=self._run, name="kiln-gpu-sweeper", daemon=True).start()
                 self._is_running = True
 
-    def hurry(self) -> None:
-        self._hurried.set()
+    def wake(self) -> None:
+        self._woken.set()
 
     def _run(self) -> None:
         while True:
-            self._hurried.wait(self._period_s)
-            self._hurried.clear()
+            self._woken.wait(self._period_s)
+            self._woken.clear()
             try:
                 self._sweep()
             except Exception:

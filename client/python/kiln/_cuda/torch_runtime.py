@@ -1,4 +1,4 @@
-"""What only PyTorch knows or can do. It is imported already, or there would be no tensor."""
+"""The steps of sharing a tensor that need PyTorch, which a program with a tensor has already imported."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class TorchRuntime:
 
     @functools.cached_property
     def current_stream(self) -> Callable[[int], int]:
-        """Gives a device's CUstream. The public way builds an object, which takes microseconds."""
+        """Gives a device's CUstream. The public function builds an object, which takes microseconds."""
         torch = self._torch
         quick: Callable[[int], int] | None = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         return quick or (lambda device: torch.cuda.current_stream(device).cuda_stream)
@@ -34,7 +34,7 @@ class TorchRuntime:
     ) -> None:
         """Copies a tensor's elements to `size` bytes at `address`, or back, and leaves its gaps alone."""
         shape = [length if stride else 1 for length, stride in zip(tensor.shape, strides)]
-        # Autograd sees as little of this as of the daemon's own writes.
+        # The copy is hidden from autograd, as the daemon's own writes are.
         with self._torch.inference_mode(), self._on_stream(stream, tensor.get_device()):
             own = tensor.data.as_strided(shape, tensor.stride())
             pooled = self._bytes_at(address, size, tensor.device)

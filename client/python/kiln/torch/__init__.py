@@ -1,6 +1,6 @@
 """kiln in place of the NMS, CTC, RNN-T and alignment functions of torchvision, PyTorch and torchaudio.
 
-Every call goes to `kiln.default_client()`.
+Every call goes to `kiln.default_client()`. docs/api/torch.md describes the functions.
 """
 
 from kiln.torch._align import forced_align

@@ -32,7 +32,7 @@ def check_floats(name: str, values: Tensor) -> None:
 
 
 def check_plain(name: str, values: object) -> None:
-    """For a list or an array that is about to be copied, which would lose a mask or a tracer's record."""
+    """Checks a list or an array before it is copied, which would lose a mask or a tracer's record."""
     if not is_compiling():
         refuse_hidden_state(name, values)
 

@@ -150,9 +150,9 @@ def _forward(
 def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     """No daemon sees a meta or fake tensor, so the shapes are checked here."""
     stride, padding, dilation, groups = settings
-    for name, values, least in (("stride", stride, 1), ("padding", padding, 0), ("dilation", dilation, 1)):
-        if values[0] < least or values[1] < least:
-            raise BadArgument(f"{name}: found {values}, expected integers of at least {least}")
+    for name, values, minimum in (("stride", stride, 1), ("padding", padding, 0), ("dilation", dilation, 1)):
+        if values[0] < minimum or values[1] < minimum:
+            raise BadArgument(f"{name}: found {values}, expected integers of at least {minimum}")
     if groups < 1 or w.shape[0] % groups or x.shape[1] != w.shape[1] * groups:
         raise BadArgument(
             f"found input {list(x.shape)}, weight {list(w.shape)} and {groups} groups, "
@@ -177,7 +177,7 @@ def _gradients(
     dilation: list[int],
     groups: int,
 ) -> dict[str, Tensor]:
-    """dx if it is wanted, and dw and db if they are."""
+    """Returns dx if `dx` is set, and dw and db if `dw` is."""
     options = {
         "stride": stride,
         "padding": padding,
@@ -190,7 +190,7 @@ def _gradients(
 
 
 def _all_gradients(x: Tensor, w: Tensor, dy: Tensor, *settings: Any) -> tuple[Tensor, ...]:
-    """Those that are not wanted are empty, since vmap takes no operator that returns a list."""
+    """Returns empty tensors for unwanted gradients, since vmap takes no operator that returns a list."""
     found = _gradients(x, w, dy, *settings)
     return tuple(found[name] if name in found else x.new_empty(0) for name in GRADIENTS)
 

@@ -1,4 +1,4 @@
-"""The way to the daemon. Small results are finished on the host, where a step costs less than a launch."""
+"""Sends the drop-ins' requests. Small results are finished on the host, which costs less than a launch."""
 
 from array import array
 from collections.abc import Callable, Container, Mapping
@@ -24,22 +24,22 @@ def call(
     inputs: Mapping[str, Any],
     out: Mapping[str, Tensor] = {},
     *,
-    turned: Container[str] = (),
+    transposed: Container[str] = (),
     overwrites: bool = False,
-    meanwhile: Callable[[], None] | None = None,
+    on_sent: Callable[[], None] | None = None,
 ) -> dict[str, Array]:
     """Gives the results that are not in `out`, whose tensors are new unless the call `overwrites` some.
 
-    The `turned` tensors go with their first two axes swapped. `meanwhile` may be called, once at most, while
-    the daemon works.
+    The `transposed` tensors go with their first two axes swapped. `on_sent` may be called, once at most,
+    while the daemon works.
     """
-    session, request = default_client()._session, DirectRequest(method, meanwhile)
+    session, request = default_client()._session, DirectRequest(method, on_sent)
     operator = session.operators.get(method) or run_blocking(session.describe(method, monotonic()))
-    if not overwrites and request.takes(options, inputs, out, turned, operator, session.inline_bytes):
+    if not overwrites and request.takes(options, inputs, out, transposed, operator, session.inline_bytes):
         return run_blocking(session.call(request, monotonic()))
 
     def general(name: str, value: Any) -> Any:
-        if name in turned:
+        if name in transposed:
             return value.transpose(0, 1)
         return np.frombuffer(value, value.typecode) if type(value) is array else value
 
@@ -49,7 +49,7 @@ def call(
 
 
 def call_for_tensors(method: str, **parameters: Any) -> dict[str, Tensor]:
-    """Results lie where the first tensor does."""
+    """Returns the results on the device of the first tensor."""
     return _send(method, parameters, None)
 
 
@@ -59,7 +59,7 @@ def _send(method: str, parameters: dict[str, Any], out: Mapping[str, Tensor] | N
 
 
 def fetch(tensors: Mapping[str, Tensor | None], gpu: int) -> dict[str, Tensor]:
-    """Copies on the host. A capturing stream or a forked child is refused, as in a call on that GPU."""
+    """Copies tensors to the host. A capturing stream or a forked child is refused, as in a GPU call."""
     default_client()._session.exporter().wait(gpu)
     return {name: own.cpu() if own.is_cuda else own for name, own in tensors.items() if own is not None}
 

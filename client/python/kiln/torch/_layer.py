@@ -20,7 +20,7 @@ _PLAIN = PLAIN | {list}
 def differentiable(
     name: str, forward: Function, fake: Function, save: Callable[..., None], backward: Callable[..., Any]
 ) -> Function:
-    """`forward` with a gradient. Its tensors come first. Eager calls go round the dispatcher."""
+    """Gives a gradient to `forward`, whose tensors come first. Eager calls bypass the dispatcher."""
 
     def eager_forward(ctx: Any, *inputs: Any) -> Tensor:
         output = forward(*inputs)

@@ -1,10 +1,10 @@
 """The request behind a CTC or RNN-T loss, without autograd.
 
-The forward call writes the gradient too, already weighted for the reduction. The backward half multiplies it
-by what autograd brings. A second call would save one pass over memory at most, and cost a round trip, two
-switches between processes and the lattice's sweeps.
+The forward call writes the gradient too, already weighted for the reduction. The backward pass multiplies
+this early gradient by `grad_output`. A second call would save one pass over memory at most, and cost a round
+trip, two switches between processes and the lattice's forward-backward recursion.
 
-What is known for each item stays in lists. Between a model's layers the caches are cold, and one step in
+Each item's weights stay in Python lists. Between a model's layers the caches are cold, and one step in
 NumPy or PyTorch then costs more than all of that arithmetic.
 """
 
@@ -22,9 +22,9 @@ from kiln.errors import BadArgument
 from kiln.torch._arguments import result_dtype
 from kiln.torch._host import Array, call, to_host
 
-# The largest power of two in float16. A gradient is kept just under it, so that small entries survive.
+# A float16 gradient is kept just under the type's largest power of two, so that small entries survive.
 HALF_CEILING = 2.0**15
-LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+MAX_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class Batch(NamedTuple):
@@ -95,7 +95,7 @@ def reduce_into(loss: Tensor, losses: Array, weights: Weights) -> Tensor:
     if loss.ndim:
         return loss.copy_(torch.from_numpy(losses), non_blocking=True)
     total = sum(map(mul, losses.tolist(), weights.items))
-    if total > LARGEST_FLOAT32 or total < -LARGEST_FLOAT32:  # which fill_ would refuse to round
+    if total > MAX_FLOAT32 or total < -MAX_FLOAT32:  # which fill_ would refuse to round
         return loss.copy_(torch.tensor(total, dtype=torch.float64, device="cpu"))
     return loss.fill_(total)
 
@@ -108,7 +108,7 @@ def request(
     scales: list[float] | None,
     *,
     overwrites: bool = False,
-    meanwhile: Callable[[], None] | None = None,
+    on_sent: Callable[[], None] | None = None,
 ) -> Array:
     """Each item's loss. `grad` is a new tensor, unless the request `overwrites` one."""
     labels, input_lengths, label_lengths, starts = batch
@@ -135,8 +135,8 @@ def request(
         )
     elif labels.ndim == 1:
         inputs["labels"] = _padded(labels, label_lengths.tolist())
-    out, turned = {} if grad is None else {"grad": grad}, ("logits", "grad") if axis else ()
-    return call(method, options, inputs, out, turned=turned, overwrites=overwrites, meanwhile=meanwhile)[
+    out, transposed = {} if grad is None else {"grad": grad}, ("logits", "grad") if axis else ()
+    return call(method, options, inputs, out, transposed=transposed, overwrites=overwrites, on_sent=on_sent)[
         "loss"
     ]
 

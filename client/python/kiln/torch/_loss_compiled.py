@@ -10,7 +10,7 @@ from kiln.torch._loss import Batch, Settings, Weights, empty_loss, forward, gain
 from kiln.torch._loss_gradient import may_need_logits, recompute, rescale
 from kiln.torch._operator import first_order, register, with_gradient
 
-# A Batch and its Settings but for the axis, which is 0, since a schema has no tuples.
+# A schema has no tuples, so this spells out a Batch and its Settings, less the axis, which is 0.
 _PROBLEM = (
     "Tensor? labels, Tensor? input_lengths, Tensor? label_lengths, Tensor? starts, "
     "str method, str reduction, int blank, bool normalized, bool zero_infinity, float clamp, float fastemit"
@@ -32,7 +32,7 @@ def compiled_gradient(
     batch: Batch | None,
     settings: Settings,
 ) -> Tensor:
-    """The backward half alone, for an eager loss. It needs `early`, or the logits and the batch."""
+    """Runs an eager loss's backward pass as operators. It needs `early`, or the logits and the batch."""
     *options, axis = settings
     if axis:
         early, logits = (None if values is None else values.transpose(0, 1) for values in (early, logits))

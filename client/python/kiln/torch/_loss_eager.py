@@ -46,7 +46,7 @@ def eager_loss(logits: Tensor, batch: Batch, settings: Settings, inplace: bool) 
         values = loss.data
 
     scales = early_scales(weights, logits.dtype)
-    losses = request(logits, batch, settings, grad, scales, meanwhile=record if has_no_hooks else None)
+    losses = request(logits, batch, settings, grad, scales, on_sent=record if has_no_hooks else None)
     if values is None:
         record()
     reduce_into(values, losses, weights)
@@ -54,7 +54,7 @@ def eager_loss(logits: Tensor, batch: Batch, settings: Settings, inplace: bool) 
 
 
 class _Loss(torch.autograd.Function):
-    """Only keeps the books, so that it can run while the daemon works. The caller fills in the loss."""
+    """Only records the autograd node, so it can run while the daemon works. The caller fills in the loss."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, step: tuple[Tensor, Batch, Settings, Weights]) -> Tensor:

@@ -1,4 +1,4 @@
-"""A loss's final gradient, from the one that its forward call left and the factor that autograd brings."""
+"""A loss's final gradient, from the early one that its forward call wrote and from `grad_output`."""
 
 from operator import mul
 
@@ -10,17 +10,17 @@ from kiln.torch._loss import Batch, Settings, Weights, request
 
 # Scaling a float16 gradient up by more would bring entries into range that were rounded away.
 MAX_HALF_GROWTH = 2.0
-# Up to here, a pass over the gradient costs the GPU less than it costs to wait and see if the factor is 1.
-MAX_BYTES_SCALED_UNSEEN = 32 << 20
+# Up to this size, a pass over the gradient costs less than waiting for the GPU to see if the factor is 1.
+MAX_BYTES_ALWAYS_SCALED = 32 << 20
 
 
 def may_need_logits(dtype: torch.dtype) -> bool:
-    """Whether `rescale` can decline."""
+    """Whether `rescale` may return None."""
     return dtype is torch.float16
 
 
 def rescale(early: Tensor, grad_output: Tensor, weights: Weights, axis: int, reuse: bool) -> Tensor | None:
-    """None where only `recompute` is accurate."""
+    """Multiplies the early gradient by `grad_output`. Returns None where only `recompute` is accurate."""
     dtype = early.dtype
     if dtype is torch.float16:
         factors = [factor / weights.gain for factor in _values(grad_output)]
@@ -29,7 +29,7 @@ def rescale(early: Tensor, grad_output: Tensor, weights: Weights, axis: int, reu
                 return None
     elif dtype is torch.float64:
         factors = _final_scales(grad_output, weights)
-    elif not early.is_cuda or early.nbytes > MAX_BYTES_SCALED_UNSEEN:
+    elif not early.is_cuda or early.nbytes > MAX_BYTES_ALWAYS_SCALED:
         factors = _values(grad_output)
     elif dtype is torch.float32 and not grad_output.ndim:
         return _times(early, grad_output, reuse)
@@ -48,7 +48,7 @@ def recompute(
 
 
 def _values(grad_output: Tensor) -> list[float]:
-    """One for each item, or one for all. Waits for the stream."""
+    """Returns a factor for each item, or one for all. This waits for the stream."""
     values: list[float] = grad_output.tolist() if grad_output.ndim else [grad_output.item()]
     return values
 
@@ -59,7 +59,7 @@ def _final_scales(grad_output: Tensor, weights: Weights) -> list[float]:
 
 
 def _as_column(factors: Tensor, grad: Tensor, axis: int) -> Tensor:
-    """Also for a single factor: with no dimensions, it would be rounded to the gradient's type."""
+    """Shapes factors to broadcast. One with no dimensions would be rounded to the gradient's type."""
     return factors.view(-1, *[1] * (grad.ndim - 1 - axis))
 
 

@@ -16,10 +16,10 @@ from kiln.torch._operator import operator
 from kiln.torch._routing import fx_leaf
 
 SCORES = Parameter("scores", "tensor", frozenset(STORAGE) - INTEGER_TYPES)
-LAST_CLASS = 2**31 - 1
-# Up to here, the daemon's CPU has the answer sooner than the GPU switches between the two processes.
+MAX_CLASS = 2**31 - 1
+# For this many boxes, the daemon's CPU has the answer sooner than the GPU switches between processes.
 MAX_BOXES_FETCHED = 512
-# From here on, the result is better written on the GPU than brought through the socket and back.
+# From this many boxes on, the result is better written on the GPU than brought through the socket and back.
 MIN_BOXES_ON_GPU = 4096
 
 
@@ -78,24 +78,24 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
         try:
             return kept(idxs)
         except BadArgument:  # looking first would cost every call two kernels and a wait
-            if int(idxs.min()) >= 0 and int(idxs.max()) <= LAST_CLASS:
+            if int(idxs.min()) >= 0 and int(idxs.max()) <= MAX_CLASS:
                 raise
     return kept(_renumbered(idxs))
 
 
 def _kept_indices(options: dict[str, Any], inputs: dict[str, Any]) -> Tensor:
     boxes = inputs["boxes"]
-    room = boxes.shape[0]
-    if room <= MAX_BOXES_FETCHED and boxes.is_cuda:
+    capacity = boxes.shape[0]
+    if capacity <= MAX_BOXES_FETCHED and boxes.is_cuda:
         inputs = fetch(inputs, boxes.get_device())
-    if room < MIN_BOXES_ON_GPU or not boxes.is_cuda:
+    if capacity < MIN_BOXES_ON_GPU or not boxes.is_cuda:
         return to_device(call("nms", options, inputs)["indices"].astype(np.int64), boxes.device)
     inputs["scores"] = scores = torch_input(SCORES, inputs["scores"])[0]  # integers may become float64
-    indices, classes = boxes.new_empty((2, room), dtype=torch.int32).unbind()
+    indices, classes = boxes.new_empty((2, capacity), dtype=torch.int32).unbind()
     out = {
         "indices": indices,
         "classes": classes,
-        "scores": boxes.new_empty(room, dtype=result_dtype(scores)),
+        "scores": boxes.new_empty(capacity, dtype=result_dtype(scores)),
     }
     return indices[: call("nms", options, inputs, out)["counts"].item()].long()
 

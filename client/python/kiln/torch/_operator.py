@@ -42,7 +42,7 @@ def parameter_names(function: Function) -> tuple[str, ...]:
 
 
 def with_gradient(name: str, registered: Any, save: Function, backward: Function) -> Function:
-    """Gives an operator its gradient, and returns the way to call it where the call is not eager.
+    """Gives an operator its gradient, and returns the function to call where the call is not eager.
 
     `backward` may call nothing but operators. `ctx.is_transformed` tells both whether torch.func is at work.
     """
@@ -67,7 +67,7 @@ def with_gradient(name: str, registered: Any, save: Function, backward: Function
 def operator(
     name: str, fake: Function, ignores_tangents: bool = False
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """For a function whose results have no gradient. It takes its arguments by position.
+    """Makes an operator of a function whose results have no gradient. It takes its arguments by position.
 
     One whose results are all integers `ignores_tangents`.
     """
@@ -101,7 +101,7 @@ def operator(
 
 
 def first_order(backward: Function) -> Function:
-    """For a backward pass that cannot be differentiated. Under torch.func its inputs must have been saved."""
+    """Wraps a backward pass that has no derivative. Under torch.func its inputs must have been saved."""
 
     def checked(ctx: Any, *grads: Tensor | None) -> Any:
         refuse_tangents([("grad_output", grads[0])])  # only the first result has a gradient

@@ -43,7 +43,7 @@ def rnnt_simple_loss(
     check_floats("lm", lm)
     check_reduction(reduction)
     blank, prune_width = as_scalar("blank", blank), as_scalar("prune_width", prune_width)
-    # These are small beside a joiner's output. Once widened, their gradients are rounded after any scaling.
+    # am and lm are small, so they are widened. Their gradients are then rounded only after any scaling.
     dtype = torch.float64 if torch.float64 in (am.dtype, lm.dtype) else torch.float32
     with_grad = torch.is_grad_enabled() and (am.requires_grad or lm.requires_grad)
     batch = (

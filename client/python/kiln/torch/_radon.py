@@ -90,7 +90,7 @@ class Radon(torch.nn.Module):
         detector_distance: float | None = None,
     ) -> None:
         super().__init__()
-        # No buffer, since a model's half() would round it, and no inference tensor, which cannot train.
+        # The angles are not a buffer, which half() would round, nor an inference tensor, which cannot train.
         tensor = _as_angles(angles).detach()
         with torch.inference_mode(False):
             self.angles = tensor.to("cpu", torch.float64, copy=True)

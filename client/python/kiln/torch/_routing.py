@@ -1,4 +1,4 @@
-"""Which way a call goes. A plain one goes round the dispatcher, and any that PyTorch follows through it."""
+"""Tells eager calls, which bypass PyTorch's dispatcher, from traced ones, which have to go through it."""
 
 from collections.abc import Callable, Iterable
 from functools import wraps
@@ -36,7 +36,7 @@ def is_eager(*arguments: Any) -> bool:
 
 
 def is_eager_backward(grad_output: Tensor, *others: Any) -> bool:
-    """`is_grads_batched`, which gradcheck uses, batches a gradient with no sign but in the tensor."""
+    """`is_grads_batched`, which gradcheck uses, shows only in the tensor, so this checks that too."""
     return is_eager(grad_output, *others) and not _is_legacy_batched(grad_output)
 
 

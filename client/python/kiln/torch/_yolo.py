@@ -13,7 +13,7 @@ from kiln.torch._operator import operator
 from kiln.torch._routing import fx_leaf, has_tracer, is_compiling
 from kiln.torch._yolo_head import BOX_VALUES, Layout, head_format
 
-# With room for this many detections, a few launches cost less than bringing them through the socket and back.
+# With a cap of this many detections, a few launches cost less than bringing them through the socket and back.
 MIN_ROWS_ON_GPU = 4096
 MAX_ROWS_ON_GPU = 1 << 20
 
@@ -53,7 +53,7 @@ def yolo_detections(
     """NMS on a raw head, read where it lies. A box has R = 4 + `objectness` + C + `extras` values.
 
     `layout` is "channels_first" for [B, R, N] and "channels_last" for [B, N, R]. It, `objectness` and
-    `extras` may be left out where the shape settles them. The other options are those of `kiln.Client.nms`.
+    `extras` may be left out where the shape decides them. The other options are those of `kiln.Client.nms`.
     `box_format` describes the head; the result has corners.
     """
     check_tensors(head=head)
@@ -129,7 +129,7 @@ def _detect(
     class_agnostic: bool,
     box_format: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """From [B, N, R]: counts; corners and scores; classes and indices; extras. Packed for fewer copies."""
+    """Takes [B, N, R]. Returns counts; corners and scores; classes and indices; extras, in four tensors."""
     widths = BOX_VALUES, int(objectness), num_classes, num_extras
     boxes, confidence, scores, extras = rows.detach().split_with_sizes(widths, 2)
     options = {
@@ -144,9 +144,9 @@ def _detect(
     inputs = {"boxes": boxes, "scores": scores}
     if objectness:
         inputs["objectness"] = confidence
-    room = rows.shape[0] * max_total if isinstance(max_total, int) else 0
-    if rows.is_cuda and MIN_ROWS_ON_GPU <= room <= MAX_ROWS_ON_GPU:
-        counts, values, numbers = _finish_on_gpu(options, inputs, room)
+    capacity = rows.shape[0] * max_total if isinstance(max_total, int) else 0
+    if rows.is_cuda and MIN_ROWS_ON_GPU <= capacity <= MAX_ROWS_ON_GPU:
+        counts, values, numbers = _finish_on_gpu(options, inputs, capacity)
     else:
         counts, values, numbers = _finish_on_host(options, inputs)
     if extras.shape[2]:
@@ -157,11 +157,11 @@ def _detect(
     return torch.from_numpy(counts.astype(np.int64)), values, numbers, kept
 
 
-def _finish_on_gpu(options: dict[str, Any], inputs: dict[str, Tensor], room: int) -> _Found:
+def _finish_on_gpu(options: dict[str, Any], inputs: dict[str, Tensor], capacity: int) -> _Found:
     like = inputs["boxes"]
     dtype = result_dtype(like)
-    boxes, scores = like.new_empty((room, 4), dtype=dtype), like.new_empty(room, dtype=dtype)
-    numbers = like.new_empty((2, room), dtype=torch.int32)
+    boxes, scores = like.new_empty((capacity, 4), dtype=dtype), like.new_empty(capacity, dtype=dtype)
+    numbers = like.new_empty((2, capacity), dtype=torch.int32)
     out = {"boxes": boxes, "scores": scores, "classes": numbers[0], "indices": numbers[1]}
     counts = call("nms", options, inputs, out)["counts"]
     kept = sum(counts.tolist())
@@ -186,7 +186,7 @@ def _finish_on_host(options: dict[str, Any], inputs: dict[str, Tensor]) -> _Foun
 
 
 def _opposite_corners(first: Any, second: Any, box_format: str) -> tuple[Any, Any]:
-    """From the boxes' first and second pairs of values, as arrays or as tensors."""
+    """Returns two corners from the boxes' first and second pairs of values, as arrays or as tensors."""
     if box_format == "cxcywh":
         half = second / 2
         return first - half, first + half

@@ -1,4 +1,4 @@
-#include "client/cli/ledger.h"
+#include "client/cli/manifest.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 
 enum { BLOCK_WORDS = 4096 };
 
-/* A link or a pipe is nothing that kiln wrote, and is neither followed nor waited for. */
+/* Opens only a regular file. kiln writes no links or pipes, so it neither follows nor waits for one. */
 static FILE *open_regular(int folder, const char *name, int flags, const char *mode) {
     int descriptor = openat(folder, name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
     if (descriptor < 0)
@@ -24,13 +24,13 @@ static FILE *open_regular(int folder, const char *name, int flags, const char *m
     return file;
 }
 
-/* Each step can be undone, so a change to one word always shows. */
+/* The mix is a bijection, so a change to one word always changes the checksum. */
 static uint64_t mix(uint64_t checksum, uint64_t word) {
     checksum = (checksum ^ word) * UINT64_C(0x9e3779b97f4a7c15);
     return checksum ^ checksum >> 32;
 }
 
-/* Of the contents, since sizes and times of change are often equal for files written one after the other. */
+/* The checksum covers the contents, since successive files often have equal sizes and times of change. */
 static bool find_checksum(int folder, const char *name, uint64_t *checksum) {
     FILE *file = open_regular(folder, name, O_RDONLY, "rb");
     if (!file)
@@ -48,7 +48,7 @@ static bool find_checksum(int folder, const char *name, uint64_t *checksum) {
 }
 
 /* A line is a checksum in hexadecimal, a method and a name, with a space between each two. */
-static bool parse_line(char *line, ledger_entry *entry) {
+static bool parse_line(char *line, manifest_entry *entry) {
     char *end;
     entry->checksum = strtoull(line, &end, 16);
     line[strcspn(line, "\n")] = '\0';
@@ -60,35 +60,35 @@ static bool parse_line(char *line, ledger_entry *entry) {
            (size_t)snprintf(entry->name, sizeof entry->name, "%s", gap + 1) < sizeof entry->name;
 }
 
-void ledger_read(int folder, ledger *found) {
+void manifest_read(int folder, manifest *found) {
     found->count = 0;
-    FILE *file = open_regular(folder, LEDGER_FILE, O_RDONLY, "r");
+    FILE *file = open_regular(folder, MANIFEST_FILE, O_RDONLY, "r");
     if (!file)
         return;
     char line[2 * NAME_MAX];
-    while (found->count < LEDGER_MAX_ENTRIES && fgets(line, sizeof line, file)) {
-        ledger_entry *entry = &found->entries[found->count];
+    while (found->count < MANIFEST_MAX_ENTRIES && fgets(line, sizeof line, file)) {
+        manifest_entry *entry = &found->entries[found->count];
         uint64_t checksum;
-        if (parse_line(line, entry) && !ledger_find(found, entry->name) &&
+        if (parse_line(line, entry) && !manifest_find(found, entry->name) &&
             find_checksum(folder, entry->name, &checksum) && checksum == entry->checksum)
             found->count++;
     }
     fclose(file);
 }
 
-const ledger_entry *ledger_find(const ledger *record, const char *name) {
+const manifest_entry *manifest_find(const manifest *record, const char *name) {
     for (size_t i = 0; i < record->count; i++)
         if (strcmp(record->entries[i].name, name) == 0)
             return &record->entries[i];
     return NULL;
 }
 
-bool ledger_add(int folder, ledger *record, const char *method, const char *name) {
-    if (record->count == LEDGER_MAX_ENTRIES) {
+bool manifest_add(int folder, manifest *record, const char *method, const char *name) {
+    if (record->count == MANIFEST_MAX_ENTRIES) {
         errno = EMFILE;
         return false;
     }
-    ledger_entry *entry = &record->entries[record->count];
+    manifest_entry *entry = &record->entries[record->count];
     snprintf(entry->name, sizeof entry->name, "%s", name);
     snprintf(entry->method, sizeof entry->method, "%s", method);
     if (!find_checksum(folder, name, &entry->checksum))
@@ -97,12 +97,12 @@ bool ledger_add(int folder, ledger *record, const char *method, const char *name
     return true;
 }
 
-bool ledger_write(int folder, const ledger *record) {
-    FILE *file = open_regular(folder, LEDGER_FILE, O_WRONLY | O_CREAT | O_TRUNC, "w");
+bool manifest_write(int folder, const manifest *record) {
+    FILE *file = open_regular(folder, MANIFEST_FILE, O_WRONLY | O_CREAT | O_TRUNC, "w");
     if (!file)
         return false;
     for (size_t i = 0; i < record->count; i++) {
-        const ledger_entry *entry = &record->entries[i];
+        const manifest_entry *entry = &record->entries[i];
         fprintf(file, "%016" PRIx64 " %s %s\n", entry->checksum, entry->method, entry->name);
     }
     return fclose(file) == 0;

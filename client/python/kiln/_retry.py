@@ -1,4 +1,4 @@
-"""Decides whether a call that has met a setback is sent again, and when. The rules are libkiln's."""
+"""Decides whether a failed call is sent again, and when. The rules are libkiln's."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ FIRST_DIAL_PAUSE_S, MAX_DIAL_PAUSE_S = 0.001, 0.032
 FIRST_OVERLOAD_PAUSE_S, MAX_OVERLOAD_PAUSE_S = 0.002, 0.256
 DEVICE_SPREAD_S = 0.25
 
-SETBACKS: dict[type[KilnError], str] = {
+RETRY_CAUSES: dict[type[KilnError], str] = {
     DeviceError: "kilnd's GPU failed",
     ShuttingDown: "kilnd shut down",
     Overloaded: "kilnd was overloaded",
@@ -21,12 +21,12 @@ SETBACKS: dict[type[KilnError], str] = {
 
 
 def _jitter(longest: float) -> float:
-    """Leaves the program's seeded generator alone, and differs between forked workers."""
+    """Uses urandom, which leaves the program's seeded generator alone and differs between forked workers."""
     return longest * os.urandom(1)[0] / 256
 
 
-class Pacing:
-    """When a client's calls may go on. Clients that were refused together must not come back together."""
+class Backoff:
+    """A client's exponential backoff, with jitter so that clients refused together do not return together."""
 
     def __init__(self) -> None:
         self.resume_at = 0.0
@@ -43,14 +43,14 @@ class Pacing:
         self.resume_at = monotonic() + _jitter(DEVICE_SPREAD_S)
 
 
-class Setbacks:
-    """One call's history. Each `after_` method returns if the call may go on, and raises its end if not."""
+class RetryState:
+    """One call's failures. Each `after_` method returns if the call may be retried, and raises if not."""
 
-    def __init__(self, patience: float, pacing: Pacing) -> None:
-        self._patience = patience
-        self._pacing = pacing
+    def __init__(self, retry_window: float, backoff: Backoff) -> None:
+        self._retry_window = retry_window
+        self._backoff = backoff
         self._latest: type[KilnError] | None = None
-        self._losses = 0
+        self._disconnects = 0
         self._give_up_at: float | None = None
         self._overloaded_until: float | None = None
         self._dial_pause = 0.0
@@ -58,65 +58,71 @@ class Setbacks:
 
     @property
     def is_suspect(self) -> bool:
-        return self.met_device_failure or self._losses >= 2
+        """Whether the call may be what kills the daemon, and so has to be sent alone."""
+        return self.met_device_failure or self._disconnects >= 2
 
     def after_warm_up(self, duration: float) -> None:
-        """A daemon that was warming up behind a held socket has not been away."""
+        """Extends the time limit, as a daemon that warms up behind systemd's socket is not absent."""
         if self._give_up_at is not None:
             self._give_up_at += duration
 
-    def after_obstacle(self, obstacle: KilnError, path: str, patience: float) -> float:
-        """For a call that did not get as far as being sent. Gives the time of its next try."""
+    def after_unsent(self, failure: KilnError, path: str, retry_window: float) -> float:
+        """Handles a failure before the request was sent, and returns the time of the next attempt."""
         now = monotonic()
         if self._give_up_at is None:
-            self._give_up_at = now + patience
+            self._give_up_at = now + retry_window
         if now >= self._give_up_at:
-            if isinstance(obstacle, (Disconnected, ShuttingDown)):
-                obstacle = NoDaemon(
-                    f"no daemon at {path} took the call ({obstacle}); check that kilnd is running"
+            if isinstance(failure, (Disconnected, ShuttingDown)):
+                failure = NoDaemon(
+                    f"no daemon at {path} took the call ({failure}); check that kilnd is running"
                 )
-            if self._latest in (None, type(obstacle)):
-                raise obstacle from None
+            if self._latest in (None, type(failure)):
+                raise failure from None
             assert self._latest is not None
-            raise self._latest(f"{SETBACKS[self._latest]}, and then {obstacle}") from None
+            raise self._latest(f"{RETRY_CAUSES[self._latest]}, and then {failure}") from None
         pause = self._dial_pause
         self._dial_pause = min(2 * pause or FIRST_DIAL_PAUSE_S, MAX_DIAL_PAUSE_S)
         return min(now + pause, self._give_up_at)
 
-    def after_overload(self, refusal: KilnError, spoilt: bool) -> None:
+    def after_overload(self, refusal: KilnError, clobbered: bool) -> None:
         now = monotonic()
         if self._overloaded_until is None:
-            self._overloaded_until = now + self._patience
-        if spoilt or now >= self._overloaded_until:
+            self._overloaded_until = now + self._retry_window
+        if clobbered or now >= self._overloaded_until:
             raise refusal
-        self._pacing.back_off()
+        self._backoff.back_off()
         self._begin_outage(Overloaded)
 
-    def after_shutdown(self, refusal: KilnError, spoilt: bool) -> None:
-        if spoilt or self._patience == 0:
+    def after_shutdown(self, refusal: KilnError, clobbered: bool) -> None:
+        if clobbered or self._retry_window == 0:
             raise refusal
         self._latest = ShuttingDown
 
-    def after_device_failure(self, refusal: KilnError, spoilt: bool) -> None:
-        if spoilt or self._patience == 0 or self.met_device_failure or self._losses >= MAX_RESENDS:
+    def after_device_failure(self, refusal: KilnError, clobbered: bool) -> None:
+        if (
+            clobbered
+            or self._retry_window == 0
+            or self.met_device_failure
+            or self._disconnects >= MAX_RESENDS
+        ):
             raise refusal
         self.met_device_failure = True
         self._begin_outage(DeviceError)
 
-    def after_loss(self, loss: KilnError, spoilt: bool, written: bool) -> None:
-        self._losses += 1
-        if self._patience == 0:
+    def after_disconnect(self, failure: KilnError, clobbered: bool, written: bool) -> None:
+        self._disconnects += 1
+        if self._retry_window == 0:
             reason = "reconnect_ms is 0"
-        elif self._losses > MAX_RESENDS:
+        elif self._disconnects > MAX_RESENDS:
             reason = "that has happened to it too often; see the daemon's log"
-        elif spoilt:
+        elif clobbered:
             reason = "its output overlaps an input; fill the input again, and call anew"
         elif written and self.met_device_failure:
             reason = "the GPU had failed on it before; see the daemon's log"
         else:
             self._begin_outage(DeviceError if self.met_device_failure else Disconnected)
             return
-        raise Disconnected(f"{loss}, and the call was not sent again because {reason}") from None
+        raise Disconnected(f"{failure}, and the call was not sent again because {reason}") from None
 
     def _begin_outage(self, cause: type[KilnError]) -> None:
         self._latest, self._give_up_at, self._dial_pause = cause, None, 0.0
