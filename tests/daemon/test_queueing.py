@@ -21,7 +21,7 @@ class Scoreboard:
         with memfd(4 * slots) as descriptor:
             self.scores = map_bytes(descriptor, 4 * slots).view(np.float32)
             self._written, self._read = (
-                client.call("region.map", {"size": 4 * slots}, [descriptor]).unwrap()
+                {"region": client.call("region.map", {"size": 4 * slots}, [descriptor]).unwrap()["region"]}
                 for client in (writer, reader)
             )
 
