@@ -2,38 +2,48 @@
 
 #include "kernels/common/portable.h"
 
-/* Lives in the pinned scratch from slice to slice. */
+#include <math.h>
+
+#define SLICE_US 5000.0
+
+enum { MIN_BLOCKS = 128, MAX_BLOCKS = 1 << 30 }; /* of a launch that covers only a part of its grid */
+
+void gpu_steps_launch_slice(gpu_steps *steps, void *stream) {
+    gpu_part *part = &steps->next;
+    part->stream = stream;
+    for (double left_us = SLICE_US; left_us > 0 && !gpu_steps_all_launched(steps);) {
+        const gpu_scheduled_step *scheduled = &steps->list[steps->current];
+        const gpu_step *step = &scheduled->step;
+        double block_us = step->cost_us / scheduled->wavefronts / (double)step->blocks;
+        uint64_t fitting = (uint64_t)fmin(fmax(left_us / block_us, MIN_BLOCKS), MAX_BLOCKS);
+        part->blocks = (uint32_t)LESSER(step->blocks - part->first_block, fitting);
+        step->launch(step->work, *part);
+        left_us -= block_us * part->blocks + scheduled->latency_us / scheduled->wavefronts;
+        part->first_block = (part->first_block + part->blocks) % step->blocks;
+        if (part->first_block == 0) {
+            part->wavefront = (part->wavefront + 1) % scheduled->wavefronts;
+            steps->current += part->wavefront == 0;
+        }
+    }
+}
+
+/* A program's progress, which lives in the pinned scratch from slice to slice. */
 typedef struct progress {
     _Alignas(16) char state[GPU_STATE_BYTES];
     gpu_steps steps;
     size_t job;
     bool prepared;
-    unsigned step;
-    uint64_t first_block;
 } progress;
 
 void gpu_program_measure(const gpu_program *program, op_batch *batch) {
     progress scratch;
     for (size_t i = 0; i < batch->count; i++) {
         arena workspace = {0};
-        scratch.steps.count = 0;
+        gpu_steps_clear(&scratch.steps);
         program->prepare(scratch.state, batch->jobs[i], NULL, &workspace, &scratch.steps);
         batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, workspace.used);
     }
     batch->memory[OP_PINNED_SCRATCH].wanted = sizeof(progress);
-}
-
-static void launch_slice(progress *now, void *stream) {
-    for (double room_us = GPU_SLICE_US; room_us > 0 && now->step < now->steps.count;) {
-        const gpu_step *step = &now->steps.list[now->step];
-        double block_us = step->cost_us / (double)step->blocks;
-        gpu_part part = {now->first_block,
-                         gpu_blocks_within(step->blocks - now->first_block, block_us, room_us), stream};
-        step->launch(step->work, part);
-        room_us -= block_us * part.blocks;
-        now->first_block = (now->first_block + part.blocks) % step->blocks;
-        now->step += now->first_block == 0;
-    }
 }
 
 void gpu_program_run(const gpu_program *program, op_batch *batch) {
@@ -45,11 +55,10 @@ void gpu_program_run(const gpu_program *program, op_batch *batch) {
     op_job *job = batch->jobs[now->job];
     if (!now->prepared) {
         now->prepared = true;
-        now->steps.count = now->step = 0;
-        now->first_block = 0;
+        gpu_steps_clear(&now->steps);
         program->prepare(now->state, job, batch->tuner, &(arena){batch->memory[OP_WORKSPACE].data, 0},
                          &now->steps);
-    } else if (now->step == now->steps.count || op_job_stopped(job)) {
+    } else if (gpu_steps_all_launched(&now->steps) || op_job_stopped(job)) {
         if (!op_job_stopped(job))
             program->finish(now->state, job, batch->tuner);
         job->finished = true;
@@ -57,5 +66,5 @@ void gpu_program_run(const gpu_program *program, op_batch *batch) {
         now->prepared = false;
         return;
     }
-    launch_slice(now, batch->stream);
+    gpu_steps_launch_slice(&now->steps, batch->stream);
 }

@@ -1,5 +1,5 @@
-/* The host side of an operator whose jobs each fill the GPU: they run one after another, each as a list of
- * launches that is cut into slices. */
+/* Launches a list of kernels in slices of bounded time. The executor waits for the stream after each slice,
+ * and that is when it sees deadlines and cancellations. */
 #ifndef KILN_KERNELS_CUDA_STEPS_H
 #define KILN_KERNELS_CUDA_STEPS_H
 
@@ -7,8 +7,9 @@
 #include "kernels/common/cuda/part.h"
 #include "kernels/op.h"
 
-enum { GPU_MAX_STEPS = 8, GPU_STATE_BYTES = 2048 };
+enum { GPU_MAX_STEPS = 12, GPU_STATE_BYTES = 2048 };
 
+/* A step is one kernel with its whole grid. */
 typedef struct gpu_step {
     gpu_launcher *launch;
     const void *work;
@@ -16,27 +17,53 @@ typedef struct gpu_step {
     double cost_us;
 } gpu_step;
 
+typedef struct gpu_scheduled_step {
+    gpu_step step;
+    uint32_t wavefronts;
+    double latency_us;
+} gpu_scheduled_step;
+
+/* `count` is read again after each wait for the stream, so steps can be added between slices. If the list
+ * lies in the pinned scratch, a kernel may raise `count` to take in a step that was stored past the last. */
 typedef struct gpu_steps {
-    gpu_step list[GPU_MAX_STEPS];
+    gpu_scheduled_step list[GPU_MAX_STEPS];
     unsigned count;
+    unsigned current; /* the step that the next launch belongs to */
+    gpu_part next;    /* where in that step it starts */
 } gpu_steps;
 
-/* `state` is GPU_STATE_BYTES that the GPU reaches too, and lasts until `finish`. `steps` lies there as well,
- * and is counted again after each wait, so a kernel may raise `count` to take in a step that `prepare` left
- * past the last. */
+static inline void gpu_steps_clear(gpu_steps *steps) {
+    steps->count = steps->current = 0;
+    steps->next = (gpu_part){0};
+}
+
+/* Adds a step whose grid runs once for each wavefront. Its cost and its latency are those of them all. */
+static inline void gpu_steps_add_wavefronts(gpu_steps *steps, gpu_step step, uint32_t wavefronts,
+                                            double latency_us) {
+    if (step.blocks > 0)
+        steps->list[steps->count++] = (gpu_scheduled_step){step, wavefronts, latency_us};
+}
+
+static inline void gpu_steps_add(gpu_steps *steps, gpu_step step) {
+    gpu_steps_add_wavefronts(steps, step, 1, 0);
+}
+
+static inline bool gpu_steps_all_launched(const gpu_steps *steps) {
+    return steps->current == steps->count;
+}
+
+void gpu_steps_launch_slice(gpu_steps *steps, void *stream);
+
+/* A program is the CUDA backend of an operator whose jobs each fill the GPU, and so run one after another.
+ * `state` is GPU_STATE_BYTES of pinned scratch, which last until `finish`. `steps` lies there too. */
 typedef struct gpu_program {
-    /* Also called only to measure, with an arena that has no base and with no tuner. */
+    /* Lists a job's steps. It is also called just to measure, with an arena that has no base and no tuner. */
     void (*prepare)(void *state, const op_job *job, const op_tuner *tuner, arena *workspace,
                     gpu_steps *steps);
 
-    /* After the last step has ended, unless the job was stopped. */
+    /* Runs once the last step has ended, unless the job was stopped. */
     void (*finish)(const void *state, op_job *job, const op_tuner *tuner);
 } gpu_program;
-
-static inline void gpu_steps_add(gpu_steps *steps, gpu_step step) {
-    if (step.blocks > 0)
-        steps->list[steps->count++] = step;
-}
 
 void gpu_program_measure(const gpu_program *program, op_batch *batch);
 void gpu_program_run(const gpu_program *program, op_batch *batch);

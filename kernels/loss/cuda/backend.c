@@ -1,6 +1,6 @@
 #include "kernels/loss/cuda/backend.h"
 
-#include "kernels/common/cuda/part.h"
+#include "kernels/common/cuda/steps.h"
 #include "kernels/loss/cuda/lay_out.h"
 
 /* A narrower chunk takes less time for a step, and more waves. */
@@ -9,17 +9,31 @@ enum { QUICK_CHUNK = 128, LONE_CHUNK_STEPS = 4096 };
 /* Up to here, every block checking all of a job's lists is quicker than launching the stage that does. */
 enum { MAX_ENTRIES_CHECKED_AHEAD = 8192, MAX_ITEMS_AHEAD = 128 };
 
-/* Lives in the pinned scratch from slice to slice. */
-typedef struct progress {
-    loss_launch next; /* where the next launch starts */
+typedef struct batch_plan {
+    loss_launch common; /* the fields that all launches share */
     uint64_t blocks[LOSS_MAX_STAGES];
     uint32_t waves;
     double cost_us, latency_us;
-    bool is_posted;
     bool some_job_lacks_shortcut;
-    uint32_t after_shortcuts; /* the stage that follows the last shortcut of any job */
-    bool awaits_shortcut;     /* the rest is needed only if the last slice has left items open */
+    uint32_t after_shortcuts; /* the stage that follows the last fast path of any job */
+} batch_plan;
+
+typedef struct stage_call {
+    const loss_launch *common;
+    void (*launch)(const loss_launch *part);
+    uint32_t stage;
+} stage_call;
+
+/* A batch's progress, which lives in the pinned scratch from slice to slice. */
+typedef struct progress {
+    batch_plan plan;
+    uint32_t stages_added;
+    gpu_steps steps;
+    stage_call calls[GPU_MAX_STEPS]; /* the work of each step */
 } progress;
+
+_Static_assert((int)LOSS_MAX_STAGES + 2 <= (int)GPU_MAX_STEPS,
+               "the single launch and the upload are steps too");
 
 uint64_t loss_one_block(const loss_work *work) {
     (void)work;
@@ -46,20 +60,20 @@ static void choose_chunks(loss_launch *all, const op_batch *batch, loss_kind kin
     all->wave_steps = chunks > 1 ? LOSS_EDGE_STEPS : LONE_CHUNK_STEPS;
 }
 
-static void count_blocks(progress *state, loss_work *work, const loss_program *program) {
+static void count_blocks(batch_plan *plan, loss_work *work, const loss_program *program) {
     bool has_shortcut = false;
     for (uint32_t stage = 0; stage < LOSS_MAX_STAGES && program->stages[stage].launch; stage++) {
-        work->first_block[stage] = state->blocks[stage];
+        work->first_block[stage] = plan->blocks[stage];
         work->blocks_per_item[stage] = program->stages[stage].blocks_per_item(work);
-        state->blocks[stage] += work->problem.items * work->blocks_per_item[stage];
+        plan->blocks[stage] += work->problem.items * work->blocks_per_item[stage];
         if (program->stages[stage].pace == LOSS_SHORTCUT && work->blocks_per_item[stage] > 0) {
             has_shortcut = true;
-            state->after_shortcuts = GREATER(state->after_shortcuts, stage + 1);
+            plan->after_shortcuts = GREATER(plan->after_shortcuts, stage + 1);
         }
     }
-    state->some_job_lacks_shortcut |= !has_shortcut;
-    uint64_t waves = divide_up(GREATER(work->steps, 1), state->next.wave_steps) + work->chunks - 1;
-    state->waves = GREATER(state->waves, (uint32_t)waves);
+    plan->some_job_lacks_shortcut |= !has_shortcut;
+    uint64_t waves = divide_up(GREATER(work->steps, 1), plan->common.wave_steps) + work->chunks - 1;
+    plan->waves = GREATER(plan->waves, (uint32_t)waves);
 }
 
 /* Across PCIe, the reads of all the items' blocks add up. */
@@ -77,35 +91,34 @@ static bool may_run_ahead(const op_job *job, uint64_t items) {
 }
 
 /* Only measures, where the arenas have no base. */
-static progress lay_out_batch(const op_batch *batch, const loss_program *program, arena *pinned_scratch,
-                              arena *workspace) {
+static batch_plan lay_out_batch(const op_batch *batch, const loss_program *program, arena *pinned_scratch,
+                                arena *workspace) {
     ARENA_TAKE(pinned_scratch, progress, 1);
     loss_work *posted = ARENA_TAKE(pinned_scratch, loss_work, batch->count);
-    progress state = {.next = {.posted = posted,
-                               .works = ARENA_TAKE(workspace, loss_work, batch->count),
-                               .work_count = (uint32_t)batch->count,
-                               .stream = batch->stream}};
+    batch_plan plan = {.common = {.posted = posted,
+                                  .works = ARENA_TAKE(workspace, loss_work, batch->count),
+                                  .work_count = (uint32_t)batch->count}};
     loss_fault *verdicts = ARENA_TAKE(pinned_scratch, loss_fault, batch->count);
-    state.next.has_open_items = ARENA_TAKE(pinned_scratch, bool, 1);
-    choose_chunks(&state.next, batch, program->kind);
+    plan.common.has_open_items = ARENA_TAKE(pinned_scratch, bool, 1);
+    choose_chunks(&plan.common, batch, program->kind);
     for (size_t i = 0; i < batch->count; i++) {
         const op_job *job = batch->jobs[i];
         loss_work work = {.problem = loss_problem_of(job, program->kind), .tries_shortcut = !job->low_memory};
-        loss_lay_out(&work, state.next.chunk_lanes, workspace);
+        loss_lay_out(&work, plan.common.chunk_lanes, workspace);
         if (!pinned_scratch->base)
             continue;
         work.is_small = program->is_small && program->is_small(&work);
         work.runs_ahead = work.is_small && batch->count == 1 && may_run_ahead(job, work.problem.items);
         work.tries_shortcut &= !work.is_small;
-        count_blocks(&state, &work, program);
-        state.next.dtype = work.problem.dtype;
-        state.cost_us += job->cost_us[BACKEND_CUDA];
-        state.latency_us = fmax(state.latency_us, job->latency_us[BACKEND_CUDA]);
+        count_blocks(&plan, &work, program);
+        plan.common.dtype = work.problem.dtype;
+        plan.cost_us += job->cost_us[BACKEND_CUDA];
+        plan.latency_us = fmax(plan.latency_us, job->latency_us[BACKEND_CUDA]);
         work.verdict = &verdicts[i];
         work.verdict->kind = LOSS_SOUND;
         posted[i] = work;
     }
-    return state;
+    return plan;
 }
 
 void loss_cuda_measure(op_batch *batch, const loss_program *program) {
@@ -115,35 +128,54 @@ void loss_cuda_measure(op_batch *batch, const loss_program *program) {
     batch->memory[OP_WORKSPACE].wanted = workspace.used;
 }
 
-static bool has_stages_left(const progress *state, const loss_program *program) {
-    return state->next.stage < LOSS_MAX_STAGES && program->stages[state->next.stage].launch;
+static void launch_stage(const void *work, gpu_part part) {
+    const stage_call *call = work;
+    loss_launch launch = *call->common;
+    launch.stage = call->stage;
+    launch.first_block = part.first_block;
+    launch.blocks = part.blocks;
+    launch.wave = part.wavefront;
+    launch.stream = part.stream;
+    call->launch(&launch);
 }
 
-/* Launches as much of the current stage as fits in `room_us`, and returns its estimated time. */
-static double launch_next(progress *state, const loss_stage *stage, double room_us) {
-    loss_launch *next = &state->next;
-    uint64_t blocks = state->blocks[next->stage];
-    uint32_t waves = stage->pace == LOSS_IN_WAVES ? state->waves : 1;
-    double spent_us = 0;
-    if (blocks > 0) {
-        double block_us = stage->share * state->cost_us / waves / (double)blocks;
-        next->blocks = gpu_blocks_within(blocks - next->first_block, block_us, room_us);
-        stage->launch(next);
-        next->first_block += next->blocks;
-        spent_us = block_us * next->blocks + (stage->pace == LOSS_IN_WAVES ? state->latency_us / waves : 0);
+static void add_step(progress *state, const loss_stage *stage, uint32_t index, uint64_t blocks) {
+    const batch_plan *plan = &state->plan;
+    const bool in_waves = stage->pace == LOSS_IN_WAVES;
+    stage_call *call = &state->calls[state->steps.count];
+    *call = (stage_call){&plan->common, stage->launch, index};
+    gpu_steps_add_wavefronts(&state->steps,
+                             (gpu_step){launch_stage, call, blocks, stage->share * plan->cost_us},
+                             in_waves ? plan->waves : 1, in_waves ? plan->latency_us : 0);
+}
+
+/* Adds the stages before `end` that have no step yet. The upload comes before the first. */
+static void add_stages(progress *state, const loss_program *program, uint32_t end) {
+    if (state->stages_added == 0)
+        add_step(state, &(loss_stage){.launch = loss_launch_post}, 0, 1);
+    for (uint32_t index = state->stages_added; index < end && program->stages[index].launch; index++)
+        add_step(state, &program->stages[index], index, state->plan.blocks[index]);
+    state->stages_added = end;
+}
+
+/* Where every job has a fast path, the stages after it are left out until an item turns out to need them. */
+static void add_first_steps(progress *state, const loss_program *program) {
+    const batch_plan *plan = &state->plan;
+    gpu_steps_clear(&state->steps);
+    state->stages_added = 0;
+    if (!plan->common.posted->runs_ahead) {
+        add_stages(state, program, plan->some_job_lacks_shortcut ? LOSS_MAX_STAGES : plan->after_shortcuts);
+        return;
     }
-    if (next->first_block == blocks) {
-        next->first_block = 0;
-        next->wave = next->wave + 1 < waves ? next->wave + 1 : 0;
-        state->awaits_shortcut = next->stage + 1 == state->after_shortcuts && !state->some_job_lacks_shortcut;
-        next->stage += next->wave == 0;
-    }
-    return spent_us;
+    uint32_t fused = 0;
+    while (program->stages[fused].pace != LOSS_SHORTCUT)
+        fused++;
+    add_step(state, &program->stages[fused], fused, plan->common.posted->problem.items);
 }
 
 static bool any_is_wanted(const progress *state, const op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++)
-        if (!op_job_stopped(batch->jobs[i]) && state->next.posted[i].verdict->kind == LOSS_SOUND)
+        if (!op_job_stopped(batch->jobs[i]) && state->plan.common.posted[i].verdict->kind == LOSS_SOUND)
             return true;
     return false;
 }
@@ -151,44 +183,27 @@ static bool any_is_wanted(const progress *state, const op_batch *batch) {
 /* All at once, since the jobs share every launch. */
 static void finish_jobs(const progress *state, const op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++) {
-        const loss_work *work = &state->next.posted[i];
+        const loss_work *work = &state->plan.common.posted[i];
         if (work->verdict->kind != LOSS_SOUND)
             loss_refuse(batch->jobs[i], &work->problem, work->verdict);
         batch->jobs[i]->finished = true;
     }
 }
 
-/* One launch, where the stages in turn would take three. */
-static void run_ahead(progress *state, const loss_program *program) {
-    loss_launch all = state->next;
-    while (program->stages[all.stage].pace != LOSS_SHORTCUT)
-        all.stage++;
-    all.blocks = all.posted->problem.items;
-    program->stages[all.stage].launch(&all);
-    state->awaits_shortcut = true;
-}
-
-static void launch_slice(progress *state, const loss_program *program) {
-    if (!state->is_posted)
-        loss_launch_post(&state->next);
-    state->is_posted = true;
-    state->awaits_shortcut = false;
-    for (double room_us = GPU_SLICE_US;
-         room_us > 0 && has_stages_left(state, program) && !state->awaits_shortcut;)
-        room_us -= launch_next(state, &program->stages[state->next.stage], room_us);
-}
-
 void loss_cuda_run(op_batch *batch, const loss_program *program) {
     progress *state = batch->memory[OP_PINNED_SCRATCH].data;
     if (batch->slice == 0) {
-        *state = lay_out_batch(batch, program, &(arena){(char *)state, 0},
-                               &(arena){batch->memory[OP_WORKSPACE].data, 0});
-        *state->next.has_open_items = false;
-        (state->next.posted->runs_ahead ? run_ahead : launch_slice)(state, program);
-    } else if (!has_stages_left(state, program) || !any_is_wanted(state, batch) ||
-               (state->awaits_shortcut && !*state->next.has_open_items)) {
-        finish_jobs(state, batch);
+        state->plan = lay_out_batch(batch, program, &(arena){(char *)state, 0},
+                                    &(arena){batch->memory[OP_WORKSPACE].data, 0});
+        *state->plan.common.has_open_items = false;
+        add_first_steps(state, program);
     } else {
-        launch_slice(state, program);
+        if (gpu_steps_all_launched(&state->steps) && *state->plan.common.has_open_items)
+            add_stages(state, program, LOSS_MAX_STAGES);
+        if (gpu_steps_all_launched(&state->steps) || !any_is_wanted(state, batch)) {
+            finish_jobs(state, batch);
+            return;
+        }
     }
+    gpu_steps_launch_slice(&state->steps, batch->stream);
 }
