@@ -68,7 +68,7 @@ PORTABLE double load_double(const void *data, kiln_dtype dtype, int64_t index) {
     return dtype == KILN_F64 ? ((const double *)data)[index] : (double)load_float(data, dtype, index);
 }
 
-/* A half is rounded from the float32. */
+/* An f16 or bf16 is rounded twice: to float32 first. */
 PORTABLE void store_double(void *data, kiln_dtype dtype, int64_t index, double value) {
     if (dtype == KILN_F64)
         ((double *)data)[index] = value;

@@ -8,7 +8,7 @@ static inline const char *cpu_level_name(cpu_level level) {
     return level == CPU_AVX512 ? "avx512" : level == CPU_AVX2 ? "avx2" : "portable";
 }
 
-/* The highest that the processor and the kernel support. */
+/* Returns the highest level that the processor and the operating system support. */
 static inline cpu_level cpu_level_here(void) {
 #ifdef __x86_64__
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi") ||

@@ -11,7 +11,8 @@
 
 #define LOG_ZERO (-(double)INFINITY)
 
-/* Fused where that is sure to be one instruction. A file that is compiled for such a processor says so. */
+/* multiply_add is fused only where that is sure to be one instruction. A file that is compiled for such a
+ * processor defines KILN_HAVE_FMA. */
 #if defined(__aarch64__) && !defined(KILN_HAVE_FMA)
 #define KILN_HAVE_FMA
 #endif
@@ -24,8 +25,7 @@ PORTABLE float multiply_add(float a, float b, float c) {
 #endif
 }
 
-/* For x up to 0. Exactly 1 at 0, and 0 below about -87; NaN stays NaN. Has no branch, so that it vectorises.
- */
+/* exp(x) for x <= 0: exactly 1 at 0, 0 below about -87, NaN for NaN. It has no branch, so it vectorises. */
 PORTABLE float quick_exp(float x) {
     const float log2_e = 1.44269504F;
 #ifdef __CUDA_ARCH__
@@ -45,8 +45,8 @@ PORTABLE float quick_exp(float x) {
 #endif
 }
 
-/* For x from 0 to 1, to float32's relative accuracy. Summed in pairs, since a lattice waits for each result.
- */
+/* log1p(x) for x from 0 to 1, to float32's relative accuracy. The polynomial is evaluated by Estrin's scheme
+ * for its short latency, since each step of a lattice waits for the one before. */
 PORTABLE float quick_log1p(float x) {
     float square = x * x;
     float low = multiply_add(multiply_add(0.191536531F, x, -0.248571634F), square,
@@ -68,13 +68,13 @@ PORTABLE double log_add(double a, double b, bool exact) {
 #ifdef __CUDA_ARCH__
     float share = quick_exp(gap > -100.0F ? gap : -100.0F);
 #else
-    /* GCC would make a branch of a choice, and then not vectorise. */
+    /* GCC would turn a conditional into a branch here, and then not vectorise. */
     float share = float_of_bits(bits_of_float(quick_exp(gap)) & (gap >= -87.0F ? UINT32_MAX : 0));
 #endif
     return greater + (double)quick_log1p(share);
 }
 
-/* As log_add(log_add(a, b), c), in little more than the time of one addition. */
+/* Equals log_add(log_add(a, b), c), in little more than the time of one log_add. */
 PORTABLE double log_add_three(double a, double b, double c, bool exact) {
     if (exact)
         return log_add(log_add(a, b, true), c, true);

@@ -10,7 +10,7 @@ typedef struct strided {
     kiln_dtype dtype;
 } strided;
 
-/* From an op_tensor, on the host. */
+/* Converts an op_tensor, on the host. */
 #define STRIDED_OF(tensor)                                                                          \
     ((strided){(tensor).data,                                                                       \
                {(tensor).layout.strides[0], (tensor).layout.strides[1], (tensor).layout.strides[2], \

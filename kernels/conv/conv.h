@@ -23,7 +23,7 @@ enum { CONV_OUT_Y, CONV_OUT_DX = 0, CONV_OUT_DW, CONV_OUT_DB };
 
 extern const op conv2d_op, conv2d_backward_op;
 
-/* Of a planned job, which keeps its direction as its batch key. The pointers hold only once it runs. */
+/* The job must be planned; its batch key holds its direction. The pointers are valid only once it runs. */
 conv_problem conv_problem_of(const op_job *job);
 
 void conv_cpu_measure(op_batch *batch);

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* With these, positions and the sides of every matrix product fit 32 bits. */
-enum { LARGEST_SIZE = 1 << 28, LARGEST_PRODUCT = INT32_MAX };
+/* These limits keep positions, and the sides of every GEMM, within 32 bits. */
+enum { MAX_SIZE = 1 << 28, MAX_GEMM_SIDE = INT32_MAX };
 
 #define SHARED_PARAMS                                                         \
     [CONV_X] = {"x", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES}, \
@@ -94,10 +94,10 @@ static bool check_ranks(op_job *job) {
         if (tensor->rank != 4)
             return refuse_shape(job, param, param == CONV_X ? "[N, C, H, W]" : "[K, C / groups, R, S]");
         for (int axis = 0; axis < 4; axis++)
-            if (tensor->shape[axis] > LARGEST_SIZE)
+            if (tensor->shape[axis] > MAX_SIZE)
                 return FAIL(&job->err, KILN_TOO_LARGE,
                             "%s: found the shape %s and the limit for a size is %d",
-                            forward_params[param].name, layout_shape_text(tensor).text, LARGEST_SIZE);
+                            forward_params[param].name, layout_shape_text(tensor).text, MAX_SIZE);
     }
     return true;
 }
@@ -123,17 +123,17 @@ static bool check_kernel(op_job *job, const conv_problem *problem) {
     return true;
 }
 
-static bool check_products(op_job *job, const conv_problem *problem) {
+static bool check_gemm_sides(op_job *job, const conv_problem *problem) {
     const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
     double images = GREATER(problem->images, 1);
     double pixels = images * fmax((double)down->input * across->input, (double)down->output * across->output);
     double weights =
         (double)down->taps * across->taps * GREATER(GREATER(problem->channels, problem->filters), 1);
-    return fmax(pixels, weights) < LARGEST_PRODUCT ||
+    return fmax(pixels, weights) < MAX_GEMM_SIDE ||
            FAIL(&job->err, KILN_TOO_LARGE, "%s: found %.0f %s and the limit is %d",
                 pixels > weights ? "x" : "w", fmax(pixels, weights),
                 pixels > weights ? "pixels in a channel of the batch" : "weights for a filter or a channel",
-                LARGEST_PRODUCT - 1);
+                MAX_GEMM_SIDE - 1);
 }
 
 static op_output result(bool produced, kiln_dtype dtype, layout shape) {
@@ -166,7 +166,7 @@ static void plan_costs(op_job *job, const conv_problem *problem) {
     double values = groups * (problem->channels * ((double)problem->images * down->input * across->input +
                                                    taps * problem->filters) +
                               (outputs + 1) * problem->filters);
-    /* Products in a microsecond. A GPU's float64 rate is between 1/2 and 1/64 of its float32 rate. */
+    /* The rates are in products per microsecond. A GPU's float64 rate is 1/2 to 1/64 of its float32 rate. */
     double gpu_rate = problem->in_float64 ? 2e6 : dtype_size(problem->x.dtype) == 2 ? 3e7 : 1e7;
     double cpu_rate = problem->x.dtype == KILN_F32 && !problem->in_float64 ? 2e4 : 1e4;
     double words = problem->in_float64 ? 2 * values : values;
@@ -186,7 +186,7 @@ static bool plan(op_job *job, bool backward) {
         return false;
     conv_problem problem = conv_problem_of(job);
     plan_costs(job, &problem);
-    return check_kernel(job, &problem) && check_products(job, &problem) && plan_outputs(job, &problem);
+    return check_kernel(job, &problem) && check_gemm_sides(job, &problem) && plan_outputs(job, &problem);
 }
 
 static bool plan_forward(op_job *job) {
@@ -222,13 +222,13 @@ static bool sample_from(op_job *job, unsigned index, const sample_shape *shapes,
     return true;
 }
 
-/* Gathered and packed, with filters that suit every tile, and thin in each width. */
+/* The samples cover the implicit and the packed GEMM with every tile, and each width of depthwise kernel. */
 static bool sample_forward(op_job *job, unsigned index) {
     static const sample_shape shapes[] = {{1, 24, 1, 1}, {8, 24, 3, 1}, {1, 1, 1, 1}, {1, 2, 1, 1}};
     return sample_from(job, index, shapes, sizeof shapes / sizeof *shapes);
 }
 
-/* dw gathered, and thin in each width. Then dx alone, joined in each width. */
+/* The samples cover dw by implicit GEMM and depthwise, then dx alone by each width of dgrad_small_c. */
 static bool sample_backward(op_job *job, unsigned index) {
     static const sample_shape shapes[] = {{1, 24, 1, 1}, {1, 1, 1, 1},  {1, 2, 1, 1},
                                           {1, 48, 3, 2}, {3, 48, 3, 2}, {4, 48, 3, 2}};

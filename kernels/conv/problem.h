@@ -4,7 +4,8 @@
 
 #include "kernels/common/strided.h"
 
-/* Down, or across. Output position p reads input p * stride - padding + tap * dilation. */
+/* The vertical or the horizontal axis. A tap is one position of the filter along it, and output position p
+ * reads input p * stride - padding + tap * dilation. */
 typedef struct conv_axis {
     int32_t input, output, taps, stride, padding, dilation;
 } conv_axis;

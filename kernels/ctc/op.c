@@ -1,4 +1,5 @@
-/* The descriptors of `ctc_loss` and `ctc_align`. */
+/* The descriptors of `ctc_loss` and `ctc_align`. The loss is that of Graves, Fernández, Gomez and
+ * Schmidhuber, "Connectionist temporal classification", 2006. */
 #include "kernels/ctc/ctc.h"
 
 static bool plan_loss(op_job *job) {

@@ -1,4 +1,4 @@
-/* From a job's arguments to its problem, and from a fault in its data to its error. */
+/* Turns a job's arguments into a loss_problem, and a failed check of its data into its error. */
 #include "kernels/loss/loss.h"
 
 #include <inttypes.h>
@@ -75,37 +75,37 @@ loss_problem loss_problem_of(const op_job *job, loss_kind kind) {
     return problem;
 }
 
-static void refuse_prune_width(error *err, const loss_problem *problem, const loss_fault *fault) {
-    loss_lengths lengths = fault->lengths;
+static void refuse_prune_width(error *err, const loss_problem *problem, const loss_status *status) {
+    loss_lengths lengths = status->lengths;
     if (lengths.frames == 0)
         error_set(err, KILN_BAD_ARGUMENT,
                   "prune_width: found %" PRIu32 ", and no width serves item %" PRIu32 ", which has %" PRIu32
                   " labels and no frames",
-                  problem->prune_width, fault->item, lengths.labels);
+                  problem->prune_width, status->item, lengths.labels);
     else
         error_set(err, KILN_BAD_ARGUMENT,
                   "prune_width: found %" PRIu32 ", expected at least %" PRIu64 " for item %" PRIu32
                   ", which has %" PRIu32 " labels in %" PRIu32 " frames",
-                  problem->prune_width, divide_up(lengths.labels, lengths.frames) + 1, fault->item,
+                  problem->prune_width, divide_up(lengths.labels, lengths.frames) + 1, status->item,
                   lengths.labels, lengths.frames);
 }
 
-void loss_refuse(op_job *job, const loss_problem *problem, const loss_fault *fault) {
-    bool of_frames = fault->kind == LOSS_BAD_INPUT_LENGTH;
-    if (fault->kind == LOSS_BAD_PRUNE_WIDTH)
-        refuse_prune_width(&job->err, problem, fault);
-    else if (fault->kind == LOSS_BAD_LABEL)
+void loss_refuse(op_job *job, const loss_problem *problem, const loss_status *status) {
+    bool of_frames = status->kind == LOSS_BAD_INPUT_LENGTH;
+    if (status->kind == LOSS_BAD_PRUNE_WIDTH)
+        refuse_prune_width(&job->err, problem, status);
+    else if (status->kind == LOSS_BAD_LABEL)
         error_set(&job->err, KILN_BAD_ARGUMENT,
                   "labels[%" PRIu32 ", %" PRIu32 "]: found %" PRId64 ", expected a class from 0 to %" PRIu32
                   " other than the blank, %" PRIu32,
-                  fault->item, fault->position, fault->found, problem->classes - 1, problem->blank);
-    else if (fault->kind == LOSS_BAD_START)
+                  status->item, status->position, status->found, problem->classes - 1, problem->blank);
+    else if (status->kind == LOSS_BAD_START)
         error_set(&job->err, KILN_BAD_ARGUMENT,
-                  "starts[%" PRIu32 ", %" PRIu32 "]: found %" PRId64 ", expected at least 0", fault->item,
-                  fault->position, fault->found);
+                  "starts[%" PRIu32 ", %" PRIu32 "]: found %" PRId64 ", expected at least 0", status->item,
+                  status->position, status->found);
     else
         error_set(&job->err, KILN_BAD_ARGUMENT,
                   "%s[%" PRIu32 "]: found %" PRId64 ", expected a length from 0 to %" PRIu32,
-                  of_frames ? "input_lengths" : "label_lengths", fault->item, fault->found,
+                  of_frames ? "input_lengths" : "label_lengths", status->item, status->found,
                   of_frames ? problem->frames : problem->max_labels);
 }

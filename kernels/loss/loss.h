@@ -5,7 +5,7 @@
 #include "kernels/loss/problem.h"
 #include "kernels/op.h"
 
-/* ctc_align, ctc_loss and rnnt_loss each take a longer first part of these. */
+/* ctc_align, ctc_loss and rnnt_loss each take a prefix of these, from the shortest to the longest. */
 enum loss_param {
     LOSS_LOGITS,
     LOSS_LABELS,
@@ -39,10 +39,10 @@ extern const op_param loss_params[LOSS_PARAM_COUNT], simple_loss_params[LOSS_FAS
 bool loss_plan(op_job *job, loss_kind kind);
 bool loss_sample(op_job *job, unsigned index, loss_kind kind);
 
-/* Of a planned job. Its pointers and the strides of its results hold only once the job runs. */
+/* The job must be planned. The pointers and the strides of the results are valid only once it runs. */
 loss_problem loss_problem_of(const op_job *job, loss_kind kind);
 
-/* Gives the job the error that `fault` describes. */
-void loss_refuse(op_job *job, const loss_problem *problem, const loss_fault *fault);
+/* Gives the job the error that `status` describes. */
+void loss_refuse(op_job *job, const loss_problem *problem, const loss_status *status);
 
 #endif

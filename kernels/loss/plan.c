@@ -6,10 +6,10 @@
 /* Zero strides let a few bytes describe any amount of work. */
 #define MAX_VALUES 0x1p40
 
-/* Leaves 32 bits room for a sum of two sizes, and for rounding one up. */
-enum { LARGEST_SIZE = 1 << 30 };
+/* This limit leaves room in 32 bits for a sum of two sizes, and for rounding one up. */
+enum { MAX_SIZE = 1 << 30 };
 
-/* A GPU cannot stop within a row. */
+/* A slice cannot end within a row, so the length of a row is limited. */
 enum { MAX_CLASSES = 1 << 24 };
 
 static const layout *layout_of(const op_job *job, enum loss_param param) {
@@ -36,9 +36,9 @@ static bool check_shape(op_job *job, loss_kind kind, enum loss_param param, int 
     if (tensor->rank != rank || tensor->shape[0] != layout_of(job, LOSS_LOGITS)->shape[0])
         return refuse_shape(job, kind, param, expected);
     for (int axis = 0; axis < rank; axis++)
-        if (tensor->shape[axis] > LARGEST_SIZE)
+        if (tensor->shape[axis] > MAX_SIZE)
             return FAIL(&job->err, KILN_TOO_LARGE, "%s: found the shape %s and the limit for a size is %d",
-                        name_of(kind, param), layout_shape_text(tensor).text, LARGEST_SIZE);
+                        name_of(kind, param), layout_shape_text(tensor).text, MAX_SIZE);
     return true;
 }
 
@@ -70,7 +70,7 @@ static bool check_lm(op_job *job) {
                 dtype_name(lm->dtype), dtype_name(am->dtype));
 }
 
-/* Rows to spare are padding. Labels to spare are too, where lengths say how many count. */
+/* Extra rows are padding. Extra labels are padding too, if lengths say how many of them count. */
 static bool check_rows(op_job *job, loss_kind kind, enum loss_param param, int axis) {
     bool all_count = !job->args[LOSS_LABEL_LENGTHS].present && !job->args[LOSS_STARTS].present;
     int64_t least = 1 + (all_count ? layout_of(job, LOSS_LABELS)->shape[1] : 0);
@@ -127,31 +127,31 @@ static void plan_outputs(op_job *job, const loss_problem *problem) {
     }
 }
 
-/* For one thread with AVX2. */
+/* The estimate is for one thread with AVX2. */
 static double cpu_cost_us(const loss_problem *problem, double values, double stored) {
-    double items = problem->items, frames = problem->frames, lanes = problem->max_labels + 1.0;
+    double items = problem->items, frames = problem->frames, u_count = problem->max_labels + 1.0;
     bool is_ctc = problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
-    double nodes = items * frames * (is_ctc ? lanes : fmin(lanes, problem->rows));
-    double steps = items * (is_ctc ? frames : frames + lanes);
+    double nodes = items * frames * (is_ctc ? u_count : fmin(u_count, problem->rows));
+    double steps = items * (is_ctc ? frames : frames + u_count);
     double rows_us =
         (problem->logits.class_stride > 1 ? 1.5e-3 : 4.5e-4) * stored + 0.015 * stored / problem->classes;
-    double sweep_us =
+    double alpha_beta_us =
         (problem->kind == LOSS_ALIGN ? 0.4 : 1) * (0.0045 * nodes + (is_ctc ? 0.08 : 0.15) * steps);
-    double pass_us = (problem->dtype == KILN_F64 ? 6 : 1) * (rows_us + sweep_us);
+    double pass_us = (problem->dtype == KILN_F64 ? 6 : 1) * (rows_us + alpha_beta_us);
     if (problem->kind == LOSS_SIMPLE)
         pass_us += 1.5e-4 * values + 2e-3 * stored + 0.008 * nodes + 0.5 * items;
-    return 1 + items * (0.5 + 3e-3 * lanes) + (problem->with_grad ? 2 : 1) * pass_us;
+    return 1 + items * (0.5 + 3e-3 * u_count) + (problem->with_grad ? 2 : 1) * pass_us;
 }
 
 static bool plan_costs(op_job *job, const loss_problem *problem) {
     bool is_ctc = problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
-    double items = problem->items, frames = problem->frames, lanes = problem->max_labels + 1.0;
+    double items = problem->items, frames = problem->frames, u_count = problem->max_labels + 1.0;
     double values = items * frames * problem->rows * problem->classes, stored = values;
-    double nodes = items * (frames + 1) * lanes, steps = is_ctc ? frames : frames + lanes;
+    double nodes = items * (frames + 1) * u_count, steps = is_ctc ? frames : frames + u_count;
     if (problem->kind == LOSS_SIMPLE)
         stored = items * (frames + problem->rows) * problem->classes;
     if (problem->prune_width > 0)
-        values += nodes * LESSER(problem->prune_width, lanes);
+        values += nodes * LESSER(problem->prune_width, u_count);
     if (values + stored + nodes > 2 * MAX_VALUES)
         return FAIL(&job->err, KILN_TOO_LARGE,
                     "%s: the request has %.0f values and nodes, and the limit is %.0f",
@@ -165,8 +165,8 @@ static bool plan_costs(op_job *job, const loss_problem *problem) {
                                                      : fmin(passes, 2);
     job->cost_us[BACKEND_CUDA] = 1 + passes * bytes / 2.5e6 + crossings * bytes / 4.5e4 +
                                  (problem->kind == LOSS_SIMPLE ? 2e-6 * values : 0) +
-                                 (is_ctc ? 2e-5 : 3e-5) * nodes + items * (2e-3 + 1e-4 * lanes);
-    job->latency_us[BACKEND_CUDA] = (exact ? 1 : 0.2) * steps + 4e-3 * lanes;
+                                 (is_ctc ? 2e-5 : 3e-5) * nodes + items * (2e-3 + 1e-4 * u_count);
+    job->latency_us[BACKEND_CUDA] = (exact ? 1 : 0.2) * steps + 4e-3 * u_count;
     job->cost_us[BACKEND_CPU] = cpu_cost_us(problem, values, stored);
     /* Where all its products underflow, the simple loss takes an exponential for each value. */
     job->worst_cpu_us = job->cost_us[BACKEND_CPU] + (problem->kind == LOSS_SIMPLE ? 0.03 * values : 0);

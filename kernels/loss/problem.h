@@ -1,4 +1,7 @@
-/* One request for a loss or an alignment as the backends see it, and the rules that they share. */
+/* One request for a loss or an alignment as the backends see it, and the rules that they share.
+ *
+ * An item is one sequence of the batch. Its lattice is indexed by the frame t and by u, the number of labels
+ * emitted so far. A log-probability of LOG_ZERO masks a state, a node or an arc out of it. */
 #ifndef KILN_LOSS_PROBLEM_H
 #define KILN_LOSS_PROBLEM_H
 
@@ -26,7 +29,7 @@ typedef struct loss_problem {
     kiln_dtype dtype; /* of the values and their gradients */
     uint32_t items, frames, classes;
     uint32_t rows;       /* in a frame of the logits: 1 for CTC; for the simple loss, those of lm */
-    uint32_t max_labels; /* that an item may have */
+    uint32_t max_labels; /* the most that an item may have */
     uint32_t blank;
     uint32_t prune_width; /* 0: the simple loss gives no starts */
     bool normalized, zero_infinity, with_grad;
@@ -47,29 +50,29 @@ typedef struct loss_lengths {
     uint32_t frames, labels;
 } loss_lengths;
 
-typedef enum loss_fault_kind {
-    LOSS_SOUND,
+typedef enum loss_status_kind {
+    LOSS_VALID,
     LOSS_BAD_INPUT_LENGTH,
     LOSS_BAD_LABEL_LENGTH,
     LOSS_BAD_PRUNE_WIDTH,
     LOSS_BAD_LABEL,
     LOSS_BAD_START
-} loss_fault_kind;
+} loss_status_kind;
 
-/* An item's first, in the order of the kinds above. */
-typedef struct loss_fault {
-    loss_fault_kind kind;
+/* The result of validating an item: its first error in the order of the kinds above, or LOSS_VALID. */
+typedef struct loss_status {
+    loss_status_kind kind;
     uint32_t item, position;
     int64_t found;
     loss_lengths lengths;
-} loss_fault;
+} loss_status;
 
-/* A request is refused for the fault of least rank: that of its first faulty item, or else, of those that
- * need a greater prune_width, that of the neediest. */
-PORTABLE uint64_t loss_fault_rank(const loss_fault *fault) {
+/* A request is refused for the error of least rank. That is the error of its first bad item, or else, among
+ * the items that need a greater prune_width, that of the item that needs the most. */
+PORTABLE uint64_t loss_error_rank(const loss_status *status) {
     uint64_t need =
-        fault->lengths.frames > 0 ? divide_up(fault->lengths.labels, fault->lengths.frames) : INT32_MAX;
-    return (fault->kind == LOSS_BAD_PRUNE_WIDTH ? (UINT32_MAX - need) << 32 : 0) | fault->item;
+        status->lengths.frames > 0 ? divide_up(status->lengths.labels, status->lengths.frames) : INT32_MAX;
+    return (status->kind == LOSS_BAD_PRUNE_WIDTH ? (UINT32_MAX - need) << 32 : 0) | status->item;
 }
 
 PORTABLE int64_t loss_row_offset(const loss_values *values, uint32_t item, uint32_t frame, uint32_t row) {
@@ -95,31 +98,31 @@ PORTABLE void loss_list_write_value(const loss_list *list, uint32_t item, uint32
     store_double(list->data, list->dtype, loss_list_offset(list, item, position), value);
 }
 
-/* The lengths are in the result if its kind is LOSS_SOUND. */
-PORTABLE loss_fault loss_check_lengths(const loss_problem *problem, uint32_t item) {
+/* The result holds the lengths if its kind is LOSS_VALID. */
+PORTABLE loss_status loss_check_lengths(const loss_problem *problem, uint32_t item) {
     int64_t frames = problem->frames, labels = problem->max_labels;
     if (problem->input_lengths.present)
         frames = loss_list_read(&problem->input_lengths, item, 0);
     if (problem->label_lengths.present)
         labels = loss_list_read(&problem->label_lengths, item, 0);
-    loss_fault fault = {LOSS_SOUND, item, 0, 0, {(uint32_t)frames, (uint32_t)labels}};
+    loss_status status = {LOSS_VALID, item, 0, 0, {(uint32_t)frames, (uint32_t)labels}};
     if (frames < 0 || frames > problem->frames) {
-        fault.kind = LOSS_BAD_INPUT_LENGTH;
-        fault.found = frames;
+        status.kind = LOSS_BAD_INPUT_LENGTH;
+        status.found = frames;
     } else if (labels < 0 || labels > problem->max_labels) {
-        fault.kind = LOSS_BAD_LABEL_LENGTH;
-        fault.found = labels;
+        status.kind = LOSS_BAD_LABEL_LENGTH;
+        status.found = labels;
     } else if (problem->prune_width > 0 && frames * (problem->prune_width - 1) < labels) {
-        fault.kind = LOSS_BAD_PRUNE_WIDTH;
+        status.kind = LOSS_BAD_PRUNE_WIDTH;
     }
-    return fault;
+    return status;
 }
 
 PORTABLE bool loss_is_label(const loss_problem *problem, int64_t label) {
     return label >= 0 && label < problem->classes && label != problem->blank;
 }
 
-/* Every start past the labels closes its frame alike. `start` is not negative. */
+/* All starts past the labels mask the whole frame, so one value serves for them. `start` is not negative. */
 PORTABLE uint32_t loss_bounded_start(int64_t start, uint32_t labels) {
     return start > labels ? labels + 1 : (uint32_t)start;
 }
@@ -133,8 +136,8 @@ PORTABLE double loss_grad_scale(const loss_problem *problem, uint32_t item) {
     return problem->dtype == KILN_F64 ? scale : (double)(float)scale;
 }
 
-/* What an item reports. Its log-likelihood is NaN if it holds a NaN or +inf, and LOG_ZERO with no alignment.
- */
+/* The loss of an item. Its log-likelihood is NaN if it holds a NaN or +inf, and LOG_ZERO if it has no
+ * path. */
 PORTABLE double loss_of_likelihood(const loss_problem *problem, double log_likelihood) {
     if (log_likelihood == LOG_ZERO && problem->zero_infinity)
         return 0.0;
@@ -148,7 +151,7 @@ PORTABLE double loss_of_likelihood(const loss_problem *problem, double log_likel
  * The peak's own 1 is left out of the sum, so that a confident row keeps its small probabilities, and the
  * small gradient of its peak, to their relative accuracy. */
 typedef struct loss_row_sum {
-    double peak; /* the greatest value; LOG_ZERO for a closed row */
+    double peak; /* the greatest value; LOG_ZERO if all are -inf */
     double rest; /* the sum of exp(x - peak) over all but one greatest value; NaN with a NaN or +inf */
 } loss_row_sum;
 

@@ -39,8 +39,8 @@ static op_arg tensor_arg(layout shape) {
 bool loss_sample(op_job *job, unsigned index, loss_kind kind) {
     static const kiln_dtype dtypes[] = {KILN_F32, KILN_F16, KILN_BF16, KILN_F64, KILN_F32};
     enum { DTYPES = sizeof dtypes / sizeof dtypes[0], MANY_CLASSES = 1000 };
-    enum { WITHOUT_GRADIENT = 4 }; /* for which CTC with many classes takes no shortcut */
-    /* CTC has other kernels for items that are not small. */
+    enum { WITHOUT_GRADIENT = 4 }; /* the sample in which CTC with many classes takes no fast path */
+    /* CTC has a second set of samples, which are too large for its fused kernel. */
     if (index >= (kind == LOSS_CTC ? 2 : 1) * DTYPES)
         return false;
     layout values = {.dtype = dtypes[index % DTYPES],

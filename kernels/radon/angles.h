@@ -13,11 +13,11 @@ enum { DEGREES_MIN_ANGLES = 8, DEGREES_MIN_TURNS = 8 };
 
 typedef struct angle_range {
     double least, greatest;
-    uint32_t bad_angle; /* as in radon_fault */
+    uint32_t bad_angle; /* as in radon_status */
 } angle_range;
 
 COLLECTIVE angle_range find_angle_range(radon_group group, const radon_problem *problem) {
-    angle_range range = {HUGE_VAL, -HUGE_VAL, RADON_NO_FAULT};
+    angle_range range = {HUGE_VAL, -HUGE_VAL, RADON_NO_BAD_ANGLE};
     GROUP_FOR(group, index, problem->angle_count) {
         const double angle = radon_angle(problem, index);
         range.least = LESSER(range.least, angle);

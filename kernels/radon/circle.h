@@ -1,5 +1,5 @@
-/* Divides a circle among a job's angles. Each gets the arc that is nearer to it than to any other, but for
- * the wedges, which nobody gets. */
+/* Divides a circle among a job's angles. Each gets the arc that is nearer to it than to any other angle. A
+ * missing wedge, which is a range that the scan leaves out, goes to none of them. */
 #ifndef KILN_RADON_CIRCLE_H
 #define KILN_RADON_CIRCLE_H
 
@@ -78,7 +78,7 @@ COLLECTIVE uint32_t circle_count_gaps_from(radon_group group, const circle *on, 
     return group_sum(count);
 }
 
-/* The widest gap but for those that could be wedges: RADON_MAX_WEDGES, and fewer than half of them. */
+/* Returns the widest gap after those that could be wedges: up to RADON_MAX_WEDGES, and fewer than half. */
 COLLECTIVE double circle_usual_gap(radon_group group, const circle *on, double widest) {
     const uint32_t fewer_than_half = (circle_count_gaps_from(group, on, on->repeat_gap) - 1) / 2;
     const uint32_t passed_over = LESSER(fewer_than_half, (uint32_t)RADON_MAX_WEDGES);

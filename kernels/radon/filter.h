@@ -1,10 +1,11 @@
-/* The taps of FBP's filters. */
+/* The taps of the filters of filtered backprojection (FBP), as in Kak and Slaney, "Principles of Computerized
+ * Tomographic Imaging", 1988, chapter 3. */
 #ifndef KILN_RADON_FILTER_H
 #define KILN_RADON_FILTER_H
 
 #include "kernels/radon/problem.h"
 
-/* The spectrum |f| within ±1/2, as a response at any distance. */
+/* The impulse response, at any distance, of the spectrum |f| within ±1/2. */
 PORTABLE double radon_ramp(double distance) {
     double x = RADON_PI * distance;
     return distance == 0 ? 0.25 : sin(x) / (2 * x) + (cos(x) - 1) / (2 * x * x);

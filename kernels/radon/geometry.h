@@ -11,8 +11,9 @@
 namespace REAL_NAMESPACE {
 #endif
 
-/* Joseph's method takes a ray through each row, or each column, and interpolates along it. Projection and its
- * adjoint both take a crossing from radon_crossing, so their weights are the same. */
+/* Joseph's method ("An improved algorithm for reprojecting rays through pixel images", 1982) takes a ray
+ * through each row, or each column, and interpolates along it. Projection and its adjoint both take a
+ * crossing from radon_crossing, so their weights are the same. */
 typedef struct __attribute__((aligned(16))) radon_ray {
     real middle, slope; /* where it crosses the central line, and how far that moves with each line */
     real length;        /* of the ray, for each line */
@@ -66,52 +67,53 @@ PORTABLE real radon_crossing(const radon_ray *ray, real centred_line) {
 #endif
 }
 
-/* The problem's numbers for finding a pixel on the detector. A parallel beam is a fan with no `nearness`. */
-typedef struct radon_lens {
-    real nearness; /* 1 / source */
-    real scale;    /* bins for each pixel, at the centre */
-    real centre;   /* the bin on which the axis falls */
-} radon_lens;
+/* The numbers that map a pixel onto the detector. A parallel beam is a fan whose `inverse_source` is 0. */
+typedef struct radon_fan_params {
+    real inverse_source; /* 1 / source */
+    real scale;          /* bins for each pixel, at the centre */
+    real centre;         /* the bin on which the axis falls */
+} radon_fan_params;
 
-PORTABLE radon_lens radon_lens_of(const radon_problem *problem) {
-    radon_lens lens = {(real)(problem->source > 0 ? 1 / problem->source : 0), (real)radon_scale(problem),
-                       (real)(radon_axis(problem) + problem->first_bin)};
-    return lens;
+PORTABLE radon_fan_params radon_fan_params_of(const radon_problem *problem) {
+    radon_fan_params fan = {(real)(problem->source > 0 ? 1 / problem->source : 0), (real)radon_scale(problem),
+                            (real)(radon_axis(problem) + problem->first_bin)};
+    return fan;
 }
 
-typedef struct radon_shadow {
+typedef struct radon_footprint {
     real bin;           /* on which the pixel's centre falls */
     real reach;         /* no ray further from that has a weight for the pixel */
-    real magnification; /* over that at the centre */
-} radon_shadow;
+    real magnification; /* relative to that at the image's centre */
+} radon_footprint;
 
 /* How far a ray with this normal can pass from the middle of a square of pixels, and still have a weight. */
-PORTABLE real radon_spread(real normal_x, real normal_y, uint32_t side) {
+PORTABLE real radon_half_extent(real normal_x, real normal_y, uint32_t side) {
     real most = real_max(real_abs(normal_x), real_abs(normal_y));
     return side == 1 ? most : most + 0.5F * (real)(side - 1) * (real_abs(normal_x) + real_abs(normal_y));
 }
 
-/* Of a square of `side` by `side` pixels, whose middle is at (x, y). */
-PORTABLE radon_shadow radon_square_shadow(const radon_lens *lens, radon_view view, real x, real y,
-                                          uint32_t side) {
+/* The footprint on the detector of a square of `side` by `side` pixels, whose middle is at (x, y). */
+PORTABLE radon_footprint radon_square_footprint(const radon_fan_params *fan, radon_view view, real x, real y,
+                                                uint32_t side) {
     real across = x * view.cosine + y * view.sine;
-    radon_shadow shadow = {0, radon_spread(view.cosine, view.sine, side), 1};
-    if (lens->nearness > 0) {
-        real depth = 1 + (y * view.cosine - x * view.sine) * lens->nearness, aside = across * lens->nearness;
-        real spread = radon_spread(view.cosine * depth + aside * view.sine,
-                                   view.sine * depth - aside * view.cosine, side);
-        real thickness = (real)side * lens->nearness;
-        shadow.magnification = 1 / depth;
-        shadow.reach =
-            depth > 1.5F * thickness ? spread * shadow.magnification / (depth - thickness) : INFINITY;
+    radon_footprint footprint = {0, radon_half_extent(view.cosine, view.sine, side), 1};
+    if (fan->inverse_source > 0) {
+        real depth = 1 + (y * view.cosine - x * view.sine) * fan->inverse_source,
+             aside = across * fan->inverse_source;
+        real half_extent = radon_half_extent(view.cosine * depth + aside * view.sine,
+                                             view.sine * depth - aside * view.cosine, side);
+        real thickness = (real)side * fan->inverse_source;
+        footprint.magnification = 1 / depth;
+        footprint.reach =
+            depth > 1.5F * thickness ? half_extent * footprint.magnification / (depth - thickness) : INFINITY;
     }
-    shadow.bin = lens->centre + across * shadow.magnification * lens->scale;
-    shadow.reach *= lens->scale;
-    return shadow;
+    footprint.bin = fan->centre + across * footprint.magnification * fan->scale;
+    footprint.reach *= fan->scale;
+    return footprint;
 }
 
-PORTABLE radon_shadow radon_shadow_of(const radon_lens *lens, radon_view view, real x, real y) {
-    return radon_square_shadow(lens, view, x, y, 1);
+PORTABLE radon_footprint radon_footprint_of(const radon_fan_params *fan, radon_view view, real x, real y) {
+    return radon_square_footprint(fan, view, x, y, 1);
 }
 
 #ifdef __cplusplus

@@ -17,13 +17,13 @@ COLLECTIVE void group_wait(void);
 COLLECTIVE double group_max(double value);
 COLLECTIVE uint32_t group_sum(uint32_t value);
 
-/* Only a group of one thread may ever say yes. Whatever it has found is then of no use. */
+/* Only a group of one thread may ever return true. Its results so far are then of no use. */
 COLLECTIVE bool group_stopped(radon_group group);
 
-enum { GROUP_ITEMS_BETWEEN_LOOKS = 1 << 16 };
+enum { GROUP_ITEMS_PER_STOP_CHECK = 1 << 16 };
 
 COLLECTIVE bool group_goes_on(radon_group group, uint32_t index, uint32_t count) {
-    return index < count && (index % GROUP_ITEMS_BETWEEN_LOOKS != 0 || !group_stopped(group));
+    return index < count && (index % GROUP_ITEMS_PER_STOP_CHECK != 0 || !group_stopped(group));
 }
 
 /* This thread's part of the indices below `count`. */

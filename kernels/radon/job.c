@@ -1,9 +1,9 @@
-/* Turns a planned job into a problem for the backends, and their findings into its error. */
+/* Turns a planned job into a problem for the backends, and their status into its error. */
 #include "kernels/radon/radon.h"
 
 #include <inttypes.h>
 
-/* The roundings of a float32 sum of like terms add up, and at 2^24 of them it stops growing. */
+/* Longer sums are made in float64: a float32 sum of like terms drifts, and stops growing at 2^24 of them. */
 enum { MAX_FLOAT32_TERMS = 1 << 15 };
 
 /* A tensor without B is a batch of one. */
@@ -71,18 +71,18 @@ radon_scan_tables radon_take_scan_tables(const radon_problem *problem, arena *me
     return tables;
 }
 
-void radon_accept_fault(op_job *job, const radon_fault *fault) {
-    if (fault->bad_angle != RADON_NO_FAULT)
+void radon_report_status(op_job *job, const radon_status *status) {
+    if (status->bad_angle != RADON_NO_BAD_ANGLE)
         error_set(&job->err, KILN_BAD_ARGUMENT,
                   "angles[%" PRIu32 "]: found a value that is not finite, expected an angle in radians",
-                  fault->bad_angle);
-    else if (fault->degree_span != 0)
+                  status->bad_angle);
+    else if (status->degree_span != 0)
         error_set(&job->err, KILN_BAD_ARGUMENT,
                   "angles: found values that span about %" PRIu32
                   ", as degrees do, expected radians; multiply degrees by pi / 180, "
                   "or reduce radians of many turns modulo 2 pi",
-                  fault->degree_span);
-    else if (fault->overflowed)
+                  status->degree_span);
+    else if (status->overflowed)
         error_set(&job->err, KILN_BAD_ARGUMENT,
                   "%s: found a sum past 65504, expected a result that fits f16; scale it down, or send f32",
                   radon_takes_images((radon_kind)job->batch_key) ? "image" : "sinogram");

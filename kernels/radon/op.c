@@ -4,14 +4,14 @@
 #include <inttypes.h>
 
 /* Positions are float32, which past this has too few bits left for the place between two pixels. */
-enum { LARGEST_SIDE = 1 << 15, LARGEST_COUNT = 1 << 30 };
+enum { MAX_SIDE = 1 << 15, MAX_COUNT = 1 << 30 };
 
 static const char *const filters[] = {"ramp", "shepp-logan", "cosine", "hamming", "hann", "none", NULL};
 
 #define GEOMETRY                                                                         \
     [RADON_ANGLES] = {"angles", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES}, \
     [RADON_SPACING] = {"spacing", PARAM_FLOAT, .min = 1e-6, .max = 1e6},                 \
-    [RADON_OFFSET] = {"offset", PARAM_FLOAT, .min = -LARGEST_SIDE, .max = LARGEST_SIDE}, \
+    [RADON_OFFSET] = {"offset", PARAM_FLOAT, .min = -MAX_SIDE, .max = MAX_SIDE},         \
     [RADON_SOURCE_DISTANCE] = {"source_distance", PARAM_FLOAT, .min = 0, .max = 1e12},   \
     [RADON_DETECTOR_DISTANCE] = {"detector_distance", PARAM_FLOAT, .min = 0, .max = 1e12}
 
@@ -53,11 +53,11 @@ static bool plan_shapes(op_job *job, bool forward) {
                                                             : input->shape[columns];
     job->outputs[0] = (op_output){.produced = true, .tensor.layout = result};
     const layout *image = forward ? input : &result, *sinogram = forward ? &result : input;
-    return check_size(job, name, "images", input->rank == 3 ? input->shape[0] : 1, LARGEST_COUNT) &&
-           check_size(job, "angles", "angles", angles->shape[0], LARGEST_COUNT) &&
-           check_size(job, forward ? name : "height", "rows", image->shape[rows], LARGEST_SIDE) &&
-           check_size(job, forward ? name : "width", "columns", image->shape[columns], LARGEST_SIDE) &&
-           check_size(job, forward ? "detectors" : name, "detectors", sinogram->shape[columns], LARGEST_SIDE);
+    return check_size(job, name, "images", input->rank == 3 ? input->shape[0] : 1, MAX_COUNT) &&
+           check_size(job, "angles", "angles", angles->shape[0], MAX_COUNT) &&
+           check_size(job, forward ? name : "height", "rows", image->shape[rows], MAX_SIDE) &&
+           check_size(job, forward ? name : "width", "columns", image->shape[columns], MAX_SIDE) &&
+           check_size(job, forward ? "detectors" : name, "detectors", sinogram->shape[columns], MAX_SIDE);
 }
 
 static bool check_fan(op_job *job, const radon_problem *problem) {
@@ -124,7 +124,7 @@ static bool plan_fbp_adjoint(op_job *job) {
     return plan(job, RADON_FBP_ADJOINT);
 }
 
-/* Few images and many have kernels of their own, in each of three types. */
+/* Small and large batches have kernels of their own, in each of three types. */
 static bool sample(op_job *job, unsigned index) {
     static const int64_t images[] = {1, 16, 32};
     static const kiln_dtype types[] = {KILN_F32, KILN_F16, KILN_F64};

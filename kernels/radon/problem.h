@@ -33,14 +33,14 @@ typedef struct radon_problem {
     strided image, sinogram, angles;
 } radon_problem;
 
-/* What only a look at the data shows. */
-typedef struct radon_fault {
-    uint32_t bad_angle;   /* the first that is not finite, or RADON_NO_FAULT */
+/* The errors that show only in the data. */
+typedef struct radon_status {
+    uint32_t bad_angle;   /* the first that is not finite, or RADON_NO_BAD_ANGLE */
     uint32_t degree_span; /* what the angles span if they look like degrees, or else 0 */
     uint32_t overflowed;
-} radon_fault;
+} radon_status;
 
-#define RADON_NO_FAULT UINT32_MAX
+#define RADON_NO_BAD_ANGLE UINT32_MAX
 
 enum { RADON_RAY_REALS = 4, RADON_VIEW_REALS = 2 }; /* the sizes of radon_ray and radon_view */
 
@@ -65,7 +65,7 @@ PORTABLE double radon_axis(const radon_problem *problem) {
     return 0.5 * (problem->detectors - 1.0) + problem->offset;
 }
 
-/* Detectors for each pixel, at the centre. */
+/* Returns the number of detectors that one pixel spans, at the image's centre. */
 PORTABLE double radon_scale(const radon_problem *problem) {
     return (problem->source > 0 ? problem->focal / problem->source : 1) / problem->spacing;
 }
@@ -75,7 +75,7 @@ PORTABLE double radon_fan_angle(const radon_problem *problem, uint32_t detector)
     return problem->source > 0 ? atan(along / problem->focal) : 0.0;
 }
 
-/* False if a finite sum is too large for f16. */
+/* Returns false if a finite sum is too large for f16. */
 PORTABLE bool radon_store(const strided *result, int64_t offset, double sum) {
     store_double(result->data, result->dtype, offset, sum);
     return result->dtype != KILN_F16 || !(fabsf((float)sum) >= 65520.0F && fabsf((float)sum) < INFINITY);

@@ -24,13 +24,13 @@ enum radon_param {
 
 extern const op radon_op, backproject_op, fbp_op, fbp_adjoint_op;
 
-/* Of a planned job, which keeps its kind as its batch key. The pointers hold only once it runs. */
+/* The job must be planned; its batch key holds its kind. The pointers are valid only once it runs. */
 radon_problem radon_problem_of(const op_job *job);
 
 radon_scan_tables radon_take_scan_tables(const radon_problem *problem, arena *memory);
 
-/* Gives the job the error that `fault` describes, if it describes one. */
-void radon_accept_fault(op_job *job, const radon_fault *fault);
+/* Gives the job the error that `status` describes, if it describes one. */
+void radon_report_status(op_job *job, const radon_status *status);
 
 void radon_cpu_measure(op_batch *batch);
 void radon_cpu_run(op_batch *batch);

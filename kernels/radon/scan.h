@@ -24,7 +24,7 @@ COLLECTIVE bool scan_span_is_uniform(const radon_problem *problem, double span, 
     return problem->offset == 0 && fabs(span - period * rint(span / period)) <= 2 * tolerance;
 }
 
-/* The usual scan, in order, is known for what it is without a sort. */
+/* Recognises the usual scan, evenly spaced and in order, without a sort. */
 COLLECTIVE bool scan_is_uniform_as_given(radon_group group, const radon_problem *problem, angle_range range) {
     const double step = (range.greatest - range.least) / (problem->angle_count - 1);
     const double tolerance = even_tolerance(angle_rounding(problem, range), step);
@@ -83,21 +83,21 @@ COLLECTIVE bool scan_find_shares(radon_group group, const radon_problem *problem
     return false;
 }
 
-/* `tables` is filled in unless it has no `scan`, and is fit to read even after a fault. */
-COLLECTIVE radon_fault scan_examine(radon_group group, const radon_problem *problem,
-                                    const radon_scan_tables *tables) {
+/* `tables` is filled in unless it has no `scan`, and is fit to read even after a error. */
+COLLECTIVE radon_status scan_examine(radon_group group, const radon_problem *problem,
+                                     const radon_scan_tables *tables) {
     const angle_range range = find_angle_range(group, problem);
-    radon_fault fault = {range.bad_angle, 0, false};
-    if (fault.bad_angle == RADON_NO_FAULT)
-        fault.degree_span = find_degree_span(group, problem, range);
+    radon_status status = {range.bad_angle, 0, false};
+    if (status.bad_angle == RADON_NO_BAD_ANGLE)
+        status.degree_span = find_degree_span(group, problem, range);
     if (!tables->scan)
-        return fault;
-    const bool uniform = fault.bad_angle != RADON_NO_FAULT || fault.degree_span != 0 ||
+        return status;
+    const bool uniform = status.bad_angle != RADON_NO_BAD_ANGLE || status.degree_span != 0 ||
                          problem->angle_count < 2 || scan_is_uniform_as_given(group, problem, range) ||
                          scan_find_shares(group, problem, range, tables);
     if (group.rank == 0)
         tables->scan->uniform = uniform;
-    return fault;
+    return status;
 }
 
 #endif

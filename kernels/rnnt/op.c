@@ -1,4 +1,6 @@
-/* The descriptors of `rnnt_loss` and `rnnt_simple_loss`. */
+/* The descriptors of `rnnt_loss` and `rnnt_simple_loss`. The loss is that of Graves, "Sequence transduction
+ * with recurrent neural networks", 2012. The simple loss and the pruning are those of Kuang et al., "Pruned
+ * RNN-T for fast, memory-efficient ASR training", 2022. */
 #include "kernels/rnnt/rnnt.h"
 
 static bool plan_loss(op_job *job) {

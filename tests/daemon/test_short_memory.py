@@ -30,7 +30,7 @@ def test_nms_does_without_heads(tight):
     assert_same(tight.nms(in_a_region(tight, request)), reference.nms(request))
 
 
-def test_ctc_does_without_its_shortcut(tight):
+def test_ctc_does_without_its_scaled_recursions(tight):
     call = full_batch("ctc", batch=1, frames=470, labels=99, classes=100)
     assert_right(call.run(tight), call)
 

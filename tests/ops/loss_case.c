@@ -19,7 +19,7 @@ loss_case loss_case_draw(uint64_t *seed, loss_kind kind, int64_t max_frames, int
     self.zero_infinity = kind != LOSS_SIMPLE && one_in(seed, 3);
     self.with_grad = kind != LOSS_ALIGN && !one_in(seed, 6);
     self.scaled = kind != LOSS_ALIGN && one_in(seed, 3);
-    self.poisoned = one_in(seed, 10);
+    self.nonfinite = one_in(seed, 10);
     if (kind == LOSS_RNNT) {
         self.fastemit = one_in(seed, 3) ? 0.25 : 0;
         self.clamp = one_in(seed, 4) ? 0.03125 : 0;
@@ -83,7 +83,7 @@ static double draw_logit(const loss_case *self, uint64_t *seed) {
     double unit = random_unit(seed) + random_unit(seed) - 1.0;
     if (self->style == MASKED && one_in(seed, 40))
         return -INFINITY;
-    return self->style == SMALL_INTEGERS ? floor(2 * unit)
+    return self->style == FUSED_INTEGERS ? floor(2 * unit)
                                          : unit * (self->style == FAR_APART ? 900
                                                    : self->style == STEEP   ? 300
                                                    : self->style == SPREAD  ? 15
@@ -104,7 +104,7 @@ static double *draw_values(const loss_case *self, uint64_t *seed, int64_t frames
                 *next++ = live ? draw_logit(self, seed) : NAN;
         }
     }
-    if (self->poisoned && next > values)
+    if (self->nonfinite && next > values)
         values[random_below(seed, next - values)] = one_in(seed, 2) ? NAN : INFINITY;
     return values;
 }

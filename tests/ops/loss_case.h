@@ -7,7 +7,7 @@
 typedef enum logit_style {
     MILD,
     SPREAD,
-    SMALL_INTEGERS,
+    FUSED_INTEGERS,
     MASKED,
     STEEP,
     FAR_APART,
@@ -20,7 +20,7 @@ typedef struct loss_case {
     logit_style style;
     int64_t items, frames, max_labels, classes, blank;
     int64_t width; /* R, given to either RNN-T operator; 0 for none */
-    bool ragged, normalized, zero_infinity, with_grad, scaled, poisoned;
+    bool ragged, normalized, zero_infinity, with_grad, scaled, nonfinite;
     double fastemit, clamp; /* 0 for none */
 
     /* From loss_case_build. The values are dense, and rounded to the type. */
@@ -63,9 +63,9 @@ static inline double plain_log_add(double a, double b) {
 /* False if the row holds a NaN or +inf. `shift` is what alignment takes off a logit. */
 static inline bool plain_log_softmax(double *row, int64_t classes, bool normalized, double *shift) {
     double peak = LOG_ZERO, total = 0;
-    bool sound = true;
+    bool valid = true;
     for (int64_t v = 0; v < classes; v++) {
-        sound &= row[v] < INFINITY;
+        valid &= row[v] < INFINITY;
         peak = fmax(peak, row[v]);
     }
     *shift = normalized || peak == LOG_ZERO ? 0 : peak;
@@ -73,7 +73,7 @@ static inline bool plain_log_softmax(double *row, int64_t classes, bool normaliz
         total += exp(row[v] - peak);
     for (int64_t v = 0; !normalized && peak > LOG_ZERO && v < classes; v++)
         row[v] = (row[v] - peak) - log(total);
-    return sound;
+    return valid;
 }
 
 #endif

@@ -236,7 +236,7 @@ TEST(sums_long_enough_to_be_split) {
     check_cases(15000, 3, (sizes){1, 1, 1, 500, .side = 3, .taps = 3}, (sizes){1, 1, 4, 700, 4, 3, 1, 1, 1});
 }
 
-/* Shapes that a GPU takes as thin, gathered, joined and packed, then several tiles, and split sums. */
+/* A shape for each of the GPU's four algorithms, then several tiles, and split sums. */
 static void check_every_route(contents kind, uint64_t first) {
     check_cases_of(kind, first, 40, (sizes){0}, (sizes){2, 3, 4, 4, 9, 4, 3, 3, 3});
     check_cases_of(kind, first + 200, 30, (sizes){1, 1, 5, 5, .side = 1},

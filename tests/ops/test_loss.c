@@ -109,7 +109,7 @@ TEST(tiny_lattices) {
     try_sizes(150, 6, 3, 6);
 }
 
-TEST(lattices_of_several_warps_and_anchors) {
+TEST(lattices_of_several_warps_and_log_totals) {
     try_sizes(30, 150, 70, 40);
 }
 
@@ -118,7 +118,7 @@ TEST(wide_rows) {
     try_sizes(10, 5, 2, 9000);
 }
 
-/* Around the widths at which a GPU cuts the lanes, with no frames to spare and with many, and with more
+/* Around the widths at which a GPU cuts u into chunks, with no frames to spare and with many, and with more
  * distinct labels than it adds up at a time. */
 TEST(many_labels) {
     static const int64_t sizes[][3] = {{900, 800, 30}, {384, 384, 1200}, {3, 1030, 2},
@@ -133,13 +133,13 @@ TEST(many_labels) {
         asked.max_labels = size[1];
         asked.classes = size[2];
         asked.blank = asked.classes / 2;
-        asked.style = one_in(&seed, 2) ? MILD : SMALL_INTEGERS;
-        asked.poisoned = false;
+        asked.style = one_in(&seed, 2) ? MILD : FUSED_INTEGERS;
+        asked.nonfinite = false;
         try_one(asked, number, &seed);
     }
 }
 
-/* Around the widths at which a GPU's threads take more lanes, and with paths that fall far behind and
+/* Around the widths at which a GPU's threads take more values of u, and with paths that fall far behind and
  * recover. */
 TEST(ctc_lattices_in_and_past_the_range_of_float64) {
     static const int64_t labels[] = {31, 32, 63, 64, 127, 128, 10, 11};
@@ -157,8 +157,8 @@ TEST(ctc_lattices_in_and_past_the_range_of_float64) {
     }
 }
 
-/* The sweeps in logarithms would take a slice of their own. The items with few classes and labels are small.
- */
+/* The recursions in logarithms would take a slice of their own. Items with few classes and labels take the
+ * fused kernel. */
 TEST(short_ctc_needs_no_logarithms_unless_its_range_does) {
     if (backend_under_test.device->backend != BACKEND_CUDA)
         skip();
@@ -178,7 +178,7 @@ TEST(short_ctc_needs_no_logarithms_unless_its_range_does) {
 }
 
 /* The attempt takes a slice of its own. */
-TEST(only_small_ctc_items_try_probabilities_without_the_gradient) {
+TEST(only_fused_ctc_items_try_probabilities_without_the_gradient) {
     if (backend_under_test.device->backend != BACKEND_CUDA)
         skip();
     static const struct {
@@ -206,7 +206,7 @@ static void keep_lists_on_the_gpu(loss_case *asked) {
 }
 
 /* Around the limits of what an H100's block does whole, and of the jobs whose lists each block checks. */
-TEST(small_ctc_items_at_their_limits) {
+TEST(fused_ctc_items_at_their_limits) {
     static const int64_t sizes[][4] = {{2, 1024, 3, 5},  {2, 40, 9, 256},  {2, 96, 65, 30}, {2, 104, 95, 40},
                                        {2, 247, 40, 28}, {2, 248, 40, 28}, {64, 24, 9, 17}, {128, 9, 2, 4},
                                        {129, 9, 2, 4},   {300, 7, 2, 130}};
@@ -236,7 +236,7 @@ static void set_logit(loss_case *asked, int64_t index, double value) {
 }
 
 /* Each item has one such logit, in another place, so that some are left open and some are not. */
-TEST(one_extreme_logit_anywhere_in_a_small_ctc_item) {
+TEST(one_extreme_logit_anywhere_in_a_fused_ctc_item) {
     static const double extremes[] = {-INFINITY, -1e4, -712, 800, NAN, INFINITY};
     enum { FRAMES = 7, CLASSES = 4, PLACES = FRAMES * CLASSES };
     for (uint64_t number = 0; number < 2 * COUNT_OF(extremes); number++) {
@@ -485,14 +485,14 @@ TEST(labels_count_for_the_cost_even_without_frames) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tiny_lattices),
-        cmocka_unit_test(lattices_of_several_warps_and_anchors),
+        cmocka_unit_test(lattices_of_several_warps_and_log_totals),
         cmocka_unit_test(wide_rows),
         cmocka_unit_test(many_labels),
         cmocka_unit_test(ctc_lattices_in_and_past_the_range_of_float64),
         cmocka_unit_test(short_ctc_needs_no_logarithms_unless_its_range_does),
-        cmocka_unit_test(only_small_ctc_items_try_probabilities_without_the_gradient),
-        cmocka_unit_test(small_ctc_items_at_their_limits),
-        cmocka_unit_test(one_extreme_logit_anywhere_in_a_small_ctc_item),
+        cmocka_unit_test(only_fused_ctc_items_try_probabilities_without_the_gradient),
+        cmocka_unit_test(fused_ctc_items_at_their_limits),
+        cmocka_unit_test(one_extreme_logit_anywhere_in_a_fused_ctc_item),
         cmocka_unit_test(a_masked_class_that_no_path_takes_needs_no_logarithms),
         cmocka_unit_test(a_tiny_loss_from_many_frames_keeps_its_digits),
         cmocka_unit_test(a_batch_finishes_ctc_requests_that_take_different_ways),

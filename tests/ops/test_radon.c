@@ -162,7 +162,7 @@ TEST(several_tiles_each_way) {
     check_cases(30000, 15, (sizes){1, 30, 30, 15, 30}, (sizes){10, 70, 70, 40, 70});
 }
 
-/* A GPU projects such a batch in bundles, and backprojects it in squares of pixels. */
+/* A GPU projects such a batch in image groups, and backprojects it in squares of pixels. */
 TEST(large_batches) {
     check_cases(35000, 40, (sizes){26, 0, 0, 0, 0}, (sizes){32, 14, 14, 10, 20});
     check_cases(36000, 10, (sizes){52, 17, 33, 9, 17}, (sizes){64, 24, 40, 12, 40});

@@ -1,3 +1,4 @@
+/* The slicing of a list of launches, and the running of a program's jobs one by one. */
 #include "kernels/common/cuda/steps.h"
 
 #include "kernels/common/portable.h"

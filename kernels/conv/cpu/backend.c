@@ -1,46 +1,47 @@
-/* Takes each result of a convolution a tile to a task. Where there are few tiles, their sums are split too.
- */
+/* The convolutions on the CPU, as GEMMs of packed panels (Goto and van de Geijn, "Anatomy of high-performance
+ * matrix multiplication", 2008). A task is one tile of a result. Where tiles are few, the depth is split
+ * too. */
 #include "kernels/common/arena.h"
 #include "kernels/common/parallel.h"
 #include "kernels/conv/conv.h"
-#include "kernels/conv/cpu/product.h"
+#include "kernels/conv/cpu/gemm.h"
 #include "kernels/conv/cpu/simd.h"
 
 #include <math.h>
 
 /* Below this, waking other threads costs more than it saves. */
-#define LEAST_COST_TO_SHARE_US 200.0
+#define MIN_PARALLEL_COST_US 200.0
 
-enum { MAX_SPLIT_TASKS = 32, SHORTEST_SPLIT = 2048 };
+enum { MAX_SPLIT_TASKS = 32, MIN_SPLIT = 2048 };
 
 typedef struct schedule {
     const op_job *job;
     const op_thread_pool *thread_pool;
     conv_problem problem;
     conv_result result;
-    int64_t phases, down, across; /* the last two count the tiles of one product */
+    int64_t phases, down, across; /* the last two count the tiles of one GEMM */
     int64_t tiles, splits;
-    unsigned lanes;
-    conv_multiply *multiply;
+    unsigned threads;
+    conv_macrokernel *macrokernel;
     kiln_dtype real;
-    char *panels;    /* a set for each lane */
-    conv_sums *sums; /* one for each lane, or for each split of each tile where there are several */
+    char *panels;    /* a set for each thread */
+    conv_sums *sums; /* one for each thread, or for each split of each tile if there are several */
 } schedule;
 
 typedef struct tile {
-    conv_product product;
+    conv_gemm gemm;
     conv_range rows, columns;
 } tile;
 
-static conv_multiply *multiply_for(cpu_level level) {
+static conv_macrokernel *macrokernel_for(cpu_level level) {
 #ifdef __x86_64__
     if (level == CPU_AVX512)
-        return conv_multiply_avx512;
+        return conv_macrokernel_avx512;
     if (level == CPU_AVX2)
-        return conv_multiply_avx2;
+        return conv_macrokernel_avx2;
 #endif
     (void)level;
-    return conv_multiply_portable;
+    return conv_macrokernel_portable;
 }
 
 static int64_t pieces(int64_t total, int64_t size) {
@@ -56,12 +57,13 @@ static size_t panel_bytes(const schedule *plan, int64_t rows) {
 }
 
 /* Only dx needs a mask. */
-static size_t lane_bytes(const schedule *plan) {
+static size_t thread_bytes(const schedule *plan) {
     return panel_bytes(plan, CONV_TILE_ROWS + (plan->result == CONV_RESULT_DX ? 2 : 1) * CONV_PANEL);
 }
 
-static conv_panels panels_of(const schedule *plan, unsigned lane, bool masked) {
-    char *left = plan->panels + lane * lane_bytes(plan), *right = left + panel_bytes(plan, CONV_TILE_ROWS);
+static conv_panels panels_of(const schedule *plan, unsigned thread, bool masked) {
+    char *left = plan->panels + thread * thread_bytes(plan),
+         *right = left + panel_bytes(plan, CONV_TILE_ROWS);
     return (conv_panels){plan->real, left, right, masked ? right + panel_bytes(plan, CONV_PANEL) : NULL};
 }
 
@@ -75,24 +77,23 @@ static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *
           : result == CONV_RESULT_DX ? problem->wants_dx
                                      : problem->wants_dw))
         return plan;
-    const conv_product first = conv_product_of(problem, result, 0, 0);
+    const conv_gemm first = conv_gemm_of(problem, result, 0, 0);
     plan.phases = conv_phase_count(problem, result);
     plan.down = pieces(conv_index_size(&first.result.rows), CONV_TILE_ROWS);
     plan.across = pieces(conv_index_size(&first.result.columns), CONV_PANEL);
     plan.tiles = plan.down * plan.across * plan.phases * problem->groups;
     if (plan.tiles == 0)
         return plan;
-    int64_t splits =
-        LESSER(MAX_SPLIT_TASKS / plan.tiles, conv_index_size(&first.left.columns) / SHORTEST_SPLIT);
+    int64_t splits = LESSER(MAX_SPLIT_TASKS / plan.tiles, conv_index_size(&first.left.columns) / MIN_SPLIT);
     plan.splits = GREATER(splits, 1);
-    plan.lanes = job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SHARE_US
-                     ? 1
-                     : (unsigned)LESSER(thread_pool->threads, plan.tiles * plan.splits);
-    plan.multiply = multiply_for(thread_pool->level);
+    plan.threads = job->cost_us[BACKEND_CPU] < MIN_PARALLEL_COST_US
+                       ? 1
+                       : (unsigned)LESSER(thread_pool->threads, plan.tiles * plan.splits);
+    plan.macrokernel = macrokernel_for(thread_pool->level);
     plan.real = problem->in_float64 ? KILN_F64 : KILN_F32;
-    plan.panels = arena_take(memory, plan.lanes, lane_bytes(&plan));
+    plan.panels = arena_take(memory, plan.threads, thread_bytes(&plan));
     plan.sums =
-        ARENA_TAKE(memory, conv_sums, plan.splits > 1 ? (size_t)(plan.tiles * plan.splits) : plan.lanes);
+        ARENA_TAKE(memory, conv_sums, plan.splits > 1 ? (size_t)(plan.tiles * plan.splits) : plan.threads);
     return plan;
 }
 
@@ -105,14 +106,13 @@ void conv_cpu_measure(op_batch *batch) {
         }
 }
 
-/* False if its phase has no such tile. */
+/* Returns false if the tile's phase has no such tile. */
 static bool find_tile(const schedule *plan, int64_t index, tile *at) {
-    int64_t product = index / plan->down / plan->across;
-    at->product =
-        conv_product_of(&plan->problem, plan->result, product / plan->phases, product % plan->phases);
-    at->rows = piece(conv_index_size(&at->product.result.rows), CONV_TILE_ROWS, index % plan->down);
+    int64_t gemm = index / plan->down / plan->across;
+    at->gemm = conv_gemm_of(&plan->problem, plan->result, gemm / plan->phases, gemm % plan->phases);
+    at->rows = piece(conv_index_size(&at->gemm.result.rows), CONV_TILE_ROWS, index % plan->down);
     at->columns =
-        piece(conv_index_size(&at->product.result.columns), CONV_PANEL, index / plan->down % plan->across);
+        piece(conv_index_size(&at->gemm.result.columns), CONV_PANEL, index / plan->down % plan->across);
     return at->columns.count > 0;
 }
 
@@ -134,17 +134,17 @@ static void clear_columns(char *panel, kiln_dtype real, int64_t rows, int64_t fi
 }
 
 static int64_t padded_width(const tile *at) {
-    return pieces(at->columns.count, CONV_WIDEST_PATCH) * CONV_WIDEST_PATCH;
+    return pieces(at->columns.count, CONV_WIDEST_MICROTILE) * CONV_WIDEST_MICROTILE;
 }
 
 static void sum_split(const schedule *plan, const tile *at, int64_t split, conv_panels panels,
                       conv_sums *sums) {
-    const conv_product *product = &at->product;
-    const int64_t depth = conv_index_size(&product->left.columns), steps = pieces(depth, CONV_PANEL);
+    const conv_gemm *gemm = &at->gemm;
+    const int64_t depth = conv_index_size(&gemm->left.columns), steps = pieces(depth, CONV_PANEL);
     const int64_t columns = at->columns.count, width = padded_width(at);
     const strided *bias = plan->problem.has_bias && split == 0 ? &plan->problem.bias : NULL;
     for (int64_t row = 0; row < at->rows.count; row++) {
-        int64_t filter = product->result.rows.first + at->rows.first + row;
+        int64_t filter = gemm->result.rows.first + at->rows.first + row;
         double start = bias ? load_double(bias->data, bias->dtype, filter * bias->strides[0]) : 0;
         for (int64_t i = 0; i < width; i++)
             sums->at[row][i] = start;
@@ -155,14 +155,14 @@ static void sum_split(const schedule *plan, const tile *at, int64_t split, conv_
     for (int64_t step = steps * split / plan->splits;
          step < steps * (split + 1) / plan->splits && !op_job_stopped(plan->job); step++) {
         conv_range inner = piece(depth, CONV_PANEL, step);
-        conv_pack(&product->left, at->rows, inner, panels.real, panels.left, CONV_PITCH, 1);
-        if (product->right_is_transposed)
-            conv_pack(&product->right, at->columns, inner, panels.real, panels.right, 1, CONV_PITCH);
+        conv_pack(&gemm->left, at->rows, inner, panels.real, panels.left, CONV_PITCH, 1);
+        if (gemm->right_is_transposed)
+            conv_pack(&gemm->right, at->columns, inner, panels.real, panels.right, 1, CONV_PITCH);
         else
-            conv_pack(&product->right, inner, at->columns, panels.real, panels.right, CONV_PITCH, 1);
+            conv_pack(&gemm->right, inner, at->columns, panels.real, panels.right, CONV_PITCH, 1);
         if (panels.mask)
-            pack_mask(product->right, inner, at->columns, &panels);
-        plan->multiply(&panels, at->rows.count, columns, inner.count, sums);
+            pack_mask(gemm->right, inner, at->columns, &panels);
+        plan->macrokernel(&panels, at->rows.count, columns, inner.count, sums);
     }
 }
 
@@ -179,19 +179,19 @@ static bool may_hold_nan(const conv_sums *sums, const tile *at) {
     return isnan(total);
 }
 
-static void sum_tile(void *context, size_t index, unsigned lane) {
+static void sum_tile(void *context, size_t index, unsigned thread) {
     const schedule *plan = context;
     int64_t task = (int64_t)index;
     tile at;
     if (op_job_stopped(plan->job) || !find_tile(plan, task / plan->splits, &at))
         return;
-    conv_sums *sums = &plan->sums[plan->splits > 1 ? task : lane];
-    sum_split(plan, &at, task % plan->splits, panels_of(plan, lane, false), sums);
+    conv_sums *sums = &plan->sums[plan->splits > 1 ? task : thread];
+    sum_split(plan, &at, task % plan->splits, panels_of(plan, thread, false), sums);
     /* The zeros around dy are no terms of dx, yet they make NaN of a weight that is not finite. */
     if (plan->result == CONV_RESULT_DX && may_hold_nan(sums, &at))
-        sum_split(plan, &at, task % plan->splits, panels_of(plan, lane, true), sums);
+        sum_split(plan, &at, task % plan->splits, panels_of(plan, thread, true), sums);
     if (plan->splits == 1)
-        conv_store(&at.product.result, at.rows, at.columns, (const double *)sums->at, CONV_PANEL);
+        conv_store(&at.gemm.result, at.rows, at.columns, (const double *)sums->at, CONV_PANEL);
 }
 
 static void join_splits(const schedule *plan, int64_t index) {
@@ -203,11 +203,11 @@ static void join_splits(const schedule *plan, int64_t index) {
         for (int64_t row = 0; row < at.rows.count; row++)
             for (int64_t i = 0; i < at.columns.count; i++)
                 sums->at[row][i] += sums[split].at[row][i];
-    conv_store(&at.product.result, at.rows, at.columns, (const double *)sums->at, CONV_PANEL);
+    conv_store(&at.gemm.result, at.rows, at.columns, (const double *)sums->at, CONV_PANEL);
 }
 
 static void find_result(schedule *plan) {
-    parallel_for_until_stopped(plan->lanes > 1 ? plan->thread_pool : NULL, plan->job,
+    parallel_for_until_stopped(plan->threads > 1 ? plan->thread_pool : NULL, plan->job,
                                (size_t)(plan->tiles * plan->splits), sum_tile, plan);
     for (int64_t index = 0; plan->splits > 1 && index < plan->tiles; index++)
         join_splits(plan, index);

@@ -1,5 +1,5 @@
-/* The product of two panels for one CPU level. The level's file first defines LANES, the floats in a vector;
- * LEVEL, the attribute that allows its instructions; and LEVEL_MULTIPLY, the name to define. */
+/* The GEMM of two panels for one CPU level. The level's file first defines LANES, the floats in a vector;
+ * LEVEL, the attribute that allows its instructions; and LEVEL_MACROKERNEL, the name to define. */
 #ifndef KILN_CONV_CPU_LOOPS_H
 #define KILN_CONV_CPU_LOOPS_H
 
@@ -28,17 +28,17 @@ VECTOR reals broadcast(kiln_dtype real, const void *panel, int64_t index) {
                             : (reals)(((const float *)panel)[index] - (floats){0});
 }
 
-/* The sums of a patch, two vectors to a row, stay in registers. */
-enum { PATCH_ROWS = 6 };
+/* The microkernel keeps a microtile of sums in registers, with two vectors for each row. */
+enum { MICROTILE_ROWS = 6 };
 
-VECTOR int64_t patch_columns(kiln_dtype real) {
+VECTOR int64_t microtile_columns(kiln_dtype real) {
     return 2 * (int64_t)sizeof(reals) / conv_real_size(real);
 }
 
-VECTOR void multiply_patch(conv_panels panels, int64_t top, int rows, int64_t left, int64_t depth,
-                           conv_sums *sums) {
+VECTOR void microkernel(conv_panels panels, int64_t top, int rows, int64_t left, int64_t depth,
+                        conv_sums *sums) {
     const kiln_dtype real = panels.real;
-    reals patch[PATCH_ROWS][2] = {{{0}}};
+    reals microtile[MICROTILE_ROWS][2] = {{{0}}};
     for (int64_t inner = 0; inner < depth; inner++) {
         const int64_t offset = (inner * CONV_PITCH + left) * conv_real_size(real);
         const reals *right = (const reals *)(panels.right + offset);
@@ -50,7 +50,7 @@ VECTOR void multiply_patch(conv_panels panels, int64_t top, int rows, int64_t le
                 reals kept = factors;
                 if (panels.mask)
                     kept &= ((const reals *)(panels.mask + offset))[i];
-                patch[row][i] = add_products(real, patch[row][i], kept, right[i]);
+                microtile[row][i] = add_products(real, microtile[row][i], kept, right[i]);
             }
         }
     }
@@ -60,22 +60,22 @@ VECTOR void multiply_patch(conv_panels panels, int64_t top, int rows, int64_t le
             reals vectors[2];
             float singles[2 * LANES];
             double doubles[LANES];
-        } line = {{patch[row][0], patch[row][1]}};
+        } line = {{microtile[row][0], microtile[row][1]}};
 #pragma GCC unroll 1
-        for (int i = 0; i < patch_columns(real); i++)
+        for (int i = 0; i < microtile_columns(real); i++)
             sums->at[top + row][left + i] += real == KILN_F64 ? line.doubles[i] : (double)line.singles[i];
     }
 }
 
 VECTOR void multiply_as(conv_panels panels, int64_t rows, int64_t columns, int64_t depth, conv_sums *sums) {
-    for (int64_t left = 0; left < columns; left += patch_columns(panels.real)) {
+    for (int64_t left = 0; left < columns; left += microtile_columns(panels.real)) {
         int64_t top = 0;
-        for (; top + PATCH_ROWS <= rows; top += PATCH_ROWS)
-            multiply_patch(panels, top, PATCH_ROWS, left, depth, sums);
+        for (; top + MICROTILE_ROWS <= rows; top += MICROTILE_ROWS)
+            microkernel(panels, top, MICROTILE_ROWS, left, depth, sums);
         for (; top + 4 <= rows; top += 4)
-            multiply_patch(panels, top, 4, left, depth, sums);
+            microkernel(panels, top, 4, left, depth, sums);
         for (; top < rows; top++)
-            multiply_patch(panels, top, 1, left, depth, sums);
+            microkernel(panels, top, 1, left, depth, sums);
     }
 }
 
@@ -88,8 +88,8 @@ VECTOR void multiply_in(kiln_dtype real, const conv_panels *panels, int64_t rows
         multiply_as((conv_panels){real, panels->left, panels->right, NULL}, rows, columns, depth, sums);
 }
 
-LEVEL void LEVEL_MULTIPLY(const conv_panels *panels, int64_t rows, int64_t columns, int64_t depth,
-                          conv_sums *sums) {
+LEVEL void LEVEL_MACROKERNEL(const conv_panels *panels, int64_t rows, int64_t columns, int64_t depth,
+                             conv_sums *sums) {
     if (panels->real == KILN_F64)
         multiply_in(KILN_F64, panels, rows, columns, depth, sums);
     else

@@ -1,11 +1,12 @@
+/* Packs part of a matrix view into a panel, and stores a tile of sums through one. */
 #include "kernels/conv/cpu/matrix.h"
 
-/* Consecutive indices that differ only in their lowest digit. */
+/* A run is consecutive indices that differ only in their lowest digit. */
 typedef struct run {
     int64_t offset, down, across, count;
 } run;
 
-/* Returns how many there are. */
+/* Returns the number of runs. */
 static int64_t list_runs(const strided *tensor, const conv_index *index, conv_range range, int64_t longest,
                          run *runs) {
     const int64_t *sizes = index->sizes;
@@ -32,7 +33,7 @@ typedef struct offsets {
     int64_t rows[CONV_PANEL], columns[CONV_PANEL];
 } offsets;
 
-/* Of a matrix without padding, where an element's offset is the sum of its row's and its column's. */
+/* The matrix must have no padding, so that an element's offset is the sum of its row's and its column's. */
 static void list_offsets(const conv_matrix *matrix, conv_range rows, conv_range columns, offsets *list) {
     const int64_t *strides = matrix->tensor.strides;
     run each[CONV_PANEL];

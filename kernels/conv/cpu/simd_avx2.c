@@ -4,7 +4,7 @@
 
 #define LANES 8
 #define LEVEL __attribute__((target("avx2,fma")))
-#define LEVEL_MULTIPLY conv_multiply_avx2
+#define LEVEL_MACROKERNEL conv_macrokernel_avx2
 #include "kernels/conv/cpu/loops.h"
 
 VECTOR floats add_float_products(floats sums, floats factors, floats values) {

@@ -4,7 +4,7 @@
 
 #define LANES 16
 #define LEVEL __attribute__((target("avx512f,fma")))
-#define LEVEL_MULTIPLY conv_multiply_avx512
+#define LEVEL_MACROKERNEL conv_macrokernel_avx512
 #include "kernels/conv/cpu/loops.h"
 
 VECTOR floats add_float_products(floats sums, floats factors, floats values) {

@@ -1,7 +1,7 @@
 /* The inner loops with the vectors that every processor has. */
 #define LANES 4
 #define LEVEL
-#define LEVEL_MULTIPLY conv_multiply_portable
+#define LEVEL_MACROKERNEL conv_macrokernel_portable
 #include "kernels/conv/cpu/loops.h"
 
 VECTOR floats add_float_products(floats sums, floats factors, floats values) {

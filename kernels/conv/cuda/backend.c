@@ -11,14 +11,14 @@ typedef struct tile {
     const char *name;
 } tile;
 
-/* Each list ends with a tile that has no name. */
+/* Each list ends with a tile that has no name. The names are the tactics that tuning files store. */
 #define DESCRIBE(rows, columns) {rows, columns, #rows "x" #columns},
-static const tile gathered_tiles[] = {CONV_GATHERED_TILES(DESCRIBE){0}};
+static const tile implicit_gemm_tiles[] = {CONV_IMPLICIT_GEMM_TILES(DESCRIBE){0}};
 static const tile double_tiles[] = {CONV_DOUBLE_TILES(DESCRIBE){0}};
 static const tile packed_tiles[] = {CONV_PACKED_TILES(DESCRIBE){0}};
-static const tile joined_tile = {CONV_STRIPS_PER_BLOCK, CONV_JOINED_COLUMNS, "joined"};
-static const tile thin_pixels_tile = {CONV_THIN_PIXEL_ROWS, CONV_THIN_COLUMNS, "thin"};
-static const tile thin_taps_tile = {CONV_THIN_TAP_ROWS, CONV_THIN_COLUMNS, "thin"};
+static const tile dgrad_small_c_tile = {CONV_STRIPS_PER_BLOCK, CONV_DGRAD_SMALL_C_COLUMNS, "joined"};
+static const tile depthwise_pixels_tile = {CONV_DEPTHWISE_PIXEL_ROWS, CONV_DEPTHWISE_COLUMNS, "thin"};
+static const tile depthwise_taps_tile = {CONV_DEPTHWISE_TAP_ROWS, CONV_DEPTHWISE_COLUMNS, "thin"};
 
 typedef struct pass_state {
     conv_work work;
@@ -30,26 +30,28 @@ typedef struct conv_state {
     pass_state passes[2];
     unsigned count;
     conv_packing packing;
-    conv_stamp stamps[3]; /* pass i runs between stamps i and i + 1 */
+    conv_timestamp timestamps[3]; /* pass i runs between timestamps i and i + 1 */
     uint64_t times_ns[3];
 } conv_state;
 
-_Static_assert(sizeof(conv_state) <= GPU_STATE_BYTES, "fits the mailbox");
+_Static_assert(sizeof(conv_state) <= GPU_STATE_BYTES, "fits the pinned scratch");
 
-/* Those that are neither mostly empty nor far too narrow. The narrowest that covers the columns comes first.
- */
+/* Lists the tiles that are neither mostly empty nor far too narrow. The narrowest that covers the columns
+ * comes first. */
 static size_t list_tiles(const conv_work *work, const tile **fitting) {
-    if (work->route == CONV_THIN) {
-        *fitting = work->pass == CONV_PASS_DW ? &thin_taps_tile : &thin_pixels_tile;
+    if (work->algorithm == CONV_DEPTHWISE) {
+        *fitting = work->pass == CONV_PASS_DW ? &depthwise_taps_tile : &depthwise_pixels_tile;
         return 1;
     }
-    if (work->route == CONV_JOINED || CONV_IS_MIXED(work->mode)) {
-        *fitting = work->route == CONV_JOINED ? &joined_tile : gathered_tiles;
+    if (work->algorithm == CONV_DGRAD_SMALL_C || CONV_IS_MIXED(work->mode)) {
+        *fitting = work->algorithm == CONV_DGRAD_SMALL_C ? &dgrad_small_c_tile : implicit_gemm_tiles;
         return 1;
     }
     const bool doubles = work->mode == CONV_DOUBLES;
-    const tile *list = work->route == CONV_PACKED ? packed_tiles : doubles ? double_tiles : gathered_tiles;
-    const uint32_t min_columns = doubles ? 8 : 4; /* half the narrowest gathered tile */
+    const tile *list = work->algorithm == CONV_PACKED_GEMM ? packed_tiles
+                       : doubles                           ? double_tiles
+                                                           : implicit_gemm_tiles;
+    const uint32_t min_columns = doubles ? 8 : 4; /* half of the implicit GEMM's narrowest tile */
     uint32_t columns = LESSER(GREATER(work->columns, min_columns), CONV_WIDEST_TILE);
     size_t count = 0;
     for (const tile *one = list; one->name; one++) {
@@ -74,11 +76,11 @@ static void name_shape(char *key, const conv_problem *problem, const conv_work *
              problem->groups * problem->channels, down->input, across->input,
              problem->groups * problem->filters, problem->channels, down->taps, across->taps, down->stride,
              across->stride, down->padding, across->padding, down->dilation, across->dilation,
-             work->route == CONV_PACKED ? " packed" : "");
+             work->algorithm == CONV_PACKED_GEMM ? " packed" : "");
 }
 
 static void choose_tile(pass_state *pass, const conv_problem *problem, const op_tuner *tuner) {
-    const tile *fitting[OP_MAX_TACTICS] = {gathered_tiles};
+    const tile *fitting[OP_MAX_TACTICS] = {implicit_gemm_tiles};
     const char *tactics[OP_MAX_TACTICS + 1] = {0};
     size_t count = list_tiles(&pass->work, fitting);
     for (size_t i = 0; i < count; i++)
@@ -94,11 +96,11 @@ static void choose_tile(pass_state *pass, const conv_problem *problem, const op_
 }
 
 static gpu_launcher *launcher_of(const conv_work *work) {
-    if (work->route == CONV_GATHERED)
-        return work->pass == CONV_PASS_DW ? conv_launch_by_depth : conv_launch_by_rows;
-    if (work->route == CONV_THIN)
-        return conv_launch_thin;
-    return work->route == CONV_PACKED ? conv_launch_packed : conv_launch_joined;
+    if (work->algorithm == CONV_IMPLICIT_GEMM)
+        return work->pass == CONV_PASS_DW ? conv_launch_wgrad : conv_launch_fprop_dgrad;
+    if (work->algorithm == CONV_DEPTHWISE)
+        return conv_launch_depthwise;
+    return work->algorithm == CONV_PACKED_GEMM ? conv_launch_packed : conv_launch_dgrad_small_c;
 }
 
 static void add_packing(const conv_packing *packing, double cost_us, gpu_steps *steps) {
@@ -114,19 +116,19 @@ static uint64_t block_count(const conv_work *work) {
            divide_up(work->columns, work->tile_columns);
 }
 
-static void add_stamp(conv_state *state, unsigned index, gpu_steps *steps) {
-    state->stamps[index].time_ns = &state->times_ns[index];
-    gpu_steps_add(steps, (gpu_step){conv_launch_stamp, &state->stamps[index], 1, 0});
+static void add_timestamp(conv_state *state, unsigned index, gpu_steps *steps) {
+    state->timestamps[index].time_ns = &state->times_ns[index];
+    gpu_steps_add(steps, (gpu_step){conv_launch_timestamp, &state->timestamps[index], 1, 0});
 }
 
 static void add_pass(conv_state *state, unsigned index, double cost_us, gpu_steps *steps) {
     const conv_work *work = &state->passes[index].work;
     const bool is_profiling = state->passes[index].choice.is_profiling;
     if (is_profiling && (index == 0 || !state->passes[index - 1].choice.is_profiling))
-        add_stamp(state, index, steps);
+        add_timestamp(state, index, steps);
     gpu_steps_add(steps, (gpu_step){launcher_of(work), work, block_count(work), cost_us});
     if (is_profiling)
-        add_stamp(state, index + 1, steps);
+        add_timestamp(state, index + 1, steps);
     if (work->pass == CONV_PASS_DW)
         gpu_steps_add(steps, (gpu_step){conv_launch_sum_splits, work,
                                         divide_up((uint64_t)work->problem.groups * work->columns * work->rows,

@@ -1,6 +1,6 @@
-// Any pass whose factors are packed. They go to shared memory a chunk at a time, several tiles ahead of the
-// product, and from compute capability 8.0 on without passing through registers.
-#include "kernels/conv/cuda/product.cuh"
+// The GEMM of packed operands, for any pass. They are pipelined to shared memory several tiles ahead of the
+// multiplication, with cp.async from compute capability 8.0 on.
+#include "kernels/conv/cuda/gemm.cuh"
 
 DEVICE void start_copy(uint4 *to, const char *base, uint32_t offset, bool exists) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -19,8 +19,8 @@ template <unsigned PENDING> DEVICE void await_copies() {
 #endif
 }
 
-// A term whose offset is from the start of the copies.
-struct near_term {
+// A coordinate whose offset counts from the start of the packed copies.
+struct packed_coord {
     uint32_t offset;
     int32_t y, x;
 };
@@ -33,16 +33,16 @@ template <typename Shape> struct packed_loader {
     const conv_part &part;
     const char *base;
     uint32_t own_rows = 0, place;
-    near_term rows[ROWS], left_depth = {};
+    packed_coord rows[ROWS], left_depth = {};
     uint32_t columns[COLUMNS], right_depth = 0;
 
     __device__ __forceinline__ packed_loader(const viewed_work &work, const block_view<Shape> &block)
         : view(work.view), part(block.part), base(static_cast<const char *>(work.copies)),
-          place(chunk_place(threadIdx.x / CHUNKS, threadIdx.x % CHUNKS)) {
+          place(swizzle(threadIdx.x / CHUNKS, threadIdx.x % CHUNKS)) {
         const auto start = reinterpret_cast<uintptr_t>(base);
 #pragma unroll
         for (unsigned i = 0; i < ROWS; i++) {
-            const conv_term row = block.left_rows[i * STEP + threadIdx.x / CHUNKS];
+            const conv_coord row = block.left_rows[i * STEP + threadIdx.x / CHUNKS];
             rows[i] = {static_cast<uint32_t>(row.offset - start), row.y, row.x};
             own_rows += row.y != OUTSIDE;
         }
@@ -55,22 +55,22 @@ template <typename Shape> struct packed_loader {
     }
 
     // No copy touches the rows past the last.
-    __device__ __forceinline__ void fill_with_ones(typename Shape::factors &tile) const {
+    __device__ __forceinline__ void fill_with_ones(typename Shape::operands &tile) const {
         const uint32_t ones = one_of<Shape>(view.left_dtype) * (Shape::mode == CONV_HALVES ? 0x10001 : 1);
         for (unsigned i = own_rows; i < ROWS; i++)
             tile.left[place + i * CONV_THREADS] = make_uint4(ones, ones, ones, ones);
     }
 
-    // Each lane finds the terms of one chunk, which last its warp for eight tiles.
+    // Each lane finds the coordinates of one chunk, which last its warp for eight tiles.
     __device__ __forceinline__ void find_depths(uint32_t first) {
         const uint32_t depth = first + lane_index();
         const digits index = split(part.depth, depth);
-        const conv_term left = term_at(view.left_depth, index);
+        const conv_coord left = coord_at(view.left_depth, index);
         left_depth = {static_cast<uint32_t>(left.offset), depth < part.end_depth ? left.y : OUTSIDE, left.x};
-        right_depth = static_cast<uint32_t>(term_at(view.right_depth, index).offset);
+        right_depth = static_cast<uint32_t>(coord_at(view.right_depth, index).offset);
     }
 
-    __device__ __forceinline__ void start(typename Shape::factors &tile, uint32_t step) {
+    __device__ __forceinline__ void start(typename Shape::operands &tile, uint32_t step) {
         if (step % (WARP / CHUNKS) == 0)
             find_depths(part.first_depth + step * CHUNKS);
         const unsigned lane = step * CHUNKS % WARP + threadIdx.x % CHUNKS;
@@ -88,24 +88,24 @@ template <typename Shape> struct packed_loader {
     }
 };
 
-template <typename Shape> struct packed_factors {
+template <typename Shape> struct packed_main_loop {
     DEVICE void accumulate(const viewed_work &work, const block_view<Shape> &block,
                            typename Shape::sums &sums) {
         constexpr unsigned STAGES = Shape::ROWS + Shape::COLUMNS > 160 ? 3 : 4;
-        __shared__ typename Shape::factors tiles[STAGES];
+        __shared__ typename Shape::operands tiles[STAGES];
         packed_loader<Shape> loader(work, block);
 #pragma unroll 1
         for (auto &tile : tiles)
             loader.fill_with_ones(tile);
         const uint32_t steps = (block.part.end_depth - block.part.first_depth + CHUNKS - 1) / CHUNKS;
-        const bool brain = work.view.left_dtype == KILN_BF16;
+        const bool is_bf16 = work.view.left_dtype == KILN_BF16;
 #pragma unroll 1
         for (uint32_t step = 0, stage = 0; step < steps + STAGES - 1; step++) {
             if (step < steps)
                 loader.start(tiles[stage], step);
             stage = stage + 1 < STAGES ? stage + 1 : 0;
             if (step >= STAGES - 1)
-                multiply<Shape>(tiles[stage], sums, brain);
+                multiply<Shape>(tiles[stage], sums, is_bf16);
             await_copies<STAGES - 2>();
             __syncthreads();
         }
@@ -115,7 +115,7 @@ template <typename Shape> struct packed_factors {
 void conv_launch_packed(const void *given, gpu_part part) {
     const conv_work &work = *static_cast<const conv_work *>(given);
 #define LAUNCH(rows, columns) \
-    launch_if_chosen<packed_factors, rows, columns, CONV_HALVES, CONV_SINGLES>(work, part);
+    launch_if_chosen<packed_main_loop, rows, columns, CONV_HALVES, CONV_SINGLES>(work, part);
     CONV_PACKED_TILES(LAUNCH)
 #undef LAUNCH
 }

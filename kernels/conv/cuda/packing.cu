@@ -1,4 +1,4 @@
-// Makes the packed copies of a job's tensors, a thread to a pack.
+// Makes the packed copies of a job's tensors, with one thread for each pack.
 #include "kernels/common/cuda/block.cuh"
 #include "kernels/conv/cuda/work.h"
 

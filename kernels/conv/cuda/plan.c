@@ -1,9 +1,10 @@
+/* Chooses the algorithm of each pass, and plans its packed copies and its splits. */
 #include "kernels/conv/cuda/plan.h"
 
 /* A split is short enough for a float32 sum, and long enough to be worth a block, while memory allows. */
-enum { MAX_SPLIT = 8192, SHORTEST_SPLIT = 128, MAX_PARTIAL_BYTES = 256 << 20 };
+enum { MAX_SPLIT = 8192, MIN_SPLIT = 128, MAX_PARTIAL_BYTES = 256 << 20 };
 
-enum { MAX_PACKED_BYTES = 256 << 20, MIN_PACKED_COLUMNS = 9, MAX_UNSTRIDED_JOINED_COLUMNS = 4 };
+enum { MAX_PACKED_BYTES = 256 << 20, MIN_PACKED_COLUMNS = 9, MAX_UNSTRIDED_SMALL_C_COLUMNS = 4 };
 
 static conv_mode mode_of(const conv_problem *problem) {
     kiln_dtype dtype = problem->x.dtype;
@@ -13,8 +14,8 @@ static conv_mode mode_of(const conv_problem *problem) {
     return !alike ? CONV_MIXED_SINGLES : dtype == KILN_F32 ? CONV_SINGLES : CONV_HALVES;
 }
 
-/* The joined and packed routes keep more sums in a thread than its registers hold in float64. */
-static bool has_every_route(const conv_work *work) {
+/* dgrad_small_c and the packed GEMM keep more sums in a thread than its registers hold in float64. */
+static bool has_every_algorithm(const conv_work *work) {
     return work->mode == CONV_HALVES || work->mode == CONV_SINGLES;
 }
 
@@ -26,22 +27,23 @@ static uint32_t output_pixels(const conv_problem *problem) {
     return problem->images * (uint32_t)problem->axes[0].output * (uint32_t)problem->axes[1].output;
 }
 
-static bool is_thin(const conv_work *work) {
+static bool is_depthwise(const conv_work *work) {
     const conv_problem *problem = &work->problem;
     double taps = (double)problem->axes[0].taps * problem->axes[1].taps;
-    return !CONV_IS_MIXED(work->mode) && work->columns <= CONV_THIN_COLUMNS &&
-           taps * (work->pass == CONV_PASS_DX ? problem->filters : problem->channels) <= CONV_MAX_THIN_TAPS;
+    return !CONV_IS_MIXED(work->mode) && work->columns <= CONV_DEPTHWISE_COLUMNS &&
+           taps * (work->pass == CONV_PASS_DX ? problem->filters : problem->channels) <=
+               CONV_MAX_DEPTHWISE_TAPS;
 }
 
-/* ---- Joined phases ---- */
+/* ---- dgrad_small_c ---- */
 
-static bool suits_joining(const conv_work *work) {
+static bool suits_dgrad_small_c(const conv_work *work) {
     const conv_axis *down = &work->problem.axes[0], *across = &work->problem.axes[1];
     double phases = (double)down->stride * across->stride;
-    return has_every_route(work) && down->dilation == 1 && across->dilation == 1 && down->input > 0 &&
+    return has_every_algorithm(work) && down->dilation == 1 && across->dilation == 1 && down->input > 0 &&
            across->input > 0 &&
            phases * GREATER(work->problem.channels, 1) <=
-               (phases > 1 ? CONV_JOINED_COLUMNS : MAX_UNSTRIDED_JOINED_COLUMNS);
+               (phases > 1 ? CONV_DGRAD_SMALL_C_COLUMNS : MAX_UNSTRIDED_SMALL_C_COLUMNS);
 }
 
 static void transpose(conv_problem *problem) {
@@ -56,9 +58,9 @@ static void transpose(conv_problem *problem) {
     }
 }
 
-static void plan_joined(conv_work *work) {
+static void plan_dgrad_small_c(conv_work *work) {
     const conv_axis *down = &work->problem.axes[0], *across = &work->problem.axes[1];
-    work->route = CONV_JOINED;
+    work->algorithm = CONV_DGRAD_SMALL_C;
     work->parts = 1;
     work->columns = work->problem.channels * (uint32_t)(down->stride * across->stride);
     uint32_t strip = CONV_STRIP_CELLS(work->columns);
@@ -68,40 +70,40 @@ static void plan_joined(conv_work *work) {
     work->rows = work->problem.images * (uint32_t)divide_up(conv_cells(down), strip) * conv_cells(across);
 }
 
-/* ---- Packed factors ---- */
+/* ---- The packed GEMM ---- */
 
-typedef struct factor {
+typedef struct operand {
     strided *tensor;
     uint32_t shape[4];
     uint32_t depth_axis;
-} factor;
+} operand;
 
-static void list_factors(conv_problem *problem, conv_pass pass, factor *pair) {
+static void list_operands(conv_problem *problem, conv_pass pass, operand *pair) {
     const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
     uint32_t channels = problem->groups * problem->channels, filters = problem->groups * problem->filters;
-    factor x = {&problem->x,
-                {problem->images, channels, (uint32_t)down->input, (uint32_t)across->input},
-                pass == CONV_PASS_Y};
-    factor w = {&problem->w,
-                {filters, problem->channels, (uint32_t)down->taps, (uint32_t)across->taps},
-                pass == CONV_PASS_Y};
-    factor dy = {&problem->y,
-                 {problem->images, filters, (uint32_t)down->output, (uint32_t)across->output},
-                 pass == CONV_PASS_DX};
+    operand x = {&problem->x,
+                 {problem->images, channels, (uint32_t)down->input, (uint32_t)across->input},
+                 pass == CONV_PASS_Y};
+    operand w = {&problem->w,
+                 {filters, problem->channels, (uint32_t)down->taps, (uint32_t)across->taps},
+                 pass == CONV_PASS_Y};
+    operand dy = {&problem->y,
+                  {problem->images, filters, (uint32_t)down->output, (uint32_t)across->output},
+                  pass == CONV_PASS_DX};
     pair[0] = pass == CONV_PASS_DX ? dy : x;
     pair[1] = pass == CONV_PASS_DW ? dy : w;
 }
 
-static double count_of(const factor *one) {
+static double count_of(const operand *one) {
     return (double)one->shape[0] * one->shape[1] * one->shape[2] * one->shape[3];
 }
 
-/* How often a gathering block would load each of the values that packing has to copy. The weights count for
- * nothing, since so few pixels that they matter gain the most from packs. */
+/* Returns how often the implicit GEMM would load each value that packing has to copy. The weights are not
+ * counted: they matter only where pixels are few, and that is where packing gains the most. */
 static double loads_per_value(const conv_work *work) {
     conv_problem problem = work->problem;
-    factor pair[2];
-    list_factors(&problem, work->pass, pair);
+    operand pair[2];
+    list_operands(&problem, work->pass, pair);
     double taps = (double)problem.axes[0].taps * problem.axes[1].taps,
            loads = taps * output_pixels(&problem) * problem.groups *
                    (work->pass == CONV_PASS_DX ? problem.filters : problem.channels) *
@@ -111,7 +113,7 @@ static double loads_per_value(const conv_work *work) {
 
 static bool repays_packing(const conv_work *work, uint32_t values, uint32_t packs) {
     bool are_full = 5.0 * values >= 4.0 * packs * values_per_pack(work);
-    return has_every_route(work) && work->columns >= MIN_PACKED_COLUMNS && are_full &&
+    return has_every_algorithm(work) && work->columns >= MIN_PACKED_COLUMNS && are_full &&
            loads_per_value(work) >= (work->pass == CONV_PASS_DW ? 1.5 : 3);
 }
 
@@ -123,12 +125,12 @@ static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing
                                                    : &packed.images;
     uint32_t values = *outer, per_pack = values_per_pack(work);
     *outer = (uint32_t)divide_up(values, per_pack);
-    factor pair[2];
-    list_factors(&packed, work->pass, pair);
+    operand pair[2];
+    list_operands(&packed, work->pass, pair);
     if (!repays_packing(work, values, *outer) ||
         (count_of(&pair[0]) + count_of(&pair[1])) * CONV_PACK_BYTES > MAX_PACKED_BYTES)
         return;
-    for (const factor *one = pair; one < pair + 2; one++) {
+    for (const operand *one = pair; one < pair + 2; one++) {
         conv_copy *copy = &packing->copies[packing->count++];
         *copy = (conv_copy){.from = *one->tensor,
                             .count = (uint32_t)count_of(one),
@@ -142,49 +144,49 @@ static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing
             one->tensor->strides[axis] = (int64_t)stride;
         }
     }
-    work->route = CONV_PACKED;
+    work->algorithm = CONV_PACKED_GEMM;
     work->problem = packed;
     work->copies = pair[0].tensor->data;
 }
 
-/* ---- The splits of dw ---- */
+/* ---- Split-K, for dw ---- */
 
-/* Enough blocks to fill a large GPU. Those of the largest packed tile should all run at once. */
+/* Returns enough splits to fill a large GPU. The blocks of the largest packed tile should all run at once. */
 static uint64_t splits_wanted(const conv_work *work) {
     enum {
-        THIN_BLOCKS = 1500,
+        DEPTHWISE_BLOCKS = 1500,
         PACKED_BLOCKS = 396,
         PACKED_ROWS = 160,
-        GATHERED_BLOCKS = 800,
-        GATHERED_ROWS = 64
+        IMPLICIT_GEMM_BLOCKS = 800,
+        IMPLICIT_GEMM_ROWS = 64
     };
     uint64_t blocks_across = GREATER(work->problem.groups * divide_up(work->columns, CONV_WIDEST_TILE), 1);
-    if (work->route == CONV_THIN)
-        return divide_up(THIN_BLOCKS, blocks_across * divide_up(work->rows, CONV_THIN_TAP_ROWS));
-    if (work->route == CONV_PACKED)
+    if (work->algorithm == CONV_DEPTHWISE)
+        return divide_up(DEPTHWISE_BLOCKS, blocks_across * divide_up(work->rows, CONV_DEPTHWISE_TAP_ROWS));
+    if (work->algorithm == CONV_PACKED_GEMM)
         return PACKED_BLOCKS / (blocks_across * divide_up(work->rows, PACKED_ROWS));
-    return divide_up(GATHERED_BLOCKS, blocks_across * divide_up(work->rows, GATHERED_ROWS));
+    return divide_up(IMPLICIT_GEMM_BLOCKS, blocks_across * divide_up(work->rows, IMPLICIT_GEMM_ROWS));
 }
 
 static void plan_splits(conv_work *work, arena *workspace) {
     const conv_problem *problem = &work->problem;
-    uint32_t unit = work->route == CONV_PACKED ? values_per_pack(work) : 1;
+    uint32_t unit = work->algorithm == CONV_PACKED_GEMM ? values_per_pack(work) : 1;
     uint64_t depth = GREATER((uint64_t)output_pixels(problem) * unit, 1);
     uint64_t sums = (uint64_t)problem->groups * problem->filters * work->rows;
     size_t sum_size = problem->in_float64 ? sizeof(double) : sizeof(float);
     uint64_t splits = GREATER(splits_wanted(work), depth / MAX_SPLIT);
-    splits = LESSER(LESSER(splits, depth / SHORTEST_SPLIT), MAX_PARTIAL_BYTES / sum_size / GREATER(sums, 1));
+    splits = LESSER(LESSER(splits, depth / MIN_SPLIT), MAX_PARTIAL_BYTES / sum_size / GREATER(sums, 1));
     uint64_t each = divide_up(divide_up(depth, GREATER(splits, 1)), CONV_SPLIT_GRAIN) * CONV_SPLIT_GRAIN;
     work->split_depth = (uint32_t)(each / unit);
     work->parts = (uint32_t)divide_up(depth, each);
     work->partials = arena_take(workspace, sums * work->parts, sum_size);
 }
 
-static conv_work gathered_pass(const conv_problem *problem, conv_pass pass) {
+static conv_work implicit_gemm_pass(const conv_problem *problem, conv_pass pass) {
     const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
     conv_work work = {.problem = *problem,
                       .pass = pass,
-                      .route = CONV_GATHERED,
+                      .algorithm = CONV_IMPLICIT_GEMM,
                       .mode = mode_of(problem),
                       .rows = output_pixels(problem),
                       .columns = problem->filters,
@@ -203,11 +205,11 @@ static conv_work gathered_pass(const conv_problem *problem, conv_pass pass) {
 
 conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *workspace,
                          conv_packing *packing) {
-    conv_work work = gathered_pass(problem, pass);
-    if (is_thin(&work))
-        work.route = CONV_THIN;
-    else if (pass == CONV_PASS_DX && suits_joining(&work))
-        plan_joined(&work);
+    conv_work work = implicit_gemm_pass(problem, pass);
+    if (is_depthwise(&work))
+        work.algorithm = CONV_DEPTHWISE;
+    else if (pass == CONV_PASS_DX && suits_dgrad_small_c(&work))
+        plan_dgrad_small_c(&work);
     else if (packing)
         plan_packed(&work, workspace, packing);
     if (pass == CONV_PASS_DW)
@@ -216,9 +218,9 @@ conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *wor
 }
 
 conv_redo conv_plan_redo(const conv_problem *problem) {
-    conv_redo redo = {gathered_pass(problem, CONV_PASS_DX), true};
+    conv_redo redo = {implicit_gemm_pass(problem, CONV_PASS_DX), true};
     redo.work.tile_rows = CONV_SIMPLE_THREADS;
     redo.work.tile_columns = 1;
-    redo.edges_only = is_thin(&redo.work) || !suits_joining(&redo.work);
+    redo.edges_only = is_depthwise(&redo.work) || !suits_dgrad_small_c(&redo.work);
     return redo;
 }

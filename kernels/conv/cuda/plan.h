@@ -1,5 +1,5 @@
-/* How a pass is done on the GPU, but for its tile. This bears on the last bits, so it goes by shapes and
- * types alone. */
+/* Plans everything about a pass on the GPU except its tile. The plan affects the last bits of the result, so
+ * it depends on shapes and types alone. */
 #ifndef KILN_CONV_CUDA_PLAN_H
 #define KILN_CONV_CUDA_PLAN_H
 

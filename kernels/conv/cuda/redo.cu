@@ -1,29 +1,29 @@
 // Sums the entries of dx that came out NaN again, in float64 and with only the terms of the definition.
-#include "kernels/conv/cuda/terms.cuh"
+#include "kernels/conv/cuda/coords.cuh"
 
 DEVICE double load_at(uint64_t address, kiln_dtype dtype) {
     return load_double(at_address<const char>(address), dtype, 0);
 }
 
 // The taps of a phase move through dy in one direction, so its first and last decide.
-DEVICE bool meets_padding(const conv_view &view, const conv_part &part, const conv_term &pixel) {
-    const conv_term last = term_at(view.left_depth, {0, part.depth.down - 1, part.depth.across - 1});
+DEVICE bool meets_padding(const conv_view &view, const conv_part &part, const conv_coord &pixel) {
+    const conv_coord last = coord_at(view.left_depth, {0, part.depth.down - 1, part.depth.across - 1});
     return !lies_within(pixel, view.height, view.width) ||
            !lies_within(pixel + last, view.height, view.width);
 }
 
-// Ends at the first NaN, which no later term can change.
-DEVICE double sum_entry(const viewed_work &work, const conv_part &part, const conv_term &pixel,
+// The sum ends at the first NaN, which no later term can change.
+DEVICE double sum_entry(const viewed_work &work, const conv_part &part, const conv_coord &pixel,
                         uint64_t weights) {
     const conv_view &view = work.view;
     const uint32_t filters = work.problem.filters;
     double sum = 0;
     for (uint32_t tap = 0; tap < part.depth.count / GREATER(filters, 1); tap++) {
         const digits index = split(part.depth, tap);
-        const conv_term place = pixel + term_at(view.left_depth, index);
+        const conv_coord place = pixel + coord_at(view.left_depth, index);
         if (!lies_within(place, view.height, view.width))
             continue;
-        const uint64_t weight = weights + term_at(view.right_depth, index).offset;
+        const uint64_t weight = weights + coord_at(view.right_depth, index).offset;
         for (uint32_t filter = 0; filter < filters; filter++) {
             sum = fma(load_at(place.offset + filter * view.left_depth.outer, view.left_dtype),
                       load_at(weight + filter * view.right_depth.outer, view.right_dtype), sum);
@@ -45,11 +45,11 @@ static __global__ void __launch_bounds__(CONV_SIMPLE_THREADS)
     if (row >= part.rows.count)
         return;
     const digits index = split(part.rows, row);
-    const conv_term pixel = part.left_origin + term_at(view.left_rows, index);
+    const conv_coord pixel = part.left_origin + coord_at(view.left_rows, index);
     if (edges_only && !meets_padding(view, part, pixel))
         return;
     const uint64_t entry =
-        part.result_origin + term_at(view.result_rows, index).offset + column * view.result_column;
+        part.result_origin + coord_at(view.result_rows, index).offset + column * view.result_column;
     if (isnan(load_at(entry, view.result_dtype)))
         store_double(at_address<char>(entry), view.result_dtype, 0,
                      sum_entry(work, part, pixel, part.right_origin + column * view.right_column));

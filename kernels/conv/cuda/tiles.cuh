@@ -1,8 +1,8 @@
-// A block's two factors in shared memory, and their product.
+// A block's two operand tiles in shared memory, and their multiplication.
 //
-// A row, or a column of the right factor, holds 64 bytes of depth in four chunks, which swap places by the
-// row so that neither writers nor readers meet in a bank. Within its warp's part of the tile, a thread has
-// the sums of every 8th row, and of two columns in every 8, which is how tensor cores leave them.
+// A row of the left tile, or a column of the right, holds 64 bytes of depth in four chunks, which are
+// swizzled by the row to avoid bank conflicts. Within its warp's part of the tile, a thread has the sums of
+// every 8th row and of two columns in every 8, which is the layout that tensor cores produce.
 #ifndef KILN_CONV_CUDA_TILES_CUH
 #define KILN_CONV_CUDA_TILES_CUH
 
@@ -14,7 +14,7 @@
 constexpr unsigned CHUNKS = 4;
 static_assert(CONV_THREADS == CHUNKS * WARP, "a warp can load each chunk");
 
-DEVICE unsigned chunk_place(unsigned row, unsigned chunk) {
+DEVICE unsigned swizzle(unsigned row, unsigned chunk) {
     return row * CHUNKS + (chunk ^ (row / 2 % CHUNKS));
 }
 
@@ -35,7 +35,7 @@ template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS> struct tile
 
     using sums = real[OWN_ROWS][OWN_COLUMNS];
 
-    struct factors {
+    struct operands {
         uint4 left[ROWS * CHUNKS], right[COLUMNS * CHUNKS];
     };
 
@@ -60,25 +60,25 @@ template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS> struct tile
 };
 
 template <typename Shape>
-DEVICE typename Shape::real value_in(const uint4 &chunk, unsigned index, bool brain) {
+DEVICE typename Shape::real value_in(const uint4 &chunk, unsigned index, bool is_bf16) {
     const uint32_t words[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
     if constexpr (CONV_IS_FLOAT64(Shape::mode)) {
         const unsigned low = 2 * index;
         return double_of_bits(words[low] | uint64_t{words[low + 1]} << 32);
     } else if constexpr (Shape::mode == CONV_HALVES) {
         const auto half = static_cast<uint16_t>(words[index / 2] >> index % 2 * 16);
-        return brain ? float_of_bf16(half) : float_of_f16(half);
+        return is_bf16 ? float_of_bf16(half) : float_of_f16(half);
     } else {
         return float_of_bits(words[index]);
     }
 }
 
 template <typename Shape>
-DEVICE void multiply_plainly(const typename Shape::factors &tile, typename Shape::sums &sums, bool brain) {
+DEVICE void multiply_plainly(const typename Shape::operands &tile, typename Shape::sums &sums, bool is_bf16) {
 #pragma unroll 1
     for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
-        const uint4 *first_left = &tile.left[chunk_place(Shape::row(0), chunk)],
-                    *first_right = &tile.right[chunk_place(Shape::column(0), chunk)];
+        const uint4 *first_left = &tile.left[swizzle(Shape::row(0), chunk)],
+                    *first_right = &tile.right[swizzle(Shape::column(0), chunk)];
         uint4 rights[Shape::OWN_COLUMNS];
 #pragma unroll
         for (size_t j = 0; j < Shape::OWN_COLUMNS; j++)
@@ -90,8 +90,8 @@ DEVICE void multiply_plainly(const typename Shape::factors &tile, typename Shape
             for (unsigned k = 0; k < Shape::CHUNK; k++)
 #pragma unroll
                 for (unsigned j = 0; j < Shape::OWN_COLUMNS; j++)
-                    sums[i][j] = fma(value_in<Shape>(left, k, brain), value_in<Shape>(rights[j], k, brain),
-                                     sums[i][j]);
+                    sums[i][j] = fma(value_in<Shape>(left, k, is_bf16),
+                                     value_in<Shape>(rights[j], k, is_bf16), sums[i][j]);
         }
     }
 }
@@ -103,8 +103,8 @@ DEVICE void multiply_plainly(const typename Shape::factors &tile, typename Shape
         : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])       \
         : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y))
 
-template <bool BRAIN> DEVICE void multiply_fragment(float *upper, float *lower, uint4 left, uint2 right) {
-    if (BRAIN)
+template <bool IS_BF16> DEVICE void multiply_fragment(float *upper, float *lower, uint4 left, uint2 right) {
+    if (IS_BF16)
         MULTIPLY_ADD("bf16");
     else
         MULTIPLY_ADD("f16");
@@ -124,40 +124,39 @@ DEVICE uint4 load_matrices(const uint4 *row) {
     return words;
 }
 
-template <typename Shape, bool BRAIN>
-DEVICE void multiply_on_tensor_cores(const typename Shape::factors &tile, typename Shape::sums &sums) {
+template <typename Shape, bool IS_BF16>
+DEVICE void multiply_on_tensor_cores(const typename Shape::operands &tile, typename Shape::sums &sums) {
     const unsigned lane = lane_index();
-    const uint4 *first_right = &tile.right[chunk_place(Shape::warp_column() + lane % 8, lane / 8)];
+    const uint4 *first_right = &tile.right[swizzle(Shape::warp_column() + lane % 8, lane / 8)];
     uint4 rights[Shape::OWN_COLUMNS / 2];
 #pragma unroll
     for (unsigned j = 0; j < Shape::OWN_COLUMNS / 2; j++)
         rights[j] = load_matrices(first_right + j * 8 * CHUNKS);
 #pragma unroll
     for (unsigned half = 0; half < 2; half++) {
-        const uint4 *first_left =
-            &tile.left[chunk_place(Shape::warp_row() + lane % 16, 2 * half + lane / 16)];
+        const uint4 *first_left = &tile.left[swizzle(Shape::warp_row() + lane % 16, 2 * half + lane / 16)];
 #pragma unroll
         for (unsigned i = 0; i < Shape::OWN_ROWS; i += 2) {
             const uint4 left = load_matrices(first_left + i * 8 * CHUNKS);
 #pragma unroll
             for (unsigned j = 0; j < Shape::OWN_COLUMNS / 2; j++)
-                multiply_fragment<BRAIN>(&sums[i][2 * j], &sums[i + 1][2 * j], left,
-                                         half ? uint2{rights[j].z, rights[j].w}
-                                              : uint2{rights[j].x, rights[j].y});
+                multiply_fragment<IS_BF16>(&sums[i][2 * j], &sums[i + 1][2 * j], left,
+                                           half ? uint2{rights[j].z, rights[j].w}
+                                                : uint2{rights[j].x, rights[j].y});
         }
     }
 }
 #endif
 
 template <typename Shape>
-DEVICE void multiply(const typename Shape::factors &tile, typename Shape::sums &sums, bool brain) {
+DEVICE void multiply(const typename Shape::operands &tile, typename Shape::sums &sums, bool is_bf16) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     if constexpr (Shape::mode == CONV_HALVES)
-        brain ? multiply_on_tensor_cores<Shape, true>(tile, sums)
-              : multiply_on_tensor_cores<Shape, false>(tile, sums);
+        is_bf16 ? multiply_on_tensor_cores<Shape, true>(tile, sums)
+                : multiply_on_tensor_cores<Shape, false>(tile, sums);
     else
 #endif
-        multiply_plainly<Shape>(tile, sums, brain);
+        multiply_plainly<Shape>(tile, sums, is_bf16);
 }
 
 #endif

@@ -1,5 +1,5 @@
-/* A convolution's pass on the GPU, and its launchers. Each pass is a matrix product whose left factor is
- * taken from x or dy as it is needed:
+/* A convolution's pass on the GPU, and its launchers. Each pass is a GEMM, whose left operand is taken from
+ * x or dy as it is needed. Rows, depth and columns are the GEMM's M, K and N:
  *
  *   pass     rows                          depth                           columns
  *   y        pixels of y                   channels and taps               filters
@@ -16,19 +16,19 @@
 
 typedef enum conv_pass { CONV_PASS_Y, CONV_PASS_DX, CONV_PASS_DW } conv_pass;
 
-typedef enum conv_route {
-    /* The factors are read from the tensors as they lie, a value at a time. */
-    CONV_GATHERED,
-    /* Both are first copied so that 16 bytes hold neighbours along the depth's outer axis: channels for y,
-     * filters for dx, images for dw. The problem then describes the copies, and counts that axis in packs. */
-    CONV_PACKED,
-    /* dx of too few channels to fill a tile, as in a first layer. All phases are columns of one product. */
-    CONV_JOINED,
-    /* A group has few columns, and few taps for each. The factors go straight to registers. */
-    CONV_THIN
-} conv_route;
+typedef enum conv_algorithm {
+    /* The operands are read from the tensors as they lie, a value at a time. */
+    CONV_IMPLICIT_GEMM,
+    /* Both operands are first copied so that a pack of 16 bytes holds neighbours along the depth's outer
+     * axis: channels for y, filters for dx, images for dw. The problem then counts that axis in packs. */
+    CONV_PACKED_GEMM,
+    /* dx of too few channels to fill a tile, as in a first layer. All phases are columns of one GEMM. */
+    CONV_DGRAD_SMALL_C,
+    /* A group has few columns, and few taps for each. The operands go straight to registers. */
+    CONV_DEPTHWISE
+} conv_algorithm;
 
-/* How the factors are loaded: as halves for tensor cores, as float32, as float64, or each from a type of its
+/* How the operands are loaded: as halves for tensor cores, as float32, as float64, or each from a type of its
  * own into float32 or float64. */
 typedef enum conv_mode {
     CONV_HALVES,
@@ -42,7 +42,7 @@ typedef enum conv_mode {
 #define CONV_IS_FLOAT64(mode) ((mode) == CONV_DOUBLES || (mode) == CONV_MIXED_DOUBLES)
 
 /* Rows and columns of a block. The order of a sum is the same in all of a list, and so is every result. */
-#define CONV_GATHERED_TILES(TILE) TILE(64, 64) TILE(128, 64) TILE(64, 32) TILE(128, 16) TILE(128, 8)
+#define CONV_IMPLICIT_GEMM_TILES(TILE) TILE(64, 64) TILE(128, 64) TILE(64, 32) TILE(128, 16) TILE(128, 8)
 #define CONV_DOUBLE_TILES(TILE) TILE(64, 64) TILE(128, 16)
 #define CONV_PACKED_TILES(TILE) TILE(96, 64) TILE(128, 64) TILE(160, 64) TILE(128, 32) TILE(192, 16)
 
@@ -54,18 +54,18 @@ enum {
     CONV_SIMPLE_THREADS = 256
 };
 
-enum { CONV_JOINED_COLUMNS = 16, CONV_STRIPS_PER_BLOCK = 32 };
+enum { CONV_DGRAD_SMALL_C_COLUMNS = 16, CONV_STRIPS_PER_BLOCK = 32 };
 
 enum {
-    CONV_THIN_COLUMNS = 4,
-    CONV_MAX_THIN_TAPS = CONV_THREADS,
-    CONV_THIN_PIXEL_ROWS = 512,
-    CONV_THIN_TAP_ROWS = 10
+    CONV_DEPTHWISE_COLUMNS = 4,
+    CONV_MAX_DEPTHWISE_TAPS = CONV_THREADS,
+    CONV_DEPTHWISE_PIXEL_ROWS = 512,
+    CONV_DEPTHWISE_TAP_ROWS = 10
 };
 
-/* The kernels of dx multiply by zeros that are no terms of it: those around dy, and when joined those around
- * the weights too. An inf or NaN makes NaN of them. So a thread that has summed a NaN writes `with_redo` to
- * `step_count`, which adds a last step that sums such entries again. Finite input launches nothing more. */
+/* The kernels of dx multiply by zeros that are no terms of it: those around dy, and in dgrad_small_c those
+ * around the weights too. An inf or NaN makes NaN of them. So a thread that has summed a NaN writes
+ * `with_redo` to `step_count`, which adds a last step that sums such entries again. */
 typedef struct conv_redo_trigger {
     unsigned *step_count; /* NULL but for dx */
     unsigned with_redo;
@@ -74,10 +74,10 @@ typedef struct conv_redo_trigger {
 typedef struct conv_work {
     conv_problem problem;
     conv_pass pass;
-    conv_route route;
+    conv_algorithm algorithm;
     conv_mode mode;
     uint32_t tile_rows, tile_columns;
-    uint32_t rows, columns; /* the most that any part has. A joined row is a strip. */
+    uint32_t rows, columns; /* the most that any part has. In dgrad_small_c a row is a strip. */
     uint32_t parts;         /* phases or splits */
     uint32_t split_depth;   /* 0 but for dw */
     void *partials;         /* dw: [splits, groups, filters, rows], in the type of the sums */
@@ -87,7 +87,7 @@ typedef struct conv_work {
 
 /* The step that sums the NaN entries of dx again, a thread to an entry. */
 typedef struct conv_redo {
-    conv_work work;  /* as if it were gathered */
+    conv_work work;  /* as for the implicit GEMM */
     bool edges_only; /* the first sum was right wherever every tap lies within dy */
 } conv_redo;
 
@@ -104,10 +104,10 @@ typedef struct conv_packing {
     uint32_t count;
 } conv_packing;
 
-/* Where a stamp leaves the GPU's time, in nanoseconds. */
-typedef struct conv_stamp {
+/* Where a timestamp kernel writes the GPU's time, in nanoseconds. */
+typedef struct conv_timestamp {
     uint64_t *time_ns;
-} conv_stamp;
+} conv_timestamp;
 
 PORTABLE uint32_t conv_phases(const conv_axis *axis) {
     return (uint32_t)LESSER(axis->stride, axis->input);
@@ -118,7 +118,7 @@ PORTABLE uint32_t conv_cells(const conv_axis *axis) {
     return (uint32_t)((axis->input + axis->padding % axis->stride + axis->stride - 1) / axis->stride);
 }
 
-/* The cells, one below the other, whose sums fit a thread's registers. */
+/* A strip is as many cells, one below the other, as a thread's registers hold the sums of. */
 #define CONV_STRIP_CELLS(columns) ((columns) > 12 ? 6U : 8U)
 
 /* How many threads share the splits of one sum. */
@@ -132,8 +132,9 @@ extern "C" {
 
 conv_view conv_view_of(const conv_work *work);
 
-gpu_launcher conv_launch_by_rows, conv_launch_by_depth, conv_launch_packing, conv_launch_packed,
-    conv_launch_joined, conv_launch_thin, conv_launch_sum_splits, conv_launch_redo, conv_launch_stamp;
+gpu_launcher conv_launch_fprop_dgrad, conv_launch_wgrad, conv_launch_packing, conv_launch_packed,
+    conv_launch_dgrad_small_c, conv_launch_depthwise, conv_launch_sum_splits, conv_launch_redo,
+    conv_launch_timestamp;
 
 #ifdef __cplusplus
 }

@@ -1,39 +1,40 @@
-/* The most probable CTC path, by Viterbi's algorithm. */
+/* The most probable CTC path, by Viterbi's algorithm ("Error bounds for convolutional codes and an
+ * asymptotically optimum decoding algorithm", 1967). */
 #include "kernels/ctc/cpu/lattice.h"
 #include "kernels/ctc/ctc.h"
 #include "kernels/loss/cpu/method.h"
 
 typedef struct align_work {
     ctc_lattice lattice;
-    ctc_sweep sweep;
-    uint8_t *moves; /* [frame, lane] */
+    ctc_recursion recursion;
+    uint8_t *moves; /* [frame, u]: the backpointers */
 } align_work;
 
 static void *lay_out(arena *memory, const loss_problem *problem) {
     align_work work = {.lattice = ctc_lattice_lay_out(memory, problem)};
-    work.sweep = ctc_sweep_lay_out(memory, problem, true);
-    work.moves = ARENA_TAKE(memory, uint8_t, ctc_max_lanes(problem) * problem->frames);
+    work.recursion = ctc_recursion_lay_out(memory, problem, true);
+    work.moves = ARENA_TAKE(memory, uint8_t, ctc_max_u_count(problem) * problem->frames);
     return loss_place(memory, &work, sizeof work);
 }
 
 static uint8_t *moves_at(const align_work *work, uint32_t frame) {
-    return work->moves + (size_t)frame * work->lattice.lanes;
+    return work->moves + (size_t)frame * work->lattice.u_count;
 }
 
 static void find_moves(void *context, loss_part part) {
     (void)part;
     align_work *work = context;
     const ctc_lattice *lattice = &work->lattice;
-    if (!lattice->fits || lattice->item.spoiled)
+    if (!lattice->fits || lattice->item.nonfinite)
         return;
-    ctc_sweep_begin(&work->sweep, lattice);
+    ctc_recursion_begin(&work->recursion, lattice);
     for (uint32_t frame = 0; frame < lattice->item.lengths.frames && loss_goes_on(&lattice->item); frame++) {
         loss_range band = ctc_band(lattice, frame);
-        ctc_step step = ctc_sweep_advance(&work->sweep, lattice, frame);
+        ctc_step step = ctc_recursion_advance(&work->recursion, lattice, frame);
         uint8_t *moves = moves_at(work, frame);
-        /* Logits that change under us can lead the walk back out of the band. */
+        /* Logits that the client changes meanwhile can lead the backtrace out of the band. */
         memset(moves, 0, band.first);
-        memset(moves + band.end, 0, lattice->lanes - band.end);
+        memset(moves + band.end, 0, lattice->u_count - band.end);
         lattice->item.simd->ctc_best(&step, band.end - band.first, moves + band.first);
     }
 }
@@ -49,13 +50,13 @@ static uint32_t states_back(uint8_t moves, bool on_label) {
     return moves & (on_label ? CTC_LABEL_STEPS : CTC_BLANK_STEPS) ? 1 : 0;
 }
 
-/* State 2j is lane j's blank, and 2j + 1 its label. Returns the path's score. */
-static double walk_back(const align_work *work, uint32_t state) {
+/* State 2u is the blank at u, and 2u + 1 its label. Returns the path's score. */
+static double backtrace(const align_work *work, uint32_t state) {
     const ctc_lattice *lattice = &work->lattice;
     double total = 0;
     for (uint32_t frame = lattice->item.lengths.frames; frame-- > 0 && loss_goes_on(&lattice->item);) {
-        uint32_t lane = state / 2, move = states_back(moves_at(work, frame)[lane], state % 2);
-        uint32_t slot = state % 2 ? lattice->slot_of[lane + 1] : CTC_BLANK_SLOT;
+        uint32_t u = state / 2, move = states_back(moves_at(work, frame)[u], state % 2);
+        uint32_t slot = state % 2 ? lattice->slot_of[u + 1] : CTC_BLANK_SLOT;
         double score = ctc_emissions_at(lattice, frame)[slot] - lattice->norms[frame].log_sum;
         write_frame(&lattice->item, frame, (int32_t)lattice->class_of[slot], score);
         total += score;
@@ -70,12 +71,12 @@ static void write_path(void *context, loss_part part) {
     const loss_item *item = &work->lattice.item;
     const uint32_t last = item->lengths.labels;
     double on_blank = LOG_ZERO, on_label = LOG_ZERO;
-    if (work->lattice.fits && !item->spoiled) {
-        on_blank = work->sweep.now.blanks[last];
-        on_label = work->sweep.now.labels[last];
+    if (work->lattice.fits && !item->nonfinite) {
+        on_blank = work->recursion.now.blanks[last];
+        on_label = work->recursion.now.labels[last];
     }
     bool found = on_blank > LOG_ZERO || on_label > LOG_ZERO, ends_on_blank = last == 0 || on_blank > on_label;
-    loss_report(item, found ? walk_back(work, 2 * last - !ends_on_blank) : LOG_ZERO);
+    loss_report(item, found ? backtrace(work, 2 * last - !ends_on_blank) : LOG_ZERO);
     for (uint32_t frame = found ? item->lengths.frames : 0;
          frame < item->problem->frames && loss_goes_on(item); frame++)
         write_frame(item, frame, -1, 0);

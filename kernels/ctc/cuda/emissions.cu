@@ -1,5 +1,5 @@
 // CTC's one pass over the logits. A block sums its rows, and reads them again from the cache.
-#include "kernels/ctc/cuda/products.cuh"
+#include "kernels/ctc/cuda/scaled_recursion.cuh"
 #include "kernels/loss/cuda/row_gradients.cuh"
 #include "kernels/loss/cuda/row_sums.cuh"
 
@@ -15,7 +15,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) emit
         return;
     const loss_problem &problem = work.problem;
     loss_item &item = work.items[place.item];
-    if (work.is_small && item.settled)
+    if (work.is_fused && item.done)
         return;
     const uint32_t first = static_cast<uint32_t>(place.part) * work.tiling.rows, frame = first + threadIdx.x;
     const uint32_t rows = LESSER(work.tiling.rows, problem.frames - first), frames = item.lengths.frames;
@@ -30,7 +30,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) emit
         const bool has_softmax = sum.peak > LOG_ZERO && !problem.normalized,
                    aligns = problem.kind == LOSS_ALIGN;
         if (isnan(sum.rest))
-            item.poisoned = true;
+            item.nonfinite = true;
         if (aligns)
             *row_of(work.row_sums, place.item, problem.frames, frame, 1) = sum;
         log_sums[threadIdx.x] = aligns ? 0.0 : loss_row_log_sum(&problem, sum);
@@ -57,7 +57,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) emit
         const double emission =
             (static_cast<double>(value) - static_cast<double>(recipes[at.row].shift)) - log_sums[at.row];
         emissions[at.row * width + at.column] = emission;
-        if (work.tries_shortcut)
+        if (work.tries_scaled)
             row_of(work.probabilities, place.item, problem.frames, first + at.row, width)[at.column] =
                 probability_of(emission);
     }

@@ -1,6 +1,5 @@
-// Finishes the gradient, a warp to a frame. Occupancies are added in fixed point, where the order has no
-// effect. They are divided by their frame's total, which takes out the rounding that the sweeps have
-// gathered.
+// Finishes CTC's gradient, with one warp for each frame. Occupancies are added in fixed point, so the order
+// of the atomics has no effect. Dividing by the frame's total cancels the rounding of the recursions.
 #include "kernels/ctc/cuda/gradient.cuh"
 #include "kernels/ctc/cuda/stages.h"
 
@@ -17,12 +16,12 @@ DEVICE fixed_point fixed_occupancy(double logarithm) {
     return logarithm > UNDER_ONE_UNIT ? static_cast<fixed_point>(occupancy(logarithm) * CERTAIN) : 0;
 }
 
-// Lane u needs u frames before it, and a frame for each label after it. Nothing is stored for the others.
+// A path reaches u only after u frames, and needs a frame for each later label. Other states were not stored.
 DEVICE frame_totals add_window(const loss_work &work, uint32_t index, const loss_item &item, uint32_t frame,
                                uint32_t first_column, fixed_point *sums) {
     const loss_pair *forward = frame_of(work, work.states[LOSS_FORWARD], index, frame);
     const loss_pair *backward = frame_of(work, work.states[LOSS_BACKWARD], index, frame);
-    const uint32_t *column_of = lanes_of(work, work.column_of, index);
+    const uint32_t *column_of = u_array_of(work, work.column_of, index);
     const uint32_t labels = item.lengths.labels, left = item.lengths.frames - frame,
                    last = LESSER(labels, frame);
     frame_totals totals = {0, 0};
@@ -31,11 +30,10 @@ DEVICE frame_totals add_window(const loss_work &work, uint32_t index, const loss
         loss_pair logarithms[AT_ONCE];
 #pragma unroll
         for (unsigned i = 0; i < AT_ONCE; i++) {
-            const uint32_t lane = first + i * WARP;
-            const loss_pair before = forward[LESSER(lane, last)];
-            logarithms[i] = {
-                before.blank + (lane <= last && lane + left > labels ? backward[lane].blank : LOG_ZERO),
-                before.label + (lane <= last && lane < labels ? backward[lane + 1].label : LOG_ZERO)};
+            const uint32_t u = first + i * WARP;
+            const loss_pair before = forward[LESSER(u, last)];
+            logarithms[i] = {before.blank + (u <= last && u + left > labels ? backward[u].blank : LOG_ZERO),
+                             before.label + (u <= last && u < labels ? backward[u + 1].label : LOG_ZERO)};
         }
 #pragma unroll
         for (unsigned i = 0; i < AT_ONCE; i++) {
@@ -58,7 +56,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS) subtract_occupancies(loss
         return;
     const loss_problem &problem = work.problem;
     const loss_item item = work.items[place.item];
-    if (item.settled)
+    if (item.done)
         return;
     write_loss(work, place, item);
     const uint32_t frame = static_cast<uint32_t>(place.part) * LOSS_WARPS + warp_index();
@@ -84,8 +82,8 @@ static __global__ void __launch_bounds__(LOSS_THREADS) subtract_occupancies(loss
         const double unit = 1.0 / static_cast<double>(totals.of_blanks + totals.of_labels);
         for (uint32_t slot = lane_index(); slot < count; slot += WARP) {
             const fixed_point occupied = first + slot == 0 ? totals.of_blanks : sums[slot];
-            // A shortcut that failed may have written any of these.
-            if (occupied > 0 || work.tries_shortcut)
+            // A failed attempt with the scaled recursions may have written any of these entries.
+            if (occupied > 0 || work.tries_scaled)
                 gradient.store(frame, class_of[first + slot], exp(emissions[first + slot]),
                                static_cast<double>(occupied) * unit);
         }

@@ -1,4 +1,5 @@
-/* Takes a job's items through a method's stages: an item to a thread, and the last few a part to a thread. */
+/* Takes a job's items through a method's stages. Each thread takes whole items, but the last few items are
+ * split into parts, so that no thread is left idle. */
 #include "kernels/common/parallel.h"
 #include "kernels/loss/cpu/lists.h"
 #include "kernels/loss/cpu/method.h"
@@ -8,11 +9,11 @@
 #endif
 
 /* Below these, waking other threads costs more than it saves. Stages wake them once each. */
-#define LEAST_COST_TO_SHARE_US 100.0
-#define LEAST_COST_TO_SPLIT_US 400.0
+#define MIN_PARALLEL_COST_US 100.0
+#define MIN_SPLIT_COST_US 400.0
 
 /* With this many tasks for each thread, little time is lost waiting for the last. */
-enum { TASKS_PER_LANE = 4 };
+enum { TASKS_PER_THREAD = 4 };
 
 typedef struct schedule {
     const loss_method *method;
@@ -23,7 +24,7 @@ typedef struct schedule {
     loss_lists lists;
     void **works; /* one for each item in progress */
 
-    const loss_stage *stage; /* that the threads are sharing */
+    const loss_stage *stage; /* the one whose parts the threads are running */
     unsigned parts;
 } schedule;
 
@@ -31,7 +32,7 @@ static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *
                         const loss_method *method) {
     schedule plan = {.method = method,
                      .job = job,
-                     .thread_pool = job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? thread_pool : NULL,
+                     .thread_pool = job->cost_us[BACKEND_CPU] >= MIN_PARALLEL_COST_US ? thread_pool : NULL,
                      .level = thread_pool->level,
                      .problem = loss_problem_of(job, method->kind)};
     unsigned at_once = LESSER(parallel_threads(plan.thread_pool), plan.problem.items);
@@ -85,14 +86,14 @@ static unsigned parts_of(const loss_stage *stage, unsigned wanted) {
     return stage->split == LOSS_WHOLE ? 1 : stage->split == LOSS_BY_DIRECTION ? 2 : wanted;
 }
 
-static void run_item(void *context, size_t index, unsigned lane) {
+static void run_item(void *context, size_t index, unsigned thread) {
     const schedule *plan = context;
     if (op_job_stopped(plan->job))
         return;
-    begin_item(plan, index, plan->works[lane]);
+    begin_item(plan, index, plan->works[thread]);
     for (const loss_stage *stage = plan->method->stages; stage->run; stage++)
         for (loss_part part = {0, parts_of(stage, 1)}; part.index < part.count; part.index++)
-            run_part(stage, plan->works[lane], part);
+            run_part(stage, plan->works[thread], part);
 }
 
 static void run_shared_part(void *context, size_t index, unsigned thread) {
@@ -106,16 +107,16 @@ static void run_split(schedule *plan, size_t first, unsigned count) {
     for (unsigned slot = 0; slot < count; slot++)
         begin_item(plan, first + slot, plan->works[slot]);
     for (plan->stage = plan->method->stages; plan->stage->run; plan->stage++) {
-        plan->parts = parts_of(plan->stage, TASKS_PER_LANE * parallel_threads(plan->thread_pool) / count);
+        plan->parts = parts_of(plan->stage, TASKS_PER_THREAD * parallel_threads(plan->thread_pool) / count);
         parallel_for_until_stopped(plan->thread_pool, plan->job, (size_t)count * plan->parts, run_shared_part,
                                    plan);
     }
 }
 
 static void run_items(schedule *plan) {
-    unsigned lanes = parallel_threads(plan->thread_pool);
-    uint32_t items = plan->problem.items, split = items % lanes;
-    if (items >= TASKS_PER_LANE * lanes || plan->job->cost_us[BACKEND_CPU] < LEAST_COST_TO_SPLIT_US * items)
+    unsigned threads = parallel_threads(plan->thread_pool);
+    uint32_t items = plan->problem.items, split = items % threads;
+    if (items >= TASKS_PER_THREAD * threads || plan->job->cost_us[BACKEND_CPU] < MIN_SPLIT_COST_US * items)
         split = 0;
     parallel_for_until_stopped(plan->thread_pool, plan->job, items - split, run_item, plan);
     if (split > 0)

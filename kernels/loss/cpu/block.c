@@ -1,13 +1,14 @@
+/* Reads, writes and converts rows of a caller's tensor. */
 #include "kernels/loss/cpu/block.h"
 
-enum { FILL_STRETCH = 1 << 16 }; /* elements between looks at `stop` */
+enum { FILL_CHUNK = 1 << 16 }; /* elements between checks of `stop` */
 enum { PREFETCH_CLASSES = 1024 };
 
 static void fill_line(const loss_item *item, const loss_block *block, int64_t offset, int64_t count,
                       double value) {
     int64_t size = (int64_t)dtype_size(block->dtype);
-    for (int64_t first = 0; first < count && loss_goes_on(item); first += FILL_STRETCH) {
-        int64_t end = LESSER(first + FILL_STRETCH, count);
+    for (int64_t first = 0; first < count && loss_goes_on(item); first += FILL_CHUNK) {
+        int64_t end = LESSER(first + FILL_CHUNK, count);
         if (value == 0 && block->class_stride == 1)
             memset((char *)block->data + (offset + first) * size, 0, (size_t)((end - first) * size));
         else
@@ -26,7 +27,7 @@ void loss_fill(const loss_item *item, loss_block block, double value) {
 }
 
 static bool is_usable(const loss_block *block) {
-    return block->dtype == KILN_F32 && block->class_stride == 1 && block->classes >= LOSS_LEAST_WIDTH;
+    return block->dtype == KILN_F32 && block->class_stride == 1 && block->classes >= LOSS_MIN_WIDTH;
 }
 
 static bool has_packed_halves(const loss_block *block) {
@@ -41,19 +42,20 @@ static uint16_t *halves_at(const loss_block *block, uint32_t row) {
     return (uint16_t *)block->data + loss_offset_in(block, row, 0);
 }
 
-/* A single row is a piece of a long one. A prefetch past the tensor's end does no harm. */
-static loss_preview preview_after(const loss_block *block, const float *spare) {
+/* A block of one row is a piece of a long row, so the next piece is prefetched. Passing the end is
+ * harmless. */
+static loss_prefetch prefetch_after(const loss_block *block, const float *spare) {
     const int64_t size = block->dtype == KILN_F32 ? 4 : 2;
     if (block->class_stride != 1)
-        return (loss_preview){(const char *)spare, 0, 0};
+        return (loss_prefetch){(const char *)spare, 0, 0};
     int64_t distance = block->rows > 1 ? block->rows * block->row_stride : PREFETCH_CLASSES;
-    return (loss_preview){(const char *)block->data + (block->offset + distance) * size,
-                          block->rows > 1 ? block->row_stride * size : 0, size};
+    return (loss_prefetch){(const char *)block->data + (block->offset + distance) * size,
+                           block->rows > 1 ? block->row_stride * size : 0, size};
 }
 
 loss_floats loss_floats_for(const loss_block *block, float *spare) {
-    uint32_t width = GREATER(block->classes, LOSS_LEAST_WIDTH);
-    loss_floats floats = {spare, width, block->rows, width, preview_after(block, spare)};
+    uint32_t width = GREATER(block->classes, LOSS_MIN_WIDTH);
+    loss_floats floats = {spare, width, block->rows, width, prefetch_after(block, spare)};
     if (is_usable(block)) {
         floats.data = (float *)block->data + block->offset;
         floats.pitch = block->row_stride;
@@ -70,7 +72,7 @@ void loss_load_floats(const loss_simd *simd, const loss_block *block, const loss
     }
     for (uint32_t row = 0; row < block->rows; row++) {
         float *values = floats->data + row * floats->pitch;
-        for (uint32_t column = 0; column < LOSS_LEAST_WIDTH; column++)
+        for (uint32_t column = 0; column < LOSS_MIN_WIDTH; column++)
             values[column] = -INFINITY;
         if (has_packed_halves(block))
             simd->widen(halves_at(block, row), block->dtype, block->classes, values);

@@ -28,7 +28,7 @@ static inline loss_block loss_rows_of(const loss_item *item, const loss_values *
         problem->classes};
 }
 
-/* From `first` up to `end`, which may lie before it. */
+/* Returns the rows from `first` up to `end`, or none if `end` lies before `first`. */
 static inline loss_block loss_some_rows(loss_block block, uint32_t first, uint32_t end) {
     block.offset += first * block.row_stride;
     block.rows = end > first ? end - first : 0;
@@ -53,7 +53,7 @@ static inline void loss_write(const loss_block *block, uint32_t row, uint32_t co
     store_double(block->data, block->dtype, loss_offset_in(block, row, column), value);
 }
 
-/* For rows of at most LOSS_TILE classes. One subtracts `shift`, and the other multiplies by `scale`. */
+/* These take rows of at most LOSS_TILE classes. Reading subtracts `shift`; writing multiplies by `scale`. */
 void loss_read_row(const loss_simd *simd, const loss_block *block, uint32_t row, double shift,
                    double *values);
 void loss_write_row(const loss_simd *simd, const loss_block *block, uint32_t row, double scale,
@@ -61,8 +61,8 @@ void loss_write_row(const loss_simd *simd, const loss_block *block, uint32_t row
 
 void loss_fill(const loss_item *item, loss_block block, double value);
 
-/* The block's own memory if the inner loops can take that, or else `spare`, which has room for its rows at a
- * width of at least LOSS_LEAST_WIDTH. */
+/* Returns the block's own memory if the inner loops can use that, or else `spare`, which must have room for
+ * its rows at a width of at least LOSS_MIN_WIDTH. */
 loss_floats loss_floats_for(const loss_block *block, float *spare);
 
 /* Both take what loss_floats_for gave. Columns past the classes are read as -inf. */

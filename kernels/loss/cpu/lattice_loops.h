@@ -4,7 +4,7 @@
 
 #include "kernels/loss/cpu/vector.h"
 
-/* No lane of the loop that follows reads what another writes. */
+/* INDEPENDENT promises that no iteration of the loop that follows reads what another writes. */
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wpass-failed" /* the exact loops call the C library, and stay scalar */
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
@@ -32,8 +32,8 @@ VECTOR double sum_of_both(const double *first, const double *second, size_t coun
     return sum;
 }
 
-/* Every path passes one of these, so their total takes the likelihood's place, and a sweep's drift cancels.
- */
+/* Every path passes exactly one of the entries, so their total stands in for the likelihood. Dividing by it
+ * cancels the rounding that the recursions have gathered. */
 LEVEL static double weigh(double *first, double *second, size_t count, bool exact) {
     double peak = peak_of_both(first, second, count);
     if (peak == LOG_ZERO)
@@ -58,7 +58,7 @@ LEVEL static void add(const double *first, const double *second, size_t count, d
 }
 
 /* The sum of the two ways into a blank is also two of the three ways into the label after it. */
-VECTOR void ctc_sum_lanes(ctc_step step, size_t count, ctc_lanes arrived, bool exact) {
+VECTOR void ctc_sum_loop(ctc_step step, size_t count, ctc_states arrived, bool exact) {
     INDEPENDENT for (size_t i = 0; i < count; i++) {
         double blank = step.before.blanks[i], both = log_add(blank, step.labels_behind[i], exact);
         arrived.blanks[i] = both;
@@ -72,23 +72,23 @@ VECTOR void ctc_sum_lanes(ctc_step step, size_t count, ctc_lanes arrived, bool e
     }
 }
 
-LEVEL static void ctc_sum(const ctc_step *step, size_t count, ctc_lanes arrived, bool exact) {
+LEVEL static void ctc_sum(const ctc_step *step, size_t count, ctc_states arrived, bool exact) {
     if (exact)
-        ctc_sum_lanes(*step, count, arrived, true);
+        ctc_sum_loop(*step, count, arrived, true);
     else
-        ctc_sum_lanes(*step, count, arrived, false);
+        ctc_sum_loop(*step, count, arrived, false);
 }
 
-/* A tie goes to the least move. */
+/* One step of Viterbi's recursion. A tie goes to the shortest move. */
 LEVEL static void ctc_best(const ctc_step *given, size_t count, uint8_t *moves) {
     const ctc_step step = *given;
-    const wide_masks closed = (wide_masks)((doubles){0} + LOG_ZERO);
+    const wide_masks masked = (wide_masks)((doubles){0} + LOG_ZERO);
     for (size_t i = 0; i < count; i += WIDE_LANES) {
         doubles blank = load_doubles(step.before.blanks + i), label = load_doubles(step.before.labels + i);
         doubles behind = load_doubles(step.labels_behind + i), near = greater_doubles(blank, label);
         wide_masks may_skip;
         memcpy(&may_skip, step.may_skip + i, sizeof may_skip);
-        doubles far = (doubles)((may_skip & (wide_masks)behind) | (~may_skip & closed));
+        doubles far = (doubles)((may_skip & (wide_masks)behind) | (~may_skip & masked));
         wide_masks bits = ((behind > blank) & CTC_BLANK_STEPS) | ((blank > label) & CTC_LABEL_STEPS) |
                           ((far > near) & CTC_LABEL_SKIPS);
         store_lowest_bytes(moves + i, bits);
@@ -98,8 +98,8 @@ LEVEL static void ctc_best(const ctc_step *given, size_t count, uint8_t *moves) 
     }
 }
 
-VECTOR void rnnt_forward_lanes(rnnt_arcs entering, rnnt_arcs arcs, size_t count, double *sums,
-                               rnnt_arcs leaving, bool exact) {
+VECTOR void rnnt_forward_loop(rnnt_arcs entering, rnnt_arcs arcs, size_t count, double *sums,
+                              rnnt_arcs leaving, bool exact) {
     INDEPENDENT for (size_t i = 0; i < count; i++) {
         double sum = log_add(entering.blanks[i], entering.labels[i], exact);
         sums[i] = sum;
@@ -111,12 +111,12 @@ VECTOR void rnnt_forward_lanes(rnnt_arcs entering, rnnt_arcs arcs, size_t count,
 LEVEL static void rnnt_forward(rnnt_arcs entering, rnnt_arcs arcs, size_t count, double *sums,
                                rnnt_arcs leaving, bool exact) {
     if (exact)
-        rnnt_forward_lanes(entering, arcs, count, sums, leaving, true);
+        rnnt_forward_loop(entering, arcs, count, sums, leaving, true);
     else
-        rnnt_forward_lanes(entering, arcs, count, sums, leaving, false);
+        rnnt_forward_loop(entering, arcs, count, sums, leaving, false);
 }
 
-VECTOR void rnnt_backward_lanes(const double *later, rnnt_arcs arcs, size_t count, double *sums, bool exact) {
+VECTOR void rnnt_backward_loop(const double *later, rnnt_arcs arcs, size_t count, double *sums, bool exact) {
     INDEPENDENT for (size_t i = 0; i < count; i++) {
         sums[i] = log_add(arcs.blanks[i] + later[i], arcs.labels[i] + later[i + 1], exact);
     }
@@ -124,9 +124,9 @@ VECTOR void rnnt_backward_lanes(const double *later, rnnt_arcs arcs, size_t coun
 
 LEVEL static void rnnt_backward(const double *later, rnnt_arcs arcs, size_t count, double *sums, bool exact) {
     if (exact)
-        rnnt_backward_lanes(later, arcs, count, sums, true);
+        rnnt_backward_loop(later, arcs, count, sums, true);
     else
-        rnnt_backward_lanes(later, arcs, count, sums, false);
+        rnnt_backward_loop(later, arcs, count, sums, false);
 }
 
 LEVEL static void rnnt_join(const double *earlier, const double *later, size_t count, rnnt_arcs arcs) {

@@ -1,3 +1,4 @@
+/* Validates a job's lengths, labels and starts as it copies them. */
 #include "kernels/loss/cpu/lists.h"
 
 loss_lists loss_lists_lay_out(arena *memory, const loss_problem *problem) {
@@ -9,36 +10,36 @@ loss_lists loss_lists_lay_out(arena *memory, const loss_problem *problem) {
     return lists;
 }
 
-static loss_fault copy_item(const loss_lists *lists, const op_job *job, const loss_problem *problem,
-                            uint32_t item) {
-    loss_fault fault = loss_check_lengths(problem, item);
-    if (fault.kind != LOSS_SOUND)
-        return fault;
-    loss_lengths lengths = lists->lengths[item] = fault.lengths;
+static loss_status copy_item(const loss_lists *lists, const op_job *job, const loss_problem *problem,
+                             uint32_t item) {
+    loss_status status = loss_check_lengths(problem, item);
+    if (status.kind != LOSS_VALID)
+        return status;
+    loss_lengths lengths = lists->lengths[item] = status.lengths;
     for (uint32_t position = 0; position < lengths.labels && !op_job_stopped(job); position++) {
         int64_t label = loss_list_read(&problem->labels, item, position);
         if (!loss_is_label(problem, label))
-            return (loss_fault){LOSS_BAD_LABEL, item, position, label, lengths};
+            return (loss_status){LOSS_BAD_LABEL, item, position, label, lengths};
         lists->labels[(size_t)item * problem->max_labels + position] = (uint32_t)label;
     }
     for (uint32_t frame = 0; lists->starts && frame < lengths.frames && !op_job_stopped(job); frame++) {
         int64_t start = loss_list_read(&problem->starts, item, frame);
         if (start < 0)
-            return (loss_fault){LOSS_BAD_START, item, frame, start, lengths};
+            return (loss_status){LOSS_BAD_START, item, frame, start, lengths};
         lists->starts[(size_t)item * problem->frames + frame] = loss_bounded_start(start, lengths.labels);
     }
-    return fault;
+    return status;
 }
 
 bool loss_lists_copy(const loss_lists *lists, op_job *job, const loss_problem *problem) {
-    loss_fault chosen = {.kind = LOSS_SOUND};
+    loss_status chosen = {.kind = LOSS_VALID};
     for (uint32_t item = 0; item < problem->items && !op_job_stopped(job); item++) {
-        loss_fault fault = copy_item(lists, job, problem, item);
-        if (fault.kind != LOSS_SOUND &&
-            (chosen.kind == LOSS_SOUND || loss_fault_rank(&fault) < loss_fault_rank(&chosen)))
-            chosen = fault;
+        loss_status status = copy_item(lists, job, problem, item);
+        if (status.kind != LOSS_VALID &&
+            (chosen.kind == LOSS_VALID || loss_error_rank(&status) < loss_error_rank(&chosen)))
+            chosen = status;
     }
-    if (chosen.kind != LOSS_SOUND)
+    if (chosen.kind != LOSS_VALID)
         loss_refuse(job, problem, &chosen);
-    return chosen.kind == LOSS_SOUND && !op_job_stopped(job);
+    return chosen.kind == LOSS_VALID && !op_job_stopped(job);
 }

@@ -11,7 +11,8 @@ typedef enum loss_split {
     LOSS_BY_ROWS       /* any number, to the same result */
 } loss_split;
 
-/* Its parts may run at the same time. It may leave off once the job is stopped, and then no other follows. */
+/* A stage's parts may run at the same time. It may end early once the job is stopped; no stage follows
+ * then. */
 typedef struct loss_stage {
     void (*run)(void *work, loss_part part);
     loss_split split;
@@ -27,7 +28,7 @@ typedef struct loss_method {
 void loss_cpu_measure(op_batch *batch, const loss_method *method);
 void loss_cpu_run(op_batch *batch, const loss_method *method);
 
-/* The ending of a `lay_out`. */
+/* Copies `work` into the arena, as the last thing that a `lay_out` does. */
 static inline void *loss_place(arena *memory, const void *work, size_t size) {
     void *place = arena_take(memory, 1, size);
     return place ? memcpy(place, work, size) : NULL;

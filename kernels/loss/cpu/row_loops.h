@@ -32,11 +32,11 @@ LEVEL static void narrow(const float *from, kiln_dtype dtype, size_t count, uint
     }
 }
 
-VECTOR loss_preview preview_of(const loss_floats *rows, uint32_t row) {
-    return (loss_preview){rows->next.data + row * rows->next.row_stride, 0, rows->next.column_stride};
+VECTOR loss_prefetch prefetch_of(const loss_floats *rows, uint32_t row) {
+    return (loss_prefetch){rows->next.data + row * rows->next.row_stride, 0, rows->next.column_stride};
 }
 
-VECTOR const char *column_of(loss_preview row, size_t column) {
+VECTOR const char *column_of(loss_prefetch row, size_t column) {
     return row.data + (int64_t)column * row.column_stride;
 }
 
@@ -58,7 +58,7 @@ VECTOR masks own_lanes(uint32_t width) {
 }
 
 /* Values equal to the peak are counted apart, so that they do not round the others away. */
-VECTOR double rest_of(const float *row, size_t last, masks own, float peak, loss_preview next) {
+VECTOR double rest_of(const float *row, size_t last, masks own, float peak, loss_prefetch next) {
     floats gaps = load_floats(row + last) - peak;
     floats sums = only(own & (gaps != 0), exp_floats(gaps));
     masks ties = own & (gaps == 0);
@@ -81,7 +81,7 @@ LEVEL static void sum_rows(const loss_floats *rows, loss_row_sum *sums) {
         sums[row].peak = peak_of(all.data + row * all.pitch, last);
     for (uint32_t row = 0; row < all.rows; row++) {
         float peak = sums[row].peak == LOG_ZERO ? 0 : (float)sums[row].peak;
-        sums[row].rest = rest_of(all.data + row * all.pitch, last, own, peak, preview_of(&all, row));
+        sums[row].rest = rest_of(all.data + row * all.pitch, last, own, peak, prefetch_of(&all, row));
     }
 }
 
@@ -109,7 +109,7 @@ LEVEL static void softmax_rows(const loss_floats *from, const loss_floats *to, c
         const float *values = from->data + row * from->pitch;
         float *results = to->data + row * to->pitch;
         float shift = (float)softmax->norms[row].shift, factor = (float)softmax->factors[row];
-        const loss_preview next_values = preview_of(from, row), next_results = preview_of(to, row);
+        const loss_prefetch next_values = prefetch_of(from, row), next_results = prefetch_of(to, row);
         floats ending = softmax_of(values + last, shift, factor, clamp, scale);
         for (size_t i = 0; i < last; i += LANES) {
             __builtin_prefetch(column_of(next_values, i));

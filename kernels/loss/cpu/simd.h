@@ -8,27 +8,27 @@
 #include <stddef.h>
 
 enum {
-    LOSS_LEAST_WIDTH = 16, /* of float rows: the widest vector */
-    LOSS_LANE_GROUP = 8,   /* a lattice's loops take a multiple of this many lanes */
-    LOSS_TILE = 64         /* the side of a matrix product's tiles */
+    LOSS_MIN_WIDTH = 16, /* of a row of floats: the widest vector */
+    LOSS_U_GROUP = 8,    /* a lattice's loops take a multiple of this many values of u */
+    LOSS_TILE = 64       /* the side of a GEMM's tiles */
 };
 
-static inline size_t loss_whole_groups(size_t lanes) {
-    return divide_up(lanes, LOSS_LANE_GROUP) * LOSS_LANE_GROUP;
+static inline size_t loss_whole_groups(size_t u_count) {
+    return divide_up(u_count, LOSS_U_GROUP) * LOSS_U_GROUP;
 }
 
 /* The caller's memory that will be wanted next, which a loop prefetches as it goes. Its strides are in bytes.
  */
-typedef struct loss_preview {
+typedef struct loss_prefetch {
     const char *data;
     int64_t row_stride, column_stride;
-} loss_preview;
+} loss_prefetch;
 
 typedef struct loss_floats {
     float *data;
     int64_t pitch;
     uint32_t rows, width;
-    loss_preview next;
+    loss_prefetch next;
 } loss_floats;
 
 /* log p(v) = (x(v) - shift) - log_sum */
@@ -43,21 +43,21 @@ typedef struct loss_softmax {
     double clamp, scale;
 } loss_softmax;
 
-/* A CTC lane is a blank and the label that comes after it, as a sweep goes. */
-typedef struct ctc_lanes {
+/* CTC has two states at each u: a blank, and the label that comes after it in the recursion's direction. */
+typedef struct ctc_states {
     double *blanks, *labels;
-} ctc_lanes;
+} ctc_states;
 
 typedef struct ctc_step {
-    ctc_lanes before;
-    const double *labels_behind; /* the label that comes before each lane's blank */
-    const int64_t *may_skip;     /* all ones where that label and the lane's differ */
+    ctc_states before;
+    const double *labels_behind; /* the label that comes before each blank */
+    const int64_t *may_skip;     /* all ones where the labels on both sides of the blank differ */
     double blank_emission;
     const double *label_emissions;
-    ctc_lanes after;
+    ctc_states after;
 } ctc_step;
 
-/* How the best paths came into a lane's two states, unless they stayed there. A skip goes before a step. */
+/* Viterbi's backpointers for the two states at one u. No bit means a stay, and a skip overrides a step. */
 enum ctc_move { CTC_BLANK_STEPS = 1, CTC_LABEL_STEPS = 2, CTC_LABEL_SKIPS = 4 };
 
 /* A value for each of the two arcs that leave, or enter, the nodes on an RNN-T diagonal. */
@@ -65,7 +65,7 @@ typedef struct rnnt_arcs {
     double *blanks, *labels;
 } rnnt_arcs;
 
-/* Any strides, and at most LOSS_TILE each way. */
+/* A matrix of any strides, with at most LOSS_TILE rows and columns. */
 typedef struct loss_matrix {
     const double *data;
     size_t row_stride, column_stride;
@@ -75,7 +75,7 @@ typedef struct loss_matrix {
 typedef double loss_tile[LOSS_TILE][LOSS_TILE];
 
 typedef struct loss_simd {
-    /* Between f16 or bf16 and float32. */
+    /* These convert between f16 or bf16 and float32. */
     void (*widen)(const uint16_t *from, kiln_dtype dtype, size_t count, float *to);
     void (*narrow)(const float *from, kiln_dtype dtype, size_t count, uint16_t *to);
 
@@ -84,7 +84,7 @@ typedef struct loss_simd {
     /* `to` may be `from`. */
     void (*softmax_rows)(const loss_floats *from, const loss_floats *to, const loss_softmax *softmax);
 
-    /* In place, and to float64's accuracy. */
+    /* These work in place, to float64's accuracy. */
     void (*exp_each)(double *values, size_t count);
     void (*log1p_each)(double *values, size_t count);
 
@@ -93,7 +93,7 @@ typedef struct loss_simd {
     void (*add)(const double *first, const double *second, size_t count, double *sums);
 
     /* `arrived` gets the sums before they emit. */
-    void (*ctc_sum)(const ctc_step *step, size_t count, ctc_lanes arrived, bool exact);
+    void (*ctc_sum)(const ctc_step *step, size_t count, ctc_states arrived, bool exact);
     void (*ctc_best)(const ctc_step *step, size_t count, uint8_t *moves);
 
     void (*rnnt_forward)(rnnt_arcs entering, rnnt_arcs arcs, size_t count, double *sums, rnnt_arcs leaving,

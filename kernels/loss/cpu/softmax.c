@@ -1,3 +1,4 @@
+/* The log-softmax normalisers of rows of logits, and the softmax term of their gradient. */
 #include "kernels/loss/cpu/softmax.h"
 
 /* A longer row goes in pieces, each read twice from the nearest cache and summed with little rounding. */
@@ -29,7 +30,7 @@ static loss_row_sum sum_exactly(const loss_simd *simd, const loss_block *piece, 
     return sum;
 }
 
-/* `sums` come as zeros. Normalised rows are only searched for what spoils an item. */
+/* `sums` must start as zeros. Rows that are already normalised are only searched for a NaN or +inf. */
 static void sum_piece(const loss_item *item, const loss_block *piece, loss_row_sum *sums) {
     if (item->exact) {
         for (uint32_t row = 0; row < piece->rows; row++)
@@ -69,7 +70,7 @@ void loss_find_norms(loss_item *item, const loss_block *logits, loss_norm *norms
         sum_piece(item, &block, sums);
     for (uint32_t row = 0; row < block.rows; row++) {
         if (isnan(sums[row].rest))
-            item->spoiled = true;
+            item->nonfinite = true;
         log_sums[row] = item->problem->normalized ? 0 : sums[row].rest;
     }
     item->simd->log1p_each(log_sums, block.rows);

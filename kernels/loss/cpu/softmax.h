@@ -9,7 +9,7 @@ enum { LOSS_MAX_BLOCK_ROWS = 64 };
 /* The most rows that the functions below take at once. They stay in the cache for the caller to pick from. */
 uint32_t loss_block_rows(const loss_problem *problem);
 
-/* Marks the item spoiled on a NaN or +inf. */
+/* Sets item->nonfinite on a NaN or +inf. */
 void loss_find_norms(loss_item *item, const loss_block *logits, loss_norm *norms);
 
 /* Writes each row's softmax times its occupancy, clamped and scaled; zeros if the input is normalised.

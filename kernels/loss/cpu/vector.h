@@ -26,7 +26,7 @@ typedef float four_floats __attribute__((vector_size(16)));
 VECTOR floats floats_of_f16(const uint16_t *from);
 VECTOR void store_f16(uint16_t *to, floats values);
 
-/* Every instruction set has this for vectors, which not all can compare as 64-bit integers. */
+/* Selects by a mask. Every instruction set can vectorise this, while not all compare 64-bit integers. */
 VECTOR double chosen(uint64_t mask, double if_set, double if_clear) {
     return double_of_bits((mask & bits_of_double(if_set)) | (~mask & bits_of_double(if_clear)));
 }

@@ -28,7 +28,7 @@ VECTOR double polynomial(const double *terms, int pairs, double x) {
     return wide_multiply_add(odd, x, even);
 }
 
-/* For x up to 0. Exactly 1 at 0, and 0 below -700. */
+/* exp(x) for x <= 0: exactly 1 at 0, and 0 below -700. */
 VECTOR double wide_exp(double x) {
     static const double taylor[] = {1.0 / 6227020800,
                                     1.0 / 479001600,
@@ -51,7 +51,7 @@ VECTOR double wide_exp(double x) {
     return chosen(0 - (bits_of_double(x + 700) >> 63), 0, value);
 }
 
-/* For x from 0 up. With 1 + x = m 2^k and m near 1, log m = 2 atanh((m - 1) / (m + 1)). */
+/* log1p(x) for x >= 0. With 1 + x = m 2^k and m near 1, log m = 2 atanh((m - 1) / (m + 1)). */
 VECTOR double wide_log1p(double x) {
     static const double atanh_terms[] = {2.0 / 19, 2.0 / 17, 2.0 / 15, 2.0 / 13, 2.0 / 11,
                                          2.0 / 9,  2.0 / 7,  2.0 / 5,  2.0 / 3,  2};
@@ -72,8 +72,8 @@ LEVEL static void log1p_each(double *values, size_t count) {
         values[i] = wide_log1p(values[i]);
 }
 
-/* The sums of a patch stay in registers. */
-enum { PATCH_ROWS = 4, PATCH_VECTORS = 2, PATCH_COLUMNS = PATCH_VECTORS * WIDE_LANES };
+/* The GEMM's microkernel keeps a microtile of sums in registers. */
+enum { MICROTILE_ROWS = 4, MICROTILE_VECTORS = 2, MICROTILE_COLUMNS = MICROTILE_VECTORS * WIDE_LANES };
 
 VECTOR doubles add_product(doubles sums, double factor, doubles values) {
     doubles result = {0};
@@ -81,34 +81,34 @@ VECTOR doubles add_product(doubles sums, double factor, doubles values) {
     return result;
 }
 
-/* Rows past the last repeat it. */
-VECTOR void multiply_patch(const loss_matrix *left, loss_tile right, size_t top, size_t column,
-                           loss_tile sums) {
-    const double *rows[PATCH_ROWS];
-    doubles patch[PATCH_ROWS][PATCH_VECTORS];
-    for (size_t row = 0; row < PATCH_ROWS; row++) {
+/* Rows past the matrix's end repeat its last row. */
+VECTOR void microkernel(const loss_matrix *left, loss_tile right, size_t top, size_t column, loss_tile sums) {
+    const double *rows[MICROTILE_ROWS];
+    doubles microtile[MICROTILE_ROWS][MICROTILE_VECTORS];
+    for (size_t row = 0; row < MICROTILE_ROWS; row++) {
         rows[row] = left->data + LESSER(top + row, left->rows - 1) * left->row_stride;
-        for (size_t part = 0; part < PATCH_VECTORS; part++)
-            patch[row][part] = load_doubles(&sums[top + row][column + part * WIDE_LANES]);
+        for (size_t part = 0; part < MICROTILE_VECTORS; part++)
+            microtile[row][part] = load_doubles(&sums[top + row][column + part * WIDE_LANES]);
     }
     for (size_t inner = 0; inner < left->columns; inner++) {
 #pragma GCC unroll 4
-        for (size_t row = 0; row < PATCH_ROWS; row++) {
+        for (size_t row = 0; row < MICROTILE_ROWS; row++) {
 #pragma GCC unroll 4
-            for (size_t part = 0; part < PATCH_VECTORS; part++)
-                patch[row][part] = add_product(patch[row][part], rows[row][inner * left->column_stride],
-                                               load_doubles(&right[inner][column + part * WIDE_LANES]));
+            for (size_t part = 0; part < MICROTILE_VECTORS; part++)
+                microtile[row][part] =
+                    add_product(microtile[row][part], rows[row][inner * left->column_stride],
+                                load_doubles(&right[inner][column + part * WIDE_LANES]));
         }
     }
-    for (size_t row = 0; row < PATCH_ROWS; row++)
-        for (size_t part = 0; part < PATCH_VECTORS; part++)
-            store_doubles(&sums[top + row][column + part * WIDE_LANES], patch[row][part]);
+    for (size_t row = 0; row < MICROTILE_ROWS; row++)
+        for (size_t part = 0; part < MICROTILE_VECTORS; part++)
+            store_doubles(&sums[top + row][column + part * WIDE_LANES], microtile[row][part]);
 }
 
 LEVEL static void multiply(const loss_matrix *left, loss_tile right, uint32_t columns, loss_tile sums) {
-    for (size_t top = 0; top < left->rows; top += PATCH_ROWS)
-        for (size_t column = 0; column < columns; column += PATCH_COLUMNS)
-            multiply_patch(left, right, top, column, sums);
+    for (size_t top = 0; top < left->rows; top += MICROTILE_ROWS)
+        for (size_t column = 0; column < columns; column += MICROTILE_COLUMNS)
+            microkernel(left, right, top, column, sums);
 }
 
 #endif

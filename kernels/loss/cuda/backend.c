@@ -1,21 +1,23 @@
+/* Plans a batch of loss jobs for the GPU, and turns its stages into steps. */
 #include "kernels/loss/cuda/backend.h"
 
 #include "kernels/common/cuda/steps.h"
 #include "kernels/loss/cuda/lay_out.h"
 
-/* A narrower chunk takes less time for a step, and more waves. */
+/* A narrower chunk takes less time for each step of the recursion, but needs more wavefronts. */
 enum { QUICK_CHUNK = 128, LONE_CHUNK_STEPS = 4096 };
 
-/* Up to here, every block checking all of a job's lists is quicker than launching the stage that does. */
-enum { MAX_ENTRIES_CHECKED_AHEAD = 8192, MAX_ITEMS_AHEAD = 128 };
+/* Within these limits, it is quicker for every block to check all of a job's lists than to launch the
+ * validating kernel. */
+enum { SINGLE_LAUNCH_MAX_ENTRIES = 8192, SINGLE_LAUNCH_MAX_ITEMS = 128 };
 
 typedef struct batch_plan {
     loss_launch common; /* the fields that all launches share */
     uint64_t blocks[LOSS_MAX_STAGES];
-    uint32_t waves;
+    uint32_t wavefronts;
     double cost_us, latency_us;
-    bool some_job_lacks_shortcut;
-    uint32_t after_shortcuts; /* the stage that follows the last fast path of any job */
+    bool some_job_lacks_fast_path;
+    uint32_t after_fast_paths; /* the stage that follows the last fast path of any job */
 } batch_plan;
 
 typedef struct stage_call {
@@ -44,79 +46,80 @@ uint64_t loss_row_blocks(const loss_work *work) {
     return divide_up((uint64_t)work->problem.frames * work->problem.rows, work->tiling.rows);
 }
 
-uint64_t loss_sweep_blocks(const loss_work *work) {
+uint64_t loss_wavefront_blocks(const loss_work *work) {
     return (uint64_t)work->directions * work->chunks;
 }
 
 /* Chunks of one width serve the whole batch. No result depends on that width. */
 static void choose_chunks(loss_launch *all, const op_batch *batch, loss_kind kind) {
-    uint32_t lanes = 1;
+    uint32_t u_count = 1;
     for (size_t i = 0; i < batch->count; i++) {
         loss_problem problem = loss_problem_of(batch->jobs[i], kind);
-        lanes = GREATER(lanes, loss_lanes_of(&problem));
+        u_count = GREATER(u_count, loss_u_count(&problem));
     }
-    uint64_t chunks = lanes > LOSS_WIDEST_CHUNK ? divide_up(lanes, QUICK_CHUNK) : 1;
-    all->chunk_lanes = (uint32_t)divide_up(divide_up(lanes, chunks), 32) * 32;
-    all->wave_steps = chunks > 1 ? LOSS_EDGE_STEPS : LONE_CHUNK_STEPS;
+    uint64_t chunks = u_count > LOSS_WIDEST_CHUNK ? divide_up(u_count, QUICK_CHUNK) : 1;
+    all->chunk_width = (uint32_t)divide_up(divide_up(u_count, chunks), 32) * 32;
+    all->wavefront_steps = chunks > 1 ? LOSS_EDGE_STEPS : LONE_CHUNK_STEPS;
 }
 
 static void count_blocks(batch_plan *plan, loss_work *work, const loss_program *program) {
-    bool has_shortcut = false;
+    bool has_fast_path = false;
     for (uint32_t stage = 0; stage < LOSS_MAX_STAGES && program->stages[stage].launch; stage++) {
         work->first_block[stage] = plan->blocks[stage];
         work->blocks_per_item[stage] = program->stages[stage].blocks_per_item(work);
         plan->blocks[stage] += work->problem.items * work->blocks_per_item[stage];
-        if (program->stages[stage].pace == LOSS_SHORTCUT && work->blocks_per_item[stage] > 0) {
-            has_shortcut = true;
-            plan->after_shortcuts = GREATER(plan->after_shortcuts, stage + 1);
+        if (program->stages[stage].kind == LOSS_FAST_PATH && work->blocks_per_item[stage] > 0) {
+            has_fast_path = true;
+            plan->after_fast_paths = GREATER(plan->after_fast_paths, stage + 1);
         }
     }
-    plan->some_job_lacks_shortcut |= !has_shortcut;
-    uint64_t waves = divide_up(GREATER(work->steps, 1), plan->common.wave_steps) + work->chunks - 1;
-    plan->waves = GREATER(plan->waves, (uint32_t)waves);
+    plan->some_job_lacks_fast_path |= !has_fast_path;
+    uint64_t wavefronts = divide_up(GREATER(work->steps, 1), plan->common.wavefront_steps) + work->chunks - 1;
+    plan->wavefronts = GREATER(plan->wavefronts, (uint32_t)wavefronts);
 }
 
-/* Across PCIe, the reads of all the items' blocks add up. */
+/* Each item's block reads every list, and across PCIe those reads add up. */
 static uint64_t entries_to_check(const op_job *job, enum loss_param list, uint64_t items) {
     const op_arg *given = &job->args[list];
     return given->present ? (uint64_t)layout_elements(&given->tensor.layout) * (given->on_gpu ? 1 : items)
                           : 0;
 }
 
-static bool may_run_ahead(const op_job *job, uint64_t items) {
-    return items > 0 && items <= MAX_ITEMS_AHEAD &&
-           entries_to_check(job, LOSS_LABELS, items) <= MAX_ENTRIES_CHECKED_AHEAD &&
-           entries_to_check(job, LOSS_INPUT_LENGTHS, items) <= MAX_ENTRIES_CHECKED_AHEAD &&
-           entries_to_check(job, LOSS_LABEL_LENGTHS, items) <= MAX_ENTRIES_CHECKED_AHEAD;
+static bool suits_single_launch(const op_job *job, uint64_t items) {
+    return items > 0 && items <= SINGLE_LAUNCH_MAX_ITEMS &&
+           entries_to_check(job, LOSS_LABELS, items) <= SINGLE_LAUNCH_MAX_ENTRIES &&
+           entries_to_check(job, LOSS_INPUT_LENGTHS, items) <= SINGLE_LAUNCH_MAX_ENTRIES &&
+           entries_to_check(job, LOSS_LABEL_LENGTHS, items) <= SINGLE_LAUNCH_MAX_ENTRIES;
 }
 
-/* Only measures, where the arenas have no base. */
+/* With arenas that have no base, this only measures. */
 static batch_plan lay_out_batch(const op_batch *batch, const loss_program *program, arena *pinned_scratch,
                                 arena *workspace) {
     ARENA_TAKE(pinned_scratch, progress, 1);
-    loss_work *posted = ARENA_TAKE(pinned_scratch, loss_work, batch->count);
-    batch_plan plan = {.common = {.posted = posted,
+    loss_work *host_desc = ARENA_TAKE(pinned_scratch, loss_work, batch->count);
+    batch_plan plan = {.common = {.host_desc = host_desc,
                                   .works = ARENA_TAKE(workspace, loss_work, batch->count),
                                   .work_count = (uint32_t)batch->count}};
-    loss_fault *verdicts = ARENA_TAKE(pinned_scratch, loss_fault, batch->count);
-    plan.common.has_open_items = ARENA_TAKE(pinned_scratch, bool, 1);
+    loss_status *statuses = ARENA_TAKE(pinned_scratch, loss_status, batch->count);
+    plan.common.needs_fallback = ARENA_TAKE(pinned_scratch, bool, 1);
     choose_chunks(&plan.common, batch, program->kind);
     for (size_t i = 0; i < batch->count; i++) {
         const op_job *job = batch->jobs[i];
-        loss_work work = {.problem = loss_problem_of(job, program->kind), .tries_shortcut = !job->low_memory};
-        loss_lay_out(&work, plan.common.chunk_lanes, workspace);
+        loss_work work = {.problem = loss_problem_of(job, program->kind), .tries_scaled = !job->low_memory};
+        loss_lay_out(&work, plan.common.chunk_width, workspace);
         if (!pinned_scratch->base)
             continue;
-        work.is_small = program->is_small && program->is_small(&work);
-        work.runs_ahead = work.is_small && batch->count == 1 && may_run_ahead(job, work.problem.items);
-        work.tries_shortcut &= !work.is_small;
+        work.is_fused = program->is_fused && program->is_fused(&work);
+        work.single_launch =
+            work.is_fused && batch->count == 1 && suits_single_launch(job, work.problem.items);
+        work.tries_scaled &= !work.is_fused;
         count_blocks(&plan, &work, program);
         plan.common.dtype = work.problem.dtype;
         plan.cost_us += job->cost_us[BACKEND_CUDA];
         plan.latency_us = fmax(plan.latency_us, job->latency_us[BACKEND_CUDA]);
-        work.verdict = &verdicts[i];
-        work.verdict->kind = LOSS_SOUND;
-        posted[i] = work;
+        work.status = &statuses[i];
+        work.status->kind = LOSS_VALID;
+        host_desc[i] = work;
     }
     return plan;
 }
@@ -134,25 +137,25 @@ static void launch_stage(const void *work, gpu_part part) {
     launch.stage = call->stage;
     launch.first_block = part.first_block;
     launch.blocks = part.blocks;
-    launch.wave = part.wavefront;
+    launch.wavefront = part.wavefront;
     launch.stream = part.stream;
     call->launch(&launch);
 }
 
 static void add_step(progress *state, const loss_stage *stage, uint32_t index, uint64_t blocks) {
     const batch_plan *plan = &state->plan;
-    const bool in_waves = stage->pace == LOSS_IN_WAVES;
+    const bool in_wavefronts = stage->kind == LOSS_IN_WAVEFRONTS;
     stage_call *call = &state->calls[state->steps.count];
     *call = (stage_call){&plan->common, stage->launch, index};
     gpu_steps_add_wavefronts(&state->steps,
                              (gpu_step){launch_stage, call, blocks, stage->share * plan->cost_us},
-                             in_waves ? plan->waves : 1, in_waves ? plan->latency_us : 0);
+                             in_wavefronts ? plan->wavefronts : 1, in_wavefronts ? plan->latency_us : 0);
 }
 
 /* Adds the stages before `end` that have no step yet. The upload comes before the first. */
 static void add_stages(progress *state, const loss_program *program, uint32_t end) {
     if (state->stages_added == 0)
-        add_step(state, &(loss_stage){.launch = loss_launch_post}, 0, 1);
+        add_step(state, &(loss_stage){.launch = loss_launch_upload}, 0, 1);
     for (uint32_t index = state->stages_added; index < end && program->stages[index].launch; index++)
         add_step(state, &program->stages[index], index, state->plan.blocks[index]);
     state->stages_added = end;
@@ -163,29 +166,29 @@ static void add_first_steps(progress *state, const loss_program *program) {
     const batch_plan *plan = &state->plan;
     gpu_steps_clear(&state->steps);
     state->stages_added = 0;
-    if (!plan->common.posted->runs_ahead) {
-        add_stages(state, program, plan->some_job_lacks_shortcut ? LOSS_MAX_STAGES : plan->after_shortcuts);
+    if (!plan->common.host_desc->single_launch) {
+        add_stages(state, program, plan->some_job_lacks_fast_path ? LOSS_MAX_STAGES : plan->after_fast_paths);
         return;
     }
     uint32_t fused = 0;
-    while (program->stages[fused].pace != LOSS_SHORTCUT)
+    while (program->stages[fused].kind != LOSS_FAST_PATH)
         fused++;
-    add_step(state, &program->stages[fused], fused, plan->common.posted->problem.items);
+    add_step(state, &program->stages[fused], fused, plan->common.host_desc->problem.items);
 }
 
 static bool any_is_wanted(const progress *state, const op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++)
-        if (!op_job_stopped(batch->jobs[i]) && state->plan.common.posted[i].verdict->kind == LOSS_SOUND)
+        if (!op_job_stopped(batch->jobs[i]) && state->plan.common.host_desc[i].status->kind == LOSS_VALID)
             return true;
     return false;
 }
 
-/* All at once, since the jobs share every launch. */
+/* The jobs finish together, since they share every launch. */
 static void finish_jobs(const progress *state, const op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++) {
-        const loss_work *work = &state->plan.common.posted[i];
-        if (work->verdict->kind != LOSS_SOUND)
-            loss_refuse(batch->jobs[i], &work->problem, work->verdict);
+        const loss_work *work = &state->plan.common.host_desc[i];
+        if (work->status->kind != LOSS_VALID)
+            loss_refuse(batch->jobs[i], &work->problem, work->status);
         batch->jobs[i]->finished = true;
     }
 }
@@ -195,10 +198,10 @@ void loss_cuda_run(op_batch *batch, const loss_program *program) {
     if (batch->slice == 0) {
         state->plan = lay_out_batch(batch, program, &(arena){(char *)state, 0},
                                     &(arena){batch->memory[OP_WORKSPACE].data, 0});
-        *state->plan.common.has_open_items = false;
+        *state->plan.common.needs_fallback = false;
         add_first_steps(state, program);
     } else {
-        if (gpu_steps_all_launched(&state->steps) && *state->plan.common.has_open_items)
+        if (gpu_steps_all_launched(&state->steps) && *state->plan.common.needs_fallback)
             add_stages(state, program, LOSS_MAX_STAGES);
         if (gpu_steps_all_launched(&state->steps) || !any_is_wanted(state, batch)) {
             finish_jobs(state, batch);

@@ -1,5 +1,5 @@
-/* The host side of the losses on the GPU. An operator gives its stages, and this lays out and steps the
- * batch. */
+/* The host side of the losses on the GPU. An operator lists its stages, and this module runs them over a
+ * batch, with all jobs in each launch. */
 #ifndef KILN_LOSS_CUDA_BACKEND_H
 #define KILN_LOSS_CUDA_BACKEND_H
 
@@ -10,16 +10,16 @@ typedef struct loss_program {
     loss_kind kind;
     loss_stage stages[LOSS_MAX_STAGES]; /* up to the first without a launch */
 
-    /* Optional: whether the first shortcut can do a job's items whole. It asks the thread's GPU. */
-    bool (*is_small)(const loss_work *work);
+    /* Optional: whether the fused kernel can take a job's items. The answer depends on the thread's GPU. */
+    bool (*is_fused)(const loss_work *work);
 } loss_program;
 
 void loss_cuda_measure(op_batch *batch, const loss_program *program);
 void loss_cuda_run(op_batch *batch, const loss_program *program);
 
-/* For `blocks_per_item`. */
+/* These serve as a stage's `blocks_per_item`. */
 uint64_t loss_one_block(const loss_work *work);
 uint64_t loss_row_blocks(const loss_work *work);
-uint64_t loss_sweep_blocks(const loss_work *work);
+uint64_t loss_wavefront_blocks(const loss_work *work);
 
 #endif

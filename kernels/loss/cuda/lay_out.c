@@ -1,3 +1,4 @@
+/* Sizes a loss job's lattice, chooses its row tiling, and divides its workspace into arrays. */
 #include "kernels/loss/cuda/lay_out.h"
 
 #include "proto/layout.h"
@@ -12,11 +13,11 @@ static bool is_ctc(const loss_problem *problem) {
     return problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
 }
 
-uint32_t loss_lanes_of(const loss_problem *problem) {
+uint32_t loss_u_count(const loss_problem *problem) {
     return 1 + (is_ctc(problem) ? LESSER(problem->max_labels, problem->frames) : problem->max_labels);
 }
 
-/* The low bits that are set in some row's address, in values. */
+/* Returns the OR of all rows' addresses, in elements. Its lowest set bit is their common alignment. */
 static uint64_t misalignment(const loss_problem *problem, const loss_values *values) {
     return (uintptr_t)values->data / dtype_size(problem->dtype) | (values->class_stride != 1) |
            (uint64_t)(problem->items > 1 ? values->item_stride : 0) |
@@ -41,9 +42,9 @@ static loss_tiling tiling_of(const loss_problem *problem) {
                          .rows = (uint32_t)(GREATER(LESSER(rows, max_rows) / at_once, 1) * at_once)};
 }
 
-static void lay_out_sweep(loss_work *work, arena *workspace) {
+static void lay_out_wavefronts(loss_work *work, arena *workspace) {
     size_t items = work->problem.items;
-    work->carried = ARENA_TAKE(workspace, loss_pair, items * work->directions * work->lanes);
+    work->carried = ARENA_TAKE(workspace, loss_pair, items * work->directions * work->u_count);
     size_t edges = work->chunks > 1 ? items * work->directions * work->chunks : 0;
     work->edges = ARENA_TAKE(workspace, double, edges * 2 * LOSS_EDGE_STEPS);
 }
@@ -51,26 +52,27 @@ static void lay_out_sweep(loss_work *work, arena *workspace) {
 static void lay_out_ctc(loss_work *work, arena *workspace) {
     size_t items = work->problem.items, frames = items * work->problem.frames;
     bool aligns = work->problem.kind == LOSS_ALIGN;
-    work->column_of = ARENA_TAKE(workspace, uint32_t, items * work->lanes);
+    work->column_of = ARENA_TAKE(workspace, uint32_t, items * work->u_count);
     work->class_of = ARENA_TAKE(workspace, uint32_t, items * work->columns);
     work->emissions = ARENA_TAKE(workspace, double, frames * work->columns);
-    /* Only both sweeps together show whether it was exact. */
-    work->tries_shortcut &= work->directions == 2 && work->problem.dtype != KILN_F64 &&
-                            work->lanes <= LOSS_SHORTCUT_LANES &&
-                            work->problem.frames <= LOSS_SHORTCUT_FRAMES;
-    work->probabilities = ARENA_TAKE(workspace, double, work->tries_shortcut ? frames * work->columns : 0);
+    /* The scaled recursions need both alpha and beta to tell whether they were accurate. */
+    work->tries_scaled &= work->directions == 2 && work->problem.dtype != KILN_F64 &&
+                          work->u_count <= LOSS_SCALED_MAX_U_COUNT &&
+                          work->problem.frames <= LOSS_SCALED_MAX_FRAMES;
+    work->probabilities = ARENA_TAKE(workspace, double, work->tries_scaled ? frames * work->columns : 0);
     for (int direction = LOSS_FORWARD; direction <= LOSS_BACKWARD; direction++)
         work->states[direction] =
-            ARENA_TAKE(workspace, loss_pair, work->directions == 2 ? frames * work->lanes : 0);
+            ARENA_TAKE(workspace, loss_pair, work->directions == 2 ? frames * work->u_count : 0);
     work->row_sums = ARENA_TAKE(workspace, loss_row_sum, aligns ? frames : 0);
-    work->moves = ARENA_TAKE(workspace, uint8_t, aligns ? items * work->steps * work->lanes : 0);
+    work->moves = ARENA_TAKE(workspace, uint8_t, aligns ? items * work->steps * work->u_count : 0);
 }
 
 static void lay_out_rnnt(loss_work *work, arena *workspace) {
     const loss_problem *problem = &work->problem;
-    size_t items = problem->items, frames = items * problem->frames, nodes = frames * work->lanes;
-    work->anchor_count = work->directions == 2 ? (uint32_t)divide_up(work->steps, LOSS_ANCHOR_STEPS) : 0;
-    work->anchors = ARENA_TAKE(workspace, double, items * work->anchor_count);
+    size_t items = problem->items, frames = items * problem->frames, nodes = frames * work->u_count;
+    work->log_total_count =
+        work->directions == 2 ? (uint32_t)divide_up(work->steps, LOSS_NORMALIZE_STEPS) : 0;
+    work->log_totals = ARENA_TAKE(workspace, double, items * work->log_total_count);
     for (int direction = LOSS_FORWARD; direction <= LOSS_BACKWARD; direction++)
         work->sums[direction] = ARENA_TAKE(workspace, double, work->directions == 2 ? nodes : 0);
     work->arcs = ARENA_TAKE(workspace, loss_pair, nodes);
@@ -81,24 +83,24 @@ static void lay_out_rnnt(loss_work *work, arena *workspace) {
     }
     work->row_sums = ARENA_TAKE(workspace, loss_row_sum, frames + items * problem->rows);
     work->normalisers = ARENA_TAKE(workspace, loss_normaliser, nodes);
-    work->flow_totals = ARENA_TAKE(workspace, loss_pair, frames + items * work->lanes);
-    work->flows = ARENA_TAKE(workspace, loss_pair, work->directions == 2 ? nodes : 0);
+    work->occupancy_totals = ARENA_TAKE(workspace, loss_pair, frames + items * work->u_count);
+    work->occupancies = ARENA_TAKE(workspace, loss_pair, work->directions == 2 ? nodes : 0);
 }
 
-void loss_lay_out(loss_work *work, uint32_t chunk_lanes, arena *workspace) {
+void loss_lay_out(loss_work *work, uint32_t chunk_width, arena *workspace) {
     const loss_problem *problem = &work->problem;
-    work->lanes = loss_lanes_of(problem);
-    work->steps = problem->frames + (is_ctc(problem) ? 1 : work->lanes - 1);
-    work->columns = LESSER(work->lanes, problem->classes);
-    work->chunks = (uint32_t)divide_up(work->lanes, chunk_lanes);
+    work->u_count = loss_u_count(problem);
+    work->steps = problem->frames + (is_ctc(problem) ? 1 : work->u_count - 1);
+    work->columns = LESSER(work->u_count, problem->classes);
+    work->chunks = (uint32_t)divide_up(work->u_count, chunk_width);
     work->directions = problem->with_grad || problem->prune_width > 0 ? 2 : 1;
     work->tiling = tiling_of(problem);
     uint64_t bits = work->tiling.pack | (problem->with_grad ? misalignment(problem, &problem->grad) : 0);
     work->tiling.grad_pack = (uint32_t)(bits & -bits);
-    work->least_fault_rank = UINT64_MAX;
+    work->min_error_rank = UINT64_MAX;
     work->items = ARENA_TAKE(workspace, loss_item, problem->items);
-    work->labels = ARENA_TAKE(workspace, uint32_t, (size_t)problem->items * work->lanes);
-    lay_out_sweep(work, workspace);
+    work->labels = ARENA_TAKE(workspace, uint32_t, (size_t)problem->items * work->u_count);
+    lay_out_wavefronts(work, workspace);
     if (is_ctc(problem))
         lay_out_ctc(work, workspace);
     else

@@ -82,14 +82,14 @@ using bits_of_pack = std::conditional_t<
     sizeof(Pack) == 16, uint4,
     std::conditional_t<sizeof(Pack) == 8, uint2, std::conditional_t<sizeof(Pack) == 4, uint32_t, uint16_t>>>;
 
-// Leaves the cache to the logits that are about to be read again.
+// A streaming store, which leaves the cache to the logits that are about to be read again.
 template <typename Pack> DEVICE void store_and_forget(void *to, Pack values) {
     bits_of_pack<Pack> bits;
     memcpy(&bits, &values, sizeof bits);
     __stcs(static_cast<bits_of_pack<Pack> *>(to), bits);
 }
 
-// Only single values may have a stride.
+// The stride applies only to packs of one value; wider packs are contiguous.
 template <unsigned WIDTH, typename Stored>
 DEVICE Stored *address_of_pack(Stored *row, uint32_t column, int64_t stride) {
     return in_global_memory(row) + (WIDTH == 1 ? column * stride : column);

@@ -10,7 +10,7 @@ struct loss_place {
     uint64_t part; // which of the item's blocks
 };
 
-// The whole block calls it first, and so awaits the earlier kernels. `work` is in shared memory.
+// The whole block calls this first, as it includes the wait for earlier kernels. `work` is in shared memory.
 DEVICE loss_place find_place(const loss_launch &launched, loss_work *work) {
     pdl_wait();
     const uint64_t block = launched.first_block + blockIdx.x;
@@ -25,11 +25,11 @@ DEVICE loss_place find_place(const loss_launch &launched, loss_work *work) {
     return {job, static_cast<uint32_t>(within / each), within % each};
 }
 
-// Only after admission is it known which fault is the job's, so the later stages report it.
+// Which item's error counts is known only once validation has ended, so the later stages report it.
 DEVICE bool is_refused(const loss_work &work, const loss_place &place) {
-    if (static_cast<uint32_t>(work.least_fault_rank) == place.item && place.part == 0 && threadIdx.x == 0)
-        *work.verdict = work.items[place.item].fault;
-    return work.least_fault_rank != UINT64_MAX;
+    if (static_cast<uint32_t>(work.min_error_rank) == place.item && place.part == 0 && threadIdx.x == 0)
+        *work.status = work.items[place.item].status;
+    return work.min_error_rank != UINT64_MAX;
 }
 
 // An item's row of an array [items, rows, width].
@@ -37,29 +37,31 @@ template <typename T> DEVICE T *row_of(T *array, uint32_t item, uint64_t rows, u
     return in_global_memory(array) + (item * rows + row) * width;
 }
 
-template <typename T> DEVICE T *lanes_of(const loss_work &work, T *array, uint32_t item) {
-    return row_of(array, item, 1, 0, work.lanes);
+template <typename T> DEVICE T *u_array_of(const loss_work &work, T *array, uint32_t item) {
+    return row_of(array, item, 1, 0, work.u_count);
 }
 
 template <typename T> DEVICE T *frame_of(const loss_work &work, T *array, uint32_t item, uint32_t frame) {
-    return row_of(array, item, work.problem.frames, frame, work.lanes);
+    return row_of(array, item, work.problem.frames, frame, work.u_count);
 }
 
-// NaN for an item that holds a NaN or +inf, or whose sums overflowed.
+// Returns NaN for an item that holds a NaN or +inf, or whose sums overflowed.
 DEVICE double likelihood_of(const loss_item &item) {
-    return item.poisoned || item.log_likelihood == -LOG_ZERO ? static_cast<double>(NAN) : item.log_likelihood;
+    return item.nonfinite || item.log_likelihood == -LOG_ZERO ? static_cast<double>(NAN)
+                                                              : item.log_likelihood;
 }
 
 DEVICE bool has_alignment(const loss_item &item) {
     return likelihood_of(item) > LOG_ZERO;
 }
 
-// The gradient of an item without one.
+// The value that fills the gradient of an item with no alignment.
 DEVICE double filler_of(const loss_item &item) {
     return likelihood_of(item) == LOG_ZERO ? 0.0 : static_cast<double>(NAN);
 }
 
-// Most of a long lattice is far from any likely path. Sums so large that their rounding shows stay at most 1.
+// exp() of a log-occupancy, skipped where it underflows, as in most of a long lattice. The result is capped
+// at 1, which the rounding of very large sums could pass.
 DEVICE double occupancy(double logarithm) {
     return logarithm > -746.0 ? exp(LESSER(logarithm, 0.0)) : 0.0;
 }

@@ -14,7 +14,7 @@ template <typename Element> struct alignas(16) row_recipe {
     uint32_t label;
 };
 
-// A thread's way through the packs of all the rows, which are taken as one list.
+// A thread's position among the packs of all the rows, which are taken as one list.
 struct pack_cursor {
     uint32_t row, column;
     uint32_t classes, row_step, column_step;

@@ -1,11 +1,11 @@
-// The peaks and the sums of exponentials of a block's rows, in one read.
+// Finds the maximum (the peak) and the sum of exponentials of a block's rows in one read, by online softmax.
 #ifndef KILN_LOSS_CUDA_ROW_SUMS_CUH
 #define KILN_LOSS_CUDA_ROW_SUMS_CUH
 
 #include "kernels/loss/cuda/packs.cuh"
 #include "kernels/loss/cuda/work.h"
 
-// Of part of a row. The values that equal the peak are counted apart from the rest.
+// The running sum over part of a row. The values that equal the peak are counted apart from the rest.
 template <typename Real> struct partial_sum {
     Real peak, ties, rest;
 

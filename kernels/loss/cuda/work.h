@@ -1,7 +1,7 @@
 /* A loss job on the GPU: its workspace, and the stages that it goes through.
  *
- * Both lattices are swept alike. Lane u holds what has u labels behind it, and at each step it needs its own
- * last value and that of lane u - 1. A step is a frame for CTC, and a diagonal t + u for RNN-T. */
+ * The alpha and beta recursions of CTC and RNN-T have one shape. At each step, the state at u depends on the
+ * last step's states at u and u - 1. A step is a frame for CTC, and a diagonal t + u for RNN-T. */
 #ifndef KILN_LOSS_CUDA_WORK_H
 #define KILN_LOSS_CUDA_WORK_H
 
@@ -15,21 +15,21 @@ enum {
     LOSS_VALUES_PER_THREAD = 16, /* of a row, loaded at once */
     LOSS_MAX_STAGES = 10,
 
-    LOSS_WIDEST_CHUNK = 384, /* the lanes that one block sweeps */
-    LOSS_EDGE_STEPS = 256,   /* those of a wave, where chunks wait for each other */
+    LOSS_WIDEST_CHUNK = 384, /* the most values of u that one block takes */
+    LOSS_EDGE_STEPS = 256,   /* the steps in a wavefront, if there are several chunks */
 
-    LOSS_SHORTCUT_LANES = 128, /* the most that CTC sweeps in probabilities */
-    LOSS_SHORTCUT_FRAMES = 4096,
+    LOSS_SCALED_MAX_U_COUNT = 128, /* CTC's scaled recursions take no larger lattice */
+    LOSS_SCALED_MAX_FRAMES = 4096,
 
-    /* Rounding drifts over a long lattice, so RNN-T scales occupancies to sum to 1 every so many steps. */
-    LOSS_ANCHOR_STEPS = 32,
+    /* Rounding drifts over a long lattice, so RNN-T normalizes its occupancies once in this many steps. */
+    LOSS_NORMALIZE_STEPS = 32,
 
-    LOSS_PRODUCT_TILE = 64 /* the side of a block's share of a matrix product */
+    LOSS_GEMM_TILE = 64 /* the side of a block's tile of a GEMM */
 };
 
 enum { LOSS_FORWARD, LOSS_BACKWARD };
 
-/* Something of the two ways out of an RNN-T node, or of the two states in a CTC lane. */
+/* A value for each of the two arcs out of an RNN-T node, or for each of the two CTC states at one u. */
 typedef struct __attribute__((aligned(16))) loss_pair {
     double blank, label;
 } loss_pair;
@@ -43,12 +43,12 @@ typedef struct __attribute__((aligned(16))) loss_normaliser {
 typedef struct loss_item {
     loss_lengths lengths;
     uint32_t columns; /* CTC: the blank and the distinct labels */
-    bool hopeless;    /* too short for any alignment, so not swept; CTC then keeps no labels */
-    bool poisoned;    /* by a NaN or +inf */
+    bool infeasible;  /* too short for any alignment; CTC then keeps no labels */
+    bool nonfinite;   /* it holds a NaN or +inf */
     bool underflowed; /* simple: some node was summed directly */
-    bool settled;     /* CTC: a sweep in probabilities has written its results */
+    bool done;        /* CTC: a fast path has written its results */
     double log_likelihood;
-    loss_fault fault;
+    loss_status status;
 } loss_item;
 
 /* How a block shares out rows of logits. */
@@ -61,75 +61,75 @@ typedef struct loss_tiling {
 /* The first axis of each array is the item. Those that a job does not need are empty. */
 typedef struct loss_work {
     loss_problem problem;
-    uint32_t lanes, steps, columns, chunks, anchor_count;
+    uint32_t u_count, steps, columns, chunks, log_total_count;
     uint32_t directions;
-    bool tries_shortcut;
-    bool is_small;   /* an item fits in a block's own memory */
-    bool runs_ahead; /* its small items are tried before the job is posted and admitted */
+    bool tries_scaled;
+    bool is_fused;      /* CTC: an item fits in one block's shared memory */
+    bool single_launch; /* the fused kernel runs first, without the upload and the validation */
     loss_tiling tiling;
     uint64_t first_block[LOSS_MAX_STAGES], blocks_per_item[LOSS_MAX_STAGES];
 
-    unsigned long long least_fault_rank; /* all ones for none */
-    loss_fault *verdict;                 /* in the pinned scratch */
+    unsigned long long min_error_rank; /* all ones for none */
+    loss_status *status;               /* in the pinned scratch */
 
     loss_item *items;
-    uint32_t *labels;       /* [lanes] */
+    uint32_t *labels;       /* [u_count] */
     loss_row_sum *row_sums; /* [frames, rows]; the simple loss has [frames + rows] */
-    loss_pair *carried;     /* [directions, lanes], from wave to wave */
+    loss_pair *carried;     /* [directions, u_count], from one wavefront to the next */
     double *edges;          /* [directions, chunks, 2, LOSS_EDGE_STEPS], from chunk to chunk */
 
-    uint32_t *column_of;   /* CTC [lanes] */
+    uint32_t *column_of;   /* CTC [u_count] */
     uint32_t *class_of;    /* CTC [columns] */
     double *emissions;     /* CTC [frames, columns]: log-probabilities */
-    double *probabilities; /* CTC's shortcut: the same, as they are */
-    loss_pair *states[2];  /* CTC [frames, lanes], by direction */
-    uint8_t *moves;        /* alignment [steps, lanes] */
+    double *probabilities; /* scaled CTC: exp(emissions) */
+    loss_pair *states[2];  /* CTC [frames, u_count], by direction */
+    uint8_t *moves;        /* alignment [steps, u_count]: Viterbi's backpointers */
 
-    loss_pair *arcs;  /* RNN-T [frames, lanes]: log-probabilities */
-    double *sums[2];  /* RNN-T [frames, lanes], by direction */
-    double *anchors;  /* RNN-T [anchor_count]: the log-likelihood, as the steps near there see it */
-    uint32_t *starts; /* RNN-T [frames] */
-    loss_normaliser *normalisers; /* simple [frames, lanes] */
-    loss_pair *flows;             /* simple [frames, lanes]: occupancies */
-    loss_pair *flow_totals;       /* simple [frames + lanes] */
+    loss_pair *arcs;              /* RNN-T [frames, u_count]: log-probabilities */
+    double *sums[2];              /* RNN-T [frames, u_count], by direction */
+    double *log_totals;           /* RNN-T [log_total_count]: the log-likelihood, as measured on a diagonal */
+    uint32_t *starts;             /* RNN-T [frames] */
+    loss_normaliser *normalisers; /* simple [frames, u_count] */
+    loss_pair *occupancies;       /* simple [frames, u_count] */
+    loss_pair *occupancy_totals;  /* simple [frames + u_count] */
 } loss_work;
 
 /* One launch: some of the blocks of one stage, over all the jobs of a batch. */
 typedef struct loss_launch {
-    const loss_work *posted; /* in the pinned scratch */
+    const loss_work *host_desc; /* in the pinned scratch */
     loss_work *works;
     uint32_t work_count;
     uint32_t stage;
     uint64_t first_block;
     uint32_t blocks;
-    uint32_t wave, wave_steps, chunk_lanes;
+    uint32_t wavefront, wavefront_steps, chunk_width;
     kiln_dtype dtype;
-    bool *has_open_items; /* in the pinned scratch: a shortcut has left something to the later stages */
+    bool *needs_fallback; /* in the pinned scratch: a fast path has left an item undone */
     void *stream;
 } loss_launch;
 
-typedef enum loss_pace {
+typedef enum loss_stage_kind {
     LOSS_AT_ONCE,
-    LOSS_IN_WAVES,
-    LOSS_SHORTCUT /* the later stages run only if it leaves items open */
-} loss_pace;
+    LOSS_IN_WAVEFRONTS,
+    LOSS_FAST_PATH /* the later stages run only if it sets `needs_fallback` */
+} loss_stage_kind;
 
 typedef struct loss_stage {
     uint64_t (*blocks_per_item)(const loss_work *work);
     void (*launch)(const loss_launch *part);
     double share; /* of the estimated cost, roughly */
-    loss_pace pace;
+    loss_stage_kind kind;
 } loss_stage;
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Brings the jobs from the pinned scratch to the device. */
-void loss_launch_post(const loss_launch *batch);
+/* Copies the jobs' descriptors from the pinned scratch to the device. */
+void loss_launch_upload(const loss_launch *batch);
 
-/* Checks and copies the lengths, labels and starts. After a fault, the job's later stages do nothing. */
-void loss_launch_admit(const loss_launch *part);
+/* Checks and copies the lengths, labels and starts. After an error, the job's later stages do nothing. */
+void loss_launch_validate(const loss_launch *part);
 
 #ifdef __cplusplus
 }

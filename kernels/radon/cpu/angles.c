@@ -19,6 +19,6 @@ COLLECTIVE bool group_stopped(radon_group group) {
     return op_job_stopped(group.job);
 }
 
-radon_fault radon_cpu_examine_angles(const radon_cpu_work *work) {
+radon_status radon_cpu_examine_angles(const radon_cpu_work *work) {
     return scan_examine((radon_group){.size = 1, .job = work->job}, &work->problem, &work->scan);
 }

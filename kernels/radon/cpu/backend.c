@@ -4,7 +4,7 @@
 #include "kernels/radon/cpu/work.h"
 
 /* Below this, waking other threads for each stage costs more than it saves. */
-#define LEAST_COST_TO_SHARE_US 400.0
+#define MIN_PARALLEL_COST_US 400.0
 
 enum { ROUND_BYTES = 4 << 20 };
 
@@ -37,7 +37,7 @@ static const radon_simd *simd_for(cpu_level level, const radon_problem *problem)
 }
 
 static size_t padded_angles(const radon_problem *problem) {
-    return divide_up(problem->angle_count, RADON_STRETCH) * RADON_STRETCH;
+    return divide_up(problem->angle_count, RADON_CHUNK) * RADON_CHUNK;
 }
 
 static void lay_out(schedule *plan, arena *memory, const op_job *job, const op_thread_pool *thread_pool) {
@@ -99,7 +99,7 @@ static void run_stage(schedule *plan, radon_stage *stage, size_t down, size_t ac
     plan->stage = stage;
     plan->down = down;
     plan->across = across;
-    parallel_for_until_stopped(job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US ? plan->thread_pool : NULL,
+    parallel_for_until_stopped(job->cost_us[BACKEND_CPU] >= MIN_PARALLEL_COST_US ? plan->thread_pool : NULL,
                                job, plan->packs * down * across, run_task, plan);
 }
 
@@ -115,15 +115,15 @@ static void run_round(schedule *plan) {
         run_stage(plan, simd->project, divide_up(problem->angle_count, RADON_TILE),
                   divide_up(problem->detectors, RADON_TILE));
     } else if (problem->kind == RADON_ADJOINT) {
-        run_stage(plan, simd->spread_rows, divide_up(problem->height, RADON_BAND), 1);
-        run_stage(plan, simd->spread_columns, divide_up(problem->width, RADON_BAND), 1);
+        run_stage(plan, simd->backproject_rows, divide_up(problem->height, RADON_BAND), 1);
+        run_stage(plan, simd->backproject_columns, divide_up(problem->width, RADON_BAND), 1);
         run_stage(plan, simd->unpack_image, problem->height, 1);
     } else if (problem->kind == RADON_FBP) {
         run_stage(plan, simd->filter, problem->angle_count, 1);
         run_stage(plan, simd->interpolate, divide_up(problem->height, RADON_TILE),
                   divide_up(problem->width, RADON_TILE));
     } else {
-        run_stage(plan, simd->spread_pixels, divide_up(problem->angle_count, RADON_STRETCH), 1);
+        run_stage(plan, simd->interpolate_adjoint, divide_up(problem->angle_count, RADON_CHUNK), 1);
         run_stage(plan, simd->filter, problem->angle_count, 1);
         run_stage(plan, simd->unpack_sinogram, problem->angle_count, 1);
     }
@@ -135,7 +135,7 @@ static void transform(schedule *plan) {
     plan->packs = 1;
     if (radon_filters(problem->kind)) {
         run_stage(plan, plan->simd->find_taps, 1, 1);
-        run_stage(plan, plan->simd->find_views, padded_angles(problem) / RADON_STRETCH, 1);
+        run_stage(plan, plan->simd->find_views, padded_angles(problem) / RADON_CHUNK, 1);
         run_stage(plan, plan->simd->find_weights, problem->angle_count, 1);
     } else {
         run_stage(plan, plan->simd->find_rays, problem->angle_count, 1);
@@ -153,10 +153,10 @@ void radon_cpu_run(op_batch *batch) {
     arena memory = {batch->memory[OP_WORKSPACE].data, 0};
     schedule plan;
     lay_out(&plan, &memory, job, batch->thread_pool);
-    radon_fault fault = radon_cpu_examine_angles(&plan.work);
-    if (fault.bad_angle == RADON_NO_FAULT && fault.degree_span == 0 && plan.images)
+    radon_status status = radon_cpu_examine_angles(&plan.work);
+    if (status.bad_angle == RADON_NO_BAD_ANGLE && status.degree_span == 0 && plan.images)
         transform(&plan);
-    fault.overflowed = atomic_load(&plan.work.overflowed);
-    radon_accept_fault(job, &fault);
+    status.overflowed = atomic_load(&plan.work.overflowed);
+    radon_report_status(job, &status);
     job->finished = true;
 }

@@ -23,7 +23,7 @@ VECTOR lines image_lines(const radon_cpu_work *work, const radon_pack *pack, boo
                    has_nonfinite(work)};
 }
 
-/* False if the ray misses all of the lines. */
+/* Returns false if the ray misses all of the lines. */
 VECTOR bool cross(samples *at, radon_ray ray, const lines *on, int most) {
     real first = radon_crossing(&ray, on->centred);
     real last = radon_crossing(&ray, on->centred + (real)(on->count - 1));
@@ -36,7 +36,7 @@ VECTOR bool cross(samples *at, radon_ray ray, const lines *on, int most) {
     return true;
 }
 
-/* Neighbouring rays go through a stretch of lines together, and find its pixels in the cache. */
+/* Neighbouring rays go through a chunk of lines together, and find its pixels in the cache. */
 LEVEL static void project(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
     const radon_problem *problem = &work->problem;
     const uint32_t top = down * RADON_TILE, angles = LESSER(problem->angle_count - top, RADON_TILE);
@@ -47,12 +47,12 @@ LEVEL static void project(radon_cpu_work *work, const radon_pack *pack, uint32_t
     memset(sums, 0, angles * sizeof *sums);
     for (uint32_t rows = 0; rows < 2; rows++) {
         uint32_t count = rows ? problem->height : problem->width;
-        for (uint32_t first = 0; first < count && !op_job_stopped(work->job); first += RADON_STRETCH) {
-            const lines on = image_lines(work, pack, rows, first, RADON_STRETCH);
+        for (uint32_t first = 0; first < count && !op_job_stopped(work->job); first += RADON_CHUNK) {
+            const lines on = image_lines(work, pack, rows, first, RADON_CHUNK);
             for (size_t angle = 0; angle < angles; angle++)
                 for (size_t i = 0; i < detectors; i++) {
                     const radon_ray *ray = &rays[angle * problem->detectors + i];
-                    if (ray->through_rows == rows && cross(&at, *ray, &on, RADON_STRETCH))
+                    if (ray->through_rows == rows && cross(&at, *ray, &on, RADON_CHUNK))
                         sums[angle][i] += gather(&at, &on);
                 }
         }
@@ -64,8 +64,8 @@ LEVEL static void project(radon_cpu_work *work, const radon_pack *pack, uint32_t
     }
 }
 
-/* Projection backwards. A ray writes only to lines that it goes through, so bands need no locks. */
-VECTOR void spread(radon_cpu_work *work, const radon_pack *pack, bool rows, uint32_t band) {
+/* The adjoint of `project`. A task writes only to its own band of lines, so it needs no lock. */
+VECTOR void backproject_band(radon_cpu_work *work, const radon_pack *pack, bool rows, uint32_t band) {
     const radon_problem *problem = &work->problem;
     const lines on = image_lines(work, pack, rows, band * RADON_BAND, RADON_BAND);
     samples at;
@@ -80,15 +80,16 @@ VECTOR void spread(radon_cpu_work *work, const radon_pack *pack, bool rows, uint
             }
 }
 
-LEVEL static void spread_rows(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
+LEVEL static void backproject_rows(radon_cpu_work *work, const radon_pack *pack, uint32_t down,
+                                   uint32_t across) {
     (void)across;
-    spread(work, pack, true, down);
+    backproject_band(work, pack, true, down);
 }
 
-LEVEL static void spread_columns(radon_cpu_work *work, const radon_pack *pack, uint32_t down,
-                                 uint32_t across) {
+LEVEL static void backproject_columns(radon_cpu_work *work, const radon_pack *pack, uint32_t down,
+                                      uint32_t across) {
     (void)across;
-    spread(work, pack, false, down);
+    backproject_band(work, pack, false, down);
 }
 
 /* to[i] gets the sum over j of from[j] times the tap at index origin + i - j. That index is unsigned, or GCC
@@ -135,44 +136,44 @@ LEVEL static void filter(radon_cpu_work *work, const radon_pack *pack, uint32_t 
         note_nonfinite(work, bins, problem->bins);
 }
 
-/* The filtered lines of a stretch of angles. */
+/* The filtered lines of a chunk of angles. */
 VECTOR lines filtered_lines(const radon_cpu_work *work, const radon_pack *pack, uint32_t first_angle) {
     const radon_problem *problem = &work->problem;
     return (lines){.start = sinogram_row(problem, pack->filtered, first_angle),
                    .pitch = (int32_t)problem->bins + RADON_BORDER,
                    .step = 1,
-                   .count = (int32_t)LESSER(problem->angle_count - first_angle, RADON_STRETCH),
+                   .count = (int32_t)LESSER(problem->angle_count - first_angle, RADON_CHUNK),
                    .length = (int32_t)problem->bins,
                    .nonfinite = has_nonfinite(work)};
 }
 
-VECTOR void find_shadows(samples *at, const radon_cpu_work *work, radon_lens lens, const lines *on,
-                         size_t first_angle, uint32_t row, uint32_t column) {
+VECTOR void find_footprints(samples *at, const radon_cpu_work *work, radon_fan_params fan, const lines *on,
+                            size_t first_angle, uint32_t row, uint32_t column) {
     const real *cosines = (real *)work->cosines + first_angle, *sines = (real *)work->sines + first_angle;
     const real x = radon_centred(column, work->problem.width), y = -radon_centred(row, work->problem.height);
 #pragma GCC unroll 1
-    for (int i = 0; i < RADON_STRETCH; i++) {
-        radon_shadow shadow = radon_shadow_of(&lens, (radon_view){cosines[i], sines[i]}, x, y);
-        at->places[i] = shadow.bin;
-        at->scales[i] = shadow.magnification * shadow.magnification;
+    for (int i = 0; i < RADON_CHUNK; i++) {
+        radon_footprint footprint = radon_footprint_of(&fan, (radon_view){cosines[i], sines[i]}, x, y);
+        at->places[i] = footprint.bin;
+        at->scales[i] = footprint.magnification * footprint.magnification;
     }
-    weigh(at, on, RADON_STRETCH, true);
+    weigh(at, on, RADON_CHUNK, true);
 }
 
 LEVEL static void interpolate(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
     const radon_problem *problem = &work->problem;
-    const radon_lens lens = radon_lens_of(problem);
+    const radon_fan_params fan = radon_fan_params_of(problem);
     const uint32_t top = down * RADON_TILE, rows = LESSER(problem->height - top, RADON_TILE);
     const uint32_t left = across * RADON_TILE, columns = LESSER(problem->width - left, RADON_TILE);
     reals sums[RADON_TILE][RADON_TILE];
     memset(sums, 0, rows * sizeof *sums);
     for (uint32_t first = 0; first < problem->angle_count && !op_job_stopped(work->job);
-         first += RADON_STRETCH) {
+         first += RADON_CHUNK) {
         const lines on = filtered_lines(work, pack, first);
         for (uint32_t row = 0; row < rows; row++)
             for (uint32_t i = 0; i < columns; i++) {
                 samples at;
-                find_shadows(&at, work, lens, &on, first, top + row, left + i);
+                find_footprints(&at, work, fan, &on, first, top + row, left + i);
                 sums[row][i] += gather(&at, &on);
             }
     }
@@ -180,13 +181,13 @@ LEVEL static void interpolate(radon_cpu_work *work, const radon_pack *pack, uint
         store_line(work, pack, top + row, left, columns, sums[row]);
 }
 
-/* Interpolation backwards. A task owns the lines of its angles. */
-LEVEL static void spread_pixels(radon_cpu_work *work, const radon_pack *pack, uint32_t down,
-                                uint32_t across) {
+/* The adjoint of `interpolate`. A task owns the lines of its angles. */
+LEVEL static void interpolate_adjoint(radon_cpu_work *work, const radon_pack *pack, uint32_t down,
+                                      uint32_t across) {
     (void)across;
     const radon_problem *problem = &work->problem;
-    const radon_lens lens = radon_lens_of(problem);
-    const uint32_t first = down * RADON_STRETCH;
+    const radon_fan_params fan = radon_fan_params_of(problem);
+    const uint32_t first = down * RADON_CHUNK;
     const lines on = filtered_lines(work, pack, first);
     for (ptrdiff_t i = 0; i < on.count; i++)
         clear_line(on.start + i * on.pitch, problem->bins);
@@ -194,7 +195,7 @@ LEVEL static void spread_pixels(radon_cpu_work *work, const radon_pack *pack, ui
         const reals *pixels = image_row(problem, pack, row);
         for (uint32_t column = 0; column < problem->width; column++) {
             samples at;
-            find_shadows(&at, work, lens, &on, first, row, column);
+            find_footprints(&at, work, fan, &on, first, row, column);
             scatter(&at, &on, pixels[column]);
         }
     }
@@ -209,12 +210,12 @@ const radon_simd LEVEL_TABLE = {
     .pack_image = pack_image,
     .pack_sinogram = pack_sinogram,
     .project = project,
-    .spread_rows = spread_rows,
-    .spread_columns = spread_columns,
+    .backproject_rows = backproject_rows,
+    .backproject_columns = backproject_columns,
     .unpack_image = unpack_image,
     .filter = filter,
     .interpolate = interpolate,
-    .spread_pixels = spread_pixels,
+    .interpolate_adjoint = interpolate_adjoint,
     .unpack_sinogram = unpack_sinogram,
 };
 

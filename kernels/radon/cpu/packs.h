@@ -1,4 +1,4 @@
-/* Vectors of the level's width, and their way from and to a caller's tensors. */
+/* Vectors of the level's width, and their packing from and unpacking to a caller's tensors. */
 #ifndef KILN_RADON_CPU_PACKS_H
 #define KILN_RADON_CPU_PACKS_H
 
@@ -55,7 +55,7 @@ VECTOR void note_nonfinite(radon_cpu_work *work, const reals *line, uint32_t len
         atomic_store_explicit(&work->nonfinite, true, memory_order_relaxed);
 }
 
-/* A weight of 0 stops an inf or NaN. */
+/* A weight of 0 gives 0 even for an inf or NaN. */
 VECTOR void apply_weights(reals *line, const real *weights, uint32_t length) {
     for (uint32_t i = 0; i < length; i++)
         if (weights[i] == 0)
@@ -64,7 +64,7 @@ VECTOR void apply_weights(reals *line, const real *weights, uint32_t length) {
             line[i] *= weights[i];
 }
 
-/* The adjoint starts from zeros. */
+/* For the adjoint this only clears the line, which is then summed into. */
 LEVEL static void pack_image(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
     (void)across;
     const radon_problem *problem = &work->problem;

@@ -15,15 +15,15 @@ typedef struct lines {
 
 /* A place on each of the lines, between the vector at `offsets` and the next. */
 typedef struct samples {
-    _Alignas(64) real places[RADON_STRETCH];
-    real scales[RADON_STRETCH];
-    real before[RADON_STRETCH], after[RADON_STRETCH];
-    int32_t offsets[RADON_STRETCH];
+    _Alignas(64) real places[RADON_CHUNK];
+    real scales[RADON_CHUNK];
+    real before[RADON_CHUNK], after[RADON_CHUNK];
+    int32_t offsets[RADON_CHUNK];
 } samples;
 
-static const _Alignas(64) int32_t counting[RADON_STRETCH] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
-                                                             11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
-                                                             22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+static const _Alignas(64) int32_t counting[RADON_CHUNK] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
+                                                           11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
+                                                           22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
 
 /* A place that is off its line, or NaN, goes to the border behind it. */
 VECTOR void weigh(samples *at, const lines *on, int most, bool scaled) {

@@ -33,7 +33,7 @@ static void find_rays(radon_cpu_work *work, const radon_pack *pack, uint32_t dow
 static void find_views(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
     (void)pack;
     (void)across;
-    for (uint32_t index = down * RADON_STRETCH; index < (down + 1) * RADON_STRETCH; index++) {
+    for (uint32_t index = down * RADON_CHUNK; index < (down + 1) * RADON_CHUNK; index++) {
         const radon_view view =
             radon_view_of(index < work->problem.angle_count ? radon_angle(&work->problem, index) : 0);
         ((real *)work->cosines)[index] = view.cosine;

@@ -7,10 +7,10 @@ enum { MIN_PIXELS_FOR_SQUARES = 100000 };
 
 typedef struct radon_state {
     radon_work work;
-    radon_fault fault;
+    radon_status status;
 } radon_state;
 
-_Static_assert(sizeof(radon_state) <= GPU_STATE_BYTES, "fits the mailbox");
+_Static_assert(sizeof(radon_state) <= GPU_STATE_BYTES, "fits the pinned scratch");
 
 static void add(gpu_steps *steps, gpu_launcher *launch, const radon_work *work, uint64_t blocks,
                 double cost_us) {
@@ -38,7 +38,7 @@ static uint64_t count_ray_tiles(const radon_work *work) {
            divide_up(work->problem.bins, RADON_RAY_TILE_DETECTORS);
 }
 
-/* Gives the blocks of a kernel that packs or filters the lines. */
+/* Allocates the lines, and returns the block count of a kernel that packs or filters them. */
 static uint64_t take_lines(radon_work *work, size_t packs, arena *workspace) {
     size_t lines = packs * work->problem.angle_count;
     work->lines = arena_take(workspace, lines, (size_t)(work->problem.bins + 2) * RADON_PACK_BYTES);
@@ -52,31 +52,33 @@ static void prepare_projection(radon_work *work, double cost_us, arena *workspac
 
 static void prepare_fbp_adjoint(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
     prepare_images(work, cost_us, workspace, steps);
-    uint64_t stretches = take_lines(work, count_packs(work), workspace);
-    add(steps, launchers(work)->spread_pixels, work, count_ray_tiles(work), cost_us);
-    add(steps, launchers(work)->filter, work, stretches, 0.2 * cost_us);
+    uint64_t chunks = take_lines(work, count_packs(work), workspace);
+    add(steps, launchers(work)->interpolate_adjoint, work, count_ray_tiles(work), cost_us);
+    add(steps, launchers(work)->filter, work, chunks, 0.2 * cost_us);
 }
 
-static uint64_t count_bundles(const radon_work *work) {
-    return divide_up(count_packs(work), RADON_BUNDLE_PACKS);
+static uint64_t count_image_groups(const radon_work *work) {
+    return divide_up(count_packs(work), RADON_IMAGE_GROUP_PACKS);
 }
 
-/* Where they would be nearly full. Packs of f16 need only half of the cache's bandwidth as they are. */
-static bool suits_bundles(const radon_work *work) {
-    return !work->halves && 5 * (uint64_t)work->problem.images >=
-                                4 * count_bundles(work) * RADON_BUNDLE_PACKS * radon_images_per_pack(work);
+/* Image groups pay only if they are nearly full. f16 packs need half the cache bandwidth, and do without. */
+static bool suits_image_groups(const radon_work *work) {
+    return !work->halves && 5 * (uint64_t)work->problem.images >= 4 * count_image_groups(work) *
+                                                                      RADON_IMAGE_GROUP_PACKS *
+                                                                      radon_images_per_pack(work);
 }
 
-static void prepare_bundled_projection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+static void prepare_grouped_projection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
     const radon_problem *problem = &work->problem;
-    size_t bundles = count_bundles(work),
-           pixels = (size_t)(problem->height + RADON_BUNDLE_BORDER) * (problem->width + RADON_BUNDLE_BORDER);
-    work->packed = arena_take(workspace, bundles * pixels * RADON_BUNDLE_PACKS, RADON_PACK_BYTES);
-    add(steps, launchers(work)->pack_bundles, work, bundles * divide_up(pixels, RADON_BUNDLE_PACKING_PIXELS),
-        0.1 * cost_us);
-    add(steps, launchers(work)->project_bundles, work,
-        bundles * 2 * divide_up(problem->angle_count, RADON_RAY_TILE_ANGLES) *
-            divide_up(problem->detectors, RADON_BUNDLE_TILE_DETECTORS),
+    size_t image_groups = count_image_groups(work),
+           pixels = (size_t)(problem->height + RADON_IMAGE_GROUP_BORDER) *
+                    (problem->width + RADON_IMAGE_GROUP_BORDER);
+    work->packed = arena_take(workspace, image_groups * pixels * RADON_IMAGE_GROUP_PACKS, RADON_PACK_BYTES);
+    add(steps, launchers(work)->pack_image_groups, work,
+        image_groups * divide_up(pixels, RADON_IMAGE_GROUP_PACKING_PIXELS), 0.1 * cost_us);
+    add(steps, launchers(work)->project_image_groups, work,
+        image_groups * 2 * divide_up(problem->angle_count, RADON_RAY_TILE_ANGLES) *
+            divide_up(problem->detectors, RADON_IMAGE_GROUP_TILE_DETECTORS),
         cost_us);
 }
 
@@ -86,7 +88,8 @@ static void prepare_backprojection(radon_work *work, double cost_us, arena *work
     bool filters = problem->kind == RADON_FBP, few_images = problem->images <= images_per_thread / 2;
     work->packs_per_thread = few_images ? 1 : images_per_thread / radon_images_per_pack(work);
     size_t layers = divide_up(count_packs(work), work->packs_per_thread);
-    /* Squares of 2 x 2 need a quarter of the threads, so only a large job still fills the GPU with them. */
+    /* With 2 x 2 pixels for each thread there are a quarter as many threads, so only a large job fills the
+     * GPU. */
     bool fills_gpu =
         problem->images > images_per_thread || problem->height * problem->width >= MIN_PIXELS_FOR_SQUARES;
     size_t side = work->square_side = !few_images && !filters && fills_gpu ? 2 : 1;
@@ -121,8 +124,8 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
     (void)tuner;
     radon_state *state = memory;
     radon_work *work = &state->work;
-    state->fault = (radon_fault){.bad_angle = RADON_NO_FAULT};
-    *work = (radon_work){.problem = radon_problem_of(job), .fault = &state->fault};
+    state->status = (radon_status){.bad_angle = RADON_NO_BAD_ANGLE};
+    *work = (radon_work){.problem = radon_problem_of(job), .status = &state->status};
     const radon_problem *problem = &work->problem;
     work->halves = problem->image.dtype == KILN_F16 && !radon_filters(problem->kind) && !problem->in_float64;
 
@@ -132,15 +135,15 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
         prepare_fbp_adjoint(work, cost_us, workspace, steps);
     else if (problem->kind != RADON_FORWARD)
         prepare_backprojection(work, cost_us, workspace, steps);
-    else if (suits_bundles(work))
-        prepare_bundled_projection(work, cost_us, workspace, steps);
+    else if (suits_image_groups(work))
+        prepare_grouped_projection(work, cost_us, workspace, steps);
     else
         prepare_projection(work, cost_us, workspace, steps);
 }
 
 static void finish(const void *state, op_job *job, const op_tuner *tuner) {
     (void)tuner;
-    radon_accept_fault(job, &((const radon_state *)state)->fault);
+    radon_report_status(job, &((const radon_state *)state)->status);
 }
 
 static const gpu_program program = {prepare, finish};

@@ -11,7 +11,7 @@ constexpr unsigned WARP_WIDTH = 4;
 
 template <unsigned SIDE> struct pixel_square {
     uint32_t first_row, first_column, first_pack;
-    // Those past the image's edge repeat the last.
+    // Rows and columns past the image's edge repeat the last.
     real rows[SIDE], columns[SIDE], centred_rows[SIDE], centred_columns[SIDE];
 
     __device__ __forceinline__ pixel_square(const real_work &work, uint64_t first_block) {
@@ -43,15 +43,15 @@ struct bin_range {
 template <unsigned SIDE>
 DEVICE bin_range rays_near(const pixel_square<SIDE> &square, const real_work &work, radon_view view) {
     const auto detectors = static_cast<real>(work.problem.detectors);
-    // For the rounding in a shadow and in a crossing.
+    // The slack allows for the rounding in a footprint and in a crossing.
     const real slack =
-        5e-7F * (detectors + work.lens.scale * static_cast<real>(work.problem.height + work.problem.width));
+        5e-7F * (detectors + work.fan.scale * static_cast<real>(work.problem.height + work.problem.width));
     const real to_middle = 0.5F * (SIDE - 1);
-    const radon_shadow shadow = radon_square_shadow(&work.lens, view, square.centred_columns[0] + to_middle,
-                                                    -(square.centred_rows[0] + to_middle), SIDE);
-    const real reach = 1.001F * shadow.reach + slack * shadow.magnification;
-    return {static_cast<int32_t>(real_ceil(real_max(shadow.bin - reach, 0.0F))),
-            static_cast<int32_t>(real_floor(real_min(shadow.bin + reach, detectors - 1)))};
+    const radon_footprint footprint = radon_square_footprint(
+        &work.fan, view, square.centred_columns[0] + to_middle, -(square.centred_rows[0] + to_middle), SIDE);
+    const real reach = 1.001F * footprint.reach + slack * footprint.magnification;
+    return {static_cast<int32_t>(real_ceil(real_max(footprint.bin - reach, 0.0F))),
+            static_cast<int32_t>(real_floor(real_min(footprint.bin + reach, detectors - 1)))};
 }
 
 // The weight of linear interpolation, times `peak`.
@@ -80,14 +80,14 @@ DEVICE void add_ray(Sums (&sums)[SIDE * SIDE], const pixel_square<SIDE> &square,
 }
 
 template <bool SKIPS_ZEROS, typename Sums>
-DEVICE void add_interpolated(Sums &sums, radon_shadow shadow, const uint4 *line, uint64_t pack_stride,
+DEVICE void add_interpolated(Sums &sums, radon_footprint footprint, const uint4 *line, uint64_t pack_stride,
                              uint32_t bins) {
-    if (!(shadow.bin > -1 && shadow.bin < static_cast<real>(bins)))
+    if (!(footprint.bin > -1 && footprint.bin < static_cast<real>(bins)))
         return;
-    const real before = real_floor(shadow.bin), weight = shadow.magnification * shadow.magnification;
+    const real before = real_floor(footprint.bin), weight = footprint.magnification * footprint.magnification;
     const uint4 *bin = line + static_cast<int32_t>(before);
-    sums.template add<SKIPS_ZEROS>(Sums::load(bin, pack_stride), weight * (1 - (shadow.bin - before)));
-    sums.template add<SKIPS_ZEROS>(Sums::load(bin + 1, pack_stride), weight * (shadow.bin - before));
+    sums.template add<SKIPS_ZEROS>(Sums::load(bin, pack_stride), weight * (1 - (footprint.bin - before)));
+    sums.template add<SKIPS_ZEROS>(Sums::load(bin + 1, pack_stride), weight * (footprint.bin - before));
 }
 
 template <bool SKIPS_ZEROS, bool FILTERED, typename Sums, unsigned SIDE>
@@ -102,7 +102,7 @@ DEVICE void add_views(Sums (&sums)[SIDE * SIDE], const pixel_square<SIDE> &squar
         if constexpr (FILTERED) {
             add_interpolated<SKIPS_ZEROS>(
                 sums[0],
-                radon_shadow_of(&work.lens, view, square.centred_columns[0], -square.centred_rows[0]), line,
+                radon_footprint_of(&work.fan, view, square.centred_columns[0], -square.centred_rows[0]), line,
                 pack_stride, bins);
         } else {
             const bin_range near = rays_near(square, work, view);

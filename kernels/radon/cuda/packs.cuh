@@ -1,4 +1,4 @@
-// Sixteen bytes of one pixel or bin, from several images.
+// Loads, sums and stores packs. A pack is 16 bytes that hold the same pixel or bin of several images.
 #ifndef KILN_RADON_CUDA_PACKS_CUH
 #define KILN_RADON_CUDA_PACKS_CUH
 
@@ -8,7 +8,7 @@ namespace REAL_NAMESPACE {
 
 constexpr unsigned REALS_PER_PACK = RADON_PACK_BYTES / sizeof(real);
 
-// A GPU saturates by itself.
+// A GPU's conversion saturates, so only the emulator has to clamp.
 DEVICE int32_t floor_to_integer(real value) {
 #if defined(__CUDA_ARCH__) && defined(RADON_FLOAT64)
     return __double2int_rd(value);
@@ -89,7 +89,7 @@ template <bool HALVES, unsigned PACKS> struct pack_sums {
             const uint32_t image = first_pack * PER_PACK + i;
             if (image < work.problem.images &&
                 !radon_store(&result, strided_offset(&result, image, row, column), factor * at[i]))
-                work.fault->overflowed = true;
+                work.status->overflowed = true;
         }
     }
 };
@@ -105,7 +105,7 @@ DEVICE uint4 pack_of(const one_pack_sums &sums) {
 }
 
 // An inf or NaN times a weight of 0 gives NaN. The kernels test no weight at first, and a thread that ends
-// with a NaN starts again and skips the zeros. Gives whether it has to.
+// with a NaN starts again and skips the zeros. Returns whether it has to.
 template <typename Sums, unsigned COUNT> DEVICE bool clear_if_nan(Sums (&sums)[COUNT]) {
     bool found = false;
 #pragma unroll
@@ -121,7 +121,7 @@ template <typename Sums, unsigned COUNT> DEVICE bool clear_if_nan(Sums (&sums)[C
     return true;
 }
 
-// The sums move up, since registers cannot be indexed and a store for each would be much code.
+// The sums are shifted through sums[0], since registers cannot be indexed and unrolled stores are much code.
 template <typename Sums, unsigned COUNT, typename Store>
 DEVICE void store_each(Sums (&sums)[COUNT], Store store) {
 #pragma unroll 1

@@ -1,5 +1,5 @@
-// Projection, a thread to a ray. A block's rays are neighbours, and go through the lines together, so they
-// find most of their pixels in the cache. A warp takes a few detectors of each of the block's angles.
+// Projection, with one thread for each ray. A block's rays are neighbours and cross the lines together, so
+// they find most of their pixels in the cache. A warp takes a few detectors of each of the block's angles.
 #ifndef KILN_RADON_CUDA_PROJECT_CUH
 #define KILN_RADON_CUDA_PROJECT_CUH
 

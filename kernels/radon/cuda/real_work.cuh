@@ -15,7 +15,7 @@ constexpr unsigned REAL_WORDS = sizeof(real) / sizeof(uint32_t);
 constexpr bool HAS_HALVES = REAL_WORDS == 1;
 
 struct real_work : radon_work {
-    radon_lens lens;
+    radon_fan_params fan;
 };
 
 DEVICE radon_ray *rays_of(const real_work &work, uint32_t angle) {
@@ -34,7 +34,7 @@ DEVICE real *taps_of(const real_work &work) {
     return static_cast<real *>(work.taps);
 }
 
-// From the first bin on.
+// Returns the line's first bin, which follows its border.
 DEVICE uint4 *line_of(const real_work &work, uint32_t pack, uint32_t angle) {
     return static_cast<uint4 *>(work.lines) +
            (uint64_t{pack} * work.problem.angle_count + angle) * (work.problem.bins + 2) + 1;
@@ -43,7 +43,7 @@ DEVICE uint4 *line_of(const real_work &work, uint32_t pack, uint32_t angle) {
 static void launch_part(void (*kernel)(real_work, uint64_t), unsigned threads, const void *given,
                         gpu_part part) {
     const radon_work &work = *static_cast<const radon_work *>(given);
-    launch(kernel, part.blocks, threads, part.stream, real_work{work, radon_lens_of(&work.problem)},
+    launch(kernel, part.blocks, threads, part.stream, real_work{work, radon_fan_params_of(&work.problem)},
            part.first_block);
 }
 

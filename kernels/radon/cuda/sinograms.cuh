@@ -7,20 +7,20 @@
 
 namespace REAL_NAMESPACE {
 
-// A block takes a stretch of one line. A thread of the filter takes a run of it, whose sums share each load.
-constexpr unsigned STRETCH = RADON_THREADS, RUN = 4, FILTER_THREADS = STRETCH / RUN;
+// A block takes a chunk of one line. A thread of the filter takes a run of it, whose sums share each load.
+constexpr unsigned CHUNK = RADON_THREADS, RUN = 4, FILTER_THREADS = CHUNK / RUN;
 
-struct stretch_place {
+struct chunk_place {
     uint32_t first_bin, angle, pack;
     uint4 *line; // from its first bin on
 };
 
-// Also writes the line's border.
-DEVICE stretch_place find_stretch(const real_work &work, uint64_t first_block) {
+// This also writes the line's border.
+DEVICE chunk_place find_chunk(const real_work &work, uint64_t first_block) {
     const uint32_t bins = work.problem.bins;
     block_digits block(first_block);
-    stretch_place place;
-    place.first_bin = block.take(divide_up(GREATER(bins, 1), STRETCH)) * STRETCH;
+    chunk_place place;
+    place.first_bin = block.take(divide_up(GREATER(bins, 1), CHUNK)) * CHUNK;
     place.angle = block.take(work.problem.angle_count);
     place.pack = block.rest();
     place.line = line_of(work, place.pack, place.angle);
@@ -29,8 +29,8 @@ DEVICE stretch_place find_stretch(const real_work &work, uint64_t first_block) {
     return place;
 }
 
-static __global__ void __launch_bounds__(STRETCH) pack_sinograms(real_work work, uint64_t first_block) {
-    const stretch_place place = find_stretch(work, first_block);
+static __global__ void __launch_bounds__(CHUNK) pack_sinograms(real_work work, uint64_t first_block) {
+    const chunk_place place = find_chunk(work, first_block);
     if (const uint32_t detector = place.first_bin + threadIdx.x; detector < work.problem.detectors)
         place.line[detector] = gather_pack(work, work.problem.sinogram, place.pack, place.angle, detector);
 }
@@ -38,7 +38,7 @@ static __global__ void __launch_bounds__(STRETCH) pack_sinograms(real_work work,
 // FBP weights the sinogram and filters it into the lines. Its adjoint filters the lines, since the taps are
 // symmetric, and weights them into the sinogram.
 template <bool ADJOINT>
-DEVICE uint4 filter_input(const real_work &work, const stretch_place &place, uint32_t bin) {
+DEVICE uint4 filter_input(const real_work &work, const chunk_place &place, uint32_t bin) {
     if constexpr (ADJOINT) {
         return bin < work.problem.bins ? place.line[bin] : make_uint4(0, 0, 0, 0);
     } else {
@@ -52,7 +52,7 @@ DEVICE uint4 filter_input(const real_work &work, const stretch_place &place, uin
 }
 
 template <bool ADJOINT>
-DEVICE void store_filtered(const real_work &work, const stretch_place &place, uint32_t bin,
+DEVICE void store_filtered(const real_work &work, const chunk_place &place, uint32_t bin,
                            const one_pack_sums &sums) {
     if constexpr (ADJOINT) {
         if (const uint32_t detector = bin - work.problem.first_bin; detector < work.problem.detectors) {
@@ -69,16 +69,16 @@ struct alignas(16) tap_run {
     real at[RUN];
 };
 
-// The bins from `first` on, and the taps from each of them to each bin of the block's own stretch.
+// The bins from `first` on, and the taps from each of them to each bin of the block's own chunk.
 template <bool ADJOINT> struct filter_inputs {
-    uint4 bins[STRETCH];
-    tap_run taps[2 * STRETCH / RUN];
+    uint4 bins[CHUNK];
+    tap_run taps[2 * CHUNK / RUN];
 
-    __device__ __forceinline__ void load(const real_work &work, const stretch_place &place, uint32_t first) {
-        for (uint32_t i = threadIdx.x; i < STRETCH; i += FILTER_THREADS)
+    __device__ __forceinline__ void load(const real_work &work, const chunk_place &place, uint32_t first) {
+        for (uint32_t i = threadIdx.x; i < CHUNK; i += FILTER_THREADS)
             bins[i] = filter_input<ADJOINT>(work, place, first + i);
-        for (uint32_t i = threadIdx.x; i < 2 * STRETCH; i += FILTER_THREADS) {
-            const uint32_t to = place.first_bin + i, from = first + STRETCH,
+        for (uint32_t i = threadIdx.x; i < 2 * CHUNK; i += FILTER_THREADS) {
+            const uint32_t to = place.first_bin + i, from = first + CHUNK,
                            distance = to > from ? to - from : from - to;
             taps[i / RUN].at[i % RUN] = distance < work.problem.bins ? taps_of(work)[distance] : 0;
         }
@@ -89,13 +89,13 @@ template <bool ADJOINT>
 static __global__ void __launch_bounds__(FILTER_THREADS)
     filter_sinograms(real_work work, uint64_t first_block) {
     __shared__ filter_inputs<ADJOINT> inputs;
-    const stretch_place place = find_stretch(work, first_block);
+    const chunk_place place = find_chunk(work, first_block);
     const uint32_t bins = work.problem.bins;
     one_pack_sums sums[RUN];
-    for (uint32_t first = 0; first < bins; first += STRETCH) {
+    for (uint32_t first = 0; first < bins; first += CHUNK) {
         inputs.load(work, place, first);
         __syncthreads();
-        const uint32_t runs = (LESSER(bins - first, STRETCH) + RUN - 1) / RUN;
+        const uint32_t runs = (LESSER(bins - first, CHUNK) + RUN - 1) / RUN;
         tap_run upper = inputs.taps[FILTER_THREADS + threadIdx.x];
 #pragma unroll 2
         for (uint32_t run = 0; run < runs; run++) {
@@ -118,8 +118,8 @@ static __global__ void __launch_bounds__(FILTER_THREADS)
 
 // The filter "none" has one tap.
 template <bool ADJOINT>
-static __global__ void __launch_bounds__(STRETCH) scale_sinograms(real_work work, uint64_t first_block) {
-    const stretch_place place = find_stretch(work, first_block);
+static __global__ void __launch_bounds__(CHUNK) scale_sinograms(real_work work, uint64_t first_block) {
+    const chunk_place place = find_chunk(work, first_block);
     const uint32_t bin = place.first_bin + threadIdx.x;
     if (bin >= work.problem.bins)
         return;
@@ -130,14 +130,14 @@ static __global__ void __launch_bounds__(STRETCH) scale_sinograms(real_work work
 }
 
 static void launch_pack_sinograms(const void *work, gpu_part part) {
-    launch_part(pack_sinograms, STRETCH, work, part);
+    launch_part(pack_sinograms, CHUNK, work, part);
 }
 
 static void launch_filter(const void *work, gpu_part part) {
     const radon_problem &problem = static_cast<const radon_work *>(work)->problem;
     const bool adjoint = problem.kind == RADON_FBP_ADJOINT;
     if (problem.filter == RADON_NO_FILTER)
-        launch_part(adjoint ? scale_sinograms<true> : scale_sinograms<false>, STRETCH, work, part);
+        launch_part(adjoint ? scale_sinograms<true> : scale_sinograms<false>, CHUNK, work, part);
     else
         launch_part(adjoint ? filter_sinograms<true> : filter_sinograms<false>, FILTER_THREADS, work, part);
 }

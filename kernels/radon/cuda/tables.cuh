@@ -15,10 +15,10 @@ DEVICE void find_views(const real_work &work, const radon_scan_tables &scan) {
         const double angle = radon_angle(&work.problem, index);
         views_of(work)[index] = radon_view_of(isfinite(angle) ? angle : 0);
     }
-    const radon_fault fault = scan_examine({threadIdx.x, RADON_THREADS, nullptr}, &work.problem, &scan);
+    const radon_status status = scan_examine({threadIdx.x, RADON_THREADS, nullptr}, &work.problem, &scan);
     if (threadIdx.x == 0) {
-        work.fault->bad_angle = fault.bad_angle;
-        work.fault->degree_span = fault.degree_span;
+        work.status->bad_angle = status.bad_angle;
+        work.status->degree_span = status.degree_span;
     }
 }
 

@@ -20,14 +20,14 @@ enum {
     RADON_SQUARES_ACROSS = 16
 };
 
-/* To project a large batch that is not in f16, the packs of one pixel lie side by side in a bundle. */
+/* A large batch that is not in f16 is projected in image groups, where a pixel's packs lie side by side. */
 enum {
-    RADON_BUNDLE_PACKS = 8,
-    RADON_BUNDLE_BORDER = 3, /* pixels of zeros: one before each row and column, and two after it */
-    RADON_BUNDLE_RAYS = 4,   /* of a thread */
-    RADON_BUNDLE_PACKING_PIXELS = RADON_THREADS / RADON_BUNDLE_PACKS,
-    RADON_BUNDLE_TILE_DETECTORS =
-        RADON_THREADS / RADON_BUNDLE_PACKS / RADON_RAY_TILE_ANGLES * RADON_BUNDLE_RAYS
+    RADON_IMAGE_GROUP_PACKS = 8,
+    RADON_IMAGE_GROUP_BORDER = 3, /* pixels of zeros: one before each row and column, and two after it */
+    RADON_IMAGE_GROUP_RAYS = 4,   /* of a thread */
+    RADON_IMAGE_GROUP_PACKING_PIXELS = RADON_THREADS / RADON_IMAGE_GROUP_PACKS,
+    RADON_IMAGE_GROUP_TILE_DETECTORS =
+        RADON_THREADS / RADON_IMAGE_GROUP_PACKS / RADON_RAY_TILE_ANGLES * RADON_IMAGE_GROUP_RAYS
 };
 
 typedef struct radon_work {
@@ -36,8 +36,8 @@ typedef struct radon_work {
     uint32_t packs_per_thread; /* in a backprojection */
     uint32_t square_side;      /* of the pixels that such a thread takes */
 
-    radon_fault *fault;     /* in the pinned scratch */
-    radon_scan_tables scan; /* FBP's, and so is the next */
+    radon_status *status;   /* in the pinned scratch */
+    radon_scan_tables scan; /* FBP only, as is the next */
     radon_detector *detectors;
 
     /* In the problem's real type. */
@@ -46,8 +46,8 @@ typedef struct radon_work {
     void *taps;    /* FBP: [bins] */
     void *weights; /* FBP: [angles, detectors] */
 
-    /* Each has a border of zeros. Images are [packs, height + 2, width + 2], and again transposed, so that
-     * neighbouring rays read neighbouring packs either way. Bundles are [bundles, height + border,
+    /* Each array has a border of zeros. Images are [packs, height + 2, width + 2], and again transposed, so
+     * that neighbouring rays read neighbouring packs either way. Image groups are [groups, height + border,
      * width + border, packs], and need no transposed copy. Lines are [packs, angles, bins + 2]. */
     void *packed, *transposed, *lines;
 } radon_work;
@@ -57,8 +57,8 @@ PORTABLE uint32_t radon_images_per_pack(const radon_work *work) {
 }
 
 typedef struct radon_launchers {
-    gpu_launcher *tables, *weights, *pack_images, *pack_sinograms, *filter, *project, *pack_bundles,
-        *project_bundles, *backproject, *spread_pixels;
+    gpu_launcher *tables, *weights, *pack_images, *pack_sinograms, *filter, *project, *pack_image_groups,
+        *project_image_groups, *backproject, *interpolate_adjoint;
 } radon_launchers;
 
 #ifdef __cplusplus

@@ -11,8 +11,8 @@ static rnnt_arcs lay_out_arcs(arena *memory, size_t count) {
 rnnt_lattice rnnt_lattice_lay_out(arena *memory, const loss_problem *problem) {
     size_t frames = problem->frames, width = LESSER(problem->rows, problem->max_labels + 1);
     size_t labels = LESSER(problem->max_labels, frames * (width - 1)); /* no path spells more */
-    size_t cells = frames * width + (frames + labels) * LOSS_LANE_GROUP + 1;
-    size_t held = labels + LOSS_LANE_GROUP + 2;
+    size_t cells = frames * width + (frames + labels) * LOSS_U_GROUP + 1;
+    size_t held = labels + LOSS_U_GROUP + 2;
     rnnt_lattice lattice = {0};
     lattice.windows = ARENA_TAKE(memory, loss_range, frames);
     lattice.diagonals = ARENA_TAKE(memory, rnnt_diagonal, frames + labels);
@@ -26,7 +26,7 @@ rnnt_lattice rnnt_lattice_lay_out(arena *memory, const loss_problem *problem) {
     return lattice;
 }
 
-/* A path never goes back in u, so whatever the starts, neither edge of the windows that matter does. */
+/* Narrows the windows to the nodes on complete paths. Since u never falls, neither edge of a window does. */
 static bool find_windows(rnnt_lattice *lattice) {
     const loss_item *item = &lattice->item;
     const uint32_t frames = item->lengths.frames, nodes = item->lengths.labels + 1;
@@ -51,11 +51,11 @@ static void place_diagonals(rnnt_lattice *lattice) {
         earliest += earliest + windows[earliest].end <= index;
         latest += latest + 1 < frames && latest + 1 + windows[latest + 1].first <= index;
         uint32_t first = index - latest, nodes = latest - earliest + 1;
-        uint32_t lanes = (uint32_t)loss_whole_groups(nodes + 1);
-        lattice->diagonals[index] = (rnnt_diagonal){cell - first, first, lanes, 0};
-        cell += lanes;
-        loss_close(lattice->arcs.blanks + cell - LOSS_LANE_GROUP, LOSS_LANE_GROUP);
-        loss_close(lattice->arcs.labels + cell - LOSS_LANE_GROUP, LOSS_LANE_GROUP);
+        uint32_t u_count = (uint32_t)loss_whole_groups(nodes + 1);
+        lattice->diagonals[index] = (rnnt_diagonal){cell - first, first, u_count, 0};
+        cell += u_count;
+        loss_mask(lattice->arcs.blanks + cell - LOSS_U_GROUP, LOSS_U_GROUP);
+        loss_mask(lattice->arcs.labels + cell - LOSS_U_GROUP, LOSS_U_GROUP);
     }
     if (rnnt_wants_occupancies(item->problem))
         lattice->kept[cell] = LOG_ZERO;

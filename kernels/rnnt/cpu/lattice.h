@@ -5,14 +5,14 @@
 #include "kernels/common/arena.h"
 #include "kernels/loss/cpu/item.h"
 
-/* Closed cells, at least one, fill it up to whole groups of lanes. */
+/* A diagonal is padded with at least one masked cell, up to a multiple of LOSS_U_GROUP. */
 typedef struct rnnt_diagonal {
     int64_t origin; /* the cell that u = 0 would have */
-    uint32_t first, lanes;
+    uint32_t first, u_count;
     double share; /* turns its arcs' weights into occupancies */
 } rnnt_diagonal;
 
-/* What a sweep holds between two diagonals, by u. The two sweeps may run on different cores. */
+/* What a recursion holds between two diagonals, by u. The two recursions may run on different cores. */
 typedef struct rnnt_forward {
     _Alignas(ARENA_ALIGNMENT) rnnt_arcs entering;
     rnnt_arcs leaving;
@@ -29,24 +29,24 @@ typedef struct rnnt_lattice {
     bool connected;      /* the frames' windows leave a way through; if not, nothing below is set */
     loss_range *windows; /* [frame]: the nodes that a whole path can pass */
     rnnt_diagonal *diagonals;
-    rnnt_arcs arcs; /* [cell]: log-probabilities, and weights once the sweeps have met */
-    double *kept;   /* [cell]: the sums of the sweep that came first */
+    rnnt_arcs arcs; /* [cell]: log-probabilities, and weights once alpha and beta have met */
+    double *kept;   /* [cell]: alpha or beta, whichever came first */
     double log_likelihood;
     rnnt_forward forward;
     rnnt_backward backward;
 } rnnt_lattice;
 
-/* Of a node's two arcs. */
+/* A value for each of a node's two arcs. */
 typedef struct rnnt_pair {
     double blank, label;
 } rnnt_pair;
 
 rnnt_lattice rnnt_lattice_lay_out(arena *memory, const loss_problem *problem);
 
-/* Stages, for work that begins with a lattice. Every node in a window gets its arcs after the first. */
+/* These are stages, for work whose first member is a lattice. The arcs are set between the first two. */
 void rnnt_shape_lattice(void *work, loss_part part);
-void rnnt_sweep_to_middle(void *work, loss_part part);
-void rnnt_sweep_from_middle(void *work, loss_part part);
+void rnnt_alpha_beta_to_middle(void *work, loss_part part);
+void rnnt_alpha_beta_from_middle(void *work, loss_part part);
 void rnnt_report(void *work, loss_part part);
 
 static inline bool rnnt_wants_occupancies(const loss_problem *problem) {
@@ -70,7 +70,7 @@ static inline void rnnt_set_arcs(const rnnt_lattice *lattice, uint32_t frame, ui
     lattice->arcs.labels[cell] = node < lattice->item.lengths.labels ? arcs.label : LOG_ZERO;
 }
 
-/* Only where the log-likelihood is not LOG_ZERO. */
+/* The item's log-likelihood must not be LOG_ZERO. */
 static inline rnnt_pair rnnt_occupancy(const rnnt_lattice *lattice, uint32_t frame, uint32_t node) {
     const rnnt_diagonal *diagonal = &lattice->diagonals[frame + node];
     return (rnnt_pair){lattice->arcs.blanks[diagonal->origin + node] * diagonal->share,

@@ -33,7 +33,7 @@ static inline rnnt_pair read_arcs(const loss_item *item, const loss_block *logit
                        loss_log_probability(loss_read(logits, row, rnnt_label_at(item, node)), norm)};
 }
 
-/* A row outside the window is read too, since a NaN there spoils the item. */
+/* A row outside the window is read too, since a NaN there makes the item's loss NaN. */
 static void gather_block(rnnt_work *work, uint32_t frame, loss_range nodes) {
     loss_item *item = &work->lattice.item;
     const loss_block logits = block_of(item, &item->problem->logits, frame, nodes);
@@ -49,7 +49,7 @@ static void gather_block(rnnt_work *work, uint32_t frame, loss_range nodes) {
 static void gather_arcs(void *context, loss_part part) {
     rnnt_work *work = context;
     const loss_item *item = &work->lattice.item;
-    const loss_range frames = loss_share(part, item->lengths.frames);
+    const loss_range frames = loss_part_range(part, item->lengths.frames);
     const uint32_t at_once = loss_block_rows(item->problem);
     for (uint32_t frame = frames.first; frame < frames.end && loss_goes_on(item); frame++) {
         loss_range given = rnnt_given_nodes(item, frame);
@@ -63,7 +63,9 @@ static double finished_entry(const loss_item *item, double entry) {
     return (entry > clamp ? clamp : entry < -clamp ? -clamp : entry) * item->grad_scale;
 }
 
-/* The blank's and the label's entries are in float64: on a confident row their two terms nearly cancel. */
+/* The blank's and the label's entries are in float64: on a confident row their two terms nearly cancel.
+ * `label_boost` is FastEmit (Yu et al., "FastEmit: low-latency streaming ASR with sequence-level emission
+ * regularization", 2021). */
 static void write_block(const rnnt_work *work, uint32_t frame, loss_range nodes) {
     const loss_item *item = &work->lattice.item;
     const loss_problem *problem = item->problem;
@@ -112,9 +114,9 @@ static void write_frame(const rnnt_work *work, uint32_t frame) {
     const loss_block grad = loss_rows_of(item, &item->problem->grad, frame);
     const loss_range given = rnnt_given_nodes(item, frame);
     if (work->lattice.log_likelihood == LOG_ZERO) {
-        uint32_t spoiled_rows = item->spoiled ? given.end - given.first : 0;
-        loss_fill(item, loss_some_rows(grad, 0, spoiled_rows), NAN);
-        loss_fill(item, loss_some_rows(grad, spoiled_rows, grad.rows), 0);
+        uint32_t nonfinite_rows = item->nonfinite ? given.end - given.first : 0;
+        loss_fill(item, loss_some_rows(grad, 0, nonfinite_rows), NAN);
+        loss_fill(item, loss_some_rows(grad, nonfinite_rows, grad.rows), 0);
         return;
     }
     const loss_range visited = visited_nodes(&work->lattice, frame);
@@ -131,8 +133,8 @@ static void write_gradient(void *context, loss_part part) {
     if (!item->problem->with_grad)
         return;
     const uint32_t length = item->lengths.frames;
-    const loss_range frames = loss_share(part, length),
-                     padding = loss_share(part, item->problem->frames - length);
+    const loss_range frames = loss_part_range(part, length),
+                     padding = loss_part_range(part, item->problem->frames - length);
     for (uint32_t frame = frames.first; frame < frames.end && loss_goes_on(item); frame++)
         write_frame(work, frame);
     for (uint32_t frame = padding.first; frame < padding.end && loss_goes_on(item); frame++)
@@ -142,8 +144,8 @@ static void write_gradient(void *context, loss_part part) {
 static const loss_stage stages[] = {
     {rnnt_shape_lattice, LOSS_WHOLE},
     {gather_arcs, LOSS_BY_ROWS},
-    {rnnt_sweep_to_middle, LOSS_BY_DIRECTION},
-    {rnnt_sweep_from_middle, LOSS_BY_DIRECTION},
+    {rnnt_alpha_beta_to_middle, LOSS_BY_DIRECTION},
+    {rnnt_alpha_beta_from_middle, LOSS_BY_DIRECTION},
     {rnnt_report, LOSS_WHOLE},
     {write_gradient, LOSS_BY_ROWS},
     {0},

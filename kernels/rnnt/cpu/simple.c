@@ -28,7 +28,7 @@ static void begin(void *context, loss_part part) {
 }
 
 static void find_side_shifts(loss_item *item, const simple_side *side, loss_part part) {
-    const loss_range rows = loss_share(part, side->values.rows);
+    const loss_range rows = loss_part_range(part, side->values.rows);
     const uint32_t at_once = loss_block_rows(item->problem);
     for (uint32_t first = rows.first; first < rows.end && loss_goes_on(item); first += at_once) {
         loss_block block = loss_some_rows(side->values, first, LESSER(first + at_once, rows.end));
@@ -45,7 +45,7 @@ static void find_shifts(void *context, loss_part part) {
 static void weigh_nodes(void *context, loss_part part) {
     const simple_work *work = context;
     const loss_item *item = &work->lattice.item;
-    const loss_range frames = loss_share(part, item->lengths.frames);
+    const loss_range frames = loss_part_range(part, item->lengths.frames);
     if (!rnnt_wants_occupancies(item->problem) || work->lattice.log_likelihood == LOG_ZERO)
         return;
     for (uint32_t frame = frames.first; frame < frames.end && loss_goes_on(item); frame++) {
@@ -61,8 +61,8 @@ static const loss_stage stages[] = {
     {begin, LOSS_WHOLE},
     {find_shifts, LOSS_BY_ROWS},
     {simple_gather_arcs, LOSS_BY_ROWS},
-    {rnnt_sweep_to_middle, LOSS_BY_DIRECTION},
-    {rnnt_sweep_from_middle, LOSS_BY_DIRECTION},
+    {rnnt_alpha_beta_to_middle, LOSS_BY_DIRECTION},
+    {rnnt_alpha_beta_from_middle, LOSS_BY_DIRECTION},
     {rnnt_report, LOSS_WHOLE},
     {weigh_nodes, LOSS_BY_ROWS},
     {simple_write_gradients, LOSS_BY_ROWS},

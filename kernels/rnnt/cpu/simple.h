@@ -1,14 +1,14 @@
 /* The simple loss, whose logits am(t) + lm(u) are never stored.
  *
- * The softmax's normaliser and both gradients are matrix products of the two sides' exponentials. These are
- * taken in float64, a tile at a time. A node whose product underflows even so is summed directly. */
+ * The softmax's normaliser and both gradients are GEMMs of the two sides' exponentials. These are taken in
+ * float64, a tile at a time. A node whose product underflows even so is summed directly. */
 #ifndef KILN_RNNT_CPU_SIMPLE_H
 #define KILN_RNNT_CPU_SIMPLE_H
 
 #include "kernels/loss/cpu/softmax.h"
 #include "kernels/rnnt/cpu/lattice.h"
 
-/* am, with a row for each frame, or lm, with one for each node of a frame. */
+/* A side is am, with a row for each frame, or lm, with a row for each u. */
 typedef struct simple_side {
     loss_block values; /* within the item's length */
     loss_norm *norms;  /* only their shifts are used */
@@ -46,7 +46,7 @@ static inline loss_range simple_tile_from(uint32_t first, uint32_t end) {
 void simple_exponentials(const loss_simd *simd, const simple_side *side, loss_range rows,
                          uint32_t first_class, loss_tile tile);
 
-/* Stages. */
+/* These are stages of the method in simple.c. */
 void simple_gather_arcs(void *context, loss_part part);
 void simple_write_gradients(void *context, loss_part part);
 void simple_choose_starts(void *context, loss_part part);

@@ -1,9 +1,8 @@
 /* The simple loss's normalisers, and from them its arcs. */
 #include "kernels/rnnt/cpu/simple.h"
 
-/* Terms that underflowed are nothing beside a product of this size, and sums of its reciprocal stay finite.
- */
-#define LEAST_PRODUCT 1e-250
+/* Underflowed terms are negligible beside a product of this size, and sums of its reciprocal stay finite. */
+#define MIN_PRODUCT 1e-250
 
 void simple_exponentials(const loss_simd *simd, const simple_side *side, loss_range rows,
                          uint32_t first_class, loss_tile tile) {
@@ -48,7 +47,7 @@ static void set_node(simple_work *work, uint32_t frame, uint32_t node, double pr
     const uint32_t blank = item->problem->blank, label = rnnt_label_at(item, node);
     const size_t at = simple_node_at(work, frame, node);
     rnnt_pair arcs;
-    if (product >= LEAST_PRODUCT) {
+    if (product >= MIN_PRODUCT) {
         double log_sum = log(product);
         work->products[at] = product;
         arcs.blank = shifted(&work->am, frame, blank) + shifted(&work->lm, node, blank) - log_sum;
@@ -74,7 +73,7 @@ static void gather_tile(simple_work *work, loss_range frames, loss_range nodes) 
 void simple_gather_arcs(void *context, loss_part part) {
     simple_work *work = context;
     const loss_item *item = &work->lattice.item;
-    const loss_range frames = loss_share(part, item->spoiled ? 0 : item->lengths.frames);
+    const loss_range frames = loss_part_range(part, item->nonfinite ? 0 : item->lengths.frames);
     const uint32_t nodes = item->lengths.labels + 1;
     for (uint32_t frame = frames.first; frame < frames.end && loss_goes_on(item); frame += LOSS_TILE)
         for (uint32_t node = 0; node < nodes && loss_goes_on(item); node += LOSS_TILE)

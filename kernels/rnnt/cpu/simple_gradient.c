@@ -87,11 +87,11 @@ static void write_patch(const simple_work *work, patch *part, loss_block grad) {
 static void write_side(const simple_work *work, const simple_side *own, loss_block grad, loss_part share) {
     const loss_item *item = &work->lattice.item;
     const uint32_t length = own->values.rows;
-    const loss_range padding = loss_share(share, grad.rows - length);
+    const loss_range padding = loss_part_range(share, grad.rows - length);
     loss_fill(item, loss_some_rows(grad, length + padding.first, length + padding.end), 0);
     if (work->lattice.log_likelihood == LOG_ZERO) {
-        loss_range rows = loss_share(share, length);
-        loss_fill(item, loss_some_rows(grad, rows.first, rows.end), item->spoiled ? NAN : 0);
+        loss_range rows = loss_part_range(share, length);
+        loss_fill(item, loss_some_rows(grad, rows.first, rows.end), item->nonfinite ? NAN : 0);
         return;
     }
     patch part;

@@ -28,13 +28,14 @@ static uint32_t best_start(const simple_work *work, uint32_t frame) {
 void simple_choose_starts(void *context, loss_part part) {
     const simple_work *work = context;
     const loss_item *item = &work->lattice.item;
-    const loss_range frames = loss_share(part, item->problem->prune_width > 0 ? item->lengths.frames : 0);
+    const loss_range frames =
+        loss_part_range(part, item->problem->prune_width > 0 ? item->lengths.frames : 0);
     const bool has_choice = last_start(item) > 0 && work->lattice.log_likelihood != LOG_ZERO;
     for (uint32_t frame = frames.first; frame < frames.end && loss_goes_on(item); frame++)
         work->starts[frame] = has_choice ? best_start(work, frame) : 0;
 }
 
-/* A window never moves back, nor so far on that it leaves the one before it. */
+/* Adjusts the starts so that a window never moves back, and always overlaps the one before it. */
 static void connect_windows(const loss_item *item, uint32_t *starts) {
     const uint32_t frames = item->lengths.frames, reach = item->problem->prune_width - 1;
     starts[frames - 1] = last_start(item);

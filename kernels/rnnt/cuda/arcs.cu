@@ -2,12 +2,12 @@
 #include "kernels/loss/cuda/row_sums.cuh"
 #include "kernels/rnnt/cuda/nodes.cuh"
 
-static __global__ void __launch_bounds__(LOSS_THREADS) close_nodes(loss_launch launched) {
+static __global__ void __launch_bounds__(LOSS_THREADS) mask_nodes(loss_launch launched) {
     __shared__ loss_work work;
     const loss_place place = find_place(launched, &work);
     const uint64_t first = place.part * RNNT_NODES_PER_BLOCK;
     const uint64_t end =
-        LESSER(first + RNNT_NODES_PER_BLOCK, static_cast<uint64_t>(work.problem.frames) * work.lanes);
+        LESSER(first + RNNT_NODES_PER_BLOCK, static_cast<uint64_t>(work.problem.frames) * work.u_count);
     loss_pair *arcs = frame_of(work, work.arcs, place.item, 0);
     for (uint64_t node = first + threadIdx.x; node < end; node += LOSS_THREADS)
         arcs[node] = {LOG_ZERO, LOG_ZERO};
@@ -28,8 +28,8 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) find
     if (own.is_open)
         logits = static_cast<const stored *>(problem.logits.data) +
                  loss_row_offset(&problem.logits, place.item, own.frame, own.row);
-    if (own.is_open && own.lane < lengths.labels)
-        label = lanes_of(work, work.labels, place.item)[own.lane];
+    if (own.is_open && own.u < lengths.labels)
+        label = u_array_of(work, work.labels, place.item)[own.u];
 
     const loss_row_sum sum = sum_rows<Element>(work, logits);
     if (!logits)
@@ -40,16 +40,16 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) find
     };
     const loss_pair raw = {logit(problem.blank), logit(label)};
     const double shift = loss_row_shift(&problem, sum), log_sum = loss_row_log_sum(&problem, sum);
-    arcs_of(work, place.item, lengths, own.frame, own.lane) = {
-        (raw.blank - shift) - log_sum, own.lane < lengths.labels ? (raw.label - shift) - log_sum : LOG_ZERO};
+    arcs_of(work, place.item, lengths, own.frame, own.u) = {
+        (raw.blank - shift) - log_sum, own.u < lengths.labels ? (raw.label - shift) - log_sum : LOG_ZERO};
     if (problem.with_grad)
         sum_of_row(work, place.item, own) = sum;
     if (isnan(sum.rest))
-        work.items[place.item].poisoned = true;
+        work.items[place.item].nonfinite = true;
 }
 
-void rnnt_launch_close(const loss_launch *part) {
-    pdl_launch(close_nodes, part->blocks, LOSS_THREADS, part->stream, *part);
+void rnnt_launch_mask(const loss_launch *part) {
+    pdl_launch(mask_nodes, part->blocks, LOSS_THREADS, part->stream, *part);
 }
 
 void rnnt_launch_arcs(const loss_launch *part) {

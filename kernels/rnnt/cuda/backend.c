@@ -4,42 +4,43 @@
 #include "kernels/rnnt/rnnt.h"
 
 static uint64_t node_blocks(const loss_work *work) {
-    return divide_up((uint64_t)work->problem.frames * work->lanes, RNNT_NODES_PER_BLOCK);
+    return divide_up((uint64_t)work->problem.frames * work->u_count, RNNT_NODES_PER_BLOCK);
 }
 
-static uint64_t closing_blocks(const loss_work *work) {
+static uint64_t mask_blocks(const loss_work *work) {
     return work->problem.starts.present ? node_blocks(work) : 0;
 }
 
-static uint64_t settle_blocks(const loss_work *work) {
-    return GREATER(divide_up(work->anchor_count, LOSS_WARPS), 1);
+static uint64_t normalize_blocks(const loss_work *work) {
+    return GREATER(divide_up(work->log_total_count, LOSS_WARPS), 1);
 }
 
 static uint64_t gradient_blocks(const loss_work *work) {
     return work->problem.with_grad ? loss_row_blocks(work) : 0;
 }
 
-static const loss_program loss = {.kind = LOSS_RNNT,
-                                  .stages = {{loss_one_block, loss_launch_admit, 0.02, LOSS_AT_ONCE},
-                                             {closing_blocks, rnnt_launch_close, 0.1, LOSS_AT_ONCE},
-                                             {loss_row_blocks, rnnt_launch_arcs, 0.4, LOSS_AT_ONCE},
-                                             {loss_sweep_blocks, rnnt_launch_sweep, 0.1, LOSS_IN_WAVES},
-                                             {settle_blocks, rnnt_launch_settle, 0.02, LOSS_AT_ONCE},
-                                             {gradient_blocks, rnnt_launch_gradient, 0.6, LOSS_AT_ONCE}}};
+static const loss_program loss = {
+    .kind = LOSS_RNNT,
+    .stages = {{loss_one_block, loss_launch_validate, 0.02, LOSS_AT_ONCE},
+               {mask_blocks, rnnt_launch_mask, 0.1, LOSS_AT_ONCE},
+               {loss_row_blocks, rnnt_launch_arcs, 0.4, LOSS_AT_ONCE},
+               {loss_wavefront_blocks, rnnt_launch_alpha_beta, 0.1, LOSS_IN_WAVEFRONTS},
+               {normalize_blocks, rnnt_launch_normalize, 0.02, LOSS_AT_ONCE},
+               {gradient_blocks, rnnt_launch_gradient, 0.6, LOSS_AT_ONCE}}};
 
 static uint64_t tiles(uint64_t length) {
-    return divide_up(length, LOSS_PRODUCT_TILE);
+    return divide_up(length, LOSS_GEMM_TILE);
 }
 
 static uint64_t peak_blocks(const loss_work *work) {
-    return divide_up((uint64_t)work->problem.frames + work->lanes, LOSS_WARPS);
+    return divide_up((uint64_t)work->problem.frames + work->u_count, LOSS_WARPS);
 }
 
 static uint64_t simple_arc_blocks(const loss_work *work) {
-    return tiles(work->problem.frames) * tiles(work->lanes);
+    return tiles(work->problem.frames) * tiles(work->u_count);
 }
 
-static uint64_t flow_blocks(const loss_work *work) {
+static uint64_t occupancy_blocks(const loss_work *work) {
     return work->directions == 2 ? node_blocks(work) : 0;
 }
 
@@ -62,12 +63,12 @@ static uint64_t start_blocks(const loss_work *work) {
 
 static const loss_program simple = {
     .kind = LOSS_SIMPLE,
-    .stages = {{loss_one_block, loss_launch_admit, 0.02, LOSS_AT_ONCE},
+    .stages = {{loss_one_block, loss_launch_validate, 0.02, LOSS_AT_ONCE},
                {peak_blocks, simple_launch_peaks, 0.1, LOSS_AT_ONCE},
                {simple_arc_blocks, simple_launch_arcs, 0.4, LOSS_AT_ONCE},
-               {loss_sweep_blocks, rnnt_launch_sweep, 0.1, LOSS_IN_WAVES},
-               {settle_blocks, rnnt_launch_settle, 0.02, LOSS_AT_ONCE},
-               {flow_blocks, simple_launch_flows, 0.1, LOSS_AT_ONCE},
+               {loss_wavefront_blocks, rnnt_launch_alpha_beta, 0.1, LOSS_IN_WAVEFRONTS},
+               {normalize_blocks, rnnt_launch_normalize, 0.02, LOSS_AT_ONCE},
+               {occupancy_blocks, simple_launch_occupancies, 0.1, LOSS_AT_ONCE},
                {total_blocks, simple_launch_totals, 0.05, LOSS_AT_ONCE},
                {simple_gradient_blocks, simple_launch_gradients, 0.7, LOSS_AT_ONCE},
                {window_blocks, simple_launch_windows, 0.1, LOSS_AT_ONCE},

@@ -16,18 +16,19 @@ DEVICE row_recipe<Element> recipe_of(const loss_work &work, uint32_t index, cons
         return {nullptr, grad, 0, filler, filler, filler, LOSS_NONE};
     }
     const loss_row_sum sum = sum_of_row(work, index, own);
-    const loss_pair arcs = arcs_of(work, index, item.lengths, own.frame, own.lane);
+    const loss_pair arcs = arcs_of(work, index, item.lengths, own.frame, own.u);
     const uint32_t label =
-        own.lane < item.lengths.labels ? lanes_of(work, work.labels, index)[own.lane] : LOSS_NONE;
-    loss_pair flows = flows_of(work, index, item.lengths, own.frame, own.lane, arcs);
-    flows.label *= problem.label_boost;
-    const double through = problem.normalized ? 0.0 : flows.blank + flows.label;
-    auto entry = [&](double arc, double flow) {
-        const double unclipped = (through > 0 ? exp(arc) * through : 0.0) - flow;
+        own.u < item.lengths.labels ? u_array_of(work, work.labels, index)[own.u] : LOSS_NONE;
+    loss_pair occupancies = occupancies_of(work, index, item.lengths, own.frame, own.u, arcs);
+    occupancies.label *= problem.label_boost;
+    const double through = problem.normalized ? 0.0 : occupancies.blank + occupancies.label;
+    auto entry = [&](double arc, double taken) {
+        const double unclipped = (through > 0 ? exp(arc) * through : 0.0) - taken;
         return static_cast<real>(scale * fmax(fmin(unclipped, problem.clamp), -problem.clamp));
     };
     row_recipe<Element> recipe = {
-        nullptr, grad, 0, 0, entry(arcs.blank, flows.blank), entry(arcs.label, flows.label), label};
+        nullptr, grad, 0, 0, entry(arcs.blank, occupancies.blank), entry(arcs.label, occupancies.label),
+        label};
     const auto factor = static_cast<real>(scale * through / (1.0 + sum.rest));
     if (fabs(factor) < Element::vanishing)
         return recipe;

@@ -1,6 +1,5 @@
-// The gradients of the simple loss. Summed over the other factor's rows, the softmax terms are a matrix
-// product.
-#include "kernels/rnnt/cuda/product.cuh"
+// The gradients of the simple loss. Summed over the other factor's rows, the softmax terms are a GEMM.
+#include "kernels/rnnt/cuda/gemm.cuh"
 
 struct label_span {
     uint32_t first, end;
@@ -8,11 +7,11 @@ struct label_span {
 
 // The whole block calls it. `spans` is in shared memory, with an entry for each class of the tile.
 DEVICE void find_spans(label_span *spans, const uint32_t *labels, uint32_t count, uint32_t first_class) {
-    if (threadIdx.x < LOSS_PRODUCT_TILE)
+    if (threadIdx.x < LOSS_GEMM_TILE)
         spans[threadIdx.x] = {LOSS_NONE, 0};
     __syncthreads();
     for (uint32_t position = threadIdx.x; position < count; position += LOSS_THREADS) {
-        if (const uint32_t column = labels[position] - first_class; column < LOSS_PRODUCT_TILE) {
+        if (const uint32_t column = labels[position] - first_class; column < LOSS_GEMM_TILE) {
             atomicMin(&spans[column].first, position);
             atomicMax(&spans[column].end, position + 1);
         }
@@ -23,7 +22,7 @@ DEVICE void find_spans(label_span *spans, const uint32_t *labels, uint32_t count
 // The lattice as one factor sees it: row i of its own, and row k of the other.
 struct lattice_view {
     factor own, other;
-    const loss_pair *flows, *totals;
+    const loss_pair *occupancies, *totals;
     const loss_normaliser *normalisers;
     const uint32_t *labels;
     uint64_t own_step, other_step;
@@ -35,11 +34,12 @@ struct lattice_view {
     }
 
     __device__ __forceinline__ double weight(uint64_t at) const {
-        return (flows[at].blank + flows[at].label) / normalisers[at].total;
+        return (occupancies[at].blank + occupancies[at].label) / normalisers[at].total;
     }
 
-    // Of the arcs that emit this class, whose labels all lie in `span`.
-    __device__ __forceinline__ double emitting_flow(uint32_t i, uint32_t class_index, label_span span) const {
+    // Returns the total occupancy of the arcs that emit this class, whose labels all lie in `span`.
+    __device__ __forceinline__ double emitting_occupancy(uint32_t i, uint32_t class_index,
+                                                         label_span span) const {
         if (class_index == blank)
             return totals[i].blank;
         if (is_lm)
@@ -47,11 +47,11 @@ struct lattice_view {
         double total = 0;
         for (uint32_t k = span.first; k < span.end; k++)
             if (labels[k] == class_index)
-                total += flows[node(i, k)].label;
+                total += occupancies[node(i, k)].label;
         return total;
     }
 
-    // The softmax terms of the nodes that the product leaves out.
+    // The softmax terms of the nodes that underflowed, which the GEMM leaves out.
     __device__ __forceinline__ double direct_terms(uint32_t i, uint32_t class_index) const {
         double total = 0;
         for (uint32_t k = 0; k < other.rows; k++)
@@ -64,32 +64,31 @@ struct lattice_view {
 
 // The tiles of lm come first, since they take longer.
 static __global__ void __launch_bounds__(LOSS_THREADS, 2) write_simple_gradients(loss_launch launched) {
-    __shared__ label_span spans[LOSS_PRODUCT_TILE];
+    __shared__ label_span spans[LOSS_GEMM_TILE];
     __shared__ loss_work work;
     const loss_place place = find_place(launched, &work);
     if (is_refused(work, place))
         return;
     const loss_problem &problem = work.problem;
     const loss_item item = work.items[place.item];
-    const uint64_t class_tiles = divide_up(problem.classes, LOSS_PRODUCT_TILE),
+    const uint64_t class_tiles = divide_up(problem.classes, LOSS_GEMM_TILE),
                    row_tile = place.part / class_tiles;
-    const uint64_t lm_tiles = divide_up(problem.rows, LOSS_PRODUCT_TILE);
+    const uint64_t lm_tiles = divide_up(problem.rows, LOSS_GEMM_TILE);
     const bool is_lm = row_tile < lm_tiles;
-    const auto first_row =
-        static_cast<uint32_t>((is_lm ? row_tile : row_tile - lm_tiles) * LOSS_PRODUCT_TILE);
-    const auto first_class = static_cast<uint32_t>(place.part % class_tiles * LOSS_PRODUCT_TILE);
-    const lattice_view view = {
-        factor_of(work, place.item, item.lengths, is_lm),
-        factor_of(work, place.item, item.lengths, !is_lm),
-        frame_of(work, work.flows, place.item, 0),
-        row_of(work.flow_totals, place.item, problem.frames + work.lanes, is_lm ? problem.frames : 0, 1),
-        frame_of(work, work.normalisers, place.item, 0),
-        lanes_of(work, work.labels, place.item),
-        is_lm ? 1 : work.lanes,
-        is_lm ? work.lanes : 1,
-        item.lengths.labels,
-        problem.blank,
-        is_lm};
+    const auto first_row = static_cast<uint32_t>((is_lm ? row_tile : row_tile - lm_tiles) * LOSS_GEMM_TILE);
+    const auto first_class = static_cast<uint32_t>(place.part % class_tiles * LOSS_GEMM_TILE);
+    const lattice_view view = {factor_of(work, place.item, item.lengths, is_lm),
+                               factor_of(work, place.item, item.lengths, !is_lm),
+                               frame_of(work, work.occupancies, place.item, 0),
+                               row_of(work.occupancy_totals, place.item, problem.frames + work.u_count,
+                                      is_lm ? problem.frames : 0, 1),
+                               frame_of(work, work.normalisers, place.item, 0),
+                               u_array_of(work, work.labels, place.item),
+                               is_lm ? 1 : work.u_count,
+                               is_lm ? work.u_count : 1,
+                               item.lengths.labels,
+                               problem.blank,
+                               is_lm};
     find_spans(spans, view.labels, view.label_count, first_class);
     const double scale = loss_grad_scale(&problem, place.item);
     auto gradient = [&](uint32_t row, uint32_t class_index, double product) {
@@ -97,9 +96,10 @@ static __global__ void __launch_bounds__(LOSS_THREADS, 2) write_simple_gradients
             return row < view.own.rows ? filler_of(item) : 0.0;
         const double softmax = exp(view.own.below_peak(row, class_index)) * product +
                                (item.underflowed ? view.direct_terms(row, class_index) : 0.0);
-        return scale * (softmax - view.emitting_flow(row, class_index, spans[class_index - first_class]));
+        return scale *
+               (softmax - view.emitting_occupancy(row, class_index, spans[class_index - first_class]));
     };
-    multiply_tile(
+    gemm_tile(
         has_alignment(item) && first_row < view.own.rows ? view.other.rows : 0,
         [&](uint32_t i, uint32_t k) {
             const uint64_t at = view.node(first_row + i, k);

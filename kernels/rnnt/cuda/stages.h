@@ -10,20 +10,20 @@ enum { RNNT_NODES_PER_BLOCK = 8 * LOSS_THREADS };
 extern "C" {
 #endif
 
-/* Closes every node, for pruned logits to open theirs. */
-void rnnt_launch_close(const loss_launch *part);
+/* Masks every node, so that only those with pruned logits get arcs. */
+void rnnt_launch_mask(const loss_launch *part);
 
 void rnnt_launch_arcs(const loss_launch *part);
-void rnnt_launch_sweep(const loss_launch *part);
+void rnnt_launch_alpha_beta(const loss_launch *part);
 
-/* Writes the losses, and finds the anchors. */
-void rnnt_launch_settle(const loss_launch *part);
+/* Writes the losses, and finds the log_totals that normalize the occupancies. */
+void rnnt_launch_normalize(const loss_launch *part);
 
 void rnnt_launch_gradient(const loss_launch *part);
 
 void simple_launch_peaks(const loss_launch *part);
 void simple_launch_arcs(const loss_launch *part);
-void simple_launch_flows(const loss_launch *part);
+void simple_launch_occupancies(const loss_launch *part);
 void simple_launch_totals(const loss_launch *part);
 void simple_launch_gradients(const loss_launch *part);
 void simple_launch_windows(const loss_launch *part);

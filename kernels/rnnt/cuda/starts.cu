@@ -1,11 +1,11 @@
-// The windows of pruned RNN-T: each frame's best, and then those moved until a path fits through them.
+// Chooses the windows of pruned RNN-T: first each frame's best, then shifted until a path fits through them.
 #include "kernels/rnnt/cuda/nodes.cuh"
 
 DEVICE uint32_t last_start(loss_lengths lengths, uint32_t width) {
     return lengths.labels + 1 > width ? lengths.labels + 1 - width : 0;
 }
 
-// A warp to a frame.
+// Each warp takes one frame.
 static __global__ void __launch_bounds__(LOSS_THREADS) choose_windows(loss_launch launched) {
     __shared__ loss_work work;
     const loss_place place = find_place(launched, &work);
@@ -16,7 +16,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS) choose_windows(loss_launc
     if (frame >= lengths.frames)
         return;
     const uint32_t width = work.problem.prune_width, last = last_start(lengths, width);
-    const loss_pair *flows = frame_of(work, work.flows, place.item, frame);
+    const loss_pair *occupancies = frame_of(work, work.occupancies, place.item, frame);
     double best = LOG_ZERO;
     uint32_t best_start = 0;
     auto consider = [&](double worth, uint32_t start) {
@@ -27,9 +27,9 @@ static __global__ void __launch_bounds__(LOSS_THREADS) choose_windows(loss_launc
     };
     for (uint32_t start = lane_index(); last > 0 && start <= last; start += WARP) {
         double inside = 0;
-        for (uint32_t lane = start; lane < start + width; lane++)
-            inside += flows[lane].blank;
-        consider(inside - (start > 0 ? flows[start - 1].label : 0.0), start);
+        for (uint32_t u = start; u < start + width; u++)
+            inside += occupancies[u].blank;
+        consider(inside - (start > 0 ? occupancies[start - 1].label : 0.0), start);
     }
     for (int distance = WARP / 2; distance > 0; distance /= 2) {
         const double worth = __shfl_xor_sync(ALL_LANES, best, distance);
@@ -40,7 +40,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS) choose_windows(loss_launc
             frame + 1 == lengths.frames ? last : best_start;
 }
 
-// A warp to an item, from its last frame back.
+// Each warp takes one item, from its last frame back.
 static __global__ void __launch_bounds__(WARP) join_windows(loss_launch launched) {
     __shared__ loss_work work;
     const loss_place place = find_place(launched, &work);

@@ -1,38 +1,38 @@
-// Copies what later kernels index by into the workspace, checking it on the way.
+// Uploads the jobs' descriptors, then validates the lists that later kernels index by and copies them.
 #include "kernels/loss/cuda/place.cuh"
 
 constexpr unsigned HINTS = 1024;
 
-// The first job comes with the launch, which spares a trip across PCIe.
+// The first job's descriptor is a kernel argument, which spares a read across PCIe.
 static __global__ void __launch_bounds__(LOSS_THREADS)
-    post(const loss_work *posted, loss_work *works, const __grid_constant__ loss_work first) {
+    upload(const loss_work *host_desc, loss_work *works, const __grid_constant__ loss_work first) {
     pdl_trigger();
-    block_copy(&works[blockIdx.x], blockIdx.x > 0 ? &posted[blockIdx.x] : &first);
+    block_copy(&works[blockIdx.x], blockIdx.x > 0 ? &host_desc[blockIdx.x] : &first);
 }
 
-// `accept` says whether an entry is valid, and keeps it. The first that is not becomes the fault.
+// `accept` stores an entry and says whether it is valid. The first invalid entry goes into `status`.
 template <typename Accept>
-DEVICE void check_list(const loss_list &list, uint32_t count, loss_fault_kind kind, loss_fault *fault,
+DEVICE void check_list(const loss_list &list, uint32_t count, loss_status_kind kind, loss_status *status,
                        Accept accept) {
     __shared__ uint32_t first_bad;
     if (threadIdx.x == 0)
         first_bad = LOSS_NONE;
     __syncthreads();
-    const bool was_sound = fault->kind == LOSS_SOUND;
+    const bool was_valid = status->kind == LOSS_VALID;
     uint32_t position = threadIdx.x;
     int64_t found = 0;
     for (; position < count; position += LOSS_THREADS) {
-        found = loss_list_read(&list, fault->item, position);
+        found = loss_list_read(&list, status->item, position);
         if (!accept(position, found)) {
             atomicMin(&first_bad, position);
             break;
         }
     }
     __syncthreads();
-    if (position == first_bad && was_sound) {
-        fault->kind = kind;
-        fault->position = position;
-        fault->found = found;
+    if (position == first_bad && was_valid) {
+        status->kind = kind;
+        status->position = position;
+        status->found = found;
     }
     __syncthreads();
 }
@@ -40,8 +40,8 @@ DEVICE void check_list(const loss_list &list, uint32_t count, loss_fault_kind ki
 // Gives each distinct label a column, after the blank's. Their order has no effect on any result.
 DEVICE uint32_t assign_columns(const loss_work &work, uint32_t item, uint32_t count) {
     __shared__ uint32_t no_earlier_than[HINTS], columns;
-    const uint32_t *labels = lanes_of(work, work.labels, item);
-    uint32_t *column_of = lanes_of(work, work.column_of, item),
+    const uint32_t *labels = u_array_of(work, work.labels, item);
+    uint32_t *column_of = u_array_of(work, work.column_of, item),
              *class_of = row_of(work.class_of, item, 1, 0, work.columns);
     auto first_like = [&](uint32_t position) {
         uint32_t label = labels[position], first = no_earlier_than[label % HINTS];
@@ -69,56 +69,57 @@ DEVICE uint32_t assign_columns(const loss_work &work, uint32_t item, uint32_t co
     return columns;
 }
 
-static __global__ void __launch_bounds__(LOSS_THREADS) admit(loss_launch launched) {
+static __global__ void __launch_bounds__(LOSS_THREADS) validate(loss_launch launched) {
     __shared__ loss_work work;
-    __shared__ loss_fault fault;
+    __shared__ loss_status status;
     const loss_place place = find_place(launched, &work);
     pdl_trigger();
     const loss_problem &problem = work.problem;
     if (threadIdx.x == 0)
-        fault = loss_check_lengths(&problem, place.item);
+        status = loss_check_lengths(&problem, place.item);
     __syncthreads();
-    const loss_lengths lengths = fault.kind == LOSS_SOUND ? fault.lengths : loss_lengths{0, 0};
+    const loss_lengths lengths = status.kind == LOSS_VALID ? status.lengths : loss_lengths{0, 0};
     const bool is_ctc = problem.kind == LOSS_CTC || problem.kind == LOSS_ALIGN;
-    const bool hopeless = is_ctc ? lengths.labels > lengths.frames : lengths.frames == 0;
+    const bool infeasible = is_ctc ? lengths.labels > lengths.frames : lengths.frames == 0;
 
-    check_list(problem.labels, lengths.labels, LOSS_BAD_LABEL, &fault, [&](uint32_t position, int64_t label) {
-        if (position < work.lanes)
-            lanes_of(work, work.labels, place.item)[position] = static_cast<uint32_t>(label);
-        return loss_is_label(&work.problem, label);
-    });
+    check_list(problem.labels, lengths.labels, LOSS_BAD_LABEL, &status,
+               [&](uint32_t position, int64_t label) {
+                   if (position < work.u_count)
+                       u_array_of(work, work.labels, place.item)[position] = static_cast<uint32_t>(label);
+                   return loss_is_label(&work.problem, label);
+               });
     if (problem.kind == LOSS_RNNT && problem.starts.present)
-        check_list(problem.starts, lengths.frames, LOSS_BAD_START, &fault,
+        check_list(problem.starts, lengths.frames, LOSS_BAD_START, &status,
                    [&](uint32_t frame, int64_t start) {
                        *row_of(work.starts, place.item, work.problem.frames, frame, 1) =
                            loss_bounded_start(GREATER(start, 0), lengths.labels);
                        return start >= 0;
                    });
 
-    loss_item item = {{lengths.frames, is_ctc && hopeless ? 0 : lengths.labels},
+    loss_item item = {{lengths.frames, is_ctc && infeasible ? 0 : lengths.labels},
                       0,
-                      hopeless,
+                      infeasible,
                       false,
                       false,
                       false,
                       LOG_ZERO,
-                      fault};
-    if (is_ctc && fault.kind == LOSS_SOUND)
+                      status};
+    if (is_ctc && status.kind == LOSS_VALID)
         item.columns = assign_columns(work, place.item, item.lengths.labels);
     if (threadIdx.x != 0)
         return;
-    item.settled = work.runs_ahead && work.items[place.item].settled;
+    item.done = work.single_launch && work.items[place.item].done;
     work.items[place.item] = item;
-    if (fault.kind != LOSS_SOUND)
-        atomicMin(&launched.works[place.job].least_fault_rank,
-                  static_cast<unsigned long long>(loss_fault_rank(&fault)));
+    if (status.kind != LOSS_VALID)
+        atomicMin(&launched.works[place.job].min_error_rank,
+                  static_cast<unsigned long long>(loss_error_rank(&status)));
 }
 
-void loss_launch_post(const loss_launch *batch) {
-    launch(post, batch->work_count, LOSS_THREADS, batch->stream, batch->posted, batch->works,
-           batch->posted[0]);
+void loss_launch_upload(const loss_launch *batch) {
+    launch(upload, batch->work_count, LOSS_THREADS, batch->stream, batch->host_desc, batch->works,
+           batch->host_desc[0]);
 }
 
-void loss_launch_admit(const loss_launch *part) {
-    pdl_launch(admit, part->blocks, LOSS_THREADS, part->stream, *part);
+void loss_launch_validate(const loss_launch *part) {
+    pdl_launch(validate, part->blocks, LOSS_THREADS, part->stream, *part);
 }

@@ -1,15 +1,15 @@
-// The kernel of the gathered, packed and thin passes, which differ in how they load and multiply the factors.
-#ifndef KILN_CONV_CUDA_PRODUCT_CUH
-#define KILN_CONV_CUDA_PRODUCT_CUH
+// The GEMM kernel of the implicit, packed and depthwise algorithms, which each bring their own main loop.
+#ifndef KILN_CONV_CUDA_GEMM_CUH
+#define KILN_CONV_CUDA_GEMM_CUH
 
-#include "kernels/conv/cuda/terms.cuh"
+#include "kernels/conv/cuda/coords.cuh"
 #include "kernels/conv/cuda/tiles.cuh"
 
 // What a block keeps in shared memory about its tile.
 template <typename Shape> struct block_view {
     conv_part part;
     uint32_t result_row_count, first_column;
-    conv_term left_rows[Shape::ROWS]; // y is OUTSIDE past the last, and so is x in the row of ones
+    conv_coord left_rows[Shape::ROWS]; // y is OUTSIDE past the last, and so is x in the row of ones
     uint64_t result_rows[Shape::ROWS];
     typename Shape::real biases[Shape::COLUMNS];
 };
@@ -54,9 +54,9 @@ DEVICE void find_tile(block_view<Shape> &tile, const viewed_work &work, uint64_t
         const uint32_t row = first_row + i;
         const digits index = split(part.rows, row);
         tile.left_rows[i] = row < part.rows.count
-                                ? part.left_origin + term_at(view.left_rows, index)
-                                : conv_term{0, OUTSIDE, row == part.rows.count ? OUTSIDE : 0};
-        tile.result_rows[i] = part.result_origin + term_at(view.result_rows, index).offset;
+                                ? part.left_origin + coord_at(view.left_rows, index)
+                                : conv_coord{0, OUTSIDE, row == part.rows.count ? OUTSIDE : 0};
+        tile.result_rows[i] = part.result_origin + coord_at(view.result_rows, index).offset;
     }
     __syncthreads();
 }
@@ -103,27 +103,27 @@ DEVICE void store_sums(const viewed_work &work, const block_view<Shape> &tile,
         });
 }
 
-template <typename Shape, typename Factors>
+template <typename Shape, typename MainLoop>
 static __global__ void __launch_bounds__(CONV_THREADS, Shape::RESIDENT_BLOCKS)
-    multiply_tiles(viewed_work work, uint64_t first_block) {
+    gemm_kernel(viewed_work work, uint64_t first_block) {
     __shared__ block_view<Shape> tile;
     find_tile(tile, work, first_block);
     typename Shape::sums sums = {};
-    Factors::accumulate(work, tile, sums);
+    MainLoop::accumulate(work, tile, sums);
     store_sums(work, tile, sums);
     ask_for_redo_on_nan(work.trigger, sums);
 }
 
-template <template <typename> typename Factors, typename Shape>
+template <template <typename> typename MainLoop, typename Shape>
 static void launch_shape(const conv_work &work, gpu_part part) {
-    launch(multiply_tiles<Shape, Factors<Shape>>, part.blocks, CONV_THREADS, part.stream,
+    launch(gemm_kernel<Shape, MainLoop<Shape>>, part.blocks, CONV_THREADS, part.stream,
            viewed_work{work, conv_view_of(&work)}, part.first_block);
 }
 
-template <template <typename> typename Factors, unsigned ROWS, unsigned COLUMNS, conv_mode... MODES>
+template <template <typename> typename MainLoop, unsigned ROWS, unsigned COLUMNS, conv_mode... MODES>
 static void launch_if_chosen(const conv_work &work, gpu_part part) {
     if (work.tile_rows == ROWS && work.tile_columns == COLUMNS)
-        ((work.mode == MODES ? launch_shape<Factors, tile_shape<MODES, ROWS, COLUMNS>>(work, part) : void()),
+        ((work.mode == MODES ? launch_shape<MainLoop, tile_shape<MODES, ROWS, COLUMNS>>(work, part) : void()),
          ...);
 }
 

@@ -1,9 +1,9 @@
-/* The sums over a lattice. Each sweep keeps its own as far as the middle, and from there on meets the
- * other's. */
+/* RNN-T's alpha and beta recursions on the CPU. Each stores its sums as far as the middle diagonal, and from
+ * there on combines them with those that the other has stored. */
 #include "kernels/rnnt/cpu/lattice.h"
 
 static bool is_open(const rnnt_lattice *lattice) {
-    return lattice->connected && !lattice->item.spoiled;
+    return lattice->connected && !lattice->item.nonfinite;
 }
 
 static uint32_t diagonal_count(const rnnt_lattice *lattice) {
@@ -11,7 +11,7 @@ static uint32_t diagonal_count(const rnnt_lattice *lattice) {
 }
 
 static size_t held_count(const rnnt_lattice *lattice) {
-    return (size_t)lattice->item.lengths.labels + LOSS_LANE_GROUP + 2;
+    return (size_t)lattice->item.lengths.labels + LOSS_U_GROUP + 2;
 }
 
 static rnnt_arcs arcs_of(const rnnt_lattice *lattice, const rnnt_diagonal *diagonal) {
@@ -27,50 +27,50 @@ static void meet(const rnnt_lattice *lattice, rnnt_diagonal *diagonal, const dou
                  const double *later) {
     const loss_item *item = &lattice->item;
     rnnt_arcs arcs = arcs_of(lattice, diagonal);
-    item->simd->rnnt_join(earlier, later, diagonal->lanes, arcs);
-    diagonal->share = item->simd->weigh(arcs.blanks, arcs.labels, diagonal->lanes, item->exact);
+    item->simd->rnnt_join(earlier, later, diagonal->u_count, arcs);
+    diagonal->share = item->simd->weigh(arcs.blanks, arcs.labels, diagonal->u_count, item->exact);
 }
 
 static void begin_forward(rnnt_lattice *lattice) {
-    rnnt_forward *sweep = &lattice->forward;
-    loss_close(sweep->entering.blanks, held_count(lattice));
-    loss_close(sweep->entering.labels, held_count(lattice));
-    loss_close(sweep->leaving.blanks, held_count(lattice));
-    loss_close(sweep->leaving.labels, held_count(lattice));
-    sweep->entering.blanks[0] = 0;
+    rnnt_forward *recursion = &lattice->forward;
+    loss_mask(recursion->entering.blanks, held_count(lattice));
+    loss_mask(recursion->entering.labels, held_count(lattice));
+    loss_mask(recursion->leaving.blanks, held_count(lattice));
+    loss_mask(recursion->leaving.labels, held_count(lattice));
+    recursion->entering.blanks[0] = 0;
 }
 
 static void step_forward(rnnt_lattice *lattice, const rnnt_diagonal *diagonal, double *sums) {
-    rnnt_forward *sweep = &lattice->forward;
-    const rnnt_arcs entering = sweep->entering, leaving = sweep->leaving;
+    rnnt_forward *recursion = &lattice->forward;
+    const rnnt_arcs entering = recursion->entering, leaving = recursion->leaving;
     const uint32_t first = diagonal->first;
     leaving.labels[first] = LOG_ZERO;
     lattice->item.simd->rnnt_forward((rnnt_arcs){entering.blanks + first, entering.labels + first},
-                                     arcs_of(lattice, diagonal), diagonal->lanes, sums,
+                                     arcs_of(lattice, diagonal), diagonal->u_count, sums,
                                      (rnnt_arcs){leaving.blanks + first, leaving.labels + first + 1},
                                      lattice->item.exact);
-    sweep->entering = leaving;
-    sweep->leaving = entering;
+    recursion->entering = leaving;
+    recursion->leaving = entering;
 }
 
 static void begin_backward(rnnt_lattice *lattice) {
-    loss_close(lattice->backward.later, held_count(lattice));
-    loss_close(lattice->backward.spare, held_count(lattice));
+    loss_mask(lattice->backward.later, held_count(lattice));
+    loss_mask(lattice->backward.spare, held_count(lattice));
     lattice->backward.later[lattice->item.lengths.labels] = 0;
 }
 
 /* Returns the sums that the diagonal's arcs lead to. Those below its first node are still LOG_ZERO. */
 static const double *step_backward(rnnt_lattice *lattice, const rnnt_diagonal *diagonal) {
-    rnnt_backward *sweep = &lattice->backward;
-    double *later = sweep->later, *sums = sweep->spare;
-    lattice->item.simd->rnnt_backward(later + diagonal->first, arcs_of(lattice, diagonal), diagonal->lanes,
+    rnnt_backward *recursion = &lattice->backward;
+    double *later = recursion->later, *sums = recursion->spare;
+    lattice->item.simd->rnnt_backward(later + diagonal->first, arcs_of(lattice, diagonal), diagonal->u_count,
                                       sums + diagonal->first, lattice->item.exact);
-    sweep->later = sums;
-    sweep->spare = later;
+    recursion->later = sums;
+    recursion->spare = later;
     return later + diagonal->first;
 }
 
-void rnnt_sweep_to_middle(void *work, loss_part part) {
+void rnnt_alpha_beta_to_middle(void *work, loss_part part) {
     rnnt_lattice *lattice = work;
     const loss_item *item = &lattice->item;
     const bool keeps = rnnt_wants_occupancies(item->problem);
@@ -86,12 +86,12 @@ void rnnt_sweep_to_middle(void *work, loss_part part) {
         for (uint32_t index = count; index-- > count / 2 && loss_goes_on(item);) {
             const rnnt_diagonal *diagonal = &lattice->diagonals[index];
             memcpy(kept_of(lattice, diagonal), step_backward(lattice, diagonal),
-                   diagonal->lanes * sizeof(double));
+                   diagonal->u_count * sizeof(double));
         }
     }
 }
 
-void rnnt_sweep_from_middle(void *work, loss_part part) {
+void rnnt_alpha_beta_from_middle(void *work, loss_part part) {
     rnnt_lattice *lattice = work;
     const loss_item *item = &lattice->item;
     const bool meets = rnnt_wants_occupancies(item->problem);

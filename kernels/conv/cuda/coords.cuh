@@ -1,11 +1,11 @@
-// The arithmetic of a view's terms, and the part of a pass that a block takes.
-#ifndef KILN_CONV_CUDA_TERMS_CUH
-#define KILN_CONV_CUDA_TERMS_CUH
+// The arithmetic of a view's coordinates, and the part of a pass that a block takes.
+#ifndef KILN_CONV_CUDA_COORDS_CUH
+#define KILN_CONV_CUDA_COORDS_CUH
 
 #include "kernels/common/cuda/block.cuh"
 #include "kernels/conv/cuda/work.h"
 
-// Far enough that no other term brings it back into the image.
+// OUTSIDE is so far off that no other coordinate brings it back into the image.
 constexpr int32_t OUTSIDE = -(1 << 30);
 
 struct viewed_work : conv_work {
@@ -21,16 +21,17 @@ DEVICE digits split(const conv_extent &extent, uint32_t index) {
     return {outer, lines - outer * extent.down, index - lines * extent.across};
 }
 
-DEVICE conv_term term_at(const conv_gait &gait, digits index) {
-    return {index.outer * gait.outer + index.down * gait.down + index.across * gait.across,
-            static_cast<int32_t>(index.down * gait.y), static_cast<int32_t>(index.across * gait.x)};
+DEVICE conv_coord coord_at(const conv_increments &increments, digits index) {
+    return {index.outer * increments.outer + index.down * increments.down + index.across * increments.across,
+            static_cast<int32_t>(index.down * increments.y),
+            static_cast<int32_t>(index.across * increments.x)};
 }
 
-DEVICE conv_term operator+(const conv_term &a, const conv_term &b) {
+DEVICE conv_coord operator+(const conv_coord &a, const conv_coord &b) {
     return {a.offset + b.offset, a.y + b.y, a.x + b.x};
 }
 
-DEVICE bool lies_within(const conv_term &place, uint32_t height, uint32_t width) {
+DEVICE bool lies_within(const conv_coord &place, uint32_t height, uint32_t width) {
     return static_cast<uint32_t>(place.y) < height && static_cast<uint32_t>(place.x) < width;
 }
 
@@ -42,10 +43,10 @@ template <typename T> DEVICE T *at_address(uint64_t address) {
 #endif
 }
 
-// Both are made, so that there is no branch.
+// Both conversions are made, so that there is no branch.
 DEVICE uint16_t half_of_float(float value, kiln_dtype dtype) {
-    const uint16_t half = f16_of_float(value), brain = bf16_of_float(value);
-    return dtype == KILN_F16 ? half : brain;
+    const uint16_t half = f16_of_float(value), bf16 = bf16_of_float(value);
+    return dtype == KILN_F16 ? half : bf16;
 }
 
 template <typename Real> DEVICE Real widen(Real value, kiln_dtype) {
@@ -98,9 +99,9 @@ DEVICE void move_to_phase(conv_part &part, const viewed_work &work, uint32_t pha
                      across = taps_of(axes[1], static_cast<int32_t>(x), view.right_depth.x);
     part.rows = conv_extent_of(part.rows.count, down.inputs, across.inputs);
     part.depth = conv_extent_of(part.depth.count, down.taps, across.taps);
-    part.left_origin = part.left_origin + conv_term{down.first_output * view.left_rows.down +
-                                                        across.first_output * view.left_rows.across,
-                                                    down.first_output, across.first_output};
+    part.left_origin = part.left_origin + conv_coord{down.first_output * view.left_rows.down +
+                                                         across.first_output * view.left_rows.across,
+                                                     down.first_output, across.first_output};
     part.right_origin += down.first_tap * view.right_phase.down + across.first_tap * view.right_phase.across;
     part.result_origin += y * view.result_phase.down + x * view.result_phase.across;
 }

@@ -1,9 +1,10 @@
-// Gathers a tile's factors from the tensors: `fetch` into registers, while the last tile is multiplied, and
-// then `put` into shared memory. Neighbouring lanes take what lies side by side in a row-major tensor.
-#ifndef KILN_CONV_CUDA_GATHERING_CUH
-#define KILN_CONV_CUDA_GATHERING_CUH
+// The implicit GEMM (Chetlur et al., "cuDNN: efficient primitives for deep learning", 2014), which gathers
+// each tile's operands straight from the tensors. `fetch` loads them into registers while the last tile is
+// multiplied, and `put` moves them to shared memory. Loads from a row-major tensor coalesce.
+#ifndef KILN_CONV_CUDA_IMPLICIT_GEMM_CUH
+#define KILN_CONV_CUDA_IMPLICIT_GEMM_CUH
 
-#include "kernels/conv/cuda/product.cuh"
+#include "kernels/conv/cuda/gemm.cuh"
 
 template <typename Shape> DEVICE typename Shape::bits load_element(uint64_t address, kiln_dtype dtype) {
     if (CONV_IS_MIXED(Shape::mode))
@@ -11,25 +12,25 @@ template <typename Shape> DEVICE typename Shape::bits load_element(uint64_t addr
     return *at_address<const typename Shape::stored>(address);
 }
 
-template <typename Shape> DEVICE void put_element(uint4 *factor, unsigned row, typename Shape::bits bits) {
+template <typename Shape> DEVICE void put_element(uint4 *operand, unsigned row, typename Shape::bits bits) {
     const unsigned depth = threadIdx.x % Shape::DEPTH;
     reinterpret_cast<typename Shape::stored *>(
-        &factor[chunk_place(row, depth / Shape::CHUNK)])[depth % Shape::CHUNK] =
+        &operand[swizzle(row, depth / Shape::CHUNK)])[depth % Shape::CHUNK] =
         static_cast<typename Shape::stored>(bits);
 }
 
 template <typename Shape>
-DEVICE typename Shape::bits load_left(const conv_view &view, const conv_term &place,
+DEVICE typename Shape::bits load_left(const conv_view &view, const conv_coord &place,
                                       typename Shape::bits outside) {
     return lies_within(place, view.height, view.width) ? load_element<Shape>(place.offset, view.left_dtype)
                                                        : outside;
 }
 
-// Where rows are pixels: a warp takes one chunk of every row.
+// The left operand of y and dx, whose rows are pixels. A warp takes one chunk of every row.
 template <typename Shape> struct left_by_rows {
     static constexpr unsigned COUNT = Shape::ROWS / WARP;
     const conv_view &view;
-    conv_term rows[COUNT];
+    conv_coord rows[COUNT];
     typename Shape::bits values[COUNT][Shape::CHUNK] = {};
 
     __device__ __forceinline__ left_by_rows(const viewed_work &work, const block_view<Shape> &block)
@@ -39,22 +40,22 @@ template <typename Shape> struct left_by_rows {
             rows[i] = block.left_rows[i * WARP + lane_index()];
     }
 
-    // The block has passed a barrier since the last call.
-    __device__ __forceinline__ void fetch(const conv_term &own_depth) {
-        __shared__ conv_term all_depths[CHUNKS][WARP];
-        conv_term *depths = all_depths[warp_index()];
+    // The block must have passed a barrier since the last call.
+    __device__ __forceinline__ void fetch(const conv_coord &own_depth) {
+        __shared__ conv_coord all_depths[CHUNKS][WARP];
+        conv_coord *depths = all_depths[warp_index()];
         depths[lane_index()] = own_depth;
         __syncwarp();
 #pragma unroll
         for (unsigned k = 0; k < Shape::CHUNK; k++) {
-            const conv_term depth = depths[warp_index() * Shape::CHUNK + k];
+            const conv_coord depth = depths[warp_index() * Shape::CHUNK + k];
 #pragma unroll
             for (unsigned i = 0; i < COUNT; i++)
                 values[i][k] = load_left<Shape>(view, rows[i] + depth, 0);
         }
     }
 
-    __device__ __forceinline__ void put(uint4 *factor) const {
+    __device__ __forceinline__ void put(uint4 *operand) const {
 #pragma unroll
         for (unsigned i = 0; i < COUNT; i++) {
             auto word = [&](unsigned index) {
@@ -65,35 +66,35 @@ template <typename Shape> struct left_by_rows {
                 else
                     return values[i][2 * index] | values[i][2 * index + 1] << 16;
             };
-            factor[chunk_place(i * WARP + lane_index(), warp_index())] =
+            operand[swizzle(i * WARP + lane_index(), warp_index())] =
                 make_uint4(word(0), word(1), word(2), word(3));
         }
     }
 };
 
-// Where the depth is pixels: a thread takes one depth of several rows.
+// The left operand of dw, whose depth is pixels. A thread takes one depth of several rows.
 template <typename Shape> struct left_by_depth {
     static constexpr unsigned STEP = CONV_THREADS / Shape::DEPTH, COUNT = Shape::ROWS / STEP;
     const conv_view &view;
-    const conv_term *rows;
+    const conv_coord *rows;
     typename Shape::bits one, values[COUNT] = {};
 
     __device__ __forceinline__ left_by_depth(const viewed_work &work, const block_view<Shape> &block)
         : view(work.view), rows(block.left_rows), one(one_of<Shape>(view.left_dtype)) {
     }
 
-    __device__ __forceinline__ void fetch(const conv_term &depth) {
+    __device__ __forceinline__ void fetch(const conv_coord &depth) {
 #pragma unroll
         for (unsigned i = 0; i < COUNT; i++) {
-            const conv_term row = rows[i * STEP + threadIdx.x / Shape::DEPTH];
+            const conv_coord row = rows[i * STEP + threadIdx.x / Shape::DEPTH];
             values[i] = load_left<Shape>(view, row + depth, row.x == OUTSIDE ? one : 0);
         }
     }
 
-    __device__ __forceinline__ void put(uint4 *factor) const {
+    __device__ __forceinline__ void put(uint4 *operand) const {
 #pragma unroll
         for (unsigned i = 0; i < COUNT; i++)
-            put_element<Shape>(factor, i * STEP + threadIdx.x / Shape::DEPTH, values[i]);
+            put_element<Shape>(operand, i * STEP + threadIdx.x / Shape::DEPTH, values[i]);
     }
 };
 
@@ -111,7 +112,7 @@ template <typename Shape> struct right_by_depth {
         count = column < work.columns ? (work.columns - column + STEP - 1) / STEP : 0;
     }
 
-    __device__ __forceinline__ void fetch(const conv_term &depth, bool exists) {
+    __device__ __forceinline__ void fetch(const conv_coord &depth, bool exists) {
         const uint32_t present = exists ? count : 0;
         uint64_t address = first + depth.offset;
         if (present >= COUNT) {
@@ -125,36 +126,36 @@ template <typename Shape> struct right_by_depth {
             values[i] = i < present ? load_element<Shape>(address, dtype) : 0;
     }
 
-    __device__ __forceinline__ void put(uint4 *factor) const {
+    __device__ __forceinline__ void put(uint4 *operand) const {
 #pragma unroll
         for (unsigned i = 0; i < COUNT; i++)
-            put_element<Shape>(factor, i * STEP + threadIdx.x / Shape::DEPTH, values[i]);
+            put_element<Shape>(operand, i * STEP + threadIdx.x / Shape::DEPTH, values[i]);
     }
 };
 
-template <template <typename> typename Left> struct gathered {
-    template <typename Shape> struct factors {
+template <template <typename> typename Left> struct implicit_gemm {
+    template <typename Shape> struct main_loop {
         DEVICE void accumulate(const viewed_work &work, const block_view<Shape> &block,
                                typename Shape::sums &sums) {
-            __shared__ typename Shape::factors tiles[2];
+            __shared__ typename Shape::operands tiles[2];
             const conv_view &view = work.view;
             const conv_part &part = block.part;
             Left<Shape> left(work, block);
             right_by_depth<Shape> right(work, block);
             const uint32_t end = part.end_depth;
-            const bool brain = view.left_dtype == KILN_BF16;
+            const bool is_bf16 = view.left_dtype == KILN_BF16;
             unsigned turn = 0;
             for (uint32_t first = part.first_depth; first < end + Shape::DEPTH;
                  first += Shape::DEPTH, turn ^= 1) {
                 if (first < end) {
                     const uint32_t depth = first + threadIdx.x % Shape::DEPTH;
                     const digits index = split(part.depth, LESSER(depth, end - 1));
-                    const conv_term own = term_at(view.left_depth, index);
+                    const conv_coord own = coord_at(view.left_depth, index);
                     left.fetch({own.offset, depth < end ? own.y : OUTSIDE, own.x});
-                    right.fetch(term_at(view.right_depth, index), depth < end);
+                    right.fetch(coord_at(view.right_depth, index), depth < end);
                 }
                 if (first > part.first_depth)
-                    multiply<Shape>(tiles[turn ^ 1], sums, brain);
+                    multiply<Shape>(tiles[turn ^ 1], sums, is_bf16);
                 if (first < end) {
                     left.put(tiles[turn].left);
                     right.put(tiles[turn].right);
@@ -166,15 +167,16 @@ template <template <typename> typename Left> struct gathered {
 };
 
 template <template <typename> typename Left>
-static void launch_gathered(const conv_work &work, gpu_part part) {
-    launch_if_chosen<gathered<Left>::template factors, 64, 64, CONV_MIXED_SINGLES, CONV_MIXED_DOUBLES>(work,
-                                                                                                       part);
-#define LAUNCH(rows, columns) \
-    launch_if_chosen<gathered<Left>::template factors, rows, columns, CONV_HALVES, CONV_SINGLES>(work, part);
-    CONV_GATHERED_TILES(LAUNCH)
+static void launch_implicit_gemm(const conv_work &work, gpu_part part) {
+    launch_if_chosen<implicit_gemm<Left>::template main_loop, 64, 64, CONV_MIXED_SINGLES, CONV_MIXED_DOUBLES>(
+        work, part);
+#define LAUNCH(rows, columns)                                                                            \
+    launch_if_chosen<implicit_gemm<Left>::template main_loop, rows, columns, CONV_HALVES, CONV_SINGLES>( \
+        work, part);
+    CONV_IMPLICIT_GEMM_TILES(LAUNCH)
 #undef LAUNCH
 #define LAUNCH(rows, columns) \
-    launch_if_chosen<gathered<Left>::template factors, rows, columns, CONV_DOUBLES>(work, part);
+    launch_if_chosen<implicit_gemm<Left>::template main_loop, rows, columns, CONV_DOUBLES>(work, part);
     CONV_DOUBLE_TILES(LAUNCH)
 #undef LAUNCH
 }

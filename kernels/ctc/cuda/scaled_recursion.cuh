@@ -1,34 +1,36 @@
-// Sweeps a narrow CTC lattice in probabilities, a warp to each direction. A step is then a few products, with
-// no barrier, exponential or logarithm.
+// CTC's alpha and beta recursions in scaled probabilities (Rabiner, "A tutorial on hidden Markov models and
+// selected applications in speech recognition", 1989), with one warp for each. A step is then a few products,
+// with no barrier, exponential or logarithm.
 //
 // Float64's range is the price. Every few steps a power of two brings the greatest state back to
-// 2^PRODUCT_SCALE, and every step adds PRODUCT_FLOOR to each state, so that none is ever too low. The floor
+// 2^SCALE_EXPONENT, and every step adds STATE_FLOOR to each state, so that none is ever too low. The floor
 // adds at most itself times the other direction's greatest state to a frame's total. So where every total is
-// over 2^LEAST_SURE_EXPONENT, it has had no effect that a float64 can show.
-#ifndef KILN_CTC_CUDA_PRODUCTS_CUH
-#define KILN_CTC_CUDA_PRODUCTS_CUH
+// over 2^MIN_ACCURATE_EXPONENT, it has had no effect that a float64 can show.
+#ifndef KILN_CTC_CUDA_SCALED_RECURSION_CUH
+#define KILN_CTC_CUDA_SCALED_RECURSION_CUH
 
 #include "kernels/ctc/cuda/stages.h"
 #include "kernels/loss/cuda/place.cuh"
 
 #include <type_traits>
 
-constexpr int32_t PRODUCT_SCALE = 480;
-constexpr int32_t LEAST_SURE_EXPONENT = -400;
-constexpr double PRODUCT_FLOOR = 0x1p-1000;
+constexpr int32_t SCALE_EXPONENT = 480;
+constexpr int32_t MIN_ACCURATE_EXPONENT = -400;
+constexpr double STATE_FLOOR = 0x1p-1000;
 constexpr unsigned STEPS_PER_SCALING = 8;
 
-// Of a block that takes one item. Most of them only wait for the sweeps, so a full GPU does better with few.
+// A block takes one item. Most of its threads only wait for the recursions, so a full GPU is faster with few.
 constexpr unsigned MAX_THREADS = 512, FEW_THREADS = 128, ITEMS_THAT_FILL_THE_GPU = 256;
 
 // Products keep a loss to about 1e-16 for each frame. Logarithms usually do better on a loss that is smaller.
-constexpr double LEAST_SURE_LOSS = 1e-5;
+constexpr double MIN_ACCURATE_LOSS = 1e-5;
 
-// As in occupancies.cu, the softmax stands where the occupancy is less.
-constexpr double LEAST_OCCUPANCY = 0x1p-62;
+// A smaller occupancy is not subtracted from the softmax, just as in occupancies.cu's fixed point.
+constexpr double MIN_OCCUPANCY = 0x1p-62;
 
-// Turns each emission into its exponential. The sweep allows for -inf, and for -700 to 1; any other becomes
-// NaN, which leaves the item open. The library's exp has a branch, which keeps several from overlapping.
+// Turns each emission into its exponential. The recursion allows for -inf, and for -700 to 1. Any other value
+// becomes NaN, which sends the item to the fallback. The library's exp has a branch, which would keep several
+// calls from overlapping.
 template <unsigned COUNT> DEVICE void turn_into_probabilities(double (&values)[COUNT]) {
     constexpr double ROUNDER = 0x1.8p52; // leaves a whole number in the lowest bits
     constexpr double INVERSE_FACTORIALS[] = {
@@ -69,7 +71,7 @@ DEVICE double two_to_the(int32_t exponent) {
     return double_of_bits(static_cast<uint64_t>(exponent + 1023) << 52);
 }
 
-// Orders numbers that are not negative by their exponents.
+// The high word orders numbers that are not negative by their exponents.
 DEVICE uint32_t high_word(double value) {
     return static_cast<uint32_t>(bits_of_double(value) >> 32);
 }
@@ -82,67 +84,67 @@ DEVICE int32_t exponent_of(double value) {
     return exponent_in(high_word(value));
 }
 
-// Of `scaled` / 2^`exponent`, which may be past float64's range.
+// Returns log(scaled / 2^exponent), where the quotient may be past float64's range.
 DEVICE double log_of_scaled(double scaled, int32_t exponent) {
     const int32_t own = exponent_of(scaled);
     return log(scaled * two_to_the(-own)) + (own - exponent) * M_LN2;
 }
 
-// A thread has LANES neighbouring lanes, counted in the sweep's direction. The blank's column is 0.
-template <unsigned LANES> struct product_lanes {
-    static constexpr unsigned AT_ONCE = LESSER(STEPS_PER_SCALING, 16 / LANES);
+// A thread holds SPAN consecutive values of u, counted in the recursion's direction. The blank's column is 0.
+template <unsigned SPAN> struct scaled_recursion {
+    static constexpr unsigned AT_ONCE = LESSER(STEPS_PER_SCALING, 16 / SPAN);
 
-    double blank[LANES] = {}, label[LANES] = {};
-    double skips[LANES]; // 1 where the label may follow the one before it directly
-    uint32_t column[LANES];
-    uint32_t first_lane;
-    double has_left;                  // 1 or 0
-    int32_t exponent = PRODUCT_SCALE; // of the factor that all states carry
+    double blank[SPAN] = {}, label[SPAN] = {};
+    double skips[SPAN]; // 1 where the label may follow the one before it directly
+    uint32_t column[SPAN];
+    uint32_t first_u;
+    double has_left;                   // 1 or 0
+    int32_t exponent = SCALE_EXPONENT; // of the factor that all states carry
 
-    __device__ __forceinline__ product_lanes(uint32_t labels, const uint32_t *column_of, bool backward)
-        : first_lane(lane_index() * LANES), has_left(first_lane > 0 ? 1.0 : 0.0) {
-        auto column_at = [&](uint32_t lane) {
-            return lane < labels ? column_of[backward ? labels - 1 - lane : lane] : 0;
+    __device__ __forceinline__ scaled_recursion(uint32_t labels, const uint32_t *column_of, bool backward)
+        : first_u(lane_index() * SPAN), has_left(first_u > 0 ? 1.0 : 0.0) {
+        auto column_at = [&](uint32_t u) {
+            return u < labels ? column_of[backward ? labels - 1 - u : u] : 0;
         };
 #pragma unroll
-        for (unsigned k = 0; k < LANES; k++) {
-            column[k] = column_at(first_lane + k);
-            skips[k] = first_lane + k > 0 && column[k] != column_at(first_lane + k - 1) ? 1.0 : 0.0;
+        for (unsigned k = 0; k < SPAN; k++) {
+            column[k] = column_at(first_u + k);
+            skips[k] = first_u + k > 0 && column[k] != column_at(first_u + k - 1) ? 1.0 : 0.0;
         }
-        blank[0] = first_lane == 0 ? two_to_the(PRODUCT_SCALE) : 0.0;
+        blank[0] = first_u == 0 ? two_to_the(SCALE_EXPONENT) : 0.0;
     }
 
     __device__ __forceinline__ void rescale() {
         uint32_t greatest = 0;
 #pragma unroll
-        for (unsigned k = 0; k < LANES; k++) {
+        for (unsigned k = 0; k < SPAN; k++) {
             const uint32_t of_blank = high_word(blank[k]), of_label = high_word(label[k]),
                            own = GREATER(of_blank, of_label);
             greatest = GREATER(greatest, own);
         }
-        const int32_t wanted = PRODUCT_SCALE - exponent_in(warp_max(greatest)), shift = LESSER(wanted, 1023);
+        const int32_t wanted = SCALE_EXPONENT - exponent_in(warp_max(greatest)), shift = LESSER(wanted, 1023);
         exponent += shift;
 #pragma unroll
-        for (unsigned k = 0; k < LANES; k++) {
+        for (unsigned k = 0; k < SPAN; k++) {
             blank[k] *= two_to_the(shift);
             label[k] *= two_to_the(shift);
         }
     }
 
-    // Takes each lane's probabilities, and leaves what is to be stored in their place.
-    template <bool BACKWARD> __device__ __forceinline__ void advance(loss_pair (&values)[LANES]) {
-        const double handed = __shfl_up_sync(ALL_LANES, label[LANES - 1], 1);
+    // Takes the probabilities for each u, and replaces them with the states that are to be stored.
+    template <bool BACKWARD> __device__ __forceinline__ void advance(loss_pair (&values)[SPAN]) {
+        const double handed = __shfl_up_sync(ALL_LANES, label[SPAN - 1], 1);
 #pragma unroll
-        for (unsigned done = 0; done < LANES; done++) {
-            const unsigned k = LANES - 1 - done;
+        for (unsigned done = 0; done < SPAN; done++) {
+            const unsigned k = SPAN - 1 - done;
             const double from_left = k > 0 ? label[GREATER(k, 1) - 1] : handed, stayed = label[k] + blank[k];
             const loss_pair sums = {fma(k > 0 ? 1.0 : has_left, from_left, blank[k]),
                                     fma(skips[k], from_left, stayed)};
-            blank[k] = fma(sums.blank, values[k].blank, PRODUCT_FLOOR);
-            // What is handed over comes last, so it passes through one operation only.
+            blank[k] = fma(sums.blank, values[k].blank, STATE_FLOOR);
+            // The neighbour's value arrives last, so it passes through one operation only.
             label[k] =
-                k > 0 ? fma(sums.label, values[k].label, PRODUCT_FLOOR)
-                      : fma(skips[k] * values[k].label, handed, fma(stayed, values[k].label, PRODUCT_FLOOR));
+                k > 0 ? fma(sums.label, values[k].label, STATE_FLOOR)
+                      : fma(skips[k] * values[k].label, handed, fma(stayed, values[k].label, STATE_FLOOR));
             values[k] = BACKWARD ? sums : loss_pair{blank[k], label[k]};
         }
     }
@@ -151,17 +153,17 @@ template <unsigned LANES> struct product_lanes {
     // STEPS_PER_SCALING - 1 more, whose rows must be there. keep(step, states) gets the forward states with
     // their frame's probability, and the backward ones without.
     template <bool BACKWARD, typename Keep>
-    __device__ __forceinline__ void sweep(const double *row, uint32_t width, uint32_t steps, Keep keep) {
+    __device__ __forceinline__ void run(const double *row, uint32_t width, uint32_t steps, Keep keep) {
 #pragma unroll 1
         for (uint32_t first = 0; first < steps; first += AT_ONCE) {
             if (first % STEPS_PER_SCALING == 0)
                 rescale();
-            // Loads first and stores last, since a lone warp has nothing else to do while either holds it up.
-            loss_pair values[AT_ONCE][LANES];
+            // All loads come first and all stores last, since a lone warp cannot hide their latency.
+            loss_pair values[AT_ONCE][SPAN];
 #pragma unroll
             for (unsigned step = 0; step < AT_ONCE; step++, row = BACKWARD ? row - width : row + width)
 #pragma unroll
-                for (unsigned k = 0; k < LANES; k++)
+                for (unsigned k = 0; k < SPAN; k++)
                     values[step][k] = {*row, column[k] ? row[column[k]] : 0.0};
 #pragma unroll
             for (unsigned step = 0; step < AT_ONCE; step++)
@@ -173,14 +175,14 @@ template <unsigned LANES> struct product_lanes {
     }
 };
 
-// Gives `action` the fewest lanes for a thread that hold an item's.
-template <typename Action> DEVICE void with_lanes_for(uint32_t labels, Action action) {
+// Calls `action` with the smallest SPAN at which a warp holds the item's labels.
+template <typename Action> DEVICE void with_span_for(uint32_t labels, Action action) {
     if (labels < WARP)
         action(std::integral_constant<unsigned, 1>());
     else if (labels < 2 * WARP)
         action(std::integral_constant<unsigned, 2>());
     else
-        action(std::integral_constant<unsigned, LOSS_SHORTCUT_LANES / WARP>());
+        action(std::integral_constant<unsigned, LOSS_SCALED_MAX_U_COUNT / WARP>());
 }
 
 #endif

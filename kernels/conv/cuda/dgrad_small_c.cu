@@ -1,7 +1,8 @@
-// dx with its phases joined. There are too few columns for tiles, so a thread sums all those of a strip of
-// cells, and each value of dy that it loads serves several of them. A block's warps share out the taps and
-// filters of the same strips, and then add their sums in a fixed order.
-#include "kernels/conv/cuda/terms.cuh"
+// dx (dgrad) where x has few channels, as in a first layer. All phases become columns of one GEMM, which is
+// still too narrow for tiles. So a thread sums every column for a vertical strip of cells, and each value of
+// dy that it loads serves several. A block's warps divide the taps and filters of the same strips among them,
+// and then add their sums in a fixed order.
+#include "kernels/conv/cuda/coords.cuh"
 
 constexpr unsigned WARPS = CONV_THREADS / WARP, TAPS = 4; // down a strip, at a time
 static_assert(CONV_STRIPS_PER_BLOCK == WARP, "a lane has a strip");
@@ -12,7 +13,7 @@ struct strip_place {
     bool exists;
 };
 
-// Up to TAPS taps of each phase, one below the other, for every `filter_step`th filter.
+// A warp's share is up to TAPS taps of each phase, one below the other, for every `filter_step`th filter.
 struct share {
     int32_t first_tap_down, tap_across;
     uint32_t taps_down, first_filter, filter_step;
@@ -22,7 +23,7 @@ DEVICE conv_extent columns_of(const conv_problem &problem) {
     return conv_extent_of(problem.channels, problem.axes[0].stride, problem.axes[1].stride);
 }
 
-// What a share needs of one filter after another: dy along the strip, and this lane's part of the weights.
+// Loads what a share needs, filter after filter: dy along the strip, and this lane's part of the weights.
 template <typename Stored, unsigned COLUMNS> struct strip_loader {
     static constexpr unsigned VALUES = CONV_STRIP_CELLS(COLUMNS) + TAPS - 1,
                               WEIGHTS = (TAPS * COLUMNS + WARP - 1) / WARP;
@@ -46,18 +47,18 @@ template <typename Stored, unsigned COLUMNS> struct strip_loader {
 #pragma unroll
         for (unsigned i = 0; i < WEIGHTS; i++) {
             const unsigned slot = i * WARP + lane_index();
-            const conv_term tap =
+            const conv_coord tap =
                 conv_origin_of(&problem.w, 0, filter,
                                (own.first_tap_down + static_cast<int32_t>(slot / COLUMNS)) * down.stride,
                                own.tap_across * across.stride) +
-                term_at(conv_gait_of(&problem.w, 1, 1, 1), split(columns_of(problem), slot % COLUMNS));
+                coord_at(conv_increments_of(&problem.w, 1, 1, 1), split(columns_of(problem), slot % COLUMNS));
             weight_addresses[i] = tap.offset;
             has_weight[i] =
                 slot % COLUMNS < columns_of(problem).count && lies_within(tap, down.taps, across.taps);
         }
     }
 
-    // What is absent is so for every filter, and stays 0.
+    // A value or a weight that is out of bounds is so for every filter, and stays 0.
     __device__ __forceinline__ void fetch(const conv_problem &problem, uint32_t filter_step) {
         uint64_t address = value_address;
 #pragma unroll
@@ -121,9 +122,9 @@ DEVICE void store_strips(const conv_problem &problem, const strip_place &strip,
                          const float (&sums)[CELLS][COLUMNS]) {
     __shared__ float parts[WARPS][CELLS / 2][COLUMNS][WARP];
     const conv_axis &down = problem.axes[0], &across = problem.axes[1];
-    conv_term corner = conv_origin_of(&problem.dx, 1, strip.group * problem.channels,
-                                      strip.down * down.stride - down.padding % down.stride,
-                                      strip.across * across.stride - across.padding % across.stride);
+    conv_coord corner = conv_origin_of(&problem.dx, 1, strip.group * problem.channels,
+                                       strip.down * down.stride - down.padding % down.stride,
+                                       strip.across * across.stride - across.padding % across.stride);
     corner.offset += strip.image * conv_stride_of(&problem.dx, 0);
 #pragma unroll
     for (unsigned first = 0; first < CELLS; first += CELLS / 2) {
@@ -135,12 +136,12 @@ DEVICE void store_strips(const conv_problem &problem, const strip_place &strip,
 #pragma unroll 1
         for (unsigned column = warp_index(); strip.exists && column < columns_of(problem).count;
              column += WARPS) {
-            const conv_term top =
-                corner + term_at(conv_gait_of(&problem.dx, 1, 1, 1), split(columns_of(problem), column));
+            const conv_coord top = corner + coord_at(conv_increments_of(&problem.dx, 1, 1, 1),
+                                                     split(columns_of(problem), column));
 #pragma unroll
             for (unsigned cell = 0; cell < CELLS / 2; cell++) {
-                const conv_term place =
-                    top + term_at(conv_gait_of(&problem.dx, 1, down.stride, 0), {0, first + cell, 0});
+                const conv_coord place =
+                    top + coord_at(conv_increments_of(&problem.dx, 1, down.stride, 0), {0, first + cell, 0});
                 float total = 0;
                 for (const auto &part : parts)
                     total += part[cell][column][lane_index()];
@@ -168,7 +169,7 @@ static __global__ void __launch_bounds__(CONV_THREADS, 3) sum_strips(conv_work w
     const strip_place strip = {block.rest(), index.outer, static_cast<int32_t>(index.down * CELLS),
                                static_cast<int32_t>(index.across), row < work.rows};
 
-    // The filters are shared out only as far as is needed to give each warp as many shares.
+    // The filters are divided only as far as is needed to give all warps equally many shares.
     const uint32_t taps_down = (down.taps + down.stride - 1) / down.stride,
                    taps_across = (across.taps + across.stride - 1) / across.stride,
                    runs = (taps_down + TAPS - 1) / TAPS * taps_across,
@@ -194,9 +195,9 @@ template <unsigned COLUMNS> static void launch_strips(const conv_work &work, gpu
            CONV_THREADS, part.stream, work, part.first_block);
 }
 
-void conv_launch_joined(const void *given, gpu_part part) {
+void conv_launch_dgrad_small_c(const void *given, gpu_part part) {
     const conv_work &work = *static_cast<const conv_work *>(given);
     (work.columns <= 4    ? launch_strips<4>
      : work.columns <= 12 ? launch_strips<12>
-                          : launch_strips<CONV_JOINED_COLUMNS>)(work, part);
+                          : launch_strips<CONV_DGRAD_SMALL_C_COLUMNS>)(work, part);
 }

@@ -1,35 +1,36 @@
 // Projection of a large batch, where the cache's bandwidth is the limit. Eight lanes follow the same rays
 // through different images, so each of their loads is one whole line of the cache. They take neighbouring
 // rays together, and load once the pixel that two of them share.
-#ifndef KILN_RADON_CUDA_BUNDLES_CUH
-#define KILN_RADON_CUDA_BUNDLES_CUH
+#ifndef KILN_RADON_CUDA_IMAGE_GROUPS_CUH
+#define KILN_RADON_CUDA_IMAGE_GROUPS_CUH
 
 #include "kernels/radon/cuda/packs.cuh"
 
 namespace REAL_NAMESPACE {
 
-constexpr unsigned LANES = RADON_BUNDLE_PACKS, RAYS = RADON_BUNDLE_RAYS;
+constexpr unsigned LANES = RADON_IMAGE_GROUP_PACKS, RAYS = RADON_IMAGE_GROUP_RAYS;
 
-DEVICE uint64_t pixels_in_bundle(const radon_problem &problem) {
-    return uint64_t{problem.height + RADON_BUNDLE_BORDER} * (problem.width + RADON_BUNDLE_BORDER);
+DEVICE uint64_t pixels_in_image_group(const radon_problem &problem) {
+    return uint64_t{problem.height + RADON_IMAGE_GROUP_BORDER} * (problem.width + RADON_IMAGE_GROUP_BORDER);
 }
 
-static __global__ void __launch_bounds__(RADON_THREADS) pack_bundles(real_work work, uint64_t first_block) {
+static __global__ void __launch_bounds__(RADON_THREADS)
+    pack_image_groups(real_work work, uint64_t first_block) {
     const radon_problem &problem = work.problem;
-    const uint64_t pixels = pixels_in_bundle(problem);
+    const uint64_t pixels = pixels_in_image_group(problem);
     block_digits block(first_block);
-    const uint32_t pixel = block.take(divide_up(pixels, RADON_BUNDLE_PACKING_PIXELS)) *
-                               RADON_BUNDLE_PACKING_PIXELS +
+    const uint32_t pixel = block.take(divide_up(pixels, RADON_IMAGE_GROUP_PACKING_PIXELS)) *
+                               RADON_IMAGE_GROUP_PACKING_PIXELS +
                            threadIdx.x / LANES,
-                   bundle = block.rest();
+                   image_group = block.rest();
     if (pixel >= pixels)
         return;
-    const uint32_t row = pixel / (problem.width + RADON_BUNDLE_BORDER) - 1,
-                   column = pixel % (problem.width + RADON_BUNDLE_BORDER) - 1;
+    const uint32_t row = pixel / (problem.width + RADON_IMAGE_GROUP_BORDER) - 1,
+                   column = pixel % (problem.width + RADON_IMAGE_GROUP_BORDER) - 1;
     const uint32_t lane = threadIdx.x % LANES;
-    static_cast<uint4 *>(work.packed)[(bundle * pixels + pixel) * LANES + lane] =
+    static_cast<uint4 *>(work.packed)[(image_group * pixels + pixel) * LANES + lane] =
         row < problem.height && column < problem.width
-            ? gather_pack(work, problem.image, bundle * LANES + lane, row, column)
+            ? gather_pack(work, problem.image, image_group * LANES + lane, row, column)
             : make_uint4(0, 0, 0, 0);
 }
 
@@ -70,12 +71,12 @@ DEVICE void add_line(one_pack_sums (&sums)[RAYS], const radon_ray (&rays)[RAYS],
 // Takes all the rays through rows, or all through columns.
 template <bool SKIPS_ZEROS>
 DEVICE void follow(one_pack_sums (&sums)[RAYS], const radon_problem &problem, const radon_ray (&rays)[RAYS],
-                   const uint4 *bundle, bool through_rows) {
+                   const uint4 *image_group, bool through_rows) {
     const uint32_t lines = through_rows ? problem.height : problem.width,
                    length = through_rows ? problem.width : problem.height;
-    const uint32_t column_bytes = LANES * sizeof *bundle,
-                   row_bytes = (problem.width + RADON_BUNDLE_BORDER) * column_bytes;
-    const auto *start = reinterpret_cast<const char *>(bundle);
+    const uint32_t column_bytes = LANES * sizeof *image_group,
+                   row_bytes = (problem.width + RADON_IMAGE_GROUP_BORDER) * column_bytes;
+    const auto *start = reinterpret_cast<const char *>(image_group);
     real centred = radon_centred(0, lines);
 #pragma unroll 1
     for (uint32_t line = 0; line < lines; line++, centred += 1) {
@@ -85,18 +86,19 @@ DEVICE void follow(one_pack_sums (&sums)[RAYS], const radon_problem &problem, co
 }
 
 static __global__ void __launch_bounds__(RADON_THREADS, 4 / REAL_WORDS)
-    project_bundles(real_work work, uint64_t first_block) {
-    constexpr unsigned RUNS = RADON_BUNDLE_TILE_DETECTORS / RAYS;
+    project_image_groups(real_work work, uint64_t first_block) {
+    constexpr unsigned RUNS = RADON_IMAGE_GROUP_TILE_DETECTORS / RAYS;
     const radon_problem &problem = work.problem;
     block_digits block(first_block);
-    const uint32_t first = (block.take(divide_up(problem.detectors, RADON_BUNDLE_TILE_DETECTORS)) * RUNS +
-                            threadIdx.x / LANES % RUNS) *
-                           RAYS;
+    const uint32_t first =
+        (block.take(divide_up(problem.detectors, RADON_IMAGE_GROUP_TILE_DETECTORS)) * RUNS +
+         threadIdx.x / LANES % RUNS) *
+        RAYS;
     const uint32_t angle =
         block.take(divide_up(problem.angle_count, RADON_RAY_TILE_ANGLES)) * RADON_RAY_TILE_ANGLES +
         threadIdx.x / LANES / RUNS;
-    // In a fan, neighbouring rays may differ in their way, so each way has blocks of its own.
-    const uint32_t through_rows = block.take(2), bundle = block.rest(), lane = threadIdx.x % LANES;
+    // In a fan, some of a thread's rays may cross rows and others columns, so each kind has its own blocks.
+    const uint32_t through_rows = block.take(2), image_group = block.rest(), lane = threadIdx.x % LANES;
     if (first >= problem.detectors || angle >= problem.angle_count)
         return;
     const radon_ray *of_angle = rays_of(work, angle);
@@ -105,7 +107,7 @@ static __global__ void __launch_bounds__(RADON_THREADS, 4 / REAL_WORDS)
     const bool reversed = of_angle[last].middle < of_angle[first].middle;
     auto detector_of = [&](unsigned index) { return first + (reversed ? RAYS - 1 - index : index); };
     const uint4 *packs =
-        static_cast<const uint4 *>(work.packed) + bundle * pixels_in_bundle(problem) * LANES + lane;
+        static_cast<const uint4 *>(work.packed) + image_group * pixels_in_image_group(problem) * LANES + lane;
     radon_ray rays[RAYS];
     bool is_needed = false;
 #pragma unroll
@@ -122,17 +124,17 @@ static __global__ void __launch_bounds__(RADON_THREADS, 4 / REAL_WORDS)
     store_each(sums, [&](const one_pack_sums &one, unsigned index) {
         const uint32_t detector = detector_of(index);
         if (detector <= last && of_angle[detector].through_rows == through_rows)
-            one.store(work, problem.sinogram, bundle * LANES + lane, angle, detector,
+            one.store(work, problem.sinogram, image_group * LANES + lane, angle, detector,
                       of_angle[detector].length);
     });
 }
 
-static void launch_pack_bundles(const void *work, gpu_part part) {
-    launch_part(pack_bundles, RADON_THREADS, work, part);
+static void launch_pack_image_groups(const void *work, gpu_part part) {
+    launch_part(pack_image_groups, RADON_THREADS, work, part);
 }
 
-static void launch_project_bundles(const void *work, gpu_part part) {
-    launch_part(project_bundles, RADON_THREADS, work, part);
+static void launch_project_image_groups(const void *work, gpu_part part) {
+    launch_part(project_image_groups, RADON_THREADS, work, part);
 }
 
 } // namespace REAL_NAMESPACE

@@ -1,7 +1,7 @@
-// The pass of dw and db: a product for each split of the pixels, and then their sum, in a fixed order.
-#include "kernels/conv/cuda/gathering.cuh"
+// The pass of dw and db (wgrad), by split-K: a GEMM for each split of the pixels, then a sum in fixed order.
+#include "kernels/conv/cuda/implicit_gemm.cuh"
 
-// Loads that a thread starts before it waits for the first.
+// A thread starts this many loads before it waits for the first.
 constexpr unsigned AT_ONCE = 8;
 
 template <typename Real>
@@ -43,8 +43,8 @@ static __global__ void __launch_bounds__(CONV_SIMPLE_THREADS)
                      total);
 }
 
-void conv_launch_by_depth(const void *work, gpu_part part) {
-    launch_gathered<left_by_depth>(*static_cast<const conv_work *>(work), part);
+void conv_launch_wgrad(const void *work, gpu_part part) {
+    launch_implicit_gemm<left_by_depth>(*static_cast<const conv_work *>(work), part);
 }
 
 void conv_launch_sum_splits(const void *given, gpu_part part) {

@@ -1,12 +1,13 @@
-// The passes of groups too thin for tiles, as in a depthwise layer. A thread takes pixels, and multiplies
-// each value as it loads it.
-#include "kernels/conv/cuda/product.cuh"
+// The passes of groups with too few columns for tiles, as in a depthwise layer. A thread takes pixels, and
+// multiplies each value as it loads it.
+#include "kernels/conv/cuda/gemm.cuh"
 
 template <typename Stored> DEVICE Stored load_if(uint64_t address, bool exists) {
     return exists ? *at_address<const Stored>(address) : Stored{};
 }
 
-template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS, unsigned THREAD_ROWS> struct thin_shape {
+template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS, unsigned THREAD_ROWS>
+struct depthwise_shape {
     using real = real_of<MODE>;
     using stored = std::conditional_t<MODE == CONV_HALVES, uint16_t, real>;
     static constexpr conv_mode mode = MODE;
@@ -26,12 +27,12 @@ template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS, unsigned TH
     }
 };
 
-// At one depth, for each of the tile's columns.
+// Loads the right operand at one depth, for each of the tile's columns.
 template <typename Shape>
 DEVICE void load_right(typename Shape::real (&values)[Shape::COLUMNS], const viewed_work &work,
                        const conv_part &part, digits depth) {
     const conv_view &view = work.view;
-    const uint64_t first = part.right_origin + term_at(view.right_depth, depth).offset;
+    const uint64_t first = part.right_origin + coord_at(view.right_depth, depth).offset;
 #pragma unroll
     for (unsigned j = 0; j < Shape::COLUMNS; j++)
         values[j] = widen(load_if<typename Shape::stored>(first + j * view.right_column, j < work.columns),
@@ -39,23 +40,23 @@ DEVICE void load_right(typename Shape::real (&values)[Shape::COLUMNS], const vie
 }
 
 template <typename Shape>
-DEVICE typename Shape::real load_left(const conv_view &view, const conv_term &place) {
+DEVICE typename Shape::real load_left(const conv_view &view, const conv_coord &place) {
     return widen(load_if<typename Shape::stored>(place.offset, lies_within(place, view.height, view.width)),
                  view.left_dtype);
 }
 
-// y and dx. The whole right factor lies in shared memory.
+// The main loop of y and dx. The whole right operand lies in shared memory.
 template <typename Shape> struct pixels_as_rows {
     using real = typename Shape::real;
 
     DEVICE void accumulate(const viewed_work &work, const block_view<Shape> &block,
                            typename Shape::sums &sums) {
-        __shared__ conv_term depths[CONV_MAX_THIN_TAPS];
-        __shared__ real weights[CONV_MAX_THIN_TAPS][Shape::COLUMNS];
+        __shared__ conv_coord depths[CONV_MAX_DEPTHWISE_TAPS];
+        __shared__ real weights[CONV_MAX_DEPTHWISE_TAPS][Shape::COLUMNS];
         const conv_part &part = block.part;
         if (threadIdx.x < part.end_depth) {
             const digits index = split(part.depth, threadIdx.x);
-            depths[threadIdx.x] = term_at(work.view.left_depth, index);
+            depths[threadIdx.x] = coord_at(work.view.left_depth, index);
             load_right<Shape>(weights[threadIdx.x], work, part, index);
         }
         __syncthreads();
@@ -72,7 +73,7 @@ template <typename Shape> struct pixels_as_rows {
     }
 };
 
-// dw. Each thread has a part of every sum of the tile, and the parts are added in a fixed order.
+// The main loop of dw. Each thread has a part of every sum, and the parts are added in a fixed order.
 template <typename Shape> struct pixels_as_depth {
     using real = typename Shape::real;
 
@@ -84,12 +85,12 @@ template <typename Shape> struct pixels_as_depth {
 #pragma unroll 1
         for (uint32_t depth = part.first_depth + threadIdx.x; depth < part.end_depth; depth += CONV_THREADS) {
             const digits index = split(part.depth, depth);
-            const conv_term pixel = term_at(work.view.left_depth, index);
+            const conv_coord pixel = coord_at(work.view.left_depth, index);
             real gradients[Shape::COLUMNS];
             load_right<Shape>(gradients, work, part, index);
 #pragma unroll
             for (unsigned i = 0; i < Shape::ROWS; i++) {
-                const conv_term row = block.left_rows[i];
+                const conv_coord row = block.left_rows[i];
                 const real found = load_left<Shape>(work.view, row + pixel),
                            value = row.x == OUTSIDE ? 1 : found;
 #pragma unroll
@@ -108,20 +109,21 @@ template <typename Shape> struct pixels_as_depth {
     }
 };
 
-template <conv_mode MODE, unsigned COLUMNS> static void launch_thin(const conv_work &work, gpu_part part) {
+template <conv_mode MODE, unsigned COLUMNS>
+static void launch_depthwise(const conv_work &work, gpu_part part) {
     if (work.pass == CONV_PASS_DW)
-        launch_shape<pixels_as_depth, thin_shape<MODE, CONV_THIN_TAP_ROWS, COLUMNS, 1>>(work, part);
+        launch_shape<pixels_as_depth, depthwise_shape<MODE, CONV_DEPTHWISE_TAP_ROWS, COLUMNS, 1>>(work, part);
     else
-        launch_shape<pixels_as_rows,
-                     thin_shape<MODE, CONV_THIN_PIXEL_ROWS, COLUMNS, CONV_THIN_PIXEL_ROWS / CONV_THREADS>>(
-            work, part);
+        launch_shape<pixels_as_rows, depthwise_shape<MODE, CONV_DEPTHWISE_PIXEL_ROWS, COLUMNS,
+                                                     CONV_DEPTHWISE_PIXEL_ROWS / CONV_THREADS>>(work, part);
 }
 
 template <conv_mode MODE> static void launch_in_mode(const conv_work &work, gpu_part part) {
-    (work.columns == 1 ? launch_thin<MODE, 1> : launch_thin<MODE, CONV_THIN_COLUMNS>)(work, part);
+    (work.columns == 1 ? launch_depthwise<MODE, 1> : launch_depthwise<MODE, CONV_DEPTHWISE_COLUMNS>)(work,
+                                                                                                     part);
 }
 
-void conv_launch_thin(const void *given, gpu_part part) {
+void conv_launch_depthwise(const void *given, gpu_part part) {
     const conv_work &work = *static_cast<const conv_work *>(given);
     (work.mode == CONV_HALVES    ? launch_in_mode<CONV_HALVES>
      : work.mode == CONV_SINGLES ? launch_in_mode<CONV_SINGLES>

@@ -1,4 +1,5 @@
-#include "kernels/conv/cpu/product.h"
+/* Builds the operands and the result of each GEMM as views of the job's tensors. */
+#include "kernels/conv/cpu/gemm.h"
 
 static conv_index plain_index(int axis, int64_t first, int64_t count) {
     return (conv_index){axis, first, {count, 1, 1}, {1, 1}};
@@ -58,46 +59,46 @@ static int64_t common_divisor(const conv_axis *axis, int64_t *factor) {
 }
 
 /* The phase meets the taps for which tap * dilation = phase + padding, modulo the stride. */
-static void narrow_to_phase(conv_product *product, const conv_axis *axis, int i, int64_t phase) {
+static void narrow_to_phase(conv_gemm *gemm, const conv_axis *axis, int i, int64_t phase) {
     int64_t factor, divisor = common_divisor(axis, &factor), period = axis->stride / divisor;
     int64_t place = phase + axis->padding, first_tap = (place / divisor * factor % period + period) % period;
     int64_t taps = place % divisor == 0 ? (axis->taps - first_tap + period - 1) / period : 0;
-    product->left.origin[i] = first_tap;
-    product->left.columns.sizes[1 + i] = product->right.rows.sizes[1 + i] = taps;
-    product->left.columns.steps[i] = period;
-    product->right.origin[i] = (place - first_tap * axis->dilation) / axis->stride;
-    product->right.rows.steps[i] = -axis->dilation / divisor;
-    product->right.bounds[i] = axis->output;
-    product->right.columns.sizes[1 + i] = product->result.columns.sizes[1 + i] =
+    gemm->left.origin[i] = first_tap;
+    gemm->left.columns.sizes[1 + i] = gemm->right.rows.sizes[1 + i] = taps;
+    gemm->left.columns.steps[i] = period;
+    gemm->right.origin[i] = (place - first_tap * axis->dilation) / axis->stride;
+    gemm->right.rows.steps[i] = -axis->dilation / divisor;
+    gemm->right.bounds[i] = axis->output;
+    gemm->right.columns.sizes[1 + i] = gemm->result.columns.sizes[1 + i] =
         (axis->input - phase + axis->stride - 1) / axis->stride;
-    product->result.origin[i] = phase;
-    product->result.columns.steps[i] = axis->stride;
+    gemm->result.origin[i] = phase;
+    gemm->result.columns.steps[i] = axis->stride;
 }
 
-static conv_product dx_product(const conv_problem *problem, int64_t group, int64_t phase) {
+static conv_gemm dx_gemm(const conv_problem *problem, int64_t group, int64_t phase) {
     const conv_index images = plain_index(0, 0, problem->images);
-    conv_product product = {
+    conv_gemm gemm = {
         .left = whole(problem->w, plain_index(1, 0, problem->channels), filters_of(problem, 0, group)),
         .right = whole(problem->y, filters_of(problem, 1, group), images),
         .result = whole(problem->dx, plain_index(1, group * problem->channels, problem->channels), images)};
-    product.right.padded = true;
-    narrow_to_phase(&product, &problem->axes[0], 0, phase / phases_along(&problem->axes[1]));
-    narrow_to_phase(&product, &problem->axes[1], 1, phase % phases_along(&problem->axes[1]));
-    return product;
+    gemm.right.padded = true;
+    narrow_to_phase(&gemm, &problem->axes[0], 0, phase / phases_along(&problem->axes[1]));
+    narrow_to_phase(&gemm, &problem->axes[1], 1, phase % phases_along(&problem->axes[1]));
+    return gemm;
 }
 
-conv_product conv_product_of(const conv_problem *problem, conv_result result, int64_t group, int64_t phase) {
+conv_gemm conv_gemm_of(const conv_problem *problem, conv_result result, int64_t group, int64_t phase) {
     static const float one = 1;
     const conv_index filters = filters_of(problem, 0, group), single = plain_index(1, 0, 1);
     const conv_matrix y = whole(problem->y, filters_of(problem, 1, group), outputs_of(problem));
     if (result == CONV_RESULT_Y)
-        return (conv_product){whole(problem->w, filters, taps_of(problem)), patches_of(problem, group), y,
-                              false};
+        return (conv_gemm){whole(problem->w, filters, taps_of(problem)), patches_of(problem, group), y,
+                           false};
     if (result == CONV_RESULT_DX)
-        return dx_product(problem, group, phase);
+        return dx_gemm(problem, group, phase);
     if (result == CONV_RESULT_DW)
-        return (conv_product){patches_of(problem, group), y, whole(problem->dw, taps_of(problem), filters),
-                              true};
+        return (conv_gemm){patches_of(problem, group), y, whole(problem->dw, taps_of(problem), filters),
+                           true};
     const strided ones = {.data = (void *)&one, .dtype = KILN_F32};
-    return (conv_product){whole(ones, single, y.columns), y, whole(problem->db, single, filters), true};
+    return (conv_gemm){whole(ones, single, y.columns), y, whole(problem->db, single, filters), true};
 }

@@ -1,9 +1,10 @@
-// The CTC lattice. A lane has two states: a blank, and the label after it. The backward sweep is the forward
-// sweep of the reversed frames and labels. A last step with no frame joins the two ways to end.
+// CTC's alpha, beta and Viterbi recursions, in logarithms. Each u has two states: a blank, and the label
+// after it. Beta is alpha over the reversed frames and labels. A last step with no frame joins the two end
+// states.
 #include "kernels/ctc/cuda/stages.h"
-#include "kernels/loss/cuda/sweep.cuh"
+#include "kernels/loss/cuda/wavefront.cuh"
 
-struct ctc_lane {
+struct ctc_base_recursion {
     using input = loss_pair;
 
     const double *emissions; // of the next frame to fetch
@@ -12,15 +13,16 @@ struct ctc_lane {
     uint32_t position, column; // of the label, if there is one
     bool has_blank, has_label, may_skip;
 
-    __device__ __forceinline__ ctc_lane(const loss_work &work, const sweep_tile &tile, loss_lengths lengths) {
+    __device__ __forceinline__ ctc_base_recursion(const loss_work &work, const wavefront_tile &tile,
+                                                  loss_lengths lengths) {
         const bool backward = tile.direction == LOSS_BACKWARD;
-        const uint32_t *column_of = lanes_of(work, work.column_of, tile.item);
+        const uint32_t *column_of = u_array_of(work, work.column_of, tile.item);
         frames = lengths.frames;
-        has_blank = tile.lane <= lengths.labels;
-        has_label = tile.lane < lengths.labels;
-        position = backward ? lengths.labels - 1 - tile.lane : tile.lane;
+        has_blank = tile.u <= lengths.labels;
+        has_label = tile.u < lengths.labels;
+        position = backward ? lengths.labels - 1 - tile.u : tile.u;
         column = has_label ? column_of[position] : 0;
-        may_skip = has_label && tile.lane > 0 && column != column_of[backward ? position + 1 : position - 1];
+        may_skip = has_label && tile.u > 0 && column != column_of[backward ? position + 1 : position - 1];
         emission_step = backward ? -static_cast<int64_t>(work.columns) : work.columns;
         emissions = row_of(work.emissions, tile.item, work.problem.frames, 0, work.columns) +
                     frame_at(tile.begin, backward) * work.columns;
@@ -30,7 +32,7 @@ struct ctc_lane {
         return backward ? static_cast<int64_t>(frames) - 1 - step : step;
     }
 
-    // Lanes past the labels compute on, and nothing reads what they find.
+    // Threads past the last label keep computing, and nothing reads their results.
     __device__ __forceinline__ input fetch(uint32_t step) {
         input found = {0.0, 0.0};
         if (step < frames)
@@ -40,23 +42,23 @@ struct ctc_lane {
     }
 };
 
-// Forward sums are stored with their frame's emission, and backward sums without. Either is stored at its
-// blank's position, so a backward label lies one place after its own.
-template <bool EXACT> struct summing_lane : ctc_lane {
+// Alpha is stored with its frame's emission, and beta without. A pair is stored at its blank's u, so a
+// label's beta lies one place after its alpha.
+template <bool EXACT> struct sum_recursion : ctc_base_recursion {
     loss_pair *stored;
     int64_t stored_step;
     uint32_t stored_frames;
     bool backward;
 
-    __device__ __forceinline__ summing_lane(const loss_work &work, const sweep_tile &tile,
-                                            loss_lengths lengths)
-        : ctc_lane(work, tile, lengths) {
+    __device__ __forceinline__ sum_recursion(const loss_work &work, const wavefront_tile &tile,
+                                             loss_lengths lengths)
+        : ctc_base_recursion(work, tile, lengths) {
         backward = tile.direction == LOSS_BACKWARD;
         stored_frames = work.directions == 2 && has_blank ? frames : 0;
-        stored_step = backward ? -static_cast<int64_t>(work.lanes) : work.lanes;
+        stored_step = backward ? -static_cast<int64_t>(work.u_count) : work.u_count;
         stored = frame_of(work, work.states[tile.direction], tile.item, 0) +
-                 frame_at(tile.begin, backward) * work.lanes +
-                 (backward && has_blank ? lengths.labels - tile.lane : tile.lane);
+                 frame_at(tile.begin, backward) * work.u_count +
+                 (backward && has_blank ? lengths.labels - tile.u : tile.u);
     }
 
     __device__ __forceinline__ void advance(uint32_t step, input emitted, double from_left,
@@ -70,16 +72,16 @@ template <bool EXACT> struct summing_lane : ctc_lane {
     }
 };
 
-// A tie stays in its state, but for the end, which is on the last label.
-struct choosing_lane : ctc_lane {
+// On a tie the path stays in its state, except at the end, where it takes the last label.
+struct viterbi_recursion : ctc_base_recursion {
     uint8_t *moves;
-    uint32_t lanes;
+    uint32_t u_count;
 
-    __device__ __forceinline__ choosing_lane(const loss_work &work, const sweep_tile &tile,
-                                             loss_lengths lengths)
-        : ctc_lane(work, tile, lengths),
-          moves(row_of(work.moves, tile.item, work.steps, tile.begin, work.lanes) + tile.lane),
-          lanes(work.lanes) {
+    __device__ __forceinline__ viterbi_recursion(const loss_work &work, const wavefront_tile &tile,
+                                                 loss_lengths lengths)
+        : ctc_base_recursion(work, tile, lengths),
+          moves(row_of(work.moves, tile.item, work.steps, tile.begin, work.u_count) + tile.u),
+          u_count(work.u_count) {
     }
 
     __device__ __forceinline__ void advance(uint32_t step, input emitted, double from_left,
@@ -93,34 +95,34 @@ struct choosing_lane : ctc_lane {
         if (has_blank)
             *moves =
                 blank_moved * CTC_BLANK_MOVED | label_moved * CTC_LABEL_MOVED | skipped * CTC_LABEL_SKIPPED;
-        moves += lanes;
+        moves += u_count;
     }
 };
 
-template <typename Lane, unsigned DEPTH>
-static __global__ void __launch_bounds__(LOSS_WIDEST_CHUNK) sweep_ctc(loss_launch launched) {
+template <typename Recursion, unsigned DEPTH>
+static __global__ void __launch_bounds__(LOSS_WIDEST_CHUNK) ctc_alpha_beta(loss_launch launched) {
     __shared__ loss_work work;
     const loss_place place = find_place(launched, &work);
     if (is_refused(work, place))
         return;
     loss_item &item = work.items[place.item];
     const loss_lengths lengths = item.lengths;
-    sweep_tile tile;
+    wavefront_tile tile;
     if (!find_tile(&tile, launched, work, place, item, lengths.frames + 1, lengths.frames + 1))
         return;
-    Lane lane(work, tile, lengths);
-    const loss_pair state = sweep<DEPTH>(work, tile, lane);
-    if (!tile.pauses && tile.direction == LOSS_FORWARD && tile.lane == lengths.labels)
+    Recursion recursion(work, tile, lengths);
+    const loss_pair state = run_tile<DEPTH>(work, tile, recursion);
+    if (!tile.pauses && tile.direction == LOSS_FORWARD && tile.u == lengths.labels)
         item.log_likelihood = state.blank;
 }
 
-void ctc_launch_sweep(const loss_launch *part) {
-    pdl_launch(part->dtype == KILN_F64 ? sweep_ctc<summing_lane<true>, SWEEP_DEPTH<true>>
-                                       : sweep_ctc<summing_lane<false>, SWEEP_DEPTH<false>>,
-               part->blocks, part->chunk_lanes, part->stream, *part);
+void ctc_launch_alpha_beta(const loss_launch *part) {
+    pdl_launch(part->dtype == KILN_F64 ? ctc_alpha_beta<sum_recursion<true>, PREFETCH_STEPS<true>>
+                                       : ctc_alpha_beta<sum_recursion<false>, PREFETCH_STEPS<false>>,
+               part->blocks, part->chunk_width, part->stream, *part);
 }
 
-void ctc_launch_best_sweep(const loss_launch *part) {
-    pdl_launch(sweep_ctc<choosing_lane, SWEEP_DEPTH<false>>, part->blocks, part->chunk_lanes, part->stream,
-               *part);
+void ctc_launch_viterbi(const loss_launch *part) {
+    pdl_launch(ctc_alpha_beta<viterbi_recursion, PREFETCH_STEPS<false>>, part->blocks, part->chunk_width,
+               part->stream, *part);
 }

@@ -1,21 +1,21 @@
-// A small item's table in shared memory: a row for each frame, which holds its probabilities and then its
-// gradient. The classes are turned so that the blank comes first.
-#ifndef KILN_CTC_CUDA_SMALL_TABLE_CUH
-#define KILN_CTC_CUDA_SMALL_TABLE_CUH
+// The fused kernel's table in shared memory. Each frame has a row, which holds its probabilities and then its
+// gradient. The classes are rotated so that the blank comes first.
+#ifndef KILN_CTC_CUDA_FUSED_TABLE_CUH
+#define KILN_CTC_CUDA_FUSED_TABLE_CUH
 
-#include "kernels/ctc/cuda/products.cuh"
+#include "kernels/ctc/cuda/scaled_recursion.cuh"
 #include "kernels/loss/cuda/packs.cuh"
 
-struct small_table {
+struct fused_table {
     static constexpr unsigned VALUES_PER_THREAD = 16, MAX_CLASSES = 256;
 
-    // Rows that are sure to be blank, before the first frame and after the last.
+    // The margins, before the first frame and after the last, are rows whose blank has the probability 1.
     static constexpr uint32_t MARGIN = STEPS_PER_SCALING;
 
     double *first_row;
     uint32_t width, classes, blank;
 
-    // Odd, so that threads on neighbouring rows keep to different banks.
+    // The width is odd, so that threads on neighbouring rows use different banks.
     PORTABLE uint32_t width_for(const loss_problem &problem) {
         return problem.classes | 1;
     }
@@ -24,7 +24,7 @@ struct small_table {
         return (problem.frames + 2 * MARGIN) * width_for(problem);
     }
 
-    __device__ __forceinline__ small_table(const loss_problem &problem, double *memory)
+    __device__ __forceinline__ fused_table(const loss_problem &problem, double *memory)
         : first_row(memory + size_t{MARGIN} * width_for(problem)), width(width_for(problem)),
           classes(problem.classes), blank(problem.blank) {
     }
@@ -38,8 +38,8 @@ struct small_table {
     }
 };
 
-DEVICE void fill_margins(const small_table &table, uint32_t frames) {
-    const uint32_t count = small_table::MARGIN * table.width;
+DEVICE void fill_margins(const fused_table &table, uint32_t frames) {
+    const uint32_t count = fused_table::MARGIN * table.width;
     for (uint32_t index = threadIdx.x; index < count; index += blockDim.x)
         (table.first_row - count)[index] = table.row(frames)[index] = index % table.width == 0 ? 1.0 : 0.0;
 }
@@ -48,19 +48,19 @@ DEVICE void fill_margins(const small_table &table, uint32_t frames) {
 struct row_share {
     uint32_t first_class, group;
     uint32_t count; // 0 past the last frame
-    float values[small_table::VALUES_PER_THREAD];
+    float values[fused_table::VALUES_PER_THREAD];
 };
 
-// By the lanes that share the row. False for a NaN or +inf, and for logits that are all -inf.
-DEVICE bool store_probabilities(const small_table &table, double *row, const row_share &share,
+// The lanes that share the row call this. Returns false for a NaN or +inf, or if all logits are -inf.
+DEVICE bool store_probabilities(const fused_table &table, double *row, const row_share &share,
                                 bool normalized) {
-    constexpr unsigned VALUES = small_table::VALUES_PER_THREAD, AT_ONCE = 4;
+    constexpr unsigned VALUES = fused_table::VALUES_PER_THREAD, AT_ONCE = 4;
     float peak = -INFINITY;
-    bool is_sound = true;
+    bool is_valid = true;
 #pragma unroll
     for (float value : share.values) {
         peak = fmaxf(peak, value);
-        is_sound &= value < INFINITY;
+        is_valid &= value < INFINITY;
     }
     for (int distance = 1; distance < static_cast<int>(share.group); distance *= 2)
         peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, distance));
@@ -88,21 +88,21 @@ DEVICE bool store_probabilities(const small_table &table, double *row, const row
         entry += share.group;
         entry -= entry >= row + table.classes ? table.classes : 0;
     }
-    return is_sound && peak > -INFINITY;
+    return is_valid && peak > -INFINITY;
 }
 
-// The whole block calls it, before the item's length is known. Gives the first of this thread's frames that
-// is not sound, or LOSS_NONE.
+// The whole block calls this, before the item's length is known. Returns the first of this thread's frames
+// that is invalid, or LOSS_NONE.
 template <typename Element>
-DEVICE uint32_t read_logits(const small_table &table, const loss_problem &problem, uint32_t item) {
-    constexpr unsigned VALUES = small_table::VALUES_PER_THREAD;
+DEVICE uint32_t read_logits(const fused_table &table, const loss_problem &problem, uint32_t item) {
+    constexpr unsigned VALUES = fused_table::VALUES_PER_THREAD;
     const int group_bits =
         table.classes > VALUES ? 32 - __clz(static_cast<int>((table.classes - 1) / VALUES)) : 0;
     const uint32_t group = 1U << group_bits, first_class = threadIdx.x & (group - 1), frames = problem.frames;
     const loss_values logits = problem.logits;
     const auto *own = in_global_memory(static_cast<const typename Element::stored *>(logits.data)) +
                       loss_row_offset(&logits, item, 0, 0) + first_class * logits.class_stride;
-    uint32_t first_unsound = LOSS_NONE;
+    uint32_t first_invalid = LOSS_NONE;
 #pragma unroll 1
     for (uint32_t first = common_warp_index() * WARP >> group_bits; first < frames;
          first += blockDim.x >> group_bits) {
@@ -116,15 +116,15 @@ DEVICE uint32_t read_logits(const small_table &table, const loss_problem &proble
         for (unsigned k = 0; k < VALUES; k++, next += group * logits.class_stride)
             share.values[k] = Element::widen(k < share.count ? *next : Element::minus_infinity);
         if (!store_probabilities(table, table.row(frame), share, problem.normalized))
-            first_unsound = LESSER(first_unsound, frame);
+            first_invalid = LESSER(first_invalid, frame);
     }
-    return first_unsound;
+    return first_invalid;
 }
 
-// The whole block calls it, and a thread keeps to a class. A NaN that is left is a probability too small to
-// keep, of a class on no path.
+// The whole block calls this, and each thread keeps to one class. A NaN that is left in the table is a
+// probability too small to keep, of a class on no path, and is written as 0.
 template <typename Element>
-DEVICE void write_gradient(const small_table &table, const loss_problem &problem, uint32_t item,
+DEVICE void write_gradient(const fused_table &table, const loss_problem &problem, uint32_t item,
                            uint32_t frames, double scale) {
     constexpr unsigned AT_ONCE = 4;
     const loss_values grad = problem.grad;
