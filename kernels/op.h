@@ -153,6 +153,13 @@ typedef struct op_backend {
     void (*run)(op_batch *batch);
 } op_backend;
 
+/* Initialises an operator's CUDA backend, or leaves it empty in a build without CUDA. */
+#ifdef KILN_HAVE_CUDA
+#define OP_IF_CUDA(measure, run) measure, run
+#else
+#define OP_IF_CUDA(measure, run) NULL, NULL
+#endif
+
 typedef struct op {
     const char *name;
     const op_param *params;

@@ -8,6 +8,14 @@ static inline const char *cpu_level_name(cpu_level level) {
     return level == CPU_AVX512 ? "avx512" : level == CPU_AVX2 ? "avx2" : "portable";
 }
 
+/* Picks a level's variant of something. The last two need to exist only on x86-64. */
+#ifdef __x86_64__
+#define CPU_PICK(level, portable, avx2, avx512) \
+    ((level) == CPU_AVX512 ? (avx512) : (level) == CPU_AVX2 ? (avx2) : (portable))
+#else
+#define CPU_PICK(level, portable, avx2, avx512) (portable)
+#endif
+
 /* Returns the highest level that the processor and the operating system support. */
 static inline cpu_level cpu_level_here(void) {
 #ifdef __x86_64__

@@ -7,8 +7,6 @@
 
 #include "kernels/common/portable.h"
 
-#include <math.h>
-
 #define LOG_ZERO (-(double)INFINITY)
 
 /* multiply_add is fused only where that is sure to be one instruction. A file that is compiled for such a

@@ -2,6 +2,7 @@
 #ifndef KILN_KERNELS_PORTABLE_H
 #define KILN_KERNELS_PORTABLE_H
 
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -10,6 +11,14 @@
 #define PORTABLE static __host__ __device__ __forceinline__
 #else
 #define PORTABLE static inline __attribute__((always_inline))
+#endif
+
+#ifdef __cplusplus
+#define EXTERN_C_BEGIN extern "C" {
+#define EXTERN_C_END }
+#else
+#define EXTERN_C_BEGIN
+#define EXTERN_C_END
 #endif
 
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))

@@ -240,33 +240,26 @@ static bool sample_backward(op_job *job, unsigned index) {
     return true;
 }
 
-#ifdef KILN_HAVE_CUDA
-#define BACKENDS                                                             \
-    {                                                                        \
-        [BACKEND_CPU] = {conv_cpu_measure, conv_cpu_run}, [BACKEND_CUDA] = { \
-            conv_cuda_measure,                                               \
-            conv_cuda_run                                                    \
-        }                                                                    \
-    }
-#else
-#define BACKENDS                                           \
-    {                                                      \
-        [BACKEND_CPU] = { conv_cpu_measure, conv_cpu_run } \
-    }
-#endif
-
-static const char *const forward_results[] = {"y"}, *const backward_results[] = {"dx", "dw", "db"};
-
-const op conv2d_op = {"conv2d",
-                      forward_params,
-                      CONV_WANT_DX,
-                      forward_results,
-                      1,
-                      .routed_by_shape = true,
-                      .plan = plan_forward,
-                      .sample = sample_forward,
-                      .backends = BACKENDS};
+const op conv2d_op = {
+    .name = "conv2d",
+    .params = forward_params,
+    .param_count = CONV_WANT_DX,
+    .results = (const char *const[]){"y"},
+    .result_count = 1,
+    .routed_by_shape = true,
+    .plan = plan_forward,
+    .sample = sample_forward,
+    .backends = {{conv_cpu_measure, conv_cpu_run}, {OP_IF_CUDA(conv_cuda_measure, conv_cuda_run)}},
+};
 
 const op conv2d_backward_op = {
-    "conv2d_backward",       backward_params,       CONV_PARAM_COUNT,          backward_results,    3,
-    .routed_by_shape = true, .plan = plan_backward, .sample = sample_backward, .backends = BACKENDS};
+    .name = "conv2d_backward",
+    .params = backward_params,
+    .param_count = CONV_PARAM_COUNT,
+    .results = (const char *const[]){"dx", "dw", "db"},
+    .result_count = 3,
+    .routed_by_shape = true,
+    .plan = plan_backward,
+    .sample = sample_backward,
+    .backends = {{conv_cpu_measure, conv_cpu_run}, {OP_IF_CUDA(conv_cuda_measure, conv_cuda_run)}},
+};

@@ -22,4 +22,19 @@ typedef struct conv_problem {
     strided dx, dw, db;
 } conv_problem;
 
+/* The greatest common divisor of the stride and the dilation, by the extended Euclidean algorithm. `factor`
+ * times the dilation equals it, modulo the stride. */
+static inline int64_t conv_gcd(const conv_axis *axis, int64_t *factor) {
+    int64_t divisor = axis->stride, rest = axis->dilation, next_factor = 1;
+    for (*factor = 0; rest != 0;) {
+        int64_t quotient = divisor / rest, new_rest = divisor % rest,
+                new_factor = *factor - quotient * next_factor;
+        divisor = rest;
+        rest = new_rest;
+        *factor = next_factor;
+        next_factor = new_factor;
+    }
+    return divisor;
+}
+
 #endif

@@ -21,9 +21,7 @@ const op ctc_loss_op = {
     .plan = plan_loss,
     .sample = sample_loss,
     .backends[BACKEND_CPU] = {ctc_loss_cpu_measure, ctc_loss_cpu_run},
-#ifdef KILN_HAVE_CUDA
-    .backends[BACKEND_CUDA] = {ctc_loss_cuda_measure, ctc_loss_cuda_run},
-#endif
+    .backends[BACKEND_CUDA] = {OP_IF_CUDA(ctc_loss_cuda_measure, ctc_loss_cuda_run)},
 };
 
 static bool plan_align(op_job *job) {
@@ -45,7 +43,5 @@ const op ctc_align_op = {
     .plan = plan_align,
     .sample = sample_align,
     .backends[BACKEND_CPU] = {ctc_align_cpu_measure, ctc_align_cpu_run},
-#ifdef KILN_HAVE_CUDA
-    .backends[BACKEND_CUDA] = {ctc_align_cuda_measure, ctc_align_cuda_run},
-#endif
+    .backends[BACKEND_CUDA] = {OP_IF_CUDA(ctc_align_cuda_measure, ctc_align_cuda_run)},
 };

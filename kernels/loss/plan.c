@@ -130,7 +130,7 @@ static void plan_outputs(op_job *job, const loss_problem *problem) {
 /* The estimate is for one thread with AVX2. */
 static double cpu_cost_us(const loss_problem *problem, double values, double stored) {
     double items = problem->items, frames = problem->frames, u_count = problem->max_labels + 1.0;
-    bool is_ctc = problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
+    bool is_ctc = loss_is_ctc(problem);
     double nodes = items * frames * (is_ctc ? u_count : fmin(u_count, problem->rows));
     double steps = items * (is_ctc ? frames : frames + u_count);
     double rows_us =
@@ -144,7 +144,7 @@ static double cpu_cost_us(const loss_problem *problem, double values, double sto
 }
 
 static bool plan_costs(op_job *job, const loss_problem *problem) {
-    bool is_ctc = problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
+    bool is_ctc = loss_is_ctc(problem);
     double items = problem->items, frames = problem->frames, u_count = problem->max_labels + 1.0;
     double values = items * frames * problem->rows * problem->classes, stored = values;
     double nodes = items * (frames + 1) * u_count, steps = is_ctc ? frames : frames + u_count;

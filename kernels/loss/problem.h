@@ -75,6 +75,20 @@ PORTABLE uint64_t loss_error_rank(const loss_status *status) {
     return (status->kind == LOSS_BAD_PRUNE_WIDTH ? (UINT32_MAX - need) << 32 : 0) | status->item;
 }
 
+PORTABLE bool loss_is_ctc(const loss_problem *problem) {
+    return problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
+}
+
+/* The width of the widest lattice. CTC can emit no more labels than it has frames. */
+PORTABLE uint32_t loss_u_count(const loss_problem *problem) {
+    return 1 + (loss_is_ctc(problem) ? LESSER(problem->max_labels, problem->frames) : problem->max_labels);
+}
+
+/* Occupancies need beta as well as alpha. */
+PORTABLE bool loss_wants_occupancies(const loss_problem *problem) {
+    return problem->with_grad || problem->prune_width > 0;
+}
+
 PORTABLE int64_t loss_row_offset(const loss_values *values, uint32_t item, uint32_t frame, uint32_t row) {
     return item * values->item_stride + frame * values->frame_stride + row * values->row_stride;
 }
@@ -127,6 +141,11 @@ PORTABLE uint32_t loss_bounded_start(int64_t start, uint32_t labels) {
     return start > labels ? labels + 1 : (uint32_t)start;
 }
 
+/* The start at which a pruning window of `width` nodes ends on an item's last node. */
+PORTABLE uint32_t loss_last_start(loss_lengths lengths, uint32_t width) {
+    return lengths.labels + 1 > width ? lengths.labels + 1 - width : 0;
+}
+
 /* Only f64 values take their scale in float64, so the others get the same bits from either type of scale. */
 PORTABLE double loss_grad_scale(const loss_problem *problem, uint32_t item) {
     const loss_list *scales = &problem->grad_scale;
@@ -136,8 +155,7 @@ PORTABLE double loss_grad_scale(const loss_problem *problem, uint32_t item) {
     return problem->dtype == KILN_F64 ? scale : (double)(float)scale;
 }
 
-/* The loss of an item. Its log-likelihood is NaN if it holds a NaN or +inf, and LOG_ZERO if it has no
- * path. */
+/* An item's loss. Its log-likelihood is NaN if it holds a NaN or +inf, and LOG_ZERO if it has no path. */
 PORTABLE double loss_of_likelihood(const loss_problem *problem, double log_likelihood) {
     if (log_likelihood == LOG_ZERO && problem->zero_infinity)
         return 0.0;

@@ -137,47 +137,16 @@ static bool sample(op_job *job, unsigned index) {
     return index < 9;
 }
 
-#ifdef KILN_HAVE_CUDA
-#define BACKENDS                                                               \
-    {                                                                          \
-        [BACKEND_CPU] = {radon_cpu_measure, radon_cpu_run}, [BACKEND_CUDA] = { \
-            radon_cuda_measure,                                                \
-            radon_cuda_run                                                     \
-        }                                                                      \
+#define DESCRIPTOR(op_name, schema, count, result, planner)                                               \
+    {                                                                                                     \
+        .name = (op_name), .params = (schema), .param_count = (count),                                    \
+        .results = (const char *const[]){result}, .result_count = 1, .routed_by_shape = true,             \
+        .plan = (planner), .sample = sample, .backends[BACKEND_CPU] = {radon_cpu_measure, radon_cpu_run}, \
+        .backends[BACKEND_CUDA] = {OP_IF_CUDA(radon_cuda_measure, radon_cuda_run)},                       \
     }
-#else
-#define BACKENDS                                             \
-    {                                                        \
-        [BACKEND_CPU] = { radon_cpu_measure, radon_cpu_run } \
-    }
-#endif
 
-static const char *const sinogram_result[] = {"sinogram"}, *const image_result[] = {"image"};
-
-const op radon_op = {"radon",
-                     forward_params,
-                     RADON_DETECTORS + 1,
-                     sinogram_result,
-                     1,
-                     .routed_by_shape = true,
-                     .plan = plan_radon,
-                     .sample = sample,
-                     .backends = BACKENDS};
-
-const op backproject_op = {
-    "backproject",           backward_params,          RADON_FILTER,     image_result,        1,
-    .routed_by_shape = true, .plan = plan_backproject, .sample = sample, .backends = BACKENDS};
-
-const op fbp_op = {"fbp",
-                   backward_params,
-                   RADON_PARAM_COUNT,
-                   image_result,
-                   1,
-                   .routed_by_shape = true,
-                   .plan = plan_fbp,
-                   .sample = sample,
-                   .backends = BACKENDS};
-
-const op fbp_adjoint_op = {
-    "fbp_adjoint",           forward_params,           RADON_ADJOINT_FILTER + 1, sinogram_result,     1,
-    .routed_by_shape = true, .plan = plan_fbp_adjoint, .sample = sample,         .backends = BACKENDS};
+const op radon_op = DESCRIPTOR("radon", forward_params, RADON_DETECTORS + 1, "sinogram", plan_radon);
+const op backproject_op = DESCRIPTOR("backproject", backward_params, RADON_FILTER, "image", plan_backproject);
+const op fbp_op = DESCRIPTOR("fbp", backward_params, RADON_PARAM_COUNT, "image", plan_fbp);
+const op fbp_adjoint_op =
+    DESCRIPTOR("fbp_adjoint", forward_params, RADON_ADJOINT_FILTER + 1, "sinogram", plan_fbp_adjoint);

@@ -4,8 +4,6 @@
 
 #include "kernels/common/strided.h"
 
-#include <math.h>
-
 #define RADON_PI 3.14159265358979323846
 
 typedef enum radon_kind { RADON_FORWARD, RADON_ADJOINT, RADON_FBP, RADON_FBP_ADJOINT } radon_kind;

@@ -95,8 +95,7 @@ PORTABLE double radon_ray_weight(const radon_problem *problem, const radon_scan_
     if (problem->source > 0)
         return detector->cosine * share * radon_fan_redundancy(scan, angle, detector);
 
-    /* Towards the ends, the longer side takes over. The shorter keeps the part of its arc that faces a wedge.
-     */
+    /* Near the detector's ends its longer side takes over. The shorter keeps the arc that faces a wedge. */
     const double arc = relative * scan->covered / problem->angle_count, size = fabs(detector->taper);
     const double kept =
         detector->taper > 0 ? 1 : fmin(fmax(0.5 - radon_clearance(scan, angle + RADON_PI) / arc, 0.0), 1.0);

@@ -22,9 +22,7 @@ const op rnnt_loss_op = {
     .plan = plan_loss,
     .sample = sample_loss,
     .backends[BACKEND_CPU] = {rnnt_loss_cpu_measure, rnnt_loss_cpu_run},
-#ifdef KILN_HAVE_CUDA
-    .backends[BACKEND_CUDA] = {rnnt_loss_cuda_measure, rnnt_loss_cuda_run},
-#endif
+    .backends[BACKEND_CUDA] = {OP_IF_CUDA(rnnt_loss_cuda_measure, rnnt_loss_cuda_run)},
 };
 
 static bool plan_simple(op_job *job) {
@@ -46,7 +44,5 @@ const op rnnt_simple_loss_op = {
     .plan = plan_simple,
     .sample = sample_simple,
     .backends[BACKEND_CPU] = {rnnt_simple_loss_cpu_measure, rnnt_simple_loss_cpu_run},
-#ifdef KILN_HAVE_CUDA
-    .backends[BACKEND_CUDA] = {rnnt_simple_loss_cuda_measure, rnnt_simple_loss_cuda_run},
-#endif
+    .backends[BACKEND_CUDA] = {OP_IF_CUDA(rnnt_simple_loss_cuda_measure, rnnt_simple_loss_cuda_run)},
 };

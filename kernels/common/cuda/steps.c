@@ -3,8 +3,6 @@
 
 #include "kernels/common/portable.h"
 
-#include <math.h>
-
 #define SLICE_US 5000.0
 
 enum { MIN_BLOCKS = 128, MAX_BLOCKS = 1 << 30 }; /* of a launch that covers only a part of its grid */

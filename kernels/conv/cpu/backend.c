@@ -1,13 +1,10 @@
 /* The convolutions on the CPU, as GEMMs of packed panels (Goto and van de Geijn, "Anatomy of high-performance
- * matrix multiplication", 2008). A task is one tile of a result. Where tiles are few, the depth is split
- * too. */
+ * matrix multiplication", 2008). A task is one tile, or one split of its depth where tiles are few. */
 #include "kernels/common/arena.h"
 #include "kernels/common/parallel.h"
 #include "kernels/conv/conv.h"
 #include "kernels/conv/cpu/gemm.h"
 #include "kernels/conv/cpu/simd.h"
-
-#include <math.h>
 
 /* Below this, waking other threads costs more than it saves. */
 #define MIN_PARALLEL_COST_US 200.0
@@ -32,17 +29,6 @@ typedef struct tile {
     conv_gemm gemm;
     conv_range rows, columns;
 } tile;
-
-static conv_macrokernel *macrokernel_for(cpu_level level) {
-#ifdef __x86_64__
-    if (level == CPU_AVX512)
-        return conv_macrokernel_avx512;
-    if (level == CPU_AVX2)
-        return conv_macrokernel_avx2;
-#endif
-    (void)level;
-    return conv_macrokernel_portable;
-}
 
 static int64_t pieces(int64_t total, int64_t size) {
     return (total + size - 1) / size;
@@ -89,7 +75,8 @@ static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *
     plan.threads = job->cost_us[BACKEND_CPU] < MIN_PARALLEL_COST_US
                        ? 1
                        : (unsigned)LESSER(thread_pool->threads, plan.tiles * plan.splits);
-    plan.macrokernel = macrokernel_for(thread_pool->level);
+    plan.macrokernel = CPU_PICK(thread_pool->level, conv_macrokernel_portable, conv_macrokernel_avx2,
+                                conv_macrokernel_avx512);
     plan.real = problem->in_float64 ? KILN_F64 : KILN_F32;
     plan.panels = arena_take(memory, plan.threads, thread_bytes(&plan));
     plan.sums =

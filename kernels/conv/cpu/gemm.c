@@ -44,23 +44,9 @@ int64_t conv_phase_count(const conv_problem *problem, conv_result result) {
     return result == CONV_RESULT_DX ? phases_along(&problem->axes[0]) * phases_along(&problem->axes[1]) : 1;
 }
 
-/* Euclid's algorithm: `factor` times the dilation is `divisor`, modulo the stride. */
-static int64_t common_divisor(const conv_axis *axis, int64_t *factor) {
-    int64_t divisor = axis->stride, rest = axis->dilation, next_factor = 1;
-    for (*factor = 0; rest != 0;) {
-        int64_t quotient = divisor / rest, new_rest = divisor % rest,
-                new_factor = *factor - quotient * next_factor;
-        divisor = rest;
-        rest = new_rest;
-        *factor = next_factor;
-        next_factor = new_factor;
-    }
-    return divisor;
-}
-
 /* The phase meets the taps for which tap * dilation = phase + padding, modulo the stride. */
 static void narrow_to_phase(conv_gemm *gemm, const conv_axis *axis, int i, int64_t phase) {
-    int64_t factor, divisor = common_divisor(axis, &factor), period = axis->stride / divisor;
+    int64_t factor, divisor = conv_gcd(axis, &factor), period = axis->stride / divisor;
     int64_t place = phase + axis->padding, first_tap = (place / divisor * factor % period + period) % period;
     int64_t taps = place % divisor == 0 ? (axis->taps - first_tap + period - 1) / period : 0;
     gemm->left.origin[i] = first_tap;

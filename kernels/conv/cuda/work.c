@@ -41,19 +41,11 @@ static void view_y(conv_view *view, const conv_problem *problem) {
     set_result(view, &problem->y, problem->filters, 1, 1);
 }
 
-static int32_t common_divisor(const conv_axis *axis) {
-    int32_t divisor = axis->stride;
-    for (int32_t other = axis->dilation; other > 0;) {
-        int32_t rest = divisor % other;
-        divisor = other;
-        other = rest;
-    }
-    return divisor;
-}
-
 static void view_dx(conv_view *view, const conv_problem *problem) {
     const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
-    int32_t shared_down = common_divisor(down), shared_across = common_divisor(across);
+    int64_t unused;
+    int32_t shared_down = (int32_t)conv_gcd(down, &unused),
+            shared_across = (int32_t)conv_gcd(across, &unused);
     view->first.rows = conv_extent_of(problem->images, 1, 1);
     view->first.depth = conv_extent_of(problem->filters, 1, 1);
     view->first.left_origin = conv_origin_of(&problem->y, 0, 0, 0, 0);

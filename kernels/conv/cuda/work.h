@@ -6,8 +6,7 @@
  *   dx       pixels of x, of one phase     filters, and that phase's taps  channels
  *   dw, db   channels and taps, and ones   pixels of y, in splits          filters
  *
- * A phase is the pixels that leave one remainder by the stride. They meet the same taps, so none is
- * wasted. */
+ * A phase is the pixels that leave one remainder by the stride. They all meet the same taps. */
 #ifndef KILN_CONV_CUDA_WORK_H
 #define KILN_CONV_CUDA_WORK_H
 
@@ -126,9 +125,7 @@ PORTABLE uint32_t conv_threads_per_sum(const conv_work *work) {
     return work->parts > 128 ? 16 : work->parts > 16 ? 4 : 1;
 }
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+EXTERN_C_BEGIN
 
 conv_view conv_view_of(const conv_work *work);
 
@@ -136,8 +133,6 @@ gpu_launcher conv_launch_fprop_dgrad, conv_launch_wgrad, conv_launch_packing, co
     conv_launch_dgrad_small_c, conv_launch_depthwise, conv_launch_sum_splits, conv_launch_redo,
     conv_launch_timestamp;
 
-#ifdef __cplusplus
-}
-#endif
+EXTERN_C_END
 
 #endif

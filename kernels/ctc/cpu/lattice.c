@@ -3,17 +3,13 @@
 
 #include "kernels/common/sort.h"
 
-static uint32_t max_labels(const loss_problem *problem) {
-    return LESSER(problem->max_labels, problem->frames);
-}
-
 size_t ctc_max_u_count(const loss_problem *problem) {
-    return loss_whole_groups(max_labels(problem) + 1);
+    return loss_whole_groups(loss_u_count(problem));
 }
 
 ctc_lattice ctc_lattice_lay_out(arena *memory, const loss_problem *problem) {
     size_t u_count = ctc_max_u_count(problem);
-    size_t slots = CTC_FIRST_LABEL_SLOT + LESSER(max_labels(problem), problem->classes);
+    size_t slots = CTC_FIRST_LABEL_SLOT + LESSER(loss_u_count(problem) - 1, problem->classes);
     ctc_lattice lattice = {0};
     lattice.class_of = ARENA_TAKE(memory, uint32_t, slots);
     lattice.slot_of = ARENA_TAKE(memory, uint32_t, u_count + 1);

@@ -35,8 +35,7 @@ size_t ctc_max_u_count(const loss_problem *problem);
 ctc_lattice ctc_lattice_lay_out(arena *memory, const loss_problem *problem);
 ctc_recursion ctc_recursion_lay_out(arena *memory, const loss_problem *problem, bool forward);
 
-/* These two are stages, for work whose first member is a lattice. An alignment's emissions omit the
- * log_sum. */
+/* These are stages, for work that starts with a lattice. An alignment's emissions omit the log_sum. */
 void ctc_assign_slots(void *work, loss_part part);
 void ctc_gather_emissions(void *work, loss_part part);
 
@@ -44,8 +43,7 @@ static inline double *ctc_emissions_at(const ctc_lattice *lattice, uint32_t fram
     return lattice->emissions + (size_t)frame * lattice->slots;
 }
 
-/* Returns the values of u that a complete path can pass in a frame. Scores outside them affect no such
- * path. */
+/* Returns the values of u that a complete path can pass in a frame. Other scores affect no such path. */
 loss_range ctc_band(const ctc_lattice *lattice, uint32_t frame);
 
 void ctc_recursion_begin(ctc_recursion *recursion, const ctc_lattice *lattice);

@@ -1,6 +1,5 @@
 // CTC's alpha, beta and Viterbi recursions, in logarithms. Each u has two states: a blank, and the label
-// after it. Beta is alpha over the reversed frames and labels. A last step with no frame joins the two end
-// states.
+// after it. Beta is alpha over the reversed frames and labels. One extra step joins the two end states.
 #include "kernels/ctc/cuda/stages.h"
 #include "kernels/loss/cuda/wavefront.cuh"
 

@@ -109,8 +109,7 @@ DEVICE void run_alpha_beta(scaled_memory &memory, const loss_work &work, uint32_
         memory.exponent = recursion.exponent;
 }
 
-// `group` lanes of a warp share a frame. Leaves each label's share in `shares`, and returns their sum and the
-// blanks'.
+// `group` lanes share a frame. Stores each label's share, and returns the labels' and the blanks' totals.
 DEVICE loss_pair find_shares(const loss_work &work, uint32_t item, uint32_t labels, uint32_t frame,
                              uint32_t group, double *shares) {
     const loss_pair *forward = frame_of(work, work.states[LOSS_FORWARD], item, frame);

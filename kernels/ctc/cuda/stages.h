@@ -7,9 +7,7 @@
 /* Viterbi's backpointers for the two states at one u. */
 enum { CTC_BLANK_MOVED = 1, CTC_LABEL_MOVED = 2, CTC_LABEL_SKIPPED = 4 };
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+EXTERN_C_BEGIN
 
 /* Does all the later stages' work for the items that it can, and leaves the others untouched. */
 void ctc_launch_fused(const loss_launch *part);
@@ -29,8 +27,6 @@ void ctc_launch_occupancies(const loss_launch *part);
 void ctc_launch_viterbi(const loss_launch *part);
 void ctc_launch_backtrace(const loss_launch *part);
 
-#ifdef __cplusplus
-}
-#endif
+EXTERN_C_END
 
 #endif

@@ -19,7 +19,7 @@ typedef struct schedule {
     const loss_method *method;
     const op_job *job;
     const op_thread_pool *thread_pool; /* NULL for a job too small to share */
-    cpu_level level;
+    const loss_simd *simd;
     loss_problem problem;
     loss_lists lists;
     void **works; /* one for each item in progress */
@@ -30,11 +30,12 @@ typedef struct schedule {
 
 static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *thread_pool,
                         const loss_method *method) {
-    schedule plan = {.method = method,
-                     .job = job,
-                     .thread_pool = job->cost_us[BACKEND_CPU] >= MIN_PARALLEL_COST_US ? thread_pool : NULL,
-                     .level = thread_pool->level,
-                     .problem = loss_problem_of(job, method->kind)};
+    schedule plan = {
+        .method = method,
+        .job = job,
+        .thread_pool = job->cost_us[BACKEND_CPU] >= MIN_PARALLEL_COST_US ? thread_pool : NULL,
+        .simd = CPU_PICK(thread_pool->level, &loss_simd_portable, &loss_simd_avx2, &loss_simd_avx512),
+        .problem = loss_problem_of(job, method->kind)};
     unsigned at_once = LESSER(parallel_threads(plan.thread_pool), plan.problem.items);
     plan.lists = loss_lists_lay_out(memory, &plan.problem);
     plan.works = ARENA_TAKE(memory, void *, at_once);
@@ -58,7 +59,7 @@ static void begin_item(const schedule *plan, size_t index, loss_item *item) {
     const loss_problem *problem = &plan->problem;
     const loss_lists *lists = &plan->lists;
     *item = (loss_item){.problem = problem,
-                        .simd = loss_simd_for(plan->level),
+                        .simd = plan->simd,
                         .job = plan->job,
                         .index = (uint32_t)index,
                         .lengths = lists->lengths[index],

@@ -42,8 +42,7 @@ static uint16_t *halves_at(const loss_block *block, uint32_t row) {
     return (uint16_t *)block->data + loss_offset_in(block, row, 0);
 }
 
-/* A block of one row is a piece of a long row, so the next piece is prefetched. Passing the end is
- * harmless. */
+/* A single row is a piece of a long row, whose next piece is prefetched. Passing the end is harmless. */
 static loss_prefetch prefetch_after(const loss_block *block, const float *spare) {
     const int64_t size = block->dtype == KILN_F32 ? 4 : 2;
     if (block->class_stride != 1)

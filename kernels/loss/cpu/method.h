@@ -11,8 +11,7 @@ typedef enum loss_split {
     LOSS_BY_ROWS       /* any number, to the same result */
 } loss_split;
 
-/* A stage's parts may run at the same time. It may end early once the job is stopped; no stage follows
- * then. */
+/* A stage's parts may run at the same time. It may end early once the job is stopped, as the last stage. */
 typedef struct loss_stage {
     void (*run)(void *work, loss_part part);
     loss_split split;

@@ -2,7 +2,6 @@
 #ifndef KILN_LOSS_CPU_SIMD_H
 #define KILN_LOSS_CPU_SIMD_H
 
-#include "kernels/common/cpu_level.h"
 #include "kernels/loss/problem.h"
 
 #include <stddef.h>
@@ -17,8 +16,7 @@ static inline size_t loss_whole_groups(size_t u_count) {
     return divide_up(u_count, LOSS_U_GROUP) * LOSS_U_GROUP;
 }
 
-/* The caller's memory that will be wanted next, which a loop prefetches as it goes. Its strides are in bytes.
- */
+/* The memory that will be wanted next, which a loop prefetches as it goes. Its strides are in bytes. */
 typedef struct loss_prefetch {
     const char *data;
     int64_t row_stride, column_stride;
@@ -108,7 +106,5 @@ typedef struct loss_simd {
 } loss_simd;
 
 extern const loss_simd loss_simd_portable, loss_simd_avx2, loss_simd_avx512;
-
-const loss_simd *loss_simd_for(cpu_level level);
 
 #endif

@@ -9,14 +9,6 @@ enum { CTC_GROUP_PER_BYTE = 32, CTC_BLOCK_BYTES = 16 << 10, RNNT_GROUP = 64, RNN
 
 enum { WIDEST_LOAD = 16, BLOCKS_TO_FILL_A_GPU = 2048 };
 
-static bool is_ctc(const loss_problem *problem) {
-    return problem->kind == LOSS_CTC || problem->kind == LOSS_ALIGN;
-}
-
-uint32_t loss_u_count(const loss_problem *problem) {
-    return 1 + (is_ctc(problem) ? LESSER(problem->max_labels, problem->frames) : problem->max_labels);
-}
-
 /* Returns the OR of all rows' addresses, in elements. Its lowest set bit is their common alignment. */
 static uint64_t misalignment(const loss_problem *problem, const loss_values *values) {
     return (uintptr_t)values->data / dtype_size(problem->dtype) | (values->class_stride != 1) |
@@ -29,9 +21,10 @@ static uint64_t misalignment(const loss_problem *problem, const loss_values *val
 static loss_tiling tiling_of(const loss_problem *problem) {
     uint64_t bits =
         problem->classes | WIDEST_LOAD / dtype_size(problem->dtype) | misalignment(problem, &problem->logits);
-    uint64_t widest_group = is_ctc(problem) ? CTC_GROUP_PER_BYTE * dtype_size(problem->dtype) : RNNT_GROUP;
-    uint64_t max_values = is_ctc(problem) ? CTC_BLOCK_BYTES / dtype_size(problem->dtype)
-                                          : RNNT_BLOCK_BYTES / dtype_size(problem->dtype);
+    uint64_t widest_group =
+        loss_is_ctc(problem) ? CTC_GROUP_PER_BYTE * dtype_size(problem->dtype) : RNNT_GROUP;
+    uint64_t max_values = loss_is_ctc(problem) ? CTC_BLOCK_BYTES / dtype_size(problem->dtype)
+                                               : RNNT_BLOCK_BYTES / dtype_size(problem->dtype);
     uint64_t group =
         LESSER(power_of_two_at_least(divide_up(problem->classes, LOSS_VALUES_PER_THREAD)), widest_group);
     uint64_t all_rows = (uint64_t)problem->items * problem->frames * problem->rows;
@@ -90,10 +83,10 @@ static void lay_out_rnnt(loss_work *work, arena *workspace) {
 void loss_lay_out(loss_work *work, uint32_t chunk_width, arena *workspace) {
     const loss_problem *problem = &work->problem;
     work->u_count = loss_u_count(problem);
-    work->steps = problem->frames + (is_ctc(problem) ? 1 : work->u_count - 1);
+    work->steps = problem->frames + (loss_is_ctc(problem) ? 1 : work->u_count - 1);
     work->columns = LESSER(work->u_count, problem->classes);
     work->chunks = (uint32_t)divide_up(work->u_count, chunk_width);
-    work->directions = problem->with_grad || problem->prune_width > 0 ? 2 : 1;
+    work->directions = loss_wants_occupancies(problem) ? 2 : 1;
     work->tiling = tiling_of(problem);
     uint64_t bits = work->tiling.pack | (problem->with_grad ? misalignment(problem, &problem->grad) : 0);
     work->tiling.grad_pack = (uint32_t)(bits & -bits);
@@ -101,7 +94,7 @@ void loss_lay_out(loss_work *work, uint32_t chunk_width, arena *workspace) {
     work->items = ARENA_TAKE(workspace, loss_item, problem->items);
     work->labels = ARENA_TAKE(workspace, uint32_t, (size_t)problem->items * work->u_count);
     lay_out_wavefronts(work, workspace);
-    if (is_ctc(problem))
+    if (loss_is_ctc(problem))
         lay_out_ctc(work, workspace);
     else
         lay_out_rnnt(work, workspace);

@@ -5,8 +5,6 @@
 #include "kernels/common/arena.h"
 #include "kernels/loss/cuda/work.h"
 
-uint32_t loss_u_count(const loss_problem *problem);
-
 /* Fills in all that follows from work->problem, except the block counts and the status. Clears
  * work->tries_scaled if the job does not suit the scaled recursions. */
 void loss_lay_out(loss_work *work, uint32_t chunk_width, arena *workspace);

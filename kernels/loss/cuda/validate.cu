@@ -79,7 +79,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS) validate(loss_launch laun
         status = loss_check_lengths(&problem, place.item);
     __syncthreads();
     const loss_lengths lengths = status.kind == LOSS_VALID ? status.lengths : loss_lengths{0, 0};
-    const bool is_ctc = problem.kind == LOSS_CTC || problem.kind == LOSS_ALIGN;
+    const bool is_ctc = loss_is_ctc(&problem);
     const bool infeasible = is_ctc ? lengths.labels > lengths.frames : lengths.frames == 0;
 
     check_list(problem.labels, lengths.labels, LOSS_BAD_LABEL, &status,

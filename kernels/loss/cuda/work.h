@@ -121,9 +121,7 @@ typedef struct loss_stage {
     loss_stage_kind kind;
 } loss_stage;
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+EXTERN_C_BEGIN
 
 /* Copies the jobs' descriptors from the pinned scratch to the device. */
 void loss_launch_upload(const loss_launch *batch);
@@ -131,8 +129,6 @@ void loss_launch_upload(const loss_launch *batch);
 /* Checks and copies the lengths, labels and starts. After an error, the job's later stages do nothing. */
 void loss_launch_validate(const loss_launch *part);
 
-#ifdef __cplusplus
-}
-#endif
+EXTERN_C_END
 
 #endif

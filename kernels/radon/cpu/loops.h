@@ -112,8 +112,7 @@ VECTOR void convolve(const radon_cpu_work *work, uint32_t origin, const reals *f
     }
 }
 
-/* FBP filters from the detectors to the bins. The taps are symmetric, so its adjoint only goes the other way.
- */
+/* FBP filters from the detectors to the bins. The taps are symmetric, so its adjoint just swaps the two. */
 LEVEL static void filter(radon_cpu_work *work, const radon_pack *pack, uint32_t down, uint32_t across) {
     (void)across;
     const radon_problem *problem = &work->problem;

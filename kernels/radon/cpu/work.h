@@ -18,8 +18,7 @@ typedef struct radon_cpu_work {
     radon_scan_tables scan; /* FBP only, as is the next */
     radon_detector *detectors;
 
-    /* These are in the problem's real type. FBP uses all but the rays; the other operators use only the
-     * rays. */
+    /* These are in the problem's real type. FBP uses all but the rays, and the others only the rays. */
     void *rays;            /* [A, D] */
     void *cosines, *sines; /* [A], and up to the end of the last chunk */
     void *taps;            /* for distances from 1 - bins to bins + RADON_TILE - 2 */

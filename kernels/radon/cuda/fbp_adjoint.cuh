@@ -71,10 +71,6 @@ static __global__ void __launch_bounds__(RADON_THREADS)
     line_of(work, place.pack, place.angle)[place.bin] = pack_of(sums);
 }
 
-static void launch_interpolate_adjoint(const void *work, gpu_part part) {
-    launch_part(interpolate_adjoint, RADON_THREADS, work, part);
-}
-
 } // namespace REAL_NAMESPACE
 
 #endif

@@ -129,14 +129,6 @@ static __global__ void __launch_bounds__(RADON_THREADS, 4 / REAL_WORDS)
     });
 }
 
-static void launch_pack_image_groups(const void *work, gpu_part part) {
-    launch_part(pack_image_groups, RADON_THREADS, work, part);
-}
-
-static void launch_project_image_groups(const void *work, gpu_part part) {
-    launch_part(project_image_groups, RADON_THREADS, work, part);
-}
-
 } // namespace REAL_NAMESPACE
 
 #endif

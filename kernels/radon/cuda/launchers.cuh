@@ -11,16 +11,20 @@
 
 namespace REAL_NAMESPACE {
 
+template <auto KERNEL> static void launch_kernel(const void *work, gpu_part part) {
+    launch_part(KERNEL, RADON_THREADS, work, part);
+}
+
 constexpr radon_launchers LAUNCHERS = {launch_tables,
-                                       launch_weights,
-                                       launch_pack_images,
-                                       launch_pack_sinograms,
+                                       launch_kernel<fill_weights>,
+                                       launch_kernel<pack_images>,
+                                       launch_kernel<pack_sinograms>,
                                        launch_filter,
                                        launch_project,
-                                       launch_pack_image_groups,
-                                       launch_project_image_groups,
+                                       launch_kernel<pack_image_groups>,
+                                       launch_kernel<project_image_groups>,
                                        launch_backproject,
-                                       launch_interpolate_adjoint};
+                                       launch_kernel<interpolate_adjoint>};
 
 } // namespace REAL_NAMESPACE
 

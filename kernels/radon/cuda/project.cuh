@@ -106,10 +106,6 @@ static __global__ void __launch_bounds__(RADON_THREADS, 4 / REAL_WORDS)
     sums[0].store(work, problem.sinogram, place.pack, place.angle, place.bin, ray.length);
 }
 
-static void launch_pack_images(const void *work, gpu_part part) {
-    launch_part(pack_images, RADON_THREADS, work, part);
-}
-
 static void launch_project(const void *work, gpu_part part) {
     auto *kernel = project<one_pack_sums>;
     if (static_cast<const radon_work *>(work)->halves)

@@ -129,10 +129,6 @@ static __global__ void __launch_bounds__(CHUNK) scale_sinograms(real_work work, 
     store_filtered<ADJOINT>(work, place, bin, scaled);
 }
 
-static void launch_pack_sinograms(const void *work, gpu_part part) {
-    launch_part(pack_sinograms, CHUNK, work, part);
-}
-
 static void launch_filter(const void *work, gpu_part part) {
     const radon_problem &problem = static_cast<const radon_work *>(work)->problem;
     const bool adjoint = problem.kind == RADON_FBP_ADJOINT;

@@ -61,10 +61,6 @@ static void launch_tables(const void *work, gpu_part part) {
     launch_part(filters ? fill_taps : fill_rays, RADON_THREADS, work, part);
 }
 
-static void launch_weights(const void *work, gpu_part part) {
-    launch_part(fill_weights, RADON_THREADS, work, part);
-}
-
 } // namespace REAL_NAMESPACE
 
 #endif

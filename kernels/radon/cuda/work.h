@@ -61,15 +61,11 @@ typedef struct radon_launchers {
         *project_image_groups, *backproject, *interpolate_adjoint;
 } radon_launchers;
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+EXTERN_C_BEGIN
 
 const radon_launchers *radon_float32_launchers(void);
 const radon_launchers *radon_float64_launchers(void);
 
-#ifdef __cplusplus
-}
-#endif
+EXTERN_C_END
 
 #endif

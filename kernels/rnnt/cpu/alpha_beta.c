@@ -73,7 +73,7 @@ static const double *step_backward(rnnt_lattice *lattice, const rnnt_diagonal *d
 void rnnt_alpha_beta_to_middle(void *work, loss_part part) {
     rnnt_lattice *lattice = work;
     const loss_item *item = &lattice->item;
-    const bool keeps = rnnt_wants_occupancies(item->problem);
+    const bool keeps = loss_wants_occupancies(item->problem);
     const uint32_t count = diagonal_count(lattice);
     if (is_open(lattice) && part.index == 0) {
         begin_forward(lattice);
@@ -94,7 +94,7 @@ void rnnt_alpha_beta_to_middle(void *work, loss_part part) {
 void rnnt_alpha_beta_from_middle(void *work, loss_part part) {
     rnnt_lattice *lattice = work;
     const loss_item *item = &lattice->item;
-    const bool meets = rnnt_wants_occupancies(item->problem);
+    const bool meets = loss_wants_occupancies(item->problem);
     const uint32_t count = diagonal_count(lattice);
     if (is_open(lattice) && part.index == 0) {
         for (uint32_t index = count / 2; index < count && loss_goes_on(item); index++) {

@@ -17,7 +17,7 @@ rnnt_lattice rnnt_lattice_lay_out(arena *memory, const loss_problem *problem) {
     lattice.windows = ARENA_TAKE(memory, loss_range, frames);
     lattice.diagonals = ARENA_TAKE(memory, rnnt_diagonal, frames + labels);
     lattice.arcs = lay_out_arcs(memory, cells);
-    lattice.kept = ARENA_TAKE(memory, double, rnnt_wants_occupancies(problem) ? cells : 0);
+    lattice.kept = ARENA_TAKE(memory, double, loss_wants_occupancies(problem) ? cells : 0);
     lattice.forward.entering = lay_out_arcs(memory, held);
     lattice.forward.leaving = lay_out_arcs(memory, held);
     lattice.forward.spare = ARENA_TAKE(memory, double, held);
@@ -57,7 +57,7 @@ static void place_diagonals(rnnt_lattice *lattice) {
         loss_mask(lattice->arcs.blanks + cell - LOSS_U_GROUP, LOSS_U_GROUP);
         loss_mask(lattice->arcs.labels + cell - LOSS_U_GROUP, LOSS_U_GROUP);
     }
-    if (rnnt_wants_occupancies(item->problem))
+    if (loss_wants_occupancies(item->problem))
         lattice->kept[cell] = LOG_ZERO;
 }
 

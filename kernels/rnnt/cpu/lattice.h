@@ -49,10 +49,6 @@ void rnnt_alpha_beta_to_middle(void *work, loss_part part);
 void rnnt_alpha_beta_from_middle(void *work, loss_part part);
 void rnnt_report(void *work, loss_part part);
 
-static inline bool rnnt_wants_occupancies(const loss_problem *problem) {
-    return problem->with_grad || problem->prune_width > 0;
-}
-
 /* The nodes of a frame that have logits. */
 static inline loss_range rnnt_given_nodes(const loss_item *item, uint32_t frame) {
     uint32_t first = item->starts ? item->starts[frame] : 0;

@@ -46,7 +46,7 @@ static void weigh_nodes(void *context, loss_part part) {
     const simple_work *work = context;
     const loss_item *item = &work->lattice.item;
     const loss_range frames = loss_part_range(part, item->lengths.frames);
-    if (!rnnt_wants_occupancies(item->problem) || work->lattice.log_likelihood == LOG_ZERO)
+    if (!loss_wants_occupancies(item->problem) || work->lattice.log_likelihood == LOG_ZERO)
         return;
     for (uint32_t frame = frames.first; frame < frames.end && loss_goes_on(item); frame++) {
         for (uint32_t node = 0; node <= item->lengths.labels; node++) {

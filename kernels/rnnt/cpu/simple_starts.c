@@ -2,8 +2,7 @@
 #include "kernels/rnnt/cpu/simple.h"
 
 static uint32_t last_start(const loss_item *item) {
-    uint32_t nodes = item->lengths.labels + 1, width = item->problem->prune_width;
-    return nodes > width ? nodes - width : 0;
+    return loss_last_start(item->lengths, item->problem->prune_width);
 }
 
 /* Each window is summed afresh, since a running sum would break ties by its rounding. */

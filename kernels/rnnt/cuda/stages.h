@@ -6,9 +6,7 @@
 
 enum { RNNT_NODES_PER_BLOCK = 8 * LOSS_THREADS };
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+EXTERN_C_BEGIN
 
 /* Masks every node, so that only those with pruned logits get arcs. */
 void rnnt_launch_mask(const loss_launch *part);
@@ -29,8 +27,6 @@ void simple_launch_gradients(const loss_launch *part);
 void simple_launch_windows(const loss_launch *part);
 void simple_launch_starts(const loss_launch *part);
 
-#ifdef __cplusplus
-}
-#endif
+EXTERN_C_END
 
 #endif

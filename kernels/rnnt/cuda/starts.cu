@@ -1,10 +1,6 @@
 // Chooses the windows of pruned RNN-T: first each frame's best, then shifted until a path fits through them.
 #include "kernels/rnnt/cuda/nodes.cuh"
 
-DEVICE uint32_t last_start(loss_lengths lengths, uint32_t width) {
-    return lengths.labels + 1 > width ? lengths.labels + 1 - width : 0;
-}
-
 // Each warp takes one frame.
 static __global__ void __launch_bounds__(LOSS_THREADS) choose_windows(loss_launch launched) {
     __shared__ loss_work work;
@@ -15,7 +11,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS) choose_windows(loss_launc
     const uint32_t frame = static_cast<uint32_t>(place.part) * LOSS_WARPS + warp_index();
     if (frame >= lengths.frames)
         return;
-    const uint32_t width = work.problem.prune_width, last = last_start(lengths, width);
+    const uint32_t width = work.problem.prune_width, last = loss_last_start(lengths, width);
     const loss_pair *occupancies = frame_of(work, work.occupancies, place.item, frame);
     double best = LOG_ZERO;
     uint32_t best_start = 0;
@@ -48,7 +44,7 @@ static __global__ void __launch_bounds__(WARP) join_windows(loss_launch launched
         return;
     const loss_problem &problem = work.problem;
     const loss_lengths lengths = work.items[place.item].lengths;
-    const uint32_t reach = problem.prune_width - 1, last = last_start(lengths, problem.prune_width);
+    const uint32_t reach = problem.prune_width - 1, last = loss_last_start(lengths, problem.prune_width);
     const uint32_t *chosen = row_of(work.starts, place.item, problem.frames, 0, 1);
     auto write = [&](uint32_t frame, uint32_t start, uint64_t frames_before) {
         loss_list_write_index(&problem.starts, place.item, frame,
