@@ -67,6 +67,12 @@ typedef struct op_output {
     int64_t rows;
 } op_output;
 
+/* Lets a test force some of an operator's paths, and see which ran. The operator defines the bits. */
+typedef struct op_paths {
+    unsigned forced;
+    atomic_uint taken;
+} op_paths;
+
 typedef struct op_job {
     op_arg args[OP_MAX_PARAMS];
     op_output outputs[OP_MAX_RESULTS];
@@ -78,11 +84,17 @@ typedef struct op_job {
     atomic_bool stop;                 /* nobody wants the answer any more */
     atomic_bool *heartbeat;           /* optional: set by each check of `stop`, for the watchdog */
     bool finished;                    /* the backend is done with the job's memory */
+    op_paths *paths;                  /* NULL except in tests */
     error err;
 } op_job;
 
 static inline double op_job_duration_us(const op_job *job, backend where) {
     return job->cost_us[where] + job->latency_us[where];
+}
+
+static inline void op_job_took_path(const op_job *job, unsigned path) {
+    if (job && job->paths)
+        atomic_fetch_or(&job->paths->taken, path);
 }
 
 static inline bool op_job_stopped(const op_job *job) {

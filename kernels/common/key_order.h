@@ -15,7 +15,7 @@ typedef struct key_order {
 
 enum { KEY_HAS_LOST_BITS = 1 };
 
-/* For float64 values of so many elements, at most 2^31. */
+/* Returns the low_mask for the float64 values of so many elements, at most 2^31. */
 PORTABLE uint32_t key_low_mask_for(uint32_t elements) {
     return (uint32_t)(2 * power_of_two_at_least(elements) - 1);
 }
@@ -37,7 +37,7 @@ PORTABLE uint64_t key_of_f64(const key_order *order, double value, uint32_t elem
     return (bits ^ lost) | (~element << 1 & order->low_mask) | (uint64_t)(lost != 0);
 }
 
-/* These three are for float64 values. */
+/* The next three functions are only for float64 values. */
 
 PORTABLE uint32_t key_lost_bits(const key_order *order, uint64_t key) {
     if (!(key & KEY_HAS_LOST_BITS))
@@ -45,7 +45,7 @@ PORTABLE uint32_t key_lost_bits(const key_order *order, uint64_t key) {
     return (uint32_t)key_ordered_bits(order->values[key_element(order, key)]) & order->low_mask;
 }
 
-/* False only where integer order is sure to be right. */
+/* Returns false only where the keys' integer order is sure to be right. */
 PORTABLE bool keys_need_lookup(const key_order *order, uint64_t a, uint64_t b) {
     return (a ^ b) <= order->low_mask && ((a | b) & KEY_HAS_LOST_BITS);
 }

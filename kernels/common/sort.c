@@ -21,7 +21,7 @@ static int bit_length(uint64_t value) {
     return 64 - __builtin_clzll(value);
 }
 
-/* Leaves the keys that it returns the count of in order but for short runs. */
+/* Sorts at least the first `wanted` keys, apart from the order within short runs, and returns how many. */
 static size_t distribute(uint64_t *keys, uint64_t *spare, size_t count, size_t wanted) {
     uint64_t least = keys[0], greatest = keys[0];
     for (size_t i = 1; i < count; i++) {

@@ -10,13 +10,13 @@ size_t sort_best_first(uint64_t *keys, uint64_t *spare, size_t count, size_t wan
 
 void sort_all(uint64_t *keys, uint64_t *spare, size_t count);
 
-/* The same order by the high 32 bits alone; equal ones stay as they were. Its time does not depend on how the
- * keys are spread, and it has no branch to mispredict. */
+/* A stable radix sort by the high 32 bits alone. Its time does not depend on how the keys are spread, and it
+ * has no branch to mispredict. */
 void sort_by_high_half(uint64_t *keys, uint64_t *spare, size_t count);
 
 typedef void sort_function(uint64_t *keys, uint64_t *spare, size_t count);
 
-/* Applies one of those two to many keys. Equal ones end in any order. `thread pool` may be NULL. */
+/* Runs sort_all or sort_by_high_half on several threads. It is not stable. `thread_pool` may be NULL. */
 void sort_shared(sort_function *sort, uint64_t *keys, uint64_t *spare, size_t count,
                  const op_thread_pool *thread_pool);
 

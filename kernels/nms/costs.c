@@ -1,24 +1,21 @@
 /* Estimates of an NMS job's time, from its shapes, and afterwards from the length of its result. */
 #include "kernels/nms/nms.h"
 
-/* Of a detector's scores, about so many pass its threshold. */
+/* About this share of a detector's scores pass its threshold. */
 #define USUAL_SHARE_PASSING 0.02
 
 #define CANDIDATES_PER_ROW 2.0
-
-/* The GPU sweeps a longer one in waves, one after another. */
-#define MAX_QUICK_SEGMENT 4096.0
 
 static double segment_length(const nms_image *image, double candidates) {
     return image->overlap.label_mask && !image->best_class ? candidates / fmax(image->columns, 1)
                                                            : candidates;
 }
 
-/* What the variants add. Soft-NMS, and on the GPU the parents, take each kept box past each candidate. */
+/* Returns the time that the variants add. Soft-NMS, and on the GPU the search for parents, compare each kept
+ * box with each candidate. */
 static double variant_cost(const nms_image *image, backend where, double candidates, double examined) {
     double pairs = candidates * fmin(segment_length(image, candidates), nms_max_kept(image));
-    bool soft = image->soft.decay != NMS_HARD, parents = image->parents.data,
-         rotated = image->format == NMS_CXCYWHA;
+    bool soft = nms_is_soft(image), parents = image->parents.data, rotated = image->format == NMS_CXCYWHA;
     if (where == BACKEND_CUDA)
         return (soft ? 3e-6 * pairs : 0) + (parents ? 1e-6 * pairs : 0) + (rotated ? 0.02 * examined : 0);
     return (soft ? 0.01 * candidates + 0.2 * examined + 3e-4 * pairs * examined / fmax(candidates, 1) : 0) +
@@ -26,19 +23,19 @@ static double variant_cost(const nms_image *image, backend where, double candida
 }
 
 /* A few candidates are compared in vectors, all with all; many go through a spatial index. */
-static double walk_cost(const nms_image *image, backend where, double examined) {
+static double greedy_cost(const nms_image *image, backend where, double examined) {
     if (where == BACKEND_CPU)
         return examined * fmin(fmax(4e-5 * examined, 0.04), 0.15);
-    return examined * (segment_length(image, examined) > MAX_QUICK_SEGMENT ? 0.012 : 3e-3);
+    return examined * (segment_length(image, examined) > NMS_TILE ? 0.012 : 3e-3);
 }
 
-/* Under a cap the CPU's floor rises as it scans, so each doubling of the candidates adds only a shortlist. */
+/* Under a cap, the CPU raises min_score as it scans, so each doubling of the candidates adds only k more. */
 static double usually_listed(const nms_image *image, double passing) {
     double passed = (double)image->box_count * image->columns * passing;
-    /* Its tests until they run out, and as much again for comparing all classes. */
+    /* The CPU tests scores until its budget runs out, and then spends as much again comparing all classes. */
     if (image->best_class)
         return fmin(passed, 2.0 * image->box_count * (double)nms_cpu_tests_per_box(image));
-    double wanted = (double)nms_cpu_first_wanted(image);
+    double wanted = (double)nms_cpu_topk_size(image);
     return passed > 2 * wanted ? wanted * (1 + log2(passed / wanted)) : passed;
 }
 
@@ -47,35 +44,28 @@ static double usually_listed(const nms_image *image, double passing) {
 static double image_cost(const nms_image *image, backend where, double passing, double listed) {
     double scores = (double)image->box_count * image->columns,
            candidates = nms_max_candidates(image) * passing;
-    bool stops_early = where == BACKEND_CPU || image->max_total <= 1024 || image->max_per_class <= 1024;
+    bool stops_early = where == BACKEND_CPU || LESSER(image->max_total, image->max_per_class) <= NMS_LOW_CAP;
     double examined = stops_early ? fmin(candidates, 4.0 * nms_max_kept(image)) : candidates;
     double filled =
         (double)image->padded_rows + image->threshold_count + (image->columns ? 0 : image->box_count);
-    double walking = walk_cost(image, where, examined) + variant_cost(image, where, candidates, examined);
+    double suppressing =
+        greedy_cost(image, where, examined) + variant_cost(image, where, candidates, examined);
     double read = image->order.values ? 2 * scores : scores;
     if (where == BACKEND_CUDA)
-        return walking + 0.2 + 5e-5 * read + 2e-4 * filled;
-    return walking + 0.5 + 7e-5 * read + 0.006 * listed + 2e-3 * filled;
-}
-
-static bool scores_lie_side_by_side(const op_job *job) {
-    const layout *scores = &job->args[NMS_SCORES].tensor.layout;
-    bool found = false;
-    for (int axis = 0; axis < scores->rank; axis++)
-        found |= scores->strides[axis] == 1;
-    return found;
+        return suppressing + 0.2 + 5e-5 * read + 2e-4 * filled;
+    return suppressing + 0.5 + 7e-5 * read + 0.006 * listed + 2e-3 * filled;
 }
 
 static double gpu_latency(const nms_image *image, double passing) {
-    if (image->soft.decay == NMS_HARD)
+    if (!nms_is_soft(image))
         return 0;
     double candidates = segment_length(image, nms_max_candidates(image) * passing);
     return fmin(candidates, nms_max_kept(image)) * (1.5 + 3e-4 * candidates);
 }
 
 static double job_cost(const op_job *job, const nms_image *image, backend where, double passing) {
-    double listed = scores_lie_side_by_side(job) ? usually_listed(image, passing)
-                                                 : (double)image->box_count * image->columns;
+    double listed = nms_scores_are_adjacent(image) ? usually_listed(image, passing)
+                                                   : (double)image->box_count * image->columns;
     return (double)nms_image_count(job) * image_cost(image, where, passing, listed);
 }
 

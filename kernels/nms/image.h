@@ -15,7 +15,7 @@ typedef struct nms_input {
 typedef struct nms_output {
     void *data; /* NULL where it is not wanted */
     int64_t row_stride, coordinate_stride;
-    int64_t rows; /* the room there is */
+    int64_t rows; /* that the output can hold */
 } nms_output;
 
 typedef struct nms_image {
@@ -23,16 +23,17 @@ typedef struct nms_image {
     uint32_t box_count;
     uint32_t columns;         /* scores per box */
     uint32_t threshold_count; /* a single threshold holds for every class */
-    double floor;             /* see nms_floor_above; -inf where there are thresholds by class */
-    key_order order; /* its values are the backend's, with room for each score, if those are float64 */
+    double min_score;         /* see nms_min_score_above; -inf where there are thresholds by class */
+    key_order order;          /* for float64 scores, the backend supplies order.values */
     nms_overlap overlap;
     nms_origin origin; /* the backend sets it, for float64 boxes */
     nms_format format;
-    nms_softness soft;
+    nms_soft_settings soft;
     uint32_t max_per_class; /* NMS_NO_CAP wherever it cannot bind */
     uint32_t max_total;
     bool best_class;
     bool boxes_per_class;
+    uint16_t forced_paths; /* see paths.h */
 
     int32_t *count;
     nms_output indices, labels, kept_scores, kept_boxes;
@@ -72,7 +73,7 @@ PORTABLE bool nms_is_plain(const nms_image *image) {
     return image->overlap.measure == NMS_IOU && !image->overlap.shapes;
 }
 
-/* The entries that order.values needs. */
+/* The number of entries that order.values needs. */
 PORTABLE uint32_t nms_f64_score_count(const nms_image *image) {
     return image->order.values ? image->box_count * image->columns : 0;
 }
@@ -86,7 +87,7 @@ PORTABLE kiln_dtype nms_box_dtype(const nms_image *image) {
     return image->overlap.is_f64 ? KILN_F64 : KILN_F32;
 }
 
-/* The entries that overlap.shapes needs, their size, and the one of a box. */
+/* These three give the number of entries in overlap.shapes, their size, and a box's place among them. */
 PORTABLE uint32_t nms_shape_count(const nms_image *image) {
     return image->overlap.shapes ? image->box_count * (image->boxes_per_class ? image->columns : 1) : 0;
 }
@@ -99,17 +100,19 @@ PORTABLE uint32_t nms_box_place(const nms_image *image, uint32_t box, uint32_t c
     return image->boxes_per_class ? box * image->columns + column : box;
 }
 
-/* Whether to walk all classes in one order, which stops early at a low max_total, and not class by class.
- * A max_per_class far below max_total would keep that walk from ever stopping. */
-PORTABLE bool nms_walks_jointly(const nms_image *image) {
-    return image->overlap.label_mask == 0 ||
-           (image->max_total <= 1024 && image->max_per_class >= image->max_total / 8);
+PORTABLE bool nms_is_soft(const nms_image *image) {
+    return image->soft.decay != NMS_HARD;
 }
 
 /* Whether the scores of one class lie closer together than those of one box. */
 PORTABLE bool nms_scores_lie_by_class(const nms_image *image) {
     return image->columns == 1 ||
            (image->box_count > 1 && image->scores.box_stride < image->scores.column_stride);
+}
+
+/* Whether the scores can be read in vectors, along one axis or the other. */
+PORTABLE bool nms_scores_are_adjacent(const nms_image *image) {
+    return (nms_scores_lie_by_class(image) ? image->scores.box_stride : image->scores.column_stride) == 1;
 }
 
 PORTABLE uint32_t nms_hash_of_label(uint32_t label) {
@@ -124,7 +127,7 @@ PORTABLE double nms_load_float_label(const nms_image *image, uint32_t box) {
     return load_double(image->classes.data, image->classes.dtype, box * image->classes.box_stride);
 }
 
-/* -1 for a float that is no label. */
+/* Returns -1 for a float that is no label. */
 PORTABLE int64_t nms_load_label(const nms_image *image, uint32_t box) {
     if (!nms_has_float_labels(image))
         return load_integer(image->classes.data, image->classes.dtype, box * image->classes.box_stride);
@@ -165,7 +168,7 @@ PORTABLE int64_t nms_score_offset(const nms_image *image, uint32_t box, uint32_t
     return box * image->scores.box_stride + column * image->scores.column_stride;
 }
 
-/* With its objectness. */
+/* Returns a score times its box's objectness. */
 PORTABLE double nms_load_score(const nms_image *image, uint32_t box, uint32_t column) {
     double score = load_double(image->scores.data, image->scores.dtype, nms_score_offset(image, box, column));
     return image->objectness.data ? nms_as_score(&image->order, score * nms_load_objectness(image, box))

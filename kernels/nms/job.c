@@ -23,7 +23,7 @@ static uint32_t cap_of(const op_arg *cap) {
     return cap->present && cap->integer < NMS_NO_CAP ? (uint32_t)cap->integer : NMS_NO_CAP;
 }
 
-static void settle_caps(nms_image *image, const op_job *job) {
+static void normalize_caps(nms_image *image, const op_job *job) {
     image->max_total = cap_of(&job->args[NMS_MAX_TOTAL]);
     image->max_per_class = cap_of(&job->args[NMS_MAX_PER_CLASS]);
     bool one_class = image->columns == 1 && !image->classes.data;
@@ -45,10 +45,10 @@ static void set_scoring(nms_image *image, const op_arg *args) {
     image->soft.decay = args[NMS_SOFT].present ? (nms_decay)args[NMS_SOFT].integer : NMS_HARD;
     image->soft.sigma =
         nms_as_score(&image->order, args[NMS_SIGMA].present ? args[NMS_SIGMA].real : DEFAULT_SIGMA);
-    image->floor = -INFINITY;
-    if (threshold->present ? !threshold->is_tensor : image->soft.decay != NMS_HARD)
-        image->floor =
-            nms_floor_above(&image->order, threshold->present ? threshold->real : DEFAULT_SOFT_THRESHOLD);
+    image->min_score = -INFINITY;
+    if (threshold->present ? !threshold->is_tensor : nms_is_soft(image))
+        image->min_score =
+            nms_min_score_above(&image->order, threshold->present ? threshold->real : DEFAULT_SOFT_THRESHOLD);
 }
 
 static void set_overlap(nms_image *image, const op_arg *args) {
@@ -69,11 +69,23 @@ static void set_overlap(nms_image *image, const op_arg *args) {
     overlap->place_mask = (uint32_t)(power_of_two_at_least(nms_shape_count(image)) - 1);
 }
 
+/* Of an input that has a row for each box. */
+static nms_input strides_of(const op_job *job, enum nms_param param) {
+    const layout *tensor = &job->args[param].tensor.layout;
+    int axis = box_axis(job), last = tensor->rank - 1;
+    nms_input input = {.dtype = tensor->dtype, .box_stride = tensor->strides[axis]};
+    if (param == NMS_BOXES)
+        input.coordinate_stride = tensor->strides[last--];
+    input.column_stride = last > axis && tensor->shape[last] > 1 ? tensor->strides[last] : 0;
+    return input;
+}
+
 nms_image nms_settings_of(const op_job *job) {
     const op_arg *args = job->args, *threshold = &args[NMS_SCORE_THRESHOLD];
     const layout *boxes = &args[NMS_BOXES].tensor.layout, *scores = &args[NMS_SCORES].tensor.layout;
     int axis = box_axis(job);
     nms_image image = {
+        .scores = strides_of(job, NMS_SCORES),
         .classes.data = args[NMS_CLASSES].present ? GIVEN : NULL,
         .objectness.data = args[NMS_OBJECTNESS].present ? GIVEN : NULL,
         .thresholds.data = threshold->is_tensor ? GIVEN : NULL,
@@ -81,6 +93,7 @@ nms_image nms_settings_of(const op_job *job) {
         .columns = scores->rank > axis + 1 ? (uint32_t)scores->shape[axis + 1] : 1,
         .threshold_count = threshold->is_tensor ? (uint32_t)layout_elements(&threshold->tensor.layout) : 0,
         .format = (nms_format)args[NMS_BOX_FORMAT].integer,
+        .forced_paths = job->paths ? (uint16_t)job->paths->forced : 0,
         .padded = args[NMS_PADDED].integer,
         .padded_rows = args[NMS_PADDED].integer ? args[NMS_MAX_TOTAL].integer : 0,
     };
@@ -89,7 +102,7 @@ nms_image nms_settings_of(const op_job *job) {
     image.boxes_per_class = boxes->rank == 4 && boxes->shape[2] != 1;
     set_scoring(&image, args);
     set_overlap(&image, args);
-    settle_caps(&image, job);
+    normalize_caps(&image, job);
     return image;
 }
 
@@ -104,18 +117,11 @@ static nms_input input_of(const op_job *job, enum nms_param param, int64_t index
         return (nms_input){0};
     const op_tensor *tensor = &job->args[param].tensor;
     const int64_t *strides = tensor->layout.strides;
-    nms_input input = {.dtype = tensor->layout.dtype};
-    if (param == NMS_SCORE_THRESHOLD) {
-        input.data = element_at(tensor, 0);
-        input.column_stride = strides[0];
-        return input;
-    }
-    int axis = box_axis(job), last = tensor->layout.rank - 1;
+    if (param == NMS_SCORE_THRESHOLD)
+        return (nms_input){
+            .data = element_at(tensor, 0), .column_stride = strides[0], .dtype = tensor->layout.dtype};
+    nms_input input = strides_of(job, param);
     input.data = element_at(tensor, index * strides[0]);
-    input.box_stride = strides[axis];
-    if (param == NMS_BOXES)
-        input.coordinate_stride = strides[last--];
-    input.column_stride = last > axis && tensor->layout.shape[last] > 1 ? strides[last] : 0;
     return input;
 }
 

@@ -1,5 +1,5 @@
-/* The arithmetic of upright boxes. rules.h includes it once for each real type, with REAL, the struct BOX
- * that has the corners, and TYPED(name). */
+/* The arithmetic of axis-aligned boxes. rules.h includes it once for each real type, and defines REAL, the
+ * struct BOX that has the corners, and TYPED(name). */
 
 PORTABLE REAL TYPED(nms_lesser)(REAL a, REAL b) {
 #ifdef __CUDA_ARCH__
@@ -17,7 +17,7 @@ PORTABLE REAL TYPED(nms_greater)(REAL a, REAL b) {
 #endif
 }
 
-/* False where a corner is NaN: such a box is no candidate. */
+/* Returns false where a corner is NaN: such a box is no candidate. */
 PORTABLE bool TYPED(nms_find_corners)(const REAL given[4], nms_format format, BOX *box) {
     REAL xa = given[0], ya = given[1], xb = given[2], yb = given[3];
     if (format == NMS_XYWH) {
@@ -40,7 +40,7 @@ PORTABLE REAL TYPED(nms_area)(const BOX *box) {
     return (box->x2 - box->x1) * (box->y2 - box->y1);
 }
 
-/* Not positive where the boxes are apart. */
+/* The area that two boxes share. It is not positive where they are apart. */
 PORTABLE REAL TYPED(nms_intersection)(const BOX *a, const BOX *b) {
     REAL width = TYPED(nms_lesser)(a->x2, b->x2) - TYPED(nms_greater)(a->x1, b->x1);
     REAL height = TYPED(nms_lesser)(a->y2, b->y2) - TYPED(nms_greater)(a->y1, b->y1);

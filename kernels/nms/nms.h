@@ -2,7 +2,7 @@
 #ifndef KILN_NMS_NMS_H
 #define KILN_NMS_NMS_H
 
-#include "kernels/nms/image.h"
+#include "kernels/nms/paths.h"
 #include "kernels/op.h"
 
 enum nms_param {
@@ -40,8 +40,8 @@ extern const op nms_op;
 
 int64_t nms_image_count(const op_job *job);
 
-/* The sizes and settings that all the job's images share. Of the pointers, only whether they are NULL holds.
- */
+/* Returns the sizes and settings that all the job's images share. Its pointers only tell, by being NULL or
+ * not, which tensors were given. */
 nms_image nms_settings_of(const op_job *job);
 
 nms_image nms_image_of(const op_job *job, int64_t index);
@@ -55,9 +55,6 @@ bool nms_accept_fault(op_job *job, int64_t image, const nms_fault *fault);
 /* The rows that the job's images have filled so far. */
 int64_t nms_rows(const op_job *job);
 void nms_add_rows(op_job *job, int64_t rows);
-
-/* How many of the best candidates the CPU tries to fill the cap from; SIZE_MAX where it takes all. */
-size_t nms_cpu_first_wanted(const nms_image *image);
 
 /* Comparing all of a box's classes in vectors costs as much as testing this many scores one by one. */
 static inline size_t nms_cpu_tests_per_box(const nms_image *image) {

@@ -192,9 +192,8 @@ static bool plan(op_job *job) {
         return false;
     plan_outputs(job, &image);
     nms_plan_costs(job, &image);
-    /* Each of these has kernels of its own. */
-    job->batch_key =
-        (image.soft.decay != NMS_HARD ? 2U : !nms_is_plain(&image)) | (image.order.values ? 4U : 0U);
+    /* Soft-NMS, the other variants and float64 scores each have their own kernels, so they batch apart. */
+    job->batch_key = (nms_is_soft(&image) ? 2U : !nms_is_plain(&image)) | (image.order.values ? 4U : 0U);
     return true;
 }
 

@@ -41,9 +41,9 @@ PORTABLE double nms_as_score(const key_order *order, double value) {
     return order->values ? value : (double)(float)value;
 }
 
-/* The least score that passes `score > threshold`; NaN, which nothing reaches, for +inf.
- * With floors, "no threshold" is simply -inf. */
-PORTABLE double nms_floor_above(const key_order *order, double threshold) {
+/* Returns the least score that passes `score > threshold`, or NaN, which no score reaches, for +inf. With
+ * such a min_score, "no threshold" is simply -inf. */
+PORTABLE double nms_min_score_above(const key_order *order, double threshold) {
     threshold = nms_as_score(order, threshold);
     if (threshold == INFINITY)
         return NAN;

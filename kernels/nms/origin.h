@@ -6,7 +6,7 @@
 
 enum { NMS_ORIGIN_SAMPLES = 7 };
 
-/* Of the values that are not NaN; 0 if there is none. */
+/* Returns the median of the values that are not NaN, or 0 if there is none. */
 PORTABLE double nms_median_of_samples(const double values[NMS_ORIGIN_SAMPLES]) {
     double median = 0;
     for (int i = 0; i < NMS_ORIGIN_SAMPLES; i++) {
@@ -21,7 +21,8 @@ PORTABLE double nms_median_of_samples(const double values[NMS_ORIGIN_SAMPLES]) {
     return median;
 }
 
-/* The median of a few boxes, so that outliers and the empty boxes that pad a batch have no say. */
+/* The origin is the median of a few boxes, so outliers and the empty boxes that pad a batch do not move
+ * it. */
 PORTABLE nms_origin nms_choose_origin(const nms_image *image) {
     nms_origin origin = {0, 0};
     if (!image->overlap.is_f64 || nms_max_candidates(image) == 0)

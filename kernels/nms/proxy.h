@@ -7,8 +7,8 @@
 
 #include "kernels/nms/rules.h"
 
-/* With no more places than this, a bound that holds nothing else is too small to matter. */
-enum { NMS_LEAST_NORMAL_BITS = 1 << 23, NMS_MAX_SHAPES = 1 << 27 };
+/* With at most NMS_MAX_SHAPES places, a bound that holds only a place is too small to affect any test. */
+enum { NMS_MIN_NORMAL_BITS = 1 << 23, NMS_MAX_SHAPES = 1 << 27 };
 
 /* A float64 box's proxy ends this far from the origin, so that its area is finite. */
 #define NMS_PROXY_RANGE 0x1p60
@@ -25,18 +25,19 @@ typedef struct nms_origin {
     double x, y;
 } nms_origin;
 
-/* The greatest bound up to `bound` that has this place, or else one that is too small to matter. */
+/* Returns the greatest bound up to `bound` whose last bits are `place`, or else one too small to matter. */
 PORTABLE float nms_bound_with_place(float bound, uint32_t place, const nms_overlap *overlap) {
-    uint32_t least = NMS_LEAST_NORMAL_BITS + place;
+    uint32_t least = NMS_MIN_NORMAL_BITS + place;
     uint32_t above = bound >= NMS_SAFELY_NORMAL ? bits_of_float(bound) - least : 0;
     return float_of_bits(least + (above & ~overlap->place_mask));
 }
 
 PORTABLE uint32_t nms_place_of_proxy(const nms_box *box, const nms_overlap *overlap) {
-    return (bits_of_float(box->bound) - NMS_LEAST_NORMAL_BITS) & overlap->place_mask;
+    return (bits_of_float(box->bound) - NMS_MIN_NORMAL_BITS) & overlap->place_mask;
 }
 
-/* The margin outlasts the rounding to float32, and gives proxies of boxes that meet an area in common. */
+/* Moves a side outwards by more than float32 rounds, so the proxies of boxes that meet always share an
+ * area. */
 PORTABLE float nms_proxy_side(double position, double outwards) {
     position = nms_lesser_f64(nms_greater_f64(position, -NMS_PROXY_RANGE), NMS_PROXY_RANGE);
     return (float)(position + outwards * (fabs(position) * 0x1p-22 + 0x1p-40));
@@ -50,7 +51,7 @@ PORTABLE void nms_draw_proxy(const nms_box_f64 *corners, nms_box *box) {
     box->y2 = nms_proxy_side(corners->y2, 1);
 }
 
-/* False where the range may have cut the proxy short. */
+/* Returns false where NMS_PROXY_RANGE may have clipped the proxy. */
 PORTABLE bool nms_proxy_is_whole(const nms_box *box) {
     return nms_lesser(box->x1, box->y1) > (float)-NMS_PROXY_RANGE &&
            nms_greater(box->x2, box->y2) < (float)NMS_PROXY_RANGE;

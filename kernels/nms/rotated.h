@@ -17,7 +17,7 @@ PORTABLE double nms_rotated_area(const nms_rotated *box) {
     return 4.0 * box->half_width * box->half_height;
 }
 
-/* False where a value is NaN: such a box is no candidate. */
+/* Returns false where a value is NaN: such a box is no candidate. */
 PORTABLE bool nms_make_rotated(const double given[5], uint32_t place, nms_origin origin,
                                const nms_overlap *overlap, nms_rotated *shape, nms_box *box) {
     const nms_rotated made = {given[0],      given[1],     fabs(given[2]) * 0.5, fabs(given[3]) * 0.5,
@@ -53,9 +53,8 @@ PORTABLE double nms_edge_integral(double x0, double y0, double x1, double y1, co
     return (to - from) * ((right - left) * side + (1 - left - right) * 0.5 * (inner_low + inner_high));
 }
 
-/* By Green's theorem, round the larger box in the smaller one's frame. No vertex is classed as inside or
- * outside, so shared edges and corners are no special case, and the distance from the origin drops out first.
- */
+/* Finds the shared area by Green's theorem, integrating round the larger box in the smaller one's frame. No
+ * vertex is classed as inside or outside, so shared edges and corners are no special case. */
 PORTABLE double nms_rotated_intersection(const nms_rotated *a, const nms_rotated *b) {
     const nms_rotated *frame = nms_rotated_area(a) <= nms_rotated_area(b) ? a : b,
                       *other = frame == a ? b : a;
@@ -73,7 +72,7 @@ PORTABLE double nms_rotated_intersection(const nms_rotated *a, const nms_rotated
         x0 = x1;
         y0 = y1;
     }
-    /* Boxes that are apart, or only touch, leave rounding. */
+    /* Boxes that are apart, or only touch, leave a rounding error, which counts as 0. */
     return area > 1e-12 * nms_rotated_area(frame) ? fmin(area, nms_rotated_area(frame)) : 0.0;
 }
 

@@ -1,4 +1,8 @@
-/* The arithmetic of NMS. Every backend takes it from here, which is why they agree to the bit. */
+/* The arithmetic of NMS. Every backend takes it from here, which is why they agree to the bit.
+ *
+ * Greedy NMS takes the candidates best first, and keeps each one that no kept box overlaps past the
+ * threshold; see Felzenszwalb et al., "Object Detection with Discriminatively Trained Part-Based Models",
+ * TPAMI 2010. */
 #ifndef KILN_NMS_RULES_H
 #define KILN_NMS_RULES_H
 
@@ -33,7 +37,7 @@ typedef struct nms_overlap {
 
     /* The rest is for boxes that have proxies; see proxy.h. */
     double exact_threshold;
-    void *shapes; /* the backend's, with room for each box; NULL for upright float32 boxes */
+    void *shapes; /* supplied by the backend; NULL for upright float32 boxes */
     uint32_t place_mask;
     bool is_rotated, is_f64;
 } nms_overlap;
@@ -52,7 +56,7 @@ PORTABLE bool nms_is_inert(const nms_box *box) {
     return box->bound == INFINITY;
 }
 
-/* False where a corner is NaN: such a box is no candidate. */
+/* Returns false where a corner is NaN: such a box is no candidate. */
 PORTABLE bool nms_make_box(const float given[4], nms_format format, const nms_overlap *overlap,
                            nms_box *box) {
     bool valid = nms_find_corners(given, format, box);
@@ -62,8 +66,8 @@ PORTABLE bool nms_make_box(const float given[4], nms_format format, const nms_ov
     return valid;
 }
 
-/* True for every pair that overlaps past the threshold, and for few others. It grows with `a`, so it also
- * holds for a box drawn around several others and given their least bound. */
+/* A cheap test that every pair past the threshold passes, and few others do. A larger `a` passes whenever a
+ * smaller one does, so it also serves for a box drawn around several others and given their least bound. */
 PORTABLE bool nms_may_overlap(const nms_box *a, const nms_box *b) {
     return nms_intersection(a, b) > a->bound + b->bound;
 }

@@ -1,5 +1,5 @@
-/* All but plain NMS: float64 and rotated boxes, the other measures of overlap, and Soft-NMS's decay.
- * nms_may_overlap holds for every pair that these find. */
+/* The variants of NMS: float64 and rotated boxes, the other measures of overlap, and Soft-NMS's decay. Every
+ * pair that overlaps by these rules also passes nms_may_overlap. */
 #ifndef KILN_NMS_VARIANTS_H
 #define KILN_NMS_VARIANTS_H
 
@@ -7,10 +7,10 @@
 
 typedef enum nms_decay { NMS_LINEAR, NMS_GAUSSIAN, NMS_HARD } nms_decay;
 
-typedef struct nms_softness {
+typedef struct nms_soft_settings {
     nms_decay decay;
     double sigma;
-} nms_softness;
+} nms_soft_settings;
 
 /* As nms_make_box, for any measure. */
 PORTABLE bool nms_make_variant_box(const float given[4], nms_format format, const nms_overlap *overlap,
@@ -22,7 +22,7 @@ PORTABLE bool nms_make_variant_box(const float given[4], nms_format format, cons
     return valid;
 }
 
-/* The same for an upright float64 box, whose shape is to lie at `place`. */
+/* Makes the proxy and the shape of an upright float64 box, whose shape is to lie at `place`. */
 PORTABLE bool nms_make_box_f64(const double given[4], uint32_t place, nms_format format, nms_origin origin,
                                const nms_overlap *overlap, nms_box_f64 *shape, nms_box *box) {
     nms_box_f64 made;
@@ -43,7 +43,7 @@ PORTABLE bool nms_make_box_f64(const double given[4], uint32_t place, nms_format
     return valid;
 }
 
-/* The rest is for a pair that may overlap. */
+/* The functions below take only pairs that have passed nms_may_overlap. */
 
 PORTABLE double nms_overlap_value_f64(const nms_box *a, const nms_box *b, const nms_overlap *overlap) {
     const nms_box_f64 *shapes = (const nms_box_f64 *)overlap->shapes;
@@ -84,7 +84,7 @@ PORTABLE bool nms_variant_does_overlap(const nms_box *a, const nms_box *b, const
 /* The score that is left after a kept box, of a pair that may overlap and competes. Soft-NMS is from Bodla et
  * al., "Soft-NMS: Improving Object Detection With One Line of Code", ICCV 2017. */
 PORTABLE double nms_decayed(double score, const nms_box *kept, const nms_box *box, const nms_overlap *overlap,
-                            nms_softness soft, const key_order *order) {
+                            nms_soft_settings soft, const key_order *order) {
     double value = nms_overlap_value(kept, box, overlap);
     if (!(value > overlap->exact_threshold))
         return score;
@@ -93,8 +93,8 @@ PORTABLE double nms_decayed(double score, const nms_box *kept, const nms_box *bo
 }
 
 /* A decay would raise a negative score, so Soft-NMS takes none. */
-PORTABLE bool nms_passes_soft_floor(double score, double floor) {
-    return score > 0 && score >= floor;
+PORTABLE bool nms_passes_soft_min_score(double score, double min_score) {
+    return score > 0 && score >= min_score;
 }
 
 #endif

@@ -151,7 +151,7 @@ static double *draw_scores(const nms_case *self, uint64_t *seed, int64_t count, 
 
 static kiln_dtype draw_value_type(const nms_case *self, uint64_t *seed) {
     static const kiln_dtype types[] = {KILN_F32, KILN_F32, KILN_F32, KILN_F16, KILN_BF16, KILN_F64};
-    return self->all_f64 ? KILN_F64 : RANDOM_PICK(seed, types);
+    return self->all_f64 ? KILN_F64 : self->all_f32 ? KILN_F32 : RANDOM_PICK(seed, types);
 }
 
 /* The axes in a random order, sometimes with gaps. */

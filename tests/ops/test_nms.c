@@ -1,5 +1,5 @@
 /* Holds one backend to the plain reference, on seeded random requests, alone and in batches. */
-#include "kernels/nms/cuda/lay_out.h"
+#include "kernels/nms/paths.h"
 #include "tests/ops/nms_case.h"
 #include "tests/ops/suite.h"
 
@@ -191,7 +191,7 @@ TEST(other_overlaps_and_rotated_boxes) {
     run_random(15000000, scaled(12), 1, 0, lengthen_and_vary);
 }
 
-TEST(an_endless_box_meets_those_of_earlier_waves) {
+TEST(an_endless_box_meets_those_of_earlier_tiles) {
     enum { COUNT = 6000 };
     float *boxes = test_memory(COUNT, 4 * sizeof *boxes), score = 1;
     for (size_t i = 0; i < COUNT; i++)
@@ -364,7 +364,7 @@ static void cap_many_long_images(nms_case *asked, uint64_t *seed) {
     asked->max_per_class = NO_CAP;
 }
 
-TEST(a_low_cap_on_too_many_images_for_heads) {
+TEST(a_low_cap_on_too_many_images_for_topk) {
     run_random(19000000, scaled(5), 1, 0, cap_many_long_images);
 }
 
@@ -380,15 +380,15 @@ TEST(boxes_of_very_different_sides_at_a_threshold_near_zero) {
     run_random(20000000, scaled(10), 1, 0, shrink_threshold);
 }
 
-/* The best candidates all lie outside the groups that the GPU estimates from, so its shortlist overflows. */
-TEST(scores_that_mislead_the_shortlist) {
+/* The best candidates all lie outside the bins that the GPU estimates from, so its preselection overflows. */
+TEST(scores_that_mislead_the_preselection) {
     enum { COUNT = 20000, CAP = 1000 };
-    const uint32_t groups = nms_groups_for(NMS_MAX_SHORTLIST);
+    const uint32_t bins = nms_bins_for(NMS_MAX_PRESELECTED);
     float *boxes = test_memory(COUNT, 4 * sizeof *boxes), *scores = test_memory(COUNT, sizeof *scores);
     for (uint32_t i = 0; i < COUNT; i++) {
         memcpy(boxes + (size_t)4 * i, (float[]){10.0F * (float)i, 0, 10.0F * (float)i + 5, 5},
                4 * sizeof *boxes);
-        scores[i] = nms_group_of(i, groups) < NMS_NOTED_GROUPS ? 0 : (float)(i + 1);
+        scores[i] = nms_bin_of(i, bins) < NMS_SAMPLED_BINS ? 0 : (float)(i + 1);
     }
     op_job *job = test_memory(1, sizeof *job);
     job->args[NMS_BOXES] = (op_arg){true, true, .tensor = {{KILN_F32, 2, {COUNT, 4}, {4, 1}}, boxes}};
@@ -542,6 +542,86 @@ TEST(float64_on_every_path) {
     forces_f64 = false;
 }
 
+/* The case's last three bits choose float64, the scene and a class cap. Clusters overflow the graph. */
+static void check_forced_path(unsigned forced, unsigned excluded, uint64_t number, bool soft) {
+    uint64_t seed = number;
+    op_paths paths = {.forced = forced};
+    nms_case asked = {.scene = number & 2 && !(forced & NMS_PATH_GRAPH) ? CLUSTERED : SCATTERED,
+                      .images = 1 + random_below(&seed, 2),
+                      .boxes = 60 + random_below(&seed, 200),
+                      .columns = 3,
+                      .iou = 0.6F,
+                      .soft = soft,
+                      .all_f64 = number & 1,
+                      .all_f32 = !(number & 1),
+                      .max_total = forced & NMS_PATH_TOPK ? 20 + random_below(&seed, 30) : NO_CAP,
+                      .max_per_class = number & 4 ? 25 : NO_CAP,
+                      .job.paths = &paths};
+    nms_case_fill(&asked, &seed);
+    run(&asked, 1);
+    check(&asked, number);
+    if ((paths.taken & forced) != forced || paths.taken & excluded)
+        fail_msg("case %lu: forced the paths %#x, and took %#x", number, forced, (unsigned)paths.taken);
+    nms_case_free(&asked);
+}
+
+TEST(each_path_can_be_forced) {
+    enum { BLOCKS = NMS_PATH_SMALL_BLOCK | NMS_PATH_LARGE_BLOCK };
+    static const struct {
+        backend where;
+        unsigned path, excluded;
+        bool soft;
+    } rows[] = {
+        {BACKEND_CPU, NMS_PATH_TOPK, NMS_PATH_TREE | NMS_PATH_GRAPH, false},
+        {BACKEND_CPU, NMS_PATH_LIST, NMS_PATH_TREE | NMS_PATH_GRAPH, false},
+        {BACKEND_CPU, NMS_PATH_TREE, NMS_PATH_LIST | NMS_PATH_GRAPH, false},
+        {BACKEND_CPU, NMS_PATH_GRAPH, NMS_PATH_LIST, false},
+        {BACKEND_CPU, NMS_PATH_LIST, NMS_PATH_TREE, true},
+        {BACKEND_CPU, NMS_PATH_TREE, NMS_PATH_LIST, true},
+        {BACKEND_CUDA, NMS_PATH_TOPK, BLOCKS | NMS_PATH_TILED, false},
+        {BACKEND_CUDA, NMS_PATH_TILED, BLOCKS, false},
+        {BACKEND_CUDA, NMS_PATH_SMALL_BLOCK, NMS_PATH_LARGE_BLOCK | NMS_PATH_TOPK, false},
+        {BACKEND_CUDA, NMS_PATH_LARGE_BLOCK, NMS_PATH_SMALL_BLOCK | NMS_PATH_TOPK, false},
+        {BACKEND_CUDA, NMS_PATH_SMALL_BLOCK, NMS_PATH_LARGE_BLOCK, true},
+        {BACKEND_CUDA, NMS_PATH_LARGE_BLOCK, NMS_PATH_SMALL_BLOCK, true},
+    };
+    for (size_t row = 0; row < COUNT_OF(rows); row++) {
+        for (uint64_t i = 0; rows[row].where == backend_under_test.device->backend && i < 16; i++) {
+            unsigned segments = i & 8 ? NMS_PATH_JOINT : NMS_PATH_BY_CLASS;
+            check_forced_path(rows[row].path | segments,
+                              rows[row].excluded | (segments ^ (NMS_PATH_JOINT | NMS_PATH_BY_CLASS)),
+                              50000000 + 16 * row + i, rows[row].soft);
+        }
+    }
+}
+
+/* One image under a class cap, among enough others that the pass prefers block NMS. */
+TEST(the_path_of_a_pass_does_not_depend_on_the_order_of_its_images) {
+    if (backend_under_test.device->backend != BACKEND_CUDA)
+        skip();
+    for (size_t capped = 0; capped < 2; capped++) {
+        op_paths paths = {0};
+        nms_case cases[2];
+        for (uint64_t i = 0, seed = 51000000; i < 2; i++) {
+            cases[i] = (nms_case){.images = i == capped ? 1 : NMS_MANY_CAPPED_SEGMENTS,
+                                  .boxes = 100,
+                                  .columns = 2,
+                                  .iou = 0.5F,
+                                  .all_f32 = true,
+                                  .max_total = 50,
+                                  .max_per_class = i == capped ? 10 : NO_CAP,
+                                  .job.paths = &paths};
+            nms_case_fill(&cases[i], &seed);
+        }
+        run(cases, 2);
+        assert_int_equal(paths.taken, NMS_PATH_JOINT | NMS_PATH_SMALL_BLOCK);
+        for (size_t i = 0; i < 2; i++) {
+            check(&cases[i], i);
+            nms_case_free(&cases[i]);
+        }
+    }
+}
+
 static void multiply_images(nms_case *asked, uint64_t *seed) {
     asked->images = 200 + random_below(seed, 400);
     asked->padded &= asked->max_total <= 100;
@@ -634,7 +714,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(long_segments),
         cmocka_unit_test(parents_of_plain_boxes),
         cmocka_unit_test(other_overlaps_and_rotated_boxes),
-        cmocka_unit_test(an_endless_box_meets_those_of_earlier_waves),
+        cmocka_unit_test(an_endless_box_meets_those_of_earlier_tiles),
         cmocka_unit_test(soft_suppression),
         cmocka_unit_test(class_caps_that_bind_late),
         cmocka_unit_test(class_caps_that_bind_one_after_another),
@@ -643,13 +723,15 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_best_of_many_passing_classes),
         cmocka_unit_test(a_low_cap_on_many_candidates),
         cmocka_unit_test(a_high_cap_on_many_more_candidates),
-        cmocka_unit_test(a_low_cap_on_too_many_images_for_heads),
+        cmocka_unit_test(a_low_cap_on_too_many_images_for_topk),
         cmocka_unit_test(boxes_of_very_different_sides_at_a_threshold_near_zero),
-        cmocka_unit_test(scores_that_mislead_the_shortlist),
+        cmocka_unit_test(scores_that_mislead_the_preselection),
         cmocka_unit_test(a_cap_that_is_filled_among_ties),
         cmocka_unit_test(many_long_segments_at_once),
         cmocka_unit_test(one_large_image_on_several_threads),
         cmocka_unit_test(float64_on_every_path),
+        cmocka_unit_test(each_path_can_be_forced),
+        cmocka_unit_test(the_path_of_a_pass_does_not_depend_on_the_order_of_its_images),
         cmocka_unit_test(more_images_than_one_pass_takes),
         cmocka_unit_test(bad_data_fails_its_own_request_and_no_other),
         cmocka_unit_test(a_stopped_request_leaves_its_neighbours_their_answers),

@@ -43,21 +43,21 @@ TEST(a_cap_spares_the_cpu_most_candidates_but_not_in_the_worst_case) {
     assert_true(without->worst_cpu_us > 10 * with_threshold_us);
 }
 
-static size_t first_wanted_of_best_classes(int64_t max_total, int64_t max_per_class, bool class_agnostic) {
+static size_t topk_size_of_best_classes(int64_t max_total, int64_t max_per_class, bool class_agnostic) {
     op_job *job = planned(max_total, true);
     job->args[NMS_MAX_PER_CLASS] = (op_arg){.present = max_per_class != NO_CAP, .integer = max_per_class};
     job->args[NMS_BEST_CLASS].integer = true;
     job->args[NMS_CLASS_AGNOSTIC].integer = class_agnostic;
     nms_image image = nms_settings_of(job);
-    return nms_cpu_first_wanted(&image);
+    return nms_cpu_topk_size(&image);
 }
 
-TEST(best_classes_are_shortlisted_unless_their_walk_stops_at_the_cap) {
-    assert_int_equal(first_wanted_of_best_classes(1024, NO_CAP, false), SIZE_MAX);
-    assert_int_equal(first_wanted_of_best_classes(1024, 100, false), 6 * 1024);
-    assert_int_equal(first_wanted_of_best_classes(1025, NO_CAP, false), 6 * 1025);
-    assert_int_equal(first_wanted_of_best_classes(2048, NO_CAP, true), SIZE_MAX);
-    assert_int_equal(first_wanted_of_best_classes(2049, NO_CAP, true), 6 * 2049);
+TEST(best_classes_take_a_topk_unless_greedy_nms_stops_at_the_cap) {
+    assert_int_equal(topk_size_of_best_classes(1024, NO_CAP, false), SIZE_MAX);
+    assert_int_equal(topk_size_of_best_classes(1024, 100, false), 6 * 1024);
+    assert_int_equal(topk_size_of_best_classes(1025, NO_CAP, false), 6 * 1025);
+    assert_int_equal(topk_size_of_best_classes(2048, NO_CAP, true), SIZE_MAX);
+    assert_int_equal(topk_size_of_best_classes(2049, NO_CAP, true), 6 * 2049);
 }
 
 int main(void) {
@@ -65,7 +65,7 @@ int main(void) {
         cmocka_unit_test(few_rows_lower_the_estimate_and_many_raise_it),
         cmocka_unit_test(a_cap_that_was_reached_says_nothing),
         cmocka_unit_test(a_cap_spares_the_cpu_most_candidates_but_not_in_the_worst_case),
-        cmocka_unit_test(best_classes_are_shortlisted_unless_their_walk_stops_at_the_cap),
+        cmocka_unit_test(best_classes_take_a_topk_unless_greedy_nms_stops_at_the_cap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,7 +19,7 @@ static inline cudaLaunchConfig_t launch_config(dim3 grid, unsigned threads, void
     return config;
 }
 
-// A failure shows when the server next waits for the stream.
+// A failed launch shows when the executor next waits for the stream.
 template <typename... Parameters, typename... Arguments>
 static void launch(void (*kernel)(Parameters...), dim3 grid, unsigned threads, void *stream,
                    Arguments... arguments) {
@@ -33,7 +33,7 @@ static inline unsigned blocks_each(uint64_t needed, uint64_t items) {
     return static_cast<unsigned>(GREATER(LESSER(needed, share), 1));
 }
 
-// The same for blocks whose start takes about as long as their work: no more than run at once.
+// As blocks_each, for blocks whose start takes about as long as their work: no more than can run at once.
 static inline unsigned resident_blocks_each(uint64_t needed, uint64_t items) {
     return blocks_each(needed, 8 * items);
 }
@@ -67,8 +67,8 @@ template <typename T> DEVICE T from_lane(T value, unsigned lane) {
     return __shfl_sync(ALL_LANES, value, static_cast<int>(lane));
 }
 
-// Every lane calls it. Coming from one lane, it tells the compiler that the warp stays together where it
-// branches on this.
+// Returns warp_index() by a shuffle, which tells the compiler that a branch on it does not split the warp.
+// Every lane calls it.
 DEVICE unsigned common_warp_index() {
     return from_lane(warp_index(), 0);
 }
@@ -160,11 +160,12 @@ template <bool F64> struct key_greater {
     }
 };
 
-// A bitonic sort of one key per thread, greatest first. Threads from `count` on hold 0.
-// `exchange` is shared memory for a key per thread; the caller may have just read it.
+// A bitonic sort of one key per thread, greatest first (Batcher, "Sorting Networks and Their Applications",
+// AFIPS 1968). Threads from `count` on hold 0. `exchange` is shared memory for a key per thread; the caller
+// may have just read it.
 template <typename Greater>
 DEVICE uint64_t block_sort(uint64_t key, unsigned count, uint64_t *exchange, Greater greater) {
-    auto settle = [&](uint64_t other, unsigned size, unsigned distance) {
+    auto compare_exchange = [&](uint64_t other, unsigned size, unsigned distance) {
         bool takes_greater = ((threadIdx.x & distance) == 0) == ((threadIdx.x & size) == 0);
         key = greater(other, key) == takes_greater ? other : key;
     };
@@ -173,12 +174,12 @@ DEVICE uint64_t block_sort(uint64_t key, unsigned count, uint64_t *exchange, Gre
             __syncthreads();
             exchange[threadIdx.x] = key;
             __syncthreads();
-            settle(exchange[threadIdx.x ^ distance], size, distance);
+            compare_exchange(exchange[threadIdx.x ^ distance], size, distance);
         }
 #pragma unroll
         for (unsigned distance = WARP / 2; distance > 0; distance /= 2)
             if (distance < size)
-                settle(__shfl_xor_sync(ALL_LANES, key, static_cast<int>(distance)), size, distance);
+                compare_exchange(__shfl_xor_sync(ALL_LANES, key, static_cast<int>(distance)), size, distance);
     }
     return key;
 }

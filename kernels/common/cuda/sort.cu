@@ -11,11 +11,11 @@ constexpr unsigned KEYS_PER_BLOCK = MERGE_THREADS / LANES_PER_KEY;
 
 template <bool F64>
 static __global__ void __launch_bounds__(KEY_SORT_RUN)
-    sort_runs(const key_list *lists, const uint32_t *hold) {
+    sort_runs(const key_list *lists, const uint32_t *skip) {
     __shared__ uint64_t exchange[KEY_SORT_RUN];
     pdl_wait_and_trigger();
     const key_list list = lists[blockIdx.x];
-    if (!list.spare || (hold && *hold))
+    if (!list.spare || (skip && *skip))
         return;
     for (uint32_t start = blockIdx.y * KEY_SORT_RUN; start < list.count; start += gridDim.y * KEY_SORT_RUN) {
         uint32_t count = LESSER(list.count - start, static_cast<uint32_t>(KEY_SORT_RUN));
@@ -53,10 +53,10 @@ DEVICE uint32_t count_greater(const uint64_t *keys, uint32_t count, uint32_t run
 // A key's place in the merged run is the number of keys greater than it, so no thread waits for another.
 template <bool F64>
 static __global__ void __launch_bounds__(MERGE_THREADS)
-    merge_runs(const key_list *lists, const uint32_t *hold, uint32_t run, bool from_spare) {
+    merge_runs(const key_list *lists, const uint32_t *skip, uint32_t run, bool from_spare) {
     pdl_wait_and_trigger();
     const key_list list = lists[blockIdx.x];
-    if (!list.spare || list.count <= run || (hold && *hold))
+    if (!list.spare || list.count <= run || (skip && *skip))
         return;
     const uint64_t *from = from_spare ? list.spare : list.keys;
     uint64_t *to = from_spare ? list.keys : list.spare;
@@ -80,12 +80,12 @@ static __global__ void __launch_bounds__(MERGE_THREADS)
 }
 
 void key_lists_sort(const key_list *lists, uint32_t list_count, uint32_t longest, bool has_f64_values,
-                    const uint32_t *hold, void *stream) {
+                    const uint32_t *skip, void *stream) {
     dim3 grid(list_count, blocks_each(divide_up(longest, KEY_SORT_RUN), list_count * UINT64_C(4)));
-    pdl_launch(has_f64_values ? sort_runs<true> : sort_runs<false>, grid, KEY_SORT_RUN, stream, lists, hold);
+    pdl_launch(has_f64_values ? sort_runs<true> : sort_runs<false>, grid, KEY_SORT_RUN, stream, lists, skip);
     grid.y = blocks_each(divide_up(longest, KEYS_PER_BLOCK), list_count);
     bool from_spare = false;
     for (uint64_t run = KEY_SORT_RUN; run < longest; run *= KEY_SORT_WAYS, from_spare = !from_spare)
         pdl_launch(has_f64_values ? merge_runs<true> : merge_runs<false>, grid, MERGE_THREADS, stream, lists,
-                   hold, static_cast<uint32_t>(run), from_spare);
+                   skip, static_cast<uint32_t>(run), from_spare);
 }

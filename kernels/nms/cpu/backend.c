@@ -5,57 +5,62 @@
 #include "kernels/nms/origin.h"
 
 enum { MAX_GROUP = 256, GROUP_KEYS = 1 << 22 };
-enum { MIN_WANTED = 2048, CANDIDATES_PER_KEPT = 6, WIDENING = 8, MIN_CLASSES_PER_TREE = 4 };
+enum { MIN_CLASSES_PER_TREE = 4 };
 
 /* Below this, waking other threads costs more than it saves. */
-#define LEAST_COST_TO_SHARE_US 100.0
+#define MIN_COST_TO_SHARE_US 100.0
 
 typedef struct group {
-    unsigned lanes;
+    unsigned threads;
     size_t capacity;
     nms_scratch *scratch; /* one for each lane */
     nms_cpu_image *images;
 } group;
 
-static nms_scratch lay_out_scratch(arena *memory, const nms_image *image, unsigned lanes) {
+static nms_scratch lay_out_scratch(arena *memory, const nms_image *image, unsigned threads) {
     size_t candidates = nms_max_candidates(image);
-    size_t longest_segment = nms_walks_jointly(image) ? candidates : LESSER(image->box_count, candidates);
+    size_t longest_segment = nms_takes_classes_jointly(image) || image->forced_paths
+                                 ? candidates
+                                 : LESSER(image->box_count, candidates);
     nms_scratch scratch = {0};
     scratch.candidates = ARENA_TAKE(memory, uint64_t, candidates);
     scratch.spare = ARENA_TAKE(memory, uint64_t, candidates);
     scratch.segment_ends =
         ARENA_TAKE(memory, uint32_t, 2 * (size_t)GREATER(image->columns, NMS_LABEL_SEGMENTS));
-    scratch.floors = ARENA_TAKE(memory, double, image->threshold_count);
+    scratch.min_scores = ARENA_TAKE(memory, double, image->threshold_count);
     scratch.f64_scores = ARENA_TAKE(memory, double, nms_f64_score_count(image));
-    scratch.kept_list = ARENA_TAKE(memory, nms_box, (size_t)lanes * NMS_LIST_ROOM);
+    scratch.kept_list = ARENA_TAKE(memory, nms_box, (size_t)threads * NMS_LIST_CAPACITY);
     scratch.class_counts = ARENA_TAKE(memory, nms_class_count, nms_cpu_max_class_slots(image));
-    bool soft = image->soft.decay != NMS_HARD;
-    size_t indexed = image->max_total > NMS_LIST_LIMIT ? longest_segment : 0;
-    size_t softened = soft ? GREATER(longest_segment, LESSER(candidates, NMS_MIN_TO_SPLIT)) : 0;
+    bool soft = nms_is_soft(image);
+    size_t indexed = nms_cpu_may_need_tree(image, image->max_total) ? longest_segment : 0;
+    size_t soft_count = soft ? GREATER(longest_segment, LESSER(candidates, NMS_MIN_TO_SPLIT)) : 0;
     scratch.shapes = arena_take(memory, nms_shape_count(image), nms_shape_size(image));
-    scratch.heap = ARENA_TAKE(memory, nms_pending, softened);
-    scratch.softening =
-        ARENA_TAKE(memory, nms_block, divide_up(LESSER(softened, image->max_total), NMS_BLOCK_LANES));
+    scratch.heap = ARENA_TAKE(memory, nms_pending, soft_count);
+    scratch.soft_kept =
+        ARENA_TAKE(memory, nms_block, divide_up(LESSER(soft_count, image->max_total), NMS_BLOCK_LANES));
     nms_tree_lay_out(&scratch.tree, memory, image->parents.data ? image->box_count : indexed);
     nms_graph_lay_out(&scratch.graph, memory, soft ? 0 : indexed);
     scratch.ranks = ARENA_TAKE(memory, uint32_t, soft ? indexed : 0);
     return scratch;
 }
 
-/* Only for so many classes that these take about as much memory as the candidates do. */
-static void lay_out_lane_trees(nms_scratch *scratch, arena *memory, const nms_image *image, unsigned lanes) {
+/* Gives each thread its own tree and graph, but only where the classes are so many that these take about as
+ * much memory as the candidates do. */
+static void lay_out_thread_trees(nms_scratch *scratch, arena *memory, const nms_image *image,
+                                 unsigned threads) {
     uint32_t max_kept = LESSER(LESSER(image->max_total, image->max_per_class), image->box_count);
-    bool has_long_classes = !nms_walks_jointly(image) && !image->best_class && max_kept > NMS_LIST_LIMIT;
-    if (lanes < 2 || image->columns < MIN_CLASSES_PER_TREE * lanes || !has_long_classes ||
-        image->soft.decay != NMS_HARD)
+    bool has_long_classes =
+        !nms_takes_classes_jointly(image) && !image->best_class && nms_cpu_may_need_tree(image, max_kept);
+    if (threads < 2 || image->columns < MIN_CLASSES_PER_TREE * threads || !has_long_classes ||
+        nms_is_soft(image))
         return;
-    scratch->for_lanes = ARENA_TAKE(memory, nms_scratch, lanes);
-    for (unsigned lane = 0; lane < lanes; lane++) {
+    scratch->for_threads = ARENA_TAKE(memory, nms_scratch, threads);
+    for (unsigned thread = 0; thread < threads; thread++) {
         nms_scratch own = {0};
         nms_tree_lay_out(&own.tree, memory, image->box_count);
         nms_graph_lay_out(&own.graph, memory, image->box_count);
         if (memory->base)
-            scratch->for_lanes[lane] = own;
+            scratch->for_threads[thread] = own;
     }
 }
 
@@ -63,16 +68,16 @@ static group lay_out_group(arena *memory, const op_job *job, const op_thread_poo
     nms_image image = nms_settings_of(job);
     size_t images = (size_t)nms_image_count(job), max_kept = nms_max_kept(&image);
     size_t labels = image.classes.data ? image.box_count : 0;
-    group all = {.lanes = images > 1 && job->cost_us[BACKEND_CPU] >= LEAST_COST_TO_SHARE_US
-                              ? thread_pool->threads
-                              : 1};
-    all.lanes = (unsigned)LESSER(all.lanes, images);
+    group all = {.threads = images > 1 && job->cost_us[BACKEND_CPU] >= MIN_COST_TO_SHARE_US
+                                ? thread_pool->threads
+                                : 1};
+    all.threads = (unsigned)LESSER(all.threads, images);
     all.capacity = LESSER(GROUP_KEYS / (max_kept + labels + 1), MAX_GROUP);
-    all.capacity = LESSER(GREATER(all.capacity, all.lanes), images);
-    all.scratch = ARENA_TAKE(memory, nms_scratch, all.lanes);
+    all.capacity = LESSER(GREATER(all.capacity, all.threads), images);
+    all.scratch = ARENA_TAKE(memory, nms_scratch, all.threads);
     all.images = ARENA_TAKE(memory, nms_cpu_image, all.capacity);
     const op_thread_pool *own_thread_pool =
-        all.lanes == 1 && thread_pool->threads > 1 && job->worst_cpu_us >= LEAST_COST_TO_SHARE_US
+        all.threads == 1 && thread_pool->threads > 1 && job->worst_cpu_us >= MIN_COST_TO_SHARE_US
             ? thread_pool
             : NULL;
     const nms_simd *simd = nms_simd_for(thread_pool->level);
@@ -81,12 +86,12 @@ static group lay_out_group(arena *memory, const op_job *job, const op_thread_poo
         *for_variants = nms_simd_for_variants(simd, &image);
         simd = for_variants;
     }
-    for (unsigned lane = 0; lane < all.lanes; lane++) {
+    for (unsigned thread = 0; thread < all.threads; thread++) {
         nms_scratch scratch = lay_out_scratch(memory, &image, parallel_threads(own_thread_pool));
         if (!job->low_memory)
-            lay_out_lane_trees(&scratch, memory, &image, parallel_threads(own_thread_pool));
+            lay_out_thread_trees(&scratch, memory, &image, parallel_threads(own_thread_pool));
         if (memory->base)
-            all.scratch[lane] = scratch;
+            all.scratch[thread] = scratch;
     }
     for (size_t slot = 0; slot < all.capacity; slot++) {
         uint64_t *kept = ARENA_TAKE(memory, uint64_t, max_kept);
@@ -112,39 +117,28 @@ void nms_cpu_measure(op_batch *batch) {
     }
 }
 
-size_t nms_cpu_first_wanted(const nms_image *image) {
-    if (image->soft.decay != NMS_HARD || nms_max_kept(image) < image->max_total)
-        return NMS_ALL_WANTED;
-    /* With best_class the floor cannot rise, so a shortlist only spares a walk that takes all it is given. */
-    bool walk_stops_early = nms_walks_jointly(image) && image->max_total <= NMS_LIST_LIMIT;
-    if (image->best_class && walk_stops_early)
-        return NMS_ALL_WANTED;
-    return GREATER((size_t)image->max_total * CANDIDATES_PER_KEPT, MIN_WANTED);
-}
-
 /* The best candidates usually fill a cap, and more are fetched if they do not. */
 static void find_kept(nms_cpu_image *work, nms_scratch *scratch) {
     work->fault = (nms_fault){.label_at = NMS_NO_FAULT, .threshold_at = NMS_NO_FAULT};
-    size_t wanted = nms_cpu_first_wanted(&work->image);
-    /* Without vectors a second scan costs far more than a longer list. */
-    if (!nms_cpu_scans_in_vectors(&work->image))
-        wanted = GREATER(wanted, (size_t)WIDENING * MIN_WANTED);
+    size_t wanted = nms_cpu_topk_size(&work->image);
+    wanted = GREATER(wanted, NMS_TOPK_SAMPLES);
     for (;;) {
-        nms_shortlist found = nms_cpu_filter(work, scratch, wanted);
+        nms_topk_list found = nms_cpu_filter(work, scratch, wanted);
+        op_job_took_path(work->job, found.least ? NMS_PATH_TOPK : 0);
         work->kept_count = 0;
         if (found.count > 0)
             nms_cpu_suppress(work, scratch, found.count);
         if (!found.least || work->kept_count == work->image.max_total)
             return;
         size_t shortfall = work->image.max_total / GREATER(work->kept_count, 1);
-        wanted = LESSER(wanted * WIDENING, UINT32_MAX) * shortfall;
+        wanted = LESSER(wanted * NMS_CPU_TOPK_GROWTH, UINT32_MAX) * shortfall;
     }
 }
 
-static void solve(void *context, size_t slot, unsigned lane) {
+static void solve(void *context, size_t slot, unsigned thread) {
     group *all = context;
     nms_cpu_image *work = &all->images[slot];
-    nms_scratch *scratch = &all->scratch[lane];
+    nms_scratch *scratch = &all->scratch[thread];
     nms_image *image = &work->image;
     if (image->overlap.shapes)
         image->overlap.shapes = scratch->shapes;
@@ -152,7 +146,7 @@ static void solve(void *context, size_t slot, unsigned lane) {
         image->order.values = scratch->f64_scores;
     image->origin = nms_choose_origin(image);
     find_kept(work, scratch);
-    /* The lane's next image will take its scratch. */
+    /* Float64 scores are copied out, since the thread's next image will reuse its scratch. */
     for (uint32_t rank = 0; work->kept_scores && rank < work->kept_count; rank++)
         work->kept_scores[rank] = nms_key_score(&image->order, work->kept[rank]);
     if (image->parents.data)
@@ -173,7 +167,7 @@ static void write_boxes(const nms_cpu_image *work) {
 
 static void write_results(void *context, size_t slot, unsigned thread) {
     (void)thread;
-    /* A copy, which no store to a result can change. */
+    /* This is a copy, so the compiler knows that no store to a result changes it. */
     const nms_cpu_image work = ((const group *)context)->images[slot];
     *work.image.count = (int32_t)work.kept_count;
     for (int64_t rank = 0; rank < work.kept_count; rank++) {
@@ -190,7 +184,7 @@ static void write_results(void *context, size_t slot, unsigned thread) {
 static void run_job(op_job *job, const op_batch *batch) {
     arena memory = {batch->memory[OP_WORKSPACE].data, 0};
     group all = lay_out_group(&memory, job, batch->thread_pool);
-    const op_thread_pool *thread_pool = all.lanes > 1 ? batch->thread_pool : NULL;
+    const op_thread_pool *thread_pool = all.threads > 1 ? batch->thread_pool : NULL;
     int64_t images = nms_image_count(job);
     for (int64_t first = 0; all.images && first < images && !op_job_stopped(job);
          first += (int64_t)all.capacity) {

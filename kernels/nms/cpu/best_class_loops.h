@@ -1,11 +1,10 @@
-/* Finds boxes' best classes by reading every score, in loops that each table vectorises for its instructions.
- */
+/* Finds each box's best class by reading every score. Each simd_*.c vectorises these loops for itself. */
 #ifndef KILN_NMS_CPU_BEST_CLASS_LOOPS_H
 #define KILN_NMS_CPU_BEST_CLASS_LOOPS_H
 
 #include "kernels/nms/cpu/simd.h"
 
-/* float_of_f16, with masks for its branches. */
+/* Equals float_of_f16, but has masks in place of branches, so that it vectorises. */
 PORTABLE float nms_lanes_widen_f16(uint16_t half) {
     int32_t magnitude = half & 0x7fff;
     uint32_t tiny = -(uint32_t)(magnitude < 0x0400), special = -(uint32_t)(magnitude >= 0x7c00);
@@ -14,13 +13,13 @@ PORTABLE float nms_lanes_widen_f16(uint16_t half) {
                          (bits_of_float((float)magnitude * 0x1p-24F) & tiny));
 }
 
-/* An integer in the order of the value, the same for both zeros, and the least of all for NaN. */
+/* Returns an integer that sorts as the value does. Both zeros get the same one, and NaN the least. */
 PORTABLE int32_t nms_lanes_order(int32_t magnitude, int32_t sign_mask, int32_t infinity) {
     int32_t is_nan = -(int32_t)(magnitude > infinity);
     return (((magnitude ^ sign_mask) - sign_mask) & ~is_nan) | (INT32_MIN & is_nan);
 }
 
-/* Without an objectness, a 16-bit score is compared as it lies. */
+/* Without an objectness, a 16-bit score is compared by its bits, with no conversion. */
 PORTABLE int32_t nms_lanes_score_order(const void *scores, kiln_dtype dtype, int64_t index,
                                        const float *objectness) {
     if (dtype != KILN_F32 && !objectness) {
@@ -139,7 +138,7 @@ PORTABLE void nms_lanes_best_of_f64(const nms_image *image, uint32_t first, uint
         best[box] = (uint32_t)chosen[box];
 }
 
-/* Scores that are compared in float64 have to be stored in it. */
+/* The caller must not pass narrower scores that a float64 objectness widens. */
 PORTABLE void nms_lanes_best_classes(const nms_image *image, uint32_t first, uint32_t count, uint32_t *best) {
     if (image->scores.dtype == KILN_F64) {
         nms_lanes_best_of_f64(image, first, count, best);

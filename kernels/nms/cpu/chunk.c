@@ -1,8 +1,9 @@
+/* Loads candidates into a chunk. */
 #include "kernels/nms/cpu/chunk.h"
 
-enum { MIN_BLOCKS_TO_SKETCH = 3, SKETCH_STEP = 64 };
+enum { MIN_BLOCKS_TO_QUANTIZE = 3, QUANTIZED_STEP = 64 };
 
-/* Inlined with a constant type. Leaves the coordinates as they were given. */
+/* Copies the coordinates as they were given. It is inlined with a constant dtype. */
 PORTABLE void gather(const nms_cpu_image *work, const uint64_t *keys, size_t count, nms_block *restrict block,
                      kiln_dtype dtype) {
     const nms_input boxes = work->image.boxes;
@@ -52,20 +53,20 @@ void nms_cpu_prefetch_boxes(const nms_cpu_image *work, const uint64_t *keys, siz
 }
 
 void nms_chunk_load(nms_chunk *chunk, const nms_cpu_image *work, const uint64_t *keys, size_t count) {
-    memset(chunk->standing, 0, sizeof chunk->standing);
+    memset(chunk->alive, 0, sizeof chunk->alive);
     chunk->block_count = divide_up(count, NMS_BLOCK_LANES);
     /* Proxies are made one by one, so their boxes' cache misses would not overlap. */
     if (work->image.overlap.shapes)
         nms_cpu_prefetch_boxes(work, keys, count);
     for (size_t i = 0, first = 0; first < count; i++, first += NMS_BLOCK_LANES)
-        chunk->standing[i] =
+        chunk->alive[i] =
             nms_cpu_load_block(work, keys + first, LESSER(count - first, NMS_BLOCK_LANES), &chunk->blocks[i]);
-    chunk->sketched = chunk->block_count >= MIN_BLOCKS_TO_SKETCH;
-    if (!chunk->sketched)
+    chunk->is_quantized = chunk->block_count >= MIN_BLOCKS_TO_QUANTIZE;
+    if (!chunk->is_quantized)
         return;
-    /* The screen reads whole steps. */
-    size_t padded = divide_up(count, SKETCH_STEP) * SKETCH_STEP / NMS_BLOCK_LANES;
+    /* The coarse test reads whole vectors, so the last one is padded with empty blocks. */
+    size_t padded = divide_up(count, QUANTIZED_STEP) * QUANTIZED_STEP / NMS_BLOCK_LANES;
     for (size_t i = chunk->block_count; i < padded; i++)
         nms_block_clear(&chunk->blocks[i]);
-    work->simd->sketch(&chunk->sketch, chunk->blocks, padded, work->image.overlap.label_mask);
+    work->simd->quantize(&chunk->quantized, chunk->blocks, padded, work->image.overlap.label_mask);
 }

@@ -1,4 +1,4 @@
-/* Some hundreds of candidates in score order, from which kept boxes strike out what they overlap. */
+/* A chunk is up to NMS_CHUNK candidates in score order, in which kept boxes suppress what they overlap. */
 #ifndef KILN_NMS_CPU_CHUNK_H
 #define KILN_NMS_CPU_CHUNK_H
 
@@ -6,10 +6,10 @@
 
 typedef struct nms_chunk {
     nms_block blocks[NMS_CHUNK_BLOCKS];
-    nms_sketch sketch;
-    uint16_t standing[NMS_CHUNK_BLOCKS];
+    nms_quantized quantized;
+    uint16_t alive[NMS_CHUNK_BLOCKS];
     size_t block_count;
-    bool sketched;
+    bool is_quantized;
 } nms_chunk;
 
 /* Loads at most a block's worth, and returns the lanes that are candidates. */
@@ -19,15 +19,16 @@ void nms_cpu_prefetch_boxes(const nms_cpu_image *work, const uint64_t *keys, siz
 
 void nms_chunk_load(nms_chunk *chunk, const nms_cpu_image *work, const uint64_t *keys, size_t count);
 
-/* Nothing stands before `first_block`. */
-static inline void nms_chunk_strike_out(nms_chunk *chunk, const nms_cpu_image *work, size_t first_block,
-                                        const nms_box *kept) {
+/* Suppresses what `kept` overlaps. No candidate before `first_block` may still be alive. */
+static inline void nms_chunk_suppress(nms_chunk *chunk, const nms_cpu_image *work, size_t first_block,
+                                      const nms_box *kept) {
     const nms_overlap *overlap = &work->image.overlap;
-    uint32_t chosen = chunk->sketched ? work->simd->screen(&chunk->sketch, chunk->standing, first_block,
-                                                           chunk->block_count, kept, overlap)
-                                      : (1U << chunk->block_count) - (1U << first_block);
+    uint32_t chosen = chunk->is_quantized
+                          ? work->simd->coarse_test(&chunk->quantized, chunk->alive, first_block,
+                                                    chunk->block_count, kept, overlap)
+                          : (1U << chunk->block_count) - (1U << first_block);
     if (chosen)
-        work->simd->strike(chunk->blocks, chunk->standing, chosen, kept, overlap);
+        work->simd->suppress(chunk->blocks, chunk->alive, chosen, kept, overlap);
 }
 
 #endif

@@ -3,19 +3,19 @@
 #include "kernels/common/parallel.h"
 #include "kernels/nms/cpu/stages.h"
 
-enum { MAX_PARTS = 16, LEAST_PART_SCORES = 1 << 19, MAX_PACKED_ROW_BYTES = 512 };
+enum { MAX_PARTS = 16, MIN_PART_SCORES = 1 << 19, MAX_PACKED_ROW_BYTES = 512 };
 
 typedef struct filter {
     const nms_cpu_image *work;
     const nms_image *image;
     bool in_vectors;
-    const double *floors; /* by class, or NULL */
-    double least_floor;   /* rises as the list is thinned */
-    nms_shortlist list;   /* with best_class, its keys are first the best so far of each box */
-    int64_t tests_left;   /* with best_class; below 0, compare_all_classes takes over */
+    const double *min_scores; /* by class, or NULL */
+    double lowest_min_score;  /* rises as the top-k list is thinned */
+    nms_topk_list list;       /* with best_class, its keys are first the best so far of each box */
+    int64_t tests_left;       /* with best_class; below 0, compare_all_classes takes over */
 } filter;
 
-/* A stretch of scores at one stride. */
+/* A line is a run of scores at one stride. */
 typedef struct line {
     const void *scores; /* the image's, or a packed copy of some */
     int64_t offset, stride;
@@ -24,18 +24,18 @@ typedef struct line {
     double objectness;              /* see greatest_objectness */
 } line;
 
-static bool copy_floors(nms_cpu_image *work, filter *state, double *floors) {
+static bool copy_min_scores(nms_cpu_image *work, filter *state, double *min_scores) {
     const nms_image *image = &work->image;
-    state->floors = floors;
-    state->least_floor = NAN;
+    state->min_scores = min_scores;
+    state->lowest_min_score = NAN;
     for (uint32_t label = 0; label < image->threshold_count; label++) {
         double threshold = nms_load_threshold(image, label);
         if (isnan(threshold)) {
             work->fault.threshold_at = label;
             return false;
         }
-        floors[label] = nms_floor_above(&image->order, threshold);
-        state->least_floor = fmin(state->least_floor, floors[label]);
+        min_scores[label] = nms_min_score_above(&image->order, threshold);
+        state->lowest_min_score = fmin(state->lowest_min_score, min_scores[label]);
     }
     return true;
 }
@@ -53,9 +53,9 @@ static bool copy_labels(nms_cpu_image *work) {
     return true;
 }
 
-static inline bool passes_class_floor(const filter *state, uint64_t key, double score) {
-    return !state->floors ||
-           score >= nms_cpu_floor_of(state->image, state->floors, nms_cpu_place(state->work, key).label);
+static inline bool passes_class_min_score(const filter *state, uint64_t key, double score) {
+    return !state->min_scores || score >= nms_cpu_min_score_of(state->image, state->min_scores,
+                                                               nms_cpu_place(state->work, key).label);
 }
 
 PORTABLE void consider(filter *state, const line *stretch, uint32_t place, const key_order *order) {
@@ -68,7 +68,7 @@ PORTABLE void consider(filter *state, const line *stretch, uint32_t place, const
 
     if (image->best_class) {
         uint64_t *best = &state->list.keys[element / image->columns];
-        if (score >= state->least_floor && (!*best || score >= nms_key_score(order, *best))) {
+        if (score >= state->lowest_min_score && (!*best || score >= nms_key_score(order, *best))) {
             uint64_t key = nms_key(order, score, element);
             *best = key_is_greater(order, key, *best) ? key : *best;
         }
@@ -76,10 +76,11 @@ PORTABLE void consider(filter *state, const line *stretch, uint32_t place, const
     }
     uint64_t key = nms_key(order, score, element);
     state->list.keys[state->list.count] = key;
-    state->list.count += score >= state->least_floor && passes_class_floor(state, key, score);
+    state->list.count += score >= state->lowest_min_score && passes_class_min_score(state, key, score);
 }
 
-/* Without `places`, it takes every score from `start` on. The loop is inlined for each kind of key. */
+/* Tests the scores at `places`, or without those every score from `start` on. The loop is inlined for each
+ * kind of key. */
 static void consider_each(filter *state, const line *stretch, const uint32_t *places, size_t count,
                           uint32_t start) {
     const key_order order = state->image->order, of_f32 = {NULL, UINT32_MAX};
@@ -89,18 +90,18 @@ static void consider_each(filter *state, const line *stretch, const uint32_t *pl
         consider(state, stretch, start + (places ? places[i] : i), &of_f32);
 }
 
-/* True if it counts. */
-static inline bool write_key(uint64_t *key, float score, uint32_t element, float floor) {
+/* Writes the key in any case, and returns whether the score passes. */
+static inline bool write_key(uint64_t *key, float score, uint32_t element, float min_score) {
     *key = nms_key_of_f32(score, element);
-    return score >= floor;
+    return score >= min_score;
 }
 
-/* The usual case, with nothing but one floor to test, and no branch that is hard to predict. */
+/* Handles the usual case, with only one min_score to test, without a branch that is hard to predict. */
 static inline void consider_plainly(filter *state, const line *stretch, const uint32_t *places, size_t count,
                                     uint32_t start, kiln_dtype dtype) {
     const void *scores = stretch->scores;
     const int64_t offset = stretch->offset + start;
-    const float floor = (float)state->least_floor;
+    const float min_score = (float)state->lowest_min_score;
     const uint32_t first = stretch->element + start * stretch->element_step, step = stretch->element_step;
     uint64_t *key = state->list.keys + state->list.count;
     if (dtype == KILN_F64) {
@@ -123,23 +124,25 @@ static inline void consider_plainly(filter *state, const line *stretch, const ui
         uint32_t half = dtype == KILN_F16 ? ((const uint16_t *)scores)[offset + places[i]] : 0;
         /* A positive, normal half needs no more than a shift. */
         if (half >= 0x0400 && half < 0x7c00) {
-            key += write_key(key, float_of_bits((half << 13) + (112U << 23)), element, floor);
+            key += write_key(key, float_of_bits((half << 13) + (112U << 23)), element, min_score);
             continue;
         }
-        key += write_key(key, load_float(scores, dtype, offset + places[i]), element, floor);
+        key += write_key(key, load_float(scores, dtype, offset + places[i]), element, min_score);
     }
     state->list.count = (size_t)(key - state->list.keys);
 }
 
-/* Two steps low: one for the rounding, and one so that -0 passes with +0. */
-static int16_t narrow_floor(float floor, kiln_dtype dtype) {
-    return (int16_t)(nms_ordered_16(dtype == KILN_F16 ? f16_of_float(floor) : bf16_of_float(floor)) - 2);
+/* Returns min_score for scan_16, two steps low: one for the rounding, and one so that -0 passes with +0. */
+static int16_t narrow_min_score(float min_score, kiln_dtype dtype) {
+    return (int16_t)(nms_ordered_16(dtype == KILN_F16 ? f16_of_float(min_score) : bf16_of_float(min_score)) -
+                     2);
 }
 
-/* The least score that can reach `floor` once multiplied by no more than `objectness`. */
-static double floor_before_objectness(double floor, double objectness) {
-    double quotient = floor * 0.9999 / objectness;
-    bool exact_enough = floor >= NMS_SAFELY_NORMAL && floor < INFINITY && quotient >= NMS_SAFELY_NORMAL;
+/* The least score that can reach `min_score` once multiplied by no more than `objectness`. */
+static double min_score_before_objectness(double min_score, double objectness) {
+    double quotient = min_score * 0.9999 / objectness;
+    bool exact_enough =
+        min_score >= NMS_SAFELY_NORMAL && min_score < INFINITY && quotient >= NMS_SAFELY_NORMAL;
     return exact_enough ? quotient : -INFINITY;
 }
 
@@ -148,21 +151,22 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
     const nms_simd *simd = state->work->simd;
     kiln_dtype dtype = image->scores.dtype;
     int64_t offset = stretch->offset + start;
-    double floor = image->objectness.data ? floor_before_objectness(state->least_floor, stretch->objectness)
-                                          : state->least_floor;
+    double min_score = image->objectness.data
+                           ? min_score_before_objectness(state->lowest_min_score, stretch->objectness)
+                           : state->lowest_min_score;
     uint32_t places[NMS_SCAN_CHUNK];
     if (dtype == KILN_F32)
-        count = simd->scan_f32((const float *)stretch->scores + offset, count, (float)floor, places);
+        count = simd->scan_f32((const float *)stretch->scores + offset, count, (float)min_score, places);
     else if (dtype == KILN_F64)
-        count = simd->scan_f64((const double *)stretch->scores + offset, count, floor, places);
+        count = simd->scan_f64((const double *)stretch->scores + offset, count, min_score, places);
     else
         count = simd->scan_16((const uint16_t *)stretch->scores + offset, count,
-                              narrow_floor((float)floor, dtype), places);
+                              narrow_min_score((float)min_score, dtype), places);
 
     state->tests_left -= (int64_t)count;
     if (state->tests_left < 0)
         return;
-    if (image->objectness.data || image->best_class || state->floors)
+    if (image->objectness.data || image->best_class || state->min_scores)
         consider_each(state, stretch, places, count, start);
     else if (dtype == KILN_F32)
         consider_plainly(state, stretch, places, count, start, KILN_F32);
@@ -174,12 +178,13 @@ static void scan_chunk(filter *state, const line *stretch, uint32_t start, size_
         consider_plainly(state, stretch, places, count, start, KILN_BF16);
 }
 
-/* Where scores come in the order of their elements, one that only ties has lost. */
-static void raise_floor(filter *state) {
-    nms_shortlist_thin(&state->list);
+/* Thins the list and raises min_score. If the scan follows the elements' order, a later tie loses too. */
+static void raise_min_score(filter *state) {
+    nms_topk_thin(&state->list);
     double score = nms_key_score(&state->list.order, state->list.least);
     bool in_order = state->image->columns == 1 || !nms_scores_lie_by_class(state->image);
-    state->least_floor = in_order && score < INFINITY ? nms_floor_above(&state->list.order, score) : score;
+    state->lowest_min_score =
+        in_order && score < INFINITY ? nms_min_score_above(&state->list.order, score) : score;
 }
 
 static void scan_line(filter *state, const line *stretch) {
@@ -192,12 +197,13 @@ static void scan_line(filter *state, const line *stretch) {
             scan_chunk(state, stretch, start, count);
         else
             consider_each(state, stretch, NULL, count, start);
-        if (nms_shortlist_is_long(&state->list))
-            raise_floor(state);
+        if (nms_topk_is_long(&state->list))
+            raise_min_score(state);
     }
 }
 
-/* Of these boxes; NaN if one is negative, which turns the order of its scores round. */
+/* Returns the greatest objectness of these boxes, or NaN if one is negative, which reverses its scores'
+ * order. */
 static double greatest_objectness(const nms_image *image, uint32_t first, uint32_t count) {
     double greatest = 0;
     for (uint32_t box = first; image->objectness.data && box < first + count; box++) {
@@ -210,7 +216,7 @@ static double greatest_objectness(const nms_image *image, uint32_t first, uint32
 }
 
 /* Starting a scan for each short row costs more than copying the rows together. With an objectness, each row
- * needs its own floor. */
+ * needs its own min_score, so rows are not packed. */
 static bool packing_pays(const filter *state) {
     const nms_image *image = state->image;
     return state->in_vectors && !nms_scores_lie_by_class(image) && !image->objectness.data &&
@@ -247,8 +253,8 @@ static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
                     .stride = by_class ? scores->box_stride : scores->column_stride,
                     .length = by_class ? count : image->columns,
                     .element_step = by_class ? image->columns : 1};
-    bool floor_by_line = image->objectness.data && !by_class;
-    if (!floor_by_line) {
+    bool min_score_by_line = image->objectness.data && !by_class;
+    if (!min_score_by_line) {
         stretch.objectness = greatest_objectness(image, first, count);
         if (!by_class && stretch.stride == 1 && pitch == stretch.length) {
             stretch.length *= lines;
@@ -258,13 +264,13 @@ static void scan_boxes(filter *state, uint32_t first, uint32_t count) {
     for (uint32_t index = 0; index < lines && state->tests_left >= 0; index++) {
         stretch.offset = first * scores->box_stride + index * pitch;
         stretch.element = first * image->columns + (by_class ? index : index * image->columns);
-        if (floor_by_line)
+        if (min_score_by_line)
             stretch.objectness = greatest_objectness(image, first + index, 1);
         scan_line(state, &stretch);
     }
 }
 
-/* For best_class, once so many scores have passed that this would have been quicker. */
+/* With best_class, this replaces the scan once so many scores have passed that it would have been quicker. */
 static void compare_all_classes(filter *state, uint32_t first, uint32_t end) {
     const nms_image *image = state->image;
     for (; first < end && !op_job_stopped(state->work->job); first += NMS_BEST_CLASS_BOXES) {
@@ -273,16 +279,16 @@ static void compare_all_classes(filter *state, uint32_t first, uint32_t end) {
         for (uint32_t box = first; box < first + count; box++) {
             double score = nms_load_score(image, box, best[box - first]);
             uint64_t key = nms_key(&image->order, score, box * image->columns + best[box - first]);
-            state->list.keys[box] = score >= state->least_floor ? key : 0;
+            state->list.keys[box] = score >= state->lowest_min_score ? key : 0;
         }
     }
 }
 
-/* Each part writes where its first score would go if all passed. */
+/* A scan that threads share. Each part's list starts where its first score would go if all scores passed. */
 typedef struct shared_scan {
     const filter *whole;
     size_t part_boxes;
-    nms_shortlist lists[MAX_PARTS];
+    nms_topk_list lists[MAX_PARTS];
 } shared_scan;
 
 static void scan_part(void *context, size_t part, unsigned thread) {
@@ -311,48 +317,48 @@ static void scan_image(filter *state) {
     /* A float64 score takes twice as long to read. */
     size_t scores = (size_t)image->box_count * image->columns * (image->scores.dtype == KILN_F64 ? 2 : 1);
     size_t parts =
-        LESSER(LESSER(parallel_threads(state->work->thread_pool), MAX_PARTS), scores / LEAST_PART_SCORES);
+        LESSER(LESSER(parallel_threads(state->work->thread_pool), MAX_PARTS), scores / MIN_PART_SCORES);
     shared_scan all = {.whole = state, .part_boxes = divide_up(image->box_count, GREATER(parts, 1))};
     parts = divide_up(image->box_count, all.part_boxes);
     parallel_for(state->work->thread_pool, parts, scan_part, &all);
-    nms_shortlist *joined = &state->list;
+    nms_topk_list *joined = &state->list;
     *joined = all.lists[0];
-    for (const nms_shortlist *part = all.lists + 1; part < all.lists + parts; part++) {
+    for (const nms_topk_list *part = all.lists + 1; part < all.lists + parts; part++) {
         memmove(joined->keys + joined->count, part->keys, part->count * sizeof *part->keys);
         joined->count += part->count;
-        nms_shortlist_raise(joined, part->least);
+        nms_topk_raise(joined, part->least);
     }
     if (joined->least)
-        nms_shortlist_trim(joined);
+        nms_topk_trim(joined);
 }
 
 static void collect_best(filter *state) {
     for (uint32_t box = 0; box < state->image->box_count; box++) {
         uint64_t best = state->list.keys[box];
-        if (best && passes_class_floor(state, best, nms_key_score(&state->list.order, best)))
+        if (best && passes_class_min_score(state, best, nms_key_score(&state->list.order, best)))
             state->list.keys[state->list.count++] = best;
     }
 }
 
-nms_shortlist nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t wanted) {
+nms_topk_list nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t wanted) {
     const nms_image *image = &work->image;
     filter state = {.work = work,
                     .image = image,
-                    .in_vectors = nms_cpu_scans_in_vectors(image),
-                    .least_floor = image->floor,
+                    .in_vectors = nms_scores_are_adjacent(image),
+                    .lowest_min_score = image->min_score,
                     .list = {.order = image->order, .keys = scratch->candidates, .wanted = wanted},
                     .tests_left = INT64_MAX};
     work->has_shapes = false;
-    if ((image->thresholds.data && !copy_floors(work, &state, scratch->floors)) ||
+    if ((image->thresholds.data && !copy_min_scores(work, &state, scratch->min_scores)) ||
         (work->labels && !copy_labels(work)))
         return state.list;
-    if (nms_max_candidates(image) == 0 || isnan(state.least_floor))
+    if (nms_max_candidates(image) == 0 || isnan(state.lowest_min_score))
         return state.list;
     if (image->best_class)
         memset(state.list.keys, 0, image->box_count * sizeof *state.list.keys);
     scan_image(&state);
     if (image->best_class)
         collect_best(&state);
-    nms_shortlist_thin(&state.list);
+    nms_topk_thin(&state.list);
     return state.list;
 }

@@ -1,8 +1,10 @@
+/* Finds the overlapping pairs of a tree by joining it with itself. */
 #include "kernels/nms/cpu/graph.h"
 
 #include "kernels/common/parallel.h"
+#include "kernels/nms/paths.h"
 
-enum { EDGES_PER_BOX = 6, EDGES_PER_LEAF_PAIR = NMS_BLOCK_LANES * NMS_BLOCK_LANES, PREFETCH_AHEAD = 16 };
+enum { EDGES_PER_LEAF_PAIR = NMS_BLOCK_LANES * NMS_BLOCK_LANES, PREFETCH_AHEAD = 16 };
 
 /* A task pairs one block of this level with itself and with the later ones. */
 enum { TASK_LEVEL = 1 };
@@ -24,7 +26,7 @@ typedef struct task {
 } task;
 
 static size_t max_edges(size_t boxes) {
-    return LESSER(boxes * EDGES_PER_BOX, INT32_MAX);
+    return LESSER(boxes * NMS_GRAPH_EDGES_PER_BOX, INT32_MAX);
 }
 
 void nms_graph_lay_out(nms_graph *graph, arena *memory, size_t capacity) {
@@ -33,7 +35,7 @@ void nms_graph_lay_out(nms_graph *graph, arena *memory, size_t capacity) {
     graph->dropped = ARENA_TAKE(memory, bool, capacity);
 }
 
-static void hand_in(task *own) {
+static void flush_edges(task *own) {
     search *all = own->search;
     size_t before = atomic_fetch_add_explicit(&all->edge_count, own->found_count, memory_order_relaxed);
     own->gives_up = before + own->found_count > all->max_edges;
@@ -42,13 +44,13 @@ static void hand_in(task *own) {
     own->found_count = 0;
 }
 
-static bool goes_on(const task *own) {
+static bool continues(const task *own) {
     return !own->gives_up && !op_job_stopped(own->tree->job);
 }
 
 /* A row holds the lanes of the other leaf that one lane overlaps. Most are empty, so they are read in fours.
  */
-static void note_pairs(task *own, const uint16_t *rows, size_t place, size_t other_place) {
+static void record_pairs(task *own, const uint16_t *rows, size_t place, size_t other_place) {
     const uint64_t *ones = own->tree->order + place * NMS_BLOCK_LANES;
     const uint64_t *others = own->tree->order + other_place * NMS_BLOCK_LANES;
     size_t count = own->found_count;
@@ -63,35 +65,36 @@ static void note_pairs(task *own, const uint16_t *rows, size_t place, size_t oth
     }
     own->found_count = count;
     if (count >= EDGES_PER_LEAF_PAIR)
-        hand_in(own);
+        flush_edges(own);
 }
 
-/* These two pair `lanes` of one block with another block of its level, or with the later lanes of itself. */
+/* These two functions pair `lanes` of one block with another block of its level, or with its own later
+ * lanes. */
 static void pair_leaves(task *own, size_t place, uint32_t lanes, size_t other_place) {
     const nms_tree *tree = own->tree;
     uint16_t open[NMS_BLOCK_LANES], rows[NMS_BLOCK_LANES];
     for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++)
-        open[lane] = tree->standing[other_place];
+        open[lane] = tree->alive[other_place];
     for (unsigned lane = 0; place == other_place && lane < NMS_BLOCK_LANES; lane++)
         open[lane] &= (uint16_t)(~1U << lane);
     memcpy(rows, open, sizeof rows);
-    tree->simd->pair(&tree->blocks[place], lanes & tree->standing[place], &tree->blocks[other_place], rows,
+    tree->simd->pair(&tree->blocks[place], lanes & tree->alive[place], &tree->blocks[other_place], rows,
                      &tree->overlap);
     for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++)
         rows[lane] ^= open[lane];
-    note_pairs(own, rows, place, other_place);
+    record_pairs(own, rows, place, other_place);
 }
 
-static void pair_twigs(task *own, uint32_t lanes, size_t other_place) {
+static void pair_leaf_parents(task *own, uint32_t lanes, size_t other_place) {
     const nms_tree *tree = own->tree;
     size_t start = tree->level_start[TASK_LEVEL];
     const nms_block *block = &tree->blocks[start + own->place], *other = &tree->blocks[start + other_place];
-    for (lanes &= tree->standing[start + own->place]; lanes; lanes &= lanes - 1) {
+    for (lanes &= tree->alive[start + own->place]; lanes; lanes &= lanes - 1) {
         unsigned lane = (unsigned)__builtin_ctz(lanes);
         size_t leaf = own->place * NMS_BLOCK_LANES + lane;
         nms_box box = nms_block_get(block, lane);
-        uint32_t open = tree->standing[start + other_place] & (own->place != other_place ? ~0U : ~0U << lane);
-        for (open &= tree->simd->near(other, &box); open && goes_on(own); open &= open - 1) {
+        uint32_t open = tree->alive[start + other_place] & (own->place != other_place ? ~0U : ~0U << lane);
+        for (open &= tree->simd->near(other, &box); open && continues(own); open &= open - 1) {
             unsigned other_lane = (unsigned)__builtin_ctz(open);
             size_t other_leaf = other_place * NMS_BLOCK_LANES + other_lane;
             nms_box around = nms_block_get(other, other_lane);
@@ -106,8 +109,8 @@ static void pair_under(task *own, const nms_box *around, int level, size_t place
     const nms_tree *tree = own->tree;
     size_t index = tree->level_start[level] + place, own_index = tree->level_start[TASK_LEVEL] + own->place;
     size_t ancestor = own->place >> NMS_BLOCK_BITS * (level - 1 - TASK_LEVEL);
-    for (uint32_t near = tree->simd->near(&tree->blocks[index], around) & tree->standing[index];
-         near && goes_on(own); near &= near - 1) {
+    for (uint32_t near = tree->simd->near(&tree->blocks[index], around) & tree->alive[index];
+         near && continues(own); near &= near - 1) {
         unsigned lane = (unsigned)__builtin_ctz(near);
         size_t child = place * NMS_BLOCK_LANES + lane;
         if (child < ancestor || !nms_sizes_may_overlap(&tree->sizes[own_index],
@@ -117,7 +120,7 @@ static void pair_under(task *own, const nms_box *around, int level, size_t place
         if (level - 1 > TASK_LEVEL)
             pair_under(own, around, level - 1, child);
         else
-            pair_twigs(own, tree->simd->near(&tree->blocks[own_index], &other), child);
+            pair_leaf_parents(own, tree->simd->near(&tree->blocks[own_index], &other), child);
     }
 }
 
@@ -131,13 +134,13 @@ static void find_pairs(void *context, size_t place, unsigned thread) {
     if (tree->root_level < TASK_LEVEL) {
         pair_leaves(&own, 0, ~0U, 0);
     } else if (tree->root_level == TASK_LEVEL) {
-        pair_twigs(&own, ~0U, 0);
+        pair_leaf_parents(&own, ~0U, 0);
     } else {
         const nms_block *parent = &tree->blocks[tree->level_start[TASK_LEVEL + 1] + place / NMS_BLOCK_LANES];
         nms_box around = nms_block_get(parent, place % NMS_BLOCK_LANES);
         pair_under(&own, &around, tree->root_level, 0);
     }
-    hand_in(&own);
+    flush_edges(&own);
 }
 
 bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count) {
@@ -155,6 +158,6 @@ bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count) {
         *first = edge;
     }
     for (size_t index = 0; index < count; index++)
-        graph->dropped[index] = !nms_tree_stands(tree, index);
+        graph->dropped[index] = !nms_tree_is_alive(tree, index);
     return true;
 }

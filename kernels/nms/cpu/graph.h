@@ -1,7 +1,7 @@
-/* Every overlapping pair among the boxes of a tree, where those pairs are few.
+/* The graph of all overlapping pairs among the boxes of a tree, for data where those pairs are few.
  *
- * Finding them leaf by leaf stays within the cache, and shares one search among sixteen boxes. Striking boxes
- * out of the tree in score order does neither, but is the faster way where most boxes overlap many others. */
+ * Finding them leaf by leaf stays within the cache, and shares one search among sixteen boxes. Suppressing in
+ * the tree in score order does neither, but is faster where most boxes overlap many others. */
 #ifndef KILN_NMS_CPU_GRAPH_H
 #define KILN_NMS_CPU_GRAPH_H
 
@@ -19,10 +19,10 @@ typedef struct nms_graph {
 
 void nms_graph_lay_out(nms_graph *graph, arena *memory, size_t capacity);
 
-/* False where the pairs are too many, or the job was stopped. Leaves the tree as it is. */
+/* Returns false if the pairs are too many, or the job was stopped. It leaves the tree as it is. */
 bool nms_graph_build(nms_graph *graph, const nms_tree *tree, size_t count);
 
-static inline bool nms_graph_stands(const nms_graph *graph, size_t index) {
+static inline bool nms_graph_is_alive(const nms_graph *graph, size_t index) {
     return !graph->dropped[index];
 }
 
@@ -30,7 +30,7 @@ static inline void nms_graph_prefetch(const nms_graph *graph, size_t index) {
     __builtin_prefetch(&graph->edges[graph->first_edge[index]]);
 }
 
-static inline void nms_graph_strike_out(nms_graph *graph, size_t kept) {
+static inline void nms_graph_suppress(nms_graph *graph, size_t kept) {
     for (uint32_t edge = graph->first_edge[kept]; edge; edge = graph->edges[edge].next)
         graph->dropped[graph->edges[edge].worse] = true;
 }

@@ -1,4 +1,4 @@
-/* Loops in plain C, shaped so that compilers vectorise them. Each table inlines them for its instructions. */
+/* Loops over the lanes of a block, in plain C that compilers vectorise. Each simd_*.c inlines them. */
 #ifndef KILN_NMS_CPU_LANE_LOOPS_H
 #define KILN_NMS_CPU_LANE_LOOPS_H
 
@@ -6,7 +6,7 @@
 
 /* The lane loops are kept rolled: unrolled first, they would never reach the vectoriser. */
 
-/* A table, since not every instruction set can shift lanes by different amounts. */
+/* The lanes' bits come from a table, since not every instruction set can shift lanes by different amounts. */
 static const uint32_t nms_lane_bits[NMS_BLOCK_LANES] = {
     0x1, 0x2, 0x4, 0x8, 0x10, 0x20, 0x40, 0x80, 0x100, 0x200, 0x400, 0x800, 0x1000, 0x2000, 0x4000, 0x8000};
 
@@ -26,7 +26,7 @@ PORTABLE void nms_lanes_find_corners(float *restrict place, float *restrict side
     }
 }
 
-/* nms_make_box, with masks for its branches. */
+/* Equals nms_make_box for each lane, with masks in place of branches. */
 PORTABLE uint32_t nms_lanes_make_boxes(nms_block *block, nms_format format, const nms_overlap *overlap) {
     const float share = overlap->share, least_area = overlap->threshold < 1.0F ? 0.0F : INFINITY;
     uint32_t invalid = 0;
@@ -51,38 +51,38 @@ PORTABLE uint32_t nms_lanes_make_boxes(nms_block *block, nms_format format, cons
     return ~invalid;
 }
 
-/* A `strike` whose exact test is not in vectors. Both functions are inlined where they can be. */
-PORTABLE void nms_lanes_strike_one_by_one(uint32_t (*near)(const nms_block *, const nms_box *),
-                                          bool (*does_overlap)(const nms_box *, const nms_box *,
-                                                               const nms_overlap *),
-                                          const nms_block *blocks, uint16_t *standing, uint32_t chosen,
-                                          const nms_box *box, const nms_overlap *overlap) {
+/* An nms_suppress_function whose exact test takes one lane at a time. Both tests are inlined where they can
+ * be. */
+PORTABLE void nms_lanes_suppress_one_by_one(uint32_t (*near)(const nms_block *, const nms_box *),
+                                            bool (*does_overlap)(const nms_box *, const nms_box *,
+                                                                 const nms_overlap *),
+                                            const nms_block *blocks, uint16_t *alive, uint32_t chosen,
+                                            const nms_box *box, const nms_overlap *overlap) {
     for (; chosen; chosen &= chosen - 1) {
         int i = __builtin_ctz(chosen);
-        uint32_t struck = 0;
-        for (uint32_t lanes = standing[i] ? near(&blocks[i], box) & standing[i] : 0; lanes;
-             lanes &= lanes - 1) {
+        uint32_t suppressed = 0;
+        for (uint32_t lanes = alive[i] ? near(&blocks[i], box) & alive[i] : 0; lanes; lanes &= lanes - 1) {
             unsigned lane = (unsigned)__builtin_ctz(lanes);
             nms_box other = nms_block_get(&blocks[i], lane);
             if (nms_compete(box, &other, overlap))
-                struck |= (uint32_t)does_overlap(box, &other, overlap) << lane;
+                suppressed |= (uint32_t)does_overlap(box, &other, overlap) << lane;
         }
-        standing[i] ^= (uint16_t)struck;
+        alive[i] ^= (uint16_t)suppressed;
     }
 }
 
-/* With `strike` inlined, the other block stays in registers. */
-PORTABLE void nms_lanes_pair(nms_strike *strike, const nms_block *block, uint32_t lanes,
-                             const nms_block *other, uint16_t *standing, const nms_overlap *overlap) {
+/* With `suppress` inlined, the other block stays in registers. */
+PORTABLE void nms_lanes_pair(nms_suppress_function *suppress, const nms_block *block, uint32_t lanes,
+                             const nms_block *other, uint16_t *alive, const nms_overlap *overlap) {
     for (; lanes; lanes &= lanes - 1) {
         unsigned lane = (unsigned)__builtin_ctz(lanes);
         nms_box box = nms_block_get(block, lane);
-        strike(other, &standing[lane], 1, &box, overlap);
+        suppress(other, &alive[lane], 1, &box, overlap);
     }
 }
 
-/* Spreads the cells over the boxes' centres. Any other choice would be as right, only slower. */
-PORTABLE nms_ruler nms_lanes_fit_ruler(const nms_block *blocks, size_t count, bool along_x) {
+/* Spreads the cells over the range of the boxes' centres. Only the speed depends on this choice. */
+PORTABLE nms_quantizer nms_lanes_fit_quantizer(const nms_block *blocks, size_t count, bool along_x) {
     int32_t least = INT32_MAX, greatest = INT32_MIN;
     for (const nms_block *block = blocks; block < blocks + count; block++) {
         const float *from = along_x ? block->x1 : block->y1, *to = along_x ? block->x2 : block->y2;
@@ -99,23 +99,23 @@ PORTABLE nms_ruler nms_lanes_fit_ruler(const nms_block *blocks, size_t count, bo
     float start = 0.5F * float_of_bits((uint32_t)nms_ordered_32(least));
     float end = 0.5F * float_of_bits((uint32_t)nms_ordered_32(greatest));
     float density = NMS_LAST_CELL / (end - start);
-    return density > 0 && density < INFINITY ? (nms_ruler){start, density} : (nms_ruler){0, 1};
+    return density > 0 && density < INFINITY ? (nms_quantizer){start, density} : (nms_quantizer){0, 1};
 }
 
-PORTABLE void nms_lanes_sketch(nms_sketch *restrict sketch, const nms_block *restrict blocks, size_t count,
-                               uint32_t label_mask) {
-    const nms_ruler across = sketch->across = nms_lanes_fit_ruler(blocks, count, true);
-    const nms_ruler down = sketch->down = nms_lanes_fit_ruler(blocks, count, false);
+PORTABLE void nms_lanes_quantize(nms_quantized *restrict quantized, const nms_block *restrict blocks,
+                                 size_t count, uint32_t label_mask) {
+    const nms_quantizer across = quantized->across = nms_lanes_fit_quantizer(blocks, count, true);
+    const nms_quantizer down = quantized->down = nms_lanes_fit_quantizer(blocks, count, false);
     for (size_t i = 0; i < count; i++) {
         const nms_block *block = &blocks[i];
         size_t first = i * NMS_BLOCK_LANES;
 #pragma GCC unroll 1
         for (unsigned lane = 0; lane < NMS_BLOCK_LANES; lane++) {
-            sketch->x1[first + lane] = nms_cell(across, block->x1[lane]);
-            sketch->y1[first + lane] = nms_cell(down, block->y1[lane]);
-            sketch->x2[first + lane] = nms_cell(across, block->x2[lane]);
-            sketch->y2[first + lane] = nms_cell(down, block->y2[lane]);
-            sketch->label[first + lane] = (int8_t)(block->label[lane] & label_mask);
+            quantized->x1[first + lane] = nms_cell(across, block->x1[lane]);
+            quantized->y1[first + lane] = nms_cell(down, block->y1[lane]);
+            quantized->x2[first + lane] = nms_cell(across, block->x2[lane]);
+            quantized->y2[first + lane] = nms_cell(down, block->y2[lane]);
+            quantized->label[first + lane] = (int8_t)(block->label[lane] & label_mask);
         }
     }
 }

@@ -1,5 +1,5 @@
-/* Finds each dropped box's parent: the candidates go into the tree, and the kept boxes strike them out in
- * order. */
+/* Finds each suppressed box's parent: the candidates go into the tree, and the kept boxes suppress them again
+ * in score order. */
 #include "kernels/nms/cpu/stages.h"
 
 void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch) {
@@ -9,8 +9,8 @@ void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch) {
         tree.boxes[box] = (nms_box){.bound = INFINITY};
         nms_store_parent(image, box, -1);
     }
-    /* The walk has used the list up. */
-    size_t candidates = nms_cpu_filter(work, scratch, NMS_ALL_WANTED).count;
+    /* Greedy NMS has overwritten the candidates, so the filter runs again. */
+    size_t candidates = nms_cpu_filter(work, scratch, NMS_NO_TOPK).count;
     for (size_t i = 0; i < candidates; i++) {
         nms_box *box = &tree.boxes[key_element(&image->order, scratch->candidates[i])];
         if (!nms_cpu_load_candidate(work, scratch->candidates[i], box))
@@ -25,10 +25,10 @@ void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch) {
         int32_t parent = (int32_t)key_element(&image->order, work->kept[rank]);
         nms_store_parent(image, (uint32_t)parent, parent);
         nms_box kept;
-        tree.struck = tree.spare;
+        tree.suppressed = tree.spare;
         if (nms_cpu_load_candidate(work, work->kept[rank], &kept))
-            nms_tree_strike_out(&tree, &kept);
-        for (const uint64_t *child = tree.spare; child < tree.struck; child++)
+            nms_tree_suppress(&tree, &kept);
+        for (const uint64_t *child = tree.spare; child < tree.suppressed; child++)
             nms_store_parent(image, (uint32_t)*child, parent);
     }
 }

@@ -3,7 +3,7 @@
 #define KILN_NMS_CPU_SIMD_H
 
 #include "kernels/common/cpu_level.h"
-#include "kernels/nms/cpu/sketch.h"
+#include "kernels/nms/cpu/quantized.h"
 #include "kernels/nms/image.h"
 
 #include <stddef.h>
@@ -24,20 +24,21 @@ typedef struct nms_block {
     uint32_t label[NMS_BLOCK_LANES];
 } nms_block;
 
-/* Clears the lanes that `box` suppresses, in the word of `standing` of each block with a bit in `chosen`. */
-typedef void nms_strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
-                        const nms_overlap *overlap);
+/* Clears the bits of the lanes that `box` suppresses. It takes each block with a bit in `chosen`, and `alive`
+ * has a word for each block. */
+typedef void nms_suppress_function(const nms_block *blocks, uint16_t *alive, uint32_t chosen,
+                                   const nms_box *box, const nms_overlap *overlap);
 
-/* Each of `lanes` of `block` strikes `other`, in its own word of `standing`. */
-typedef void nms_pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
-                      const nms_overlap *overlap);
+/* Lets each of `lanes` of `block` suppress lanes of `other`. `alive` has a word for each lane of `block`. */
+typedef void nms_pair_function(const nms_block *block, uint32_t lanes, const nms_block *other,
+                               uint16_t *alive, const nms_overlap *overlap);
 
 typedef struct nms_simd {
-    /* Write where the values at or above `floor` are, in order, and return how many. `count` is at most
-     * NMS_SCAN_CHUNK, and `places` has room for NMS_SCAN_CHUNK. The 16-bit one compares nms_ordered_16. */
-    size_t (*scan_f32)(const float *values, size_t count, float floor, uint32_t *places);
-    size_t (*scan_f64)(const double *values, size_t count, double floor, uint32_t *places);
-    size_t (*scan_16)(const uint16_t *values, size_t count, int16_t floor, uint32_t *places);
+    /* These write the indices of the values at or above `min_score`, in order, and return how many. `count`
+     * is at most NMS_SCAN_CHUNK, and `places` holds that many. The 16-bit one compares nms_ordered_16. */
+    size_t (*scan_f32)(const float *values, size_t count, float min_score, uint32_t *places);
+    size_t (*scan_f64)(const double *values, size_t count, double min_score, uint32_t *places);
+    size_t (*scan_16)(const uint16_t *values, size_t count, int16_t min_score, uint32_t *places);
 
     /* Writes the best class of each of up to NMS_BEST_CLASS_BOXES boxes, whose scores lie side by side; any
      * class where all are NaN. */
@@ -46,22 +47,22 @@ typedef struct nms_simd {
     /* The lanes that may overlap `box`, whatever their class. */
     uint32_t (*near)(const nms_block *block, const nms_box *box);
 
-    nms_strike *strike;
-    nms_pair *pair;
+    nms_suppress_function *suppress;
+    nms_pair_function *pair;
 
-    /* The same for the proxies of upright float64 boxes. */
-    nms_strike *strike_f64;
-    nms_pair *pair_f64;
+    /* These two serve the proxies of upright float64 boxes. */
+    nms_suppress_function *suppress_f64;
+    nms_pair_function *pair_f64;
 
     /* Turns coordinates as they were given into boxes, as nms_make_box does, and returns the valid lanes. */
     uint32_t (*make_boxes)(nms_block *block, nms_format format, const nms_overlap *overlap);
 
-    void (*sketch)(nms_sketch *sketch, const nms_block *blocks, size_t count, uint32_t label_mask);
+    void (*quantize)(nms_quantized *quantized, const nms_block *blocks, size_t count, uint32_t label_mask);
 
-    /* A bit for each block from `first` to `end` in which `box` may suppress a standing lane. It may look at
-     * the other blocks of the same four, where nothing stands. */
-    uint32_t (*screen)(const nms_sketch *sketch, const uint16_t *standing, size_t first, size_t end,
-                       const nms_box *box, const nms_overlap *overlap);
+    /* Returns a bit for each block from `first` to `end` in which `box` may suppress a live lane. It may read
+     * the other blocks of an aligned four, in which nothing must be alive. */
+    uint32_t (*coarse_test)(const nms_quantized *quantized, const uint16_t *alive, size_t first, size_t end,
+                            const nms_box *box, const nms_overlap *overlap);
 } nms_simd;
 
 extern const nms_simd nms_simd_portable, nms_simd_avx2, nms_simd_avx512;
@@ -73,7 +74,7 @@ static inline int16_t nms_ordered_16(uint16_t bits) {
     return (int16_t)(bits ^ (bits & 0x8000 ? 0x7fff : 0));
 }
 
-/* The same for float32, and its own inverse. */
+/* Maps a float32's bits to an integer in the order of the values. It is its own inverse. */
 PORTABLE int32_t nms_ordered_32(int32_t bits) {
     return bits ^ (int32_t)((uint32_t)(bits >> 31) >> 1);
 }
@@ -83,7 +84,7 @@ static inline nms_box nms_block_get(const nms_block *block, unsigned lane) {
                      block->y2[lane], block->bound[lane], block->label[lane]};
 }
 
-/* The ending of `strike` for a few near lanes. */
+/* Returns those of the `near` lanes that `box` suppresses, by the exact test. */
 static inline uint32_t nms_block_suppressed(const nms_block *block, uint32_t near, const nms_box *box,
                                             const nms_overlap *overlap) {
     uint32_t suppressed = 0;

@@ -5,11 +5,11 @@
 #include "kernels/common/key_order.h"
 #include "kernels/op.h"
 
-/* As sort_best_first. */
+/* Sorts at least the best `wanted` keys, as sort_best_first does. */
 size_t nms_sort_best_keys(const key_order *order, uint64_t *keys, uint64_t *spare, size_t count,
                           size_t wanted);
 
-/* `thread pool` may be NULL. */
+/* `thread_pool` may be NULL. */
 void nms_sort_keys(const key_order *order, uint64_t *keys, uint64_t *spare, size_t count,
                    const op_thread_pool *thread_pool);
 

@@ -3,14 +3,12 @@
 #define KILN_NMS_CPU_STAGES_H
 
 #include "kernels/nms/cpu/graph.h"
-#include "kernels/nms/cpu/shortlist.h"
+#include "kernels/nms/cpu/topk.h"
 #include "kernels/nms/nms.h"
 
 enum {
-    NMS_LIST_LIMIT = 2048, /* kept boxes that a walk compares one by one, before it turns to the tree */
-    NMS_LIST_ROOM = NMS_LIST_LIMIT + NMS_CHUNK,
+    NMS_LIST_CAPACITY = NMS_LIST_LIMIT + NMS_CHUNK,
     NMS_SLOTS_PER_CANDIDATE = 4, /* at most, in a table of class counts */
-    NMS_MIN_TO_SPLIT = 256,      /* candidates, into segments */
     NMS_LABEL_SEGMENTS = 1024    /* labels, which may be any number, are spread over this many segments */
 };
 
@@ -18,10 +16,10 @@ typedef struct nms_class_count {
     uint32_t label, kept;
 } nms_class_count;
 
-/* A candidate of Soft-NMS, with its score after so many kept boxes. */
+/* A candidate of Soft-NMS. Its key holds its score after the first `decayed_by` kept boxes. */
 typedef struct nms_pending {
     uint64_t key;
-    uint32_t met;
+    uint32_t decayed_by;
     uint32_t index; /* in the tree, once there is one */
 } nms_pending;
 
@@ -29,17 +27,17 @@ typedef struct nms_pending {
 typedef struct nms_scratch {
     uint64_t *candidates, *spare;
     uint32_t *segment_ends; /* and as many counts */
-    double *floors;
+    double *min_scores;
     double *f64_scores;
-    nms_box *kept_list; /* one for each lane of the image's thread pool */
+    nms_box *kept_list; /* a list for each thread of the image's pool */
     nms_class_count *class_counts;
     nms_tree tree;
     nms_graph graph;
     void *shapes;
     nms_pending *heap;
-    nms_block *softening; /* the boxes that Soft-NMS has kept */
+    nms_block *soft_kept; /* the boxes that Soft-NMS has kept */
     uint32_t *ranks;
-    struct nms_scratch *for_lanes; /* a tree and a graph for each lane of the image's thread pool, or NULL */
+    struct nms_scratch *for_threads; /* a tree and a graph for each thread of the pool, or NULL */
 } nms_scratch;
 
 /* One image on its way. `labels`, `kept` and `kept_scores` last until its results are written. */
@@ -58,24 +56,19 @@ typedef struct nms_cpu_image {
     int64_t first_row;
 } nms_cpu_image;
 
-static inline bool nms_cpu_scans_in_vectors(const nms_image *image) {
-    const nms_input *scores = &image->scores;
-    return (nms_scores_lie_by_class(image) ? scores->box_stride : scores->column_stride) == 1;
-}
-
 /* Leaves the image's candidates, or about the best `wanted`, in scratch->candidates; none after a fault. */
-nms_shortlist nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t wanted);
+nms_topk_list nms_cpu_filter(nms_cpu_image *work, nms_scratch *scratch, size_t wanted);
 
-/* The room that scratch->class_counts needs. */
+/* The number of slots that scratch->class_counts needs. */
 size_t nms_cpu_max_class_slots(const nms_image *image);
 
 /* Fills work->kept, best first. */
 void nms_cpu_suppress(nms_cpu_image *work, nms_scratch *scratch, size_t candidates);
 
-/* After nms_cpu_suppress. */
+/* Writes each box's parent. It must follow nms_cpu_suppress. */
 void nms_cpu_find_parents(nms_cpu_image *work, nms_scratch *scratch);
 
-/* Of tree->boxes. False if it gave up because the job was stopped. */
+/* Builds the tree from tree->boxes. Returns false if the job was stopped. */
 static inline bool nms_cpu_build_tree(const nms_cpu_image *work, nms_tree *tree, size_t count) {
     tree->simd = work->simd;
     tree->thread_pool = work->thread_pool;
@@ -97,7 +90,7 @@ static inline nms_place nms_cpu_place(const nms_cpu_image *work, uint64_t key) {
     return (nms_place){box, column, column};
 }
 
-/* Apart, to keep plain NMS's loops small. */
+/* Loads a box that is not plain. It is not inlined, which keeps plain NMS's loops small. */
 bool nms_cpu_load_variant(const nms_cpu_image *work, nms_place place, nms_box *box);
 
 /* Loading a candidate stores its box's shape, which its other classes share. So before several threads load
@@ -105,7 +98,7 @@ bool nms_cpu_load_variant(const nms_cpu_image *work, nms_place place, nms_box *b
  * nms_cpu_filter. */
 void nms_cpu_store_shapes(nms_cpu_image *work, const uint64_t *keys, size_t count);
 
-/* False where the box is no candidate. */
+/* Returns false where the box is no candidate. */
 static inline bool nms_cpu_load_candidate(const nms_cpu_image *work, uint64_t key, nms_box *box) {
     nms_place place = nms_cpu_place(work, key);
     box->label = place.label;
@@ -116,11 +109,11 @@ static inline bool nms_cpu_load_candidate(const nms_cpu_image *work, uint64_t ke
     return nms_make_box(given, work->image.format, &work->image.overlap, box);
 }
 
-/* The loops of `plain`, with a `strike` and a `pair` for an image that is not plain. */
+/* The loops of `plain`, with a `suppress` and a `pair` for an image that is not plain. */
 nms_simd nms_simd_for_variants(const nms_simd *plain, const nms_image *image);
 
-static inline double nms_cpu_floor_of(const nms_image *image, const double *floors, uint32_t label) {
-    return image->thresholds.data ? floors[nms_threshold_index(image, label)] : image->floor;
+static inline double nms_cpu_min_score_of(const nms_image *image, const double *min_scores, uint32_t label) {
+    return image->thresholds.data ? min_scores[nms_threshold_index(image, label)] : image->min_score;
 }
 
 #endif

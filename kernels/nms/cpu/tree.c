@@ -1,20 +1,21 @@
+/* Builds the R-tree bottom up, and searches it. */
 #include "kernels/nms/cpu/tree.h"
 
 #include "kernels/common/parallel.h"
-#include "kernels/nms/cpu/tiling.h"
+#include "kernels/nms/cpu/str_packing.h"
 
 enum { PREFETCH_AHEAD = 16, FILLED_AT_ONCE = 4096 };
 
 void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity) {
     size_t blocks = capacity / (NMS_BLOCK_LANES - 1) + NMS_TREE_MAX_LEVELS;
-    tree->struck = NULL;
+    tree->suppressed = NULL;
     tree->boxes = ARENA_TAKE(memory, nms_box, capacity);
     tree->slots = ARENA_TAKE(memory, uint32_t, capacity);
     tree->order = ARENA_TAKE(memory, uint64_t, capacity);
     tree->spare = ARENA_TAKE(memory, uint64_t, capacity);
     tree->blocks = ARENA_TAKE(memory, nms_block, blocks);
     tree->sizes = ARENA_TAKE(memory, nms_sizes, blocks);
-    tree->standing = ARENA_TAKE(memory, uint16_t, blocks);
+    tree->alive = ARENA_TAKE(memory, uint16_t, blocks);
 }
 
 static nms_sizes sizes_of(const nms_box *box) {
@@ -25,7 +26,7 @@ static inline void add_to_level(nms_tree *tree, int level, size_t place, const n
                                 nms_sizes sizes) {
     size_t start = tree->level_start[level], index = start + place / NMS_BLOCK_LANES;
     nms_blocks_append(tree->blocks + start, place, box);
-    tree->standing[index] = (uint16_t)((2U << place % NMS_BLOCK_LANES) - 1);
+    tree->alive[index] = (uint16_t)((2U << place % NMS_BLOCK_LANES) - 1);
     nms_sizes before = place % NMS_BLOCK_LANES ? tree->sizes[index] : sizes;
     tree->sizes[index] =
         (nms_sizes){nms_greater(before.width, sizes.width), nms_greater(before.height, sizes.height),
@@ -47,7 +48,7 @@ static nms_box enclose(const nms_block *block, uint32_t lanes) {
 static void enclose_blocks(nms_tree *tree, int level, size_t first, size_t end) {
     for (size_t place = first; place < end; place++) {
         size_t index = tree->level_start[level] + place;
-        nms_box around = enclose(&tree->blocks[index], tree->standing[index]);
+        nms_box around = enclose(&tree->blocks[index], tree->alive[index]);
         add_to_level(tree, level + 1, place, &around, tree->sizes[index]);
     }
 }
@@ -74,7 +75,9 @@ bool nms_tree_build(nms_tree *tree, size_t count) {
     }
     tree->members = members;
     tree->visits = 0;
-    nms_tile(tree);
+    nms_str_pack(&(nms_str_input){tree->boxes, tree->order, tree->spare, tree->slots, members,
+                                  tree->overlap.share, tree->job},
+                 tree->thread_pool);
     if (op_job_stopped(tree->job))
         return false;
 
@@ -82,7 +85,7 @@ bool nms_tree_build(nms_tree *tree, size_t count) {
     for (size_t slot = 0; slot < members; slot++)
         tree->slots[(uint32_t)tree->order[slot]] = (uint32_t)slot;
     tree->level_start[0] = 0;
-    tree->standing[0] = 0;
+    tree->alive[0] = 0;
     for (tree->root_level = 0; members > NMS_BLOCK_LANES; tree->root_level++) {
         members = divide_up(members, NMS_BLOCK_LANES);
         tree->level_start[tree->root_level + 1] = tree->level_start[tree->root_level] + members;
@@ -93,43 +96,43 @@ bool nms_tree_build(nms_tree *tree, size_t count) {
     return true;
 }
 
-size_t nms_tree_count_standing(const nms_tree *tree) {
-    size_t standing = 0;
+size_t nms_tree_count_alive(const nms_tree *tree) {
+    size_t alive = 0;
     for (size_t leaf = 0; leaf < divide_up(tree->members, NMS_BLOCK_LANES); leaf++)
-        standing += (size_t)__builtin_popcount(tree->standing[leaf]);
-    return standing;
+        alive += (size_t)__builtin_popcount(tree->alive[leaf]);
+    return alive;
 }
 
 bool nms_tree_take(nms_tree *tree, size_t index) {
     size_t slot = tree->slots[index];
-    if (slot == NMS_NO_SLOT || !nms_tree_stands(tree, index))
+    if (slot == NMS_NO_SLOT || !nms_tree_is_alive(tree, index))
         return slot == NMS_NO_SLOT;
     for (int level = 0; level <= tree->root_level; level++, slot /= NMS_BLOCK_LANES) {
-        uint16_t *standing = &tree->standing[tree->level_start[level] + slot / NMS_BLOCK_LANES];
-        *standing &= (uint16_t) ~(1U << slot % NMS_BLOCK_LANES);
-        if (*standing)
+        uint16_t *alive = &tree->alive[tree->level_start[level] + slot / NMS_BLOCK_LANES];
+        *alive &= (uint16_t) ~(1U << slot % NMS_BLOCK_LANES);
+        if (*alive)
             break;
     }
     return true;
 }
 
 void nms_tree_take_all(nms_tree *tree) {
-    memset(tree->standing, 0, (tree->level_start[tree->root_level] + 1) * sizeof *tree->standing);
+    memset(tree->alive, 0, (tree->level_start[tree->root_level] + 1) * sizeof *tree->alive);
 }
 
 void nms_tree_put_back(nms_tree *tree, size_t index) {
     size_t slot = tree->slots[index];
     for (int level = 0; level <= tree->root_level; level++, slot /= NMS_BLOCK_LANES)
-        tree->standing[tree->level_start[level] + slot / NMS_BLOCK_LANES] |=
+        tree->alive[tree->level_start[level] + slot / NMS_BLOCK_LANES] |=
             (uint16_t)(1U << slot % NMS_BLOCK_LANES);
 }
 
 static size_t find_under(const nms_tree *tree, int level, size_t place, const nms_box *box, uint64_t *slots) {
     size_t index = tree->level_start[level] + place, found = 0;
     nms_sizes own = sizes_of(box);
-    if (!tree->standing[index] || !nms_sizes_may_overlap(&own, &tree->sizes[index]))
+    if (!tree->alive[index] || !nms_sizes_may_overlap(&own, &tree->sizes[index]))
         return 0;
-    for (uint32_t near = tree->simd->near(&tree->blocks[index], box) & tree->standing[index]; near;
+    for (uint32_t near = tree->simd->near(&tree->blocks[index], box) & tree->alive[index]; near;
          near &= near - 1) {
         size_t child = place * NMS_BLOCK_LANES + (size_t)__builtin_ctz(near);
         if (level > 0)
@@ -144,29 +147,29 @@ size_t nms_tree_find_near(const nms_tree *tree, const nms_box *box, uint64_t *sl
     return find_under(tree, tree->root_level, 0, box, slots);
 }
 
-/* True if nothing stands under the block afterwards. */
-static bool strike_under(nms_tree *tree, int level, size_t place, const nms_box *kept) {
+/* Returns true if nothing is alive under the block afterwards. */
+static bool suppress_under(nms_tree *tree, int level, size_t place, const nms_box *kept) {
     size_t index = tree->level_start[level] + place;
-    uint16_t *standing = &tree->standing[index];
+    uint16_t *alive = &tree->alive[index];
     nms_sizes own = sizes_of(kept);
     if (!nms_sizes_may_overlap(&own, &tree->sizes[index]))
         return false;
     tree->visits++;
     if (level == 0) {
-        uint32_t before = *standing;
-        tree->simd->strike(&tree->blocks[index], standing, 1, kept, &tree->overlap);
-        for (uint32_t lanes = tree->struck ? before ^ *standing : 0; lanes; lanes &= lanes - 1)
-            *tree->struck++ = tree->order[place * NMS_BLOCK_LANES + (size_t)__builtin_ctz(lanes)];
-        return *standing == 0;
+        uint32_t before = *alive;
+        tree->simd->suppress(&tree->blocks[index], alive, 1, kept, &tree->overlap);
+        for (uint32_t lanes = tree->suppressed ? before ^ *alive : 0; lanes; lanes &= lanes - 1)
+            *tree->suppressed++ = tree->order[place * NMS_BLOCK_LANES + (size_t)__builtin_ctz(lanes)];
+        return *alive == 0;
     }
-    for (uint32_t near = tree->simd->near(&tree->blocks[index], kept) & *standing; near; near &= near - 1) {
+    for (uint32_t near = tree->simd->near(&tree->blocks[index], kept) & *alive; near; near &= near - 1) {
         unsigned lane = (unsigned)__builtin_ctz(near);
-        *standing ^= (uint16_t)(strike_under(tree, level - 1, place * NMS_BLOCK_LANES + lane, kept) << lane);
+        *alive ^= (uint16_t)(suppress_under(tree, level - 1, place * NMS_BLOCK_LANES + lane, kept) << lane);
     }
-    return *standing == 0;
+    return *alive == 0;
 }
 
-void nms_tree_strike_out(nms_tree *tree, const nms_box *kept) {
-    if (tree->standing[tree->level_start[tree->root_level]] && !nms_is_inert(kept))
-        strike_under(tree, tree->root_level, 0, kept);
+void nms_tree_suppress(nms_tree *tree, const nms_box *kept) {
+    if (tree->alive[tree->level_start[tree->root_level]] && !nms_is_inert(kept))
+        suppress_under(tree, tree->root_level, 0, kept);
 }

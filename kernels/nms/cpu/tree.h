@@ -1,6 +1,6 @@
-/* A spatial index over the candidates of one segment. Each kept box strikes out what it overlaps, and parts
- * of the tree with nothing left are never entered again. It follows the data and not a grid, so a wide spread
- * of sizes or positions does not slow it. */
+/* An R-tree over the candidates of one segment. Each kept box suppresses what it overlaps, and a subtree with
+ * nothing alive is never entered again. Unlike a grid, it is not slowed by a wide spread of sizes or
+ * positions. */
 #ifndef KILN_NMS_CPU_TREE_H
 #define KILN_NMS_CPU_TREE_H
 
@@ -10,15 +10,15 @@
 
 enum { NMS_TREE_MAX_LEVELS = 8 };
 
-/* Of a box that can overlap nothing, and is left out. */
+/* The slot of a box that can overlap nothing, and so is left out of the tree. */
 #define NMS_NO_SLOT UINT32_MAX
 
-/* Of the boxes under a block: the greatest sides, and the least bound. */
+/* The greatest sides and the least bound among the boxes under a block. */
 typedef struct nms_sizes {
     float width, height, bound;
 } nms_sizes;
 
-/* False where boxes differ too much in shape or size for any of them to overlap, wherever they lie. */
+/* Returns false where the boxes differ too much in shape or size to overlap, wherever they lie. */
 static inline bool nms_sizes_may_overlap(const nms_sizes *a, const nms_sizes *b) {
     return nms_lesser(a->width, b->width) * nms_lesser(a->height, b->height) > a->bound + b->bound;
 }
@@ -37,37 +37,37 @@ typedef struct nms_tree {
     uint64_t *spare;
     nms_block *blocks;
     nms_sizes *sizes;                        /* for each block */
-    uint16_t *standing;                      /* for each block, the lanes under which a box still stands */
+    uint16_t *alive;                         /* for each block, the lanes with a live box under them */
     size_t level_start[NMS_TREE_MAX_LEVELS]; /* the leaves are level 0 */
     int root_level;
     size_t members;
-    size_t visits;    /* of blocks, by nms_tree_strike_out */
-    uint64_t *struck; /* if set, the entries of `order` that are struck out go there, and it moves on */
+    size_t visits;        /* the blocks that nms_tree_suppress has entered */
+    uint64_t *suppressed; /* if set, suppressed entries of `order` are appended here */
 } nms_tree;
 
 void nms_tree_lay_out(nms_tree *tree, arena *memory, size_t capacity);
 
-/* False if it gave up because the job was stopped. */
+/* Returns false if the job was stopped. */
 bool nms_tree_build(nms_tree *tree, size_t count);
 
-size_t nms_tree_count_standing(const nms_tree *tree);
+size_t nms_tree_count_alive(const nms_tree *tree);
 
-static inline bool nms_tree_stands(const nms_tree *tree, size_t index) {
+static inline bool nms_tree_is_alive(const nms_tree *tree, size_t index) {
     uint32_t slot = tree->slots[index];
-    return slot == NMS_NO_SLOT || (tree->standing[slot / NMS_BLOCK_LANES] >> slot % NMS_BLOCK_LANES & 1);
+    return slot == NMS_NO_SLOT || (tree->alive[slot / NMS_BLOCK_LANES] >> slot % NMS_BLOCK_LANES & 1);
 }
 
-/* Takes box number `index` out of the tree; false if it had been struck out. */
+/* Takes box number `index` out of the tree. Returns false if it had been suppressed. */
 bool nms_tree_take(nms_tree *tree, size_t index);
 
 void nms_tree_take_all(nms_tree *tree);
 
-/* Of a box that has a slot. */
+/* Makes a box alive again. It must have a slot. */
 void nms_tree_put_back(nms_tree *tree, size_t index);
 
-/* Writes the slots of the standing boxes that may overlap `box`, and returns how many there are. */
+/* Writes the slots of the live boxes that may overlap `box`, and returns how many there are. */
 size_t nms_tree_find_near(const nms_tree *tree, const nms_box *box, uint64_t *slots);
 
-void nms_tree_strike_out(nms_tree *tree, const nms_box *kept);
+void nms_tree_suppress(nms_tree *tree, const nms_box *kept);
 
 #endif

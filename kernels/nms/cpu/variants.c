@@ -1,4 +1,4 @@
-/* The steps of the walk that differ for float64 and rotated boxes, and for other measures of overlap. */
+/* The steps of greedy NMS that differ for float64 and rotated boxes, and for other measures of overlap. */
 #include "kernels/nms/cpu/lane_loops.h"
 #include "kernels/nms/cpu/stages.h"
 
@@ -28,21 +28,21 @@ void nms_cpu_store_shapes(nms_cpu_image *work, const uint64_t *keys, size_t coun
     work->has_shapes = true;
 }
 
-static inline void strike(const nms_block *blocks, uint16_t *standing, uint32_t chosen, const nms_box *box,
-                          const nms_overlap *overlap) {
-    nms_lanes_strike_one_by_one(nms_simd_portable.near, nms_variant_does_overlap, blocks, standing, chosen,
-                                box, overlap);
+static inline void suppress(const nms_block *blocks, uint16_t *alive, uint32_t chosen, const nms_box *box,
+                            const nms_overlap *overlap) {
+    nms_lanes_suppress_one_by_one(nms_simd_portable.near, nms_variant_does_overlap, blocks, alive, chosen,
+                                  box, overlap);
 }
 
-static void pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *standing,
+static void pair(const nms_block *block, uint32_t lanes, const nms_block *other, uint16_t *alive,
                  const nms_overlap *overlap) {
-    nms_lanes_pair(strike, block, lanes, other, standing, overlap);
+    nms_lanes_pair(suppress, block, lanes, other, alive, overlap);
 }
 
 nms_simd nms_simd_for_variants(const nms_simd *plain, const nms_image *image) {
     const bool is_upright_f64 = image->overlap.is_f64 && !image->overlap.is_rotated;
     nms_simd loops = *plain;
-    loops.strike = is_upright_f64 ? plain->strike_f64 : strike;
+    loops.suppress = is_upright_f64 ? plain->suppress_f64 : suppress;
     loops.pair = is_upright_f64 ? plain->pair_f64 : pair;
     return loops;
 }

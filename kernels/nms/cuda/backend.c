@@ -7,9 +7,9 @@
 
 enum { PASS_FILTER_BLOCKS = 1 << 14 };
 
-enum { MAX_WAVES_PER_SLICE = 64, FIRST_SLICE_PER_KEPT = 16 };
+enum { MAX_TILES_PER_SLICE = 64, FIRST_SLICE_PER_KEPT = 16 };
 
-typedef enum phase { IDLE, EMITTING, AWAITING_MEMORY, SWEEPING } phase;
+typedef enum phase { IDLE, EMITTING, AWAITING_MEMORY, TILING } phase;
 
 typedef struct origin {
     size_t job;
@@ -18,10 +18,10 @@ typedef struct origin {
 
 typedef struct capacity {
     size_t images, segments, deferrals, image_bytes;
-    uint32_t longest_segment;
+    uint32_t longest_segment, forced_paths;
 } capacity;
 
-/* Lives in the pinned scratch from slice to slice. */
+/* A batch's progress, which lives in the pinned scratch from slice to slice. */
 typedef struct progress {
     phase phase;
     origin next;
@@ -29,8 +29,8 @@ typedef struct progress {
     nms_pass pass;
     size_t table_bytes; /* the workspace that all passes lay out alike */
     nms_extent extent;
-    nms_sweeps sweeps;
-    uint32_t wave;
+    nms_tiled_batch deferred;
+    uint32_t tile;
 } progress;
 
 /* The most that any pass of the batch needs. */
@@ -44,6 +44,7 @@ static capacity capacity_of(const op_batch *batch) {
         nms_lay_out_image(&work, &memory);
         largest = images > 0 ? GREATER(largest, memory.used) : largest;
         all.longest_segment = GREATER(all.longest_segment, images > 0 ? work.segment_capacity : 0);
+        all.forced_paths |= work.image.forced_paths;
         all.images += images;
         all.segments += images * work.segments;
         all.image_bytes += images * memory.used;
@@ -51,25 +52,27 @@ static capacity capacity_of(const op_batch *batch) {
     }
     all.images = LESSER(all.images, NMS_PASS_IMAGES);
     all.image_bytes = LESSER(all.image_bytes, GREATER(largest, PASS_BYTES));
-    /* A segment that can be deferred takes at least this much of the workspace. */
-    all.deferrals = LESSER(all.deferrals, all.image_bytes / (NMS_WALK_KEPT * sizeof(uint64_t)));
+    /* A segment that can be deferred takes at least this much workspace, unless a test forces that. */
+    if (!(all.forced_paths & NMS_PATH_TILED))
+        all.deferrals = LESSER(all.deferrals, all.image_bytes / (BLOCK_NMS_MAX_KEPT * sizeof(uint64_t)));
     return all;
 }
 
-/* Only measures, where the arenas have no base. Returns the workspace that the images need after this. */
+/* Returns the workspace that the images need on top of this. With arenas that have no base, it only
+ * measures. */
 static size_t lay_out_batch(progress *state, const op_batch *batch, arena *pinned_scratch, arena *workspace) {
     const capacity most = capacity_of(batch);
     nms_pass *pass = &state->pass;
     ARENA_TAKE(pinned_scratch, progress, 1);
-    pass->posted = ARENA_TAKE(pinned_scratch, nms_gpu_image, most.images);
+    pass->host_desc = ARENA_TAKE(pinned_scratch, nms_gpu_image, most.images);
     pass->reports = ARENA_TAKE(pinned_scratch, nms_report, most.images);
     pass->deferrals.list = ARENA_TAKE(pinned_scratch, nms_deferral, most.deferrals);
     pass->deferred_count = ARENA_TAKE(pinned_scratch, uint32_t, 1);
-    state->sweeps.posted = ARENA_TAKE(pinned_scratch, nms_sweep, most.deferrals);
+    state->deferred.host_desc = ARENA_TAKE(pinned_scratch, nms_tiled, most.deferrals);
     pass->tables = ARENA_TAKE(workspace, nms_tables, 1);
     pass->images = ARENA_TAKE(workspace, nms_gpu_image, NMS_PASS_IMAGES);
-    nms_lay_out_heads(&pass->heads, batch->jobs[0]->low_memory ? 0 : most.segments, most.longest_segment,
-                      workspace);
+    nms_lay_out_topk(&pass->topk, batch->jobs[0]->low_memory ? 0 : most.segments, most.longest_segment,
+                     most.forced_paths, workspace);
     return most.image_bytes;
 }
 
@@ -94,12 +97,13 @@ static void extend(nms_extent *extent, nms_gpu_image *work) {
     extent->max_rows = GREATER(extent->max_rows, rows);
     extent->plain = nms_is_plain(image);
     extent->f64_scores = image->order.values != NULL;
-    extent->soft = image->soft.decay != NMS_HARD;
+    extent->soft = nms_is_soft(image);
     if (image->parents.data)
         extent->max_children = GREATER(extent->max_children, image->box_count);
-    extent->prefers_walk |= nms_prefers_walk(work, extent->segments);
-    if (work->groups > 0)
-        extent->longest_to_shortlist = GREATER(extent->longest_to_shortlist, work->segment_capacity);
+    extent->prefers_block_from = LESSER(extent->prefers_block_from, nms_gpu_prefers_block_from(work));
+    extent->forced_paths |= image->forced_paths;
+    if (work->bins > 0)
+        extent->longest_to_preselect = GREATER(extent->longest_to_preselect, work->segment_capacity);
     if (work->best)
         extent->max_best = GREATER(extent->max_best, image->box_count);
     if (work->kept.spare)
@@ -114,7 +118,7 @@ static void fill_pass(progress *state, const op_batch *batch) {
     nms_pass *pass = &state->pass;
     arena workspace = {batch->memory[OP_WORKSPACE].data, state->table_bytes};
     pass->image_count = 0;
-    state->extent = (nms_extent){0};
+    state->extent = (nms_extent){.prefers_block_from = UINT32_MAX};
     for (origin *next = &state->next; next->job < batch->count; *next = (origin){next->job + 1, 0}) {
         const op_job *job = batch->jobs[next->job];
         for (uint32_t before = 0; is_wanted(job) && next->image < nms_image_count(job);
@@ -124,43 +128,44 @@ static void fill_pass(progress *state, const op_batch *batch) {
             nms_lay_out_image(&work, &workspace);
             if (pass->image_count == NMS_PASS_IMAGES || state->extent.filter_blocks >= PASS_FILTER_BLOCKS ||
                 workspace.used > batch->memory[OP_WORKSPACE].wanted ||
-                nms_wants_new_pass(&work, &state->extent))
+                nms_gpu_wants_new_pass(&work, &state->extent))
                 return;
             work.scan = nms_scan_of(&work.image);
             extend(&state->extent, &work);
+            op_job_took_path(job, work.segments == 1 ? NMS_PATH_JOINT : NMS_PATH_BY_CLASS);
             state->origins[pass->image_count] = *next;
-            pass->posted[pass->image_count++] = work;
+            pass->host_desc[pass->image_count++] = work;
         }
     }
 }
 
-static void emit(progress *state, const op_batch *batch, bool swept) {
-    nms_launch_emit(&state->pass, &state->extent, swept, batch->stream);
-    nms_launch_parents(&state->pass, &state->extent, swept, batch->stream);
+static void emit(progress *state, const op_batch *batch, bool after_tiled) {
+    nms_launch_emit(&state->pass, &state->extent, after_tiled, batch->stream);
+    nms_launch_parents(&state->pass, &state->extent, after_tiled, batch->stream);
     state->phase = EMITTING;
 }
 
-static nms_sweeps no_sweeps_yet(const progress *state) {
-    return (nms_sweeps){.plain = state->extent.plain,
-                        .f64_scores = state->extent.f64_scores,
-                        .images = state->pass.images,
-                        .kept = state->pass.tables->kept,
-                        .deferrals = state->pass.deferrals};
+static nms_tiled_batch empty_tiled_batch(const progress *state) {
+    return (nms_tiled_batch){.plain = state->extent.plain,
+                             .f64_scores = state->extent.f64_scores,
+                             .images = state->pass.images,
+                             .kept = state->pass.tables->kept,
+                             .deferrals = state->pass.deferrals};
 }
 
-static void take_heads(progress *state, const op_batch *batch) {
-    nms_sweeps heads = no_sweeps_yet(state);
-    heads.count = state->pass.heads.count;
-    heads.widest_wave = state->pass.heads.size;
-    heads.sweeps = state->pass.heads.sweeps;
-    nms_launch_heads(&state->pass, &state->extent, batch->stream);
-    nms_launch_pair(&heads, 0, batch->stream);
-    if (heads.count == 1 && state->extent.max_rows <= NMS_SHORT_WAVE && state->extent.max_children == 0) {
-        nms_launch_resolve_and_emit(&heads, &state->pass, batch->stream);
+static void launch_topk_path(progress *state, const op_batch *batch) {
+    nms_tiled_batch topk = empty_tiled_batch(state);
+    topk.count = state->pass.topk.count;
+    topk.widest_tile = state->pass.topk.size;
+    topk.segments = state->pass.topk.segments;
+    nms_launch_topk(&state->pass, &state->extent, batch->stream);
+    nms_launch_pair(&topk, 0, batch->stream);
+    if (topk.count == 1 && state->extent.max_rows <= NMS_SHORT_TILE && state->extent.max_children == 0) {
+        nms_launch_resolve_and_emit(&topk, &state->pass, batch->stream);
         state->phase = EMITTING;
         return;
     }
-    nms_launch_resolve(&heads, 0, batch->stream);
+    nms_launch_resolve(&topk, 0, batch->stream);
     emit(state, batch, false);
 }
 
@@ -168,17 +173,21 @@ static void start_pass(progress *state, const op_batch *batch) {
     fill_pass(state, batch);
     if (state->pass.image_count == 0)
         return;
-    nms_choose_heads(&state->pass.heads, &state->extent);
+    nms_choose_topk(&state->pass.topk, &state->extent);
     nms_launch_stage(&state->pass, &state->extent, batch->stream);
     nms_launch_filter(&state->pass, &state->extent, batch->stream);
-    if (state->pass.heads.count > 0) {
-        take_heads(state, batch);
+    enum nms_path path = state->pass.topk.count > 0 ? NMS_PATH_TOPK : nms_gpu_block_path(&state->extent);
+    for (uint32_t i = 0; i < state->pass.image_count; i++)
+        op_job_took_path(batch->jobs[state->origins[i].job], path);
+    if (path == NMS_PATH_TOPK) {
+        launch_topk_path(state, batch);
         return;
     }
+    state->extent.block_threads = path == NMS_PATH_SMALL_BLOCK ? NMS_SMALL_BLOCK : NMS_LARGE_BLOCK;
     if (state->extent.soft)
-        nms_launch_soften(&state->pass, &state->extent, false, batch->stream);
+        nms_launch_soft_nms(&state->pass, &state->extent, false, batch->stream);
     else
-        nms_launch_walk(&state->pass, &state->extent, batch->stream);
+        nms_launch_block_nms(&state->pass, &state->extent, batch->stream);
     emit(state, batch, false);
 }
 
@@ -191,73 +200,74 @@ static void read_reports(const progress *state, const op_batch *batch) {
     }
 }
 
-/* Only between passes, when no kernel can touch a job's memory. */
+/* This runs only between passes, when no kernel can touch a job's memory. */
 static void finish_jobs(const progress *state, const op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++)
         if (batch->jobs[i] && (i < state->next.job || !is_wanted(batch->jobs[i])))
             batch->jobs[i]->finished = true;
 }
 
-static size_t lay_out_sweeps(progress *state, void *memory) {
+static size_t lay_out_tiled_batch(progress *state, void *memory) {
     const nms_pass *pass = &state->pass;
-    arena overflow = {memory, 0};
-    nms_sweeps *all = &state->sweeps;
-    nms_sweep *posted = all->posted;
-    *all = no_sweeps_yet(state);
+    arena dynamic_workspace = {memory, 0};
+    nms_tiled_batch *all = &state->deferred;
+    nms_tiled *host_desc = all->host_desc;
+    *all = empty_tiled_batch(state);
     all->count = *pass->deferred_count;
-    all->posted = posted;
-    all->sweeps = ARENA_TAKE(&overflow, nms_sweep, all->count);
-    all->lists = ARENA_TAKE(&overflow, key_list, all->count);
+    all->host_desc = host_desc;
+    all->segments = ARENA_TAKE(&dynamic_workspace, nms_tiled, all->count);
+    all->lists = ARENA_TAKE(&dynamic_workspace, key_list, all->count);
     for (uint32_t i = 0; i < all->count; i++) {
         const nms_deferral *deferral = &pass->deferrals.list[i];
-        all->posted[i] = nms_lay_out_sweep(&pass->posted[deferral->image], deferral, all->count, &overflow);
+        all->host_desc[i] =
+            nms_lay_out_tiled(&pass->host_desc[deferral->image], deferral, all->count, &dynamic_workspace);
         all->longest = GREATER(all->longest, deferral->count);
-        all->widest_wave = GREATER(all->widest_wave, all->posted[i].wave_size);
+        all->widest_tile = GREATER(all->widest_tile, all->host_desc[i].tile_size);
     }
-    return overflow.used;
+    return dynamic_workspace.used;
 }
 
-static uint32_t waves_needed(const progress *state, const op_batch *batch) {
-    uint64_t waves = 0;
-    for (uint32_t i = 0; i < state->sweeps.count; i++) {
-        const nms_sweep *sweep = &state->sweeps.posted[i];
-        if (!sweep->full && is_wanted(batch->jobs[state->origins[sweep->whole.image].job]))
-            waves = GREATER(waves, divide_up(sweep->candidates.count, sweep->wave_size));
+static uint32_t tiles_needed(const progress *state, const op_batch *batch) {
+    uint64_t tiles = 0;
+    for (uint32_t i = 0; i < state->deferred.count; i++) {
+        const nms_tiled *tiled = &state->deferred.host_desc[i];
+        if (!tiled->full && is_wanted(batch->jobs[state->origins[tiled->whole.image].job]))
+            tiles = GREATER(tiles, divide_up(tiled->candidates.count, tiled->tile_size));
     }
-    return (uint32_t)waves;
+    return (uint32_t)tiles;
 }
 
-/* A low cap is usually reached long before the last wave, so its slices start short, and double. */
-static uint32_t waves_in_slice(const progress *state) {
-    uint64_t waves = state->wave;
-    for (const nms_sweep *sweep = state->sweeps.posted; sweep < state->sweeps.posted + state->sweeps.count;
-         sweep++)
-        waves = GREATER(waves,
-                        divide_up((uint64_t)FIRST_SLICE_PER_KEPT * sweep->cap + NMS_WAVE, sweep->wave_size));
-    return (uint32_t)LESSER(waves, MAX_WAVES_PER_SLICE);
+/* A low cap is usually reached long before the last tile, so its slices start short, and double. */
+static uint32_t tiles_in_slice(const progress *state) {
+    uint64_t tiles = state->tile;
+    for (const nms_tiled *tiled = state->deferred.host_desc;
+         tiled < state->deferred.host_desc + state->deferred.count; tiled++)
+        tiles = GREATER(tiles,
+                        divide_up((uint64_t)FIRST_SLICE_PER_KEPT * tiled->cap + NMS_TILE, tiled->tile_size));
+    return (uint32_t)LESSER(tiles, MAX_TILES_PER_SLICE);
 }
 
-static void sweep_on(progress *state, const op_batch *batch) {
-    uint32_t needed = waves_needed(state, batch), end = LESSER(needed, state->wave + waves_in_slice(state));
-    if (state->wave == 0)
-        nms_launch_sweep_start(&state->sweeps, batch->stream);
-    for (; state->wave < end; state->wave++) {
-        nms_launch_screen(&state->sweeps, state->wave, batch->stream);
-        nms_launch_pair(&state->sweeps, state->wave, batch->stream);
-        nms_launch_resolve(&state->sweeps, state->wave, batch->stream);
+static void continue_tiled(progress *state, const op_batch *batch) {
+    uint32_t needed = tiles_needed(state, batch), end = LESSER(needed, state->tile + tiles_in_slice(state));
+    if (state->tile == 0)
+        nms_launch_tiled_start(&state->deferred, batch->stream);
+    for (; state->tile < end; state->tile++) {
+        nms_launch_screen(&state->deferred, state->tile, batch->stream);
+        nms_launch_pair(&state->deferred, state->tile, batch->stream);
+        nms_launch_resolve(&state->deferred, state->tile, batch->stream);
     }
-    state->phase = state->wave < needed ? SWEEPING : EMITTING;
+    state->phase = state->tile < needed ? TILING : EMITTING;
     if (state->phase == EMITTING)
         emit(state, batch, true);
 }
 
 /* If nobody waits for the rest, what has been kept so far ends the pass. */
-static void soften_on(progress *state, const op_batch *batch) {
+static void continue_soft_nms(progress *state, const op_batch *batch) {
     bool wanted = false;
     for (uint32_t i = 0; i < state->pass.image_count; i++)
         wanted |= is_wanted(batch->jobs[state->origins[i].job]);
     if (wanted)
-        nms_launch_soften(&state->pass, &state->extent, true, batch->stream);
+        nms_launch_soft_nms(&state->pass, &state->extent, true, batch->stream);
     emit(state, batch, !wanted);
 }
 
@@ -276,20 +286,23 @@ void nms_cuda_run(op_batch *batch) {
         start_batch(state, batch);
 
     if (state->phase == EMITTING && *state->pass.deferred_count > 0 && state->extent.soft) {
-        soften_on(state, batch);
+        continue_soft_nms(state, batch);
     } else if (state->phase == EMITTING && *state->pass.deferred_count > 0) {
-        batch->memory[OP_DYNAMIC_WORKSPACE].wanted = lay_out_sweeps(state, NULL);
+        batch->memory[OP_DYNAMIC_WORKSPACE].wanted = lay_out_tiled_batch(state, NULL);
         state->phase = AWAITING_MEMORY;
     } else if (state->phase == EMITTING) {
         read_reports(state, batch);
         finish_jobs(state, batch);
         state->phase = IDLE;
     } else if (state->phase == AWAITING_MEMORY) {
-        lay_out_sweeps(state, batch->memory[OP_DYNAMIC_WORKSPACE].data);
-        state->wave = 0;
-        sweep_on(state, batch);
-    } else if (state->phase == SWEEPING) {
-        sweep_on(state, batch);
+        lay_out_tiled_batch(state, batch->memory[OP_DYNAMIC_WORKSPACE].data);
+        for (uint32_t i = 0; i < state->deferred.count; i++)
+            op_job_took_path(batch->jobs[state->origins[state->deferred.host_desc[i].whole.image].job],
+                             NMS_PATH_TILED);
+        state->tile = 0;
+        continue_tiled(state, batch);
+    } else if (state->phase == TILING) {
+        continue_tiled(state, batch);
     } else {
         start_pass(state, batch);
         if (state->phase == IDLE)

@@ -1,4 +1,4 @@
-// From a key to the box that it names.
+// Loads the box that a candidate's key names, and tests two boxes for overlap.
 #ifndef KILN_NMS_CUDA_CANDIDATE_CUH
 #define KILN_NMS_CUDA_CANDIDATE_CUH
 
@@ -28,17 +28,17 @@ DEVICE candidate_place place_of(const nms_gpu_image &work, uint64_t key) {
     return place_of_element(work, key_element(&work.image.order, key));
 }
 
-// In the scores' own type, where a kernel is compiled for that.
-template <typename Score> DEVICE Score floor_of(const nms_gpu_image &work, uint32_t label) {
-    return work.floors ? static_cast<const Score *>(work.floors)[nms_threshold_index(&work.image, label)]
-                       : static_cast<Score>(work.image.floor);
+// Returns a class's min_score, for a kernel that is compiled for the scores' type.
+template <typename Score> DEVICE Score min_score_of(const nms_gpu_image &work, uint32_t label) {
+    return work.min_scores ? static_cast<const Score *>(work.min_scores)[nms_threshold_index(&work.image, label)]
+                       : static_cast<Score>(work.image.min_score);
 }
 
-DEVICE double any_floor_of(const nms_gpu_image &work, uint32_t label) {
-    return work.image.order.values ? floor_of<double>(work, label) : floor_of<float>(work, label);
+DEVICE double any_min_score_of(const nms_gpu_image &work, uint32_t label) {
+    return work.image.order.values ? min_score_of<double>(work, label) : min_score_of<float>(work, label);
 }
 
-// For boxes that are not float64.
+// Loads the coordinates as they were given. The boxes must not be float64.
 DEVICE void load_given(const nms_gpu_image &work, const candidate_place &place, float given[4]) {
     if (!work.boxes) {
         nms_load_box(&work.image, place.box, place.column, given);
@@ -80,7 +80,7 @@ DEVICE bool load_proxy(const nms_gpu_image &work, const candidate_place &place, 
     return nms_make_proxy(&image, given, nms_box_place(&image, place.box, place.column), false, &box);
 }
 
-// False where the box has a NaN corner. With PLAIN, here and below, a kernel is compiled without the
+// Returns false where the box has a NaN corner. With PLAIN, here and below, a kernel is compiled without the
 // variants.
 template <bool PLAIN>
 DEVICE bool load_candidate(const nms_gpu_image &work, const candidate_place &place, nms_box &box) {
@@ -98,14 +98,14 @@ template <bool PLAIN> DEVICE bool load_candidate(const nms_gpu_image &work, uint
     return load_candidate<PLAIN>(work, place_of(work, key), box);
 }
 
-// A call, since it is long and has many callers.
+// This is not inlined, since it is long and has many callers.
 template <int = 0>
 static __device__ __attribute__((noinline)) bool variant_does_overlap(nms_box a, nms_box b,
                                                                       nms_overlap overlap) {
     return nms_variant_does_overlap(&a, &b, &overlap);
 }
 
-// For a pair that may overlap.
+// The exact test, for a pair that has passed nms_may_overlap.
 template <bool PLAIN>
 DEVICE bool does_overlap(const nms_box &a, const nms_box &b, const nms_overlap &overlap) {
     if constexpr (PLAIN)

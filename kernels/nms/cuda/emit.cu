@@ -12,11 +12,11 @@ DEVICE int64_t first_row_of(const nms_pass &pass, const nms_gpu_image &work) {
     return work.first_row + warp_sum(rows);
 }
 
-static __global__ void __launch_bounds__(THREADS) emit(nms_pass pass, bool swept) {
+static __global__ void __launch_bounds__(THREADS) emit(nms_pass pass, bool after_tiled) {
     __shared__ nms_gpu_image work;
     pdl_block_copy_early(&work, &pass.images[blockIdx.x]);
     pdl_wait();
-    const uint32_t deferred = swept ? 0 : pass.tables->deferred_count;
+    const uint32_t deferred = after_tiled ? 0 : pass.tables->deferred_count;
     const key_list kept = pass.tables->kept[blockIdx.x];
     if (blockIdx.x == 0 && blockIdx.y == 0 && threadIdx.x == 0)
         *pass.deferred_count = deferred;
@@ -25,11 +25,11 @@ static __global__ void __launch_bounds__(THREADS) emit(nms_pass pass, bool swept
                    first_row_of(pass, work));
 }
 
-void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream) {
+void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool after_tiled, void *stream) {
     if (extent->longest_to_merge > 0)
         key_lists_sort(pass->tables->kept, pass->image_count, extent->longest_to_merge, extent->f64_scores,
-                       swept ? nullptr : &pass->tables->deferred_count, stream);
+                       after_tiled ? nullptr : &pass->tables->deferred_count, stream);
     dim3 grid(pass->image_count,
               blocks_each(divide_up(extent->max_rows, THREADS), pass->image_count * UINT64_C(4)));
-    pdl_launch(emit, grid, THREADS, stream, *pass, swept);
+    pdl_launch(emit, grid, THREADS, stream, *pass, after_tiled);
 }

@@ -12,7 +12,7 @@ DEVICE void report(const nms_pass &pass, const nms_gpu_image &work, uint32_t cou
     *work.image.count = static_cast<int32_t>(count);
 }
 
-// By all the blocks of the grid's column for that image.
+// All the blocks in the image's column of the grid call this.
 DEVICE void emit_image(const nms_pass &pass, const nms_gpu_image &work, const uint64_t *keys, int64_t count,
                        int64_t first_row) {
     const nms_image &image = work.image;
@@ -30,7 +30,7 @@ DEVICE void emit_image(const nms_pass &pass, const nms_gpu_image &work, const ui
         nms_store_row(&image, first_row + rank, static_cast<int32_t>(place.box),
                       static_cast<int32_t>(place.label), nms_key_score(&image.order, keys[rank]));
     }
-    // A thread for each coordinate, since scattered writes across PCIe are slow.
+    // Each coordinate gets a thread, since scattered writes across PCIe are slow.
     const int coordinates = nms_coordinates(&image);
     for (int64_t value = first; image.kept_boxes.data && value < coordinates * rows; value += stride) {
         const int64_t rank = coordinates == 4 ? value / 4 : value / 5;

@@ -1,20 +1,21 @@
 // Reads the scores once, where they lie, and appends each candidate's key to the list of its segment. A block
-// first sifts its scores by the floor alone, and then shares out the few that are left.
-#include "kernels/nms/cuda/head.cuh"
+// first prefilters its scores by min_score alone, and then shares out the few that pass for the full test.
+#include "kernels/nms/cuda/topk.cuh"
 
 constexpr unsigned THREADS = NMS_FILTER_THREADS, STEPS = NMS_FILTER_STEPS;
 constexpr unsigned WIDEST_VECTOR = sizeof(uint4) / sizeof(uint16_t);
-constexpr unsigned JUDGED_AT_ONCE = 4;
+constexpr unsigned TESTED_AT_ONCE = 4;
 constexpr uint32_t LONG_LIST = 1 << 18;
 
-// A place is a position less the block's first.
-struct sieve {
+// A block's scores, and the places of those that passed the prefilter. A place is a position (see nms_scan)
+// counted from the block's first.
+struct filter_memory {
     uint4 scores[STEPS * THREADS];
-    uint16_t open[STEPS * THREADS * WIDEST_VECTOR];
-    uint32_t open_count;
+    uint16_t passed[STEPS * THREADS * WIDEST_VECTOR];
+    uint32_t passed_count;
 };
 
-// Wraps below 0 at a skewed start.
+// The position wraps below 0 before a skewed start, and so falls outside the span.
 DEVICE uint32_t position_of(const nms_gpu_image &work, uint32_t place) {
     const uint32_t block = blockIdx.x - work.first_filter_block;
     return block * STEPS * THREADS * work.scan.width + place - work.scan.skew;
@@ -22,25 +23,25 @@ DEVICE uint32_t position_of(const nms_gpu_image &work, uint32_t place) {
 
 // Score, here and below, is the type in which the image's scores are compared.
 template <typename Score>
-DEVICE bool is_open(const nms_gpu_image &work, uint32_t position, Score score, Score floor) {
-    return position < work.scan.span && (work.objectness || work.labels || score >= floor);
+DEVICE bool may_pass(const nms_gpu_image &work, uint32_t position, Score score, Score min_score) {
+    return position < work.scan.span && (work.objectness || work.labels || score >= min_score);
 }
 
-// `open` has `width` bits for each step.
-DEVICE void list_open(sieve &memory, uint32_t open, uint32_t width) {
-    if (!lanes_where(open != 0))
+// Appends the places of a thread's scores that passed. `passed` has `width` bits for each step.
+DEVICE void list_passed(filter_memory &memory, uint32_t passed, uint32_t width) {
+    if (!lanes_where(passed != 0))
         return;
-    const uint32_t own = __popc(open), end = warp_inclusive_sum(own),
+    const uint32_t own = __popc(passed), end = warp_inclusive_sum(own),
                    shift = __ffs(static_cast<int>(width)) - 1;
-    const uint32_t first = lane_index() == WARP - 1 ? atomicAdd(&memory.open_count, end) : 0;
-    for (uint32_t to = from_lane(first, WARP - 1) + end - own; open; open &= open - 1) {
-        const uint32_t bit = __ffs(static_cast<int>(open)) - 1;
-        memory.open[to++] =
+    const uint32_t first = lane_index() == WARP - 1 ? atomicAdd(&memory.passed_count, end) : 0;
+    for (uint32_t to = from_lane(first, WARP - 1) + end - own; passed; passed &= passed - 1) {
+        const uint32_t bit = __ffs(static_cast<int>(passed)) - 1;
+        memory.passed[to++] =
             static_cast<uint16_t>(((bit >> shift) * THREADS + threadIdx.x) * width + (bit & (width - 1)));
     }
 }
 
-// Sixteen bytes of scores. The two ends of a tensor are read value by value, to stay inside it.
+// Loads sixteen bytes of scores. The two ends of a tensor are read value by value, to stay inside it.
 template <typename Element> DEVICE uint4 load_vector(const nms_gpu_image &work, uint32_t first) {
     constexpr unsigned WIDTH = sizeof(uint4) / sizeof(Element), PER_HALF = WIDTH / 2;
     const auto *scores = in_global_memory(static_cast<const Element *>(work.image.scores.data));
@@ -55,7 +56,7 @@ template <typename Element> DEVICE uint4 load_vector(const nms_gpu_image &work, 
                       static_cast<uint32_t>(halves[1]), static_cast<uint32_t>(halves[1] >> 32));
 }
 
-template <typename Element> DEVICE auto score_in_vector(const uint4 &vector, unsigned k, bool brain) {
+template <typename Element> DEVICE auto score_in_vector(const uint4 &vector, unsigned k, bool is_bf16) {
     const uint32_t words[4] = {vector.x, vector.y, vector.z, vector.w};
     if constexpr (sizeof(Element) == sizeof(double)) {
         return double_of_bits(uint64_t{words[2 * k + 1]} << 32 | words[size_t{2} * k]);
@@ -63,35 +64,36 @@ template <typename Element> DEVICE auto score_in_vector(const uint4 &vector, uns
         return float_of_bits(words[k]);
     } else {
         const auto narrow = static_cast<uint16_t>(words[k / 2] >> (k % 2 * 16));
-        return brain ? float_of_bf16(narrow) : float_of_f16(narrow);
+        return is_bf16 ? float_of_bf16(narrow) : float_of_f16(narrow);
     }
 }
 
 template <typename Element, typename Score>
-DEVICE uint32_t sift_vectors(const nms_gpu_image &work, sieve &memory, Score floor) {
+DEVICE uint32_t prefilter_vectors(const nms_gpu_image &work, filter_memory &memory, Score min_score) {
     constexpr unsigned WIDTH = sizeof(uint4) / sizeof(Element);
-    const bool brain = work.image.scores.dtype == KILN_BF16;
+    const bool is_bf16 = work.image.scores.dtype == KILN_BF16;
     uint4 vectors[STEPS];
 #pragma unroll
     for (unsigned step = 0; step < STEPS; step++)
         vectors[step] = load_vector<Element>(work, position_of(work, (step * THREADS + threadIdx.x) * WIDTH));
-    uint32_t open = 0;
+    uint32_t passed = 0;
 #pragma unroll
     for (unsigned step = 0; step < STEPS; step++) {
         const uint32_t first = position_of(work, (step * THREADS + threadIdx.x) * WIDTH);
         memory.scores[step * THREADS + threadIdx.x] = vectors[step];
 #pragma unroll
         for (unsigned k = 0; k < WIDTH; k++) {
-            const Score score = score_in_vector<Element>(vectors[step], k, brain);
-            open |= static_cast<uint32_t>(is_open(work, first + k, score, floor)) << (step * WIDTH + k);
+            const Score score = score_in_vector<Element>(vectors[step], k, is_bf16);
+            passed |= static_cast<uint32_t>(may_pass(work, first + k, score, min_score))
+                      << (step * WIDTH + k);
         }
     }
-    return open;
+    return passed;
 }
 
 template <typename Score>
-DEVICE uint32_t sift_strided(const nms_gpu_image &work, sieve &memory, Score floor) {
-    uint32_t open = 0;
+DEVICE uint32_t prefilter_strided(const nms_gpu_image &work, filter_memory &memory, Score min_score) {
+    uint32_t passed = 0;
 #pragma unroll 1
     for (unsigned step = 0; step < STEPS; step++) {
         const uint32_t place = step * THREADS + threadIdx.x, position = position_of(work, place);
@@ -102,19 +104,20 @@ DEVICE uint32_t sift_strided(const nms_gpu_image &work, sieve &memory, Score flo
                                           nms_score_offset(&work.image, work.scan.by_class ? along : line,
                                                            work.scan.by_class ? line : along));
         reinterpret_cast<Score *>(memory.scores)[place] = score;
-        open |= static_cast<uint32_t>(is_open(work, position, score, floor)) << step;
+        passed |= static_cast<uint32_t>(may_pass(work, position, score, min_score)) << step;
     }
-    return open;
+    return passed;
 }
 
-template <typename Score> DEVICE uint32_t sift(const nms_gpu_image &work, sieve &memory, Score floor) {
+template <typename Score>
+DEVICE uint32_t prefilter(const nms_gpu_image &work, filter_memory &memory, Score min_score) {
     if (!work.scan.in_vectors)
-        return sift_strided(work, memory, floor);
+        return prefilter_strided(work, memory, min_score);
     if constexpr (IS_F64<Score>)
         if (work.image.scores.dtype == KILN_F64)
-            return sift_vectors<uint64_t>(work, memory, floor);
-    return work.image.scores.dtype == KILN_F32 ? sift_vectors<uint32_t>(work, memory, floor)
-                                               : sift_vectors<uint16_t>(work, memory, floor);
+            return prefilter_vectors<uint64_t>(work, memory, min_score);
+    return work.image.scores.dtype == KILN_F32 ? prefilter_vectors<uint32_t>(work, memory, min_score)
+                                               : prefilter_vectors<uint16_t>(work, memory, min_score);
 }
 
 // An atomic compares keys as integers. Where that cannot tell two float64 scores apart, the box gets the
@@ -122,7 +125,7 @@ template <typename Score> DEVICE uint32_t sift(const nms_gpu_image &work, sieve 
 template <typename Score> DEVICE void offer_best(const nms_gpu_image &work, uint32_t box, uint64_t key) {
     const key_order order = work.image.order;
     const uint64_t greatest_tie = IS_F64<Score> ? key | order.low_mask : key;
-    // A stale look is only ever too low, and spares most scores the atomic.
+    // A stale read can only be too low, and this one spares most scores the atomic.
     if (greatest_tie <= work.best[box])
         return;
     const uint64_t before = raise_key(&work.best[box], key);
@@ -132,8 +135,8 @@ template <typename Score> DEVICE void offer_best(const nms_gpu_image &work, uint
 
 // The key of one score, or 0 if it is no candidate.
 template <typename Score>
-DEVICE uint64_t judge(const nms_gpu_image &work, nms_fault *fault, Score score, Score floor, uint32_t box,
-                      uint32_t column) {
+DEVICE uint64_t key_if_candidate(const nms_gpu_image &work, nms_fault *fault, Score score, Score min_score,
+                                 uint32_t box, uint32_t column) {
     uint32_t label = work.labels ? work.labels[box] : column;
     if (label == NMS_INVALID_LABEL) {
         atomicMin(&fault->label_at, box);
@@ -141,9 +144,9 @@ DEVICE uint64_t judge(const nms_gpu_image &work, nms_fault *fault, Score score, 
     }
     if (work.objectness)
         score *= static_cast<const Score *>(work.objectness)[box];
-    if (work.floors && !work.best)
-        floor = floor_of<Score>(work, label);
-    if (!(score >= floor) || work.segment_capacity == 0)
+    if (work.min_scores && !work.best)
+        min_score = min_score_of<Score>(work, label);
+    if (!(score >= min_score) || work.segment_capacity == 0)
         return 0;
     const uint32_t element = box * work.image.columns + column;
     const uint64_t key = IS_F64<Score> ? key_of_f64(&work.image.order, score, element)
@@ -154,63 +157,63 @@ DEVICE uint64_t judge(const nms_gpu_image &work, nms_fault *fault, Score score, 
     return 0;
 }
 
-DEVICE void store_candidate(const nms_heads &heads, const nms_gpu_image &work, uint32_t segment,
-                            uint32_t place, uint64_t key) {
+DEVICE void store_candidate(const nms_topk &topk, const nms_gpu_image &work, uint32_t segment, uint32_t place,
+                            uint64_t key) {
     in_global_memory(work.candidates)[size_t{segment} * work.segment_capacity + place] = key;
-    const uint32_t group = nms_group_of(key_element(&work.image.order, key), work.groups);
-    if (!notes_groups(heads, work) || group >= NMS_NOTED_GROUPS)
+    const uint32_t bin = nms_bin_of(key_element(&work.image.order, key), work.bins);
+    if (!samples_bins(topk, work) || bin >= NMS_SAMPLED_BINS)
         return;
-    // Late in a long list a look is cheaper than the atomic, which it nearly always spares.
-    uint64_t *best = group_bests_of(heads, work, segment) + group;
+    // Late in a long list, a plain read nearly always spares the atomic.
+    uint64_t *best = bin_maxima_of(topk, work, segment) + bin;
     if (place < LONG_LIST || key > *best)
         raise_key(best, key);
 }
 
 template <unsigned COUNT>
-DEVICE void append_to_only_segment(const nms_heads &heads, const nms_gpu_image &work,
+DEVICE void append_to_only_segment(const nms_topk &topk, const nms_gpu_image &work,
                                    const uint64_t (&keys)[COUNT]) {
     append_keys(keys, work.counters + NMS_CANDIDATES,
-                [&](uint32_t place, uint64_t key) { store_candidate(heads, work, 0, place, key); });
+                [&](uint32_t place, uint64_t key) { store_candidate(topk, work, 0, place, key); });
 }
 
-DEVICE void append_by_class(const nms_heads &heads, const nms_gpu_image &work,
-                            const uint64_t (&keys)[JUDGED_AT_ONCE],
-                            const uint32_t (&columns)[JUDGED_AT_ONCE]) {
-    uint32_t places[JUDGED_AT_ONCE] = {};
+DEVICE void append_by_class(const nms_topk &topk, const nms_gpu_image &work,
+                            const uint64_t (&keys)[TESTED_AT_ONCE],
+                            const uint32_t (&columns)[TESTED_AT_ONCE]) {
+    uint32_t places[TESTED_AT_ONCE] = {};
 #pragma unroll
-    for (unsigned k = 0; k < JUDGED_AT_ONCE; k++)
+    for (unsigned k = 0; k < TESTED_AT_ONCE; k++)
         if (keys[k])
             places[k] = atomicAdd(counters_of(work, columns[k]) + NMS_CANDIDATES, 1U);
 #pragma unroll
-    for (unsigned k = 0; k < JUDGED_AT_ONCE; k++)
+    for (unsigned k = 0; k < TESTED_AT_ONCE; k++)
         if (keys[k])
-            store_candidate(heads, work, columns[k], places[k], keys[k]);
+            store_candidate(topk, work, columns[k], places[k], keys[k]);
 }
 
 template <typename Score>
-DEVICE void judge_open(const nms_heads &heads, const nms_gpu_image &work, const sieve &memory, Score floor,
-                       nms_fault *fault) {
+DEVICE void append_candidates(const nms_topk &topk, const nms_gpu_image &work, const filter_memory &memory,
+                              Score min_score, nms_fault *fault) {
     const nms_scan scan = work.scan;
     const kiln_dtype dtype = scan.in_vectors ? work.image.scores.dtype : IS_F64<Score> ? KILN_F64 : KILN_F32;
-    for (uint32_t first = 0; first < memory.open_count; first += JUDGED_AT_ONCE * THREADS) {
-        uint64_t keys[JUDGED_AT_ONCE] = {};
-        uint32_t columns[JUDGED_AT_ONCE] = {};
+    for (uint32_t first = 0; first < memory.passed_count; first += TESTED_AT_ONCE * THREADS) {
+        uint64_t keys[TESTED_AT_ONCE] = {};
+        uint32_t columns[TESTED_AT_ONCE] = {};
 #pragma unroll
-        for (unsigned k = 0; k < JUDGED_AT_ONCE; k++) {
-            if (first + k * THREADS + threadIdx.x >= memory.open_count)
+        for (unsigned k = 0; k < TESTED_AT_ONCE; k++) {
+            if (first + k * THREADS + threadIdx.x >= memory.passed_count)
                 break;
-            const uint32_t place = memory.open[first + k * THREADS + threadIdx.x];
+            const uint32_t place = memory.passed[first + k * THREADS + threadIdx.x];
             const uint32_t position = position_of(work, place), line = position / scan.pitch,
                            along = position - line * scan.pitch;
             columns[k] = scan.by_class ? line : along;
             if (along < scan.length)
-                keys[k] = judge(work, fault, load_as<Score>(memory.scores, dtype, place), floor,
-                                scan.by_class ? along : line, columns[k]);
+                keys[k] = key_if_candidate(work, fault, load_as<Score>(memory.scores, dtype, place),
+                                           min_score, scan.by_class ? along : line, columns[k]);
         }
         if (work.segments == 1)
-            append_to_only_segment(heads, work, keys);
+            append_to_only_segment(topk, work, keys);
         else
-            append_by_class(heads, work, keys, columns);
+            append_by_class(topk, work, keys, columns);
     }
 }
 
@@ -219,21 +222,21 @@ template <typename Score>
 static __global__ void __launch_bounds__(THREADS, 4)
     filter(nms_pass pass, const __grid_constant__ nms_gpu_image first_image) {
     __shared__ nms_gpu_image work;
-    __shared__ sieve memory;
+    __shared__ filter_memory memory;
     if (pass.image_count > 1)
         pdl_wait();
     if (threadIdx.x == 0)
-        memory.open_count = 0;
+        memory.passed_count = 0;
     nms_gpu_image *staged = &pass.images[owner_of_block(pass.tables->first_filter_block, pass.image_count)];
     block_copy(&work, pass.image_count > 1 ? staged : &first_image);
-    const auto floor = static_cast<Score>(work.image.floor);
-    list_open(memory, sift(work, memory, floor), work.scan.width);
+    const auto min_score = static_cast<Score>(work.image.min_score);
+    list_passed(memory, prefilter(work, memory, min_score), work.scan.width);
     pdl_wait_and_trigger();
     __syncthreads();
-    judge_open(pass.heads, work, memory, floor, &staged->fault);
+    append_candidates(pass.topk, work, memory, min_score, &staged->fault);
 }
 
-// For float64 scores, after offer_best has found a tie.
+// Finds a box's best float64 score again, after offer_best has found a tie.
 DEVICE uint64_t find_best_again(const nms_gpu_image &work, uint32_t box) {
     double best = NAN;
     uint32_t best_column = 0;
@@ -257,17 +260,18 @@ static __global__ void __launch_bounds__(THREADS) collect_best(nms_pass pass) {
         uint64_t best = box < work.image.box_count ? work.best[box] : 0;
         if (order.values && (best & order.low_mask) == order.low_mask)
             best = find_best_again(work, box);
-        const bool passes = best && (!work.floors || nms_key_score(&order, best) >=
-                                                         any_floor_of(work, place_of(work, best).label));
+        const bool passes =
+            best && (!work.min_scores ||
+                     nms_key_score(&order, best) >= any_min_score_of(work, place_of(work, best).label));
         const uint64_t keys[1] = {passes ? best : 0};
-        append_to_only_segment(pass.heads, work, keys);
+        append_to_only_segment(pass.topk, work, keys);
     }
 }
 
 void nms_launch_filter(const nms_pass *pass, const nms_extent *extent, void *stream) {
     if (extent->filter_blocks > 0)
         pdl_launch(extent->f64_scores ? filter<double> : filter<float>, dim3(extent->filter_blocks), THREADS,
-                   stream, *pass, pass->posted[0]);
+                   stream, *pass, pass->host_desc[0]);
     if (extent->max_best > 0) {
         dim3 grid(pass->image_count, blocks_each(divide_up(extent->max_best, THREADS), pass->image_count));
         pdl_launch(collect_best, grid, THREADS, stream, *pass);

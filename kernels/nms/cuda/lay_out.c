@@ -1,76 +1,48 @@
+/* Sizes and places the GPU backend's arrays. */
 #include "kernels/nms/cuda/lay_out.h"
 
 #include "proto/layout.h"
 
-/* Past this many, a block for each class costs more than it saves. */
-enum { MAX_SEGMENTS = 1 << 16 };
-
-enum { VECTOR_BYTES = 16, SWEEPS_THAT_FILL_THE_GPU = 16 };
-
-/* A detector's best candidates hold a kept box in about every so many. */
-enum { CANDIDATES_PER_KEPT = 6 };
-
-/* Among a detector's best candidates, seldom do more classes than this reach a max_per_class. */
-enum { CLASSES_THAT_FILL_A_CAP = 8 };
-
-enum { HIGHEST_CAP_FOR_A_HEAD = NMS_MAX_SHORTLIST - NMS_MAX_SHORTLIST / 4 };
-
-/* Heads take time with the square of their size, and a walk takes no longer for a hundred segments than for
- * one. */
-enum { MAX_HEADS = 128, MAX_HEAD_PLACES = 24 * NMS_WAVE, MAX_WITHOUT_HEAD = 128, HEAD_GRAIN = 32 };
-
-static bool is_soft(const nms_image *image) {
-    return image->soft.decay != NMS_HARD;
-}
+enum { VECTOR_BYTES = 16, TOPK_GRAIN = 32 };
 
 static void choose_segments(nms_gpu_image *work) {
     const nms_image *image = &work->image;
     uint32_t candidates = nms_max_candidates(image);
-    bool stops_early = nms_walks_jointly(image) ||
-                       (image->max_total <= HIGHEST_CAP_FOR_A_HEAD && image->max_per_class == NMS_NO_CAP);
-    bool joint = candidates <= NMS_WALK_KEPT || image->columns == 1 || image->columns > MAX_SEGMENTS ||
-                 image->best_class || (is_soft(image) ? image->overlap.label_mask == 0 : stops_early);
+    bool joint = nms_gpu_is_joint(image);
     work->segments = joint ? 1 : image->columns;
     work->segment_capacity = joint ? candidates : image->box_count;
     work->segment_cap = joint ? nms_max_kept(image) : LESSER(image->max_total, image->max_per_class);
     work->segment_cap = LESSER(work->segment_cap, work->segment_capacity);
     work->class_cap = joint ? image->max_per_class : NMS_NO_CAP;
+    work->topk_size = nms_gpu_topk_size(work);
+    work->bins = nms_gpu_bins(work);
 }
 
-static void aim_head(nms_gpu_image *work) {
-    bool leaves_most_out = work->class_cap < work->segment_cap / CLASSES_THAT_FILL_A_CAP;
-    uint64_t aim = leaves_most_out ? NMS_WAVE : (uint64_t)CANDIDATES_PER_KEPT * work->segment_cap;
-    work->head_aim = (uint32_t)LESSER(GREATER(aim, NMS_WALK_KEPT), NMS_WAVE);
-    uint32_t shortlist = LESSER(work->head_aim + work->head_aim / 8, NMS_MAX_SHORTLIST);
-    bool is_of_use = work->segment_capacity > NMS_WAVE && work->segment_cap <= HIGHEST_CAP_FOR_A_HEAD;
-    work->groups = is_of_use ? nms_groups_for(shortlist) : 0;
-}
-
-/* Each box that lies among other values takes a read of its own, so those are read only as a low cap needs
- * them. */
+/* Whether to copy the boxes to the device first. Boxes that lie among other values take a read each, so under
+ * a low cap they are read only as they are needed. */
 static bool stages_boxes(const nms_gpu_image *work) {
     const nms_input *boxes = &work->image.boxes;
     bool lie_apart = boxes->box_stride > INT64_C(2) * nms_coordinates(&work->image);
-    bool needs_few = work->segments == 1 && work->groups > 0 && work->image.box_count > 2 * work->head_aim;
-    return !work->image.boxes_per_class && !(lie_apart && needs_few && !is_soft(&work->image));
+    bool needs_few = work->segments == 1 && work->bins > 0 && work->image.box_count > 2 * work->topk_size;
+    return !work->image.boxes_per_class && !(lie_apart && needs_few && !nms_is_soft(&work->image));
 }
 
 void nms_lay_out_image(nms_gpu_image *work, arena *workspace) {
     const nms_image *image = &work->image;
     const size_t boxes = image->box_count, score_size = dtype_size(nms_score_dtype(image));
     choose_segments(work);
-    aim_head(work);
     work->boxes =
         stages_boxes(work) ? arena_take(workspace, 4 * boxes, dtype_size(nms_box_dtype(image))) : NULL;
     work->labels = image->classes.data ? ARENA_TAKE(workspace, uint32_t, boxes) : NULL;
     work->objectness = image->objectness.data ? arena_take(workspace, boxes, score_size) : NULL;
-    work->floors = image->thresholds.data ? arena_take(workspace, image->threshold_count, score_size) : NULL;
+    work->min_scores =
+        image->thresholds.data ? arena_take(workspace, image->threshold_count, score_size) : NULL;
     work->best = image->best_class ? ARENA_TAKE(workspace, uint64_t, boxes) : NULL;
     work->candidates = ARENA_TAKE(workspace, uint64_t, (size_t)work->segments * work->segment_capacity);
     work->counters = ARENA_TAKE(workspace, uint32_t, (size_t)work->segments * NMS_COUNTER_STRIDE);
-    size_t softened = is_soft(image) ? (size_t)work->segments * work->segment_capacity : 0;
-    work->soft_boxes = ARENA_TAKE(workspace, nms_box, softened);
-    work->classmates = ARENA_TAKE(workspace, uint32_t, work->class_cap != NMS_NO_CAP ? softened : 0);
+    size_t soft_count = nms_is_soft(image) ? (size_t)work->segments * work->segment_capacity : 0;
+    work->soft_boxes = ARENA_TAKE(workspace, nms_box, soft_count);
+    work->same_class = ARENA_TAKE(workspace, uint32_t, work->class_cap != NMS_NO_CAP ? soft_count : 0);
     void *shapes = arena_take(workspace, nms_shape_count(image), nms_shape_size(image));
     double *f64_scores = ARENA_TAKE(workspace, double, nms_f64_score_count(image));
     if (workspace->base && image->overlap.shapes)
@@ -108,74 +80,60 @@ nms_scan nms_scan_of(const nms_image *image) {
     return scan;
 }
 
-static uint32_t head_size(uint32_t longest_segment) {
-    return (uint32_t)divide_up(LESSER(longest_segment, NMS_WAVE), HEAD_GRAIN) * HEAD_GRAIN;
+static uint32_t topk_capacity(uint32_t longest_segment) {
+    return (uint32_t)divide_up(LESSER(longest_segment, NMS_TILE), TOPK_GRAIN) * TOPK_GRAIN;
 }
 
-void nms_lay_out_heads(nms_heads *heads, size_t segments, uint32_t longest_segment, arena *workspace) {
-    size_t count = longest_segment > MAX_WITHOUT_HEAD ? LESSER(segments, MAX_HEADS) : 0;
-    size_t places = LESSER(count * head_size(longest_segment), MAX_HEAD_PLACES);
-    size_t long_ones = places / NMS_WAVE;
-    heads->most = (uint32_t)count;
-    heads->sweeps = ARENA_TAKE(workspace, nms_sweep, count);
-    heads->group_bests = ARENA_TAKE(workspace, uint64_t, long_ones * NMS_NOTED_GROUPS);
-    heads->shortlists = ARENA_TAKE(workspace, uint64_t, long_ones * NMS_WAVE);
-    heads->keys = ARENA_TAKE(workspace, uint64_t, places);
-    heads->corners = ARENA_TAKE(workspace, float, 4 * places);
-    heads->tags = ARENA_TAKE(workspace, uint32_t, 2 * places);
-    heads->notes = ARENA_TAKE(workspace, uint32_t, places);
-    heads->blockers = ARENA_TAKE(workspace, nms_blockers, places);
+void nms_lay_out_topk(nms_topk *topk, size_t segments, uint32_t longest_segment, unsigned forced_paths,
+                      arena *workspace) {
+    size_t count =
+        nms_gpu_may_take_topk(longest_segment, forced_paths) ? LESSER(segments, NMS_TOPK_MAX_SEGMENTS) : 0;
+    size_t places = LESSER(count * topk_capacity(longest_segment), NMS_TOPK_MAX_CANDIDATES);
+    size_t long_ones = places / NMS_TILE;
+    topk->max_count = (uint32_t)count;
+    topk->segments = ARENA_TAKE(workspace, nms_tiled, count);
+    topk->bin_maxima = ARENA_TAKE(workspace, uint64_t, long_ones * NMS_SAMPLED_BINS);
+    topk->preselected = ARENA_TAKE(workspace, uint64_t, long_ones * NMS_TILE);
+    topk->keys = ARENA_TAKE(workspace, uint64_t, places);
+    topk->corners = ARENA_TAKE(workspace, float, 4 * places);
+    topk->tags = ARENA_TAKE(workspace, uint32_t, 2 * places);
+    topk->class_kept = ARENA_TAKE(workspace, uint32_t, places);
+    topk->suppressors = ARENA_TAKE(workspace, nms_suppressors, places);
 }
 
-/* Under a class cap a head often falls short, and the whole pass then waits for a sweep. That is likely with
- * many segments, or where a box has many candidates that suppress each other. */
-bool nms_prefers_walk(const nms_gpu_image *work, uint32_t segments_in_pass) {
-    enum { MANY_SEGMENTS = 8 };
-    const nms_image *image = &work->image;
-    bool has_rivals = image->overlap.label_mask == 0 && image->columns > 1 && !image->best_class;
-    return work->class_cap != NMS_NO_CAP && work->segment_cap <= NMS_WALK_KEPT / 2 &&
-           (has_rivals || segments_in_pass >= MANY_SEGMENTS);
-}
-
-void nms_choose_heads(nms_heads *heads, const nms_extent *extent) {
-    heads->size = head_size(extent->longest_segment);
-    bool pay = extent->longest_segment > MAX_WITHOUT_HEAD && extent->segments <= heads->most &&
-               extent->segments * heads->size <= MAX_HEAD_PLACES;
-    heads->count = pay && !extent->soft && !extent->prefers_walk ? extent->segments : 0;
-}
-
-bool nms_wants_new_pass(const nms_gpu_image *work, const nms_extent *so_far) {
-    bool needs_head = work->segments == 1 && work->groups > 0 && work->segment_cap > NMS_WALK_KEPT;
-    return needs_head && so_far->segments >= MAX_HEAD_PLACES / NMS_WAVE;
+void nms_choose_topk(nms_topk *topk, const nms_extent *extent) {
+    topk->size = topk_capacity(extent->longest_segment);
+    topk->count = nms_gpu_takes_topk(extent, topk) ? extent->segments : 0;
 }
 
 uint32_t nms_max_deferrals(const nms_gpu_image *work) {
-    return work->segment_capacity > NMS_WALK_KEPT ? work->segments : 0;
+    return work->segment_capacity > LESSER(work->topk_size, BLOCK_NMS_MAX_KEPT) ? work->segments : 0;
 }
 
-nms_sweep nms_lay_out_sweep(const nms_gpu_image *work, const nms_deferral *deferral, uint32_t count,
-                            arena *overflow) {
-    nms_sweep sweep = {
+nms_tiled nms_lay_out_tiled(const nms_gpu_image *work, const nms_deferral *deferral, uint32_t count,
+                            arena *dynamic_workspace) {
+    nms_tiled tiled = {
         .candidates = {.keys = work->candidates + (size_t)deferral->segment * work->segment_capacity,
-                       .spare = ARENA_TAKE(overflow, uint64_t, deferral->count),
+                       .spare = ARENA_TAKE(dynamic_workspace, uint64_t, deferral->count),
                        .count = deferral->count,
                        .order = work->image.order},
         .whole = *deferral,
-        .wave_size = count >= SWEEPS_THAT_FILL_THE_GPU ? NMS_SHORT_WAVE : NMS_WAVE,
+        .tile_size = count >= NMS_SEGMENTS_FOR_SHORT_TILES ? NMS_SHORT_TILE : NMS_TILE,
         .cap = LESSER(work->segment_cap, deferral->count),
         .class_cap = work->class_cap,
         .overlap = work->image.overlap,
         .levels = {{INT32_MAX, INT32_MAX}, {INT32_MIN, INT32_MIN}},
         .finest_level = {INT32_MIN, INT32_MIN},
     };
-    size_t chains = power_of_two_at_least(2 * (size_t)sweep.cap), wave = sweep.wave_size;
-    sweep.corners = ARENA_TAKE(overflow, float, 4 * wave);
-    sweep.tags = ARENA_TAKE(overflow, uint32_t, 2 * wave);
-    sweep.notes = ARENA_TAKE(overflow, uint32_t, wave);
-    sweep.blockers = ARENA_TAKE(overflow, nms_blockers, wave);
-    sweep.nodes = ARENA_TAKE(overflow, nms_node, sweep.cap);
-    sweep.chains = ARENA_TAKE(overflow, uint32_t, chains);
-    sweep.tallies = sweep.class_cap != NMS_NO_CAP ? ARENA_TAKE(overflow, nms_class_tally, chains) : NULL;
-    sweep.chain_mask = (uint32_t)(chains - 1);
-    return sweep;
+    size_t chains = power_of_two_at_least(2 * (size_t)tiled.cap), tile = tiled.tile_size;
+    tiled.corners = ARENA_TAKE(dynamic_workspace, float, 4 * tile);
+    tiled.tags = ARENA_TAKE(dynamic_workspace, uint32_t, 2 * tile);
+    tiled.class_kept = ARENA_TAKE(dynamic_workspace, uint32_t, tile);
+    tiled.suppressors = ARENA_TAKE(dynamic_workspace, nms_suppressors, tile);
+    tiled.nodes = ARENA_TAKE(dynamic_workspace, nms_node, tiled.cap);
+    tiled.chains = ARENA_TAKE(dynamic_workspace, uint32_t, chains);
+    tiled.class_counters =
+        tiled.class_cap != NMS_NO_CAP ? ARENA_TAKE(dynamic_workspace, nms_class_counter, chains) : NULL;
+    tiled.chain_mask = (uint32_t)(chains - 1);
+    return tiled;
 }

@@ -1,7 +1,6 @@
-// Finds each candidate's blockers. A block takes a few candidates: its warps share out the wave's better
-// words for the cheap test, which has no branch, and then each confirms and lists the suspects of one
-// candidate.
-#include "kernels/nms/cuda/sweep.cuh"
+// Finds each candidate's suppressors. A block takes a few candidates: its warps share out the tile's better
+// words for the cheap test, which has no branch, and then each runs the exact test for one candidate.
+#include "kernels/nms/cuda/tile.cuh"
 
 constexpr unsigned THREADS = 256;
 constexpr unsigned TAKEN = THREADS / WARP; // candidates, all of one word
@@ -10,15 +9,15 @@ constexpr unsigned WORDS_AT_ONCE = 2;
 struct pairing {
     float4 corners[TAKEN];
     uint2 tags[TAKEN];
-    uint32_t suspects[TAKEN][NMS_WAVE / WARP + WORDS_AT_ONCE];
+    uint32_t near_masks[TAKEN][NMS_TILE / WARP + WORDS_AT_ONCE];
 };
 
-// Bits from a candidate's own on mean nothing.
-DEVICE void find_suspects(pairing &memory, const nms_sweep &sweep, uint32_t words, uint32_t length) {
+// Fills the masks of the cheap test. In a candidate's mask, its own bit and the later ones mean nothing.
+DEVICE void find_near(pairing &memory, const nms_tiled &tiled, uint32_t words, uint32_t length) {
     constexpr unsigned STRIDE = TAKEN * WORDS_AT_ONCE;
-    const nms_overlap overlap = sweep.overlap;
+    const nms_overlap overlap = tiled.overlap;
     auto box_in = [&](uint32_t word) {
-        return wave_box(sweep, LESSER(word * WARP + lane_index(), length - 1));
+        return tile_box(tiled, LESSER(word * WARP + lane_index(), length - 1));
     };
     nms_box next[WORDS_AT_ONCE];
 #pragma unroll
@@ -46,77 +45,78 @@ DEVICE void find_suspects(pairing &memory, const nms_sweep &sweep, uint32_t word
 #pragma unroll
         for (unsigned k = 0; k < WORDS_AT_ONCE; k++)
             if (lane_index() < TAKEN)
-                memory.suspects[lane_index()][first + k] = found[k];
+                memory.near_masks[lane_index()][first + k] = found[k];
     }
 }
 
-// Those of a word's suspects that do overlap `own`, up to `most` of them.
+// Returns those of a word's near candidates that do overlap `own`, up to `most` of them.
 template <bool PLAIN>
-DEVICE uint32_t confirm(const nms_sweep &sweep, const nms_box &own, uint32_t word, uint32_t suspects,
+DEVICE uint32_t confirm(const nms_tiled &tiled, const nms_box &own, uint32_t word, uint32_t near_masks,
                         uint32_t most) {
     uint32_t confirmed = 0;
-    for (; suspects && static_cast<uint32_t>(__popc(confirmed)) < most; suspects &= suspects - 1) {
-        const uint32_t bit = __ffs(static_cast<int>(suspects)) - 1;
-        if (does_overlap<PLAIN>(wave_box(sweep, word * WARP + bit), own, sweep.overlap))
+    for (; near_masks && static_cast<uint32_t>(__popc(confirmed)) < most; near_masks &= near_masks - 1) {
+        const uint32_t bit = __ffs(static_cast<int>(near_masks)) - 1;
+        if (does_overlap<PLAIN>(tile_box(tiled, word * WARP + bit), own, tiled.overlap))
             confirmed |= 1U << bit;
     }
     return confirmed;
 }
 
-// By one warp, with a word for each lane.
+// One warp calls this, and each lane takes one word.
 template <bool PLAIN>
-DEVICE void list_blockers(const nms_sweep &sweep, const nms_box &own, uint32_t index,
-                          const uint32_t *suspects) {
-    nms_blockers &result = in_global_memory(sweep.blockers)[index];
+DEVICE void list_suppressors(const nms_tiled &tiled, const nms_box &own, uint32_t index,
+                             const uint32_t *near_masks) {
+    nms_suppressors &result = in_global_memory(tiled.suppressors)[index];
     const uint32_t own_word = index / WARP;
     const bool is_active = !nms_is_inert(&own);
     uint32_t count = 0;
-    for (uint32_t first = 0; is_active && first < own_word && count < NMS_LISTED; first += WARP) {
+    for (uint32_t first = 0; is_active && first < own_word && count < NMS_LISTED_SUPPRESSORS; first += WARP) {
         const uint32_t word = first + lane_index();
-        uint32_t found =
-            confirm<PLAIN>(sweep, own, word, word < own_word ? suspects[word] : 0, NMS_LISTED - count);
+        uint32_t found = confirm<PLAIN>(tiled, own, word, word < own_word ? near_masks[word] : 0,
+                                        NMS_LISTED_SUPPRESSORS - count);
         if (!lanes_where(found != 0))
             continue;
         const uint32_t end = count + warp_inclusive_sum(__popc(found));
-        for (uint32_t place = end - __popc(found); found && place < NMS_LISTED; found &= found - 1, place++)
+        for (uint32_t place = end - __popc(found); found && place < NMS_LISTED_SUPPRESSORS;
+             found &= found - 1, place++)
             result.listed[place] = static_cast<uint16_t>(word * WARP + __ffs(static_cast<int>(found)) - 1);
         count = from_lane(end, WARP - 1);
     }
-    if (lane_index() >= count && lane_index() < NMS_LISTED)
-        result.listed[lane_index()] = NMS_NOBODY;
+    if (lane_index() >= count && lane_index() < NMS_LISTED_SUPPRESSORS)
+        result.listed[lane_index()] = NMS_NO_SUPPRESSOR;
 
     const bool is_better = is_active && lane_index() < index % WARP;
     const uint32_t in_word = lanes_where(
-        confirm<PLAIN>(sweep, own, own_word, is_better ? suspects[own_word] & 1U << lane_index() : 0, 1));
+        confirm<PLAIN>(tiled, own, own_word, is_better ? near_masks[own_word] & 1U << lane_index() : 0, 1));
     if (lane_index() == 0)
         result.in_word = in_word;
 }
 
 template <bool PLAIN>
-static __global__ void __launch_bounds__(THREADS, 4) pair(nms_sweeps all, uint32_t wave) {
-    __shared__ nms_sweep sweep;
+static __global__ void __launch_bounds__(THREADS, 4) pair(nms_tiled_batch all, uint32_t tile) {
+    __shared__ nms_tiled tiled;
     __shared__ pairing memory;
     pdl_wait_and_trigger();
-    block_copy(&sweep, &all.sweeps[blockIdx.x]);
-    const uint32_t length = wave_length(sweep, wave);
+    block_copy(&tiled, &all.segments[blockIdx.x]);
+    const uint32_t length = tile_length(tiled, tile);
     const uint32_t turns = (length + TAKEN - 1) / TAKEN;
     for (uint32_t turn = blockIdx.y; turn < turns; turn += gridDim.y) {
         // The last candidates have the most to do, so they start first.
         const uint32_t index = (turns - 1 - turn) * TAKEN + common_warp_index();
-        const nms_box own = wave_box(sweep, LESSER(index, length - 1));
+        const nms_box own = tile_box(tiled, LESSER(index, length - 1));
         if (lane_index() == 0) {
             memory.corners[warp_index()] = corners_of(own);
             memory.tags[warp_index()] = tags_of(own);
         }
         if (__syncthreads_or(!nms_is_inert(&own)))
-            find_suspects(memory, sweep, index / WARP + 1, length);
+            find_near(memory, tiled, index / WARP + 1, length);
         __syncthreads();
         if (index < length)
-            list_blockers<PLAIN>(sweep, own, index, memory.suspects[warp_index()]);
+            list_suppressors<PLAIN>(tiled, own, index, memory.near_masks[warp_index()]);
     }
 }
 
-void nms_launch_pair(const nms_sweeps *all, uint32_t wave, void *stream) {
-    const dim3 grid(all->count, resident_blocks_each(all->widest_wave / TAKEN, all->count));
-    pdl_launch(all->plain ? pair<true> : pair<false>, grid, THREADS, stream, *all, wave);
+void nms_launch_pair(const nms_tiled_batch *all, uint32_t tile, void *stream) {
+    const dim3 grid(all->count, resident_blocks_each(all->widest_tile / TAKEN, all->count));
+    pdl_launch(all->plain ? pair<true> : pair<false>, grid, THREADS, stream, *all, tile);
 }

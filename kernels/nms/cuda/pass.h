@@ -2,28 +2,31 @@
  *
  * A pass takes up to 256 images, of any requests, through the same launches:
  *
- *   stage   brings the descriptors and the per-box inputs to the device
- *   filter  reads the scores once and lists each segment's candidates
- *   walk    one block per segment selects, sorts and suppresses, slice by slice, until its cap is reached
- *   emit    merges each image's segments and writes the results
+ *   stage      brings the descriptors and the per-box inputs to the device
+ *   filter     reads the scores once and lists each segment's candidates
+ *   block_nms  selects, sorts and suppresses with one block per segment, until its cap is reached
+ *   emit       merges each image's segments and writes the results
  *
- * In place of the walk, a pass of few segments has their heads (head.cuh), and Soft-NMS has `soften`.
- * `parents` follows the emit where they are wanted.
+ * In place of block_nms, a pass of few segments takes the top-k path (topk.cuh), and Soft-NMS has soft_nms.
+ * `parents` follows the emit where they are wanted. paths.h makes these choices.
  *
- * A segment is one class of an image, or the whole image. One that is too much for the walk or its head is
- * deferred; the host then sizes memory for it, and the whole GPU sweeps it in waves before the emit. */
+ * A segment is one class of an image, or the whole image. One that block_nms or top-k cannot finish is
+ * deferred; the host then sizes memory for it, and the whole GPU runs tiled NMS (tile.cuh) before the emit.
+ */
 #ifndef KILN_NMS_CUDA_PASS_H
 #define KILN_NMS_CUDA_PASS_H
 
-#include "kernels/nms/cuda/sweeps.h"
+#include "kernels/nms/cuda/tiled_nms.h"
 
 enum {
     NMS_PASS_IMAGES = 256,
     NMS_FILTER_THREADS = 256,
     NMS_FILTER_STEPS = 4,
-    NMS_COUNTER_STRIDE = 8, /* a sector for each segment, so that their atomics do not queue */
-    NMS_WALK_KEPT = 1024,   /* what fits in shared memory; a segment no longer than this is never deferred */
-    NMS_NOTED_GROUPS = 512
+    NMS_COUNTER_STRIDE = 8,    /* a sector for each segment, so that their atomics do not queue */
+    BLOCK_NMS_MAX_KEPT = 1024, /* fits in shared memory; a segment no longer than this is not deferred */
+    NMS_SMALL_BLOCK = 256,
+    NMS_LARGE_BLOCK = 1024,
+    NMS_SAMPLED_BINS = 512
 };
 
 #define NMS_INVALID_LABEL UINT32_MAX
@@ -44,19 +47,19 @@ typedef struct nms_gpu_image {
     /* Device copies; NULL where there is no such input. Boxes without a copy are read where they lie. */
     void *boxes; /* of nms_box_dtype */
     uint32_t *labels;
-    void *objectness, *floors; /* of nms_score_dtype */
+    void *objectness, *min_scores; /* of nms_score_dtype */
 
     uint64_t *best; /* with best_class: each box's best key */
     uint64_t *candidates;
     uint32_t *counters;
     nms_box *soft_boxes; /* Soft-NMS: one for each candidate */
-    uint32_t *classmates;
+    uint32_t *same_class;
     key_list kept;
     uint32_t segments, segment_capacity;
     uint32_t segment_cap; /* on the boxes that a segment keeps */
     uint32_t class_cap;   /* on a class within a segment, or NMS_NO_CAP */
-    uint32_t head_aim;    /* the candidates that should fill the cap */
-    uint32_t groups;      /* see head.cuh; 0 where no shortlist is of use */
+    uint32_t topk_size;   /* the k of top-k: the candidates that should fill the cap */
+    uint32_t bins;        /* see topk.cuh; 0 where nothing is preselected */
 
     uint32_t first_filter_block, first_segment;
     uint32_t images_before; /* of the same job, in this pass */
@@ -76,56 +79,55 @@ typedef struct nms_report {
     uint32_t kept_count;
 } nms_report;
 
-/* Each segment of the pass has `size` places in these arrays, which are as a sweep's. */
-typedef struct nms_heads {
-    uint32_t most;  /* that there is room for */
-    uint32_t count; /* 0 where the pass walks */
+/* The memory of the top-k path. Each segment has `size` places in the arrays, which are as in nms_tiled. */
+typedef struct nms_topk {
+    uint32_t max_count; /* the segments that the arrays can hold */
+    uint32_t count;     /* 0 where the pass takes another path */
     uint32_t size;
-    nms_sweep *sweeps;
-    uint64_t *group_bests; /* NMS_NOTED_GROUPS for each segment */
-    uint64_t *shortlists, *keys;
+    nms_tiled *segments;
+    uint64_t *bin_maxima; /* NMS_SAMPLED_BINS for each segment */
+    uint64_t *preselected, *keys;
     float *corners;
-    uint32_t *tags, *notes;
-    nms_blockers *blockers;
-} nms_heads;
+    uint32_t *tags, *class_kept;
+    nms_suppressors *suppressors;
+} nms_topk;
 
 typedef struct nms_pass {
     uint32_t image_count;
     nms_deferrals deferrals;
 
     /* In the pinned scratch. */
-    nms_gpu_image *posted;
+    nms_gpu_image *host_desc;
     nms_report *reports;
     uint32_t *deferred_count;
 
     /* On the device. */
     nms_gpu_image *images;
     nms_tables *tables;
-    nms_heads heads;
+    nms_topk topk;
 } nms_pass;
 
 /* The sizes that shape a pass's launches. */
 typedef struct nms_extent {
     uint32_t filter_blocks, segments;
-    uint32_t max_boxes, max_best, longest_segment, longest_to_shortlist, longest_to_merge;
+    uint32_t max_boxes, max_best, longest_segment, longest_to_preselect, longest_to_merge;
     uint32_t max_children; /* the boxes of an image that wants their parents */
     uint64_t max_rows;
-    bool prefers_walk;
-    bool plain, soft, f64_scores; /* a batch's jobs agree on these */
+    uint32_t prefers_block_from, forced_paths; /* see paths.h */
+    uint32_t block_threads;                    /* of block NMS and Soft-NMS */
+    bool plain, soft, f64_scores;              /* a batch's jobs agree on these */
 } nms_extent;
 
-/* As if by chance, so that neither sorted input nor the classes fall in step with the groups. */
-PORTABLE uint32_t nms_group_of(uint32_t element, uint32_t groups) {
+/* Hashes an element to a bin, so that neither sorted input nor the classes fall in step with the bins. */
+PORTABLE uint32_t nms_bin_of(uint32_t element, uint32_t bins) {
     uint32_t hash = element * 0x9e3779b1U;
     hash = (hash ^ hash >> 15) * 0x85ebca6bU;
     hash = (hash ^ hash >> 13) * 0xc2b2ae35U;
-    return (uint32_t)((uint64_t)hash * groups >> 32);
+    return (uint32_t)((uint64_t)hash * bins >> 32);
 }
 
-/* Large blocks finish one segment sooner; small ones share a multiprocessor, which pays when there are many.
- */
-static inline bool has_many_short_segments(const nms_extent *extent) {
-    return extent->longest_segment <= 256 || (extent->segments > 128 && extent->longest_segment <= 32768);
+static inline uint32_t nms_bins_for(uint32_t preselected) {
+    return preselected * 3 / 4;
 }
 
 #ifdef __cplusplus
@@ -134,17 +136,17 @@ extern "C" {
 
 void nms_launch_stage(const nms_pass *pass, const nms_extent *extent, void *stream);
 void nms_launch_filter(const nms_pass *pass, const nms_extent *extent, void *stream);
-void nms_launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream);
-/* Must follow a filter that has blocks. Leaves the heads ready for nms_launch_pair. */
-void nms_launch_heads(const nms_pass *pass, const nms_extent *extent, void *stream);
+void nms_launch_block_nms(const nms_pass *pass, const nms_extent *extent, void *stream);
+/* Leaves each segment's top k ready for nms_launch_pair. It must follow a filter that has blocks. */
+void nms_launch_topk(const nms_pass *pass, const nms_extent *extent, void *stream);
 
-void nms_launch_soften(const nms_pass *pass, const nms_extent *extent, bool resumed, void *stream);
+void nms_launch_soft_nms(const nms_pass *pass, const nms_extent *extent, bool resumed, void *stream);
 
-/* Before the sweeps it only reports the deferrals, if there are any. */
-void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream);
-/* For the only head of a pass. It spares a launch, but one block then writes all the results. */
-void nms_launch_resolve_and_emit(const nms_sweeps *head, const nms_pass *pass, void *stream);
-void nms_launch_parents(const nms_pass *pass, const nms_extent *extent, bool swept, void *stream);
+/* Writes the results. If segments were deferred and tiled NMS has yet to run, it only reports how many. */
+void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool after_tiled, void *stream);
+/* Ends a top-k pass of one segment. It spares a launch, but one block then writes all the results. */
+void nms_launch_resolve_and_emit(const nms_tiled_batch *topk, const nms_pass *pass, void *stream);
+void nms_launch_parents(const nms_pass *pass, const nms_extent *extent, bool after_tiled, void *stream);
 
 #ifdef __cplusplus
 }

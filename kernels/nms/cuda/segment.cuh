@@ -5,8 +5,8 @@
 #include "kernels/common/cuda/pdl.cuh"
 #include "kernels/nms/cuda/pass.h"
 
-// The words of a segment's counters. Soft-NMS keeps its room from launch to launch.
-enum { NMS_CANDIDATES, NMS_SHORTLISTED, NMS_SOFT_ROOM };
+// The indices of a segment's counters. Soft-NMS stores there, between launches, how many more it may keep.
+enum { NMS_CANDIDATES, NMS_PRESELECTED, NMS_SOFT_CAPACITY };
 
 struct segment_place {
     uint32_t image, index; // within the pass, and within the image

@@ -1,5 +1,5 @@
 // Brings to the device what later kernels read more than once, and clears their counters.
-#include "kernels/nms/cuda/head.cuh"
+#include "kernels/nms/cuda/topk.cuh"
 #include "kernels/nms/origin.h"
 
 constexpr unsigned THREADS = 256;
@@ -57,16 +57,16 @@ DEVICE void stage_descriptor(const nms_pass &pass, const nms_gpu_image &work) {
     if (threadIdx.x == THREADS - 1 && work.image.overlap.is_f64)
         copy->image.origin = nms_choose_origin(&work.image);
     for (uint32_t segment = threadIdx.x; segment < work.segments; segment += THREADS)
-        counters_of(work, segment)[NMS_CANDIDATES] = counters_of(work, segment)[NMS_SHORTLISTED] = 0;
-    for (uint32_t group = threadIdx.x;
-         notes_groups(pass.heads, work) && group < work.segments * NMS_NOTED_GROUPS; group += THREADS)
-        group_bests_of(pass.heads, work, 0)[group] = 0;
+        counters_of(work, segment)[NMS_CANDIDATES] = counters_of(work, segment)[NMS_PRESELECTED] = 0;
+    for (uint32_t bin = threadIdx.x; samples_bins(pass.topk, work) && bin < work.segments * NMS_SAMPLED_BINS;
+         bin += THREADS)
+        bin_maxima_of(pass.topk, work, 0)[bin] = 0;
     for (uint32_t label = threadIdx.x; label < work.image.threshold_count; label += THREADS) {
         const double threshold = nms_load_threshold(&work.image, label);
         if (isnan(threshold))
             atomicMin(&copy->fault.threshold_at, label);
-        store_double(work.floors, nms_score_dtype(&work.image), label,
-                     nms_floor_above(&work.image.order, threshold));
+        store_double(work.min_scores, nms_score_dtype(&work.image), label,
+                     nms_min_score_above(&work.image.order, threshold));
     }
 }
 
@@ -75,7 +75,7 @@ static __global__ void __launch_bounds__(THREADS)
     stage(nms_pass pass, const __grid_constant__ nms_gpu_image first_image) {
     __shared__ nms_gpu_image work;
     pdl_trigger();
-    block_copy(&work, blockIdx.x > 0 ? &pass.posted[blockIdx.x] : &first_image);
+    block_copy(&work, blockIdx.x > 0 ? &pass.host_desc[blockIdx.x] : &first_image);
     if (blockIdx.y == 0)
         stage_descriptor(pass, work);
     if (work.objectness || work.best || work.labels)
@@ -97,5 +97,5 @@ static __global__ void __launch_bounds__(THREADS)
 void nms_launch_stage(const nms_pass *pass, const nms_extent *extent, void *stream) {
     uint64_t needed = divide_up(extent->max_boxes, uint64_t{THREADS} * BOXES_PER_THREAD);
     launch(stage, dim3(pass->image_count, blocks_each(needed, pass->image_count)), THREADS, stream, *pass,
-           pass->posted[0]);
+           pass->host_desc[0]);
 }

@@ -1,32 +1,32 @@
-/* A list of candidates that keeps only about the best `wanted`, so that a scan can raise its floor as it
+/* A list of candidates that keeps only about the best `wanted`, so that a scan can raise its min_score as it
  * goes. Greedy NMS of the best candidates gives the start of the whole result. */
-#ifndef KILN_NMS_CPU_SHORTLIST_H
-#define KILN_NMS_CPU_SHORTLIST_H
+#ifndef KILN_NMS_CPU_TOPK_H
+#define KILN_NMS_CPU_TOPK_H
 
 #include "kernels/common/key_order.h"
 
-#define NMS_ALL_WANTED SIZE_MAX
+enum { NMS_TOPK_SAMPLES = 64 }; /* a shorter list cannot be thinned, so `wanted` is at least this */
 
-typedef struct nms_shortlist {
+typedef struct nms_topk_list {
     key_order order;
     uint64_t *keys;
     size_t count, wanted;
     uint64_t least; /* every candidate from this key up is listed; 0 if none was left out */
-} nms_shortlist;
+} nms_topk_list;
 
-static inline bool nms_shortlist_is_long(const nms_shortlist *list) {
+static inline bool nms_topk_is_long(const nms_topk_list *list) {
     return list->count / 2 >= list->wanted;
 }
 
 /* Leaves `least` as it is if that is higher. */
-static inline void nms_shortlist_raise(nms_shortlist *list, uint64_t least) {
+static inline void nms_topk_raise(nms_topk_list *list, uint64_t least) {
     list->least = key_is_greater(&list->order, least, list->least) ? least : list->least;
 }
 
 /* Raises `least` and trims, until the list is no longer long. */
-void nms_shortlist_thin(nms_shortlist *list);
+void nms_topk_thin(nms_topk_list *list);
 
 /* Drops what was added below list->least. */
-void nms_shortlist_trim(nms_shortlist *list);
+void nms_topk_trim(nms_topk_list *list);
 
 #endif

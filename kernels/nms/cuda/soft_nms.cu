@@ -1,15 +1,15 @@
-// Soft-NMS, in place of the walk. One block per segment keeps the best candidate, decays the others and finds
-// the next best in one pass, and so on. A segment that takes too long counts as deferred, and a later launch
-// goes on.
+// Soft-NMS, with one block per segment. It keeps the best candidate, then decays the others and finds the
+// next best in one pass, and so on. A segment that takes too long counts as deferred, and a later launch goes
+// on.
 #include "kernels/nms/cuda/candidate.cuh"
 
 constexpr uint32_t VISITS_PER_LAUNCH = 1 << 22;
-constexpr unsigned MAX_THREADS = 1024, FEW_THREADS = 256;
+constexpr unsigned MAX_THREADS = NMS_LARGE_BLOCK;
 
 struct soft_segment {
     uint64_t *keys; // 0 once a candidate is kept or gone
     nms_box *boxes;
-    uint32_t *classmates; // the kept boxes of each one's class, where that has a cap
+    uint32_t *same_class; // the kept boxes of each one's class, where that has a cap
     uint32_t count;
 };
 
@@ -19,7 +19,7 @@ struct pick {
 };
 
 DEVICE bool passes(const nms_gpu_image &work, double score, uint32_t label) {
-    return nms_passes_soft_floor(score, any_floor_of(work, label));
+    return nms_passes_soft_min_score(score, any_min_score_of(work, label));
 }
 
 DEVICE void load_segment(const nms_gpu_image &work, const soft_segment &segment) {
@@ -29,15 +29,15 @@ DEVICE void load_segment(const nms_gpu_image &work, const soft_segment &segment)
             !passes(work, nms_key_score(&work.image.order, segment.keys[i]), box.label))
             segment.keys[i] = 0;
         segment.boxes[i] = box;
-        if (segment.classmates)
-            segment.classmates[i] = 0;
+        if (segment.same_class)
+            segment.same_class[i] = 0;
     }
 }
 
 DEVICE uint64_t key_after(const nms_gpu_image &work, const soft_segment &segment, uint32_t i, uint64_t key,
                           const nms_box &kept) {
     const nms_box box = segment.boxes[i];
-    if (segment.classmates && box.label == kept.label && ++segment.classmates[i] >= work.class_cap)
+    if (segment.same_class && box.label == kept.label && ++segment.same_class[i] >= work.class_cap)
         return 0;
     if (!nms_may_overlap(&kept, &box) || !nms_compete(&kept, &box, &work.image.overlap))
         return key;
@@ -56,8 +56,8 @@ template <typename Greater> DEVICE pick best_in_warp(pick own, Greater is_greate
     return {best, from_lane(own.index, __ffs(static_cast<int>(lanes_where(own.key == best))) - 1)};
 }
 
-// Lets `last` act on the others, if it has a key, and returns the best of them. Calls take turns at two
-// buffers.
+// Decays the candidates by `last`, if that has a key, and returns the best of them. Successive calls must
+// alternate between two `by_warp` buffers.
 template <bool F64_SCORES>
 DEVICE pick next_pick(const nms_gpu_image &work, const soft_segment &segment, pick last, pick *by_warp) {
     const nms_box kept = last.key ? segment.boxes[last.index] : nms_box{};
@@ -87,31 +87,31 @@ DEVICE pick next_pick(const nms_gpu_image &work, const soft_segment &segment, pi
 }
 
 template <bool F64_SCORES>
-static __global__ void __launch_bounds__(MAX_THREADS) soften(nms_pass pass, bool resumed) {
+static __global__ void __launch_bounds__(MAX_THREADS) soft_nms(nms_pass pass, bool resumed) {
     __shared__ nms_gpu_image work;
     __shared__ pick by_warp[2][WARP];
     const segment_place place = find_segment(pass, &work);
     const size_t first = size_t{place.index} * work.segment_capacity;
     const soft_segment segment = {place.candidates, work.soft_boxes + first,
-                                  work.class_cap != NMS_NO_CAP ? work.classmates : nullptr,
+                                  work.class_cap != NMS_NO_CAP ? work.same_class : nullptr,
                                   place.counters[NMS_CANDIDATES]};
-    uint32_t room = resumed ? place.counters[NMS_SOFT_ROOM] : work.segment_cap;
-    if (segment.count == 0 || room == 0)
+    uint32_t capacity = resumed ? place.counters[NMS_SOFT_CAPACITY] : work.segment_cap;
+    if (segment.count == 0 || capacity == 0)
         return;
     if (!resumed)
         load_segment(work, segment);
 
     pick best = next_pick<F64_SCORES>(work, segment, {0, 0}, by_warp[0]);
     const uint32_t turns = 1 + VISITS_PER_LAUNCH / GREATER(segment.count, MAX_THREADS);
-    for (uint32_t turn = 1; turn <= turns && best.key && room > 0; turn++, room--) {
+    for (uint32_t turn = 1; turn <= turns && best.key && capacity > 0; turn++, capacity--) {
         if (threadIdx.x == 0)
             work.kept.keys[atomicAdd(&pass.tables->kept[place.image].count, 1U)] = best.key;
         best = next_pick<F64_SCORES>(work, segment, best, by_warp[turn % 2]);
     }
     if (threadIdx.x != 0)
         return;
-    place.counters[NMS_SOFT_ROOM] = best.key ? room : 0;
-    if (best.key && room > 0)
+    place.counters[NMS_SOFT_CAPACITY] = best.key ? capacity : 0;
+    if (best.key && capacity > 0)
         atomicAdd(&pass.tables->deferred_count, 1U);
 }
 
@@ -120,9 +120,9 @@ static __global__ void __launch_bounds__(WARP) forget_deferrals(nms_pass pass) {
         pass.tables->deferred_count = 0;
 }
 
-void nms_launch_soften(const nms_pass *pass, const nms_extent *extent, bool resumed, void *stream) {
+void nms_launch_soft_nms(const nms_pass *pass, const nms_extent *extent, bool resumed, void *stream) {
     if (resumed)
         launch(forget_deferrals, 1, WARP, stream, *pass);
-    launch(extent->f64_scores ? soften<true> : soften<false>, extent->segments,
-           has_many_short_segments(extent) ? FEW_THREADS : MAX_THREADS, stream, *pass, resumed);
+    launch(extent->f64_scores ? soft_nms<true> : soft_nms<false>, extent->segments, extent->block_threads,
+           stream, *pass, resumed);
 }

@@ -1,7 +1,10 @@
-/* Boxes are grouped by size, each group is cut into slabs along x, and each slab is sorted along y. The cuts
- * go by rank and not by position, so outliers do no harm, and the work is the same few sorts at any size.
- * A group whose boxes lie heaped on each other is first cut more finely by size. */
-#include "kernels/nms/cpu/tiling.h"
+/* Sort-Tile-Recursive (STR) packing, from Leutenegger, Lopez and Edgington, "STR: A Simple and Efficient
+ * Algorithm for R-Tree Packing", ICDE 1997.
+ *
+ * Boxes are grouped by size, each group is cut into slabs along x, and each slab is sorted along y. The cuts
+ * go by rank and not by position, so outliers do no harm. A group whose boxes lie heaped on each other is
+ * first cut more finely by size. */
+#include "kernels/nms/cpu/str_packing.h"
 
 #include "kernels/common/parallel.h"
 #include "kernels/common/sort.h"
@@ -14,18 +17,18 @@ enum { SAMPLES = 32, MIN_TO_SHARE = 16384, KEYED_AT_ONCE = 4096, MIN_FOR_RADIX =
 typedef enum axis { CENTRE_X, CENTRE_Y, WIDTH, HEIGHT } axis;
 
 /* A stretch of the tree's order. */
-typedef struct tiling {
-    const nms_tree *tree;
+typedef struct packing {
+    const nms_str_input *input;
     const op_thread_pool *thread_pool;
     uint64_t *order, *spare;
     size_t count;
     axis along;
     float heights;     /* slabs to cut by height */
     size_t slab, skew; /* the first slab is shorter by `skew` */
-} tiling;
+} packing;
 
-static const nms_box *box_of(const tiling *state, uint64_t entry) {
-    return &state->tree->boxes[(uint32_t)entry];
+static const nms_box *box_of(const packing *state, uint64_t entry) {
+    return &state->input->boxes[(uint32_t)entry];
 }
 
 static inline float measure(const nms_box *box, axis along) {
@@ -36,7 +39,7 @@ static inline float measure(const nms_box *box, axis along) {
 
 static void key_stretch(void *context, size_t stretch, unsigned thread) {
     (void)thread;
-    const tiling state = *(const tiling *)context;
+    const packing state = *(const packing *)context;
     size_t end = parallel_chunk_end(stretch, KEYED_AT_ONCE, state.count);
     for (size_t i = stretch * KEYED_AT_ONCE; i < end; i++)
         state.order[i] = (uint64_t)nms_ordered_bits(measure(box_of(&state, state.order[i]), state.along))
@@ -44,48 +47,48 @@ static void key_stretch(void *context, size_t stretch, unsigned thread) {
                          (uint32_t)state.order[i];
 }
 
-static void sort_along(tiling state, axis along) {
+static void sort_along(packing state, axis along) {
     state.along = along;
     parallel_for(state.thread_pool, divide_up(state.count, KEYED_AT_ONCE), key_stretch, &state);
     sort_shared(state.count < MIN_FOR_RADIX ? sort_all : sort_by_high_half, state.order, state.spare,
                 state.count, state.thread_pool);
 }
 
-static tiling part_of(const tiling *whole, size_t start, size_t end, const op_thread_pool *thread_pool) {
-    return (tiling){whole->tree, thread_pool, whole->order + start, whole->spare + start,
-                    .count = end - start};
+static packing part_of(const packing *whole, size_t start, size_t end, const op_thread_pool *thread_pool) {
+    return (packing){whole->input, thread_pool, whole->order + start, whole->spare + start,
+                     .count = end - start};
 }
 
-/* Between the quartiles, in the boxes' own sizes. */
-static float spread(const tiling *group, axis along) {
+/* Returns a sample's interquartile range along an axis, in units of a box's side. */
+static float spread(const packing *group, axis along) {
     uint64_t sample[SAMPLES];
     for (size_t i = 0; i < SAMPLES; i++)
         sample[i] = group->order[i * group->count / SAMPLES];
-    sort_along((tiling){group->tree, NULL, sample, group->spare, .count = SAMPLES}, along);
+    sort_along((packing){group->input, NULL, sample, group->spare, .count = SAMPLES}, along);
     const nms_box *high = box_of(group, sample[SAMPLES / 4]), *low = box_of(group, sample[SAMPLES * 3 / 4]);
     float side = measure(low, along == CENTRE_X || along == WIDTH ? WIDTH : HEIGHT);
     return (measure(high, along) - measure(low, along)) / side + 0.01F;
 }
 
-static float leaves_of(const tiling *group) {
+static float leaves_of(const packing *group) {
     return (float)group->count / NMS_BLOCK_LANES;
 }
 
 /* Sorts the group, and hands it on in about so many slabs, which end where leaves do. */
-static void cut(tiling group, axis along, float slabs, op_task *next) {
+static void cut(packing group, axis along, float slabs, op_task *next) {
     float leaves = leaves_of(&group);
     group.slab = NMS_BLOCK_LANES * (size_t)(slabs > 1 ? leaves / slabs + 1 : leaves + 2);
-    group.skew = (size_t)(group.order - group.tree->order) % NMS_BLOCK_LANES;
+    group.skew = (size_t)(group.order - group.input->order) % NMS_BLOCK_LANES;
     if (group.slab < group.count + group.skew)
         sort_along(group, along);
     if (group.slab > NMS_BLOCK_LANES)
         parallel_for(group.thread_pool, divide_up(group.count + group.skew, group.slab), next, &group);
 }
 
-static tiling slab_of(const tiling *group, size_t index) {
+static packing slab_of(const packing *group, size_t index) {
     size_t start = index > 0 ? index * group->slab - group->skew : 0;
     size_t end = LESSER((index + 1) * group->slab - group->skew, group->count);
-    tiling slab = part_of(group, start, end, end - start == group->count ? group->thread_pool : NULL);
+    packing slab = part_of(group, start, end, end - start == group->count ? group->thread_pool : NULL);
     slab.heights = group->heights;
     return slab;
 }
@@ -96,7 +99,7 @@ static void sort_down(void *group, size_t index, unsigned thread) {
 }
 
 /* Slabs are as wide as makes the leaves square. */
-static void cut_across(tiling group) {
+static void cut_across(packing group) {
     if (group.count >= SAMPLES)
         cut(group, CENTRE_X, sqrtf(leaves_of(&group) * spread(&group, CENTRE_X) / spread(&group, CENTRE_Y)),
             sort_down);
@@ -109,13 +112,13 @@ static void cut_slab_across(void *group, size_t index, unsigned thread) {
 
 static void cut_slab_by_height(void *group, size_t index, unsigned thread) {
     (void)thread;
-    tiling slab = slab_of(group, index);
+    packing slab = slab_of(group, index);
     cut(slab, HEIGHT, slab.heights, cut_slab_across);
 }
 
-/* Sizes tell boxes apart only at a high threshold. There a leaf is to span as much in size as in place. */
-static void tile_group(tiling group) {
-    if (group.count < MIN_TO_HEAP || group.tree->overlap.share < SHARE_AT_HALF) {
+/* Sizes rule pairs out only at a high threshold. A leaf should then span as much in size as in position. */
+static void pack_group(packing group) {
+    if (group.count < MIN_TO_HEAP || group.input->share < SHARE_AT_HALF) {
         cut_across(group);
         return;
     }
@@ -126,28 +129,28 @@ static void tile_group(tiling group) {
     cut(group, WIDTH, fmaxf(floorf(widths / span), 1), cut_slab_by_height);
 }
 
-static void tile_listed_group(void *context, size_t index, unsigned thread) {
+static void pack_listed_group(void *context, size_t index, unsigned thread) {
     (void)thread;
-    const tiling *all = context;
-    const uint32_t *bounds = all->tree->slots + 2 * index;
-    if (!op_job_stopped(all->tree->job))
-        tile_group(part_of(all, bounds[0], bounds[1], NULL));
+    const packing *all = context;
+    const uint32_t *bounds = all->input->group_bounds + 2 * index;
+    if (!op_job_stopped(all->input->job))
+        pack_group(part_of(all, bounds[0], bounds[1], NULL));
 }
 
 /* A large group has all the threads, and the others one each. */
-void nms_tile(nms_tree *tree) {
-    tiling all = {tree, tree->thread_pool, tree->order, tree->spare, .count = tree->members};
+void nms_str_pack(const nms_str_input *input, const op_thread_pool *thread_pool) {
+    packing all = {input, thread_pool, input->order, input->spare, .count = input->count};
     size_t listed = 0;
     sort_by_high_half(all.order, all.spare, all.count);
-    for (size_t start = 0, end = 0; start < all.count && !op_job_stopped(tree->job); start = end) {
+    for (size_t start = 0, end = 0; start < all.count && !op_job_stopped(input->job); start = end) {
         while (end < all.count && all.order[end] >> 32 == all.order[start] >> 32)
             end++;
         if (end - start >= MIN_TO_SHARE) {
-            tile_group(part_of(&all, start, end, tree->thread_pool));
+            pack_group(part_of(&all, start, end, thread_pool));
         } else if (end - start >= SAMPLES) {
-            tree->slots[2 * listed] = (uint32_t)start;
-            tree->slots[2 * listed++ + 1] = (uint32_t)end;
+            input->group_bounds[2 * listed] = (uint32_t)start;
+            input->group_bounds[2 * listed++ + 1] = (uint32_t)end;
         }
     }
-    parallel_for(tree->thread_pool, listed, tile_listed_group, &all);
+    parallel_for(thread_pool, listed, pack_listed_group, &all);
 }

@@ -1,24 +1,20 @@
-// One block per segment: takes the best candidates that are left, sorts them, suppresses, and goes on until
-// the cap is reached. Most of a long list is therefore never sorted.
+// Block NMS gives each segment one block. The block selects a chunk of the best candidates that are left,
+// sorts it, suppresses, and goes on until the cap is reached. Most of a long list is therefore never sorted.
 #include "kernels/nms/cuda/greedy.cuh"
-
-// Past these the whole GPU is faster than one block, and the segment is deferred.
-constexpr uint32_t MAX_UNCAPPED = 2048;
-constexpr uint32_t MAX_CAPPED = 1U << 21;
-constexpr uint32_t MAX_EXAMINED = 12288;
+#include "kernels/nms/paths.h"
 
 constexpr unsigned SAMPLES_PER_THREAD = 4;
 constexpr unsigned KEY_BITS = 64;
-constexpr unsigned TALLY_WORDS = KEY_BITS + 4; // one for each step of the search, and the survey's
+constexpr unsigned COUNTER_WORDS = KEY_BITS + 4; // one for each bit of a key, and four for sample_bits
 
-// What a slice is aimed at where the aim is uncertain.
-template <unsigned THREADS> constexpr uint32_t SAFE_SLICE = THREADS * 13 / 16;
+// A pivot that is only estimated aims at a chunk of this size, so that it seldom selects too many.
+template <unsigned THREADS> constexpr uint32_t SAFE_CHUNK = THREADS * 13 / 16;
 
-struct walk_memory {
+struct block_nms_memory {
     greedy_memory greedy;
-    uint64_t kept_keys[NMS_WALK_KEPT];
+    uint64_t kept_keys[BLOCK_NMS_MAX_KEPT];
     nms_gpu_image work;
-    uint32_t tallies[TALLY_WORDS], selected, first_kept;
+    uint32_t counters[COUNTER_WORDS], selected, first_kept;
 };
 
 // The bits that some sample has set, and those that some sample has clear. Only a bit in both can tell any
@@ -27,7 +23,7 @@ struct sample_bits {
     uint64_t set, clear;
 };
 
-DEVICE sample_bits survey(const uint64_t (&samples)[SAMPLES_PER_THREAD], uint32_t *words) {
+DEVICE sample_bits find_sample_bits(const uint64_t (&samples)[SAMPLES_PER_THREAD], uint32_t *words) {
     sample_bits own = {};
 #pragma unroll
     for (uint64_t key : samples) {
@@ -45,11 +41,12 @@ DEVICE sample_bits survey(const uint64_t (&samples)[SAMPLES_PER_THREAD], uint32_
     return {words[0] | uint64_t{words[1]} << 32, words[2] | uint64_t{words[3]} << 32};
 }
 
-// A key with nearly THREADS of the keys below `upper` at or above it. A long list is only sampled, and then
-// it aims lower; only the speed depends on how good it is. `tallies` has TALLY_WORDS.
+// Returns a pivot such that nearly THREADS keys lie from it up to `upper`, found bit by bit. A long list is
+// only sampled, and the aim is then lower. Only the speed depends on the result. `counters` has
+// COUNTER_WORDS.
 template <unsigned THREADS, typename Greater>
 DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t upper, Greater is_greater,
-                               uint32_t *tallies) {
+                               uint32_t *counters) {
     constexpr uint32_t SAMPLES = THREADS * SAMPLES_PER_THREAD;
     const bool sampled = count > SAMPLES;
     // Each sample is the best of several draws, which lie too far apart to hide many wanted keys between
@@ -60,7 +57,7 @@ DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t up
     for (uint32_t draw = 0; draw < draws; draw++) {
 #pragma unroll
         for (unsigned k = 0; k < SAMPLES_PER_THREAD; k++) {
-            // Four neighbours at a time, as memory delivers them.
+            // Samples are four neighbours at a time, as memory delivers them.
             const uint32_t sample = draw * SAMPLES + k * THREADS + threadIdx.x;
             const uint32_t index =
                 static_cast<uint32_t>(static_cast<float>(sample & ~3U) * spacing) / 4 * 4 + sample % 4;
@@ -68,31 +65,31 @@ DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t up
             best[k] = is_greater(upper, key) && key > best[k] ? key : best[k];
         }
     }
-    if (threadIdx.x < TALLY_WORDS)
-        tallies[threadIdx.x] = 0;
+    if (threadIdx.x < COUNTER_WORDS)
+        counters[threadIdx.x] = 0;
     __syncthreads();
 
     const uint32_t most =
-        sampled ? static_cast<uint32_t>(static_cast<float>(SAFE_SLICE<THREADS>) / spacing) : THREADS;
-    const sample_bits bits = survey(best, tallies + KEY_BITS);
+        sampled ? static_cast<uint32_t>(static_cast<float>(SAFE_CHUNK<THREADS>) / spacing) : THREADS;
+    const sample_bits bits = find_sample_bits(best, counters + KEY_BITS);
     const uint64_t shared = bits.set & ~bits.clear;
     uint64_t pivot = 0;
     for (uint64_t open = bits.set & bits.clear; open;) {
         const int bit = static_cast<int>(KEY_BITS) - 1 - __clzll(static_cast<long long>(open));
         open ^= UINT64_C(1) << bit;
-        const uint64_t trial = pivot | shared | UINT64_C(1) << bit;
+        const uint64_t probe = pivot | shared | UINT64_C(1) << bit;
         uint32_t above = 0;
 #pragma unroll
         for (uint64_t key : best)
-            above += key >= trial;
+            above += key >= probe;
         above = warp_sum(above);
         if (lane_index() == 0)
-            atomicAdd(&tallies[bit], above);
+            atomicAdd(&counters[bit], above);
         __syncthreads();
-        above = tallies[bit];
+        above = counters[bit];
         if (above < most - most / 32)
             continue;
-        pivot = trial;
+        pivot = probe;
         if (above <= most)
             break;
     }
@@ -100,10 +97,10 @@ DEVICE uint64_t estimate_pivot(const uint64_t *keys, uint32_t count, uint64_t up
     return pivot & ~uint64_t{KEY_HAS_LOST_BITS};
 }
 
-// Counts the keys from `pivot` up to `upper`, and puts as many as fit in `slice`.
+// Counts the keys from `pivot` up to `upper`, and puts as many as fit in `chunk`.
 template <unsigned THREADS, typename Greater>
 DEVICE uint32_t select_keys(const uint64_t *keys, uint32_t count, uint64_t pivot, uint64_t upper,
-                            Greater is_greater, uint64_t *slice, uint32_t *selected) {
+                            Greater is_greater, uint64_t *chunk, uint32_t *selected) {
     constexpr unsigned AT_ONCE = 8;
     __syncthreads();
     if (threadIdx.x == 0)
@@ -119,7 +116,7 @@ DEVICE uint32_t select_keys(const uint64_t *keys, uint32_t count, uint64_t pivot
             if (!is_greater(pivot, key) && is_greater(upper, key)) {
                 uint32_t place = atomicAdd(selected, 1U);
                 if (place < THREADS)
-                    slice[place] = key;
+                    chunk[place] = key;
             }
         }
     }
@@ -129,69 +126,71 @@ DEVICE uint32_t select_keys(const uint64_t *keys, uint32_t count, uint64_t pivot
 
 // Near the cap, only as many candidates start as should reach it, at the rate at which boxes have been kept.
 template <unsigned THREADS, bool PLAIN>
-DEVICE void suppress_slice(walk_memory &memory, uint64_t key, uint32_t size, uint32_t examined,
+DEVICE void suppress_chunk(block_nms_memory &memory, uint64_t key, uint32_t size, uint32_t examined,
                            uint32_t &kept_count, const greedy_rules &rules) {
-    contender loaded = {};
-    loaded.standing = threadIdx.x < size && load_candidate<PLAIN>(memory.work, key, loaded.box);
-    for (uint32_t first = 0, end; first < size && kept_count < rules.room; first = end) {
+    greedy_candidate loaded = {};
+    loaded.alive = threadIdx.x < size && load_candidate<PLAIN>(memory.work, key, loaded.box);
+    for (uint32_t first = 0, end; first < size && kept_count < rules.capacity; first = end) {
         const uint32_t per_kept = kept_count ? 2 * (examined + first) / kept_count : 4;
-        end = first + ((rules.room - kept_count) * per_kept + 2 * WARP) / WARP * WARP;
-        contender own = loaded;
-        own.standing &= threadIdx.x >= first && threadIdx.x < end;
-        meet_kept<PLAIN>(own, memory.greedy, 0, kept_count, rules);
+        end = first + ((rules.capacity - kept_count) * per_kept + 2 * WARP) / WARP * WARP;
+        greedy_candidate own = loaded;
+        own.alive &= threadIdx.x >= first && threadIdx.x < end;
+        test_against_kept<PLAIN>(own, memory.greedy, 0, kept_count, rules);
         uint32_t place = suppress_greedily<THREADS, PLAIN>(own, memory.greedy, kept_count, rules);
         if (place != NOT_KEPT)
             memory.kept_keys[place] = key;
     }
 }
 
-// False if the segment turns out to be too much for one block.
+// Returns false if the segment turns out to be too much for one block.
 template <unsigned THREADS, bool PLAIN, bool F64_SCORES>
-DEVICE bool walk_segment(walk_memory &memory, const uint64_t *keys, uint32_t count, uint32_t &kept_count) {
-    __shared__ uint64_t slice[THREADS];
+DEVICE bool suppress_segment(block_nms_memory &memory, const uint64_t *keys, uint32_t count,
+                             uint32_t &kept_count) {
+    __shared__ uint64_t chunk[THREADS];
     const nms_gpu_image &work = memory.work;
     const bool has_classes = work.segments == 1 && (work.labels || work.image.columns > 1);
     const greedy_rules rules = {work.image.overlap, work.class_cap,
-                                LESSER(work.segment_cap, uint32_t{NMS_WALK_KEPT}),
+                                LESSER(work.segment_cap, uint32_t{BLOCK_NMS_MAX_KEPT}),
                                 has_classes && work.image.overlap.label_mask};
-    const bool may_defer = count > NMS_WALK_KEPT;
-    if (count > (work.segment_cap > NMS_WALK_KEPT ? MAX_UNCAPPED : MAX_CAPPED))
+    const bool may_defer = count > BLOCK_NMS_MAX_KEPT;
+    if (count > (work.segment_cap > BLOCK_NMS_MAX_KEPT ? uint32_t{BLOCK_NMS_MAX_UNCAPPED}
+                                                       : uint32_t{BLOCK_NMS_MAX_CAPPED}))
         return false;
 
     const key_greater<F64_SCORES> is_greater = {work.image.order};
     uint64_t upper = UINT64_MAX - KEY_HAS_LOST_BITS, pivot = 0;
     bool pivot_chosen = false;
     uint32_t left = count;
-    for (uint32_t rounds = 0; left > 0 && kept_count < rules.room; rounds++) {
-        if (may_defer && rounds == MAX_EXAMINED / THREADS)
+    for (uint32_t rounds = 0; left > 0 && kept_count < rules.capacity; rounds++) {
+        if (may_defer && rounds == BLOCK_NMS_MAX_EXAMINED / THREADS)
             return false;
         if (!pivot_chosen)
             pivot =
-                left > THREADS ? estimate_pivot<THREADS>(keys, count, upper, is_greater, memory.tallies) : 0;
+                left > THREADS ? estimate_pivot<THREADS>(keys, count, upper, is_greater, memory.counters) : 0;
         const uint32_t selected =
-            select_keys<THREADS>(keys, count, pivot, upper, is_greater, slice, &memory.selected);
+            select_keys<THREADS>(keys, count, pivot, upper, is_greater, chunk, &memory.selected);
         const uint32_t size = LESSER(selected, THREADS);
-        const uint64_t key = block_sort(threadIdx.x < size ? slice[threadIdx.x] : 0, size, slice, is_greater);
+        const uint64_t key = block_sort(threadIdx.x < size ? chunk[threadIdx.x] : 0, size, chunk, is_greater);
 
-        // What did fit of too many is itself a sample, and gives a higher pivot.
+        // If too many keys were selected, those that fitted are a sample of them, and give a higher pivot.
         pivot_chosen = selected > THREADS;
         if (pivot_chosen) {
             __syncthreads();
-            slice[threadIdx.x] = key;
+            chunk[threadIdx.x] = key;
             __syncthreads();
-            pivot = slice[SAFE_SLICE<THREADS> * THREADS / selected];
+            pivot = chunk[SAFE_CHUNK<THREADS> * THREADS / selected];
             continue;
         }
-        suppress_slice<THREADS, PLAIN>(memory, key, size, count - left, kept_count, rules);
+        suppress_chunk<THREADS, PLAIN>(memory, key, size, count - left, kept_count, rules);
         left -= size;
         upper = pivot;
     }
-    return !may_defer || kept_count < rules.room || kept_count == work.segment_cap;
+    return !may_defer || kept_count < rules.capacity || kept_count == work.segment_cap;
 }
 
 template <unsigned THREADS, bool PLAIN, bool F64_SCORES>
-static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass pass) {
-    __shared__ walk_memory memory;
+static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) block_nms(nms_pass pass) {
+    __shared__ block_nms_memory memory;
     pdl_wait();
     const segment_place segment = find_segment(pass, &memory.work);
     const nms_gpu_image &work = memory.work;
@@ -200,7 +199,7 @@ static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass 
         return;
 
     uint32_t kept_count = 0;
-    if (!walk_segment<THREADS, PLAIN, F64_SCORES>(memory, segment.candidates, count, kept_count)) {
+    if (!suppress_segment<THREADS, PLAIN, F64_SCORES>(memory, segment.candidates, count, kept_count)) {
         if (threadIdx.x == 0)
             defer(pass.deferrals, {segment.image, segment.index, count});
         return;
@@ -213,16 +212,16 @@ static __global__ void __launch_bounds__(THREADS, 1024 / THREADS) walk(nms_pass 
 }
 
 template <unsigned THREADS>
-static void launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream) {
-    const auto kernel = extent->f64_scores ? walk<THREADS, false, true>
-                        : extent->plain    ? walk<THREADS, true, false>
-                                           : walk<THREADS, false, false>;
+static void launch_block_nms(const nms_pass *pass, const nms_extent *extent, void *stream) {
+    const auto kernel = extent->f64_scores ? block_nms<THREADS, false, true>
+                        : extent->plain    ? block_nms<THREADS, true, false>
+                                           : block_nms<THREADS, false, false>;
     pdl_launch(kernel, dim3(extent->segments), THREADS, stream, *pass);
 }
 
-void nms_launch_walk(const nms_pass *pass, const nms_extent *extent, void *stream) {
-    if (has_many_short_segments(extent))
-        launch_walk<256>(pass, extent, stream);
+void nms_launch_block_nms(const nms_pass *pass, const nms_extent *extent, void *stream) {
+    if (extent->block_threads == NMS_SMALL_BLOCK)
+        launch_block_nms<NMS_SMALL_BLOCK>(pass, extent, stream);
     else
-        launch_walk<1024>(pass, extent, stream);
+        launch_block_nms<NMS_LARGE_BLOCK>(pass, extent, stream);
 }
