@@ -242,7 +242,5 @@ const op nms_op = {
     .review = nms_review_costs,
     .sample = sample,
     .backends[BACKEND_CPU] = {nms_cpu_measure, nms_cpu_run},
-#ifdef KILN_HAVE_CUDA
-    .backends[BACKEND_CUDA] = {nms_cuda_measure, nms_cuda_run},
-#endif
+    .backends[BACKEND_CUDA] = {OP_IF_CUDA(nms_cuda_measure, nms_cuda_run)},
 };

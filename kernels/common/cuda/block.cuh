@@ -2,6 +2,7 @@
 #ifndef KILN_KERNELS_CUDA_BLOCK_CUH
 #define KILN_KERNELS_CUDA_BLOCK_CUH
 
+#include "kernels/common/casts.h"
 #include "kernels/common/key_order.h"
 
 #include <cuda_runtime.h>
@@ -45,6 +46,13 @@ template <typename T> DEVICE T *in_global_memory(T *pointer) {
     __builtin_assume(__isGlobal(pointer));
 #endif
     return pointer;
+}
+
+template <typename Real> DEVICE Real load_real(const void *data, kiln_dtype dtype, int64_t index) {
+    if constexpr (sizeof(Real) == sizeof(double))
+        return load_double(data, dtype, index);
+    else
+        return load_float(data, dtype, index);
 }
 
 DEVICE unsigned lane_index() {

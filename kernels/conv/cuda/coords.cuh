@@ -57,13 +57,6 @@ DEVICE float widen(uint16_t half, kiln_dtype dtype) {
     return dtype == KILN_F16 ? float_of_f16(half) : float_of_bf16(half);
 }
 
-template <typename Real> DEVICE Real load_real(const void *data, kiln_dtype dtype, int64_t index) {
-    if constexpr (sizeof(Real) == sizeof(double))
-        return load_double(data, dtype, index);
-    else
-        return load_float(data, dtype, index);
-}
-
 // A NaN survives addition, so one test serves all of a thread's sums.
 template <typename Real, unsigned ROWS, unsigned COLUMNS>
 DEVICE void ask_for_redo_on_nan(const conv_redo_trigger &trigger, const Real (&sums)[ROWS][COLUMNS]) {

@@ -8,13 +8,6 @@ constexpr uint32_t NOT_KEPT = UINT32_MAX; // for a place among the kept
 
 template <typename Real> constexpr bool IS_F64 = sizeof(Real) == sizeof(double);
 
-template <typename Real> DEVICE Real load_as(const void *data, kiln_dtype dtype, int64_t index) {
-    if constexpr (IS_F64<Real>)
-        return load_double(data, dtype, index);
-    else
-        return load_float(data, dtype, index);
-}
-
 struct candidate_place {
     uint32_t box, column, label;
 };
@@ -30,8 +23,9 @@ DEVICE candidate_place place_of(const nms_gpu_image &work, uint64_t key) {
 
 // Returns a class's min_score, for a kernel that is compiled for the scores' type.
 template <typename Score> DEVICE Score min_score_of(const nms_gpu_image &work, uint32_t label) {
-    return work.min_scores ? static_cast<const Score *>(work.min_scores)[nms_threshold_index(&work.image, label)]
-                       : static_cast<Score>(work.image.min_score);
+    return work.min_scores
+               ? static_cast<const Score *>(work.min_scores)[nms_threshold_index(&work.image, label)]
+               : static_cast<Score>(work.image.min_score);
 }
 
 DEVICE double any_min_score_of(const nms_gpu_image &work, uint32_t label) {

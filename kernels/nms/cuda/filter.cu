@@ -100,9 +100,9 @@ DEVICE uint32_t prefilter_strided(const nms_gpu_image &work, filter_memory &memo
         if (position >= work.scan.span)
             break;
         const uint32_t line = position / work.scan.pitch, along = position - line * work.scan.pitch;
-        const auto score = load_as<Score>(work.image.scores.data, work.image.scores.dtype,
-                                          nms_score_offset(&work.image, work.scan.by_class ? along : line,
-                                                           work.scan.by_class ? line : along));
+        const auto score = load_real<Score>(work.image.scores.data, work.image.scores.dtype,
+                                            nms_score_offset(&work.image, work.scan.by_class ? along : line,
+                                                             work.scan.by_class ? line : along));
         reinterpret_cast<Score *>(memory.scores)[place] = score;
         passed |= static_cast<uint32_t>(may_pass(work, position, score, min_score)) << step;
     }
@@ -207,7 +207,7 @@ DEVICE void append_candidates(const nms_topk &topk, const nms_gpu_image &work, c
                            along = position - line * scan.pitch;
             columns[k] = scan.by_class ? line : along;
             if (along < scan.length)
-                keys[k] = key_if_candidate(work, fault, load_as<Score>(memory.scores, dtype, place),
+                keys[k] = key_if_candidate(work, fault, load_real<Score>(memory.scores, dtype, place),
                                            min_score, scan.by_class ? along : line, columns[k]);
         }
         if (work.segments == 1)

@@ -19,8 +19,8 @@ template <kiln_dtype DTYPE, typename Real = float> DEVICE void stage_boxes(const
             unsigned value = k * THREADS + threadIdx.x;
             box[k] = LESSER(first + (planar ? value % BLOCK_BOXES : value / 4), count - 1);
             coordinate[k] = planar ? value / BLOCK_BOXES : value % 4;
-            values[k] = load_as<Real>(boxes.data, DTYPE,
-                                      box[k] * boxes.box_stride + coordinate[k] * boxes.coordinate_stride);
+            values[k] = load_real<Real>(boxes.data, DTYPE,
+                                        box[k] * boxes.box_stride + coordinate[k] * boxes.coordinate_stride);
         }
 #pragma unroll
         for (unsigned k = 0; k < VALUES; k++)
