@@ -1,4 +1,4 @@
-"""Every relative link in the Markdown pages, and every page that the sources name, leads somewhere."""
+"""The links in the Markdown pages lead somewhere, and the files and functions that they name exist."""
 
 import re
 from pathlib import Path
@@ -46,3 +46,19 @@ def test_the_pages_that_comments_name_exist():
     named = {page for path in sources for page in re.findall(r"docs/[\w/-]+\.md", path.read_text())}
     assert named
     assert {page for page in named if not (ROOT / page).exists()} == set()
+
+
+def test_the_files_that_the_pages_name_exist():
+    pages = [ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/internals/*.md")]
+    named = {path for page in pages for path in re.findall(r"`(\w+/[\w./-]*)`", prose_of(page))}
+    ours = {path for path in named if (ROOT / path.split("/")[0]).is_dir() and not path.startswith("build/")}
+    assert ours
+    assert {path for path in ours if not (ROOT / path).exists() and "/area/" not in path} == set()
+
+
+def test_each_step_of_a_requests_way_is_a_function_of_its_file():
+    page = (ROOT / "docs/internals/architecture.md").read_text()
+    steps = re.findall(r"^ +(\w+) +(\S+\.c) ", page, re.M)
+    assert steps
+    for function, path in steps:
+        assert re.search(rf"^\w.*\b{function}\(", (ROOT / path).read_text(), re.M), f"{function} in {path}"

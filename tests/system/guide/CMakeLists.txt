@@ -1,0 +1,25 @@
+# kilnd_guide is the daemon with only the operator of the guide, built from the page's own text for the emulator.
+if(NOT TARGET kiln_emulated_kernels OR KILN_SANITIZE)
+    return()
+endif()
+
+set(page ${PROJECT_SOURCE_DIR}/docs/internals/adding-an-operator.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+file(READ ${page} rest)
+while(rest MATCHES "`(kernels/[^`]*)`:\n\n```[a-z]*\n([^`]*)```(.*)")
+    file(CONFIGURE OUTPUT ${CMAKE_MATCH_1} CONTENT "${CMAKE_MATCH_2}" @ONLY)
+    set(rest "${CMAKE_MATCH_3}")
+endwhile()
+string(REGEX MATCH "OP\\([a-z_]*\\)" registration "${rest}")
+file(CONFIGURE OUTPUT kernels/ops.def CONTENT "${registration}\n")
+
+set(area ${CMAKE_CURRENT_BINARY_DIR}/kernels/area)
+set(emulator ${PROJECT_SOURCE_DIR}/tests/support/emulator)
+set(shared server/main.c kernels/registry.c kernels/common/cuda/steps.c)
+list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/)
+add_executable(kilnd_guide ${area}/op.c ${area}/cuda/area.cu ${emulator}/scheduler.cpp ${shared})
+set_source_files_properties(${area}/cuda/area.cu PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++;-Wno-unknown-pragmas")
+# The guide's ops.def has to be found before the real one.
+target_include_directories(kilnd_guide BEFORE PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${emulator})
+target_compile_definitions(kilnd_guide PRIVATE KILN_HAVE_CUDA)
+target_link_libraries(kilnd_guide PRIVATE kiln_mock_gpu kiln_server m)
