@@ -8,8 +8,6 @@
 
 #include "kernels/common/key_order.h"
 
-#include <math.h>
-
 PORTABLE uint32_t nms_ordered_bits(float value) {
     uint32_t bits = bits_of_float(value);
     return bits & 0x80000000U ? ~bits : bits | 0x80000000U;

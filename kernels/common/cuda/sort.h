@@ -24,17 +24,13 @@ PORTABLE const uint64_t *key_list_sorted(const key_list *list) {
     return in_spare ? list->spare : list->keys;
 }
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+EXTERN_C_BEGIN
 
 /* `lists` and `skip` lie on the device. No list is longer than `longest`. Nothing is done if `skip` is given
  * and is not 0 by the time the sort starts. Either every list's order has float64 values, or none has. */
 void key_lists_sort(const key_list *lists, uint32_t list_count, uint32_t longest, bool has_f64_values,
                     const uint32_t *skip, void *stream);
 
-#ifdef __cplusplus
-}
-#endif
+EXTERN_C_END
 
 #endif

@@ -80,7 +80,7 @@ static group lay_out_group(arena *memory, const op_job *job, const op_thread_poo
         all.threads == 1 && thread_pool->threads > 1 && job->worst_cpu_us >= MIN_COST_TO_SHARE_US
             ? thread_pool
             : NULL;
-    const nms_simd *simd = nms_simd_for(thread_pool->level);
+    const nms_simd *simd = CPU_PICK(thread_pool->level, &nms_simd_portable, &nms_simd_avx2, &nms_simd_avx512);
     nms_simd *for_variants = ARENA_TAKE(memory, nms_simd, 1);
     if (memory->base && !nms_is_plain(&image)) {
         *for_variants = nms_simd_for_variants(simd, &image);

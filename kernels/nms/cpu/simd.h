@@ -2,7 +2,6 @@
 #ifndef KILN_NMS_CPU_SIMD_H
 #define KILN_NMS_CPU_SIMD_H
 
-#include "kernels/common/cpu_level.h"
 #include "kernels/nms/cpu/quantized.h"
 #include "kernels/nms/image.h"
 
@@ -66,8 +65,6 @@ typedef struct nms_simd {
 } nms_simd;
 
 extern const nms_simd nms_simd_portable, nms_simd_avx2, nms_simd_avx512;
-
-const nms_simd *nms_simd_for(cpu_level level);
 
 /* Maps f16 and bf16 alike to integers in the order of their values. */
 static inline int16_t nms_ordered_16(uint16_t bits) {

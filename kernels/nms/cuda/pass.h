@@ -130,9 +130,7 @@ static inline uint32_t nms_bins_for(uint32_t preselected) {
     return preselected * 3 / 4;
 }
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+EXTERN_C_BEGIN
 
 void nms_launch_stage(const nms_pass *pass, const nms_extent *extent, void *stream);
 void nms_launch_filter(const nms_pass *pass, const nms_extent *extent, void *stream);
@@ -148,8 +146,6 @@ void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool after_
 void nms_launch_resolve_and_emit(const nms_tiled_batch *topk, const nms_pass *pass, void *stream);
 void nms_launch_parents(const nms_pass *pass, const nms_extent *extent, bool after_tiled, void *stream);
 
-#ifdef __cplusplus
-}
-#endif
+EXTERN_C_END
 
 #endif

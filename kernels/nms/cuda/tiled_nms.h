@@ -74,17 +74,13 @@ typedef struct nms_tiled_batch {
     nms_deferrals deferrals;
 } nms_tiled_batch;
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+EXTERN_C_BEGIN
 
 void nms_launch_tiled_start(const nms_tiled_batch *all, void *stream);
 void nms_launch_screen(const nms_tiled_batch *all, uint32_t tile, void *stream);
 void nms_launch_pair(const nms_tiled_batch *all, uint32_t tile, void *stream);
 void nms_launch_resolve(const nms_tiled_batch *all, uint32_t tile, void *stream);
 
-#ifdef __cplusplus
-}
-#endif
+EXTERN_C_END
 
 #endif
