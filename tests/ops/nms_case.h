@@ -28,8 +28,8 @@ typedef struct nms_case {
     nms_format format;
     nms_measure measure;
     bool soft, gaussian, return_parents;
-    double iou, threshold, sigma;
     bool all_f32, all_f64; /* otherwise each tensor has a type drawn for it */
+    double iou, threshold, sigma;
     int64_t max_total, max_per_class;
 
     /* Contiguous, and exactly what the job's tensors hold. */
