@@ -126,7 +126,7 @@ static outcome run(const command_line *line) {
     if (status == SUCCEEDED)
         status = check_integer_files(&request);
     if (status == SUCCEEDED)
-        status = session_exchange(line, method, &request, &done);
+        status = session_exchange(line, session_settings(line), method, &request, &done);
     if (status == SUCCEEDED) {
         fprintf(stderr, "answered in %.3f ms (%s)\n", (double)done.round_trip_ns / 1e6, done.transport);
         status = present_call(line, method, done.call);

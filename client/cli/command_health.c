@@ -19,9 +19,6 @@ static const option_group health_options = {
 
 static outcome check(const command_line *line, kiln_call *call) {
     const char *reported;
-    kiln_status status = kiln_run(call);
-    if (status != KILN_OK)
-        return CALL_FAILURE(status);
     if (kiln_result_string(call, "status", &reported) != KILN_OK || strcmp(reported, "ok") != 0)
         return FAILURE("the daemon answered, but its status is not \"ok\"; see `kiln call health`");
     return present_call(line, "health", call);
@@ -34,15 +31,11 @@ static outcome run_health(const command_line *line) {
     kiln_options settings = session_settings(line);
     settings.timeout_ms = (int32_t)options_integer(line, "timeout-ms", DEFAULT_LIMIT_MS);
     settings.reconnect_ms = 0; /* a second try would report on the next daemon */
-    session opened;
-    kiln_call *call = NULL;
-    outcome status = session_open(line, &settings, "health", &none, &opened);
+    exchange done;
+    outcome status = session_exchange(line, settings, "health", &none, &done);
     if (status == SUCCEEDED)
-        status = session_prepare(&opened, &call);
-    if (status == SUCCEEDED)
-        status = check(line, call);
-    kiln_call_free(call);
-    session_close(&opened);
+        status = check(line, done.call);
+    kiln_call_free(done.call);
     return status;
 }
 

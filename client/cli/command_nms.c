@@ -129,7 +129,7 @@ static outcome run(const command_line *line) {
     exchange done = {0};
     outcome status = nms_request_read(line, &request);
     if (status == SUCCEEDED)
-        status = session_exchange(line, "nms", &request, &done);
+        status = session_exchange(line, session_settings(line), "nms", &request, &done);
     if (status == SUCCEEDED)
         status = show(line, &request, &done);
     kiln_call_free(done.call);

@@ -61,18 +61,10 @@ candidate nms_input_kept(const nms_input *input, const kiln_detections *kept, co
     return (candidate){slot_of(input, kept, row), kept->classes[row], array_value(scores, row)};
 }
 
-static bool has_a_parent_for_each_box(const nms_input *input, kiln_call *call) {
-    kiln_tensor parents;
-    if (kiln_result_tensor(call, "parents", &parents) != KILN_OK)
-        return false;
-    int64_t count = 1;
-    for (int axis = 0; axis < parents.rank; axis++)
-        count *= parents.shape[axis];
-    return count == input->images * input->count;
-}
-
 bool nms_input_fits(const nms_input *input, const kiln_detections *kept) {
-    if (kept->images != input->images || (kept->parents && !has_a_parent_for_each_box(input, kept->call)))
+    array parents = nms_input_result(kept, "parents");
+    if (kept->images != input->images ||
+        (kept->parents && layout_elements(&parents.layout) != input->images * input->count))
         return false;
     for (int64_t image = 0, first = 0; image < kept->images; first += nms_input_rows_of(input, kept, image++))
         for (int64_t row = first; row < first + kept->counts[image]; row++)

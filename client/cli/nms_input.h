@@ -33,7 +33,7 @@ nms_input nms_input_of(const command_line *line, const parameters *request);
 /* Whether every row and parent of a result belongs to one of these boxes. */
 bool nms_input_fits(const nms_input *input, const kiln_detections *kept);
 
-/* A result's `scores` or `boxes`, in f32 or f64. It borrows from the call, and is empty if there is none. */
+/* One tensor of the result, by name. It borrows from the call, and is empty if there is none. */
 array nms_input_result(const kiln_detections *kept, const char *name);
 
 /* The number of an image's rows in the result, with any padding. */

@@ -31,28 +31,20 @@ static bool reads_back(const char *text, double value, bool single) {
     return single ? (float)parsed == (float)value && strtof(text, NULL) == (float)value : parsed == value;
 }
 
-static numeral shortest(double value, bool single) {
+numeral number_of_value(double value, bool is_f64) {
     if (isnan(value))
         return (numeral){"NaN"};
     if (isinf(value))
         return value < 0 ? (numeral){"-Infinity"} : (numeral){"Infinity"};
     numeral written;
-    int digits = single ? FLT_DIG : DBL_DIG, length;
+    int digits = is_f64 ? DBL_DIG : FLT_DIG, length;
     do
         length = snprintf(written.text, sizeof written.text, "%.*g", digits++, value);
-    while (digits <= DBL_DECIMAL_DIG && !reads_back(written.text, value, single));
+    while (digits <= DBL_DECIMAL_DIG && !reads_back(written.text, value, !is_f64));
     /* Without a point, -0 would be read as the integer 0. */
     if (!strpbrk(written.text, ".e"))
         memcpy(written.text + length, ".0", sizeof ".0");
     return written;
-}
-
-numeral number_of_double(double value) {
-    return shortest(value, false);
-}
-
-numeral number_of_value(double value, bool is_f64) {
-    return shortest(value, !is_f64);
 }
 
 numeral number_of_bytes(uint64_t bytes) {

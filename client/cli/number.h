@@ -13,10 +13,7 @@ typedef struct numeral {
     char text[40];
 } numeral;
 
-/* Gives just enough digits to read back the same bits, or "Infinity", "-Infinity" or "NaN". */
-numeral number_of_double(double value);
-
-/* The same for a value from a tensor. Unless that `is_f64`, the digits are those of a float32. */
+/* Gives just enough digits to read back the same float64 or float32, or "Infinity", "-Infinity" or "NaN". */
 numeral number_of_value(double value, bool is_f64);
 
 /* Gives a size such as "256 MiB". */

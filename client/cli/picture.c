@@ -61,7 +61,7 @@ static void draw_box(FILE *file, const nms_input *input, const panel *shown, con
     }
     numeral score;
     if (input->has_f64_scores)
-        score = number_of_double(drawn->box.score);
+        score = number_of_value(drawn->box.score, true);
     else
         snprintf(score.text, sizeof score.text, "%.4g", drawn->box.score);
     fprintf(file, "\"><title>box %" PRId64 ", class %" PRId64 ", score %s</title></polygon>\n",

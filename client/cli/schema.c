@@ -13,7 +13,8 @@ outcome schema_find(const command_line *line, const char *method, schema *found)
     static const parameters none;
     static exchange asked;
     static msgpack_unpacked info;
-    outcome status = asked.call ? SUCCEEDED : session_exchange(line, "info", &none, &asked);
+    outcome status =
+        asked.call ? SUCCEEDED : session_exchange(line, session_settings(line), "info", &none, &asked);
     if (status == SUCCEEDED && !info.zone)
         status = result_decode(asked.call, &info);
     const msgpack_object *operators = result_field(&info.data, "operators", MSGPACK_OBJECT_MAP),

@@ -141,9 +141,8 @@ static outcome run_timed(exchange *done) {
     return status == KILN_OK ? SUCCEEDED : CALL_FAILURE(status);
 }
 
-outcome session_exchange(const command_line *line, const char *method, const parameters *request,
-                         exchange *done) {
-    kiln_options settings = session_settings(line);
+outcome session_exchange(const command_line *line, kiln_options settings, const char *method,
+                         const parameters *request, exchange *done) {
     session opened;
     outcome status = session_open(line, &settings, method, request, &opened);
     *done = (exchange){.transport = session_transport(&opened)};
@@ -160,7 +159,7 @@ outcome session_show(const command_line *line, const char *method, outcome (*sho
     if (line->operand_count > 0)
         return MISUSE("found \"%s\", expected only options", line->operands[0]);
     exchange done;
-    outcome status = session_exchange(line, method, &none, &done);
+    outcome status = session_exchange(line, session_settings(line), method, &none, &done);
     msgpack_unpacked result = {0};
     if (status == SUCCEEDED)
         status = result_decode(done.call, &result);

@@ -39,8 +39,8 @@ typedef struct exchange {
 } exchange;
 
 /* Connects, makes one call, and disconnects. */
-outcome session_exchange(const command_line *line, const char *method, const parameters *request,
-                         exchange *done);
+outcome session_exchange(const command_line *line, kiln_options settings, const char *method,
+                         const parameters *request, exchange *done);
 
 /* The whole of a command that takes no operands and calls a method without parameters. It prints JSON if
  * asked to, and otherwise has `show` print the result. */

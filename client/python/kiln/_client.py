@@ -83,16 +83,8 @@ class _BaseClient:
         connections: int = 16,
     ) -> None:
         """Connects at the first call. A time of None in milliseconds is for ever."""
-        given = {
-            "timeout_ms": timeout_ms,
-            "connect_ms": connect_ms,
-            "reconnect_ms": reconnect_ms,
-            "spin_us": spin_us,
-            "inline_bytes": inline_bytes,
-            "pool_bytes": pool_bytes,
-            "connections": connections,
-        }
-        for name, value in given.items():
+        options = {name: value for name, value in locals().items() if name not in ("self", "path")}
+        for name, value in options.items():
             minimum = 1 if name == "connections" else 0
             if value is not None and not value >= minimum:
                 raise BadArgument(f"{name}: found {value}, expected at least {minimum}")

@@ -70,12 +70,9 @@ class DirectRequest:
                 if value.is_cuda and shape and 0 not in shape:
                     descriptors[name] = descriptor = {"dtype": dtype, "shape": shape}
                     self._tensors.append((value, descriptor, tensors is out, name in transposed))
-                elif (
-                    dtype in INTEGER_TYPES
-                    and tensors is inputs
-                    and value.is_cpu
-                    and value.nbytes <= inline_bytes
-                ):
+                elif tensors is out or dtype not in INTEGER_TYPES:
+                    return False
+                elif value.is_cpu and value.nbytes <= inline_bytes:
                     descriptors[name] = inline(value.numpy(), dtype)
                 else:
                     return False

@@ -8,24 +8,18 @@ import fcntl
 import mmap
 import os
 import weakref
+from ctypes import c_int, c_long, c_size_t, c_void_p
 
 MFD_CLOEXEC, MFD_ALLOW_SEALING = 1, 2
 F_ADD_SEALS, F_SEAL_SHRINK, F_SEAL_WRITE = 1033, 2, 8
 MAP_FIXED = 0x10
-MAP_FAILED = ctypes.c_void_p(-1).value
+MAP_FAILED = c_void_p(-1).value
 
 # The module mmap cannot map at a given address, and keeps a descriptor for each mapping.
 _libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.argtypes = (
-    ctypes.c_void_p,
-    ctypes.c_size_t,
-    ctypes.c_int,
-    ctypes.c_int,
-    ctypes.c_int,
-    ctypes.c_long,
-)
-_libc.mmap.restype = ctypes.c_void_p
-_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
+_libc.mmap.restype = c_void_p
+_libc.munmap.argtypes = (c_void_p, c_size_t)
 
 
 def _last_error() -> OSError:
@@ -75,7 +69,7 @@ def map_file(descriptor: int, size: int, sharing: int, over: int | None = None, 
 
 def free_pages(address: int, size: int) -> None:
     """Frees the pages of the file that is mapped there. A failure only costs memory."""
-    _libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_REMOVE)
+    _libc.madvise(c_void_p(address), c_size_t(size), mmap.MADV_REMOVE)
 
 
 class Mapping:

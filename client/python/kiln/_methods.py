@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Literal, Optional, TypeVar, Union
@@ -22,6 +23,7 @@ Pair = Union[int, Sequence[int], None]
 Invocation = tuple[str, Mapping[str, Any], Outputs, Callable[[Results], T]]
 
 
+@functools.cache
 def _maker(kind: type[T]) -> Callable[[Results], T]:
     known = frozenset(kind.__annotations__)
 
@@ -31,13 +33,6 @@ def _maker(kind: type[T]) -> Callable[[Results], T]:
         return kind(**results)
 
     return make
-
-
-_detections = _maker(Detections)
-_loss = _maker(Loss)
-_simple_loss = _maker(SimpleLoss)
-_alignment = _maker(Alignment)
-_conv_gradients = _maker(ConvGradients)
 
 
 def _invocation(method: str, given: Mapping[str, Any], make: Callable[[Results], T]) -> Invocation[T]:
@@ -110,7 +105,7 @@ def nms(
     out: Outputs = None,
 ) -> Invocation[Detections]:
     """Non-maximum suppression of one image's boxes, or of a batch's."""
-    return _invocation("nms", locals(), _detections)
+    return _invocation("nms", locals(), _maker(Detections))
 
 
 def ctc_loss(
@@ -129,7 +124,7 @@ def ctc_loss(
     out: Outputs = None,
 ) -> Invocation[Loss]:
     """The CTC loss of logits [B,T,V], and its gradient."""
-    return _invocation("ctc_loss", locals(), _loss)
+    return _invocation("ctc_loss", locals(), _maker(Loss))
 
 
 def rnnt_loss(
@@ -151,7 +146,7 @@ def rnnt_loss(
     out: Outputs = None,
 ) -> Invocation[Loss]:
     """The RNN-T loss of logits [B,T,U+1,V], or [B,T,R,V] with `starts`, and its gradient."""
-    return _invocation("rnnt_loss", locals(), _loss)
+    return _invocation("rnnt_loss", locals(), _maker(Loss))
 
 
 def ctc_align(
@@ -168,7 +163,7 @@ def ctc_align(
     out: Outputs = None,
 ) -> Invocation[Alignment]:
     """The most probable alignment of the labels to logits [B,T,V]."""
-    return _invocation("ctc_align", locals(), _alignment)
+    return _invocation("ctc_align", locals(), _maker(Alignment))
 
 
 def rnnt_simple_loss(
@@ -187,7 +182,7 @@ def rnnt_simple_loss(
     out: Outputs = None,
 ) -> Invocation[SimpleLoss]:
     """The RNN-T loss of am [B,T,V] + lm [B,U+1,V], and with `prune_width` the starts for pruning."""
-    return _invocation("rnnt_simple_loss", locals(), _simple_loss)
+    return _invocation("rnnt_simple_loss", locals(), _maker(SimpleLoss))
 
 
 def radon(
@@ -295,4 +290,4 @@ def conv2d_backward(
     out: Outputs = None,
 ) -> Invocation[ConvGradients]:
     """The gradients of `conv2d`. `dx=False` leaves out dx, and `dw=False` both dw and db."""
-    return _invocation("conv2d_backward", locals(), _conv_gradients)
+    return _invocation("conv2d_backward", locals(), _maker(ConvGradients))

@@ -11,7 +11,7 @@ import numpy as np
 
 from kiln import _arguments
 from kiln._delivery import deliver, of_kind
-from kiln._dtypes import INTEGER_TYPES, PLAIN, STORAGE, Array, Tensor, loaded_torch, torch_dtype
+from kiln._dtypes import INTEGER_TYPES, NUMPY_NAMES, PLAIN, STORAGE, Array, Tensor, loaded_torch, torch_dtype
 from kiln._heap import Heap
 from kiln._layout import Sizes, dense_like
 from kiln._operand import Operand, check_host_output, inline, output_of, same_view
@@ -108,15 +108,18 @@ class Request:
             self.like = None
 
     def _add(self, parameter: Parameter, value: Any, torch: Any) -> None:
-        if parameter.kind == "int_pair":
-            self._settings[parameter.name] = _arguments.pair_input(parameter.name, value)
-            return
-        if parameter.kind != "tensor":
-            if _arguments.is_scalar(parameter, value):
-                value = _arguments.scalar_of(parameter.name, value)
-        elif parameter.dtypes <= INTEGER_TYPES:
-            value = _arguments.whole_input(parameter.name, value)
-        self._add_value(parameter, value, torch)
+        name, kind, dtypes = parameter
+        dtype = NUMPY_NAMES.get(value.dtype) if kind == "tensor" and type(value) is np.ndarray else None
+        if dtype and dtype in dtypes and value.ndim:  # the usual case, which needs no conversion
+            self._add_host_input(name, value, value, dtype)
+        elif kind == "int_pair":
+            self._settings[name] = _arguments.pair_input(name, value)
+        elif kind == "tensor" and dtypes <= INTEGER_TYPES:
+            self._add_value(parameter, _arguments.whole_input(name, value), torch)
+        elif kind != "tensor" and _arguments.is_scalar(parameter, value):
+            self._add_value(parameter, _arguments.scalar_of(name, value), torch)
+        else:
+            self._add_value(parameter, value, torch)
 
     def _add_value(self, parameter: Parameter, value: Any, torch: Any) -> None:
         name = parameter.name

@@ -50,11 +50,8 @@ class Operator:
             return []
         if len(self.plans) >= MAX_PLANS:
             self.plans.clear()
-        fixed = [
-            (name, each["dtype"], tuple(each["shape"]))
-            for name, each in results.items()
-            if not each["ragged"]
-        ]
+        known = [(name, each) for name, each in results.items() if not each["ragged"]]
+        fixed = [(name, each["dtype"], tuple(each["shape"])) for name, each in known]
         self.plans[key] = fixed
         return fixed
 
@@ -63,7 +60,5 @@ NO_SCHEMA = Operator({})
 
 
 def operators_of(info: Mapping[str, Any]) -> dict[str, Operator]:
-    schemas = info.get("operators", {})
-    return {
-        name: Operator(schemas[name]) if name in schemas else NO_SCHEMA for name in info.get("methods", ())
-    }
+    methods = dict.fromkeys(("info", *info.get("methods", ())), NO_SCHEMA)
+    return methods | {name: Operator(schema) for name, schema in info.get("operators", {}).items()}

@@ -73,7 +73,7 @@ class Session:
         self.settings = settings
         self.heap = Heap(settings.pool_bytes)
         self.inline_bytes = settings.inline_bytes
-        self.operators: dict[str, Operator] = {"info": NO_SCHEMA}  # and the other methods, once connected
+        self.operators = operators_of({})  # only `info`, until the first handshake
         self._schemas: object = ()
         self._has_connected = False
         self._reset()
@@ -153,7 +153,7 @@ class Session:
     def _learn(self, info: dict[str, Any]) -> None:
         """The remembered plans stay unless the schemas have changed, as after an upgrade."""
         if (schemas := info.get("operators")) != self._schemas:
-            self.operators, self._schemas = {"info": NO_SCHEMA, **operators_of(info)}, schemas
+            self.operators, self._schemas = operators_of(info), schemas
 
     def _wait_until_allowed(self, call: _Call) -> Steps[None]:
         while True:

@@ -9,7 +9,7 @@ from typing import Any
 
 from kiln._cuda import libcuda
 from kiln._cuda.allocation import Allocation
-from kiln._cuda.errors import DriverError
+from kiln.errors import DeviceError
 
 ATTRIBUTES = (
     libcuda.CU_POINTER_ATTRIBUTE_BUFFER_ID,
@@ -17,6 +17,12 @@ ATTRIBUTES = (
     libcuda.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
     libcuda.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
 )
+
+
+class DriverError(DeviceError):
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class _Scratch(threading.local):

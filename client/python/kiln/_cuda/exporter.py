@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 from kiln._cuda import libcuda
 from kiln._cuda.allocation import BLOCK_BYTES, Allocation
-from kiln._cuda.driver import Driver
-from kiln._cuda.errors import DriverError, OutOfMemory, Unsupported
+from kiln._cuda.driver import Driver, DriverError
 from kiln._cuda.export import Export
 from kiln._cuda.layout import layout_for
 from kiln._cuda.pool import Buffer, Pool, PoolStats, whole_blocks, with_headroom
 from kiln._cuda.pooled_export import PooledExport
 from kiln._cuda.sweeper import Sweeper
 from kiln._cuda.torch_runtime import TorchRuntime
+from kiln.errors import OutOfMemory, Unsupported
 
 IDLE_SHARE_OF_GPU = 0.25
 RECLAIM_TIMEOUT_S = 5.0

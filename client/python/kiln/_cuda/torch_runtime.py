@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from kiln._cuda.errors import Unsupported
+from kiln.errors import Unsupported
 
 
 class TorchRuntime:

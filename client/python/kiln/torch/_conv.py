@@ -121,6 +121,10 @@ def _results(
     return out
 
 
+def _options(stride: list[int], padding: list[int], dilation: list[int], groups: int) -> dict[str, Any]:
+    return {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+
+
 def _output_shape(x: Tensor, w: Tensor, stride: list[int], padding: list[int], dilation: list[int]) -> Any:
     (items, _, height, width), (filters, _, filter_height, filter_width) = x.shape, w.shape
     rows = (height + 2 * padding[0] - dilation[0] * (filter_height - 1) - 1) // stride[0] + 1
@@ -141,7 +145,7 @@ def _forward(
     dilation: list[int],
     groups: int,
 ) -> Tensor:
-    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    options = _options(stride, padding, dilation, groups)
     shape = _output_shape(x, w, stride, padding, dilation) if x.is_cuda and min(stride) > 0 else (0,)
     shapes = {"y": shape} if min(shape) > 0 and math.prod(shape) <= MAX_UNPLANNED_ELEMENTS else {}
     return _results("conv2d", options, {"x": x, "w": w, "bias": bias}, shapes)["y"]
@@ -166,26 +170,9 @@ def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> 
     return x.new_empty(shape)
 
 
-def _gradients(
-    x: Tensor,
-    w: Tensor,
-    dy: Tensor,
-    dx: bool,
-    dw: bool,
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
-    groups: int,
-) -> dict[str, Tensor]:
+def _gradients(x: Tensor, w: Tensor, dy: Tensor, dx: bool, dw: bool, *settings: Any) -> dict[str, Tensor]:
     """Returns dx if `dx` is set, and dw and db if `dw` is."""
-    options = {
-        "stride": stride,
-        "padding": padding,
-        "dilation": dilation,
-        "groups": groups,
-        "dx": dx,
-        "dw": dw,
-    }
+    options = _options(*settings) | {"dx": dx, "dw": dw}
     return _results("conv2d_backward", options, {"x": x, "w": w, "dy": dy}, _gradient_shapes(x, w, dx, dw))
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from kiln._dtypes import PLAIN
 from kiln.errors import BadArgument
 from kiln.torch._arguments import as_scalar
-from kiln.torch._operator import parameter_names, register, with_gradient
+from kiln.torch._operator import eager_function, parameter_names, register, with_gradient
 from kiln.torch._routing import is_eager_backward
 
 Function = Callable[..., Tensor]
@@ -21,14 +21,7 @@ def differentiable(
     name: str, forward: Function, fake: Function, save: Callable[..., None], backward: Callable[..., Any]
 ) -> Function:
     """Gives a gradient to `forward`, whose tensors come first. Eager calls bypass the dispatcher."""
-
-    def eager_forward(ctx: Any, *inputs: Any) -> Tensor:
-        output = forward(*inputs)
-        save(ctx, inputs, output)
-        return output
-
-    methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(backward)}
-    eager: Any = type(f"kiln_{name}", (torch.autograd.Function,), methods)
+    eager = eager_function(name, forward, save, backward)
     names = parameter_names(forward)
     traced = with_gradient(name, register(name, forward, fake), save, backward)
     annotations = [parameter.annotation for parameter in inspect.signature(forward).parameters.values()]

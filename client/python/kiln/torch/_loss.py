@@ -111,7 +111,6 @@ def request(
     on_sent: Callable[[], None] | None = None,
 ) -> Array:
     """Each item's loss. `grad` is a new tensor, unless the request `overwrites` one."""
-    labels, input_lengths, label_lengths, starts = batch
     method, _, blank, normalized, zero_infinity, clamp, fastemit, axis = settings
     options: dict[str, Any] = {
         "blank": blank,
@@ -119,26 +118,16 @@ def request(
         "zero_infinity": zero_infinity,
         "grad": grad is not None,
     }
-    inputs = {
-        "logits": logits,
-        "labels": labels,
-        "input_lengths": input_lengths,
-        "label_lengths": label_lengths,
-    }
+    inputs = {"logits": logits, **batch._asdict()}
     if scales is not None:
         inputs["grad_scale"] = array("f", scales)
     if method == "rnnt_loss":
-        inputs["starts"], options["clamp"], options["fastemit"] = (
-            starts,
-            clamp if clamp > 0 else None,
-            fastemit,
-        )
-    elif labels.ndim == 1:
-        inputs["labels"] = _padded(labels, label_lengths.tolist())
+        options.update(clamp=clamp if clamp > 0 else None, fastemit=fastemit)
+    elif batch.labels.ndim == 1:
+        inputs["labels"] = _padded(batch.labels, batch.label_lengths.tolist())
     out, transposed = {} if grad is None else {"grad": grad}, ("logits", "grad") if axis else ()
-    return call(method, options, inputs, out, transposed=transposed, overwrites=overwrites, on_sent=on_sent)[
-        "loss"
-    ]
+    found = call(method, options, inputs, out, transposed=transposed, overwrites=overwrites, on_sent=on_sent)
+    return found["loss"]
 
 
 def _padded(concatenated: Tensor, counts: list[int]) -> Tensor:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -39,6 +39,18 @@ def register(
 
 def parameter_names(function: Function) -> tuple[str, ...]:
     return tuple(inspect.signature(function).parameters)
+
+
+def eager_function(name: str, forward: Function, save: Function, backward: Function) -> Any:
+    """An autograd function for eager calls, from the same parts as the operator."""
+
+    def forward_and_save(ctx: Any, *inputs: Any) -> Any:
+        output, ctx.is_transformed = forward(*inputs), False
+        save(ctx, inputs, output)
+        return output
+
+    methods = {"forward": staticmethod(forward_and_save), "backward": staticmethod(backward)}
+    return type(f"kiln_{name}", (torch.autograd.Function,), methods)
 
 
 def with_gradient(name: str, registered: Any, save: Function, backward: Function) -> Function:
@@ -79,7 +91,6 @@ def operator(
             raise Unsupported(f"kiln's {name} has no gradient; detach its input")
 
         transformed = _autograd_function(name, lambda *inputs: registered(*inputs), _save_nothing, refuse)
-
         direct: Function = function
 
         @wraps(function)
@@ -93,9 +104,7 @@ def operator(
             with torch.no_grad():
                 return registered(*inputs)
 
-        routed: Any = route
-        result: Callable[P, R] = routed
-        return result
+        return cast("Callable[P, R]", route)
 
     return decorate
 

@@ -15,9 +15,9 @@ from kiln.torch._arguments import (
     check_tensors,
 )
 from kiln.torch._host import call, to_device
-from kiln.torch._loss import Settings
+from kiln.torch._loss import Batch, Settings
 from kiln.torch._loss_route import differentiable_loss
-from kiln.torch._operator import first_order, register, with_gradient
+from kiln.torch._operator import eager_function, first_order, register, with_gradient
 from kiln.torch._routing import fx_leaf, is_eager
 
 
@@ -116,13 +116,7 @@ def _simple_loss(
     out = {"am_grad": am_grad, "lm_grad": lm_grad} if with_grad else {}
     if prune_width is not None:
         out["starts"] = starts
-    inputs = {
-        "am": am,
-        "lm": lm,
-        "labels": labels,
-        "input_lengths": input_lengths,
-        "label_lengths": label_lengths,
-    }
+    inputs = {"am": am, "lm": lm, **Batch(labels, input_lengths, label_lengths)._asdict()}
     results = call(
         "rnnt_simple_loss", {"blank": blank, "prune_width": prune_width, "grad": with_grad}, inputs, out
     )
@@ -151,15 +145,6 @@ def _backward(ctx: Any, grad_output: Tensor | None, *_: None) -> tuple[Tensor | 
     return *grads, *[None] * (len(ctx.needs_input_grad) - len(grads))
 
 
-class _SimpleLoss(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
-        output, ctx.is_transformed = _simple_loss(*inputs), False
-        _save(ctx, inputs, output)
-        return output
-
-    backward = staticmethod(_backward)
-
-
+_SimpleLoss = eager_function("rnnt_simple_loss", _simple_loss, _save, _backward)
 _simple_operator = register("rnnt_simple_loss", _simple_loss, _fake_simple_loss)
 _traced_simple_loss = with_gradient("rnnt_simple_loss", _simple_operator, _save, _backward)
