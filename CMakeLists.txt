@@ -3,8 +3,9 @@ project(kiln VERSION 0.1.0 LANGUAGES C)
 
 string(COMPARE EQUAL "${PROJECT_SOURCE_DIR}" "${CMAKE_SOURCE_DIR}" top_level)
 
-option(KILN_CUDA "Build the GPU backend where a CUDA toolkit is found" ON)
-set(KILN_CUDA_ARCHITECTURES "" CACHE STRING "GPUs to build for, such as 90 or 80;86 (default: sm_75 and later)")
+option(KILN_CUDA "Build the GPU backend where there is a CUDA toolkit and a GPU to build for" ON)
+set(KILN_CUDA_ARCHITECTURES "" CACHE STRING "GPUs to build for: all, or a list such as 80;86 (default: this machine's)")
+option(KILN_CUDA_LINE_TABLES "Keep line tables in the GPU code, for profilers" OFF)
 option(KILN_TESTS "Build the tests and the benchmark where cmocka and a C++ compiler are found" ${top_level})
 option(KILN_INSTALL "Make the install rules" ${top_level})
 option(KILN_WERROR "Treat warnings as errors" OFF)

@@ -1,7 +1,14 @@
-# Sets KILN_HAVE_CUDA, and enables the language where a toolkit is found.
+# Sets KILN_HAVE_CUDA, and enables the language where there is a toolkit and a GPU to build for.
 set(KILN_HAVE_CUDA OFF)
-if(NOT KILN_CUDA)
+
+# Ends this file, as a macro's return() does.
+macro(kiln_cpu_alone why remedy)
+    message(NOTICE "Building for the CPU alone, since ${why}.\nFor CUDA, ${remedy}.")
     return()
+endmacro()
+
+if(NOT KILN_CUDA)
+    kiln_cpu_alone("KILN_CUDA is off" "configure with -DKILN_CUDA=ON")
 endif()
 
 if(CMAKE_CUDA_COMPILER)
@@ -14,32 +21,26 @@ else()
         PATHS /usr/local/cuda /opt/cuda
         PATH_SUFFIXES bin)
 endif()
+set(get_toolkit "install the CUDA toolkit, 11.8 or later, and name its folder in CUDA_HOME")
 if(NOT KILN_NVCC)
-    message(STATUS "No CUDA toolkit in PATH, CUDA_HOME, CUDA_PATH or CUDAToolkit_ROOT: building for the CPU alone")
-    return()
+    kiln_cpu_alone("there is no nvcc in PATH, CUDA_HOME, CUDA_PATH or CUDAToolkit_ROOT" "${get_toolkit}")
 endif()
-
 execute_process(COMMAND ${KILN_NVCC} --version OUTPUT_VARIABLE banner ERROR_QUIET)
 if(NOT banner MATCHES "release ([0-9]+\\.[0-9]+)" OR CMAKE_MATCH_1 VERSION_LESS 11.8)
-    message(WARNING "${KILN_NVCC} is not CUDA 11.8 or later: building for the CPU alone")
-    return()
+    kiln_cpu_alone("${KILN_NVCC} is not CUDA 11.8 or later" "${get_toolkit}")
 endif()
 
-# The oldest GPU of each family runs code that the rest of that family also runs, so one build for each major
-# version covers the toolkit's list.
-set(architectures ${KILN_CUDA_ARCHITECTURES})
+include(${CMAKE_CURRENT_LIST_DIR}/CudaArchitectures.cmake)
+if(KILN_CUDA_ARCHITECTURES STREQUAL "all")
+    kiln_all_architectures(architectures)
+elseif(KILN_CUDA_ARCHITECTURES)
+    set(architectures ${KILN_CUDA_ARCHITECTURES})
+else()
+    kiln_present_architectures(architectures)
+endif()
 if(NOT architectures)
-    execute_process(COMMAND ${KILN_NVCC} --list-gpu-code OUTPUT_VARIABLE listed ERROR_QUIET)
-    string(REGEX MATCHALL "[0-9]+" known "${listed}")
-    list(SORT known COMPARE NATURAL)
-    set(newest 75)
-    foreach(architecture ${known})
-        if(architecture GREATER newest AND (architecture MATCHES "0$" OR architecture EQUAL 87))
-            list(APPEND architectures ${newest}-real)
-            set(newest ${architecture})
-        endif()
-    endforeach()
-    list(APPEND architectures ${newest}) # with PTX, for GPUs that the toolkit does not know yet
+    kiln_cpu_alone("nvidia-smi shows no GPU of compute capability 7.5 or later"
+        "configure with -DKILN_CUDA_ARCHITECTURES=all, or a list such as 90. ./run takes that from KILN_CMAKE_ARGS")
 endif()
 
 set(CMAKE_CUDA_COMPILER ${KILN_NVCC})
@@ -49,8 +50,13 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static) # loads the driver on demand, so kilnd st
 enable_language(CUDA)
 message(STATUS "CUDA ${CMAKE_CUDA_COMPILER_VERSION}, for ${architectures}")
 
-set(cuda_flags --fmad=false -lineinfo -Xcompiler=-Wall,-Wextra
+# -compress-all uses the toolkit's default method, which every driver for that toolkit can load.
+# --compress-mode=size would need nvcc 12.8, and would shut out the drivers before CUDA 12.4.
+set(cuda_flags --fmad=false -Xfatbin=-compress-all -Xcompiler=-Wall,-Wextra
                -D__CUDA_NO_HALF_CONVERSIONS__ -D__CUDA_NO_BFLOAT16_CONVERSIONS__)
+if(KILN_CUDA_LINE_TABLES)
+    list(APPEND cuda_flags -lineinfo)
+endif()
 if(KILN_WERROR)
     list(APPEND cuda_flags --Werror=all-warnings -Xcompiler=-Werror)
 endif()

@@ -1,3 +1,4 @@
+# Finds the libraries that kiln needs, as the targets deps::<name>.
 find_package(Threads REQUIRED)
 
 # kiln_find(<name> <header> <library names>...) defines the target deps::<name> if both are there.

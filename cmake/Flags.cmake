@@ -1,3 +1,4 @@
+# The language standards, include folders and warnings that every target shares.
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_STANDARD 17)

@@ -1,3 +1,4 @@
+# The install rules for the programs, libkiln, the systemd units and the manuals.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 

@@ -1,11 +1,17 @@
-# The .deb, made by `cpack` in the build folder.
+# The .deb, made by `cpack` in the build folder. A package for other machines needs KILN_CUDA_ARCHITECTURES=all.
+set(built_for "the CPU alone")
+if(KILN_HAVE_CUDA)
+    string(REPLACE "-real" "" built_for "the CPU and these CUDA architectures: ${CMAKE_CUDA_ARCHITECTURES}")
+    string(REPLACE ";" ", " built_for "${built_for}")
+endif()
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "kiln maintainers <maintainers@kiln.invalid>" CACHE STRING "The package's maintainer")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "operator service for NMS and sequence losses")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "kilnd runs operators for every process on a host, on the CPU or an NVIDIA GPU.
 This package has the daemon and its systemd units, the kiln command, and libkiln
-with its headers.")
+with its headers.
+It was built for ${built_for}.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
     OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
