@@ -48,7 +48,9 @@ static size_t contiguous_bytes(const layout *tensor) {
     return bytes;
 }
 
-/* An input's gaps may be copied along with it, but an output's gaps belong to the caller. */
+/* A mirror crosses PCIe once, whereas kernels that work in place may read a tensor several times. An input's
+ * gaps may be copied along with it, but an output's gaps belong to the caller. The benchmark row
+ * `sweep-rnnt-vocabulary-f32` gains from it. */
 static void consider_mirror(binding *bound, const memory_pool *pool, bool is_input) {
     bool crosses_pcie = pool->device->table->pin && bound->region && !bound->region->device;
     if (crosses_pcie && bound->placement == PLACED_IN_PLACE && bound->span >= MIN_MIRROR_BYTES &&

@@ -1,8 +1,8 @@
 /* Decides when a waiting thread polls and when it sleeps.
  *
  * Waking a sleeping thread can take longer than a small request, and polling all the time costs a core. So a
- * thread polls for one window after its last work, sleeps, and polls for one more window around the moment at
- * which earlier idle gaps predict the next event. It yields between polls, in case cores are few. */
+ * thread polls for one window after its last work, and then sleeps. It yields between polls, in case cores
+ * are few. */
 #ifndef KILN_PROTO_POLLING_H
 #define KILN_PROTO_POLLING_H
 
@@ -11,33 +11,31 @@
 #include <sched.h>
 #include <stdbool.h>
 
+/* A client polls for its replies. The benchmark row `small` gains from it. */
 typedef struct polling {
     uint64_t window_ns;        /* how long the thread polls at a stretch; 0 turns polling off */
-    uint64_t lead_ns;          /* how long before a predicted event the second window opens */
-    uint64_t max_gap_ns;       /* longer gaps predict nothing */
-    bool needs_two_gaps;       /* a prediction needs two alike gaps in a row, and not just one long gap */
-    uint64_t gaps_ns[2];       /* the latest gap, and the one before */
     uint64_t crowded_until_ns; /* other threads want the core, so this one does not poll before then */
 } polling;
 
-/* A client expects a reply to take as long as the last slow one did. */
-polling polling_for_replies(uint64_t window_ns);
-
-/* The daemon expects a request only from a steady caller, such as a detector that sends one for each frame.
- */
-polling polling_for_requests(uint64_t window_ns);
-
-/* Records how long the thread was idle before an event came. */
-void polling_note_gap(polling *self, uint64_t gap_ns);
-
-/* Returns when the second window opens for a thread that has been idle since that moment, or NEVER. */
-uint64_t polling_predict(const polling *self, uint64_t idle_since_ns);
-
-/* Returns when that thread next polls, in either window: `now`, a later moment, or NEVER. */
-uint64_t polling_next(const polling *self, uint64_t idle_since_ns, uint64_t now);
+static inline bool polling_is_due(const polling *self, uint64_t idle_since_ns, uint64_t now) {
+    return now >= self->crowded_until_ns && now - idle_since_ns < self->window_ns;
+}
 
 /* Records a sched_yield between two polls. A slow one suspends polling for a while. */
 void polling_note_yield(polling *self, uint64_t start_ns, uint64_t end_ns);
+
+/* The daemon polls for one more window around the next request of a steady caller, such as a detector that
+ * sends one for each frame. The benchmark row `live-b1-p1` gains from it. */
+typedef struct arrival_predictor {
+    uint64_t gaps_ns[2]; /* how long the daemon was idle before the latest request, and before the previous */
+} arrival_predictor;
+
+static inline void polling_note_gap(arrival_predictor *self, uint64_t gap_ns) {
+    *self = (arrival_predictor){{gap_ns, self->gaps_ns[0]}};
+}
+
+/* Returns when that window opens, or NEVER unless the last two gaps were alike. */
+uint64_t polling_predict(const arrival_predictor *self, uint64_t window_ns, uint64_t idle_since_ns);
 
 /* Returns how long to poll for the end of GPU work that is estimated to take `duration_us`. */
 uint64_t polling_gpu_window_ns(uint64_t window_ns, double duration_us);

@@ -29,7 +29,6 @@ typedef struct server {
     uv_poll_t accepting;
     uv_timer_t accept_retry, drain_timer;
     uv_signal_t signals[2];
-    polling policy; /* it predicts nothing itself: the workers wake the loop for a predicted request */
     uint64_t last_busy_ns;
     bool inputs_shut, failed;
 

@@ -1,5 +1,5 @@
 /* Has kiln_nms's large results written to memory that the transport lends. Through the socket they would be
- * copied three times, which can cost more than the NMS. */
+ * copied three times, which can cost more than the NMS. The benchmark row `ssd` gains from it. */
 #ifndef KILN_CLIENT_API_NMS_RESULT_REGION_H
 #define KILN_CLIENT_API_NMS_RESULT_REGION_H
 

@@ -76,7 +76,7 @@ static remote_client *client_new(const kiln_options *options, const address *dae
                               .connection_number = 1,
                               .events = {.epoll = -1, .timer = -1}};
     client->options.socket_path = client->daemon.socket.sun_path;
-    client->polls = polling_for_replies((uint64_t)options->spin_us * MICROSECOND_NS);
+    client->polls.window_ns = (uint64_t)options->spin_us * MICROSECOND_NS;
     list_init(&client->urgent);
     list_init(&client->queued);
     list_init(&client->held);

@@ -11,7 +11,8 @@
 
 #include <errno.h>
 
-/* A system call costs about as much as the rest of a small request, so queued requests share one. */
+/* A system call costs about as much as the rest of a small request, so queued requests share one. The
+ * benchmark row `load-pipelined` gains from it. */
 enum { BATCH_ATTEMPTS = 16, BATCH_BYTES = 64 << 10 };
 
 /* A daemon with this many calls in hand is not left idle while a write batch fills. */

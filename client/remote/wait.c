@@ -14,9 +14,8 @@ static void sleep_until_ready(const remote_client *client, uint64_t now, uint64_
 }
 
 static void poll_or_sleep(remote_client *client, uint64_t idle_since, uint64_t now, uint64_t deadline) {
-    uint64_t polls_at = client->conn.socket >= 0 ? polling_next(&client->polls, idle_since, now) : NEVER;
-    if (polls_at > now) {
-        sleep_until_ready(client, now, polls_at < deadline ? polls_at : deadline);
+    if (client->conn.socket < 0 || !polling_is_due(&client->polls, idle_since, now)) {
+        sleep_until_ready(client, now, deadline);
         return;
     }
     sched_yield();
@@ -31,7 +30,6 @@ bool wait_until(remote_client *client, wait_condition holds, const void *subject
         moved |= dispatch_receive(client);
         uint64_t now = now_ns();
         if (moved) {
-            polling_note_gap(&client->polls, now - idle_since);
             idle_since = now;
         } else if (holds(subject)) {
             break;

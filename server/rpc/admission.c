@@ -234,14 +234,15 @@ static void register_request(admission *self, invocation *asked, rpc_request *rp
     self->admitted++;
 }
 
-/* A tiny request runs on the loop, unless its client pipelines and there are cores for workers to help. */
+/* A tiny request runs on the loop, unless its client pipelines and there are cores for workers to help. The
+ * benchmark row `small` gains from it. */
 static bool runs_on_the_loop(const connection *owner, const request *req) {
     bool pipelined = !inbox_is_empty(&owner->in) || owner->in_flight > 1;
     return request_backend(req) == BACKEND_CPU && request_is_tiny(req) &&
            !(pipelined && owner->set->settings->threads > 2);
 }
 
-static void submit(admission *self, const connection *owner, request *req) {
+static void submit(admission *self, request *req) {
     schedule_deadline(self, req->deadline_ns, req->admitted_ns);
     watchdog_arm(self->watchdog);
     if (request_backend(req) != BACKEND_CPU) {
@@ -251,8 +252,7 @@ static void submit(admission *self, const connection *owner, request *req) {
         if (self->admitted == 1 || end > self->gpu_polled_until_ns)
             self->gpu_polled_until_ns = end;
     }
-    /* No worker is woken for a tiny request before the messages behind it have been read. */
-    batcher_push(&req->pool->queue, req, request_is_tiny(req) && !inbox_is_empty(&owner->in));
+    batcher_push(&req->pool->queue, req);
 }
 
 bool admission_admit(admission *self, invocation *asked, const op *method, error *err) {
@@ -275,7 +275,7 @@ bool admission_admit(admission *self, invocation *asked, const op *method, error
         worker_pool_run_here(req->pool, req);
         admission_end(self, req);
     } else {
-        submit(self, asked->from, req);
+        submit(self, req);
     }
     return true;
 }

@@ -118,6 +118,6 @@ bool method_health(void *module, invocation *asked, error *err) {
     self->admission->admitted++;
     watchdog_arm(watcher);
     for (size_t i = 0; i < check->count; i++)
-        batcher_push(&check->probes[i].request.pool->queue, &check->probes[i].request, false);
+        batcher_push(&check->probes[i].request.pool->queue, &check->probes[i].request);
     return true;
 }

@@ -102,7 +102,6 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
         self->broken = true;
     else if (events & UV_READABLE)
         receive(self);
-    worker_pools_notify(self->dispatcher->admission->pools);
     connection_mark_dirty(self);
     self->set->flush(self->set);
 }
@@ -142,7 +141,6 @@ static void exchange(connection *self) {
     bool paused;
     do {
         handle_messages(self);
-        worker_pools_notify(self->dispatcher->admission->pools);
         paused = is_saturated(self);
         size_t unsent = self->out.bytes;
         self->broken = self->broken || !outbox_flush(&self->out, self->socket);

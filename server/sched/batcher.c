@@ -9,7 +9,7 @@
 #define OVERHEAD_US 5.0
 
 void batcher_init(batcher *self, const batcher_rules *rules) {
-    *self = (batcher){.rules = *rules, .polling = polling_for_requests(rules->spin_ns)};
+    *self = (batcher){.rules = *rules};
     for (unsigned tier = 0; tier < TIER_COUNT; tier++)
         TAILQ_INIT(&self->queues[tier].requests);
     brief_lock_init(&self->lock);
@@ -97,35 +97,19 @@ static request *first_to_run(const batcher *self) {
     return NULL;
 }
 
-static void notify_and_unlock(batcher *self) {
-    bool wakes = first_to_run(self) && claim_a_sleeper(self);
-    self->needs_notify = false;
-    pthread_mutex_unlock(&self->lock);
-    atomic_fetch_add(&self->arrivals, 1);
-    if (wakes)
-        pthread_cond_signal(&self->wake);
-}
-
-void batcher_push(batcher *self, request *req, bool more_follow) {
+void batcher_push(batcher *self, request *req) {
     req->tier = tier_of(&req->call.job, self->rules.backend);
     pthread_mutex_lock(&self->lock);
     enqueue(self, req);
     if (self->idle_since_ns)
-        polling_note_gap(&self->polling,
+        polling_note_gap(&self->predictor,
                          req->admitted_ns > self->idle_since_ns ? req->admitted_ns - self->idle_since_ns : 0);
     self->idle_since_ns = 0;
-    self->needs_notify = true;
-    if (more_follow)
-        pthread_mutex_unlock(&self->lock);
-    else
-        notify_and_unlock(self);
-}
-
-void batcher_notify(batcher *self) {
-    if (!self->needs_notify)
-        return;
-    pthread_mutex_lock(&self->lock);
-    notify_and_unlock(self);
+    bool wakes = first_to_run(self) && claim_a_sleeper(self);
+    pthread_mutex_unlock(&self->lock);
+    atomic_fetch_add(&self->arrivals, 1);
+    if (wakes)
+        pthread_cond_signal(&self->wake);
 }
 
 static void unqueue(batcher *self, request *req) {
@@ -165,6 +149,8 @@ static batch_ticket gather(batcher *self, request *first, request **batch) {
     return ticket;
 }
 
+/* An idle worker polls, so that the next request need not wake it. The benchmark row `cpu-serve` gains from
+ * it. */
 static void poll_unlocked(batcher *self, uint64_t end_ns) {
     unsigned seen = atomic_load(&self->arrivals);
     self->spinning = true;
@@ -188,7 +174,7 @@ static bool sleep_until(batcher *self, uint64_t end_ns) {
 /* The worker that was busy last polls for one window, and for another when the next request is predicted. */
 static request *await_request(batcher *self, bool was_busy, uint64_t give_up_ns) {
     uint64_t now = now_ns(), spin_ns = self->rules.spin_ns, spin_end = was_busy ? now + spin_ns : 0;
-    uint64_t due = was_busy ? polling_predict(&self->polling, now) : NEVER;
+    uint64_t due = was_busy ? polling_predict(&self->predictor, spin_ns, now) : NEVER;
     if (was_busy)
         self->idle_since_ns = now;
     request *first;

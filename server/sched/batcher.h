@@ -45,9 +45,8 @@ typedef struct batcher {
     size_t sleeping;
     bool waking; /* a sleeper has been signalled; it wakes the next if it leaves work behind */
     bool closed;
-    polling polling;        /* predicts arrivals */
+    arrival_predictor predictor;
     uint64_t idle_since_ns; /* 0 while there is work */
-    bool needs_notify;      /* only the loop uses it */
 
     /* `arrivals` has a cache line to itself, since a worker's polling would slow every write to that line. */
     char gap_before[64];
@@ -65,11 +64,7 @@ typedef struct batch_ticket {
 void batcher_init(batcher *self, const batcher_rules *rules);
 void batcher_destroy(batcher *self);
 
-/* Only the loop's thread pushes and notifies. With `more_follow`, idle workers hear of the request only at
- * the next push without it, or at batcher_notify. So requests that came together cost one wake-up, and share
- * a batch. */
-void batcher_push(batcher *self, request *req, bool more_follow);
-void batcher_notify(batcher *self);
+void batcher_push(batcher *self, request *req);
 
 /* True if the request was still queued, and is now the caller's again. */
 bool batcher_withdraw(batcher *self, request *req);

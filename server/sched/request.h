@@ -33,10 +33,4 @@ typedef struct request {
     engine_call call;
 } request;
 
-/* Prefetches a request that another core wrote. Its cache lines come much sooner together than one by one. */
-static inline void request_prefetch(const request *req) {
-    for (size_t offset = 0; offset < offsetof(request, call.inputs); offset += 64)
-        __builtin_prefetch((const char *)req + offset);
-}
-
 #endif

@@ -29,7 +29,6 @@ static size_t keep_runnable(worker_pool *self, request **batch, size_t count) {
     uint64_t now = now_ns();
     for (size_t i = 0; i < count; i++) {
         op_job *job = &batch[i]->call.job;
-        request_prefetch(batch[i]);
         if (atomic_load(&self->failed))
             job->err = self->fault;
         if (job->err.code == KILN_OK && !op_job_stopped(job) && now < batch[i]->deadline_ns)

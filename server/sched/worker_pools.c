@@ -20,12 +20,6 @@ bool worker_pools_open(worker_pools *self, size_t slot, error *err) {
     return is_open;
 }
 
-void worker_pools_notify(worker_pools *self) {
-    for (size_t slot = 0; slot < self->slot_count; slot++)
-        if (worker_pools_at(self, slot))
-            batcher_notify(&self->slots[slot].queue);
-}
-
 size_t worker_pools_slot_of(const worker_pools *self, const uint8_t *uuid) {
     for (size_t slot = FIRST_GPU_SLOT; slot < self->slot_count; slot++)
         if (memcmp(uuid, self->devices[slot]->uuid, DEVICE_UUID_BYTES) == 0)

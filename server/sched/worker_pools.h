@@ -39,9 +39,6 @@ __attribute__((nonnull)) static inline worker_pool *worker_pools_at(worker_pools
     return atomic_load(&self->is_open[slot]) ? &self->slots[slot] : NULL;
 }
 
-/* See batcher_notify. */
-void worker_pools_notify(worker_pools *self);
-
 /* Finds the slot of the GPU with that UUID, or gives CPU_SLOT if no chosen GPU has it. */
 size_t worker_pools_slot_of(const worker_pools *self, const uint8_t *uuid);
 

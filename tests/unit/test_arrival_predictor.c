@@ -7,15 +7,15 @@ enum { WINDOW = 500 };
 /* How long after the last of these pauses, and the work behind it, polling starts again. */
 static uint64_t wake_after(uint64_t first_pause, uint64_t second_pause, uint64_t window) {
     const uint64_t pauses[] = {first_pause, second_pause};
-    polling predictor = polling_for_requests(window);
+    arrival_predictor predictor = {0};
     uint64_t now = 1;
     for (size_t i = 0; i < COUNT_OF(pauses); i++) {
-        assert_int_equal(polling_predict(&predictor, now), NEVER);
+        assert_int_equal(polling_predict(&predictor, window, now), NEVER);
         now += pauses[i];
         polling_note_gap(&predictor, pauses[i]);
         now += 100;
     }
-    uint64_t due = polling_predict(&predictor, now);
+    uint64_t due = polling_predict(&predictor, window, now);
     return due == NEVER ? NEVER : due - now;
 }
 
@@ -25,6 +25,7 @@ TEST(a_steady_caller_is_met_half_a_window_early) {
 
 TEST(nothing_else_is_predicted) {
     assert_int_equal(wake_after(10000, 11000, WINDOW), NEVER);
+    assert_int_equal(wake_after(10000, 20, WINDOW), NEVER);
     assert_int_equal(wake_after(20, 20, WINDOW), NEVER);
     assert_int_equal(wake_after(10000, 10000, 0), NEVER);
     assert_int_equal(wake_after(2 * SECOND_NS, 2 * SECOND_NS, WINDOW), NEVER);

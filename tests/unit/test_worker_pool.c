@@ -56,7 +56,7 @@ static probe *create(int64_t count, double cost_us) {
 }
 
 static probe *submit(probe *one) {
-    batcher_push(&gpu.queue, &one->request, false);
+    batcher_push(&gpu.queue, &one->request);
     return one;
 }
 
@@ -98,22 +98,6 @@ TEST(a_backlog_is_merged_up_to_the_limit) {
         expect_answer(probes[i], i <= 8 ? 8 : 3);
     assert_int_equal(gpu.batches, 3);
     assert_int_equal(gpu.requests, 12);
-}
-
-TEST(requests_that_come_together_share_a_batch) {
-    start(3, 64);
-    for (bool asleep = false; !asleep; usleep(100)) {
-        pthread_mutex_lock(&gpu.queue.lock);
-        asleep = gpu.queue.sleeping == 3;
-        pthread_mutex_unlock(&gpu.queue.lock);
-    }
-    for (int i = 1; i <= 5; i++) {
-        batcher_push(&gpu.queue, &create(i, SHORT_US)->request, true);
-        usleep(1000);
-    }
-    batcher_notify(&gpu.queue);
-    for (size_t i = 0; i < 5; i++)
-        expect_answer(probes[i], 5);
 }
 
 TEST(a_batch_keeps_to_one_key_and_to_its_budget) {
@@ -357,7 +341,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         POOL_TEST(idle_streams_take_requests_one_by_one),
         POOL_TEST(a_backlog_is_merged_up_to_the_limit),
-        POOL_TEST(requests_that_come_together_share_a_batch),
         POOL_TEST(a_batch_keeps_to_one_key_and_to_its_budget),
         POOL_TEST(a_request_does_not_wait_for_much_longer_ones),
         POOL_TEST(a_newcomer_goes_before_a_backlog),
