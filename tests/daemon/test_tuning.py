@@ -26,7 +26,7 @@ def convolve(client):
 
 
 def search(client):
-    """Returns its entry, having seen that each request is one profiling run and that all give the same bits."""
+    """Returns its entry, having seen that each request is one profiling run with the same bits."""
     assert entries(client) == []
     first = convolve(client)
     (entry,) = entries(client)
