@@ -62,11 +62,8 @@ static inline layout call_result_layout(const engine_call *call, size_t index) {
 
 /* The bytes of that result when it is contiguous. */
 static inline size_t call_result_bytes(const engine_call *call, size_t index) {
-    const layout *place = &call->outputs[index].layout;
-    size_t bytes = dtype_size(place->dtype) * (size_t)call->job.outputs[index].rows;
-    for (int axis = 1; axis < place->rank; axis++)
-        bytes *= (size_t)place->shape[axis];
-    return bytes;
+    const layout result = call_result_layout(call, index);
+    return layout_contiguous_bytes(&result);
 }
 
 #endif

@@ -14,7 +14,7 @@ bool engine_open(engine *self, device *target, const engine_options *options, er
 
 void engine_close(engine *self) {
     thread_pool_close(self->thread_pool);
-    memory_pool_destroy(&self->memory);
+    memory_trim(&self->memory, 0, 0);
 }
 
 static void close_streams(executor *self, stream_priority count) {

@@ -61,6 +61,9 @@ strbuf engine_output_name(const op *method, size_t index);
 /* Step 5 lays the other results out inline. The call is then ready to run. */
 bool engine_finish_call(engine_call *call);
 
+/* False, with the job's error, if the finished job had more rows for a result than its place holds. */
+bool engine_results_fit(engine_call *call);
+
 /* For `take_results`: copies an inline result, contiguously. A fault of the device sets the job's error. */
 void engine_copy_result(staged_results *results, size_t index, void *to);
 

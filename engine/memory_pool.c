@@ -14,15 +14,9 @@ enum { MIN_BLOCK_BYTES = 256 << 10, HARMLESS_WASTE = 4 << 20 };
 static atomic_size_t pinned_for_all_gpus;
 
 void memory_pool_init(memory_pool *pool, device *owner, const uint64_t max_bytes[MEMORY_KIND_COUNT]) {
-    *pool = (memory_pool){.device = owner};
+    *pool = (memory_pool){.device = owner, .lock = PTHREAD_MUTEX_INITIALIZER};
     for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
         pool->budget[kind] = LESSER(max_bytes[kind], owner->capacity[kind]);
-    pthread_mutex_init(&pool->lock, NULL);
-}
-
-void memory_pool_destroy(memory_pool *pool) {
-    memory_trim(pool, 0, 0);
-    pthread_mutex_destroy(&pool->lock);
 }
 
 static bool is_shared(const memory_pool *pool, memory_kind kind) {

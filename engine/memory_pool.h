@@ -28,9 +28,6 @@ typedef struct memory_pool {
 
 void memory_pool_init(memory_pool *pool, device *owner, const uint64_t max_bytes[MEMORY_KIND_COUNT]);
 
-/* Every block must have been given back. */
-void memory_pool_destroy(memory_pool *pool);
-
 /* False if not even the whole budget is enough. */
 bool memory_could_supply(const memory_pool *pool, memory_kind kind, size_t bytes, error *err);
 

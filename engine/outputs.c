@@ -1,16 +1,10 @@
-#include "engine/outputs.h"
+/* Decides where a planned call's results go, and checks that they may. */
+#include "engine/engine.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 /* A reply's keys, shapes and headers take fewer bytes than this. */
 enum { REPLY_OVERHEAD = 512 };
-
-static bool refuse_capacity(engine_call *call, size_t index, int64_t rows) {
-    return FAIL(&call->job.err, KILN_TOO_LARGE,
-                "out.%s: the result needs %" PRId64 " rows and there is room for %" PRId64,
-                call->op->results[index], rows, call->outputs[index].layout.shape[0]);
-}
 
 static bool refuse_reply(engine_call *call, double bytes) {
     return FAIL(
@@ -59,21 +53,6 @@ static bool check_no_overlap(engine_call *call, size_t index, const char *name) 
     return true;
 }
 
-static bool check_shape(engine_call *call, size_t index, const char *name) {
-    const op_output *planned = &call->job.outputs[index];
-    const layout *given = &call->outputs[index].layout, *expected = &planned->tensor.layout;
-    if (given->dtype != expected->dtype)
-        return FAIL(&call->job.err, KILN_BAD_ARGUMENT, "%s.dtype: found %s, expected %s", name,
-                    dtype_name(given->dtype), dtype_name(expected->dtype));
-    if (given->rank != expected->rank || memcmp(given->shape + 1, expected->shape + 1,
-                                                (size_t)(expected->rank - 1) * sizeof *expected->shape) != 0)
-        return FAIL(&call->job.err, KILN_BAD_ARGUMENT,
-                    "%s: found the shape %s, expected %s but for the first dimension", name,
-                    layout_shape_text(given).text, layout_shape_text(expected).text);
-    return planned->ragged || given->shape[0] >= expected->shape[0] ||
-           refuse_capacity(call, index, expected->shape[0]);
-}
-
 bool engine_plan(engine_call *call) {
     if (!call->op->plan(&call->job))
         return false;
@@ -100,9 +79,12 @@ bool engine_set_output(engine_call *call, size_t index, const binding *place) {
     if (!bound->region || !bound->region->writable)
         return FAIL(err, KILN_BAD_ARGUMENT, "%s: found %s, expected one in a writable region", name.text,
                     bound->region ? "a tensor in a read-only region" : "an inline tensor");
-    if (!check_shape(call, index, name.text) || !check_no_overlap(call, index, name.text))
+    op_output *planned = &call->job.outputs[index];
+    if (!layout_check_place(&bound->layout, &planned->tensor.layout, planned->rows, call->op->results[index],
+                            err) ||
+        !check_no_overlap(call, index, name.text))
         return false;
-    int64_t *rows = &call->job.outputs[index].tensor.layout.shape[0];
+    int64_t *rows = &planned->tensor.layout.shape[0];
     *rows = bound->layout.shape[0] = *rows < bound->layout.shape[0] ? *rows : bound->layout.shape[0];
     layout_span(&bound->layout, &bound->span);
     return true;
@@ -148,13 +130,14 @@ bool engine_finish_call(engine_call *call) {
     return true;
 }
 
-bool outputs_fit(engine_call *call) {
+bool engine_results_fit(engine_call *call) {
     for (size_t i = 0; i < call->op->result_count; i++) {
         const op_output *output = &call->job.outputs[i];
         if (!output->produced || output->rows <= output->tensor.layout.shape[0])
             continue;
         if (call->outputs[i].region)
-            return refuse_capacity(call, i, output->rows);
+            return layout_check_place(&call->outputs[i].layout, &output->tensor.layout, output->rows,
+                                      call->op->results[i], &call->job.err);
         return refuse_reply(call, inline_bytes(call, false, false) + inline_bytes(call, true, false));
     }
     return true;

@@ -34,7 +34,7 @@ bool region_check(int descriptor, size_t size, error *err) {
 }
 
 bool region_open(region *shared, int descriptor, size_t size, error *err) {
-    *shared = (region){.size = size, .writable = true};
+    *shared = (region){.size = size, .writable = true, .pin_lock = PTHREAD_MUTEX_INITIALIZER};
     shared->base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (shared->base == MAP_FAILED && (errno == EACCES || errno == EPERM)) {
         shared->writable = false;
@@ -44,7 +44,6 @@ bool region_open(region *shared, int descriptor, size_t size, error *err) {
     if (shared->base == MAP_FAILED)
         return FAIL(err, errno == ENOMEM ? KILN_OUT_OF_MEMORY : KILN_BAD_ARGUMENT,
                     "region.map: a size of %zu bytes cannot be mapped: %s", size, strerror(errno));
-    pthread_mutex_init(&shared->pin_lock, NULL);
     return true;
 }
 
@@ -113,5 +112,4 @@ void region_close(region *shared) {
     }
     free(shared->piece_is_pinned);
     munmap(shared->base, shared->size);
-    pthread_mutex_destroy(&shared->pin_lock);
 }

@@ -1,6 +1,6 @@
 #include "engine/staging.h"
 
-#include "engine/outputs.h"
+#include "engine/engine.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -41,13 +41,6 @@ static void *place(const binding *bound, arena *arenas, size_t bytes) {
     return start ? start + skew : NULL;
 }
 
-static size_t contiguous_bytes(const layout *tensor) {
-    size_t bytes = dtype_size(tensor->dtype);
-    for (int axis = 0; axis < tensor->rank; axis++)
-        bytes *= (size_t)tensor->shape[axis];
-    return bytes;
-}
-
 /* A mirror crosses PCIe once, whereas kernels that work in place may read a tensor several times. An input's
  * gaps may be copied along with it, but an output's gaps belong to the caller. The benchmark row
  * `sweep-rnnt-vocabulary-f32` gains from it. */
@@ -55,7 +48,7 @@ static void consider_mirror(binding *bound, const memory_pool *pool, bool is_inp
     bool crosses_pcie = pool->device->table->pin && bound->region && !bound->region->device;
     if (crosses_pcie && bound->placement == PLACED_IN_PLACE && bound->span >= MIN_MIRROR_BYTES &&
         bound->span <= OP_LARGEST_MIRROR &&
-        bound->span <= (is_input ? 2 : 1) * contiguous_bytes(&bound->layout))
+        bound->span <= (is_input ? 2 : 1) * layout_contiguous_bytes(&bound->layout))
         bound->placement = PLACED_MIRRORED;
 }
 
@@ -73,10 +66,11 @@ void staging_measure(engine_call *call, memory_pool *pool, bool with_mirrors, ar
     }
     for (size_t i = 0; i < call->op->result_count; i++) {
         binding *bound = &call->outputs[i];
-        bound->placement = choose_placement(bound, pool, MAX_PINNED_OUTPUT, contiguous_bytes(&bound->layout));
+        bound->placement =
+            choose_placement(bound, pool, MAX_PINNED_OUTPUT, layout_contiguous_bytes(&bound->layout));
         if (with_mirrors && !call->job.outputs[i].ragged)
             consider_mirror(bound, pool, false);
-        place(bound, arenas, contiguous_bytes(&bound->layout));
+        place(bound, arenas, layout_contiguous_bytes(&bound->layout));
     }
 }
 
@@ -103,7 +97,8 @@ void staging_load(engine_call *call, device *target, void *stream, arena *arenas
     for (size_t i = 0; i < call->op->result_count; i++) {
         const binding *bound = &call->outputs[i];
         op_output *output = &call->job.outputs[i];
-        output->tensor = (op_tensor){bound->layout, place(bound, arenas, contiguous_bytes(&bound->layout))};
+        output->tensor =
+            (op_tensor){bound->layout, place(bound, arenas, layout_contiguous_bytes(&bound->layout))};
         if (bound->placement == PLACED_PINNED || bound->placement == PLACED_ON_DEVICE)
             layout_make_contiguous(&output->tensor.layout);
         if (output->ragged)
@@ -139,7 +134,7 @@ static void deliver_to_region(staged_results *self, size_t index) {
     const binding *bound = &self->call->outputs[index];
     const layout shape = call_result_layout(self->call, index);
     const void *staged = self->call->job.outputs[index].tensor.data;
-    size_t bytes = contiguous_bytes(&shape);
+    size_t bytes = layout_contiguous_bytes(&shape);
     if (bound->placement == PLACED_MIRRORED) {
         copy_span(bound, self->source, self->stream, bound->address, staged);
         await_copies(self);
@@ -160,7 +155,7 @@ static void deliver_to_region(staged_results *self, size_t index) {
 }
 
 bool staging_unload(engine_call *call, device *source, void *stream, uint64_t spin_ns) {
-    if (!outputs_fit(call))
+    if (!engine_results_fit(call))
         return true;
     staged_results results = {call, source, stream, spin_ns, false};
     for (size_t i = 0; i < call->op->result_count; i++)

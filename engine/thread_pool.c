@@ -1,6 +1,5 @@
 #include "engine/thread_pool.h"
 
-#include "engine/brief_lock.h"
 #include "proto/polling.h"
 
 #include <pthread.h>
@@ -12,7 +11,7 @@
 
 typedef struct helper_pool {
     op_thread_pool public; /* first, so that each converts to the other */
-    pthread_mutex_t lock;
+    pthread_mutex_t lock;  /* adaptive, since it is held only for moments */
     pthread_cond_t called, finished;
     bool taken, closing;
     unsigned next_thread, thread_end; /* the thread numbers that helpers may still take */
@@ -108,10 +107,10 @@ op_thread_pool *thread_pool_open(unsigned threads, cpu_level level) {
     helper_pool *self = calloc(1, sizeof *self + threads * sizeof *self->helpers);
     if (!self)
         return NULL;
-    self->public = (op_thread_pool){threads, level, run};
-    brief_lock_init(&self->lock);
-    pthread_cond_init(&self->called, NULL);
-    pthread_cond_init(&self->finished, NULL);
+    *self = (helper_pool){.public = {threads, level, run},
+                          .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+                          .called = PTHREAD_COND_INITIALIZER,
+                          .finished = PTHREAD_COND_INITIALIZER};
     for (; self->helper_count + 1 < threads; self->helper_count++) {
         if (pthread_create(&self->helpers[self->helper_count], NULL, help, self) != 0) {
             thread_pool_close(&self->public);
@@ -129,8 +128,5 @@ void thread_pool_close(op_thread_pool *thread_pool) {
     pthread_mutex_unlock(&self->lock);
     for (unsigned i = 0; i < self->helper_count; i++)
         pthread_join(self->helpers[i], NULL);
-    pthread_cond_destroy(&self->called);
-    pthread_cond_destroy(&self->finished);
-    pthread_mutex_destroy(&self->lock);
     free(self);
 }

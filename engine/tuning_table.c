@@ -2,24 +2,9 @@
 #include "engine/tuning_table.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-struct tuning_table {
-    op_tuner tuner; /* first, so that it leads back to the table */
-    char model[TUNING_MODEL_BYTES];
-    void (*on_profiled)(void *context);
-    void *context;
-
-    pthread_mutex_t lock;
-    size_t count;
-    uint64_t uses;
-    uint32_t hashes[TUNING_CAPACITY];
-    uint64_t last_use[TUNING_CAPACITY];
-    tuning_entry entries[TUNING_CAPACITY];
-};
 
 bool tuning_entry_has_ended(const tuning_entry *entry) {
     for (unsigned i = 0; i < entry->tactic_count; i++)
@@ -153,19 +138,6 @@ tuning_table *tuning_table_create(const char *model, void (*on_profiled)(void *c
     snprintf(self->model, sizeof self->model, "%s", model);
     pthread_mutex_init(&self->lock, NULL);
     return self;
-}
-
-void tuning_table_destroy(tuning_table *self) {
-    pthread_mutex_destroy(&self->lock);
-    free(self);
-}
-
-const char *tuning_table_model(const tuning_table *self) {
-    return self->model;
-}
-
-const op_tuner *tuning_table_tuner(const tuning_table *self) {
-    return &self->tuner;
 }
 
 void tuning_table_put(tuning_table *self, const tuning_entry *entry) {

@@ -5,6 +5,8 @@
 
 #include "kernels/op.h"
 
+#include <pthread.h>
+
 enum {
     TUNING_PROFILING_RUNS = 3,
     TUNING_CAPACITY = 1024,
@@ -31,14 +33,23 @@ bool tuning_entry_has_ended(const tuning_entry *entry);
 unsigned tuning_entry_best(const tuning_entry *entry);
 
 /* Once a table is full, a new key replaces the least recently used one. */
-typedef struct tuning_table tuning_table;
+typedef struct tuning_table {
+    op_tuner tuner; /* first, so that it leads back to the table */
+    char model[TUNING_MODEL_BYTES];
+    void (*on_profiled)(void *context);
+    void *context;
 
-/* `on_profiled` is called on the thread that ends a key's profiling. Returns NULL if memory is short. */
+    pthread_mutex_t lock;
+    size_t count;
+    uint64_t uses;
+    uint32_t hashes[TUNING_CAPACITY];
+    uint64_t last_use[TUNING_CAPACITY];
+    tuning_entry entries[TUNING_CAPACITY];
+} tuning_table;
+
+/* `on_profiled` is called on the thread that ends a key's profiling. The caller frees the table, which is
+ * NULL if memory is short. */
 tuning_table *tuning_table_create(const char *model, void (*on_profiled)(void *context), void *context);
-void tuning_table_destroy(tuning_table *self);
-
-const char *tuning_table_model(const tuning_table *self);
-const op_tuner *tuning_table_tuner(const tuning_table *self);
 
 void tuning_table_put(tuning_table *self, const tuning_entry *entry);
 

@@ -9,16 +9,10 @@
 enum { DTYPE, SHAPE, DATA, REGION, OFFSET, STRIDES, FIELD_COUNT };
 static const char *const fields[FIELD_COUNT] = {"dtype", "shape", "data", "region", "offset", "strides"};
 
-static bool refuse(const msgpack_object *value, const char *name, int field, const char *expected,
-                   error *err) {
-    value_refuse(value, name, fields[field], expected, err);
-    return false;
-}
-
 static bool read_count(const msgpack_object *value, const char *name, int field, int64_t *count, error *err) {
     if (value_as_int(value, count) && *count >= 0)
         return true;
-    return refuse(value, name, field, "an integer from 0 to 2^63-1", err);
+    return FAIL_VALUE(value, name, fields[field], "an integer from 0 to 2^63-1", err);
 }
 
 static bool read_counts(const msgpack_object *array, const char *name, int field, int64_t *counts,
@@ -33,9 +27,9 @@ static bool read_layout(const msgpack_object **found, const char *name, layout *
     const msgpack_object *dtype = found[DTYPE], *shape = found[SHAPE], *strides = found[STRIDES];
     if (!dtype || dtype->type != MSGPACK_OBJECT_STR ||
         !dtype_from_name(dtype->via.str.ptr, dtype->via.str.size, &tensor->dtype))
-        return refuse(dtype, name, DTYPE, "f16, bf16, f32, f64, i32 or i64", err);
+        return FAIL_VALUE(dtype, name, fields[DTYPE], "f16, bf16, f32, f64, i32 or i64", err);
     if (!shape || shape->type != MSGPACK_OBJECT_ARRAY || shape->via.array.size > KILN_MAX_RANK)
-        return refuse(shape, name, SHAPE, "an array of at most 6 lengths", err);
+        return FAIL_VALUE(shape, name, fields[SHAPE], "an array of at most 6 lengths", err);
     tensor->rank = (int)shape->via.array.size;
     if (!read_counts(shape, name, SHAPE, tensor->shape, err))
         return false;
@@ -44,16 +38,16 @@ static bool read_layout(const msgpack_object **found, const char *name, layout *
         return true;
     }
     if (strides->type != MSGPACK_OBJECT_ARRAY || strides->via.array.size != shape->via.array.size)
-        return refuse(strides, name, STRIDES, "an array as long as the shape", err);
+        return FAIL_VALUE(strides, name, fields[STRIDES], "an array as long as the shape", err);
     return read_counts(strides, name, STRIDES, tensor->strides, err);
 }
 
 static bool read_inline(const msgpack_object **found, const char *name, descriptor *tensor, error *err) {
     const msgpack_object *data = found[DATA];
     if (!data || data->type != MSGPACK_OBJECT_BIN)
-        return refuse(data, name, DATA, "a bin, or a region in its place", err);
+        return FAIL_VALUE(data, name, fields[DATA], "a bin, or a region in its place", err);
     if (found[OFFSET])
-        return refuse(found[OFFSET], name, OFFSET, "none without a region", err);
+        return FAIL_VALUE(found[OFFSET], name, fields[OFFSET], "none without a region", err);
     if (found[STRIDES] ? data->via.bin.size < tensor->span : data->via.bin.size != tensor->span)
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "%s.data: found %" PRIu32 " bytes, expected %s%" PRIu64 " for %s %s", name,
@@ -64,28 +58,27 @@ static bool read_inline(const msgpack_object **found, const char *name, descript
 }
 
 static bool read_region(const msgpack_object **found, const char *name, descriptor *tensor, error *err) {
-    int64_t region, offset = 0;
+    int64_t region = 0, offset = 0;
     if (found[DATA])
-        return refuse(found[DATA], name, DATA, "none beside a region", err);
-    if (!read_count(found[REGION], name, REGION, &region, err) ||
+        return FAIL_VALUE(found[DATA], name, fields[DATA], "none beside a region", err);
+    if ((found[REGION] && !read_count(found[REGION], name, REGION, &region, err)) ||
         (found[OFFSET] && !read_count(found[OFFSET], name, OFFSET, &offset, err)))
         return false;
     size_t size = dtype_size(tensor->layout.dtype);
     if ((size_t)offset % size != 0)
         return FAIL(err, KILN_BAD_ARGUMENT, "%s.offset: found %" PRId64 ", expected a multiple of %zu for %s",
                     name, offset, size, dtype_name(tensor->layout.dtype));
-    tensor->in_region = true;
+    tensor->in_region = found[REGION] != NULL;
     tensor->region = (uint64_t)region;
     tensor->offset = (uint64_t)offset;
     return true;
 }
 
-bool descriptor_read(const msgpack_object *value, const char *name, descriptor *tensor, error *err) {
+bool descriptor_read(const msgpack_object *value, const char *name, bool may_lack_memory, descriptor *tensor,
+                     error *err) {
     *tensor = (descriptor){0};
-    if (!value || value->type != MSGPACK_OBJECT_MAP) {
-        value_refuse(value, name, NULL, "a tensor: a map with dtype, shape, and data or region", err);
-        return false;
-    }
+    if (!value || value->type != MSGPACK_OBJECT_MAP)
+        return FAIL_VALUE(value, name, NULL, "a tensor: a map with dtype, shape, and data or region", err);
     const msgpack_object *found[FIELD_COUNT];
     layout *shape = &tensor->layout;
     if (!value_match_keys(value, name, fields, FIELD_COUNT, found, err) ||
@@ -95,7 +88,9 @@ bool descriptor_read(const msgpack_object *value, const char *name, descriptor *
         return FAIL(err, KILN_BAD_ARGUMENT, "%s: the shape %s%s overflows, expected at most 2^62 bytes", name,
                     layout_shape_text(shape).text, found[STRIDES] ? " with these strides" : "");
     layout_clear_unused_strides(shape, tensor->span);
-    return found[REGION] ? read_region(found, name, tensor, err) : read_inline(found, name, tensor, err);
+    tensor->lacks_memory = may_lack_memory && !found[DATA] && !found[REGION];
+    return found[REGION] || tensor->lacks_memory ? read_region(found, name, tensor, err)
+                                                 : read_inline(found, name, tensor, err);
 }
 
 bool descriptor_fits(const descriptor *tensor, uint64_t region_bytes) {

@@ -9,7 +9,8 @@
 
 typedef struct descriptor {
     layout layout;
-    uint64_t span; /* see layout_span */
+    uint64_t span;     /* see layout_span */
+    bool lacks_memory; /* it has neither data nor a region, as `plan` allows */
     bool in_region;
     uint64_t region;
     uint64_t offset;
@@ -17,7 +18,8 @@ typedef struct descriptor {
 } descriptor;
 
 /* Checks everything that needs no knowledge of the region. Errors speak of the argument `name`. */
-bool descriptor_read(const msgpack_object *value, const char *name, descriptor *tensor, error *err);
+bool descriptor_read(const msgpack_object *value, const char *name, bool may_lack_memory, descriptor *tensor,
+                     error *err);
 
 /* Whether the tensor lies within a region of that size. */
 bool descriptor_fits(const descriptor *tensor, uint64_t region_bytes);

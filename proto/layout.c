@@ -74,6 +74,28 @@ int64_t layout_elements(const layout *tensor) {
     return elements;
 }
 
+size_t layout_contiguous_bytes(const layout *tensor) {
+    return (size_t)layout_elements(tensor) * dtype_size(tensor->dtype);
+}
+
+bool layout_check_place(const layout *place, const layout *result, int64_t rows, const char *name,
+                        error *err) {
+    if (place->dtype != result->dtype)
+        return FAIL(err, KILN_BAD_ARGUMENT, "out.%s.dtype: found %s, expected %s", name,
+                    dtype_name(place->dtype), dtype_name(result->dtype));
+    bool alike = place->rank == result->rank;
+    for (int axis = 1; alike && axis < place->rank; axis++)
+        alike = place->shape[axis] == result->shape[axis];
+    if (!alike)
+        return FAIL(err, KILN_BAD_ARGUMENT,
+                    "out.%s: found the shape %s, expected %s but for the first dimension", name,
+                    layout_shape_text(place).text, layout_shape_text(result).text);
+    return place->rank == 0 || rows <= place->shape[0] ||
+           FAIL(err, KILN_TOO_LARGE,
+                "out.%s: the result needs %" PRId64 " rows and there is room for %" PRId64, name, rows,
+                place->shape[0]);
+}
+
 bool layout_overlaps_itself(const layout *tensor) {
     if (layout_elements(tensor) == 0)
         return false;

@@ -34,6 +34,11 @@ static inline void layout_clear_unused_strides(layout *tensor, uint64_t span) {
 }
 
 int64_t layout_elements(const layout *tensor);
+size_t layout_contiguous_bytes(const layout *tensor);
+
+/* Checks that the place that `out` gives the result `name` can hold so many rows of it. */
+bool layout_check_place(const layout *place, const layout *result, int64_t rows, const char *name,
+                        error *err);
 
 /* True unless every element provably has an address of its own. */
 bool layout_overlaps_itself(const layout *tensor);

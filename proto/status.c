@@ -4,43 +4,36 @@
 #include <stdio.h>
 #include <string.h>
 
-static const struct {
-    kiln_status status;
-    const char *name;
-} names[] = {
-    {KILN_OK, "ok"},
-    {KILN_BAD_REQUEST, "bad_request"},
-    {KILN_UNKNOWN_METHOD, "unknown_method"},
-    {KILN_BAD_ARGUMENT, "bad_argument"},
-    {KILN_TOO_LARGE, "too_large"},
-    {KILN_UNSUPPORTED, "unsupported"},
-    {KILN_OUT_OF_MEMORY, "out_of_memory"},
-    {KILN_OVERLOADED, "overloaded"},
-    {KILN_SHUTTING_DOWN, "shutting_down"},
-    {KILN_DEADLINE, "deadline"},
-    {KILN_CANCELLED, "cancelled"},
-    {KILN_DEVICE, "device"},
-    {KILN_NO_DAEMON, "no_daemon"},
-    {KILN_DISCONNECTED, "disconnected"},
-    {KILN_PENDING, "pending"},
-    {KILN_BAD_REPLY, "bad_reply"},
-    {KILN_SYSTEM, "system"},
+static const char *const names[] = {
+    [KILN_OK] = "ok",
+    [KILN_BAD_REQUEST] = "bad_request",
+    [KILN_UNKNOWN_METHOD] = "unknown_method",
+    [KILN_BAD_ARGUMENT] = "bad_argument",
+    [KILN_TOO_LARGE] = "too_large",
+    [KILN_UNSUPPORTED] = "unsupported",
+    [KILN_OUT_OF_MEMORY] = "out_of_memory",
+    [KILN_OVERLOADED] = "overloaded",
+    [KILN_SHUTTING_DOWN] = "shutting_down",
+    [KILN_DEADLINE] = "deadline",
+    [KILN_CANCELLED] = "cancelled",
+    [KILN_DEVICE] = "device",
+    [KILN_NO_DAEMON] = "no_daemon",
+    [KILN_DISCONNECTED] = "disconnected",
+    [KILN_PENDING] = "pending",
+    [KILN_BAD_REPLY] = "bad_reply",
+    [KILN_SYSTEM] = "system",
 };
 
 enum { NAME_COUNT = sizeof names / sizeof names[0], QUOTED_BYTES = 40 };
 
 const char *status_name(kiln_status status) {
-    for (size_t i = 0; i < NAME_COUNT; i++)
-        if (names[i].status == status)
-            return names[i].name;
-    return "unknown";
+    return (size_t)status < NAME_COUNT && names[status] ? names[status] : "unknown";
 }
 
 bool status_from_name(const char *name, size_t length, kiln_status *status) {
-    for (size_t i = 0; i < NAME_COUNT; i++) {
-        bool on_the_wire = names[i].status > KILN_OK && names[i].status < KILN_NO_DAEMON;
-        if (on_the_wire && strlen(names[i].name) == length && memcmp(names[i].name, name, length) == 0) {
-            *status = names[i].status;
+    for (kiln_status code = KILN_BAD_REQUEST; code < KILN_NO_DAEMON; code++) {
+        if (names[code] && strlen(names[code]) == length && memcmp(names[code], name, length) == 0) {
+            *status = code;
             return true;
         }
     }

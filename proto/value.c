@@ -62,20 +62,6 @@ bool value_as_int(const msgpack_object *value, int64_t *number) {
     return true;
 }
 
-bool value_as_float(const msgpack_object *value, double *number) {
-    if (!value)
-        return false;
-    if (value->type == MSGPACK_OBJECT_FLOAT32 || value->type == MSGPACK_OBJECT_FLOAT64)
-        *number = value->via.f64;
-    else if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
-        *number = (double)value->via.u64;
-    else if (value->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
-        *number = (double)value->via.i64;
-    else
-        return false;
-    return true;
-}
-
 static void refuse_key(const msgpack_object *key, const char *owner, const char *const *keys,
                        size_t key_count, error *err) {
     if (key->type != MSGPACK_OBJECT_STR) {
@@ -119,10 +105,9 @@ bool value_only_count(const msgpack_object *map, const char *owner, const char *
     const msgpack_object *found;
     if (!value_match_keys(map, owner, &key, 1, &found, err))
         return false;
-    if (!found || found->type != MSGPACK_OBJECT_POSITIVE_INTEGER || found->via.u64 < least) {
-        value_refuse(found, key, NULL, least ? "an integer of at least 1" : "an integer of at least 0", err);
-        return false;
-    }
+    if (!found || found->type != MSGPACK_OBJECT_POSITIVE_INTEGER || found->via.u64 < least)
+        return FAIL_VALUE(found, key, NULL, least ? "an integer of at least 1" : "an integer of at least 0",
+                          err);
     *count = found->via.u64;
     return true;
 }

@@ -15,11 +15,9 @@ bool value_is_string(const msgpack_object *value, const char *text);
 /* Refuses `value`, which is NULL where it is missing. The argument is `name`, or `name`.`field`. */
 void value_refuse(const msgpack_object *value, const char *name, const char *field, const char *expected,
                   error *err);
+#define FAIL_VALUE(...) (value_refuse(__VA_ARGS__), false)
 
 bool value_as_int(const msgpack_object *value, int64_t *number);
-
-/* An integer counts as a float too. */
-bool value_as_float(const msgpack_object *value, double *number);
 
 /* Sets found[i] to the value of keys[i] in `map`, or to NULL where it is absent or nil.
  * An unknown or repeated key is an error of `owner`. There may be at most 64 keys. */

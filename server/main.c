@@ -6,14 +6,12 @@
 
 #include <inttypes.h>
 #include <malloc.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
 enum { EXIT_USAGE = 2 };
 
 static void prepare_process(void) {
-    signal(SIGPIPE, SIG_IGN);
     struct rlimit descriptors;
     if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
         descriptors.rlim_cur = descriptors.rlim_max;
@@ -51,14 +49,13 @@ int main(int argc, char **argv) {
         worker_pools_start(&self.pools, &self.settings, device_list_gpus, server_completion(&self), &err) &&
         server_run(&self, &where, &err);
     worker_pools_stop(&self.pools);
-    stats last = stats_of(&self.report);
+    pool_totals gpus = stats_gpu_totals(&self.pools);
     server_destroy(&self);
 
-    uint64_t allocations = last.device_allocs, frees = last.device_frees;
     if (served)
-        log_line(LOG_LEVEL_INFO, "stopped; device allocations %" PRIu64 ", frees %" PRIu64, allocations,
-                 frees);
+        log_line(LOG_LEVEL_INFO, "stopped; device allocations %" PRIu64 ", frees %" PRIu64, gpus.allocations,
+                 gpus.frees);
     else
         log_line(LOG_LEVEL_ERROR, "%s", err.message);
-    return served && !self.failed && allocations == frees ? EXIT_SUCCESS : EXIT_FAILURE;
+    return served && !self.failed && gpus.allocations == gpus.frees ? EXIT_SUCCESS : EXIT_FAILURE;
 }

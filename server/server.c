@@ -30,7 +30,7 @@ static bool accept_all(server *self) {
         if (socket >= 0 && self->clients.open_count >= self->settings.max_connections)
             reject_linger_add(&self->rejected, &self->clients, socket);
         else if (socket >= 0)
-            session_open(&self->dispatcher, socket);
+            connection_open(&self->clients, socket);
         else if (errno != EINTR && errno != ECONNABORTED)
             return errno == EAGAIN;
     }
@@ -179,7 +179,7 @@ static void run_once(server *self) {
 }
 
 bool server_run(server *self, const address *where, error *err) {
-    if (self->settings.metrics_port && !(self->metrics_listener = metrics_listener_open(&self->report, err)))
+    if (self->settings.metrics_port && !metrics_listener_open(&self->metrics_listener, &self->report, err))
         return false;
     if (!listener_open(&self->listener, where, err))
         return false;
@@ -228,6 +228,7 @@ static void connect_modules(server *self) {
     self->clients = (connection_set){.settings = &self->settings,
                                      .loop = &self->loop,
                                      .metrics = metrics_create(names, BUILTIN_COUNT),
+                                     .dispatcher = &self->dispatcher,
                                      .flush = flush};
     admission_init(&self->admission, &self->clients, &self->pools, &self->watchdog);
     self->watchdog = (watchdog){.pools = &self->pools,
@@ -237,8 +238,7 @@ static void connect_modules(server *self) {
     self->regions = (mappings){.loop = &self->loop, .pools = &self->pools};
     self->health = (health){.admission = &self->admission};
     self->dispatcher = (dispatcher){.admission = &self->admission, .builtins = self->builtins};
-    self->report =
-        (report_sources){&self->clients, &self->admission, &self->regions, &self->watchdog, &self->pools};
+    self->report = (report_sources){&self->admission, &self->regions};
 }
 
 bool server_init(server *self, const config *settings, error *err) {
@@ -272,7 +272,7 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 
 void server_destroy(server *self) {
     reject_linger_clear(&self->rejected);
-    metrics_listener_close(self->metrics_listener);
+    metrics_listener_close_scrapers(&self->metrics_listener);
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);

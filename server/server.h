@@ -23,7 +23,7 @@ typedef struct server {
     dispatcher dispatcher;
     builtin builtins[BUILTIN_COUNT + 1];
     report_sources report;
-    metrics_listener *metrics_listener; /* NULL without one */
+    metrics_listener metrics_listener;
 
     uv_loop_t loop;
     uv_poll_t accepting;

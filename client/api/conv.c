@@ -3,17 +3,14 @@
 
 static kiln_conv_options set_options(kiln_call *call, const kiln_conv_options *given) {
     kiln_conv_options options = KILN_CONV_OPTIONS_INIT;
-    error *err = &call->setter_failure;
-    if (!options_read(&options, offsetof(kiln_conv_options, reserved), given, "KILN_CONV_OPTIONS_INIT",
-                      err) ||
-        !options_check_backend(options.backend, err))
-        return options;
+    options_read(&options, offsetof(kiln_conv_options, reserved), given, "KILN_CONV_OPTIONS_INIT",
+                 &call->setter_failure);
+    options_set_backend(call, options.backend);
     kiln_set_int_pair(call, "stride", options.stride[0], options.stride[1]);
     kiln_set_int_pair(call, "padding", options.padding[0], options.padding[1]);
     kiln_set_int_pair(call, "dilation", options.dilation[0], options.dilation[1]);
     kiln_set_int(call, "groups", options.groups);
     options_set_timeout(call, options.timeout_ms);
-    options_set_backend(call, options.backend);
     return options;
 }
 

@@ -7,11 +7,9 @@ enum { PER_ITEM = 1, PER_FRAME = 2 };
 /* Defaults are not sent, so the daemon refuses an option that the method lacks only where it is set. */
 static kiln_loss_options set_options(kiln_call *call, const kiln_loss_options *given) {
     kiln_loss_options options = KILN_LOSS_OPTIONS_INIT;
-    error *err = &call->setter_failure;
-    if (!options_read(&options, offsetof(kiln_loss_options, reserved), given, "KILN_LOSS_OPTIONS_INIT",
-                      err) ||
-        !options_check_backend(options.backend, err))
-        return options;
+    options_read(&options, offsetof(kiln_loss_options, reserved), given, "KILN_LOSS_OPTIONS_INIT",
+                 &call->setter_failure);
+    options_set_backend(call, options.backend);
     options_set_tensor(call, "input_lengths", options.input_lengths);
     options_set_tensor(call, "label_lengths", options.label_lengths);
     options_set_tensor(call, "grad_scale", options.grad_scale);
@@ -25,7 +23,6 @@ static kiln_loss_options set_options(kiln_call *call, const kiln_loss_options *g
     if (options.clamp != 0)
         kiln_set_float(call, "clamp", options.clamp);
     options_set_timeout(call, options.timeout_ms);
-    options_set_backend(call, options.backend);
     options_set_flag(call, "normalized", options.normalized);
     options_set_flag(call, "zero_infinity", options.zero_infinity);
     return options;

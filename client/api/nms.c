@@ -11,27 +11,15 @@ static const char *const box_formats[] = {
 static const char *const overlaps[] = {[KILN_OVERLAP_IOS] = "ios", [KILN_OVERLAP_DIOU] = "diou"};
 static const char *const decays[] = {[KILN_SOFT_LINEAR] = "linear", [KILN_SOFT_GAUSSIAN] = "gaussian"};
 
-static bool read_options(const kiln_nms_options *given, kiln_nms_options *options, error *err) {
-    if (!options_read(options, offsetof(kiln_nms_options, reserved), given, "KILN_NMS_OPTIONS_INIT", err))
-        return false;
-    return options_check_choice("box_format", (int)options->box_format, COUNT(box_formats), err) &&
-           options_check_choice("overlap", (int)options->overlap, COUNT(overlaps), err) &&
-           options_check_choice("soft", (int)options->soft, COUNT(decays), err) &&
-           options_check_backend(options->backend, err);
-}
-
 static void set_options(kiln_call *call, const kiln_nms_options *options) {
     kiln_set_float(call, "iou_threshold", options->iou_threshold);
     if (options->max_per_class != KILN_NO_LIMIT)
         kiln_set_int(call, "max_per_class", options->max_per_class);
     if (options->max_total != KILN_NO_LIMIT)
         kiln_set_int(call, "max_total", options->max_total);
-    if (options->box_format != KILN_XYXY)
-        kiln_set_string(call, "box_format", box_formats[options->box_format]);
-    if (options->overlap != KILN_OVERLAP_IOU)
-        kiln_set_string(call, "overlap", overlaps[options->overlap]);
-    if (options->soft != KILN_SOFT_NONE)
-        kiln_set_string(call, "soft", decays[options->soft]);
+    options_set_choice(call, "box_format", (int)options->box_format, box_formats, COUNT(box_formats));
+    options_set_choice(call, "overlap", (int)options->overlap, overlaps, COUNT(overlaps));
+    options_set_choice(call, "soft", (int)options->soft, decays, COUNT(decays));
     if (options->sigma != 0)
         kiln_set_float(call, "sigma", options->sigma);
     options_set_backend(call, options->backend);
@@ -53,7 +41,7 @@ static kiln_status make_call(kiln_client *client, const kiln_tensor *boxes, cons
                              const kiln_nms_options *options, kiln_nms_options *chosen, kiln_call **call) {
     *chosen = (kiln_nms_options)KILN_NMS_OPTIONS_INIT;
     error err;
-    if (!read_options(options, chosen, &err))
+    if (!options_read(chosen, offsetof(kiln_nms_options, reserved), options, "KILN_NMS_OPTIONS_INIT", &err))
         return report(&err);
     kiln_call *fresh;
     kiln_status status = kiln_call_create(client, "nms", &fresh);

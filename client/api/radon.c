@@ -8,13 +8,9 @@ static const char *const filters[] = {
 
 static void set_options(kiln_call *call, const kiln_radon_options *given) {
     kiln_radon_options options = KILN_RADON_OPTIONS_INIT;
-    error *err = &call->setter_failure;
-    if (!options_read(&options, sizeof options, given, "KILN_RADON_OPTIONS_INIT", err) ||
-        !options_check_backend(options.backend, err) ||
-        !options_check_choice("filter", (int)options.filter, COUNT(filters), err))
-        return;
-    if (options.filter != KILN_FILTER_RAMP)
-        kiln_set_string(call, "filter", filters[options.filter]);
+    options_read(&options, sizeof options, given, "KILN_RADON_OPTIONS_INIT", &call->setter_failure);
+    options_set_backend(call, options.backend);
+    options_set_choice(call, "filter", (int)options.filter, filters, COUNT(filters));
     if (options.spacing != 1)
         kiln_set_float(call, "spacing", options.spacing);
     if (options.offset != 0)
@@ -24,7 +20,6 @@ static void set_options(kiln_call *call, const kiln_radon_options *given) {
     if (options.source_distance != 0 || options.detector_distance != 0)
         kiln_set_float(call, "detector_distance", options.detector_distance);
     options_set_timeout(call, options.timeout_ms);
-    options_set_backend(call, options.backend);
 }
 
 /* One image or sinogram may come without B, and then its result has none. */

@@ -2,18 +2,19 @@
 
 static const char *const backends[] = {[KILN_BACKEND_CPU] = "cpu", [KILN_BACKEND_CUDA] = "cuda"};
 
-bool options_check_choice(const char *name, int value, size_t choices, error *err) {
-    return (size_t)value < choices ||
-           FAIL(err, KILN_BAD_ARGUMENT, "options.%s: found %d, expected a kiln_%s", name, value, name);
-}
-
-bool options_check_backend(kiln_backend backend, error *err) {
-    return options_check_choice("backend", (int)backend, COUNT(backends), err);
+void options_set_choice(kiln_call *call, const char *name, int value, const char *const *names,
+                        size_t count) {
+    if (value == 0 || call->setter_failure.code != KILN_OK)
+        return;
+    if ((size_t)value < count)
+        kiln_set_string(call, name, names[value]);
+    else
+        error_set(&call->setter_failure, KILN_BAD_ARGUMENT, "options.%s: found %d, expected a kiln_%s", name,
+                  value, name);
 }
 
 void options_set_backend(kiln_call *call, kiln_backend backend) {
-    if (backend != KILN_BACKEND_AUTO)
-        kiln_set_string(call, "backend", backends[backend]);
+    options_set_choice(call, "backend", (int)backend, backends, COUNT(backends));
 }
 
 void options_set_timeout(kiln_call *call, int32_t timeout_ms) {

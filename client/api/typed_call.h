@@ -3,14 +3,13 @@
 #ifndef KILN_CLIENT_API_TYPED_CALL_H
 #define KILN_CLIENT_API_TYPED_CALL_H
 
-#include "client/core/call.h"
 #include "client/core/options.h"
+#include "client/core/transport.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-/* Checks the option `name`, whose type is the enum kiln_`name`. */
-bool options_check_choice(const char *name, int value, size_t choices, error *err);
-bool options_check_backend(kiln_backend backend, error *err);
+/* Sets the option `name`, whose type is the enum kiln_`name`, unless it is 0, the default. */
+void options_set_choice(kiln_call *call, const char *name, int value, const char *const *names, size_t count);
 
 /* These leave a default out of the request: KILN_BACKEND_AUTO, KILN_FOREVER, false and NULL. */
 void options_set_backend(kiln_call *call, kiln_backend backend);

@@ -25,6 +25,6 @@ const msgpack_object *result_field(const msgpack_object *map, const char *name, 
 
 bool result_tensor(const msgpack_object *value, descriptor *tensor) {
     error ignored;
-    return value->type == MSGPACK_OBJECT_MAP && descriptor_read(value, "result", tensor, &ignored) &&
+    return value->type == MSGPACK_OBJECT_MAP && descriptor_read(value, "result", false, tensor, &ignored) &&
            !tensor->in_region && layout_is_contiguous(&tensor->layout);
 }

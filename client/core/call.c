@@ -1,4 +1,5 @@
-#include "client/core/call.h"
+/* Makes calls, sets their parameters and runs them, through their client's transport. */
+#include "client/core/transport.h"
 
 kiln_status kiln_call_create(kiln_client *client, const char *method, kiln_call **call) {
     if (call)

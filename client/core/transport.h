@@ -101,6 +101,10 @@ typedef struct transport_table {
     void (*region_free)(kiln_region *region);
 } transport_table;
 
+/* Has the result `name` written to `tensor`, which may be NULL and may lie in any memory. The tensor must
+ * have the type and shape of `result`, and `name` must outlive the call. It fails as a setter does. */
+void call_set_destination(kiln_call *call, const char *name, const kiln_tensor *tensor, const layout *result);
+
 /* The failure becomes this thread's latest. */
 static inline bool client_is_usable(const kiln_client *client) {
     return client->transport->is_usable(client, thread_error());

@@ -1,6 +1,5 @@
 #include "client/remote/attempt.h"
 
-#include "client/remote/id_table.h"
 #include "client/remote/relocation.h"
 #include "client/remote/request.h"
 
@@ -8,6 +7,26 @@ const error call_cancelled = {KILN_CANCELLED, "the call was cancelled"};
 
 attempt *attempt_first(const list *queue) {
     return list_is_empty(queue) ? NULL : attempt_at(queue->next);
+}
+
+/* The search is short however many calls are sent: kilnd reads them in order, and holds only
+ * max_requests_in_flight of them at once. */
+attempt *attempt_find(const remote_client *client, uint64_t wire_id) {
+    for (list *link = client->sent.next; link != &client->sent; link = link->next)
+        if ((uint32_t)attempt_at(link)->id == wire_id)
+            return attempt_at(link);
+    return NULL;
+}
+
+/* Only an attempt that has been out for 2^32 ids can share its id on the wire with a new one. */
+uint64_t attempt_fresh_id(remote_client *client) {
+    const attempt *oldest = attempt_first(&client->sent);
+    for (;;) {
+        uint64_t id = ++client->last_id;
+        if ((uint32_t)id != 0 &&
+            !(oldest && id - oldest->id > UINT32_MAX && attempt_find(client, (uint32_t)id)))
+            return id;
+    }
 }
 
 size_t attempt_unwritten_bytes(const attempt *request) {
@@ -70,7 +89,7 @@ bool attempt_start_internal(remote_call *call) {
 static void leave_connection(attempt *request) {
     remote_client *client = request->call->client;
     if (request->id != 0)
-        id_table_remove(&client->ids, request);
+        client->sent_count--;
     if (client->writing == request)
         client->writing = NULL;
     request->id = 0;
@@ -120,7 +139,7 @@ static void send_cancel(attempt *request) {
     request->cancelled = true;
     remote_call *cancel = request_new(request->call->client, "cancel");
     if (cancel)
-        kiln_set_int(&cancel->base, "id", request->id);
+        kiln_set_int(&cancel->base, "id", (uint32_t)request->id);
     attempt_start_internal(cancel);
 }
 

@@ -9,6 +9,10 @@ extern const error call_cancelled;
 /* Returns NULL if the queue is empty. */
 attempt *attempt_first(const list *queue);
 
+/* Returns the sent attempt that has this id on the wire, or NULL. */
+attempt *attempt_find(const remote_client *client, uint64_t wire_id);
+uint64_t attempt_fresh_id(remote_client *client);
+
 size_t attempt_unwritten_bytes(const attempt *request);
 
 static inline void attempt_drop_copy(attempt *request) {

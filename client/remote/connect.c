@@ -1,7 +1,6 @@
 /* Opens and closes a client of the socket transport, and fills in its table. */
 #include "client/core/options.h"
 #include "client/remote/calls.h"
-#include "client/remote/id_table.h"
 #include "client/remote/reconnect.h"
 #include "client/remote/region_calls.h"
 #include "client/remote/request.h"
@@ -84,10 +83,7 @@ static remote_client *client_new(const kiln_options *options, const address *dae
     list_init(&client->finished);
     list_init(&client->regions);
     list_init(&client->old_pages);
-    if (id_table_init(&client->ids))
-        return client;
-    free(client);
-    return NULL;
+    return client;
 }
 
 static bool dial_with_retries(remote_client *client, error *err) {

@@ -98,24 +98,8 @@ static bool read_result(const remote_call *call, const region_use *output, const
         return FAIL(err, KILN_BAD_ARGUMENT,
                     "out.%s: these parameters give no such result, expected only those that they give",
                     name.text);
-    if (!results_read_inline(value, name.text, result, err))
-        return false;
-    const layout *place = &output->layout, *found = &result->layout;
-    if (place->dtype != found->dtype)
-        return FAIL(err, KILN_BAD_ARGUMENT, "out.%s.dtype: found %s, expected %s", name.text,
-                    dtype_name(place->dtype), dtype_name(found->dtype));
-    bool alike = place->rank == found->rank;
-    for (int axis = 1; alike && axis < place->rank; axis++)
-        alike = place->shape[axis] == found->shape[axis];
-    if (!alike)
-        return FAIL(err, KILN_BAD_ARGUMENT,
-                    "out.%s: found the shape %s, expected %s but for the first dimension", name.text,
-                    layout_shape_text(place).text, layout_shape_text(found).text);
-    if (place->rank > 0 && found->shape[0] > place->shape[0])
-        return FAIL(err, KILN_TOO_LARGE,
-                    "out.%s: the result needs %" PRId64 " rows and there is room for %" PRId64, name.text,
-                    found->shape[0], place->shape[0]);
-    return true;
+    return results_read_inline(value, name.text, result, err) &&
+           layout_check_place(&output->layout, &result->layout, result->layout.shape[0], name.text, err);
 }
 
 /* The part of an output that its result fills. */

@@ -2,12 +2,14 @@
 
 #include "client/remote/attempt.h"
 #include "client/remote/copying.h"
-#include "client/remote/id_table.h"
 #include "client/remote/reconnect.h"
 #include "client/remote/relocation.h"
 #include "client/remote/results.h"
+#include "client/remote/socket.h"
 
 #include <inttypes.h>
+
+#define MAX_REPLY_BYTES ((size_t)(SIZE_MAX > UINT32_MAX ? UINT64_C(64) << 30 : SIZE_MAX / 4))
 
 static void reject_peer(remote_client *client, const char *fault) {
     error err;
@@ -53,9 +55,12 @@ static void deliver(remote_client *client, attempt *request, reply *answer, erro
 }
 
 static void take_reply(remote_client *client) {
-    uint64_t id = inbox_peek_id(&client->conn.in);
-    attempt *request = id_table_find(&client->ids, id);
-    reply answer = inbox_take(&client->conn.in);
+    message_buffer *in = &client->conn.in;
+    uint64_t id = message_buffer_peek_id(in);
+    attempt *request = attempt_find(client, id);
+    /* A reply begins its allocation, so only the first in the buffer can take that along. */
+    raw_message taken = message_buffer_take(in, in->start == 0 && in->scanner.length > USUAL_BUFFER_BYTES);
+    reply answer = {.bytes = taken.owner, .length = taken.length};
     error outcome;
     if (!reply_decode(&answer, &outcome)) {
         reject_peer(client, outcome.message);
@@ -74,7 +79,7 @@ static void take_reply(remote_client *client) {
 static void take_replies(remote_client *client) {
     error err;
     frame_state state;
-    while ((state = inbox_scan(&client->conn.in, &err)) == FRAME_COMPLETE)
+    while ((state = message_buffer_scan(&client->conn.in, MAX_REPLY_BYTES, &err)) == FRAME_COMPLETE)
         take_reply(client);
     if (state == FRAME_REFUSED)
         reject_peer(client, err.message);
@@ -84,7 +89,7 @@ static void take_replies(remote_client *client) {
 static void drop_oversized_reply(remote_client *client) {
     error err;
     error_set(&err, KILN_OUT_OF_MEMORY, NO_MEMORY_FOR "the reply; kiln_set_output puts results in a region");
-    attempt *request = id_table_find(&client->ids, inbox_peek_id(&client->conn.in));
+    attempt *request = attempt_find(client, message_buffer_peek_id(&client->conn.in));
     if (!request || request->call->internal) {
         reconnect_fail_everything(client, &err);
         return;
@@ -96,19 +101,19 @@ static void drop_oversized_reply(remote_client *client) {
 bool dispatch_receive(remote_client *client) {
     if (client->conn.state == CONNECTION_DOWN)
         return false;
-    inbox_result result = inbox_fill(&client->conn.in, client->conn.socket);
-    if (result == INBOX_FILLED)
+    receive_result result = socket_receive(client->conn.socket, &client->conn.in);
+    if (result == RECEIVE_GOT_BYTES)
         take_replies(client);
-    else if (result == INBOX_CLOSED)
+    else if (result == RECEIVE_CLOSED)
         reconnect_after_loss(client, "kilnd closed the connection");
-    else if (result == INBOX_NO_MEMORY)
+    else if (result == RECEIVE_NO_MEMORY)
         drop_oversized_reply(client);
 
     if (client->conn.state == CONNECTION_DRAINING && list_is_empty(&client->sent)) {
         reconnect_after_loss(client, "kilnd is going away");
         return true;
     }
-    return result != INBOX_IDLE;
+    return result != RECEIVE_IDLE;
 }
 
 /* ---- The caller's event loop ---- */

@@ -39,7 +39,7 @@ static void hang_up(remote_client *client) {
         }
         close(conn->socket);
     }
-    inbox_free(&conn->in);
+    writer_free(&conn->in.received);
     writer_free(&conn->pending_unmaps);
     *conn = (connection){.state = CONNECTION_DOWN, .socket = -1};
     client->connection_number++;

@@ -88,7 +88,7 @@ static bool tensor_is_on_host(const remote_client *client, const tensor_view *te
 
 /* Sending a few gaps along costs less than gathering around them. */
 static uint64_t inline_bytes(const tensor_view *tensor) {
-    uint64_t dense = (uint64_t)layout_elements(&tensor->layout) * dtype_size(tensor->layout.dtype);
+    uint64_t dense = layout_contiguous_bytes(&tensor->layout);
     return tensor->span <= dense + dense / 2 ? tensor->span : dense;
 }
 

@@ -64,7 +64,7 @@ static const char *region_data(const remote_call *call, const char *name, const 
 
 static bool read_descriptor(const msgpack_object *value, const char *name, descriptor *tensor, error *err) {
     error cause;
-    return descriptor_read(value, name, tensor, &cause) ||
+    return descriptor_read(value, name, false, tensor, &cause) ||
            FAIL(err, KILN_BAD_REPLY, "the reply holds a bad tensor: %s", cause.message);
 }
 
@@ -107,8 +107,7 @@ bool results_get(kiln_call *base, const char *name, call_value *value, error *er
         return true;
     static const char *const expected[] = {
         [VALUE_INT] = "a 64-bit integer", [VALUE_STRING] = "a string", [VALUE_TENSOR] = "a tensor"};
-    value_refuse(found, name, NULL, expected[value->kind], err);
-    return false;
+    return FAIL_VALUE(found, name, NULL, expected[value->kind], err);
 }
 
 bool results_read_inline(const msgpack_object *value, const char *name, descriptor *tensor, error *err) {

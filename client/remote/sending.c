@@ -2,7 +2,6 @@
 
 #include "client/remote/attempt.h"
 #include "client/remote/copying.h"
-#include "client/remote/id_table.h"
 #include "client/remote/mapping.h"
 #include "client/remote/overload.h"
 #include "client/remote/reconnect.h"
@@ -20,7 +19,7 @@ enum { DEEP_PIPELINE = 4 * BATCH_ATTEMPTS };
 
 typedef struct write_batch {
     attempt *attempts[BATCH_ATTEMPTS];
-    uint32_t ids[BATCH_ATTEMPTS];
+    uint64_t ids[BATCH_ATTEMPTS];
     struct iovec parts[BATCH_ATTEMPTS * PART_COUNT];
     size_t count, part_count, bytes;
 } write_batch;
@@ -100,7 +99,7 @@ static void add_part(write_batch *batch, const writer *part, size_t bytes, size_
 }
 
 /* Adds what is left of a prepared attempt. */
-static void add_attempt(write_batch *batch, attempt *request, uint32_t id) {
+static void add_attempt(write_batch *batch, attempt *request, uint64_t id) {
     size_t skip = request->written;
     batch->attempts[batch->count] = request;
     batch->ids[batch->count++] = id;
@@ -127,9 +126,9 @@ static void add_followers(remote_client *client, write_batch *batch) {
         attempt *follower = attempt_at(link);
         if (!can_batch(follower))
             return;
-        uint32_t id = id_table_fresh_id(&client->ids);
+        uint64_t id = attempt_fresh_id(client);
         error unused;
-        if (!prepare(follower, id, &unused))
+        if (!prepare(follower, (uint32_t)id, &unused))
             return;
         add_attempt(batch, follower, id);
     }
@@ -141,7 +140,7 @@ static void note_sent(remote_client *client, const write_batch *batch, size_t by
         if (request->id == 0) {
             request->id = batch->ids[i];
             request->moves_seen = client->moves;
-            id_table_add(&client->ids, request);
+            client->sent_count++;
             list_move_to_end(&client->sent, &request->link);
         }
         size_t left = attempt_unwritten_bytes(request), share = bytes < left ? bytes : left;
@@ -167,13 +166,13 @@ static void handle_send_failure(remote_client *client, attempt *request) {
 
 /* Returns false if the socket is full. */
 static bool write_some(remote_client *client, attempt *request) {
-    uint32_t id = request->id;
+    uint64_t id = request->id;
     if (id == 0) {
         if (!check_regions(request))
             return true;
-        id = id_table_fresh_id(&client->ids);
+        id = attempt_fresh_id(client);
         error err;
-        if (!prepare(request, id, &err)) {
+        if (!prepare(request, (uint32_t)id, &err)) {
             attempt_end(request, &err, NULL);
             return true;
         }
@@ -196,7 +195,7 @@ static bool write_some(remote_client *client, attempt *request) {
 }
 
 bool sending_may_defer(remote_client *client) {
-    return client->ids.attempt_count >= DEEP_PIPELINE && !list_is_empty(&client->finished) &&
+    return client->sent_count >= DEEP_PIPELINE && !list_is_empty(&client->finished) &&
            ++client->deferred < BATCH_ATTEMPTS;
 }
 

@@ -82,6 +82,26 @@ ssize_t socket_send(int connected, struct iovec *parts, size_t part_count, int d
     return sendmsg(connected, &message, MSG_NOSIGNAL);
 }
 
+receive_result socket_receive(int connected, message_buffer *in) {
+    writer *buffer = &in->received;
+    message_buffer_compact(in);
+    /* The buffer grows early, for what the message has claimed and what follows its last tensor, since
+     * growing a buffer that is nearly full could copy it. */
+    size_t known = in->scanner.length, missing = known > buffer->length ? known - buffer->length : 0;
+    size_t spare = buffer->capacity - buffer->length;
+    bool must_grow = spare <= missing || buffer->capacity < USUAL_BUFFER_BYTES;
+    if (must_grow && !writer_reserve(buffer, missing + USUAL_BUFFER_BYTES))
+        return RECEIVE_NO_MEMORY;
+    spare = buffer->capacity - buffer->length;
+
+    size_t wanted = spare < missing + USUAL_BUFFER_BYTES ? spare : missing + USUAL_BUFFER_BYTES;
+    ssize_t received = recv(connected, buffer->bytes + buffer->length, wanted, 0);
+    if (received <= 0)
+        return received < 0 && (errno == EAGAIN || errno == EINTR) ? RECEIVE_IDLE : RECEIVE_CLOSED;
+    buffer->length += (size_t)received;
+    return RECEIVE_GOT_BYTES;
+}
+
 void socket_await_end(int connected) {
     shutdown(connected, SHUT_WR);
     char discarded[4096];

@@ -3,6 +3,7 @@
 #define KILN_CLIENT_REMOTE_SOCKET_H
 
 #include "proto/address.h"
+#include "proto/message_buffer.h"
 
 #include <stdint.h>
 #include <sys/uio.h>
@@ -21,6 +22,16 @@ uint64_t socket_next_pause(uint64_t nanoseconds);
 
 /* Sends as sendmsg does. `descriptor`, unless it is -1, travels with the first byte. */
 ssize_t socket_send(int connected, struct iovec *parts, size_t part_count, int descriptor);
+
+typedef enum receive_result {
+    RECEIVE_GOT_BYTES,
+    RECEIVE_IDLE,
+    RECEIVE_CLOSED,
+    RECEIVE_NO_MEMORY
+} receive_result;
+
+/* Calls recv once. */
+receive_result socket_receive(int connected, message_buffer *in);
 
 /* Sends no more, and discards what arrives until the peer has closed the connection. */
 void socket_await_end(int connected);

@@ -5,10 +5,11 @@
 
 #include "client/core/transport.h"
 #include "client/remote/forks.h"
-#include "client/remote/inbox.h"
 #include "client/remote/list.h"
 #include "client/remote/notifier.h"
+#include "client/remote/reply.h"
 #include "proto/address.h"
+#include "proto/message_buffer.h"
 #include "proto/polling.h"
 
 #include <stdlib.h>
@@ -100,8 +101,7 @@ struct attempt {
     size_t part_bytes[PART_COUNT];
     size_t use_count;
 
-    uint32_t id; /* 0 until its first byte is written */
-    attempt *next_in_bucket;
+    uint64_t id; /* 0 until its first byte is written; the wire gets its low 32 bits */
     size_t written;
     uint64_t moves_seen; /* the client's `moves` when its first byte was written */
 
@@ -118,13 +118,6 @@ struct attempt {
     uint64_t overloaded_until; /* when its retries end; 0 unless it has been refused as `overloaded` */
 };
 
-typedef struct id_table {
-    attempt **buckets;
-    size_t bucket_count; /* a power of two */
-    size_t attempt_count;
-    uint32_t last_id;
-} id_table;
-
 typedef enum connection_state {
     CONNECTION_DOWN,      /* it is dialled again when a call needs it */
     CONNECTION_HANDSHAKE, /* it is dialled, and no daemon has answered yet */
@@ -139,7 +132,7 @@ typedef enum sharing { SHARING_UNKNOWN, SHARING_ASKED, SHARING_DIRECT, SHARING_B
 typedef struct connection {
     connection_state state;
     int socket;
-    inbox in;
+    message_buffer in;
     bool unwritable;
     sharing sharing;
     bool has_shared;       /* a host region has been mapped, so `sharing` is final */
@@ -171,11 +164,12 @@ struct remote_client {
     list urgent; /* internal calls */
     list queued;
     list held; /* attempts that wait for a region, or for the connection to drain */
-    list sent; /* attempts that are written at least in part; they are also in `ids` */
+    list sent; /* attempts that are written at least in part, by id */
 
     attempt *writing; /* the attempt that is written in part */
     size_t deferred;  /* submissions since the client last tried to send */
-    id_table ids;
+    size_t sent_count;
+    uint64_t last_id;
     size_t calls_in_flight;
     list finished; /* calls whose end has not been reported */
     list regions;
@@ -200,7 +194,6 @@ static inline bool client_is_inherited(const remote_client *client) {
 static inline void client_release(remote_client *client) {
     if (--client->references > 0)
         return;
-    free(client->ids.buckets);
     free(client);
 }
 

@@ -4,10 +4,10 @@
 
 #include "engine/device.h"
 #include "kernels/common/cpu_level.h"
-#include "server/config/log_level.h"
 
 #include <stdint.h>
 
+typedef enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_INFO, LOG_LEVEL_DEBUG } log_level;
 typedef enum backend_choice { CHOOSE_AUTO, CHOOSE_CPU, CHOOSE_CUDA } backend_choice;
 
 enum { CONFIG_TEXT_BYTES = 1024 };

@@ -1,6 +1,8 @@
 /* Each setting's name, kind, range and help, and the search for one by name. */
 #include "server/config/table.h"
 
+#include "kernels/common/portable.h"
+
 #include <ctype.h>
 #include <string.h>
 
@@ -92,10 +94,6 @@ const setting *setting_named(const char *name) {
     return NULL;
 }
 
-static size_t smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
 /* Returns the Levenshtein distance from `typed` to the first `length` letters of `name`. */
 static size_t edit_distance(const char *typed, const char *name, size_t length) {
     size_t row[MAX_NAME + 1];
@@ -106,7 +104,7 @@ static size_t edit_distance(const char *typed, const char *name, size_t length) 
         for (size_t j = 1; j <= length; j++) {
             size_t replaced = diagonal + (fold_case(*typed) != name[j - 1]);
             diagonal = row[j];
-            row[j] = smaller(replaced, smaller(row[j], row[j - 1]) + 1);
+            row[j] = LESSER(replaced, LESSER(row[j], row[j - 1]) + 1);
         }
     }
     return row[length];
@@ -117,10 +115,10 @@ const setting *setting_nearest(const char *name) {
     size_t min_edits = strlen(name) / 3 + 1;
     for (size_t i = 0; i < SETTING_COUNT; i++) {
         const char *candidate = config_table[i].name, *last_word = strrchr(candidate, '-');
-        size_t edits = edit_distance(name, candidate, smaller(strlen(candidate), MAX_NAME));
+        size_t edits = edit_distance(name, candidate, LESSER(strlen(candidate), MAX_NAME));
         /* Leaving out the last word, as in "drain", counts as one edit. */
         if (last_word)
-            edits = smaller(edits, 1 + edit_distance(name, candidate, (size_t)(last_word - candidate)));
+            edits = LESSER(edits, 1 + edit_distance(name, candidate, (size_t)(last_word - candidate)));
         if (edits < min_edits) {
             min_edits = edits;
             nearest = &config_table[i];

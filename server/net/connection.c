@@ -59,12 +59,12 @@ void connection_refuse(connection *self, uint64_t id, const char *method, const 
     connection_reply(self, &reply);
 }
 
-connection *connection_open(connection_set *set, int socket) {
+void connection_open(connection_set *set, int socket) {
     connection *self = calloc(1, sizeof *self);
     if (!self || uv_poll_init(set->loop, &self->poll, socket) != 0) {
         free(self);
         close(socket);
-        return NULL;
+        return;
     }
     /* A usual reply should fit in one send. The kernel lowers this to its own limit. */
     int buffer_bytes = 2 << 20;
@@ -78,5 +78,4 @@ connection *connection_open(connection_set *set, int socket) {
     LIST_INSERT_HEAD(&set->all, self, in_all);
     set->open_count++;
     connection_mark_dirty(self);
-    return self;
 }

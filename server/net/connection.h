@@ -19,6 +19,7 @@ typedef struct connection_set {
     const config *settings;
     uv_loop_t *loop;
     metrics *metrics;
+    struct dispatcher *dispatcher; /* only rpc/ uses it */
 
     /* Ends the completed requests and flushes the dirty connections. Handlers of events end with this. */
     void (*flush)(struct connection_set *self);
@@ -55,7 +56,6 @@ typedef struct connection {
     size_t in_flight, bytes_in_flight; /* replies owed, and the memory behind them */
 
     /* Only rpc/ uses the rest. */
-    struct dispatcher *dispatcher;
     size_t messages_handled; /* since its socket was last reported ready */
     double virtual_finish_us[WORKER_POOL_SLOTS][TIER_COUNT];
     LIST_HEAD(, rpc_request) requests;
@@ -64,8 +64,8 @@ typedef struct connection {
     size_t region_count, region_bytes; /* imports under way count too */
 } connection;
 
-/* Takes the socket, and closes it on failure, when it returns NULL. */
-connection *connection_open(connection_set *set, int socket);
+/* Takes the socket, and closes it on failure. */
+void connection_open(connection_set *set, int socket);
 
 void connection_mark_dirty(connection *self);
 

@@ -6,44 +6,40 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { USUAL_CAPACITY = 64 << 10 };
-
 void inbox_destroy(inbox *self) {
     while (self->passed_count > 0)
         close(inbox_take_descriptor(self));
-    free(self->bytes);
+    writer_free(&self->buffer.received);
     *self = (inbox){0};
 }
 
 size_t inbox_extra_bytes(const inbox *self) {
-    return self->capacity > USUAL_CAPACITY ? self->capacity - USUAL_CAPACITY : 0;
+    size_t capacity = self->buffer.received.capacity;
+    return capacity > USUAL_BUFFER_BYTES ? capacity - USUAL_BUFFER_BYTES : 0;
 }
 
 /* The buffer grows with the bytes that have come, never with the size that a message claims. */
-static size_t next_capacity(const inbox *self) {
-    size_t held = self->end - self->start, wanted = self->scanner.length > held ? self->scanner.length : held;
-    return held < self->capacity ? self->capacity : (wanted < 4 * held ? wanted : 4 * held) + USUAL_CAPACITY;
+static size_t next_capacity(const message_buffer *buffer) {
+    size_t held = message_buffer_held(buffer), capacity = buffer->received.capacity;
+    size_t wanted = buffer->scanner.length > held ? buffer->scanner.length : held;
+    return held < capacity ? capacity : (wanted < 4 * held ? wanted : 4 * held) + USUAL_BUFFER_BYTES;
 }
 
 size_t inbox_growth(const inbox *self) {
-    return self->capacity > 0 ? next_capacity(self) - self->capacity : 0;
+    size_t capacity = self->buffer.received.capacity;
+    return capacity > 0 ? next_capacity(&self->buffer) - capacity : 0;
 }
 
-static bool make_space(inbox *self) {
-    if (self->start > 0) {
-        memmove(self->bytes, self->bytes + self->start, self->end - self->start);
-        self->end -= self->start;
-        self->start = 0;
-    }
-    if (self->end < self->capacity)
+static bool make_space(message_buffer *buffer) {
+    writer *received = &buffer->received;
+    message_buffer_compact(buffer);
+    if (received->length < received->capacity)
         return true;
-    size_t capacity = next_capacity(self);
-    char *bytes = realloc(self->bytes, capacity);
-    if (!bytes)
-        return false;
-    self->bytes = bytes;
-    self->capacity = capacity;
-    return true;
+    size_t capacity = next_capacity(buffer);
+    char *bytes = realloc(received->bytes, capacity);
+    if (bytes)
+        *received = (writer){.bytes = bytes, .length = received->length, .capacity = capacity};
+    return bytes != NULL;
 }
 
 static void keep_descriptors(inbox *self, struct msghdr *header) {
@@ -52,7 +48,8 @@ static void keep_descriptors(inbox *self, struct msghdr *header) {
         if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
             continue;
         for (size_t offset = 0; offset < part->cmsg_len - CMSG_LEN(0); offset += sizeof(int)) {
-            passed_descriptor passed = {.stream_end = self->stream_start + self->end - self->start};
+            passed_descriptor passed = {.stream_end =
+                                            self->stream_start + message_buffer_held(&self->buffer)};
             memcpy(&passed.descriptor, CMSG_DATA(part) + offset, sizeof(int));
             if (self->passed_count < INBOX_DESCRIPTORS) {
                 self->passed[self->passed_count++] = passed;
@@ -65,10 +62,11 @@ static void keep_descriptors(inbox *self, struct msghdr *header) {
 }
 
 inbox_event inbox_receive(inbox *self, int socket) {
-    if (!make_space(self))
+    writer *filled = &self->buffer.received;
+    if (!make_space(&self->buffer))
         return INBOX_NO_MEMORY;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(INBOX_DESCRIPTORS * sizeof(int))];
-    struct iovec space = {self->bytes + self->end, self->capacity - self->end};
+    struct iovec space = {filled->bytes + filled->length, filled->capacity - filled->length};
     struct msghdr header = {
         .msg_iov = &space, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
     ssize_t received = recvmsg(socket, &header, MSG_CMSG_CLOEXEC);
@@ -76,47 +74,14 @@ inbox_event inbox_receive(inbox *self, int socket) {
         return INBOX_NOTHING;
     if (received <= 0)
         return INBOX_END;
-    self->end += (size_t)received;
+    filled->length += (size_t)received;
     keep_descriptors(self, &header);
-    return self->end == self->capacity ? INBOX_FILLED : INBOX_RECEIVED;
+    return filled->length == filled->capacity ? INBOX_FILLED : INBOX_RECEIVED;
 }
 
-frame_state inbox_scan(inbox *self, size_t max_bytes, error *err) {
-    if (inbox_is_empty(self))
-        return FRAME_INCOMPLETE;
-    return frame_scan(&self->scanner, self->bytes + self->start, self->end - self->start, max_bytes, err);
-}
-
-uint64_t inbox_peek_id(const inbox *self) {
-    return inbox_is_empty(self) ? 0 : frame_peek_id(self->bytes + self->start, self->end - self->start);
-}
-
-/* A large message takes the buffer with it, so that the loop copies only what follows. */
-static void hand_over_buffer(inbox *self, message *taken) {
-    size_t rest = self->end - self->start, capacity = rest > USUAL_CAPACITY ? rest : USUAL_CAPACITY;
-    char *fresh = malloc(capacity);
-    if (!fresh)
-        return;
-    memcpy(fresh, self->bytes + self->start, rest);
-    taken->owner = self->bytes;
-    self->bytes = fresh;
-    self->start = 0;
-    self->end = rest;
-    self->capacity = capacity;
-}
-
-message inbox_take(inbox *self) {
-    message taken = {.bytes = self->bytes + self->start, .length = self->scanner.length};
-    self->start += taken.length;
-    self->stream_start += taken.length;
-    self->scanner = (frame_scanner){0};
-    if (self->capacity > USUAL_CAPACITY) {
-        hand_over_buffer(self, &taken);
-    } else {
-        taken.owner = malloc(taken.length);
-        taken.bytes = taken.owner ? memcpy(taken.owner, taken.bytes, taken.length) : NULL;
-    }
-    return taken;
+raw_message inbox_take(inbox *self) {
+    self->stream_start += self->buffer.scanner.length;
+    return message_buffer_take(&self->buffer, inbox_extra_bytes(self) > 0);
 }
 
 int inbox_take_descriptor(inbox *self) {

@@ -3,7 +3,7 @@
 #ifndef KILN_SERVER_NET_INBOX_H
 #define KILN_SERVER_NET_INBOX_H
 
-#include "proto/frame.h"
+#include "proto/message_buffer.h"
 
 enum { INBOX_DESCRIPTORS = 16 };
 
@@ -16,10 +16,8 @@ typedef struct passed_descriptor {
 
 /* All zeros is empty. */
 typedef struct inbox {
-    char *bytes;
-    size_t start, end, capacity;
-    uint64_t stream_start; /* how many bytes came before `start` */
-    frame_scanner scanner;
+    message_buffer buffer;
+    uint64_t stream_start; /* how many bytes have been taken */
     passed_descriptor passed[INBOX_DESCRIPTORS];
     size_t passed_count;
     bool lost_descriptors;
@@ -33,12 +31,6 @@ typedef enum inbox_event {
     INBOX_NO_MEMORY
 } inbox_event;
 
-typedef struct message {
-    void *owner; /* the allocation that holds the bytes */
-    const char *bytes;
-    size_t length;
-} message;
-
 void inbox_destroy(inbox *self);
 
 /* These give the bytes beyond the buffer that every connection has, and what the next read would add. */
@@ -48,17 +40,8 @@ size_t inbox_growth(const inbox *self);
 /* Reads once. INBOX_FILLED means that the read filled the buffer, so more may be waiting. */
 inbox_event inbox_receive(inbox *self, int socket);
 
-frame_state inbox_scan(inbox *self, size_t max_bytes, error *err);
-
-/* The id of the message that has been scanned, or of as much of it as has come. */
-uint64_t inbox_peek_id(const inbox *self);
-
-/* Removes the complete message. Its owner is NULL if there was no memory to keep it in. */
-message inbox_take(inbox *self);
-
-static inline bool inbox_is_empty(const inbox *self) {
-    return self->start == self->end;
-}
+/* Removes the complete message. */
+raw_message inbox_take(inbox *self);
 
 /* Hands the oldest descriptor over to the caller, or returns -1. */
 int inbox_take_descriptor(inbox *self);

@@ -2,7 +2,7 @@
 #ifndef KILN_SERVER_OBSERVE_LOG_H
 #define KILN_SERVER_OBSERVE_LOG_H
 
-#include "server/config/log_level.h"
+#include "server/config/config.h"
 
 /* Lines of lower priority are dropped from here on. */
 void log_set_level(log_level level);

@@ -42,23 +42,12 @@ void metrics_count_error(metrics *self, const char *method, kiln_status code) {
         counts_of(self, method)->errors[code]++;
 }
 
-static void observe(method_counts *counts, histogram_kind what, backend where, uint64_t value) {
-    histogram *seen = &counts->histograms[what][where];
+void metrics_observe(metrics *self, const char *method, histogram_kind what, backend where, uint64_t value) {
+    histogram *seen = &counts_of(self, method)->histograms[what][where];
     size_t bucket = 0;
     while (histogram_specs[what].bounds[bucket] && value > histogram_specs[what].bounds[bucket])
         bucket++;
     seen->buckets[bucket]++;
     seen->count++;
     seen->sum += (double)value;
-}
-
-void metrics_time_request(metrics *self, const char *method, backend where, uint64_t queued_ns,
-                          uint64_t running_ns) {
-    method_counts *counts = counts_of(self, method);
-    observe(counts, QUEUED_TIME, where, queued_ns);
-    observe(counts, RUNNING_TIME, where, running_ns);
-}
-
-void metrics_count_batch(metrics *self, const char *method, backend where, size_t requests) {
-    observe(counts_of(self, method), BATCH_SIZE, where, requests);
 }

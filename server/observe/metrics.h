@@ -40,8 +40,6 @@ metrics *metrics_create(const char *const *builtins, size_t builtin_count);
 void metrics_count_request(metrics *self, const char *method);
 void metrics_count_error(metrics *self, const char *method, kiln_status code);
 
-void metrics_time_request(metrics *self, const char *method, backend where, uint64_t queued_ns,
-                          uint64_t running_ns);
-void metrics_count_batch(metrics *self, const char *method, backend where, size_t requests);
+void metrics_observe(metrics *self, const char *method, histogram_kind what, backend where, uint64_t value);
 
 #endif

@@ -7,8 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A further connection takes the place of the oldest, so stalled ones cost little and lock nobody out. */
-enum { MAX_SCRAPERS = 16, REQUEST_BYTES = 8192 };
+enum { REQUEST_BYTES = 8192 };
 
 typedef struct scraper {
     uv_tcp_t socket;
@@ -18,13 +17,6 @@ typedef struct scraper {
     size_t received;
     char request[REQUEST_BYTES];
 } scraper;
-
-struct metrics_listener {
-    uv_tcp_t socket;
-    report_sources *sources;
-    scraper *scrapers[MAX_SCRAPERS];
-    size_t accepted;
-};
 
 static void free_scraper(uv_handle_t *socket) {
     free(((scraper *)socket)->response);
@@ -102,40 +94,27 @@ static void on_scraper(uv_stream_t *socket, int status) {
     close_scraper(*added->place);
     *added->place = added;
     uv_tcp_init(socket->loop, &added->socket);
-    added->socket.data = self->sources;
+    added->socket.data = socket->data;
     if (uv_accept(socket, (uv_stream_t *)&added->socket) != 0 ||
         uv_read_start((uv_stream_t *)&added->socket, offer_buffer, on_read) != 0)
         close_scraper(added);
 }
 
-metrics_listener *metrics_listener_open(report_sources *from, error *err) {
-    int port = (int)from->clients->settings->metrics_port, status = UV_ENOMEM;
-    metrics_listener *self = calloc(1, sizeof *self);
-    if (self) {
-        struct sockaddr_in loopback;
-        uv_ip4_addr("127.0.0.1", port, &loopback);
-        self->sources = from;
-        uv_tcp_init(from->clients->loop, &self->socket);
-        status = uv_tcp_bind(&self->socket, (const struct sockaddr *)&loopback, 0);
-    }
+bool metrics_listener_open(metrics_listener *self, report_sources *from, error *err) {
+    const connection_set *clients = from->admission->clients;
+    int port = (int)clients->settings->metrics_port;
+    struct sockaddr_in loopback;
+    uv_ip4_addr("127.0.0.1", port, &loopback);
+    uv_tcp_init(clients->loop, &self->socket);
+    self->socket.data = from;
+    int status = uv_tcp_bind(&self->socket, (const struct sockaddr *)&loopback, 0);
     if (status == 0)
         status = uv_listen((uv_stream_t *)&self->socket, MAX_SCRAPERS, on_scraper);
-    if (status == 0)
-        return self;
-    error_set(err, KILN_SYSTEM, "--metrics-port: cannot listen on 127.0.0.1:%d: %s", port,
-              uv_strerror(status));
-    metrics_listener_close(self);
-    return NULL;
+    return status == 0 || FAIL(err, KILN_SYSTEM, "--metrics-port: cannot listen on 127.0.0.1:%d: %s", port,
+                               uv_strerror(status));
 }
 
-static void free_listener(uv_handle_t *socket) {
-    free(socket);
-}
-
-void metrics_listener_close(metrics_listener *self) {
-    if (!self)
-        return;
+void metrics_listener_close_scrapers(metrics_listener *self) {
     for (size_t i = 0; i < MAX_SCRAPERS; i++)
         close_scraper(self->scrapers[i]);
-    uv_close((uv_handle_t *)&self->socket, free_listener);
 }

@@ -4,12 +4,18 @@
 
 #include "server/report/stats.h"
 
-typedef struct metrics_listener metrics_listener;
+/* A further connection takes the place of the oldest, so stalled ones cost little and lock nobody out. */
+enum { MAX_SCRAPERS = 16 };
 
-/* Listens on the port that the settings give. NULL, with the reason, if it cannot. */
-metrics_listener *metrics_listener_open(report_sources *from, error *err);
+/* All zeros has no scrapers. The loop's owner closes `socket` with the loop's other handles. */
+typedef struct metrics_listener {
+    uv_tcp_t socket;
+    struct scraper *scrapers[MAX_SCRAPERS];
+    size_t accepted;
+} metrics_listener;
 
-/* `self` may be NULL. Its memory goes as the loop closes its handles. */
-void metrics_listener_close(metrics_listener *self);
+/* Listens on the port that the settings give. */
+bool metrics_listener_open(metrics_listener *self, report_sources *from, error *err);
+void metrics_listener_close_scrapers(metrics_listener *self);
 
 #endif

@@ -51,12 +51,14 @@ static void write_histograms(FILE *out, const metrics *self) {
     }
 }
 
-static void write_stats(FILE *out, const stats *all) {
-    for (const stats_field *field = stats_fields; field < stats_fields + STATS_FIELD_COUNT; field++) {
+static void write_stats(FILE *out, const report_sources *from) {
+    stats_field all[STATS_FIELD_COUNT];
+    stats_read(from, all);
+    for (const stats_field *field = all; field < all + STATS_FIELD_COUNT; field++) {
         if (!field->metric)
             continue;
         describe(out, field->metric, strstr(field->metric, "_total") ? "counter" : "gauge", field->help);
-        fprintf(out, "kiln_%s %" PRIu64 "\n", field->metric, stats_value(all, field));
+        fprintf(out, "kiln_%s %" PRIu64 "\n", field->metric, field->value);
     }
 }
 
@@ -66,12 +68,11 @@ char *metrics_text(const report_sources *from) {
     FILE *out = open_memstream(&text, &length);
     if (!out)
         return NULL;
-    stats all = stats_of(from);
     describe(out, "build_info", "gauge", "The daemon's version.");
     fputs("kiln_build_info{version=\"" KILN_VERSION "\"} 1\n", out);
-    write_counts(out, from->clients->metrics);
-    write_histograms(out, from->clients->metrics);
-    write_stats(out, &all);
+    write_counts(out, from->admission->clients->metrics);
+    write_histograms(out, from->admission->clients->metrics);
+    write_stats(out, from);
     bool failed = ferror(out);
     if (fclose(out) == 0 && !failed)
         return text;

@@ -1,59 +1,61 @@
 #include "server/report/stats.h"
 
-#define FIELD(name, metric, help) \
-    { #name, offsetof(stats, name), metric, help }
+#include <string.h>
 
-const stats_field stats_fields[STATS_FIELD_COUNT] = {
-    FIELD(requests, NULL, NULL),
-    FIELD(errors, NULL, NULL),
-    FIELD(cpu_requests, NULL, NULL),
-    FIELD(cuda_requests, NULL, NULL),
-    FIELD(batches, NULL, NULL),
-    FIELD(device_allocs, "device_allocations_total", "Allocations of GPU and pinned memory."),
-    FIELD(device_frees, "device_frees_total", "Frees of GPU and pinned memory."),
-    FIELD(device_bytes, "device_memory_bytes", "GPU memory in the pools."),
-    FIELD(device_bytes_peak, "device_memory_peak_bytes", "The most GPU memory that has been in use at once."),
-    FIELD(device_bytes_last, NULL, NULL),
-    FIELD(pinned_bytes, "pinned_memory_bytes", "Pinned host memory, in pools and regions."),
-    FIELD(host_bytes, "host_memory_bytes", "Working memory in the CPU's pool."),
-    FIELD(message_bytes, "message_memory_bytes", "Memory behind requests and replies."),
-    FIELD(region_bytes, "region_bytes", "The size of the mapped host regions."),
-    FIELD(in_flight, "requests_in_flight", "Requests that are queued or running."),
-    FIELD(connections, "connections", "Open connections."),
-    FIELD(regions, "regions", "Mapped regions."),
-    FIELD(connections_refused, "connections_refused_total", "Connections refused at the limit."),
-    FIELD(connections_evicted, "connections_evicted_total", "Stalled connections closed for their memory."),
-    FIELD(hung_workers, "hung_workers", "Workers that have shown no progress for too long."),
-};
-
-stats stats_of(const report_sources *from) {
-    stats all = {.requests = from->clients->requests,
-                 .errors = from->clients->errors,
-                 .message_bytes = from->clients->bytes_held,
-                 .region_bytes = from->regions->host_bytes,
-                 .in_flight = from->admission->admitted,
-                 .connections = from->clients->open_count,
-                 .regions = from->regions->count,
-                 .connections_refused = from->clients->refused,
-                 .connections_evicted = from->clients->evicted,
-                 .hung_workers = from->watchdog->hung_workers};
-    const worker_pool *cpu = worker_pools_at(from->pools, CPU_SLOT);
-    if (cpu) {
-        all.cpu_requests = cpu->requests;
-        all.host_bytes = cpu->engine.memory.held[MEMORY_DEVICE] + cpu->engine.memory.held[MEMORY_PINNED];
-    }
-    for (size_t slot = FIRST_GPU_SLOT; slot < from->pools->slot_count; slot++) {
-        const worker_pool *gpu = worker_pools_at(from->pools, slot);
-        if (!gpu)
+static pool_totals totals_of(worker_pools *pools, size_t first_slot, size_t end_slot) {
+    pool_totals sum = {0};
+    for (size_t slot = first_slot; slot < end_slot; slot++) {
+        const worker_pool *pool = worker_pools_at(pools, slot);
+        if (!pool)
             continue;
-        all.cuda_requests += gpu->requests;
-        all.batches += gpu->batches;
-        all.device_allocs += gpu->engine.memory.allocations;
-        all.device_frees += gpu->engine.memory.frees;
-        all.device_bytes += gpu->engine.memory.held[MEMORY_DEVICE];
-        all.device_bytes_peak += gpu->engine.memory.max_in_use;
-        all.device_bytes_last += gpu->engine.memory.last_workspace;
-        all.pinned_bytes += gpu->engine.memory.held[MEMORY_PINNED];
+        sum.requests += pool->requests;
+        sum.batches += pool->batches;
+        sum.allocations += pool->engine.memory.allocations;
+        sum.frees += pool->engine.memory.frees;
+        sum.held += pool->engine.memory.held[MEMORY_DEVICE];
+        sum.pinned += pool->engine.memory.held[MEMORY_PINNED];
+        sum.max_in_use += pool->engine.memory.max_in_use;
+        sum.last_workspace += pool->engine.memory.last_workspace;
     }
-    return all;
+    return sum;
+}
+
+pool_totals stats_gpu_totals(worker_pools *pools) {
+    return totals_of(pools, FIRST_GPU_SLOT, pools->slot_count);
+}
+
+void stats_read(const report_sources *from, stats_field fields[STATS_FIELD_COUNT]) {
+    const connection_set *clients = from->admission->clients;
+    worker_pools *pools = from->admission->pools;
+    const pool_totals cpu = totals_of(pools, CPU_SLOT, FIRST_GPU_SLOT), gpus = stats_gpu_totals(pools);
+    const stats_field all[] = {
+        {"requests", clients->requests, NULL, NULL},
+        {"errors", clients->errors, NULL, NULL},
+        {"cpu_requests", cpu.requests, NULL, NULL},
+        {"cuda_requests", gpus.requests, NULL, NULL},
+        {"batches", gpus.batches, NULL, NULL},
+        {"device_allocs", gpus.allocations, "device_allocations_total",
+         "Allocations of GPU and pinned memory."},
+        {"device_frees", gpus.frees, "device_frees_total", "Frees of GPU and pinned memory."},
+        {"device_bytes", gpus.held, "device_memory_bytes", "GPU memory in the pools."},
+        {"device_bytes_peak", gpus.max_in_use, "device_memory_peak_bytes",
+         "The most GPU memory that has been in use at once."},
+        {"device_bytes_last", gpus.last_workspace, NULL, NULL},
+        {"pinned_bytes", gpus.pinned, "pinned_memory_bytes", "Pinned host memory, in pools and regions."},
+        {"host_bytes", cpu.held + cpu.pinned, "host_memory_bytes", "Working memory in the CPU's pool."},
+        {"message_bytes", clients->bytes_held, "message_memory_bytes", "Memory behind requests and replies."},
+        {"region_bytes", from->regions->host_bytes, "region_bytes", "The size of the mapped host regions."},
+        {"in_flight", from->admission->admitted, "requests_in_flight",
+         "Requests that are queued or running."},
+        {"connections", clients->open_count, "connections", "Open connections."},
+        {"regions", from->regions->count, "regions", "Mapped regions."},
+        {"connections_refused", clients->refused, "connections_refused_total",
+         "Connections refused at the limit."},
+        {"connections_evicted", clients->evicted, "connections_evicted_total",
+         "Stalled connections closed for their memory."},
+        {"hung_workers", from->admission->watchdog->hung_workers, "hung_workers",
+         "Workers that have shown no progress for too long."},
+    };
+    _Static_assert(sizeof all == STATS_FIELD_COUNT * sizeof *all, "STATS_FIELD_COUNT is out of date");
+    memcpy(fields, all, sizeof all);
 }

@@ -72,29 +72,26 @@ static void write_limits(writer *out, const config *settings, const worker_pool 
 
 bool method_info(void *module, invocation *asked, error *err) {
     (void)err;
-    worker_pools *pools = ((report_sources *)module)->pools;
-    writer out = {0};
-    reply_begin_result(&out, asked->id, 9);
-    write_string_field(&out, "version", KILN_VERSION);
-    write_uint_field(&out, "protocol", PROTOCOL_VERSION);
-    write_backends(&out, pools);
-    write_uint_field(&out, "threads", pools->settings->threads);
-    write_string_field(&out, "cpu_level", cpu_level_name(pools->settings->cpu_level));
-    write_methods(&out, asked->from->set->metrics);
-    schema_write_operators(&out);
-    write_limits(&out, pools->settings, worker_pools_at(pools, FIRST_GPU_SLOT));
-    connection_reply(asked->from, &out);
+    worker_pools *pools = ((report_sources *)module)->admission->pools;
+    reply_begin_result(&asked->reply, asked->id, 9);
+    write_string_field(&asked->reply, "version", KILN_VERSION);
+    write_uint_field(&asked->reply, "protocol", PROTOCOL_VERSION);
+    write_backends(&asked->reply, pools);
+    write_uint_field(&asked->reply, "threads", pools->settings->threads);
+    write_string_field(&asked->reply, "cpu_level", cpu_level_name(pools->settings->cpu_level));
+    write_methods(&asked->reply, asked->from->set->metrics);
+    schema_write_operators(&asked->reply);
+    write_limits(&asked->reply, pools->settings, worker_pools_at(pools, FIRST_GPU_SLOT));
     return true;
 }
 
 bool method_stats(void *module, invocation *asked, error *err) {
     (void)err;
-    stats all = stats_of(module);
-    writer out = {0};
-    reply_begin_result(&out, asked->id, STATS_FIELD_COUNT);
-    for (const stats_field *field = stats_fields; field < stats_fields + STATS_FIELD_COUNT; field++)
-        write_uint_field(&out, field->name, stats_value(&all, field));
-    connection_reply(asked->from, &out);
+    stats_field all[STATS_FIELD_COUNT];
+    stats_read(module, all);
+    reply_begin_result(&asked->reply, asked->id, STATS_FIELD_COUNT);
+    for (const stats_field *field = all; field < all + STATS_FIELD_COUNT; field++)
+        write_uint_field(&asked->reply, field->name, field->value);
     return true;
 }
 
@@ -102,11 +99,9 @@ bool method_metrics(void *module, invocation *asked, error *err) {
     char *text = metrics_text(module);
     if (!text)
         return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory for the metrics");
-    writer out = {0};
-    reply_begin_result(&out, asked->id, 1);
-    write_string_field(&out, "text", text);
+    reply_begin_result(&asked->reply, asked->id, 1);
+    write_string_field(&asked->reply, "text", text);
     free(text);
-    connection_reply(asked->from, &out);
     return true;
 }
 
@@ -130,7 +125,7 @@ static void write_search(writer *out, const char *model, const tuning_entry *ent
 }
 
 bool method_tuning(void *module, invocation *asked, error *err) {
-    const tuning *all = &((report_sources *)module)->pools->tuning;
+    const tuning *all = &((report_sources *)module)->admission->pools->tuning;
     tuning_entry *entries = malloc((all->table_count * TUNING_CAPACITY + 1) * sizeof *entries);
     if (!entries)
         return FAIL(err, KILN_OUT_OF_MEMORY, "there is no memory to list the searches");
@@ -138,14 +133,12 @@ bool method_tuning(void *module, invocation *asked, error *err) {
     for (size_t table = 0; table < all->table_count; table++)
         starts[table + 1] = starts[table] + tuning_table_copy(all->tables[table], entries + starts[table]);
 
-    writer out = {0};
-    reply_begin_result(&out, asked->id, 1);
-    write_string(&out, "entries");
-    write_array(&out, starts[all->table_count]);
+    reply_begin_result(&asked->reply, asked->id, 1);
+    write_string(&asked->reply, "entries");
+    write_array(&asked->reply, starts[all->table_count]);
     for (size_t table = 0; table < all->table_count; table++)
         for (size_t i = starts[table]; i < starts[table + 1]; i++)
-            write_search(&out, tuning_table_model(all->tables[table]), &entries[i]);
+            write_search(&asked->reply, all->tables[table]->model, &entries[i]);
     free(entries);
-    connection_reply(asked->from, &out);
     return true;
 }

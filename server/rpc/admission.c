@@ -78,11 +78,13 @@ static const error *error_of(const rpc_request *rpc) {
 
 static void record_metrics(metrics *counts, const request *req) {
     const char *method = req->call.op->name;
-    if (req->started_ns)
-        metrics_time_request(counts, method, request_backend(req), req->started_ns - req->admitted_ns,
-                             now_ns() - req->started_ns);
+    if (req->started_ns) {
+        metrics_observe(counts, method, QUEUED_TIME, request_backend(req),
+                        req->started_ns - req->admitted_ns);
+        metrics_observe(counts, method, RUNNING_TIME, request_backend(req), now_ns() - req->started_ns);
+    }
     if (req->batch_size)
-        metrics_count_batch(counts, method, request_backend(req), req->batch_size);
+        metrics_observe(counts, method, BATCH_SIZE, request_backend(req), req->batch_size);
 }
 
 /* A ragged result may outgrow what was reserved for it. If the quota cannot cover the rest, the request is
@@ -237,7 +239,7 @@ static void register_request(admission *self, invocation *asked, rpc_request *rp
 /* A tiny request runs on the loop, unless its client pipelines and there are cores for workers to help. The
  * benchmark row `small` gains from it. */
 static bool runs_on_the_loop(const connection *owner, const request *req) {
-    bool pipelined = !inbox_is_empty(&owner->in) || owner->in_flight > 1;
+    bool pipelined = message_buffer_held(&owner->in.buffer) > 0 || owner->in_flight > 1;
     return request_backend(req) == BACKEND_CPU && request_is_tiny(req) &&
            !(pipelined && owner->set->settings->threads > 2);
 }

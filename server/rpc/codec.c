@@ -5,9 +5,6 @@
 #include "server/net/reply.h"
 
 #include <inttypes.h>
-#include <string.h>
-
-enum { DESCRIPTOR_KEYS = 6 };
 
 typedef struct decoder {
     const region_finder *regions;
@@ -15,34 +12,14 @@ typedef struct decoder {
     error *err;
 } decoder;
 
-/* Copies a descriptor that has neither data nor a region into `pairs`, and adds a region so that it can be
- * read. False for any other value. */
-static bool add_region_key(const msgpack_object *value, msgpack_object_kv *pairs, uint32_t *count) {
-    if (value->type != MSGPACK_OBJECT_MAP || value->via.map.size > DESCRIPTOR_KEYS)
-        return false;
-    for (const msgpack_object_kv *pair = value->via.map.ptr; pair < value->via.map.ptr + value->via.map.size;
-         pair++) {
-        if (!value_is_string(&pair->key, "data") && !value_is_string(&pair->key, "region"))
-            pairs[(*count)++] = *pair;
-        else if (pair->val.type != MSGPACK_OBJECT_NIL)
-            return false;
-    }
-    pairs[(*count)++] = (msgpack_object_kv){{MSGPACK_OBJECT_STR, .via.str = {6, "region"}},
-                                            {.type = MSGPACK_OBJECT_POSITIVE_INTEGER}};
-    return true;
-}
-
 static bool bind_tensor(const decoder *self, const msgpack_object *value, const char *name, binding *bound) {
     static region no_memory = {.writable = true};
-    msgpack_object_kv pairs[DESCRIPTOR_KEYS + 1];
-    msgpack_object completed = {MSGPACK_OBJECT_MAP, .via.map.ptr = pairs};
-    bool shape_only = self->plans_only && add_region_key(value, pairs, &completed.via.map.size);
     descriptor tensor;
-    if (!descriptor_read(shape_only ? &completed : value, name, &tensor, self->err))
+    if (!descriptor_read(value, name, self->plans_only, &tensor, self->err))
         return false;
-    *bound = (binding){shape_only ? &no_memory : NULL, (char *)tensor.data, tensor.span, tensor.layout,
-                       PLACED_IN_PLACE};
-    if (shape_only || !tensor.in_region)
+    *bound = (binding){tensor.lacks_memory ? &no_memory : NULL, (char *)tensor.data, tensor.span,
+                       tensor.layout, PLACED_IN_PLACE};
+    if (!tensor.in_region)
         return true;
     region *shared = self->regions->find(self->regions->context, tensor.region);
     if (!shared)
@@ -99,10 +76,8 @@ static bool decode_arg(const decoder *self, engine_call *call, size_t index, con
 
 static bool decode_out(const decoder *self, engine_call *call, const msgpack_object *out) {
     const msgpack_object *found[OP_MAX_RESULTS];
-    if (out->type != MSGPACK_OBJECT_MAP) {
-        value_refuse(out, "out", NULL, "a map from result names to tensors in regions", self->err);
-        return false;
-    }
+    if (out->type != MSGPACK_OBJECT_MAP)
+        return FAIL_VALUE(out, "out", NULL, "a map from result names to tensors in regions", self->err);
     if (!value_match_keys(out, "out", call->op->results, call->op->result_count, found, self->err))
         return false;
     for (size_t i = 0; i < call->op->result_count; i++) {

@@ -61,7 +61,7 @@ static bool call_method(dispatcher *self, const msgpack_object *parts, invocatio
     return own->call(own->module, asked, err);
 }
 
-static bool decode(const message *received, msgpack_zone *zone, msgpack_object *whole, error *err) {
+static bool decode(const raw_message *received, msgpack_zone *zone, msgpack_object *whole, error *err) {
     size_t offset = 0;
     if (received->owner &&
         msgpack_unpack(received->bytes, received->length, &offset, zone, whole) == MSGPACK_UNPACK_SUCCESS)
@@ -71,7 +71,7 @@ static bool decode(const message *received, msgpack_zone *zone, msgpack_object *
 }
 
 void dispatch(dispatcher *self, connection *from) {
-    invocation asked = {.from = from, .id = inbox_peek_id(&from->in), .descriptor = -1};
+    invocation asked = {.from = from, .id = message_buffer_peek_id(&from->in.buffer), .descriptor = -1};
     asked.message = inbox_take(&from->in);
     from->set->requests++;
 
@@ -80,6 +80,8 @@ void dispatch(dispatcher *self, connection *from) {
     if (!decode(&asked.message, &self->zone, &whole, &err) || !check_envelope(&whole, &err) ||
         !call_method(self, whole.via.array.ptr, &asked, &err))
         connection_refuse(from, asked.id, asked.method, &err);
+    else if (asked.reply.length > 0 || asked.reply.failed)
+        connection_reply(from, &asked.reply);
     metrics_count_request(from->set->metrics, asked.method);
     msgpack_zone_clear(&self->zone);
     free(asked.message.owner);

@@ -11,8 +11,9 @@ typedef struct invocation {
     uint64_t id;
     const char *method;           /* the daemon's own copy of the name; NULL for an unknown one */
     const msgpack_object *params; /* a map */
-    message message;              /* a method that keeps it sets its owner to NULL */
+    raw_message message;          /* a method that keeps it sets its owner to NULL */
     int descriptor;               /* -1 if none came; closed afterwards */
+    writer reply;                 /* a method that replies at once may write here */
 } invocation;
 
 /* A method that is not an operator replies now or later, unless it returns an error. `module` is the struct

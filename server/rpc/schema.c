@@ -93,16 +93,14 @@ bool method_plan(void *module, invocation *asked, error *err) {
     size_t produced = 0;
     for (size_t i = 0; i < call.op->result_count; i++)
         produced += call.job.outputs[i].produced;
-    writer out = {0};
-    reply_begin_result(&out, asked->id, 1);
-    write_string(&out, "results");
-    write_map(&out, produced);
+    reply_begin_result(&asked->reply, asked->id, 1);
+    write_string(&asked->reply, "results");
+    write_map(&asked->reply, produced);
     for (size_t i = 0; i < call.op->result_count; i++) {
         if (call.job.outputs[i].produced) {
-            write_string(&out, call.op->results[i]);
-            write_planned(&out, &call.job.outputs[i]);
+            write_string(&asked->reply, call.op->results[i]);
+            write_planned(&asked->reply, &call.job.outputs[i]);
         }
     }
-    connection_reply(asked->from, &out);
     return true;
 }

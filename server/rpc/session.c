@@ -36,10 +36,11 @@ static void refuse_and_stop(connection *self, uint64_t id, const error *err) {
 
 static void end_input(connection *self) {
     static const error cut_short = {KILN_BAD_REQUEST, "the stream ended inside a message"};
-    if (inbox_is_empty(&self->in))
+    if (message_buffer_held(&self->in.buffer) == 0)
         stop_reading(self);
     else
-        refuse_and_stop(self, inbox_peek_id(&self->in), self->set->draining ? &shutting_down : &cut_short);
+        refuse_and_stop(self, message_buffer_peek_id(&self->in.buffer),
+                        self->set->draining ? &shutting_down : &cut_short);
 }
 
 static void handle_messages(connection *self) {
@@ -52,12 +53,13 @@ static void handle_messages(connection *self) {
             return;
         }
         error err;
-        frame_state state = inbox_scan(&self->in, self->set->settings->max_message_bytes, &err);
+        frame_state state =
+            message_buffer_scan(&self->in.buffer, self->set->settings->max_message_bytes, &err);
         self->messages_handled += state == FRAME_COMPLETE;
         if (state == FRAME_COMPLETE)
-            dispatch(self->dispatcher, self);
+            dispatch(self->set->dispatcher, self);
         else if (state == FRAME_REFUSED)
-            refuse_and_stop(self, inbox_peek_id(&self->in), &err);
+            refuse_and_stop(self, message_buffer_peek_id(&self->in.buffer), &err);
         else if (self->input_ended)
             end_input(self);
         else
@@ -79,18 +81,18 @@ static void receive(connection *self) {
          reads++) {
         error over_quota;
         if (inbox_growth(&self->in) > 0 && !quota_grant(self, inbox_growth(&self->in), &over_quota)) {
-            refuse_and_stop(self, inbox_peek_id(&self->in), &over_quota);
+            refuse_and_stop(self, message_buffer_peek_id(&self->in.buffer), &over_quota);
             return;
         }
-        size_t held = self->in.end - self->in.start;
+        size_t held = message_buffer_held(&self->in.buffer);
         event = inbox_receive(&self->in, self->socket);
         if (self->out.bytes == 0 && held == 0)
             connection_reset_stall(self);
         else if (self->out.bytes == 0)
-            connection_note_progress(self, self->in.end - self->in.start - held);
+            connection_note_progress(self, message_buffer_held(&self->in.buffer) - held);
         self->input_ended = event == INBOX_END;
         if (event == INBOX_NO_MEMORY)
-            refuse_and_stop(self, inbox_peek_id(&self->in), &no_memory);
+            refuse_and_stop(self, message_buffer_peek_id(&self->in.buffer), &no_memory);
         handle_messages(self);
     }
 }
@@ -133,7 +135,7 @@ static void start_closing(connection *self) {
     uv_close((uv_handle_t *)&self->poll, on_closed);
     inbox_destroy(&self->in);
     outbox_destroy(&self->out);
-    admission_stop_all(self->dispatcher->admission, self, KILN_CANCELLED);
+    admission_stop_all(self->set->dispatcher->admission, self, KILN_CANCELLED);
     mappings_drop_all(self);
 }
 
@@ -177,10 +179,4 @@ bool session_flush_all(connection_set *clients) {
         flush(client);
     }
     return any;
-}
-
-void session_open(dispatcher *methods, int socket) {
-    connection *opened = connection_open(methods->admission->clients, socket);
-    if (opened)
-        opened->dispatcher = methods;
 }

@@ -5,9 +5,6 @@
 
 #include "server/rpc/dispatch.h"
 
-/* Takes the socket, also when it fails. */
-void session_open(dispatcher *methods, int socket);
-
 /* Does what follows from the changes to each dirty connection, which may free it. False if none was dirty. */
 bool session_flush_all(connection_set *clients);
 

@@ -1,6 +1,5 @@
 #include "server/sched/batcher.h"
 
-#include "engine/brief_lock.h"
 #include "proto/polling.h"
 
 #include <math.h>
@@ -9,20 +8,10 @@
 #define OVERHEAD_US 5.0
 
 void batcher_init(batcher *self, const batcher_rules *rules) {
-    *self = (batcher){.rules = *rules};
+    *self = (batcher){
+        .rules = *rules, .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .wake = PTHREAD_COND_INITIALIZER};
     for (unsigned tier = 0; tier < TIER_COUNT; tier++)
         TAILQ_INIT(&self->queues[tier].requests);
-    brief_lock_init(&self->lock);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self->wake, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-}
-
-void batcher_destroy(batcher *self) {
-    pthread_cond_destroy(&self->wake);
-    pthread_mutex_destroy(&self->lock);
 }
 
 /* A signal costs the loop about as much as decoding a request, so only one is under way at a time. */
@@ -165,7 +154,7 @@ static bool sleep_until(batcher *self, uint64_t end_ns) {
     struct timespec end = timespec_of(end_ns);
     self->sleeping++;
     int result = end_ns == NEVER ? pthread_cond_wait(&self->wake, &self->lock)
-                                 : pthread_cond_timedwait(&self->wake, &self->lock, &end);
+                                 : pthread_cond_clockwait(&self->wake, &self->lock, CLOCK_MONOTONIC, &end);
     self->sleeping--;
     self->waking = false;
     return result == 0;

@@ -36,7 +36,7 @@ typedef struct fair_queue {
 
 typedef struct batcher {
     batcher_rules rules;
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* adaptive, since it is held only for moments */
     pthread_cond_t wake;
     fair_queue queues[TIER_COUNT];
     unsigned last_tier;
@@ -62,7 +62,6 @@ typedef struct batch_ticket {
 } batch_ticket;
 
 void batcher_init(batcher *self, const batcher_rules *rules);
-void batcher_destroy(batcher *self);
 
 void batcher_push(batcher *self, request *req);
 

@@ -1,12 +1,12 @@
 /* Loads the tuning tables at start, and saves their finished entries from a thread of its own. */
 #include "server/sched/tuning.h"
 
+#include "proto/clock.h"
 #include "server/observe/log.h"
 #include "server/sched/tuning_file.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #define FILE_NAME "tuning"
@@ -16,14 +16,14 @@ enum { SAVE_DELAY_S = 1 };
 
 static tuning_table *table_of(const tuning *self, const char *model) {
     for (size_t i = 0; i < self->table_count; i++)
-        if (strcmp(tuning_table_model(self->tables[i]), model) == 0)
+        if (strcmp(self->tables[i]->model, model) == 0)
             return self->tables[i];
     return NULL;
 }
 
 const op_tuner *tuning_tuner(const tuning *self, const char *model) {
     const tuning_table *table = table_of(self, model);
-    return table ? tuning_table_tuner(table) : NULL;
+    return table ? &table->tuner : NULL;
 }
 
 static void warn_once(tuning *self, const error *problem) {
@@ -66,7 +66,7 @@ static bool merge_profiled(tuning_table *table, tuning_records *all, error *err)
     bool merged = true;
     for (size_t i = 0, count = tuning_table_copy(table, entries); merged && i < count; i++)
         if (tuning_entry_has_ended(&entries[i]))
-            merged = tuning_records_merge(all, tuning_table_model(table), &entries[i], err);
+            merged = tuning_records_merge(all, table->model, &entries[i], err);
     free(entries);
     return merged;
 }
@@ -99,10 +99,9 @@ static bool wait_for_changes(tuning *self, bool *stopping) {
     pthread_mutex_lock(&self->lock);
     while (!self->dirty && !self->stopping)
         pthread_cond_wait(&self->changed, &self->lock);
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec += SAVE_DELAY_S;
-    while (!self->stopping && pthread_cond_timedwait(&self->changed, &self->lock, &until) == 0)
+    struct timespec until = timespec_of(now_ns() + SAVE_DELAY_S * SECOND_NS);
+    while (!self->stopping &&
+           pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC, &until) == 0)
         continue;
     bool dirty = self->dirty;
     self->dirty = false;
@@ -135,19 +134,15 @@ static void mark_dirty(void *context) {
 }
 
 static void start_saver(tuning *self) {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-    pthread_mutex_init(&self->lock, NULL);
     self->has_saver = pthread_create(&self->saver, NULL, run_saver, self) == 0;
     if (!self->has_saver)
         warn_once(self, &(error){.message = "no thread can be started to write it"});
 }
 
 void tuning_start(tuning *self, const config *settings, const char *const *models, size_t count) {
-    *self = (tuning){.folder = state_folder_of(settings)};
+    *self = (tuning){.folder = state_folder_of(settings),
+                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .changed = PTHREAD_COND_INITIALIZER};
     for (size_t i = 0; i < count; i++) {
         if (table_of(self, models[i]))
             continue;
@@ -165,12 +160,9 @@ void tuning_start(tuning *self, const config *settings, const char *const *model
 
 void tuning_stop(tuning *self) {
     raise_flag(self, &self->stopping);
-    if (self->has_saver) {
+    if (self->has_saver)
         pthread_join(self->saver, NULL);
-        pthread_cond_destroy(&self->changed);
-        pthread_mutex_destroy(&self->lock);
-    }
     for (size_t i = 0; i < self->table_count; i++)
-        tuning_table_destroy(self->tables[i]);
+        free(self->tables[i]);
     *self = (tuning){0};
 }

@@ -142,7 +142,8 @@ bool worker_pool_start(worker_pool *self, device *target, const op_tuner *tuner,
         .cpu_level = settings->cpu_level,
         .spin_ns = settings->spin_us * MICROSECOND_NS,
         .tuner = tuner};
-    *self = (worker_pool){.done = done, .idle_ns = settings->idle_ms * MILLISECOND_NS};
+    *self = (worker_pool){
+        .done = done, .idle_ns = settings->idle_ms * MILLISECOND_NS, .fault_lock = PTHREAD_MUTEX_INITIALIZER};
     if (!engine_open(&self->engine, target, &options, err))
         return false;
     /* The CPU has a spare worker for each lower tier, so that short requests get past long ones. */
@@ -155,7 +156,6 @@ bool worker_pool_start(worker_pool *self, device *target, const op_tuner *tuner,
                                                 .on_expected = done.on_expected,
                                                 .context = done.context});
     sem_init(&self->worker_ready, 0, 0);
-    pthread_mutex_init(&self->fault_lock, NULL);
     if (start_workers(self, workers, err))
         return true;
     worker_pool_stop(self);
@@ -172,8 +172,6 @@ void worker_pool_stop(worker_pool *self) {
     for (size_t i = 0; i < self->worker_count; i++)
         pthread_join(self->workers[i].thread, NULL);
     free(self->workers);
-    batcher_destroy(&self->queue);
     engine_close(&self->engine);
-    pthread_mutex_destroy(&self->fault_lock);
     sem_destroy(&self->worker_ready);
 }

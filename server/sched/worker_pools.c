@@ -38,16 +38,12 @@ static void add_gpu(worker_pools *self, device *gpu) {
         self->devices[self->slot_count++] = gpu;
 }
 
-static bool names_gpus(const config *settings) {
-    return *settings->devices && strcasecmp(settings->devices, "all") != 0;
-}
-
 static bool choose_gpus(worker_pools *self, gpu_lister *list_gpus, error *err) {
     size_t count;
     device *gpus = list_gpus(&count, err);
-    for (size_t i = 0; !names_gpus(self->settings) && i < count; i++)
+    for (size_t i = 0; !*self->settings->devices && i < count; i++)
         add_gpu(self, &gpus[i]);
-    if (count == 0 || !names_gpus(self->settings))
+    if (count == 0 || !*self->settings->devices)
         return count > 0;
     char names[CONFIG_TEXT_BYTES], *rest;
     memcpy(names, self->settings->devices, sizeof names);
@@ -61,7 +57,7 @@ static bool choose_gpus(worker_pools *self, gpu_lister *list_gpus, error *err) {
                         strbuf_quote(name, strlen(name)).text, count - 1);
         add_gpu(self, &gpus[i]);
     }
-    return self->slot_count > FIRST_GPU_SLOT || FAIL(err, KILN_BAD_ARGUMENT, "the list is empty");
+    return true;
 }
 
 static bool start_gpus(worker_pools *self, error *err) {
@@ -102,7 +98,7 @@ bool worker_pools_start(worker_pools *self, const config *settings, gpu_lister *
     if (settings->backend != CHOOSE_CPU &&
         !(choose_gpus(self, list_gpus, &no_gpu) && start_gpus(self, &no_gpu))) {
         self->slot_count = FIRST_GPU_SLOT;
-        if (names_gpus(settings))
+        if (*settings->devices)
             return FAIL(err, KILN_UNSUPPORTED, "--devices: %s", no_gpu.message);
         if (settings->backend == CHOOSE_CUDA)
             return FAIL(err, KILN_UNSUPPORTED, "--backend cuda needs a GPU, and none can be used: %s",

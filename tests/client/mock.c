@@ -200,7 +200,7 @@ uint64_t mock_uint(const mock_daemon *mock, const char *name) {
 static descriptor read_tensor(const msgpack_object *value, const char *name) {
     descriptor tensor;
     error err;
-    if (!descriptor_read(value, name, &tensor, &err))
+    if (!descriptor_read(value, name, false, &tensor, &err))
         fail_msg("%s", err.message);
     return tensor;
 }

@@ -117,7 +117,7 @@ TEST(inline_data_is_written_at_an_aligned_place) {
         size_t offset = before;
         assert_int_equal(msgpack_unpack_next(&unpacked, out.bytes, out.length, &offset),
                          MSGPACK_UNPACK_SUCCESS);
-        assert_true(descriptor_read(&unpacked.data, "tensor", &read, &err));
+        assert_true(descriptor_read(&unpacked.data, "tensor", false, &read, &err));
         assert_true(read.span == 0 || read.data == data);
         msgpack_unpacked_destroy(&unpacked);
         writer_free(&out);

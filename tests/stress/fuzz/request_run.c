@@ -1,6 +1,6 @@
 /* Runs a valid request on the CPU twice, over different leftovers. The results must be the same, or else they
  * could show another client's data. Each tensor has a block of its own, so that ASan guards its ends. */
-#include "engine/outputs.h"
+#include "engine/engine.h"
 #include "tests/stress/fuzz/fuzz.h"
 #include "tests/stress/fuzz/request.h"
 
@@ -68,7 +68,7 @@ static bool run_to_the_end(trial *run, cpu_level level) {
         cpu->run(&batch);
     }
     if (job->err.code == KILN_OK)
-        outputs_fit(&run->call);
+        engine_results_fit(&run->call);
     return true;
 }
 

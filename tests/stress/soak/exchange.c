@@ -81,7 +81,7 @@ uint64_t exchange_write(wire *link, const example *sample, const mapping *region
 descriptor exchange_find(const example_tensor *due, const msgpack_object *result, const mapping *region) {
     descriptor found;
     error err;
-    if (!descriptor_read(field(result, due->name), due->name, &found, &err))
+    if (!descriptor_read(field(result, due->name), due->name, false, &found, &err))
         fail("a reply is malformed: %s", err.message);
     if (found.in_region != (due->place != NULL) || found.layout.dtype != due->layout.dtype ||
         !layout_is_contiguous(&found.layout) ||
