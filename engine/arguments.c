@@ -36,6 +36,10 @@ void engine_call_init(engine_call *call, const op *method, size_t max_reply_byte
     call->asked_backend = ANY_BACKEND;
 }
 
+static const char *separator_before(bool is_first, bool is_last) {
+    return is_first ? "" : is_last ? " or " : ", ";
+}
+
 static strbuf expectation(const op_param *param) {
     strbuf expected = {""};
     if (param->kind == PARAM_BOOL)
@@ -43,10 +47,7 @@ static strbuf expectation(const op_param *param) {
     if (param->kind == PARAM_TENSOR)
         return (strbuf){"a tensor"};
     for (size_t i = 0; param->choices && param->choices[i]; i++)
-        strbuf_append(&expected, "%s\"%s\"",
-                      i == 0                  ? ""
-                      : param->choices[i + 1] ? ", "
-                                              : " or ",
+        strbuf_append(&expected, "%s\"%s\"", separator_before(i == 0, !param->choices[i + 1]),
                       param->choices[i]);
     if (param->choices)
         return expected;
@@ -181,10 +182,7 @@ static bool read_tensor(engine_call *call, size_t index, const binding *bound) {
     strbuf expected = {""};
     for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
         if (param->dtypes >> dtype & 1)
-            strbuf_append(&expected, "%s%s",
-                          !*expected.text              ? ""
-                          : param->dtypes >> dtype > 1 ? ", "
-                                                       : " or ",
+            strbuf_append(&expected, "%s%s", separator_before(!*expected.text, param->dtypes >> dtype == 1),
                           dtype_name((kiln_dtype)dtype));
     return FAIL(&call->job.err, KILN_BAD_ARGUMENT, "%s.dtype: found %s, expected %s", param->name,
                 dtype_name(bound->layout.dtype), expected.text);

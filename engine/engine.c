@@ -17,17 +17,11 @@ void engine_close(engine *self) {
     memory_trim(&self->memory, 0, 0);
 }
 
-static void close_streams(executor *self, stream_priority count) {
-    device *target = self->engine->device;
-    while (count > 0)
-        target->table->close_stream(target, self->streams[--count]);
-}
-
 bool executor_open(executor *self, engine *owner, error *err) {
     *self = (executor){.engine = owner, .thread_pool = owner->thread_pool, .tuner = owner->options.tuner};
     for (stream_priority priority = 0; priority < STREAM_PRIORITY_COUNT; priority++) {
         if (!owner->device->table->open_stream(owner->device, priority, &self->streams[priority], err)) {
-            close_streams(self, priority);
+            executor_close(self);
             return false;
         }
     }
@@ -35,5 +29,8 @@ bool executor_open(executor *self, engine *owner, error *err) {
 }
 
 void executor_close(executor *self) {
-    close_streams(self, STREAM_PRIORITY_COUNT);
+    device *target = self->engine->device;
+    for (stream_priority priority = 0; priority < STREAM_PRIORITY_COUNT; priority++)
+        if (self->streams[priority])
+            target->table->close_stream(target, self->streams[priority]);
 }

@@ -34,7 +34,7 @@ static bool supply_spaces(batch_run *state) {
         memory_block **block = &state->spaces[space];
         if (memory->wanted <= (*block ? (*block)->bytes : 0))
             continue;
-        memory_give_back(state->pool, *block);
+        memory_give_back(state->pool, block);
         *block = memory_take(state->pool, space == OP_PINNED_SCRATCH ? MEMORY_PINNED : MEMORY_DEVICE,
                              memory->wanted, state->err);
         if (!*block)
@@ -115,14 +115,10 @@ static bool finish_copies(batch_run *state) {
 }
 
 static void give_back_memory(batch_run *state) {
-    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
-        memory_give_back(state->pool, state->staged[kind]);
-        state->staged[kind] = NULL;
-    }
-    for (int space = 0; space < OP_SPACE_COUNT; space++) {
-        memory_give_back(state->pool, state->spaces[space]);
-        state->spaces[space] = NULL;
-    }
+    for (int kind = 0; kind < MEMORY_KIND_COUNT; kind++)
+        memory_give_back(state->pool, &state->staged[kind]);
+    for (int space = 0; space < OP_SPACE_COUNT; space++)
+        memory_give_back(state->pool, &state->spaces[space]);
 }
 
 static bool retire_finished(batch_run *state) {

@@ -35,7 +35,7 @@ static bool reserve(memory_pool *pool, memory_kind kind, size_t bytes, size_t li
     return true;
 }
 
-static void unreserve(memory_pool *pool, memory_kind kind, size_t bytes) {
+void memory_unreserve(memory_pool *pool, memory_kind kind, size_t bytes) {
     if (is_shared(pool, kind))
         atomic_fetch_sub(&pinned_for_all_gpus, bytes);
     atomic_fetch_sub(&pool->held[kind], bytes);
@@ -43,10 +43,6 @@ static void unreserve(memory_pool *pool, memory_kind kind, size_t bytes) {
 
 bool memory_reserve_pin(memory_pool *pool, size_t bytes) {
     return reserve(pool, MEMORY_PINNED, bytes, pool->budget[MEMORY_PINNED] / 2);
-}
-
-void memory_unreserve_pin(memory_pool *pool, size_t bytes) {
-    unreserve(pool, MEMORY_PINNED, bytes);
 }
 
 /* Size classes are powers of two, so that batches which differ a little share blocks. Past 64 MiB they are
@@ -78,7 +74,7 @@ static memory_block *allocate(memory_pool *pool, memory_kind kind, size_t bytes)
     void *data = block ? pool->device->table->allocate(pool->device, kind, bytes) : NULL;
     if (!data) {
         free(block);
-        unreserve(pool, kind, bytes);
+        memory_unreserve(pool, kind, bytes);
         return NULL;
     }
     *block = (memory_block){.data = data, .bytes = bytes, .kind = kind};
@@ -130,7 +126,9 @@ void memory_note_shortage(memory_pool *pool) {
     atomic_store(&pool->short_until_ns, now_ns() + SHORTAGE_NS);
 }
 
-void memory_give_back(memory_pool *pool, memory_block *block) {
+void memory_give_back(memory_pool *pool, memory_block **held) {
+    memory_block *block = *held;
+    *held = NULL;
     if (!block)
         return;
     if (block->kind == MEMORY_DEVICE)
@@ -167,7 +165,7 @@ uint64_t memory_trim(memory_pool *pool, size_t keep_bytes, uint64_t idle_ns) {
         memory_block *block = surplus;
         surplus = block->next;
         pool->device->table->release(pool->device, block->kind, block->data);
-        unreserve(pool, block->kind, block->bytes);
+        memory_unreserve(pool, block->kind, block->bytes);
         atomic_fetch_add(&pool->frees, 1);
         free(block);
     }

@@ -38,8 +38,8 @@ memory_block *memory_take(memory_pool *pool, memory_kind kind, size_t bytes, err
 size_t memory_optional_budget(const memory_pool *pool);
 void memory_note_shortage(memory_pool *pool);
 
-/* `block` may be NULL. */
-void memory_give_back(memory_pool *pool, memory_block *block);
+/* Leaves `*held` NULL, which it may be already. */
+void memory_give_back(memory_pool *pool, memory_block **held);
 
 /* Frees the blocks that have been idle for `idle_ns`, but for the smallest ones up to `keep_bytes` in all.
  * Returns the time at which the next block will be due, or NEVER. */
@@ -48,6 +48,6 @@ uint64_t memory_trim(memory_pool *pool, size_t keep_bytes, uint64_t idle_ns);
 /* Counts a region's pinned bytes against the budget. Regions get only half of it, since they can be copied
  * instead, and the pool cannot do without. */
 bool memory_reserve_pin(memory_pool *pool, size_t bytes);
-void memory_unreserve_pin(memory_pool *pool, size_t bytes);
+void memory_unreserve(memory_pool *pool, memory_kind kind, size_t bytes);
 
 #endif

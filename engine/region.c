@@ -72,7 +72,7 @@ static bool pin_piece(region *shared, size_t piece) {
     shared->piece_is_pinned[piece] =
         pool->device->table->pin(pool->device, shared->base + piece * PIECE_BYTES, bytes);
     if (!shared->piece_is_pinned[piece]) {
-        memory_unreserve_pin(pool, bytes);
+        memory_unreserve(pool, MEMORY_PINNED, bytes);
         shared->refuses_pinning = true;
     }
     return shared->piece_is_pinned[piece];
@@ -107,7 +107,7 @@ void region_close(region *shared) {
     for (size_t piece = 0; shared->piece_is_pinned && piece < piece_count(shared); piece++) {
         if (shared->piece_is_pinned[piece]) {
             pool->device->table->unpin(pool->device, shared->base + piece * PIECE_BYTES);
-            memory_unreserve_pin(pool, piece_bytes(shared, piece));
+            memory_unreserve(pool, MEMORY_PINNED, piece_bytes(shared, piece));
         }
     }
     free(shared->piece_is_pinned);

@@ -31,14 +31,6 @@ static void work(helper_pool *self, unsigned thread) {
         self->task(self->context, index, thread);
 }
 
-static void poll_for_call(helper_pool *self) {
-    unsigned seen = atomic_load(&self->calls);
-    pthread_mutex_unlock(&self->lock);
-    for (uint64_t end = now_ns() + SPIN_NS; atomic_load(&self->calls) == seen && spin_until(end);)
-        continue;
-    pthread_mutex_lock(&self->lock);
-}
-
 static void *help(void *argument) {
     helper_pool *self = argument;
     pthread_setname_np(pthread_self(), "kiln-pool");
@@ -46,7 +38,7 @@ static void *help(void *argument) {
     for (bool has_worked = false; !self->closing;) {
         if (self->next_thread >= self->thread_end) {
             if (has_worked)
-                poll_for_call(self);
+                poll_unlocked(&self->lock, &self->calls, now_ns() + SPIN_NS);
             else
                 pthread_cond_wait(&self->called, &self->lock);
             has_worked = false;

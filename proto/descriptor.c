@@ -97,19 +97,12 @@ bool descriptor_fits(const descriptor *tensor, uint64_t region_bytes) {
     return tensor->offset <= region_bytes && tensor->span <= region_bytes - tensor->offset;
 }
 
-static void write_counts(writer *out, int field, const int64_t *counts, int rank) {
-    write_string(out, fields[field]);
-    write_array(out, (size_t)rank);
-    for (int axis = 0; axis < rank; axis++)
-        write_int(out, counts[axis]);
-}
-
 static void write_shape(writer *out, const layout *tensor, size_t more_fields) {
     bool strided = !layout_is_contiguous(tensor);
     write_map(out, 1 + (size_t)strided + more_fields);
-    write_counts(out, SHAPE, tensor->shape, tensor->rank);
+    write_ints_field(out, fields[SHAPE], tensor->shape, tensor->rank);
     if (strided)
-        write_counts(out, STRIDES, tensor->strides, tensor->rank);
+        write_ints_field(out, fields[STRIDES], tensor->strides, tensor->rank);
 }
 
 /* MessagePack lets a short string take a header that is one or two bytes longer than it needs. */

@@ -8,7 +8,9 @@
 
 #include "proto/clock.h"
 
+#include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 /* A client polls for its replies. The benchmark row `small` gains from it. */
@@ -46,6 +48,15 @@ static inline bool spin_until(uint64_t end_ns) {
         return false;
     sched_yield();
     return true;
+}
+
+/* Releases a held lock until the counter changes or `end_ns` has come. */
+static inline void poll_unlocked(pthread_mutex_t *lock, atomic_uint *counter, uint64_t end_ns) {
+    unsigned seen = atomic_load(counter);
+    pthread_mutex_unlock(lock);
+    while (atomic_load(counter) == seen && spin_until(end_ns))
+        continue;
+    pthread_mutex_lock(lock);
 }
 
 #endif

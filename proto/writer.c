@@ -34,12 +34,12 @@ void write_raw(writer *out, const void *bytes, size_t length) {
     }
 }
 
-static int append(void *out, const char *bytes, size_t length) {
+int writer_append(void *out, const char *bytes, size_t length) {
     write_raw(out, bytes, length);
     return 0;
 }
 
-#define PACKER(out) (&(msgpack_packer){(out), append})
+#define PACKER(out) (&(msgpack_packer){(out), writer_append})
 
 void write_nil(writer *out) {
     msgpack_pack_nil(PACKER(out));
@@ -102,6 +102,13 @@ void write_map(writer *out, size_t pairs) {
 void write_uint_field(writer *out, const char *key, uint64_t value) {
     write_string(out, key);
     write_uint(out, value);
+}
+
+void write_ints_field(writer *out, const char *key, const int64_t *values, int count) {
+    write_string(out, key);
+    write_array(out, (size_t)count);
+    for (int i = 0; i < count; i++)
+        write_int(out, values[i]);
 }
 
 void write_string_field(writer *out, const char *key, const char *text) {

@@ -20,6 +20,8 @@ void writer_free(writer *out);
 bool writer_reserve(writer *out, size_t more);
 
 void write_raw(writer *out, const void *bytes, size_t length);
+/* This is write_raw as a msgpack_packer calls it. */
+int writer_append(void *out, const char *bytes, size_t length);
 void write_nil(writer *out);
 void write_bool(writer *out, bool value);
 void write_int(writer *out, int64_t value);
@@ -34,6 +36,7 @@ void write_map(writer *out, size_t pairs);
 void *write_bin_space(writer *out, size_t length);
 
 void write_uint_field(writer *out, const char *key, uint64_t value);
+void write_ints_field(writer *out, const char *key, const int64_t *values, int count);
 void write_string_field(writer *out, const char *key, const char *text);
 
 #endif

@@ -33,8 +33,7 @@ int main(int argc, char **argv) {
     config_outcome outcome = config_parse(&settings, argc, argv, &err);
     if (outcome == CONFIG_DONE)
         return EXIT_SUCCESS;
-    if (outcome == CONFIG_REFUSED ||
-        !address_resolve(*settings.socket_path ? settings.socket_path : NULL, &where, &err)) {
+    if (outcome == CONFIG_REFUSED || !address_resolve(settings.socket_path, &where, &err)) {
         log_line(LOG_LEVEL_ERROR, "%s", err.message);
         return EXIT_USAGE;
     }
@@ -49,7 +48,7 @@ int main(int argc, char **argv) {
         worker_pools_start(&self.pools, &self.settings, device_list_gpus, server_completion(&self), &err) &&
         server_run(&self, &where, &err);
     worker_pools_stop(&self.pools);
-    pool_totals gpus = stats_gpu_totals(&self.pools);
+    pool_totals gpus = stats_sum_pools(&self.pools, FIRST_GPU_SLOT, self.pools.slot_count);
     server_destroy(&self);
 
     if (served)

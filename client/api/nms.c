@@ -76,13 +76,6 @@ kiln_status kiln_nms_call(kiln_client *client, const kiln_tensor *boxes, const k
     return make_call(client, boxes, scores, options, &chosen, call);
 }
 
-static int64_t element_count(const kiln_tensor *tensor) {
-    int64_t elements = 1;
-    for (int axis = 0; axis < tensor->rank; axis++)
-        elements *= tensor->shape[axis];
-    return elements;
-}
-
 static bool is_on_gpu(const kiln_call *call, const void *data) {
     return call->client->transport->is_on_gpu(call, data);
 }
@@ -137,7 +130,7 @@ static bool rows_are_valid(const kiln_detections *found, const kiln_tensor *indi
 static int64_t box_values_of(const kiln_tensor *boxes, int64_t rows, const nms_request *asked) {
     bool rotated = boxes->rank > 0 && boxes->shape[boxes->rank - 1] == ROTATED_VALUES;
     int64_t values = asked->known ? asked->box_values : rotated ? ROTATED_VALUES : UPRIGHT_VALUES;
-    return element_count(boxes) == rows * values ? values : 0;
+    return tensor_elements(boxes) == rows * values ? values : 0;
 }
 
 static kiln_status read_parents(kiln_detections *found) {
@@ -148,7 +141,7 @@ static kiln_status read_parents(kiln_detections *found) {
     kiln_status status = read_column(found->call, "parents", KILN_I32, &parents);
     if (status != KILN_OK)
         return status;
-    int64_t all = element_count(&parents), each = found->images > 0 ? all / found->images : 0;
+    int64_t all = tensor_elements(&parents), each = found->images > 0 ? all / found->images : 0;
     if (each * found->images != all || (asked->known && found->images > 0 && each != asked->boxes_per_image))
         return REPORT(KILN_BAD_REPLY, "parents: found %" PRId64 " in the reply, expected one for each box",
                       all);
@@ -169,7 +162,7 @@ static kiln_status read_values(kiln_call *call, const kiln_tensor *values, const
     *wide = values->data;
     if (is_on_gpu(call, values->data))
         return KILN_OK;
-    size_t count = (size_t)element_count(values);
+    size_t count = (size_t)tensor_elements(values);
     float *rounded = call->client->transport->allocate(call, count * sizeof *rounded);
     if (!rounded)
         return REPORT_NO_MEMORY("a result");
@@ -195,14 +188,14 @@ kiln_status kiln_nms_result(kiln_call *call, const kiln_detections **detections)
     if (has_boxes && (status = read_column(call, "boxes", KILN_F32, &boxes)) != KILN_OK)
         return status;
 
-    kiln_detections found = {.images = element_count(&counts),
-                             .rows = element_count(&indices),
+    kiln_detections found = {.images = tensor_elements(&counts),
+                             .rows = tensor_elements(&indices),
                              .counts = counts.data,
                              .indices = indices.data,
                              .classes = classes.data,
                              .call = call};
     found.box_values = has_boxes ? box_values_of(&boxes, found.rows, &call->nms) : 0;
-    if (element_count(&classes) != found.rows || element_count(&scores) != found.rows ||
+    if (tensor_elements(&classes) != found.rows || tensor_elements(&scores) != found.rows ||
         (has_boxes && found.box_values == 0) || !rows_are_valid(&found, &indices, &call->nms))
         return REPORT(KILN_BAD_REPLY,
                       "the reply's %" PRId64 " counts and %" PRId64

@@ -3,14 +3,6 @@
 /* Fewer rows cost less in the reply than their descriptors would. The maximum keeps the region small. */
 enum { MIN_ROWS = 2048, MAX_ROWS = 1 << 20 };
 
-/* The count is a double, since nothing has checked the shapes against each other yet. */
-static double score_count(const kiln_tensor *scores) {
-    double count = 1;
-    for (int axis = 0; axis < scores->rank; axis++)
-        count *= (double)scores->shape[axis];
-    return count;
-}
-
 static double capped(double rows, int64_t cap, double times) {
     return cap >= 0 && (double)cap * times < rows ? (double)cap * times : rows;
 }
@@ -19,7 +11,7 @@ static double capped(double rows, int64_t cap, double times) {
  * count, so that small results stay in the reply. */
 static double max_rows(const kiln_call *call, const kiln_tensor *scores, const kiln_nms_options *options) {
     double images = (double)call->nms.images, boxes = (double)call->nms.boxes_per_image;
-    double columns = score_count(scores) / (boxes * images),
+    double columns = (double)tensor_elements(scores) / (boxes * images),
            rows = options->best_class ? boxes : boxes * columns;
     if (!options->classes)
         rows = capped(rows, options->max_per_class, columns);
@@ -74,7 +66,7 @@ kiln_status nms_use_result_region(kiln_call *call, const kiln_tensor *boxes, con
     for (int i = 0; i < COLUMNS; i++)
         rows_bytes += bytes_of(&columns[i], rows);
     size_t parents_bytes =
-        options->return_parents ? rows_to_reserve(score_count(scores)) * sizeof(int32_t) : 0;
+        options->return_parents ? rows_to_reserve((double)tensor_elements(scores)) * sizeof(int32_t) : 0;
     if (rows_bytes + parents_bytes == 0)
         return KILN_OK;
     char *memory = NULL;

@@ -16,6 +16,14 @@ typedef struct tensor_view {
 /* Checks a tensor without reading its data. Errors speak of the argument `name`. */
 bool tensor_describe(const kiln_tensor *tensor, const char *name, tensor_view *view, error *err);
 
+/* The tensor must have been checked. */
+static inline int64_t tensor_elements(const kiln_tensor *tensor) {
+    int64_t elements = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        elements *= tensor->shape[axis];
+    return elements;
+}
+
 /* A contiguous view gets its row-major strides back first. */
 void tensor_export(tensor_view *view, kiln_tensor *tensor);
 

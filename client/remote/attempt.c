@@ -133,7 +133,11 @@ void attempt_end(attempt *request, const error *outcome, reply *answer) {
 }
 
 /* Without memory for the message, the request runs to its end, as a cancelled one may anyway. */
-static void send_cancel(attempt *request) {
+void attempt_cancel(attempt *request) {
+    if (request->id == 0) {
+        attempt_end(request, &call_cancelled, NULL);
+        return;
+    }
     if (request->cancelled)
         return;
     request->cancelled = true;
@@ -143,19 +147,12 @@ static void send_cancel(attempt *request) {
     attempt_start_internal(cancel);
 }
 
-void attempt_cancel(attempt *request) {
-    if (request->id == 0)
-        attempt_end(request, &call_cancelled, NULL);
-    else
-        send_cancel(request);
-}
-
 void attempt_abandon(attempt *request, const error *outcome) {
     if (request->id == 0) {
         attempt_end(request, outcome, NULL);
         return;
     }
-    send_cancel(request);
+    attempt_cancel(request);
     request->abandoned = true;
     finish_call(request->call, outcome);
 }

@@ -116,17 +116,12 @@ static const region_use *output_named(const remote_call *call, const msgpack_obj
     return NULL;
 }
 
-static int append(void *out, const char *bytes, size_t length) {
-    write_raw(out, bytes, length);
-    return 0;
-}
-
 /* Rewrites the reply as a daemon that shared the regions would have sent it. */
 static bool describe_outputs(const remote_call *call, const reply *answer, reply *described, error *err) {
     static const uint8_t reply_start[] = {0x94, 0x01, 0x00, 0xc0};
     const msgpack_object_map *results = &answer->result->via.map;
     writer out = {0};
-    msgpack_packer packer = {&out, append};
+    msgpack_packer packer = {&out, writer_append};
     write_raw(&out, reply_start, sizeof reply_start);
     write_map(&out, results->size);
     for (const msgpack_object_kv *pair = results->ptr; pair < results->ptr + results->size; pair++) {

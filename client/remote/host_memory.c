@@ -36,12 +36,8 @@ bool host_memory_share(size_t size, char **data, int *memfd, error *err) {
     return false;
 }
 
-void host_memory_unmap(char *data, size_t size) {
-    munmap(data, size);
-}
-
 void host_memory_free(char *data, size_t size, int memfd) {
-    host_memory_unmap(data, size);
+    munmap(data, size);
     close(memfd);
 }
 

@@ -145,9 +145,7 @@ static const char *reason_not_to_resend(const attempt *request) {
         return "that has happened to it too often; see the daemon's log";
     if (may_have_clobbered_its_input(request))
         return "its output overlaps an input; fill the input again, and submit it anew";
-    if (attempt_unwritten_bytes(request) > 0)
-        return NULL;
-    if (request->met_device_failure)
+    if (request->met_device_failure && attempt_unwritten_bytes(request) == 0)
         return "the GPU had failed on it before; see the daemon's log";
     return NULL;
 }

@@ -4,6 +4,8 @@
 #include "client/remote/region.h"
 #include "client/remote/request.h"
 
+#include <sys/mman.h>
+
 /* The pages that a region has left. Requests that were sent before that still write their outputs there. */
 typedef struct old_pages {
     list link; /* in the client's `old_pages`, oldest first */
@@ -99,7 +101,7 @@ void relocation_drop_old_pages(remote_client *client) {
         if (left->move > seen_by_all)
             return;
         list_remove(link);
-        host_memory_unmap(left->data, left->size);
+        munmap(left->data, left->size);
         free(left);
     }
 }

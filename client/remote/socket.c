@@ -93,7 +93,6 @@ receive_result socket_receive(int connected, message_buffer *in) {
     if (must_grow && !writer_reserve(buffer, missing + USUAL_BUFFER_BYTES))
         return RECEIVE_NO_MEMORY;
     spare = buffer->capacity - buffer->length;
-
     size_t wanted = spare < missing + USUAL_BUFFER_BYTES ? spare : missing + USUAL_BUFFER_BYTES;
     ssize_t received = recv(connected, buffer->bytes + buffer->length, wanted, 0);
     if (received <= 0)

@@ -13,15 +13,6 @@ static void sleep_until_ready(const remote_client *client, uint64_t now, uint64_
     ppoll(&ready, 1, wake_at == NEVER ? NULL : &left, NULL);
 }
 
-static void poll_or_sleep(remote_client *client, uint64_t idle_since, uint64_t now, uint64_t deadline) {
-    if (client->conn.socket < 0 || !polling_is_due(&client->polls, idle_since, now)) {
-        sleep_until_ready(client, now, deadline);
-        return;
-    }
-    sched_yield();
-    polling_note_yield(&client->polls, now, now_ns());
-}
-
 /* The wait gives up only when nothing can move, so that an edge-triggered event loop misses nothing. */
 bool wait_until(remote_client *client, wait_condition holds, const void *subject, uint64_t deadline) {
     uint64_t idle_since = now_ns();
@@ -35,8 +26,11 @@ bool wait_until(remote_client *client, wait_condition holds, const void *subject
             break;
         } else if (now >= deadline) {
             return false;
+        } else if (client->conn.socket >= 0 && polling_is_due(&client->polls, idle_since, now)) {
+            sched_yield();
+            polling_note_yield(&client->polls, now, now_ns());
         } else {
-            poll_or_sleep(client, idle_since, now, deadline);
+            sleep_until_ready(client, now, deadline);
         }
     }
     sending_proceed(client); /* the last replies may have released held calls */

@@ -29,23 +29,20 @@ void outbox_destroy(outbox *self) {
 }
 
 bool outbox_add(outbox *self, writer *reply) {
-    bool kept = false;
-    if (!reply->failed && self->last && self->last->content.length + reply->length < JOIN_BELOW) {
-        write_raw(&self->last->content, reply->bytes, reply->length);
-        kept = !self->last->content.failed;
-        self->bytes += kept ? reply->length : 0;
-    } else if (!reply->failed) {
-        chunk *added = malloc(sizeof *added);
-        if (added) {
-            *added = (chunk){.content = *reply};
-            *(self->last ? &self->last->next : &self->first) = added;
-            self->last = added;
-            self->bytes += reply->length;
-            *reply = (writer){0};
-            kept = true;
-        }
+    bool joins = self->last && self->last->content.length + reply->length < JOIN_BELOW;
+    chunk *target = reply->failed ? NULL : joins ? self->last : malloc(sizeof *target);
+    size_t bytes = reply->length;
+    if (target && joins) {
+        write_raw(&target->content, reply->bytes, bytes);
+    } else if (target) {
+        *target = (chunk){.content = *reply};
+        *(self->last ? &self->last->next : &self->first) = target;
+        self->last = target;
+        *reply = (writer){0};
     }
     writer_free(reply);
+    bool kept = target && !target->content.failed;
+    self->bytes += kept ? bytes : 0;
     return kept;
 }
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static pool_totals totals_of(worker_pools *pools, size_t first_slot, size_t end_slot) {
+pool_totals stats_sum_pools(worker_pools *pools, size_t first_slot, size_t end_slot) {
     pool_totals sum = {0};
     for (size_t slot = first_slot; slot < end_slot; slot++) {
         const worker_pool *pool = worker_pools_at(pools, slot);
@@ -20,14 +20,11 @@ static pool_totals totals_of(worker_pools *pools, size_t first_slot, size_t end_
     return sum;
 }
 
-pool_totals stats_gpu_totals(worker_pools *pools) {
-    return totals_of(pools, FIRST_GPU_SLOT, pools->slot_count);
-}
-
 void stats_read(const report_sources *from, stats_field fields[STATS_FIELD_COUNT]) {
     const connection_set *clients = from->admission->clients;
     worker_pools *pools = from->admission->pools;
-    const pool_totals cpu = totals_of(pools, CPU_SLOT, FIRST_GPU_SLOT), gpus = stats_gpu_totals(pools);
+    const pool_totals cpu = stats_sum_pools(pools, CPU_SLOT, FIRST_GPU_SLOT);
+    const pool_totals gpus = stats_sum_pools(pools, FIRST_GPU_SLOT, pools->slot_count);
     const stats_field all[] = {
         {"requests", clients->requests, NULL, NULL},
         {"errors", clients->errors, NULL, NULL},

@@ -15,8 +15,8 @@ typedef struct pool_totals {
     uint64_t requests, batches, allocations, frees, held, pinned, max_in_use, last_workspace;
 } pool_totals;
 
-/* Sums the counters of the GPUs that are open. */
-pool_totals stats_gpu_totals(worker_pools *pools);
+/* Sums the counters of the open pools from `first_slot` to before `end_slot`. */
+pool_totals stats_sum_pools(worker_pools *pools, size_t first_slot, size_t end_slot);
 
 typedef struct stats_field {
     const char *name;

@@ -75,10 +75,7 @@ static void write_planned(writer *out, const op_output *output) {
     const layout *tensor = &output->tensor.layout;
     write_map(out, 3);
     write_string_field(out, "dtype", dtype_name(tensor->dtype));
-    write_string(out, "shape");
-    write_array(out, (size_t)tensor->rank);
-    for (int axis = 0; axis < tensor->rank; axis++)
-        write_int(out, tensor->shape[axis]);
+    write_ints_field(out, "shape", tensor->shape, tensor->rank);
     write_string(out, "ragged");
     write_bool(out, output->ragged);
 }

@@ -31,10 +31,6 @@ static unsigned tier_of(const op_job *job, backend where) {
     return tier;
 }
 
-static double cost_of(const batcher *self, const request *req) {
-    return req->call.job.cost_us[self->rules.backend];
-}
-
 /* The search starts from the nearer end: a new client's request belongs near the front, and a backlog
  * grows at the back. */
 static void insert_sorted(fair_queue *queue, request *req) {
@@ -125,29 +121,18 @@ static batch_ticket gather(batcher *self, request *first, request **batch) {
     for (request *req = first, *next;
          req && ticket.count < self->rules.max_batch && cost < self->rules.full_us; req = next) {
         next = TAILQ_NEXT(req, in_queue);
+        double cost_us = req->call.job.cost_us[self->rules.backend];
         bool joins = req->call.op == first->call.op && req->call.job.batch_key == first->call.job.batch_key &&
-                     ticket.tier == 0 && cost + cost_of(self, req) <= self->rules.full_us;
+                     ticket.tier == 0 && cost + cost_us <= self->rules.full_us;
         if (req != first && !joins)
             continue;
         unqueue(self, req);
-        cost += cost_of(self, req);
+        cost += cost_us;
         batch[ticket.count++] = req;
     }
     for (unsigned from = 1; from <= ticket.tier; from++)
         self->running_from[from]++;
     return ticket;
-}
-
-/* An idle worker polls, so that the next request need not wake it. The benchmark row `cpu-serve` gains from
- * it. */
-static void poll_unlocked(batcher *self, uint64_t end_ns) {
-    unsigned seen = atomic_load(&self->arrivals);
-    self->spinning = true;
-    pthread_mutex_unlock(&self->lock);
-    while (atomic_load(&self->arrivals) == seen && spin_until(end_ns))
-        continue;
-    pthread_mutex_lock(&self->lock);
-    self->spinning = false;
 }
 
 static bool sleep_until(batcher *self, uint64_t end_ns) {
@@ -160,7 +145,8 @@ static bool sleep_until(batcher *self, uint64_t end_ns) {
     return result == 0;
 }
 
-/* The worker that was busy last polls for one window, and for another when the next request is predicted. */
+/* The worker that was busy last polls for one window, and for another when the next request is predicted. The
+ * benchmark row `cpu-serve` gains from it. */
 static request *await_request(batcher *self, bool was_busy, uint64_t give_up_ns) {
     uint64_t now = now_ns(), spin_ns = self->rules.spin_ns, spin_end = was_busy ? now + spin_ns : 0;
     uint64_t due = was_busy ? polling_predict(&self->predictor, spin_ns, now) : NEVER;
@@ -169,7 +155,9 @@ static request *await_request(batcher *self, bool was_busy, uint64_t give_up_ns)
     request *first;
     while (!(first = first_to_run(self)) && !self->closed) {
         if (!self->spinning && now_ns() < spin_end) {
-            poll_unlocked(self, spin_end);
+            self->spinning = true;
+            poll_unlocked(&self->lock, &self->arrivals, spin_end);
+            self->spinning = false;
         } else if (due == NEVER) {
             if (!sleep_until(self, give_up_ns))
                 return first_to_run(self);

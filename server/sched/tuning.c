@@ -5,6 +5,7 @@
 #include "server/observe/log.h"
 #include "server/sched/tuning_file.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -94,55 +95,30 @@ static bool save(tuning *self) {
     return saved;
 }
 
-/* Waits for a newly profiled entry or for the stop, and returns whether there is such an entry. */
-static bool wait_for_changes(tuning *self, bool *stopping) {
-    pthread_mutex_lock(&self->lock);
-    while (!self->dirty && !self->stopping)
-        pthread_cond_wait(&self->changed, &self->lock);
-    struct timespec until = timespec_of(now_ns() + SAVE_DELAY_S * SECOND_NS);
-    while (!self->stopping &&
-           pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC, &until) == 0)
-        continue;
-    bool dirty = self->dirty;
-    self->dirty = false;
-    *stopping = self->stopping;
-    pthread_mutex_unlock(&self->lock);
-    return dirty;
-}
-
 static void *run_saver(void *argument) {
     tuning *self = argument;
     pthread_setname_np(pthread_self(), "kiln-state");
-    for (bool stopping = false, unsaved = false; !stopping;)
-        if (wait_for_changes(self, &stopping) || unsaved)
+    for (bool stopping = false, unsaved = false; !stopping;) {
+        TEMP_FAILURE_RETRY(sem_wait(&self->changed));
+        struct timespec until = timespec_of(now_ns() + SAVE_DELAY_S * SECOND_NS);
+        while (!(stopping = self->stopping) &&
+               (sem_clockwait(&self->changed, CLOCK_MONOTONIC, &until) == 0 || errno == EINTR))
+            continue;
+        if (atomic_exchange(&self->dirty, false) || unsaved)
             unsaved = !save(self);
+    }
     return NULL;
-}
-
-static void raise_flag(tuning *self, bool *flag) {
-    if (!self->has_saver)
-        return;
-    pthread_mutex_lock(&self->lock);
-    *flag = true;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static void mark_dirty(void *context) {
     tuning *self = context;
-    raise_flag(self, &self->dirty);
-}
-
-static void start_saver(tuning *self) {
-    self->has_saver = pthread_create(&self->saver, NULL, run_saver, self) == 0;
-    if (!self->has_saver)
-        warn_once(self, &(error){.message = "no thread can be started to write it"});
+    self->dirty = true;
+    sem_post(&self->changed);
 }
 
 void tuning_start(tuning *self, const config *settings, const char *const *models, size_t count) {
-    *self = (tuning){.folder = state_folder_of(settings),
-                     .lock = PTHREAD_MUTEX_INITIALIZER,
-                     .changed = PTHREAD_COND_INITIALIZER};
+    *self = (tuning){.folder = state_folder_of(settings)};
+    sem_init(&self->changed, 0, 0);
     for (size_t i = 0; i < count; i++) {
         if (table_of(self, models[i]))
             continue;
@@ -154,14 +130,18 @@ void tuning_start(tuning *self, const config *settings, const char *const *model
     }
     if (*self->folder.path) {
         load(self);
-        start_saver(self);
+        self->has_saver = pthread_create(&self->saver, NULL, run_saver, self) == 0;
+        if (!self->has_saver)
+            warn_once(self, &(error){.message = "no thread can be started to write it"});
     }
 }
 
 void tuning_stop(tuning *self) {
-    raise_flag(self, &self->stopping);
-    if (self->has_saver)
+    if (self->has_saver) {
+        self->stopping = true;
+        sem_post(&self->changed);
         pthread_join(self->saver, NULL);
+    }
     for (size_t i = 0; i < self->table_count; i++)
         free(self->tables[i]);
     *self = (tuning){0};

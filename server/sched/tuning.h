@@ -6,7 +6,7 @@
 #include "engine/tuning_table.h"
 #include "server/config/state_folder.h"
 
-#include <pthread.h>
+#include <semaphore.h>
 
 /* A struct of zeros has no tables, and may be stopped. */
 typedef struct tuning {
@@ -17,9 +17,8 @@ typedef struct tuning {
     error last_warning;
     bool has_saver;
     pthread_t saver;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    bool dirty, stopping;
+    atomic_bool dirty, stopping;
+    sem_t changed; /* posted when either of those is set */
 } tuning;
 
 /* Makes a table for each of up to MAX_GPUS models, which may repeat. */

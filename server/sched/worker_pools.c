@@ -93,7 +93,7 @@ bool worker_pools_start(worker_pools *self, const config *settings, gpu_lister *
     self->slot_count = FIRST_GPU_SLOT;
     self->devices[CPU_SLOT] = device_open_cpu();
     self->tuning = (tuning){0};
-    pthread_mutex_init(&self->opening, NULL);
+    self->opening = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     error no_gpu = {.message = "--backend cpu"};
     if (settings->backend != CHOOSE_CPU &&
         !(choose_gpus(self, list_gpus, &no_gpu) && start_gpus(self, &no_gpu))) {
@@ -118,5 +118,4 @@ void worker_pools_stop(worker_pools *self) {
         if (worker_pools_at(self, slot))
             worker_pool_stop(&self->slots[slot]);
     tuning_stop(&self->tuning);
-    pthread_mutex_destroy(&self->opening);
 }

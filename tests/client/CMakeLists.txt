@@ -6,6 +6,7 @@ foreach(topic requests replies resending waiting pipelining cuda_regions yolo lo
     kiln_test(client_${topic} test_${topic}.c client_harness kiln)
 endforeach()
 kiln_test(client_polling test_polling.c kiln_base)
+kiln_test(client_ids test_ids.c kiln_objects)
 kiln_test(client_peer_user test_peer_user.c client_harness kiln_objects)
 target_link_options(test_client_peer_user PRIVATE LINKER:--wrap=getsockopt)
 

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -32,7 +33,7 @@ TEST(a_move_loses_no_store_of_another_thread) {
     assert_int_equal(pthread_create(&thread, NULL, fill_with_ones, data), 0);
     do {
         assert_true(host_memory_move(data, BYTES, &memfd, &old_data, &err));
-        host_memory_unmap(old_data, BYTES);
+        munmap(old_data, BYTES);
     } while (!is_filled);
     pthread_join(thread, NULL);
     assert_null(memchr(data, 0, BYTES));

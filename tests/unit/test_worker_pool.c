@@ -280,7 +280,7 @@ TEST(regions_cannot_take_the_pools_pinned_memory) {
     while (memory_reserve_pin(&gpu.engine.memory, MEBIBYTE / 8))
         reserved += MEBIBYTE / 8;
     expect_answer(submit(create(1000, SHORT_US)), 1);
-    memory_unreserve_pin(&gpu.engine.memory, reserved);
+    memory_unreserve(&gpu.engine.memory, MEMORY_PINNED, reserved);
 }
 
 static void copy_within_a_region(int64_t count, int expected_pins) {
