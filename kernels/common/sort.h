@@ -5,7 +5,8 @@
 #include "kernels/op.h"
 
 /* Puts at least the first `wanted` keys in their final places, and returns how many it did. The others follow
- * in no order, ready for another call. `spare` has room for `count` keys, and `count` is below 2^32. */
+ * in no order, ready for another call. `spare` has room for `count` keys, and `count` is below 2^32. Stopping
+ * early is a fast path. The benchmark row `sweep-score-best-class` gains from it. */
 size_t sort_best_first(uint64_t *keys, uint64_t *spare, size_t count, size_t wanted);
 
 void sort_all(uint64_t *keys, uint64_t *spare, size_t count);

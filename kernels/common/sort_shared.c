@@ -1,5 +1,6 @@
 /* A sample sort (Frazer and McKellar, "Samplesort: A Sampling Approach to Minimal Storage Tree Sorting", JACM
- * 1970). It cuts the keys into buckets that fit a core's cache, and gives each to a thread. */
+ * 1970). It cuts the keys into buckets that fit a core's cache, and gives each to a thread. The benchmark row
+ * `sweep-boxes-sparse` gains from it. */
 #include "kernels/common/parallel.h"
 #include "kernels/common/sort.h"
 

@@ -68,7 +68,8 @@ PORTABLE int nms_coordinates(const nms_image *image) {
     return image->format == NMS_CXCYWHA ? 5 : 4;
 }
 
-/* Plain NMS has kernels of its own, which know no other test of overlap. */
+/* Plain NMS has kernels of its own, which know no other test of overlap. The benchmark row
+ * `sweep-boxes-dense` gains from it. */
 PORTABLE bool nms_is_plain(const nms_image *image) {
     return image->overlap.measure == NMS_IOU && !image->overlap.shapes;
 }

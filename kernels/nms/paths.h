@@ -102,7 +102,7 @@ static inline uint32_t nms_gpu_topk_size(const nms_gpu_image *work) {
 }
 
 /* A segment that is longer than a tile has to be thinned first, which pays only if its top k can fill its
- * cap. */
+ * cap. The benchmark row `sweep-score-total` gains from it. */
 static inline uint32_t nms_gpu_bins(const nms_gpu_image *work) {
     bool preselects = work->segment_capacity > NMS_TILE && work->segment_cap <= NMS_TOPK_MAX_CAP;
     return preselects ? nms_bins_for(LESSER(work->topk_size + work->topk_size / 8, NMS_MAX_PRESELECTED)) : 0;
@@ -138,7 +138,7 @@ static inline bool nms_gpu_wants_new_pass(const nms_gpu_image *work, const nms_e
 }
 
 /* Large blocks finish one segment sooner; small ones share a multiprocessor, which pays when there are many.
- */
+ * The benchmark row `sweep-classes-per-class` gains from it. */
 static inline enum nms_path nms_gpu_block_path(const nms_extent *extent) {
     bool is_small = extent->longest_segment <= NMS_SMALL_BLOCK ||
                     (extent->segments > 128 && extent->longest_segment <= 32768);

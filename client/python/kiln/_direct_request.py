@@ -26,6 +26,7 @@ class DirectRequest:
 
     Labels and lengths may go inline. It stands in for a `Request`, whose general code takes twice as long
     between the layers of a model, where the caches are cold. Results that come in the reply are NumPy arrays.
+    The benchmark row `call-rnnt-chars` gains from it.
     """
 
     on_gpu = shares_memory = True

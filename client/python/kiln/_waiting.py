@@ -34,6 +34,7 @@ class Spinner:
     """Polls for a reply, which saves a wake-up, and backs off while polling finds none.
 
     Polling does not help long work, and where cores are short it keeps the daemon from running.
+    The benchmark row `small` gains from it.
     """
 
     def __init__(self) -> None:

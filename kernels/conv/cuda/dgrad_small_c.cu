@@ -1,7 +1,7 @@
 // dx (dgrad) where x has few channels, as in a first layer. All phases become columns of one GEMM, which is
 // still too narrow for tiles. So a thread sums every column for a vertical strip of cells, and each value of
 // dy that it loads serves several. A block's warps divide the taps and filters of the same strips among them,
-// and then add their sums in a fixed order.
+// and then add their sums in a fixed order. The benchmark row `conv-stem-f32` gains from it.
 #include "kernels/conv/cuda/coords.cuh"
 
 constexpr unsigned WARPS = CONV_THREADS / WARP, TAPS = 4; // down a strip, at a time

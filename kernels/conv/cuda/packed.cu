@@ -1,5 +1,6 @@
 // The GEMM of packed operands, for any pass. They are pipelined to shared memory several tiles ahead of the
-// multiplication, with cp.async from compute capability 8.0 on.
+// multiplication, with cp.async from compute capability 8.0 on. The benchmark row `conv-body-f16` gains from
+// it.
 #include "kernels/conv/cuda/gemm.cuh"
 
 DEVICE void start_copy(uint4 *to, const char *base, uint32_t offset, bool exists) {

@@ -1,7 +1,8 @@
 // The fused CTC kernel, which takes a small item from its logits to its gradient in one block's shared
 // memory. Nothing is written until the result is known to be accurate, so the later stages can start afresh.
 //
-// Only the labels' states are kept. A frame's occupancies add up to 1, which gives the blank's.
+// Only the labels' states are kept. A frame's occupancies add up to 1, which gives the blank's. The benchmark
+// row `sweep-ctc-batch` gains from it.
 #include "kernels/common/cuda/dynamic_shared.cuh"
 #include "kernels/ctc/cuda/fused_table.cuh"
 

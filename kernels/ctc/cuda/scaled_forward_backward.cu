@@ -1,5 +1,6 @@
 // A fast path for a CTC item with few labels. One block runs both scaled recursions, and then finds the
-// occupancies. An item whose result may be inaccurate is left to the recursions in logarithms.
+// occupancies. An item whose result may be inaccurate is left to the recursions in logarithms. The benchmark
+// row `sweep-ctc-vocabulary-f32` gains from it.
 #include "kernels/ctc/cuda/gradient.cuh"
 #include "kernels/ctc/cuda/scaled_recursion.cuh"
 

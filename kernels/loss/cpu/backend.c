@@ -104,6 +104,8 @@ static void run_shared_part(void *context, size_t index, unsigned thread) {
              (loss_part){(unsigned)(index % plan->parts), plan->parts});
 }
 
+/* Shares each stage of the last few items among all the threads. The benchmark row `sweep-rnnt-lattice` gains
+ * from it. */
 static void run_split(schedule *plan, size_t first, unsigned count) {
     for (unsigned slot = 0; slot < count; slot++)
         begin_item(plan, first + slot, plan->works[slot]);

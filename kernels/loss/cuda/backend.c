@@ -85,6 +85,8 @@ static uint64_t entries_to_check(const op_job *job, enum loss_param list, uint64
                           : 0;
 }
 
+/* A single launch is the fused kernel alone, which then also validates. The benchmark row `sweep-ctc-lattice`
+ * gains from it. */
 static bool suits_single_launch(const op_job *job, uint64_t items) {
     return items > 0 && items <= SINGLE_LAUNCH_MAX_ITEMS &&
            entries_to_check(job, LOSS_LABELS, items) <= SINGLE_LAUNCH_MAX_ENTRIES &&

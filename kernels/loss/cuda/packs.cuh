@@ -1,4 +1,5 @@
-// The element types of logits, and loads and stores of several at once.
+// The element types of logits, and loads and stores of several at once. The benchmark row
+// `loss-rnnt-words-f16` gains from it.
 #ifndef KILN_LOSS_CUDA_PACKS_CUH
 #define KILN_LOSS_CUDA_PACKS_CUH
 

@@ -1,4 +1,5 @@
-/* Finds each box's best class by reading every score. Each simd_*.c vectorises these loops for itself. */
+/* Finds each box's best class by reading every score. Each simd_*.c vectorises these loops for itself. The
+ * benchmark row `sweep-score-best-class` gains from it. */
 #ifndef KILN_NMS_CPU_BEST_CLASS_LOOPS_H
 #define KILN_NMS_CPU_BEST_CLASS_LOOPS_H
 

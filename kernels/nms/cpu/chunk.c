@@ -3,7 +3,8 @@
 
 enum { MIN_BLOCKS_TO_QUANTIZE = 3, QUANTIZED_STEP = 64 };
 
-/* Copies the coordinates as they were given. It is inlined with a constant dtype. */
+/* Copies the coordinates as they were given. It is inlined with a constant dtype. The benchmark row
+ * `sweep-iou-piled` gains from it. */
 PORTABLE void gather(const nms_cpu_image *work, const uint64_t *keys, size_t count, nms_block *restrict block,
                      kiln_dtype dtype) {
     const nms_input boxes = work->image.boxes;

@@ -63,7 +63,8 @@ static bool may_need_tree(const split *all, size_t segment) {
                                  LESSER(all->ends[segment] - start_of(all, segment), all->capacity));
 }
 
-/* A few long segments are sooner done in turn, on one tree that all the threads share. */
+/* A few long segments are sooner done in turn, on one tree that all the threads share. Otherwise each thread
+ * has a tree of its own. The benchmark row `sweep-score-uncapped` gains from it. */
 static bool suits_thread_trees(const split *all, size_t segments) {
     size_t long_ones = 0;
     for (size_t segment = 0; segment < segments; segment++)

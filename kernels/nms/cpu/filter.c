@@ -96,7 +96,8 @@ static inline bool write_key(uint64_t *key, float score, uint32_t element, float
     return score >= min_score;
 }
 
-/* Handles the usual case, with only one min_score to test, without a branch that is hard to predict. */
+/* Handles the usual case, with only one min_score to test, without a branch that is hard to predict. The
+ * benchmark row `sweep-boxes-total` gains from it. */
 static inline void consider_plainly(filter *state, const line *stretch, const uint32_t *places, size_t count,
                                     uint32_t start, kiln_dtype dtype) {
     const void *scores = stretch->scores;
@@ -216,7 +217,7 @@ static double greatest_objectness(const nms_image *image, uint32_t first, uint32
 }
 
 /* Starting a scan for each short row costs more than copying the rows together. With an objectness, each row
- * needs its own min_score, so rows are not packed. */
+ * needs its own min_score, so rows are not packed. The benchmark row `sweep-layout-few` gains from it. */
 static bool packing_pays(const filter *state) {
     const nms_image *image = state->image;
     return state->in_vectors && !nms_scores_lie_by_class(image) && !image->objectness.data &&
@@ -284,7 +285,8 @@ static void compare_all_classes(filter *state, uint32_t first, uint32_t end) {
     }
 }
 
-/* A scan that threads share. Each part's list starts where its first score would go if all scores passed. */
+/* A scan that threads share. Each part's list starts where its first score would go if all scores passed. The
+ * benchmark row `sweep-classes-total` gains from it. */
 typedef struct shared_scan {
     const filter *whole;
     size_t part_boxes;

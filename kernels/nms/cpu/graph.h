@@ -1,7 +1,8 @@
 /* The graph of all overlapping pairs among the boxes of a tree, for data where those pairs are few.
  *
  * Finding them leaf by leaf stays within the cache, and shares one search among sixteen boxes. Suppressing in
- * the tree in score order does neither, but is faster where most boxes overlap many others. */
+ * the tree in score order does neither, but is faster where most boxes overlap many others. The benchmark row
+ * `sweep-boxes-thin` gains from it. */
 #ifndef KILN_NMS_CPU_GRAPH_H
 #define KILN_NMS_CPU_GRAPH_H
 

@@ -45,7 +45,8 @@ static void load_stretch(void *context, size_t stretch, unsigned thread) {
     }
 }
 
-/* The bounds in a tree do not shrink as its boxes go, so a few that are left can keep every search long. */
+/* The bounds in a tree do not shrink as its boxes go, so a few that are left can keep every search long. This
+ * test says when to rebuild it. The benchmark row `sweep-boxes-thin-iou0` gains from it. */
 static bool is_stale(const nms_tree *tree, size_t alive) {
     return alive < tree->members - tree->members / 4;
 }

@@ -1,5 +1,6 @@
 /* A chunk's boxes, quantized to one byte for each side, so that one instruction compares up to 64 of them.
- * This only rules pairs out: quantizing is monotonic, so boxes that meet have cells that meet. */
+ * This only rules pairs out: quantizing is monotonic, so boxes that meet have cells that meet. The benchmark
+ * row `sweep-boxes-sparse` gains from it. */
 #ifndef KILN_NMS_CPU_QUANTIZED_H
 #define KILN_NMS_CPU_QUANTIZED_H
 

@@ -97,7 +97,8 @@ static bool update_top(const soft_state *state, nms_pending *top) {
     return false;
 }
 
-/* Builds the tree from the kept boxes and then the heap's. Returns false if the job was stopped. */
+/* Builds the tree from the kept boxes and then the heap's. The tree keeps uncapped Soft-NMS from quadratic
+ * time. Returns false if the job was stopped. */
 static bool build_tree(soft_state *state, nms_pending *heap, size_t count) {
     const nms_greedy *segment = state->greedy;
     nms_tree *tree = state->tree = &segment->scratch->tree;

@@ -1,5 +1,6 @@
 /* A list of candidates that keeps only about the best `wanted`, so that a scan can raise its min_score as it
- * goes. Greedy NMS of the best candidates gives the start of the whole result. */
+ * goes. Greedy NMS of the best candidates gives the start of the whole result. The benchmark row
+ * `sweep-score-total` gains from it. */
 #ifndef KILN_NMS_CPU_TOPK_H
 #define KILN_NMS_CPU_TOPK_H
 

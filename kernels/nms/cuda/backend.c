@@ -160,11 +160,6 @@ static void launch_topk_path(progress *state, const op_batch *batch) {
     topk.segments = state->pass.topk.segments;
     nms_launch_topk(&state->pass, &state->extent, batch->stream);
     nms_launch_pair(&topk, 0, batch->stream);
-    if (topk.count == 1 && state->extent.max_rows <= NMS_SHORT_TILE && state->extent.max_children == 0) {
-        nms_launch_resolve_and_emit(&topk, &state->pass, batch->stream);
-        state->phase = EMITTING;
-        return;
-    }
     nms_launch_resolve(&topk, 0, batch->stream);
     emit(state, batch, false);
 }

@@ -217,21 +217,17 @@ DEVICE void append_candidates(const nms_topk &topk, const nms_gpu_image &work, c
     }
 }
 
-// A lone image's scores are read while its boxes are still being staged.
-template <typename Score>
-static __global__ void __launch_bounds__(THREADS, 4)
-    filter(nms_pass pass, const __grid_constant__ nms_gpu_image first_image) {
+template <typename Score> static __global__ void __launch_bounds__(THREADS, 4) filter(nms_pass pass) {
     __shared__ nms_gpu_image work;
     __shared__ filter_memory memory;
-    if (pass.image_count > 1)
-        pdl_wait();
+    pdl_wait();
     if (threadIdx.x == 0)
         memory.passed_count = 0;
     nms_gpu_image *staged = &pass.images[owner_of_block(pass.tables->first_filter_block, pass.image_count)];
-    block_copy(&work, pass.image_count > 1 ? staged : &first_image);
+    block_copy(&work, staged);
     const auto min_score = static_cast<Score>(work.image.min_score);
     list_passed(memory, prefilter(work, memory, min_score), work.scan.width);
-    pdl_wait_and_trigger();
+    pdl_trigger();
     __syncthreads();
     append_candidates(pass.topk, work, memory, min_score, &staged->fault);
 }
@@ -271,7 +267,7 @@ static __global__ void __launch_bounds__(THREADS) collect_best(nms_pass pass) {
 void nms_launch_filter(const nms_pass *pass, const nms_extent *extent, void *stream) {
     if (extent->filter_blocks > 0)
         pdl_launch(extent->f64_scores ? filter<double> : filter<float>, dim3(extent->filter_blocks), THREADS,
-                   stream, *pass, pass->host_desc[0]);
+                   stream, *pass);
     if (extent->max_best > 0) {
         dim3 grid(pass->image_count, blocks_each(divide_up(extent->max_best, THREADS), pass->image_count));
         pdl_launch(collect_best, grid, THREADS, stream, *pass);

@@ -19,7 +19,7 @@ static void choose_segments(nms_gpu_image *work) {
 }
 
 /* Whether to copy the boxes to the device first. Boxes that lie among other values take a read each, so under
- * a low cap they are read only as they are needed. */
+ * a low cap they are read only as they are needed. The benchmark row `sweep-layout-f16` gains from it. */
 static bool stages_boxes(const nms_gpu_image *work) {
     const nms_input *boxes = &work->image.boxes;
     bool lie_apart = boxes->box_stride > INT64_C(2) * nms_coordinates(&work->image);
@@ -57,6 +57,8 @@ void nms_lay_out_image(nms_gpu_image *work, arena *workspace) {
     work->fault = (nms_fault){.label_at = NMS_NO_FAULT, .threshold_at = NMS_NO_FAULT};
 }
 
+/* Scores that lie side by side are read in 16-byte vectors. The benchmark row `sweep-layout-f16` gains from
+ * it. */
 nms_scan nms_scan_of(const nms_image *image) {
     const nms_input *scores = &image->scores;
     nms_scan scan = {.by_class = nms_scores_lie_by_class(image), .width = 1};

@@ -142,8 +142,6 @@ void nms_launch_soft_nms(const nms_pass *pass, const nms_extent *extent, bool re
 
 /* Writes the results. If segments were deferred and tiled NMS has yet to run, it only reports how many. */
 void nms_launch_emit(const nms_pass *pass, const nms_extent *extent, bool after_tiled, void *stream);
-/* Ends a top-k pass of one segment. It spares a launch, but one block then writes all the results. */
-void nms_launch_resolve_and_emit(const nms_tiled_batch *topk, const nms_pass *pass, void *stream);
 void nms_launch_parents(const nms_pass *pass, const nms_extent *extent, bool after_tiled, void *stream);
 
 EXTERN_C_END

@@ -1,7 +1,6 @@
 // Decides a tile, and adds what it keeps to the image's result and to the grid. Each segment has one block.
 #include "kernels/nms/cuda/capped_rounds.cuh"
 #include "kernels/nms/cuda/class_counts.cuh"
-#include "kernels/nms/cuda/emit.cuh"
 #include "kernels/nms/cuda/grid.cuh"
 
 constexpr unsigned THREADS = ROUND_GROUP, GROUPS = NMS_TILE / THREADS;
@@ -89,12 +88,8 @@ DEVICE void commit(const nms_tiled_batch &all, nms_tiled &tiled, const decisions
             result[first_kept + ranks[group]] = keys[group];
 }
 
-struct resolution {
-    bool deferred;
-    uint32_t kept; // valid only on the top-k path
-};
-
-template <bool PLAIN> DEVICE resolution resolve_tile(const nms_tiled_batch &all, uint32_t tile) {
+template <bool PLAIN>
+static __global__ void __launch_bounds__(THREADS) resolve(nms_tiled_batch all, uint32_t tile) {
     __shared__ nms_tiled tiled;
     __shared__ decisions known;
     pdl_block_copy_early(&tiled, &all.segments[blockIdx.x]);
@@ -109,31 +104,8 @@ template <bool PLAIN> DEVICE resolution resolve_tile(const nms_tiled_batch &all,
         defer(all.deferrals, tiled.whole);
     if (!falls_short && length > 0)
         commit(all, tiled, known, tile, done.groups);
-    return {falls_short, LESSER(done.kept, tiled.cap)};
-}
-
-template <bool PLAIN>
-static __global__ void __launch_bounds__(THREADS) resolve(nms_tiled_batch all, uint32_t tile) {
-    resolve_tile<PLAIN>(all, tile);
-}
-
-template <bool PLAIN>
-static __global__ void __launch_bounds__(THREADS) resolve_and_emit(nms_tiled_batch topk, nms_pass pass) {
-    __shared__ nms_gpu_image work;
-    pdl_block_copy_early(&work, pass.images);
-    const resolution found = resolve_tile<PLAIN>(topk, 0);
-    if (threadIdx.x == 0)
-        *pass.deferred_count = found.deferred;
-    __syncthreads();
-    if (!found.deferred)
-        emit_image(pass, work, work.kept.keys, found.kept, work.image.padded ? 0 : work.first_row);
 }
 
 void nms_launch_resolve(const nms_tiled_batch *all, uint32_t tile, void *stream) {
     pdl_launch(all->plain ? resolve<true> : resolve<false>, dim3(all->count), THREADS, stream, *all, tile);
-}
-
-void nms_launch_resolve_and_emit(const nms_tiled_batch *topk, const nms_pass *pass, void *stream) {
-    pdl_launch(topk->plain ? resolve_and_emit<true> : resolve_and_emit<false>, dim3(1), THREADS, stream,
-               *topk, *pass);
 }

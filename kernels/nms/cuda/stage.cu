@@ -70,12 +70,10 @@ DEVICE void stage_descriptor(const nms_pass &pass, const nms_gpu_image &work) {
     }
 }
 
-// The first image comes with the launch, which spares a trip across PCIe.
-static __global__ void __launch_bounds__(THREADS)
-    stage(nms_pass pass, const __grid_constant__ nms_gpu_image first_image) {
+static __global__ void __launch_bounds__(THREADS) stage(nms_pass pass) {
     __shared__ nms_gpu_image work;
     pdl_trigger();
-    block_copy(&work, blockIdx.x > 0 ? &pass.host_desc[blockIdx.x] : &first_image);
+    block_copy(&work, &pass.host_desc[blockIdx.x]);
     if (blockIdx.y == 0)
         stage_descriptor(pass, work);
     if (work.objectness || work.best || work.labels)
@@ -96,6 +94,5 @@ static __global__ void __launch_bounds__(THREADS)
 
 void nms_launch_stage(const nms_pass *pass, const nms_extent *extent, void *stream) {
     uint64_t needed = divide_up(extent->max_boxes, uint64_t{THREADS} * BOXES_PER_THREAD);
-    launch(stage, dim3(pass->image_count, blocks_each(needed, pass->image_count)), THREADS, stream, *pass,
-           pass->host_desc[0]);
+    launch(stage, dim3(pass->image_count, blocks_each(needed, pass->image_count)), THREADS, stream, *pass);
 }

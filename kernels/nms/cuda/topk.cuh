@@ -5,7 +5,8 @@
 //   rank       sorts by counting, and loads the boxes
 //   pair and resolve, as for the first tile of tiled NMS
 //
-// That decides a segment if the top k are all of it or fill its cap. Otherwise the segment is deferred.
+// That decides a segment if the top k are all of it or fill its cap. Otherwise the segment is deferred. The
+// benchmark row `sweep-boxes-total` gains from it.
 #ifndef KILN_NMS_CUDA_TOPK_CUH
 #define KILN_NMS_CUDA_TOPK_CUH
 

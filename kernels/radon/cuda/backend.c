@@ -88,7 +88,8 @@ static void prepare_backprojection(radon_work *work, double cost_us, arena *work
     bool filters = problem->kind == RADON_FBP, few_images = problem->images <= images_per_thread / 2;
     work->packs_per_thread = few_images ? 1 : images_per_thread / radon_images_per_pack(work);
     size_t layers = divide_up(count_packs(work), work->packs_per_thread);
-    /* A thread that takes 2 x 2 pixels replaces four threads, so only a large job still fills the GPU. */
+    /* A thread that takes 2 x 2 pixels replaces four threads, so only a large job still fills the GPU. The
+     * benchmark row `radon-fan-f32` gains from it. */
     bool fills_gpu =
         problem->images > images_per_thread || problem->height * problem->width >= MIN_PIXELS_FOR_SQUARES;
     size_t side = work->square_side = !few_images && !filters && fills_gpu ? 2 : 1;

@@ -1,6 +1,6 @@
 // Projection of a large batch, where the cache's bandwidth is the limit. Eight lanes follow the same rays
 // through different images, so each of their loads is one whole line of the cache. They take neighbouring
-// rays together, and load once the pixel that two of them share.
+// rays together, and load once the pixel that two of them share. The benchmark row `radon-f32` gains from it.
 #ifndef KILN_RADON_CUDA_IMAGE_GROUPS_CUH
 #define KILN_RADON_CUDA_IMAGE_GROUPS_CUH
 

@@ -11,7 +11,8 @@ namespace REAL_NAMESPACE {
 // A real takes this many registers, so that fewer blocks of a kernel in float64 fit a multiprocessor.
 constexpr unsigned REAL_WORDS = sizeof(real) / sizeof(uint32_t);
 
-// Only float32 has packs of f16.
+// Only float32 has packs of f16. Such a pack holds twice as many images. The benchmark row `radon-f16` gains
+// from it.
 constexpr bool HAS_HALVES = REAL_WORDS == 1;
 
 struct real_work : radon_work {

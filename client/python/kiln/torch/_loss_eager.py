@@ -1,4 +1,7 @@
-"""Autograd for the CTC and RNN-T losses in eager mode."""
+"""Autograd for the CTC and RNN-T losses in eager mode, which bypasses the dispatcher.
+
+The benchmark row `call-rnnt-chars` gains from it.
+"""
 
 from typing import Any
 
@@ -40,6 +43,7 @@ def eager_loss(logits: Tensor, batch: Batch, settings: Settings, inplace: bool) 
     grad, weights = torch.empty_like(logits), weights_of(logits, batch, settings)
     loss = values = None
 
+    # This runs while the daemon works. The benchmark row `call-rnnt-chars` gains from it.
     def record() -> None:
         nonlocal loss, values
         loss = _Loss.apply(logits, (grad, batch, settings, weights))

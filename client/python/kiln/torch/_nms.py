@@ -18,8 +18,10 @@ from kiln.torch._routing import fx_leaf
 SCORES = Parameter("scores", "tensor", frozenset(STORAGE) - INTEGER_TYPES)
 MAX_CLASS = 2**31 - 1
 # For this many boxes, the daemon's CPU has the answer sooner than the GPU switches between processes.
+# The benchmark row `call-batched-nms-small` gains from it.
 MAX_BOXES_FETCHED = 512
 # From this many boxes on, the result is better written on the GPU than brought through the socket and back.
+# The benchmark row `call-batched-nms-crowd` gains from it.
 MIN_BOXES_ON_GPU = 4096
 
 
