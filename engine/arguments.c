@@ -30,7 +30,7 @@ const op *engine_find_op(const char *name, size_t length) {
 
 void engine_call_init(engine_call *call, const op *method, size_t max_reply_bytes) {
     memset(call, 0, offsetof(engine_call, inputs));
-    call->op = method;
+    call->op = call->job.op = method;
     call->max_reply_bytes = max_reply_bytes;
     call->timeout_ns = NEVER;
     call->asked_backend = ANY_BACKEND;

@@ -74,6 +74,7 @@ typedef struct op_paths {
 } op_paths;
 
 typedef struct op_job {
+    const struct op *op;
     op_arg args[OP_MAX_PARAMS];
     op_output outputs[OP_MAX_RESULTS];
     double cost_us[BACKEND_COUNT];    /* from shapes alone, on a typical machine, without launch costs */
@@ -87,6 +88,10 @@ typedef struct op_job {
     op_paths *paths;                  /* NULL except in tests */
     error err;
 } op_job;
+
+static inline const layout *op_layout(const op_job *job, unsigned param) {
+    return &job->args[param].tensor.layout;
+}
 
 static inline double op_job_duration_us(const op_job *job, backend where) {
     return job->cost_us[where] + job->latency_us[where];
@@ -165,15 +170,16 @@ typedef struct op_backend {
     void (*run)(op_batch *batch);
 } op_backend;
 
-/* Initialises an operator's CUDA backend, or leaves it empty in a build without CUDA. */
+/* Initialises an operator's CUDA backend or program, or leaves it empty in a build without CUDA. */
 #ifdef KILN_HAVE_CUDA
-#define OP_IF_CUDA(measure, run) measure, run
+#define OP_IF_CUDA(...) __VA_ARGS__
 #else
-#define OP_IF_CUDA(measure, run) NULL, NULL
+#define OP_IF_CUDA(...) 0
 #endif
 
 typedef struct op {
     const char *name;
+    unsigned variant; /* tells apart the operators that share their functions */
     const op_param *params;
     size_t param_count;
     const char *const *results;
@@ -198,7 +204,8 @@ typedef struct op {
      * Its tensors will hold zeros. */
     bool (*sample)(op_job *job, unsigned index);
 
-    op_backend backends[BACKEND_COUNT]; /* zeros where one is not built */
+    op_backend backends[BACKEND_COUNT];  /* zeros where one is not built */
+    const void *programs[BACKEND_COUNT]; /* for a backend that operators share: this one's steps */
 } op;
 
 /* Ends with NULL. */

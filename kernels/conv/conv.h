@@ -2,8 +2,8 @@
 #ifndef KILN_CONV_CONV_H
 #define KILN_CONV_CONV_H
 
+#include "kernels/common/cuda/steps.h"
 #include "kernels/conv/problem.h"
-#include "kernels/op.h"
 
 enum conv_param {
     CONV_X,
@@ -23,12 +23,11 @@ enum { CONV_OUT_Y, CONV_OUT_DX = 0, CONV_OUT_DW, CONV_OUT_DB };
 
 extern const op conv2d_op, conv2d_backward_op;
 
-/* The job must be planned; its batch key holds its direction. The pointers are valid only once it runs. */
+/* The job must be planned. The pointers are valid only once it runs. */
 conv_problem conv_problem_of(const op_job *job);
 
 void conv_cpu_measure(op_batch *batch);
 void conv_cpu_run(op_batch *batch);
-void conv_cuda_measure(op_batch *batch);
-void conv_cuda_run(op_batch *batch);
+extern const gpu_program conv_program;
 
 #endif

@@ -27,10 +27,6 @@ static const op_param backward_params[CONV_PARAM_COUNT] = {
     [CONV_WANT_DW] = {.name = "dw", .kind = PARAM_BOOL},
 };
 
-static const layout *layout_of(const op_job *job, enum conv_param param) {
-    return &job->args[param].tensor.layout;
-}
-
 static int32_t setting(const op_job *job, enum conv_param param, int axis, int32_t otherwise) {
     const op_arg *arg = &job->args[param];
     return arg->present ? (int32_t)(axis == 0 ? arg->integer : arg->second) : otherwise;
@@ -41,8 +37,8 @@ static int64_t extent_of(const conv_axis *axis) {
 }
 
 static conv_axis axis_of(const op_job *job, int index) {
-    conv_axis axis = {.input = (int32_t)layout_of(job, CONV_X)->shape[2 + index],
-                      .taps = (int32_t)layout_of(job, CONV_W)->shape[2 + index],
+    conv_axis axis = {.input = (int32_t)op_layout(job, CONV_X)->shape[2 + index],
+                      .taps = (int32_t)op_layout(job, CONV_W)->shape[2 + index],
                       .stride = setting(job, CONV_STRIDE, index, 1),
                       .padding = setting(job, CONV_PADDING, index, 0),
                       .dilation = setting(job, CONV_DILATION, index, 1)};
@@ -53,24 +49,24 @@ static conv_axis axis_of(const op_job *job, int index) {
 
 static bool has_f64_operand(const op_job *job) {
     for (enum conv_param param = CONV_X; param <= CONV_BIAS; param++)
-        if (job->args[param].present && layout_of(job, param)->dtype == KILN_F64)
+        if (job->args[param].present && op_layout(job, param)->dtype == KILN_F64)
             return true;
     return false;
 }
 
 conv_problem conv_problem_of(const op_job *job) {
     const op_arg *args = job->args;
-    bool backward = job->batch_key;
+    bool backward = job->op->variant;
     uint32_t groups = (uint32_t)setting(job, CONV_GROUPS, 0, 1);
     return (conv_problem){.backward = backward,
                           .has_bias = !backward && args[CONV_BIAS].present,
                           .wants_dx = backward && setting(job, CONV_WANT_DX, 0, true),
                           .wants_dw = backward && setting(job, CONV_WANT_DW, 0, true),
                           .in_float64 = has_f64_operand(job),
-                          .images = (uint32_t)layout_of(job, CONV_X)->shape[0],
+                          .images = (uint32_t)op_layout(job, CONV_X)->shape[0],
                           .groups = groups,
-                          .channels = (uint32_t)layout_of(job, CONV_W)->shape[1],
-                          .filters = (uint32_t)layout_of(job, CONV_W)->shape[0] / groups,
+                          .channels = (uint32_t)op_layout(job, CONV_W)->shape[1],
+                          .filters = (uint32_t)op_layout(job, CONV_W)->shape[0] / groups,
                           .axes = {axis_of(job, 0), axis_of(job, 1)},
                           .x = STRIDED_OF(args[CONV_X].tensor),
                           .w = STRIDED_OF(args[CONV_W].tensor),
@@ -84,13 +80,12 @@ conv_problem conv_problem_of(const op_job *job) {
 
 static bool refuse_shape(op_job *job, enum conv_param param, const char *expected) {
     return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s",
-                (job->batch_key ? backward_params : forward_params)[param].name,
-                layout_shape_text(layout_of(job, param)).text, expected);
+                job->op->params[param].name, layout_shape_text(op_layout(job, param)).text, expected);
 }
 
 static bool check_ranks(op_job *job) {
     for (enum conv_param param = CONV_X; param <= CONV_W; param++) {
-        const layout *tensor = layout_of(job, param);
+        const layout *tensor = op_layout(job, param);
         if (tensor->rank != 4)
             return refuse_shape(job, param, param == CONV_X ? "[N, C, H, W]" : "[K, C / groups, R, S]");
         for (int axis = 0; axis < 4; axis++)
@@ -103,7 +98,7 @@ static bool check_ranks(op_job *job) {
 }
 
 static bool check_kernel(op_job *job, const conv_problem *problem) {
-    const layout *x = layout_of(job, CONV_X), *w = layout_of(job, CONV_W);
+    const layout *x = op_layout(job, CONV_X), *w = op_layout(job, CONV_W);
     if (x->shape[1] % problem->groups != 0 || w->shape[0] % problem->groups != 0)
         return FAIL(&job->err, KILN_BAD_ARGUMENT,
                     "groups: found %" PRIu32 ", expected a divisor of the %" PRId64
@@ -142,7 +137,7 @@ static op_output result(bool produced, kiln_dtype dtype, layout shape) {
 }
 
 static bool plan_outputs(op_job *job, const conv_problem *problem) {
-    const layout *x = layout_of(job, CONV_X), *w = layout_of(job, CONV_W), *third = layout_of(job, CONV_BIAS);
+    const layout *x = op_layout(job, CONV_X), *w = op_layout(job, CONV_W), *third = op_layout(job, CONV_BIAS);
     layout y = {.rank = 4,
                 .shape = {x->shape[0], w->shape[0], problem->axes[0].output, problem->axes[1].output}};
     layout bias = {.rank = 1, .shape = {w->shape[0]}};
@@ -180,21 +175,12 @@ static void plan_costs(op_job *job, const conv_problem *problem) {
     job->worst_cpu_us = job->cost_us[BACKEND_CPU];
 }
 
-static bool plan(op_job *job, bool backward) {
-    job->batch_key = backward;
+static bool plan(op_job *job) {
     if (!check_ranks(job))
         return false;
     conv_problem problem = conv_problem_of(job);
     plan_costs(job, &problem);
     return check_kernel(job, &problem) && check_gemm_sides(job, &problem) && plan_outputs(job, &problem);
-}
-
-static bool plan_forward(op_job *job) {
-    return plan(job, false);
-}
-
-static bool plan_backward(op_job *job) {
-    return plan(job, true);
 }
 
 /* Each sample is one pixel. */
@@ -235,7 +221,7 @@ static bool sample_backward(op_job *job, unsigned index) {
     if (!sample_from(job, index, shapes, sizeof shapes / sizeof *shapes))
         return false;
     job->args[CONV_DY] = job->args[CONV_X];
-    job->args[CONV_DY].tensor.layout.shape[1] = layout_of(job, CONV_W)->shape[0];
+    job->args[CONV_DY].tensor.layout.shape[1] = op_layout(job, CONV_W)->shape[0];
     job->args[CONV_WANT_DW] = (op_arg){.present = true, .integer = job->args[CONV_STRIDE].integer == 1};
     return true;
 }
@@ -247,19 +233,22 @@ const op conv2d_op = {
     .results = (const char *const[]){"y"},
     .result_count = 1,
     .routed_by_shape = true,
-    .plan = plan_forward,
+    .plan = plan,
     .sample = sample_forward,
-    .backends = {{conv_cpu_measure, conv_cpu_run}, {OP_IF_CUDA(conv_cuda_measure, conv_cuda_run)}},
+    .backends = {{conv_cpu_measure, conv_cpu_run}, {OP_IF_CUDA(gpu_program_measure, gpu_program_run)}},
+    .programs[BACKEND_CUDA] = OP_IF_CUDA(&conv_program),
 };
 
 const op conv2d_backward_op = {
     .name = "conv2d_backward",
+    .variant = true,
     .params = backward_params,
     .param_count = CONV_PARAM_COUNT,
     .results = (const char *const[]){"dx", "dw", "db"},
     .result_count = 3,
     .routed_by_shape = true,
-    .plan = plan_backward,
+    .plan = plan,
     .sample = sample_backward,
-    .backends = {{conv_cpu_measure, conv_cpu_run}, {OP_IF_CUDA(conv_cuda_measure, conv_cuda_run)}},
+    .backends = {{conv_cpu_measure, conv_cpu_run}, {OP_IF_CUDA(gpu_program_measure, gpu_program_run)}},
+    .programs[BACKEND_CUDA] = OP_IF_CUDA(&conv_program),
 };

@@ -50,7 +50,8 @@ static void add_settings(loss_problem *problem, const op_arg *args) {
         problem->max_labels = LESSER(problem->max_labels, problem->rows - 1);
 }
 
-loss_problem loss_problem_of(const op_job *job, loss_kind kind) {
+loss_problem loss_problem_of(const op_job *job) {
+    const loss_kind kind = job->op->variant;
     loss_problem problem = {.kind = kind,
                             .logits = values_of(&job->args[LOSS_LOGITS].tensor, true),
                             .labels = given_list(job, LOSS_LABELS),

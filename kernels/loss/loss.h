@@ -33,14 +33,32 @@ enum { ALIGN_OUT_PATH, ALIGN_OUT_FRAME_SCORES, ALIGN_OUT_SCORE };
 
 extern const op ctc_loss_op, ctc_align_op, rnnt_loss_op, rnnt_simple_loss_op;
 
+/* Each operator's stages on the CPU, and on the GPU. */
+extern const struct loss_method ctc_loss_method, ctc_align_method, rnnt_loss_method, rnnt_simple_loss_method;
+extern const struct loss_program ctc_loss_program, ctc_align_program, rnnt_loss_program,
+    rnnt_simple_loss_program;
+
 extern const op_param loss_params[LOSS_PARAM_COUNT], simple_loss_params[LOSS_FASTEMIT];
 
 /* Checks the shapes, and fills in the outputs, the costs and the batch key. */
-bool loss_plan(op_job *job, loss_kind kind);
-bool loss_sample(op_job *job, unsigned index, loss_kind kind);
+bool loss_plan(op_job *job);
+bool loss_sample(op_job *job, unsigned index);
+
+/* An operator's programs for these are a loss_method and a loss_program. */
+void loss_cpu_measure(op_batch *batch);
+void loss_cpu_run(op_batch *batch);
+void loss_cuda_measure(op_batch *batch);
+void loss_cuda_run(op_batch *batch);
+
+/* The fields of a loss's descriptor that follow from its kind and its stages. */
+#define LOSS_OPERATOR(kind, method, program)                                                        \
+    .variant = (kind), .routed_by_shape = true, .mirrors_regions = true, .plan = loss_plan,         \
+    .sample = loss_sample,                                                                          \
+    .backends = {{loss_cpu_measure, loss_cpu_run}, {OP_IF_CUDA(loss_cuda_measure, loss_cuda_run)}}, \
+    .programs = {&(method), OP_IF_CUDA(&(program))}
 
 /* The job must be planned. The pointers and the strides of the results are valid only once it runs. */
-loss_problem loss_problem_of(const op_job *job, loss_kind kind);
+loss_problem loss_problem_of(const op_job *job);
 
 /* Gives the job the error that `status` describes. */
 void loss_refuse(op_job *job, const loss_problem *problem, const loss_status *status);

@@ -12,33 +12,26 @@ enum { MAX_SIZE = 1 << 30 };
 /* A slice cannot end within a row, so the length of a row is limited. */
 enum { MAX_CLASSES = 1 << 24 };
 
-static const layout *layout_of(const op_job *job, enum loss_param param) {
-    return &job->args[param].tensor.layout;
-}
-
-static const char *name_of(loss_kind kind, enum loss_param param) {
-    return (kind == LOSS_SIMPLE ? simple_loss_params : loss_params)[param].name;
-}
-
-static bool refuse_shape(op_job *job, loss_kind kind, enum loss_param param, const char *expected) {
+static bool refuse_shape(op_job *job, enum loss_param param, const char *expected) {
     strbuf beside = {""};
     if (param != LOSS_LOGITS)
-        strbuf_append(&beside, " beside %s of %s", name_of(kind, LOSS_LOGITS),
-                      layout_shape_text(layout_of(job, LOSS_LOGITS)).text);
-    return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s%s", name_of(kind, param),
-                layout_shape_text(layout_of(job, param)).text, expected, beside.text);
+        strbuf_append(&beside, " beside %s of %s", job->op->params[LOSS_LOGITS].name,
+                      layout_shape_text(op_layout(job, LOSS_LOGITS)).text);
+    return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s%s",
+                job->op->params[param].name, layout_shape_text(op_layout(job, param)).text, expected,
+                beside.text);
 }
 
-static bool check_shape(op_job *job, loss_kind kind, enum loss_param param, int rank, const char *expected) {
-    const layout *tensor = layout_of(job, param);
+static bool check_shape(op_job *job, enum loss_param param, int rank, const char *expected) {
+    const layout *tensor = op_layout(job, param);
     if (!job->args[param].present)
         return true;
-    if (tensor->rank != rank || tensor->shape[0] != layout_of(job, LOSS_LOGITS)->shape[0])
-        return refuse_shape(job, kind, param, expected);
+    if (tensor->rank != rank || tensor->shape[0] != op_layout(job, LOSS_LOGITS)->shape[0])
+        return refuse_shape(job, param, expected);
     for (int axis = 0; axis < rank; axis++)
         if (tensor->shape[axis] > MAX_SIZE)
             return FAIL(&job->err, KILN_TOO_LARGE, "%s: found the shape %s and the limit for a size is %d",
-                        name_of(kind, param), layout_shape_text(tensor).text, MAX_SIZE);
+                        job->op->params[param].name, layout_shape_text(tensor).text, MAX_SIZE);
     return true;
 }
 
@@ -46,50 +39,48 @@ static bool check_shapes(op_job *job, loss_kind kind) {
     const char *logits = kind != LOSS_RNNT                ? "[B, T, V]"
                          : job->args[LOSS_STARTS].present ? "[B, T, R, V]"
                                                           : "[B, T, U + 1, V]";
-    if (!check_shape(job, kind, LOSS_LOGITS, kind == LOSS_RNNT ? 4 : 3, logits) ||
-        !check_shape(job, kind, LOSS_LABELS, 2, "[B, U]") ||
-        !check_shape(job, kind, LOSS_INPUT_LENGTHS, 1, "[B]") ||
-        !check_shape(job, kind, LOSS_LABEL_LENGTHS, 1, "[B]") ||
-        !check_shape(job, kind, LOSS_GRAD_SCALE, 1, "[B]") ||
-        !check_shape(job, kind, LOSS_STARTS, 2, "[B, T]"))
+    if (!check_shape(job, LOSS_LOGITS, kind == LOSS_RNNT ? 4 : 3, logits) ||
+        !check_shape(job, LOSS_LABELS, 2, "[B, U]") || !check_shape(job, LOSS_INPUT_LENGTHS, 1, "[B]") ||
+        !check_shape(job, LOSS_LABEL_LENGTHS, 1, "[B]") || !check_shape(job, LOSS_GRAD_SCALE, 1, "[B]") ||
+        !check_shape(job, LOSS_STARTS, 2, "[B, T]"))
         return false;
     if (job->args[LOSS_STARTS].present &&
-        layout_of(job, LOSS_STARTS)->shape[1] != layout_of(job, LOSS_LOGITS)->shape[1])
-        return refuse_shape(job, kind, LOSS_STARTS, "[B, T]");
+        op_layout(job, LOSS_STARTS)->shape[1] != op_layout(job, LOSS_LOGITS)->shape[1])
+        return refuse_shape(job, LOSS_STARTS, "[B, T]");
     return true;
 }
 
 static bool check_lm(op_job *job) {
-    const layout *am = layout_of(job, LOSS_AM), *lm = layout_of(job, LOSS_LM);
-    if (!check_shape(job, LOSS_SIMPLE, LOSS_LM, 3, "[B, U + 1, V]"))
+    const layout *am = op_layout(job, LOSS_AM), *lm = op_layout(job, LOSS_LM);
+    if (!check_shape(job, LOSS_LM, 3, "[B, U + 1, V]"))
         return false;
     if (lm->shape[2] != am->shape[2])
-        return refuse_shape(job, LOSS_SIMPLE, LOSS_LM, "[B, U + 1, V]");
+        return refuse_shape(job, LOSS_LM, "[B, U + 1, V]");
     return lm->dtype == am->dtype ||
            FAIL(&job->err, KILN_BAD_ARGUMENT, "lm.dtype: found %s, expected %s, as am has",
                 dtype_name(lm->dtype), dtype_name(am->dtype));
 }
 
 /* Extra rows are padding. Extra labels are padding too, if lengths say how many of them count. */
-static bool check_rows(op_job *job, loss_kind kind, enum loss_param param, int axis) {
+static bool check_rows(op_job *job, enum loss_param param, int axis) {
     bool all_count = !job->args[LOSS_LABEL_LENGTHS].present && !job->args[LOSS_STARTS].present;
-    int64_t least = 1 + (all_count ? layout_of(job, LOSS_LABELS)->shape[1] : 0);
-    if (layout_of(job, param)->shape[axis] >= least)
+    int64_t least = 1 + (all_count ? op_layout(job, LOSS_LABELS)->shape[1] : 0);
+    if (op_layout(job, param)->shape[axis] >= least)
         return true;
     strbuf expected = {""};
     strbuf_append(&expected, "at least %" PRId64 " along axis %d%s", least, axis,
                   all_count ? ", one more than the labels" : "");
-    return refuse_shape(job, kind, param, expected.text);
+    return refuse_shape(job, param, expected.text);
 }
 
-static bool check_settings(op_job *job, loss_kind kind) {
-    const layout *logits = layout_of(job, LOSS_LOGITS);
+static bool check_settings(op_job *job) {
+    const layout *logits = op_layout(job, LOSS_LOGITS);
     int64_t classes = logits->shape[logits->rank - 1], blank = job->args[LOSS_BLANK].integer;
     if (classes == 0)
-        return refuse_shape(job, kind, LOSS_LOGITS, "at least one class, for the blank");
+        return refuse_shape(job, LOSS_LOGITS, "at least one class, for the blank");
     if (classes > MAX_CLASSES)
         return FAIL(&job->err, KILN_TOO_LARGE, "%s: found %" PRId64 " classes and the limit is %d",
-                    name_of(kind, LOSS_LOGITS), classes, MAX_CLASSES);
+                    job->op->params[LOSS_LOGITS].name, classes, MAX_CLASSES);
     if (blank < -classes || blank >= classes)
         return FAIL(&job->err, KILN_BAD_ARGUMENT,
                     "blank: found %" PRId64 ", expected a class from %" PRId64 " to %" PRId64, blank,
@@ -108,7 +99,7 @@ static op_output result(bool produced, kiln_dtype dtype, const layout *shape, in
 }
 
 static void plan_outputs(op_job *job, const loss_problem *problem) {
-    const layout *logits = layout_of(job, LOSS_LOGITS);
+    const layout *logits = op_layout(job, LOSS_LOGITS);
     kiln_dtype wide = problem->dtype == KILN_F64 ? KILN_F64 : KILN_F32;
     if (problem->kind == LOSS_ALIGN) {
         job->outputs[ALIGN_OUT_PATH] = result(true, KILN_I32, logits, 2);
@@ -120,7 +111,7 @@ static void plan_outputs(op_job *job, const loss_problem *problem) {
     job->outputs[LOSS_OUT_GRAD] = result(problem->with_grad, problem->dtype, logits, logits->rank);
     if (problem->kind == LOSS_SIMPLE) {
         job->outputs[LOSS_OUT_LM_GRAD] =
-            result(problem->with_grad, problem->dtype, layout_of(job, LOSS_LM), 3);
+            result(problem->with_grad, problem->dtype, op_layout(job, LOSS_LM), 3);
         job->outputs[LOSS_OUT_STARTS] = result(problem->prune_width > 0, KILN_I32, logits, 2);
     } else {
         job->outputs[LOSS_OUT_GRAD].may_replace = &job->args[LOSS_LOGITS];
@@ -155,7 +146,7 @@ static bool plan_costs(op_job *job, const loss_problem *problem) {
     if (values + stored + nodes > 2 * MAX_VALUES)
         return FAIL(&job->err, KILN_TOO_LARGE,
                     "%s: the request has %.0f values and nodes, and the limit is %.0f",
-                    name_of(problem->kind, LOSS_LOGITS), (values + stored + nodes) / 2, MAX_VALUES);
+                    job->op->params[LOSS_LOGITS].name, (values + stored + nodes) / 2, MAX_VALUES);
 
     bool exact = problem->dtype == KILN_F64;
     double passes = !problem->with_grad ? 1 : is_ctc ? 2 : 3;
@@ -173,12 +164,13 @@ static bool plan_costs(op_job *job, const loss_problem *problem) {
     return true;
 }
 
-bool loss_plan(op_job *job, loss_kind kind) {
-    if (!check_shapes(job, kind) || !check_settings(job, kind) ||
-        (kind == LOSS_RNNT && !check_rows(job, kind, LOSS_LOGITS, 2)) ||
-        (kind == LOSS_SIMPLE && !(check_lm(job) && check_rows(job, kind, LOSS_LM, 1))))
+bool loss_plan(op_job *job) {
+    const loss_kind kind = job->op->variant;
+    if (!check_shapes(job, kind) || !check_settings(job) ||
+        (kind == LOSS_RNNT && !check_rows(job, LOSS_LOGITS, 2)) ||
+        (kind == LOSS_SIMPLE && !(check_lm(job) && check_rows(job, LOSS_LM, 1))))
         return false;
-    loss_problem problem = loss_problem_of(job, kind);
+    loss_problem problem = loss_problem_of(job);
     plan_outputs(job, &problem);
     job->batch_key = problem.dtype;
     return plan_costs(job, &problem);

@@ -36,7 +36,8 @@ static op_arg tensor_arg(layout shape) {
 }
 
 /* Each type has kernels of its own. The labels will be zeros, so the blank is the last class. */
-bool loss_sample(op_job *job, unsigned index, loss_kind kind) {
+bool loss_sample(op_job *job, unsigned index) {
+    const loss_kind kind = job->op->variant;
     static const kiln_dtype dtypes[] = {KILN_F32, KILN_F16, KILN_BF16, KILN_F64, KILN_F32};
     enum { DTYPES = sizeof dtypes / sizeof dtypes[0], MANY_CLASSES = 1000 };
     enum { WITHOUT_GRADIENT = 4 }; /* the sample in which CTC with many classes takes no fast path */

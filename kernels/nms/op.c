@@ -35,10 +35,6 @@ static const op_param params[NMS_PARAM_COUNT] = {
 static const char *const results[NMS_RESULT_COUNT] = {"counts", "indices", "classes",
                                                       "scores", "boxes",   "parents"};
 
-static const layout *layout_of(const op_job *job, enum nms_param param) {
-    return &job->args[param].tensor.layout;
-}
-
 static layout leading(const layout *tensor, int rank) {
     layout first = *tensor;
     first.rank = rank;
@@ -52,13 +48,13 @@ static bool starts_with(const layout *tensor, const layout *first) {
 
 static bool refuse_shape(op_job *job, enum nms_param param, const char *expected, const layout *example) {
     return FAIL(&job->err, KILN_BAD_ARGUMENT, "%s: found the shape %s, expected %s%s", params[param].name,
-                layout_shape_text(layout_of(job, param)).text, expected,
+                layout_shape_text(op_layout(job, param)).text, expected,
                 example ? layout_shape_text(example).text : "");
 }
 
 /* `per_box` is [N] or [B, N]. */
 static bool check_scores(op_job *job, const layout *per_box) {
-    const layout *boxes = layout_of(job, NMS_BOXES), *scores = layout_of(job, NMS_SCORES);
+    const layout *boxes = op_layout(job, NMS_BOXES), *scores = op_layout(job, NMS_SCORES);
     layout per_class = leading(boxes, 3);
     if (boxes->rank == 4 && boxes->shape[2] != 1 && (scores->rank != 3 || !starts_with(scores, &per_class)))
         return refuse_shape(job, NMS_SCORES, "one score for each box and class of boxes: ", &per_class);
@@ -81,7 +77,7 @@ static bool check_scores(op_job *job, const layout *per_box) {
 
 /* A last dimension of 1 is let through, as detectors often leave one on. */
 static bool check_one_per_box(op_job *job, enum nms_param param, const layout *per_box) {
-    const layout *tensor = layout_of(job, param);
+    const layout *tensor = op_layout(job, param);
     bool fits = tensor->rank == per_box->rank ||
                 (tensor->rank == per_box->rank + 1 && tensor->shape[per_box->rank] == 1);
     if (!job->args[param].present || (fits && starts_with(tensor, per_box)))
@@ -90,7 +86,7 @@ static bool check_one_per_box(op_job *job, enum nms_param param, const layout *p
 }
 
 static bool check_classes(op_job *job, const layout *per_box) {
-    const layout *scores = layout_of(job, NMS_SCORES), *thresholds = layout_of(job, NMS_SCORE_THRESHOLD);
+    const layout *scores = op_layout(job, NMS_SCORES), *thresholds = op_layout(job, NMS_SCORE_THRESHOLD);
     layout columns = {.rank = 1, .shape = {scores->rank > per_box->rank ? scores->shape[per_box->rank] : 1}};
     bool labelled = job->args[NMS_CLASSES].present;
     if (labelled && columns.shape[0] != 1)
@@ -180,7 +176,7 @@ static void plan_outputs(op_job *job, const nms_image *image) {
     }
     job->outputs[NMS_OUT_BOXES].produced = job->args[NMS_RETURN_BOXES].integer;
     job->outputs[NMS_OUT_PARENTS] =
-        (op_output){.produced = image->parents.data != NULL, .tensor.layout = *layout_of(job, NMS_SCORES)};
+        (op_output){.produced = image->parents.data != NULL, .tensor.layout = *op_layout(job, NMS_SCORES)};
     job->outputs[NMS_OUT_PARENTS].tensor.layout.dtype = KILN_I32;
 }
 

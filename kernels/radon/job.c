@@ -35,7 +35,7 @@ static double terms_in_a_sum(const radon_problem *problem) {
 
 radon_problem radon_problem_of(const op_job *job) {
     const op_arg *args = job->args;
-    const radon_kind kind = (radon_kind)job->batch_key;
+    const radon_kind kind = (radon_kind)job->op->variant;
     const op_tensor input = as_batch(&args[RADON_INPUT].tensor), result = as_batch(&job->outputs[0].tensor);
     const op_tensor *image = radon_takes_images(kind) ? &input : &result;
     const op_tensor *sinogram = radon_takes_images(kind) ? &result : &input;
@@ -85,5 +85,5 @@ void radon_report_status(op_job *job, const radon_status *status) {
     else if (status->overflowed)
         error_set(&job->err, KILN_BAD_ARGUMENT,
                   "%s: found a sum past 65504, expected a result that fits f16; scale it down, or send f32",
-                  radon_takes_images((radon_kind)job->batch_key) ? "image" : "sinogram");
+                  radon_takes_images((radon_kind)job->op->variant) ? "image" : "sinogram");
 }

@@ -99,29 +99,12 @@ static void plan_costs(op_job *job, const radon_problem *problem) {
     job->worst_cpu_us = job->cost_us[BACKEND_CPU];
 }
 
-static bool plan(op_job *job, radon_kind kind) {
-    job->batch_key = kind;
-    if (!plan_shapes(job, radon_takes_images(kind)))
+static bool plan(op_job *job) {
+    if (!plan_shapes(job, radon_takes_images(job->op->variant)))
         return false;
     radon_problem problem = radon_problem_of(job);
     plan_costs(job, &problem);
     return check_fan(job, &problem);
-}
-
-static bool plan_radon(op_job *job) {
-    return plan(job, RADON_FORWARD);
-}
-
-static bool plan_backproject(op_job *job) {
-    return plan(job, RADON_ADJOINT);
-}
-
-static bool plan_fbp(op_job *job) {
-    return plan(job, RADON_FBP);
-}
-
-static bool plan_fbp_adjoint(op_job *job) {
-    return plan(job, RADON_FBP_ADJOINT);
 }
 
 /* Small and large batches have kernels of their own, in each of three types. */
@@ -137,16 +120,18 @@ static bool sample(op_job *job, unsigned index) {
     return index < 9;
 }
 
-#define DESCRIPTOR(op_name, schema, count, result, planner)                                               \
-    {                                                                                                     \
-        .name = (op_name), .params = (schema), .param_count = (count),                                    \
-        .results = (const char *const[]){result}, .result_count = 1, .routed_by_shape = true,             \
-        .plan = (planner), .sample = sample, .backends[BACKEND_CPU] = {radon_cpu_measure, radon_cpu_run}, \
-        .backends[BACKEND_CUDA] = {OP_IF_CUDA(radon_cuda_measure, radon_cuda_run)},                       \
+#define DESCRIPTOR(op_name, schema, count, result, kind)                                      \
+    {                                                                                         \
+        .name = (op_name), .params = (schema), .param_count = (count),                        \
+        .results = (const char *const[]){result}, .result_count = 1, .routed_by_shape = true, \
+        .variant = (kind), .plan = plan, .sample = sample,                                    \
+        .backends[BACKEND_CPU] = {radon_cpu_measure, radon_cpu_run},                          \
+        .backends[BACKEND_CUDA] = {OP_IF_CUDA(gpu_program_measure, gpu_program_run)},         \
+        .programs[BACKEND_CUDA] = OP_IF_CUDA(&radon_program),                                 \
     }
 
-const op radon_op = DESCRIPTOR("radon", forward_params, RADON_DETECTORS + 1, "sinogram", plan_radon);
-const op backproject_op = DESCRIPTOR("backproject", backward_params, RADON_FILTER, "image", plan_backproject);
-const op fbp_op = DESCRIPTOR("fbp", backward_params, RADON_PARAM_COUNT, "image", plan_fbp);
+const op radon_op = DESCRIPTOR("radon", forward_params, RADON_DETECTORS + 1, "sinogram", RADON_FORWARD);
+const op backproject_op = DESCRIPTOR("backproject", backward_params, RADON_FILTER, "image", RADON_ADJOINT);
+const op fbp_op = DESCRIPTOR("fbp", backward_params, RADON_PARAM_COUNT, "image", RADON_FBP);
 const op fbp_adjoint_op =
-    DESCRIPTOR("fbp_adjoint", forward_params, RADON_ADJOINT_FILTER + 1, "sinogram", plan_fbp_adjoint);
+    DESCRIPTOR("fbp_adjoint", forward_params, RADON_ADJOINT_FILTER + 1, "sinogram", RADON_FBP_ADJOINT);

@@ -3,7 +3,7 @@
 #define KILN_RADON_RADON_H
 
 #include "kernels/common/arena.h"
-#include "kernels/op.h"
+#include "kernels/common/cuda/steps.h"
 #include "kernels/radon/weights.h"
 
 /* radon has the first seven, backproject and fbp_adjoint the first eight, and fbp all. */
@@ -24,7 +24,7 @@ enum radon_param {
 
 extern const op radon_op, backproject_op, fbp_op, fbp_adjoint_op;
 
-/* The job must be planned; its batch key holds its kind. The pointers are valid only once it runs. */
+/* The job must be planned. The pointers are valid only once it runs. */
 radon_problem radon_problem_of(const op_job *job);
 
 radon_scan_tables radon_take_scan_tables(const radon_problem *problem, arena *memory);
@@ -34,7 +34,6 @@ void radon_report_status(op_job *job, const radon_status *status);
 
 void radon_cpu_measure(op_batch *batch);
 void radon_cpu_run(op_batch *batch);
-void radon_cuda_measure(op_batch *batch);
-void radon_cuda_run(op_batch *batch);
+extern const gpu_program radon_program;
 
 #endif

@@ -98,6 +98,7 @@ static size_t span_of(const layout *tensor) {
 
 /* Inputs end where their allocations do, so that a sanitizer sees a read past them. */
 static void load(trial *state, const op *method, op_job *job) {
+    job->op = method;
     if (!method->plan(job))
         fail_msg("%s", job->err.message);
     for (size_t i = 0; i < method->param_count; i++) {

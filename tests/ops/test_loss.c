@@ -452,7 +452,8 @@ TEST(one_bad_entry_in_a_lone_ctc_request_leaves_the_logits_of_all_its_items) {
 
 static size_t workspace_for(loss_kind kind, int64_t classes) {
     op_job *job = test_memory(1, sizeof *job);
-    assert_true(loss_sample(job, 0, kind));
+    job->op = methods[kind];
+    assert_true(loss_sample(job, 0));
     for (op_arg *arg = job->args; arg < job->args + LOSS_PARAM_COUNT; arg++)
         if (arg->is_tensor && arg->tensor.layout.rank > 2)
             arg->tensor.layout.shape[arg->tensor.layout.rank - 1] = classes;
@@ -471,7 +472,8 @@ TEST(the_workspace_does_not_grow_with_the_classes) {
 /* Zero strides must not let a long request pass for one that the daemon's loop may run itself. */
 TEST(labels_count_for_the_cost_even_without_frames) {
     op_job *job = test_memory(1, sizeof *job);
-    assert_true(loss_sample(job, 0, LOSS_CTC));
+    job->op = &ctc_loss_op;
+    assert_true(loss_sample(job, 0));
     job->args[LOSS_LOGITS].tensor.layout.shape[1] = 0;
     job->args[LOSS_LABELS].tensor.layout.shape[1] = 1 << 30;
     assert_true(ctc_loss_op.plan(job));

@@ -34,7 +34,8 @@ typedef struct progress {
     bool prepared;
 } progress;
 
-void gpu_program_measure(const gpu_program *program, op_batch *batch) {
+void gpu_program_measure(op_batch *batch) {
+    const gpu_program *program = batch->jobs[0]->op->programs[BACKEND_CUDA];
     progress scratch;
     for (size_t i = 0; i < batch->count; i++) {
         arena workspace = {0};
@@ -45,13 +46,14 @@ void gpu_program_measure(const gpu_program *program, op_batch *batch) {
     batch->memory[OP_PINNED_SCRATCH].wanted = sizeof(progress);
 }
 
-void gpu_program_run(const gpu_program *program, op_batch *batch) {
+void gpu_program_run(op_batch *batch) {
     progress *now = batch->memory[OP_PINNED_SCRATCH].data;
     if (batch->slice == 0) {
         now->job = 0;
         now->prepared = false;
     }
     op_job *job = batch->jobs[now->job];
+    const gpu_program *program = job->op->programs[BACKEND_CUDA];
     if (!now->prepared) {
         now->prepared = true;
         gpu_steps_clear(&now->steps);

@@ -65,7 +65,8 @@ typedef struct gpu_program {
     void (*finish)(const void *state, op_job *job, const op_tuner *tuner);
 } gpu_program;
 
-void gpu_program_measure(const gpu_program *program, op_batch *batch);
-void gpu_program_run(const gpu_program *program, op_batch *batch);
+/* The backend of an operator that has a gpu_program in programs[BACKEND_CUDA]. */
+void gpu_program_measure(op_batch *batch);
+void gpu_program_run(op_batch *batch);
 
 #endif

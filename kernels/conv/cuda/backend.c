@@ -191,12 +191,4 @@ static void finish(const void *memory, op_job *job, const op_tuner *tuner) {
                           (double)(state->times_ns[i + 1] - state->times_ns[i]) / 1e3);
 }
 
-static const gpu_program program = {prepare, finish};
-
-void conv_cuda_measure(op_batch *batch) {
-    gpu_program_measure(&program, batch);
-}
-
-void conv_cuda_run(op_batch *batch) {
-    gpu_program_run(&program, batch);
-}
+const gpu_program conv_program = {prepare, finish};

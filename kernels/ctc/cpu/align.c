@@ -1,7 +1,6 @@
 /* The most probable CTC path, by Viterbi's algorithm ("Error bounds for convolutional codes and an
  * asymptotically optimum decoding algorithm", 1967). */
 #include "kernels/ctc/cpu/lattice.h"
-#include "kernels/ctc/ctc.h"
 #include "kernels/loss/cpu/method.h"
 
 typedef struct align_work {
@@ -82,20 +81,8 @@ static void write_path(void *context, loss_part part) {
         write_frame(item, frame, -1, 0);
 }
 
-static const loss_stage stages[] = {
-    {ctc_assign_slots, LOSS_WHOLE},
-    {ctc_gather_emissions, LOSS_BY_ROWS},
-    {find_moves, LOSS_WHOLE},
-    {write_path, LOSS_WHOLE},
-    {0},
-};
-
-static const loss_method method = {LOSS_ALIGN, lay_out, stages};
-
-void ctc_align_cpu_measure(op_batch *batch) {
-    loss_cpu_measure(batch, &method);
-}
-
-void ctc_align_cpu_run(op_batch *batch) {
-    loss_cpu_run(batch, &method);
-}
+const loss_method ctc_align_method = {.lay_out = lay_out,
+                                      .stages = {{ctc_assign_slots, LOSS_WHOLE},
+                                                 {ctc_gather_emissions, LOSS_BY_ROWS},
+                                                 {find_moves, LOSS_WHOLE},
+                                                 {write_path, LOSS_WHOLE}}};

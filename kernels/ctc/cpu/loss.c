@@ -1,7 +1,6 @@
 /* The CTC loss on the CPU. The alpha and beta recursions each store their sums as far as the middle frame,
  * and from there on combine them with those that the other has stored. */
 #include "kernels/ctc/cpu/lattice.h"
-#include "kernels/ctc/ctc.h"
 #include "kernels/loss/cpu/method.h"
 
 typedef struct direction {
@@ -151,22 +150,10 @@ static void write_gradient(void *context, loss_part part) {
         write_frames(&work->lattice, first, LESSER(first + at_once, frames.end));
 }
 
-static const loss_stage stages[] = {
-    {ctc_assign_slots, LOSS_WHOLE},
-    {ctc_gather_emissions, LOSS_BY_ROWS},
-    {alpha_beta_to_middle, LOSS_BY_DIRECTION},
-    {alpha_beta_from_middle, LOSS_BY_DIRECTION},
-    {report, LOSS_WHOLE},
-    {write_gradient, LOSS_BY_ROWS},
-    {0},
-};
-
-static const loss_method method = {LOSS_CTC, lay_out, stages};
-
-void ctc_loss_cpu_measure(op_batch *batch) {
-    loss_cpu_measure(batch, &method);
-}
-
-void ctc_loss_cpu_run(op_batch *batch) {
-    loss_cpu_run(batch, &method);
-}
+const loss_method ctc_loss_method = {.lay_out = lay_out,
+                                     .stages = {{ctc_assign_slots, LOSS_WHOLE},
+                                                {ctc_gather_emissions, LOSS_BY_ROWS},
+                                                {alpha_beta_to_middle, LOSS_BY_DIRECTION},
+                                                {alpha_beta_from_middle, LOSS_BY_DIRECTION},
+                                                {report, LOSS_WHOLE},
+                                                {write_gradient, LOSS_BY_ROWS}}};

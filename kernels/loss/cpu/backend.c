@@ -28,14 +28,14 @@ typedef struct schedule {
     unsigned parts;
 } schedule;
 
-static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *thread_pool,
-                        const loss_method *method) {
+static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *thread_pool) {
+    const loss_method *method = job->op->programs[BACKEND_CPU];
     schedule plan = {
         .method = method,
         .job = job,
         .thread_pool = job->cost_us[BACKEND_CPU] >= MIN_PARALLEL_COST_US ? thread_pool : NULL,
         .simd = CPU_PICK(thread_pool->level, &loss_simd_portable, &loss_simd_avx2, &loss_simd_avx512),
-        .problem = loss_problem_of(job, method->kind)};
+        .problem = loss_problem_of(job)};
     unsigned at_once = LESSER(parallel_threads(plan.thread_pool), plan.problem.items);
     plan.lists = loss_lists_lay_out(memory, &plan.problem);
     plan.works = ARENA_TAKE(memory, void *, at_once);
@@ -47,10 +47,10 @@ static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *
     return plan;
 }
 
-void loss_cpu_measure(op_batch *batch, const loss_method *method) {
+void loss_cpu_measure(op_batch *batch) {
     for (size_t i = 0; i < batch->count; i++) {
         arena memory = {0};
-        lay_out(&memory, batch->jobs[i], batch->thread_pool, method);
+        lay_out(&memory, batch->jobs[i], batch->thread_pool);
         batch->memory[OP_WORKSPACE].wanted = GREATER(batch->memory[OP_WORKSPACE].wanted, memory.used);
     }
 }
@@ -126,10 +126,10 @@ static void run_items(schedule *plan) {
         run_split(plan, items - split, split);
 }
 
-void loss_cpu_run(op_batch *batch, const loss_method *method) {
+void loss_cpu_run(op_batch *batch) {
     op_job *job = batch->jobs[batch->slice];
     arena memory = {batch->memory[OP_WORKSPACE].data, 0};
-    schedule plan = lay_out(&memory, job, batch->thread_pool, method);
+    schedule plan = lay_out(&memory, job, batch->thread_pool);
     if (plan.works && loss_lists_copy(&plan.lists, job, &plan.problem))
         run_items(&plan);
     job->finished = true;

@@ -4,6 +4,9 @@
 
 #include "kernels/common/arena.h"
 #include "kernels/loss/cpu/item.h"
+#include "kernels/loss/loss.h"
+
+enum { LOSS_CPU_MAX_STAGES = 15 };
 
 typedef enum loss_split {
     LOSS_WHOLE,
@@ -18,14 +21,10 @@ typedef struct loss_stage {
 } loss_stage;
 
 typedef struct loss_method {
-    loss_kind kind;
     /* Makes room for the work on any one item: a structure whose first member is a loss_item. */
     void *(*lay_out)(arena *memory, const loss_problem *problem);
-    const loss_stage *stages; /* ends with zeros */
+    loss_stage stages[LOSS_CPU_MAX_STAGES + 1]; /* up to the first without a `run` */
 } loss_method;
-
-void loss_cpu_measure(op_batch *batch, const loss_method *method);
-void loss_cpu_run(op_batch *batch, const loss_method *method);
 
 /* Copies `work` into the arena, as the last thing that a `lay_out` does. */
 static inline void *loss_place(arena *memory, const void *work, size_t size) {

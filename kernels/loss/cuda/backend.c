@@ -51,10 +51,10 @@ uint64_t loss_wavefront_blocks(const loss_work *work) {
 }
 
 /* Chunks of one width serve the whole batch. No result depends on that width. */
-static void choose_chunks(loss_launch *all, const op_batch *batch, loss_kind kind) {
+static void choose_chunks(loss_launch *all, const op_batch *batch) {
     uint32_t u_count = 1;
     for (size_t i = 0; i < batch->count; i++) {
-        loss_problem problem = loss_problem_of(batch->jobs[i], kind);
+        loss_problem problem = loss_problem_of(batch->jobs[i]);
         u_count = GREATER(u_count, loss_u_count(&problem));
     }
     uint64_t chunks = u_count > LOSS_WIDEST_CHUNK ? divide_up(u_count, QUICK_CHUNK) : 1;
@@ -95,8 +95,8 @@ static bool suits_single_launch(const op_job *job, uint64_t items) {
 }
 
 /* With arenas that have no base, this only measures. */
-static batch_plan lay_out_batch(const op_batch *batch, const loss_program *program, arena *pinned_scratch,
-                                arena *workspace) {
+static batch_plan lay_out_batch(const op_batch *batch, arena *pinned_scratch, arena *workspace) {
+    const loss_program *program = batch->jobs[0]->op->programs[BACKEND_CUDA];
     ARENA_TAKE(pinned_scratch, progress, 1);
     loss_work *host_desc = ARENA_TAKE(pinned_scratch, loss_work, batch->count);
     batch_plan plan = {.common = {.host_desc = host_desc,
@@ -104,10 +104,10 @@ static batch_plan lay_out_batch(const op_batch *batch, const loss_program *progr
                                   .work_count = (uint32_t)batch->count}};
     loss_status *statuses = ARENA_TAKE(pinned_scratch, loss_status, batch->count);
     plan.common.needs_fallback = ARENA_TAKE(pinned_scratch, bool, 1);
-    choose_chunks(&plan.common, batch, program->kind);
+    choose_chunks(&plan.common, batch);
     for (size_t i = 0; i < batch->count; i++) {
         const op_job *job = batch->jobs[i];
-        loss_work work = {.problem = loss_problem_of(job, program->kind), .tries_scaled = !job->low_memory};
+        loss_work work = {.problem = loss_problem_of(job), .tries_scaled = !job->low_memory};
         loss_lay_out(&work, plan.common.chunk_width, workspace);
         if (!pinned_scratch->base)
             continue;
@@ -126,9 +126,9 @@ static batch_plan lay_out_batch(const op_batch *batch, const loss_program *progr
     return plan;
 }
 
-void loss_cuda_measure(op_batch *batch, const loss_program *program) {
+void loss_cuda_measure(op_batch *batch) {
     arena pinned_scratch = {0}, workspace = {0};
-    lay_out_batch(batch, program, &pinned_scratch, &workspace);
+    lay_out_batch(batch, &pinned_scratch, &workspace);
     batch->memory[OP_PINNED_SCRATCH].wanted = pinned_scratch.used;
     batch->memory[OP_WORKSPACE].wanted = workspace.used;
 }
@@ -195,11 +195,12 @@ static void finish_jobs(const progress *state, const op_batch *batch) {
     }
 }
 
-void loss_cuda_run(op_batch *batch, const loss_program *program) {
+void loss_cuda_run(op_batch *batch) {
+    const loss_program *program = batch->jobs[0]->op->programs[BACKEND_CUDA];
     progress *state = batch->memory[OP_PINNED_SCRATCH].data;
     if (batch->slice == 0) {
-        state->plan = lay_out_batch(batch, program, &(arena){(char *)state, 0},
-                                    &(arena){batch->memory[OP_WORKSPACE].data, 0});
+        state->plan =
+            lay_out_batch(batch, &(arena){(char *)state, 0}, &(arena){batch->memory[OP_WORKSPACE].data, 0});
         *state->plan.common.needs_fallback = false;
         add_first_steps(state, program);
     } else {

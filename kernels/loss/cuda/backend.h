@@ -7,15 +7,11 @@
 #include "kernels/loss/loss.h"
 
 typedef struct loss_program {
-    loss_kind kind;
     loss_stage stages[LOSS_MAX_STAGES]; /* up to the first without a launch */
 
     /* Optional: whether the fused kernel can take a job's items. The answer depends on the thread's GPU. */
     bool (*is_fused)(const loss_work *work);
 } loss_program;
-
-void loss_cuda_measure(op_batch *batch, const loss_program *program);
-void loss_cuda_run(op_batch *batch, const loss_program *program);
 
 /* These serve as a stage's `blocks_per_item`. */
 uint64_t loss_one_block(const loss_work *work);

@@ -146,12 +146,4 @@ static void finish(const void *state, op_job *job, const op_tuner *tuner) {
     radon_report_status(job, &((const radon_state *)state)->status);
 }
 
-static const gpu_program program = {prepare, finish};
-
-void radon_cuda_measure(op_batch *batch) {
-    gpu_program_measure(&program, batch);
-}
-
-void radon_cuda_run(op_batch *batch) {
-    gpu_program_run(&program, batch);
-}
+const gpu_program radon_program = {prepare, finish};

@@ -2,7 +2,6 @@
 #include "kernels/loss/cpu/method.h"
 #include "kernels/loss/cpu/softmax.h"
 #include "kernels/rnnt/cpu/lattice.h"
-#include "kernels/rnnt/rnnt.h"
 
 typedef struct rnnt_work {
     rnnt_lattice lattice;
@@ -141,22 +140,10 @@ static void write_gradient(void *context, loss_part part) {
         loss_fill(item, loss_rows_of(item, &item->problem->grad, length + frame), 0);
 }
 
-static const loss_stage stages[] = {
-    {rnnt_shape_lattice, LOSS_WHOLE},
-    {gather_arcs, LOSS_BY_ROWS},
-    {rnnt_alpha_beta_to_middle, LOSS_BY_DIRECTION},
-    {rnnt_alpha_beta_from_middle, LOSS_BY_DIRECTION},
-    {rnnt_report, LOSS_WHOLE},
-    {write_gradient, LOSS_BY_ROWS},
-    {0},
-};
-
-static const loss_method method = {LOSS_RNNT, lay_out, stages};
-
-void rnnt_loss_cpu_measure(op_batch *batch) {
-    loss_cpu_measure(batch, &method);
-}
-
-void rnnt_loss_cpu_run(op_batch *batch) {
-    loss_cpu_run(batch, &method);
-}
+const loss_method rnnt_loss_method = {.lay_out = lay_out,
+                                      .stages = {{rnnt_shape_lattice, LOSS_WHOLE},
+                                                 {gather_arcs, LOSS_BY_ROWS},
+                                                 {rnnt_alpha_beta_to_middle, LOSS_BY_DIRECTION},
+                                                 {rnnt_alpha_beta_from_middle, LOSS_BY_DIRECTION},
+                                                 {rnnt_report, LOSS_WHOLE},
+                                                 {write_gradient, LOSS_BY_ROWS}}};

@@ -2,7 +2,6 @@
 #include "kernels/rnnt/cpu/simple.h"
 
 #include "kernels/loss/cpu/method.h"
-#include "kernels/rnnt/rnnt.h"
 
 static void *lay_out(arena *memory, const loss_problem *problem) {
     size_t width = problem->max_labels + 1, nodes = width * problem->frames;
@@ -57,26 +56,14 @@ static void weigh_nodes(void *context, loss_part part) {
     }
 }
 
-static const loss_stage stages[] = {
-    {begin, LOSS_WHOLE},
-    {find_shifts, LOSS_BY_ROWS},
-    {simple_gather_arcs, LOSS_BY_ROWS},
-    {rnnt_alpha_beta_to_middle, LOSS_BY_DIRECTION},
-    {rnnt_alpha_beta_from_middle, LOSS_BY_DIRECTION},
-    {rnnt_report, LOSS_WHOLE},
-    {weigh_nodes, LOSS_BY_ROWS},
-    {simple_write_gradients, LOSS_BY_ROWS},
-    {simple_choose_starts, LOSS_BY_ROWS},
-    {simple_write_starts, LOSS_WHOLE},
-    {0},
-};
-
-static const loss_method method = {LOSS_SIMPLE, lay_out, stages};
-
-void rnnt_simple_loss_cpu_measure(op_batch *batch) {
-    loss_cpu_measure(batch, &method);
-}
-
-void rnnt_simple_loss_cpu_run(op_batch *batch) {
-    loss_cpu_run(batch, &method);
-}
+const loss_method rnnt_simple_loss_method = {.lay_out = lay_out,
+                                             .stages = {{begin, LOSS_WHOLE},
+                                                        {find_shifts, LOSS_BY_ROWS},
+                                                        {simple_gather_arcs, LOSS_BY_ROWS},
+                                                        {rnnt_alpha_beta_to_middle, LOSS_BY_DIRECTION},
+                                                        {rnnt_alpha_beta_from_middle, LOSS_BY_DIRECTION},
+                                                        {rnnt_report, LOSS_WHOLE},
+                                                        {weigh_nodes, LOSS_BY_ROWS},
+                                                        {simple_write_gradients, LOSS_BY_ROWS},
+                                                        {simple_choose_starts, LOSS_BY_ROWS},
+                                                        {simple_write_starts, LOSS_WHOLE}}};

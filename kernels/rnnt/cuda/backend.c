@@ -1,7 +1,6 @@
 /* The stages of `rnnt_loss` and `rnnt_simple_loss` on the GPU. */
 #include "kernels/loss/cuda/backend.h"
 #include "kernels/rnnt/cuda/stages.h"
-#include "kernels/rnnt/rnnt.h"
 
 static uint64_t node_blocks(const loss_work *work) {
     return divide_up((uint64_t)work->problem.frames * work->u_count, RNNT_NODES_PER_BLOCK);
@@ -19,8 +18,7 @@ static uint64_t gradient_blocks(const loss_work *work) {
     return work->problem.with_grad ? loss_row_blocks(work) : 0;
 }
 
-static const loss_program loss = {
-    .kind = LOSS_RNNT,
+const loss_program rnnt_loss_program = {
     .stages = {{loss_one_block, loss_launch_validate, 0.02, LOSS_AT_ONCE},
                {mask_blocks, rnnt_launch_mask, 0.1, LOSS_AT_ONCE},
                {loss_row_blocks, rnnt_launch_arcs, 0.4, LOSS_AT_ONCE},
@@ -61,8 +59,7 @@ static uint64_t start_blocks(const loss_work *work) {
     return work->problem.prune_width > 0;
 }
 
-static const loss_program simple = {
-    .kind = LOSS_SIMPLE,
+const loss_program rnnt_simple_loss_program = {
     .stages = {{loss_one_block, loss_launch_validate, 0.02, LOSS_AT_ONCE},
                {peak_blocks, simple_launch_peaks, 0.1, LOSS_AT_ONCE},
                {simple_arc_blocks, simple_launch_arcs, 0.4, LOSS_AT_ONCE},
@@ -73,19 +70,3 @@ static const loss_program simple = {
                {simple_gradient_blocks, simple_launch_gradients, 0.7, LOSS_AT_ONCE},
                {window_blocks, simple_launch_windows, 0.1, LOSS_AT_ONCE},
                {start_blocks, simple_launch_starts, 0.02, LOSS_AT_ONCE}}};
-
-void rnnt_loss_cuda_measure(op_batch *batch) {
-    loss_cuda_measure(batch, &loss);
-}
-
-void rnnt_loss_cuda_run(op_batch *batch) {
-    loss_cuda_run(batch, &loss);
-}
-
-void rnnt_simple_loss_cuda_measure(op_batch *batch) {
-    loss_cuda_measure(batch, &simple);
-}
-
-void rnnt_simple_loss_cuda_run(op_batch *batch) {
-    loss_cuda_run(batch, &simple);
-}
