@@ -92,15 +92,6 @@ static kiln_dtype choose_dtype(const stored_array *stored, array_need need) {
     return size < 4 || (size == 4 && stored->kind == ELEMENT_SIGNED) ? KILN_I32 : KILN_I64;
 }
 
-static void store_bits(array *to, int64_t index, uint64_t bits) {
-    if (to->layout.dtype == KILN_F16)
-        ((uint16_t *)to->data)[index] = (uint16_t)bits;
-    else if (to->layout.dtype == KILN_F32 || to->layout.dtype == KILN_I32)
-        ((uint32_t *)to->data)[index] = (uint32_t)bits;
-    else
-        ((uint64_t *)to->data)[index] = bits;
-}
-
 static double float_value(size_t size, uint64_t bits) {
     double value;
     memcpy(&value, &bits, sizeof value);
@@ -146,6 +137,7 @@ static bool convert_bits(const stored_array *stored, kiln_dtype dtype, uint64_t 
 
 /* Converts row-major elements, and names the position of the first that it refuses. */
 static bool convert_elements(const stored_array *stored, array *to, error *err) {
+    const size_t size = dtype_size(to->layout.dtype);
     bool same_type = keeps_its_type(stored, to->layout.dtype);
     if (same_type && !stored->big_endian) {
         memcpy(to->data, stored->data, array_bytes(to));
@@ -160,7 +152,7 @@ static bool convert_elements(const stored_array *stored, array *to, error *err) 
                 position.shape[axis] = index / position.strides[axis] % position.shape[axis];
             return FAIL(err, cause.code, "element %s %s", layout_shape_text(&position).text, cause.message);
         }
-        store_bits(to, index, bits);
+        memcpy((char *)to->data + (size_t)index * size, &bits, size); /* the host is little-endian */
     }
     return true;
 }

@@ -2,8 +2,8 @@
 #include "client/cli/bench_report.h"
 #include "client/cli/command.h"
 #include "client/cli/nms_request.h"
-#include "client/cli/present.h"
 #include "client/cli/result.h"
+#include "client/cli/saving.h"
 #include "client/cli/scene.h"
 
 #include <stdlib.h>
@@ -68,14 +68,12 @@ static outcome connect_clients(const command_line *line, const parameters *reque
 }
 
 static outcome fetch_first_reply(const command_line *line, load *generator) {
-    outcome status = session_prepare(&generator->clients->session, &generator->first);
-    if (status != SUCCEEDED)
-        return status;
-    kiln_status answered = kiln_run(generator->first);
-    if (answered != KILN_OK)
-        return CALL_FAILURE(answered);
-    status = result_decode(generator->first, &generator->expected);
-    return status == SUCCEEDED ? present_files(line, "nms", generator->first) : status;
+    exchange *first = &generator->first;
+    outcome status = session_run(&generator->clients->session, first);
+    if (status == SUCCEEDED)
+        status = saving_write(line, first);
+    /* Saving has put paths in the tensors' places. */
+    return status == SUCCEEDED ? result_decode(first->call, &first->result) : status;
 }
 
 static int64_t nanoseconds(const command_line *line, const char *name, double default_seconds) {
@@ -111,8 +109,7 @@ static outcome run(const command_line *line) {
     if (status == SUCCEEDED)
         status = measure(line, &generator);
 
-    msgpack_unpacked_destroy(&generator.expected);
-    kiln_call_free(generator.first);
+    exchange_free(&generator.first);
     for (size_t i = 0; i < generator.client_count; i++)
         load_client_close(&generator.clients[i]);
     free(generator.clients);

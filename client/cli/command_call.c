@@ -1,22 +1,20 @@
 /* `kiln call` calls any method, with parameters from NAME=VALUE operands. */
 #include "client/cli/command.h"
 #include "client/cli/number.h"
-#include "client/cli/present.h"
+#include "client/cli/print.h"
+#include "client/cli/saving.h"
 #include "client/cli/schema.h"
-#include "client/cli/session.h"
 #include "client/cli/tensor_source.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool names_tensor(const char *text) {
-    return *text == '@' || tensor_source_is_meant(text);
-}
-
 static outcome add_tensor(parameters *request, const char *name, const char *text, array_need need) {
-    return *text == '@' ? parameters_add_file(request, name, text + 1, need)
-                        : parameters_add_tensor(request, name, text, need);
+    parameter value = {.kind = PARAMETER_TENSOR};
+    outcome status = *text == '@' ? tensor_source_read_file(name, text + 1, need, &value.tensor)
+                                  : tensor_source_read(name, text, need, &value.tensor);
+    return status == SUCCEEDED ? parameters_add(request, name, value) : status;
 }
 
 static bool parse_pair(const char *text, int64_t *pair) {
@@ -104,12 +102,13 @@ static outcome add_operand(parameters *request, const command_line *line, const 
     if (!name)
         return FAILURE("there is no memory for the command line");
     const char *text = equals + 1;
+    bool is_tensor = *text == '@' || tensor_source_is_meant(text);
     char *colon = strchr(name, ':');
     if (colon)
         *colon = '\0';
-    outcome status = colon                ? add_typed(request, name, colon + 1, text)
-                     : names_tensor(text) ? add_untyped(request, line, name, text)
-                                          : parameters_add(request, name, scalar_of(text));
+    outcome status = colon       ? add_typed(request, name, colon + 1, text)
+                     : is_tensor ? add_untyped(request, line, name, text)
+                                 : parameters_add(request, name, scalar_of(text));
     free(name);
     return status;
 }
@@ -117,7 +116,6 @@ static outcome add_operand(parameters *request, const command_line *line, const 
 static outcome run(const command_line *line) {
     if (line->operand_count == 0 || strchr(line->operands[0], '='))
         return MISUSE("a method is missing; `kiln info` lists them");
-    const char *method = line->operands[0];
     parameters request = {0};
     exchange done = {0};
     outcome status = SUCCEEDED;
@@ -126,12 +124,14 @@ static outcome run(const command_line *line) {
     if (status == SUCCEEDED)
         status = check_integer_files(&request);
     if (status == SUCCEEDED)
-        status = session_exchange(line, session_settings(line), method, &request, &done);
+        status = session_exchange(line, session_settings(line), line->operands[0], &request, &done);
     if (status == SUCCEEDED) {
         fprintf(stderr, "answered in %.3f ms (%s)\n", (double)done.round_trip_ns / 1e6, done.transport);
-        status = present_call(line, method, done.call);
+        status = saving_write(line, &done);
     }
-    kiln_call_free(done.call);
+    if (status == SUCCEEDED)
+        (options_find(line, "json") ? print_json : print_text)(&done.result.data);
+    exchange_free(&done);
     parameters_free(&request);
     return status;
 }

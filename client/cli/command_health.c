@@ -1,6 +1,6 @@
 /* `kiln health` asks whether every device answers, and says so in its exit status. */
 #include "client/cli/command.h"
-#include "client/cli/present.h"
+#include "client/cli/print.h"
 #include "client/cli/session.h"
 
 #include <string.h>
@@ -17,25 +17,25 @@ static const option_group health_options = {
                    {0},
                }};
 
-static outcome check(const command_line *line, kiln_call *call) {
+static outcome check(const command_line *line, const exchange *done) {
     const char *reported;
-    if (kiln_result_string(call, "status", &reported) != KILN_OK || strcmp(reported, "ok") != 0)
+    if (kiln_result_string(done->call, "status", &reported) != KILN_OK || strcmp(reported, "ok") != 0)
         return FAILURE("the daemon answered, but its status is not \"ok\"; see `kiln call health`");
-    return present_call(line, "health", call);
+    (options_find(line, "json") ? print_json : print_text)(&done->result.data);
+    return SUCCEEDED;
 }
 
 static outcome run_health(const command_line *line) {
-    static const parameters none;
     if (line->operand_count > 0)
         return MISUSE("found \"%s\", expected only options", line->operands[0]);
     kiln_options settings = session_settings(line);
     settings.timeout_ms = (int32_t)options_integer(line, "timeout-ms", DEFAULT_LIMIT_MS);
     settings.reconnect_ms = 0; /* a second try would report on the next daemon */
-    exchange done;
-    outcome status = session_exchange(line, settings, "health", &none, &done);
+    exchange done = {0};
+    outcome status = session_exchange(line, settings, "health", &(parameters){0}, &done);
     if (status == SUCCEEDED)
-        status = check(line, done.call);
-    kiln_call_free(done.call);
+        status = check(line, &done);
+    exchange_free(&done);
     return status;
 }
 

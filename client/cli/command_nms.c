@@ -3,8 +3,8 @@
 #include "client/cli/nms_request.h"
 #include "client/cli/number.h"
 #include "client/cli/picture.h"
-#include "client/cli/present.h"
-#include "client/cli/session.h"
+#include "client/cli/print.h"
+#include "client/cli/saving.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -94,7 +94,7 @@ static outcome print_table(const nms_input *input, const kiln_detections *kept) 
     return SUCCEEDED;
 }
 
-static outcome show(const command_line *line, const parameters *request, const exchange *done) {
+static outcome show(const command_line *line, const parameters *request, exchange *done) {
     const kiln_detections *kept;
     kiln_status found = kiln_nms_result(done->call, &kept);
     if (found != KILN_OK)
@@ -109,15 +109,16 @@ static outcome show(const command_line *line, const parameters *request, const e
     const char *picture = options_text(line, "svg", NULL);
     if ((picture || kept->parents) && !nms_input_fits(&input, kept))
         return FAILURE("the result does not fit the boxes that were sent; check that the socket is kilnd's");
-    outcome status = picture ? present_check(line, "nms", done->call) : SUCCEEDED;
+    outcome status = picture ? saving_check(line, done) : SUCCEEDED;
     if (status == SUCCEEDED && picture)
         status = picture_save(picture, &input, kept);
-    if (status != SUCCEEDED)
-        return status;
-    if (options_find(line, "json"))
-        return present_call(line, "nms", done->call);
-    status = present_files(line, "nms", done->call);
-    return status == SUCCEEDED ? print_table(&input, kept) : status;
+    if (status == SUCCEEDED)
+        status = saving_write(line, done);
+    if (status == SUCCEEDED && options_find(line, "json"))
+        print_json(&done->result.data);
+    else if (status == SUCCEEDED)
+        status = print_table(&input, kept);
+    return status;
 }
 
 static outcome run(const command_line *line) {
@@ -132,7 +133,7 @@ static outcome run(const command_line *line) {
         status = session_exchange(line, session_settings(line), "nms", &request, &done);
     if (status == SUCCEEDED)
         status = show(line, &request, &done);
-    kiln_call_free(done.call);
+    exchange_free(&done);
     parameters_free(&request);
     return status;
 }

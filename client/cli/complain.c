@@ -1,17 +1,7 @@
 #include "client/cli/complain.h"
 
 #include <kiln/kiln.h>
-#include <stdarg.h>
 #include <stdio.h>
-
-void complain(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    fputs("kiln: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
-    va_end(arguments);
-}
 
 static const char *advice(kiln_status status) {
     switch (status) {
@@ -34,7 +24,7 @@ static const char *advice(kiln_status status) {
 }
 
 void complain_of_call(kiln_status status, const char *message) {
-    complain("%s: %s", kiln_status_name(status), message);
+    warnx("%s: %s", kiln_status_name(status), message);
     if (advice(status))
         fprintf(stderr, "%s\n", advice(status));
 }

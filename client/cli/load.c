@@ -4,22 +4,14 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define CLEAR_LINE "\r\033[K"
 
 enum { TICK_MS = 100 };
-
-typedef struct worker {
-    pthread_t thread;
-    load_client *client;
-    load_control *control;
-} worker;
 
 static atomic_bool interrupted;
 
@@ -32,12 +24,6 @@ static void catch_signals(void) {
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-}
-
-static void *work(void *argument) {
-    worker *self = argument;
-    load_client_drive(self->client, self->control);
-    return NULL;
 }
 
 static void show_progress(const load *generator, const load_phase *phase, int64_t elapsed_ns) {
@@ -58,10 +44,9 @@ static bool joined_within_tick(pthread_t thread) {
     return pthread_timedjoin_np(thread, NULL, &until) == 0;
 }
 
-static void await_workers(const load *generator, const load_phase *phase, const worker *workers, size_t count,
-                          int64_t started_ns) {
+static void await_threads(const load *generator, const load_phase *phase, size_t count, int64_t started_ns) {
     bool on_terminal = isatty(STDERR_FILENO);
-    for (const worker *running = workers; running < workers + count; running++) {
+    for (const load_client *running = generator->clients; running < generator->clients + count; running++) {
         while (!joined_within_tick(running->thread)) {
             if (atomic_load(&interrupted))
                 atomic_store(&running->control->abandoned, true);
@@ -75,24 +60,20 @@ static void await_workers(const load *generator, const load_phase *phase, const 
 
 static outcome run_threads(const load *generator, const load_phase *phase, load_control *control,
                            int64_t started_ns) {
-    worker *workers = calloc(generator->client_count, sizeof *workers);
-    if (!workers)
-        return FAILURE("there is no memory for the threads; lower --clients");
     size_t count = 0;
     int refusal = 0;
     for (; count < generator->client_count; count++) {
         load_client *client = &generator->clients[count];
         atomic_store(&client->replies, 0);
         memset(&client->latency_ns, 0, sizeof client->latency_ns);
-        workers[count] = (worker){.client = client, .control = control};
-        refusal = pthread_create(&workers[count].thread, NULL, work, &workers[count]);
+        client->control = control;
+        refusal = pthread_create(&client->thread, NULL, load_client_drive, client);
         if (refusal) {
             atomic_store(&control->abandoned, true);
             break;
         }
     }
-    await_workers(generator, phase, workers, count, started_ns);
-    free(workers);
+    await_threads(generator, phase, count, started_ns);
     return refusal ? FAILURE("thread %zu cannot start: %s; lower --clients", count + 1, strerror(refusal))
                    : SUCCEEDED;
 }
@@ -117,7 +98,7 @@ static outcome gather(const load *generator, int64_t started_ns, load_stats *sta
 }
 
 outcome load_run(const load *generator, const load_phase *phase, load_stats *stats) {
-    load_control control = {.expected = generator->expected.data,
+    load_control control = {.expected = generator->first.result.data,
                             .timeout_ns = generator->timeout_ms * MILLISECOND_NS,
                             .requests_left = phase->requests};
     catch_signals();

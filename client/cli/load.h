@@ -7,8 +7,7 @@
 typedef struct load {
     load_client *clients;
     size_t client_count;
-    kiln_call *first;
-    msgpack_unpacked expected; /* the first call's result, which every other has to equal */
+    exchange first; /* every other result has to equal this one's */
     int32_t timeout_ms;
 } load;
 

@@ -44,24 +44,24 @@ static bool submit(load_client *client, load_slot *slot, int64_t now) {
 }
 
 /* Compares decoded values, since one result has several encodings. */
-static bool check_value(load_client *client, const load_control *control, const void *bytes, size_t length) {
+static bool check_value(load_client *client, const void *bytes, size_t length) {
     msgpack_unpacked result = {0};
     if (msgpack_unpack_next(&result, bytes, length, NULL) != MSGPACK_UNPACK_SUCCESS)
         error_set(&client->failure, KILN_OUT_OF_MEMORY, "there is no memory to decode a reply");
     else
-        client->answer_differed = !msgpack_object_equal(result.data, control->expected);
+        client->answer_differed = !msgpack_object_equal(result.data, client->control->expected);
     msgpack_unpacked_destroy(&result);
     return client->failure.code == KILN_OK && !client->answer_differed;
 }
 
-static bool check_reply(load_client *client, const load_control *control, kiln_call *call) {
+static bool check_reply(load_client *client, kiln_call *call) {
     const void *bytes;
     size_t length;
     if (!succeeded(client, kiln_result_msgpack(call, &bytes, &length)))
         return false;
     if (length == client->checked.length && memcmp(bytes, client->checked.bytes, length) == 0)
         return true;
-    if (!check_value(client, control, bytes, length))
+    if (!check_value(client, bytes, length))
         return false;
     writer_free(&client->checked);
     write_raw(&client->checked, bytes, length);
@@ -69,10 +69,10 @@ static bool check_reply(load_client *client, const load_control *control, kiln_c
 }
 
 /* Gives no call if the run is abandoned first. */
-static bool await_reply(load_client *client, const load_control *control, kiln_call **call) {
+static bool await_reply(load_client *client, kiln_call **call) {
     *call = NULL;
-    for (int64_t waited_ms = 0; !atomic_load(&control->abandoned); waited_ms += POLL_MS) {
-        if (waited_ms * MILLISECOND_NS > control->timeout_ns)
+    for (int64_t waited_ms = 0; !atomic_load(&client->control->abandoned); waited_ms += POLL_MS) {
+        if (waited_ms * MILLISECOND_NS > client->control->timeout_ns)
             return FAIL(&client->failure, KILN_DEADLINE, "kilnd has not answered for %" PRId64 " ms",
                         waited_ms);
         kiln_status status = kiln_next(client->session.client, POLL_MS, call);
@@ -89,13 +89,13 @@ static bool pump(load_client *client, load_control *control) {
             return false;
     while (in_flight > 0) {
         kiln_call *call;
-        if (!await_reply(client, control, &call))
+        if (!await_reply(client, &call))
             return false;
         if (!call)
             return true;
         int64_t now = (int64_t)now_ns();
         load_slot *slot = kiln_call_context(call);
-        if (!check_reply(client, control, call))
+        if (!check_reply(client, call))
             return false;
         histogram_add(&client->latency_ns, (uint64_t)(now - slot->submitted_ns));
         atomic_store_explicit(&client->replies, client->latency_ns.count, memory_order_relaxed);
@@ -107,8 +107,10 @@ static bool pump(load_client *client, load_control *control) {
     return true;
 }
 
-void load_client_drive(load_client *client, load_control *control) {
-    if (!pump(client, control))
-        atomic_store(&control->abandoned, true);
+void *load_client_drive(void *argument) {
+    load_client *client = argument;
+    if (!pump(client, client->control))
+        atomic_store(&client->control->abandoned, true);
     client->ended_ns = (int64_t)now_ns();
+    return NULL;
 }

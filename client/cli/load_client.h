@@ -7,6 +7,7 @@
 #include "proto/writer.h"
 
 #include <msgpack.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 /* What the clients of one run share. */
@@ -29,7 +30,9 @@ typedef struct load_client {
     size_t depth;
     writer checked; /* the bytes of the latest result that was decoded and found right */
 
-    /* The rest describes the latest run. Only `replies` may be read while it lasts. */
+    /* The rest describes the latest run. While it lasts, only its thread touches what follows `replies`. */
+    load_control *control;
+    pthread_t thread;
     atomic_uint_fast64_t replies;
     int64_t ended_ns;
     bool answer_differed;
@@ -41,8 +44,8 @@ typedef struct load_client {
 outcome load_client_prepare(load_client *client, size_t depth);
 void load_client_close(load_client *client);
 
-/* Returns once `control` allows no more requests and all are answered, or the run is abandoned. A client
- * that fails abandons it for all. */
-void load_client_drive(load_client *client, load_control *control);
+/* A load_client's thread. It ends once `control` allows no more requests and all are answered, or the run is
+ * abandoned. A client that fails abandons it for all. */
+void *load_client_drive(void *argument);
 
 #endif

@@ -30,7 +30,7 @@ static bool flush_standard_output(void) {
         return true;
     /* A broken pipe, as after `head`, needs no message. */
     if (errno != EPIPE)
-        complain("cannot write to standard output: %s", errno == EBADF ? "it is closed" : strerror(errno));
+        warnx("cannot write to standard output: %s", errno == EBADF ? "it is closed" : strerror(errno));
     return false;
 }
 
@@ -82,6 +82,7 @@ static outcome dispatch(char *const *words) {
 }
 
 int main(int argc, char **argv) {
+    program_invocation_short_name = (char *)"kiln"; /* warnx starts each message with it */
     if (!reserve_standard_streams())
         return FAILURE("a standard stream is closed, and /dev/null cannot be opened: %s", strerror(errno));
     signal(SIGPIPE, SIG_IGN);

@@ -42,12 +42,6 @@ outcome parameters_add(parameters *list, const char *name, parameter value) {
     return SUCCEEDED;
 }
 
-outcome parameters_add_file(parameters *list, const char *name, const char *path, array_need need) {
-    parameter value = {.kind = PARAMETER_TENSOR};
-    outcome status = tensor_source_read_file(name, path, need, &value.tensor);
-    return status == SUCCEEDED ? parameters_add(list, name, value) : status;
-}
-
 outcome parameters_add_tensor(parameters *list, const char *name, const char *source, array_need need) {
     parameter value = {.kind = PARAMETER_TENSOR};
     outcome status = tensor_source_read(name, source, need, &value.tensor);

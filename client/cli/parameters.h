@@ -37,8 +37,6 @@ typedef struct parameters {
 /* Takes a tensor over, even if it fails. The name in `value` is ignored. */
 outcome parameters_add(parameters *list, const char *name, parameter value);
 
-outcome parameters_add_file(parameters *list, const char *name, const char *path, array_need need);
-
 /* Adds a tensor from a list if `source` is in brackets, else from the file that it names. */
 outcome parameters_add_tensor(parameters *list, const char *name, const char *source, array_need need);
 

@@ -5,7 +5,6 @@
 outcome result_decode(kiln_call *call, msgpack_unpacked *result) {
     const void *bytes;
     size_t length;
-    msgpack_unpacked_init(result);
     kiln_status status = kiln_result_msgpack(call, &bytes, &length);
     if (status != KILN_OK)
         return CALL_FAILURE(status);

@@ -7,7 +7,8 @@
 
 #include <kiln/kiln.h>
 
-/* `result->data` is a map that borrows from the call. Destroy `result` whatever the outcome. */
+/* `result->data` is a map that borrows from the call. `result` holds zeros or an earlier result, and is to be
+ * destroyed whatever the outcome. */
 outcome result_decode(kiln_call *call, msgpack_unpacked *result);
 
 /* The value of a map's key, or NULL unless it has that type. `map` may be NULL, or no map. */

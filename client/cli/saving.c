@@ -112,11 +112,11 @@ static outcome open_checked(const command_line *line, destination *folder) {
     return status == SUCCEEDED ? check_leftovers(folder, &method.results) : status;
 }
 
-outcome saving_check(const command_line *line, const char *method, const msgpack_unpacked *result) {
+outcome saving_check(const command_line *line, const exchange *done) {
     const char *path = options_text(line, "save", NULL);
     if (!path || access(path, F_OK) != 0)
         return SUCCEEDED;
-    destination folder = {.path = path, .method = method, .results = &result->data.via.map};
+    destination folder = {.path = path, .method = done->method, .results = &done->result.data.via.map};
     outcome status = open_checked(line, &folder);
     if (folder.descriptor >= 0)
         close(folder.descriptor);
@@ -157,19 +157,19 @@ static outcome write_result(const destination *folder, msgpack_zone *zone, msgpa
     return SUCCEEDED;
 }
 
-outcome saving_write(const command_line *line, const char *method, msgpack_unpacked *result) {
+outcome saving_write(const command_line *line, exchange *done) {
     const char *path = options_text(line, "save", NULL);
     if (!path)
         return SUCCEEDED;
     if (mkdir(path, 0777) != 0 && errno != EEXIST)
         return FAILURE("--save: the folder %s cannot be made: %s", path, strerror(errno));
-    destination folder = {.path = path, .method = method, .results = &result->data.via.map};
+    destination folder = {.path = path, .method = done->method, .results = &done->result.data.via.map};
     manifest now = {0};
     outcome status = open_checked(line, &folder);
     if (status == SUCCEEDED)
         status = remove_earlier(&folder, &now);
-    for (uint32_t i = 0; i < result->data.via.map.size && status == SUCCEEDED; i++)
-        status = write_result(&folder, result->zone, &result->data.via.map.ptr[i], &now);
+    for (uint32_t i = 0; i < folder.results->size && status == SUCCEEDED; i++)
+        status = write_result(&folder, done->result.zone, &folder.results->ptr[i], &now);
     if (folder.descriptor >= 0)
         close(folder.descriptor);
     return status;

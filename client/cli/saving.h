@@ -2,15 +2,13 @@
 #ifndef KILN_CLI_SAVING_H
 #define KILN_CLI_SAVING_H
 
-#include "client/cli/options.h"
-
-#include <msgpack.h>
+#include "client/cli/session.h"
 
 /* Refuses as saving_write would, and changes nothing. */
-outcome saving_check(const command_line *line, const char *method, const msgpack_unpacked *result);
+outcome saving_check(const command_line *line, const exchange *done);
 
 /* With --save PATH, writes each tensor to PATH/NAME.npy, and puts that path in its place. It makes the
  * folder, and removes the results of the same method's earlier run. */
-outcome saving_write(const command_line *line, const char *method, msgpack_unpacked *result);
+outcome saving_write(const command_line *line, exchange *done);
 
 #endif

@@ -10,14 +10,11 @@ static msgpack_object_array list_of(const msgpack_object *map, const char *name)
 }
 
 outcome schema_find(const command_line *line, const char *method, schema *found) {
-    static const parameters none;
-    static exchange asked;
-    static msgpack_unpacked info;
-    outcome status =
-        asked.call ? SUCCEEDED : session_exchange(line, session_settings(line), "info", &none, &asked);
-    if (status == SUCCEEDED && !info.zone)
-        status = result_decode(asked.call, &info);
-    const msgpack_object *operators = result_field(&info.data, "operators", MSGPACK_OBJECT_MAP),
+    static exchange info;
+    outcome status = info.call
+                         ? SUCCEEDED
+                         : session_exchange(line, session_settings(line), "info", &(parameters){0}, &info);
+    const msgpack_object *operators = result_field(&info.result.data, "operators", MSGPACK_OBJECT_MAP),
                          *own = result_field(operators, method, MSGPACK_OBJECT_MAP);
     *found = (schema){list_of(own, "parameters"), list_of(own, "results")};
     return status;

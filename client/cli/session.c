@@ -134,40 +134,42 @@ const char *session_transport(const session *opened) {
     return opened->region ? "region" : "inline";
 }
 
-static outcome run_timed(exchange *done) {
-    int64_t start = (int64_t)now_ns();
+void exchange_free(exchange *done) {
+    msgpack_unpacked_destroy(&done->result);
+    kiln_call_free(done->call);
+}
+
+outcome session_run(const session *opened, exchange *done) {
+    *done = (exchange){.method = opened->method, .transport = session_transport(opened)};
+    if (session_prepare(opened, &done->call) != SUCCEEDED)
+        return FAILED;
+    uint64_t start = now_ns();
     kiln_status status = kiln_run(done->call);
-    done->round_trip_ns = (int64_t)now_ns() - start;
-    return status == KILN_OK ? SUCCEEDED : CALL_FAILURE(status);
+    done->round_trip_ns = (int64_t)(now_ns() - start);
+    if (status != KILN_OK)
+        return CALL_FAILURE(status);
+    return result_decode(done->call, &done->result);
 }
 
 outcome session_exchange(const command_line *line, kiln_options settings, const char *method,
                          const parameters *request, exchange *done) {
     session opened;
     outcome status = session_open(line, &settings, method, request, &opened);
-    *done = (exchange){.transport = session_transport(&opened)};
     if (status == SUCCEEDED)
-        status = session_prepare(&opened, &done->call);
-    if (status == SUCCEEDED)
-        status = run_timed(done);
+        status = session_run(&opened, done);
     session_close(&opened);
     return status;
 }
 
 outcome session_show(const command_line *line, const char *method, outcome (*show)(msgpack_object *result)) {
-    static const parameters none;
     if (line->operand_count > 0)
         return MISUSE("found \"%s\", expected only options", line->operands[0]);
-    exchange done;
-    outcome status = session_exchange(line, session_settings(line), method, &none, &done);
-    msgpack_unpacked result = {0};
-    if (status == SUCCEEDED)
-        status = result_decode(done.call, &result);
+    exchange done = {0};
+    outcome status = session_exchange(line, session_settings(line), method, &(parameters){0}, &done);
     if (status == SUCCEEDED && options_find(line, "json"))
-        print_json(&result.data);
+        print_json(&done.result.data);
     else if (status == SUCCEEDED)
-        status = show(&result.data);
-    msgpack_unpacked_destroy(&result);
-    kiln_call_free(done.call);
+        status = show(&done.result.data);
+    exchange_free(&done);
     return status;
 }

@@ -32,11 +32,19 @@ outcome session_prepare(const session *opened, kiln_call **call);
 /* Gives "inline" or "region". */
 const char *session_transport(const session *opened);
 
+/* A finished call. It starts as zeros, and is to be freed whatever the outcome. */
 typedef struct exchange {
-    kiln_call *call; /* finished; the caller frees it */
+    const char *method;
+    kiln_call *call;
+    msgpack_unpacked result; /* a map */
     int64_t round_trip_ns;
     const char *transport;
 } exchange;
+
+void exchange_free(exchange *done);
+
+/* Makes one call, and decodes its result. */
+outcome session_run(const session *opened, exchange *done);
 
 /* Connects, makes one call, and disconnects. */
 outcome session_exchange(const command_line *line, kiln_options settings, const char *method,
