@@ -123,7 +123,7 @@ bool codec_decode_plan(engine_call *call, const msgpack_object *params, const re
     if (!value_match_keys(params, "plan", keys, 2, found, err))
         return false;
     if (found[0] && found[0]->type == MSGPACK_OBJECT_STR)
-        call->op = engine_find_op(found[0]->via.str.ptr, found[0]->via.str.size);
+        call->op = call->job.op = engine_find_op(found[0]->via.str.ptr, found[0]->via.str.size);
     if (!call->op)
         value_refuse(found[0], keys[0], NULL, "the name of an operator that info lists", err);
     else if (found[1] && found[1]->type != MSGPACK_OBJECT_MAP)
