@@ -78,8 +78,8 @@ const command tune_command = {
     .name = "tune",
     .summary = "the fastest launch found for each shape",
     .synopsis = "[OPTION]...",
-    .description = "Prints the daemon's searches: for each GPU model and shape, the best way to launch it,\n"
-                   "whether the search has ended, and each way's least time.",
+    .description = "Prints the daemon's searches: for each GPU model and shape, the fastest tactic,\n"
+                   "whether the search has ended, and each tactic's least time.",
     .examples = "  kiln tune --json",
     .groups = {&common_options},
     .run = run,

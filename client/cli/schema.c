@@ -17,7 +17,10 @@ outcome schema_find(const command_line *line, const char *method, schema *found)
     const msgpack_object *operators = result_field(&info.result.data, "operators", MSGPACK_OBJECT_MAP),
                          *own = result_field(operators, method, MSGPACK_OBJECT_MAP);
     *found = (schema){list_of(own, "parameters"), list_of(own, "results")};
-    return status;
+    if (status != SUCCEEDED || operators)
+        return status;
+    complain_of_call(KILN_UNSUPPORTED, "this kilnd is too old to publish its operators' schemas; upgrade it");
+    return FAILED;
 }
 
 bool schema_takes(const schema *method, const char *name, kiln_dtype dtype) {

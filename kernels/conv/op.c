@@ -42,8 +42,8 @@ static conv_axis axis_of(const op_job *job, int index) {
                       .stride = setting(job, CONV_STRIDE, index, 1),
                       .padding = setting(job, CONV_PADDING, index, 0),
                       .dilation = setting(job, CONV_DILATION, index, 1)};
-    int64_t room = axis.input + 2 * axis.padding - extent_of(&axis);
-    axis.output = room < 0 ? 0 : (int32_t)(room / axis.stride + 1);
+    int64_t slack = axis.input + 2 * axis.padding - extent_of(&axis);
+    axis.output = slack < 0 ? 0 : (int32_t)(slack / axis.stride + 1);
     return axis;
 }
 

@@ -19,8 +19,6 @@ extern int ini_initial_alloc __attribute__((weak));
 extern bool ini_use_stack __attribute__((weak)), ini_allow_inline_comments __attribute__((weak));
 /* NOLINTEND(readability-redundant-declaration) */
 
-#define BYTE_ORDER_MARK "\ufeff"
-
 enum { MAX_VALUE_BYTES = 1000 };
 
 typedef struct parser {
@@ -59,14 +57,32 @@ static strbuf quoted(const char *text) {
     return strbuf_quote(text, strlen(text));
 }
 
-/* Pasted text often holds no-break or zero-width spaces, which inih would keep as part of a name or a path.
- */
-static bool has_invisible_space(const char *text, size_t length) {
+/* The length of the no-break space, zero-width space or byte order mark at `text`, or 0. */
+static size_t invisible_bytes(const char *text, const char *end) {
     static const char *const spaces[] = {"\u00a0", "\u202f", "\u200b", "\ufeff"};
     for (size_t i = 0; i < sizeof spaces / sizeof spaces[0]; i++)
-        if (memmem(text, length, spaces[i], strlen(spaces[i])))
-            return true;
-    return false;
+        if ((size_t)(end - text) >= strlen(spaces[i]) && memcmp(text, spaces[i], strlen(spaces[i])) == 0)
+            return strlen(spaces[i]);
+    return 0;
+}
+
+/* Copies as much of a line as fits, and returns its whole length. It drops the indentation, which inih would
+ * take for the continuation of a value. Outside quotes, the invisible spaces of pasted text become plain. */
+static int copy_line(char *line, int capacity, const char *at, const char *end) {
+    int length = 0;
+    for (char quote = 0; at < end;) {
+        size_t invisible = quote ? 0 : invisible_bytes(at, end);
+        char next = *(invisible ? " " : at);
+        at += invisible ? invisible : 1;
+        if (next == quote)
+            quote = 0;
+        else if (!quote && (next == '"' || next == '\''))
+            quote = next;
+        if ((length || !isspace((unsigned char)next)) && length++ < capacity - 1)
+            line[length - 1] = next;
+    }
+    line[length < capacity ? length : capacity - 1] = '\0';
+    return length;
 }
 
 /* inih ignores whatever follows a section's name, and does not report a section that is empty. */
@@ -79,9 +95,8 @@ static void check_section(parser *self, const char *line) {
                 quoted(line).text);
 }
 
-/* An ini_reader, for lines that end in LF, CRLF or CR. It drops the indentation, which inih would take for
- * the continuation of a value. */
-static char *next_line(char *line, int room, void *context) {
+/* An ini_reader, for lines that end in LF, CRLF or CR. */
+static char *next_line(char *line, int capacity, void *context) {
     parser *self = context;
     const char *start = self->next, *stop = start;
     if (self->unreadable || start == self->end)
@@ -90,20 +105,14 @@ static char *next_line(char *line, int room, void *context) {
         stop++;
     self->next = stop + (self->end - stop >= 2 && memcmp(stop, "\r\n", 2) == 0 ? 2 : stop < self->end);
     self->line++;
-    if (stop - start >= 3 && memcmp(start, BYTE_ORDER_MARK, 3) == 0)
-        start += 3;
-    while (start < stop && isspace((unsigned char)*start))
-        start++;
 
-    int length = (int)(stop - start), max_length = room - 3; /* inih counts on room for CR, LF and NUL */
-    snprintf(line, (size_t)room, "%.*s", length, start);
-    if (memchr(start, '\0', (size_t)length)) {
+    int max_length = capacity - 3; /* inih counts on space for CR, LF and NUL */
+    int length = copy_line(line, capacity, start, stop);
+    if (memchr(start, '\0', (size_t)(stop - start))) {
         give_up(self);
         mistake(self, "found a NUL byte, as UTF-16 has, expected text; save the file as UTF-8");
     } else if (length > max_length && !strchr("#;", *line)) {
         mistake(self, "the line is too long: it may have %d bytes", max_length);
-    } else if (has_invisible_space(line, strcspn(line, "#;\"'"))) {
-        mistake(self, "found a no-break or zero-width space, expected a plain one; type the line again");
     } else if (*line == '[') {
         check_section(self, line);
     }

@@ -12,7 +12,7 @@ from ctypes import c_int, c_long, c_size_t, c_void_p
 
 MFD_CLOEXEC, MFD_ALLOW_SEALING = 1, 2
 F_ADD_SEALS, F_SEAL_SHRINK, F_SEAL_WRITE = 1033, 2, 8
-MAP_FIXED = 0x10
+MAP_FIXED, MAP_NORESERVE = 0x10, 0x4000
 MAP_FAILED = c_void_p(-1).value
 
 # The module mmap cannot map at a given address, and keeps a descriptor for each mapping.

@@ -103,7 +103,7 @@ class Pool:
             except ValueError:  # a call has taken it
                 continue
             try:
-                yield from self.sweep(connection, deadline)
+                yield from self.unmap_dead_regions(connection, deadline)
             except BaseException as failure:
                 connection.close()
                 if not isinstance(failure, KilnError):
@@ -111,7 +111,7 @@ class Pool:
             else:
                 self.give_back(connection)
 
-    def sweep(self, connection: Connection, deadline: float) -> Steps[None]:
+    def unmap_dead_regions(self, connection: Connection, deadline: float) -> Steps[None]:
         generation = self.generation
         if connection.generation != generation:
             yield from connection.unmap_dead(self._is_alive, deadline)

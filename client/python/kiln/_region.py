@@ -10,7 +10,7 @@ import os
 import weakref
 from typing import NamedTuple
 
-from kiln._memfd import Mapping, map_file, sealed_memfd
+from kiln._memfd import MAP_NORESERVE, Mapping, map_file, sealed_memfd
 from kiln.errors import OutOfMemory
 
 
@@ -74,7 +74,8 @@ class Region:
         A page that has not been written since still shows the file, which must therefore not be reused.
         """
         size, self.retired = whole_pages(self.blocks[start].size), True
-        map_file(self.descriptor, size, mmap.MAP_PRIVATE, self.start + start, start)
+        # Without NORESERVE, Linux refuses a block that is larger than memory, even if it is all holes.
+        map_file(self.descriptor, size, mmap.MAP_PRIVATE | MAP_NORESERVE, self.start + start, start)
         self.remapped.append(range(start, start + size))
 
     def move_out(self, start: int) -> Region:

@@ -60,5 +60,8 @@ NO_SCHEMA = Operator({})
 
 
 def operators_of(info: Mapping[str, Any]) -> dict[str, Operator]:
+    """Without schemas no method is known, so each call asks again, and finds a daemon that is upgraded."""
+    if info.get("operators") is None:
+        return {"info": NO_SCHEMA}
     methods = dict.fromkeys(("info", *info.get("methods", ())), NO_SCHEMA)
-    return methods | {name: Operator(schema) for name, schema in info.get("operators", {}).items()}
+    return methods | {name: Operator(schema) for name, schema in info["operators"].items()}

@@ -26,6 +26,7 @@ from kiln.errors import (
     ShuttingDown,
     SystemFailure,
     TooLarge,
+    Unsupported,
 )
 
 # How long a cancelled request has to end by itself, before its access to the caller's memory is revoked.
@@ -148,6 +149,8 @@ class Session:
     def describe(self, method: str, began: float) -> Steps[Operator]:
         """Asks for the schemas, as the first call must, and one of a method that the daemon did not list."""
         self._learn((yield from self.call(Request("info", {}, None), began)))
+        if self._schemas is None and method not in ("health", "stats"):
+            raise Unsupported("this kilnd is too old to publish its operators' schemas; upgrade it")
         return self.operators.get(method, NO_SCHEMA)
 
     def _learn(self, info: dict[str, Any]) -> None:
@@ -189,7 +192,7 @@ class Session:
     def _update_mappings(self, connection: Connection, call: _Call) -> Steps[bool]:
         before = set(connection.region_ids)
         try:
-            yield from self._pool.sweep(connection, call.deadline)
+            yield from self._pool.unmap_dead_regions(connection, call.deadline)
             return (yield from connection.map(call.request.segments, call.deadline))
         finally:
             if before != set(connection.region_ids):

@@ -45,6 +45,8 @@ def _answer(peer: socket.socket, script: Script) -> None:
     with peer, peer.makefile("rb", buffering=0) as stream, suppress(ConnectionError):
         for _, request_id, method, (params,) in msgpack.Unpacker(stream):
             answer = script(method, params)
+            if method == "info" and isinstance(answer, dict):
+                answer = {"operators": {}} | answer
             if isinstance(answer, str):
                 peer.sendall(msgpack.packb([1, request_id, {"code": answer, "message": "as scripted"}, None]))
             elif answer is not None:

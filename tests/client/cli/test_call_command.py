@@ -74,6 +74,11 @@ def test_tensors_go_inline_where_regions_are_unsupported(kiln):
     assert_same(kiln.saved("back"), {"x": values})
 
 
+def test_a_daemon_without_schemas_is_blamed_and_not_the_input(kiln):
+    with scripted_daemon(lambda *_: {"operators": None}) as path:
+        assert "kilnd is too old" in kiln.refusal("call", "nms", "boxes=[[0,0,1,1]]", "--socket", path)
+
+
 def test_a_silent_daemon_is_given_up(kiln):
     with scripted_daemon(lambda *_: None) as path:
         assert "deadline" in kiln.refusal("info", "--timeout-ms=1", "--socket", path)

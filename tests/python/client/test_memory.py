@@ -79,3 +79,10 @@ def test_without_memfd_create(cpu_daemon, monkeypatch):
 def test_an_impossible_array(client, shape, dtype, error):
     with pytest.raises(error):
         client.empty(shape, dtype)
+
+
+def test_a_client_closes_after_a_refused_result_that_is_larger_than_memory(client):
+    with pytest.raises(kiln.TooLarge) as refusal:
+        client.radon(np.zeros((100, 1, 1), "f4"), np.zeros(30000, "f4"), 32768)
+    client.close()
+    assert refusal.traceback  # it still refers to the result

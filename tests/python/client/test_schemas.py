@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kiln
+from tests.client.cli.scripted_daemon import scripted_daemon
 from tests.python.client.problems import normal
 from tests.python.client.relay import Relay
 from tests.support.novel import novel_daemon
@@ -50,3 +51,14 @@ def test_a_bounded_number_of_plans_is_remembered(relayed, monkeypatch):
         y = client.conv2d(normal(1, 1, 1, width), normal(1, 1, 1, 1), stride=[1, 1], timeout_ms=timeout_ms)
         assert y.shape == (1, 1, 1, width)
     assert [query["parameters"]["x"]["shape"][3] for query in relay.sent("plan")] == [1, 2, 3, 1]
+
+
+def test_a_daemon_without_schemas_is_blamed_until_it_is_upgraded():
+    info = {"protocol": 1, "methods": ["nms", "health"], "operators": None}
+    with scripted_daemon(lambda method, _: info if method == "info" else {"of": method}) as path:
+        with kiln.Client(path) as client:
+            assert client.health() == {"of": "health"}
+            with pytest.raises(kiln.Unsupported, match="kilnd is too old"):
+                client.call("nms")
+            info["operators"] = {}
+            assert client.call("nms") == {"of": "nms"}
