@@ -8,6 +8,30 @@ enum { PAUSE_PER_TIME_LOST = 64 };
 /* GPU work is polled for several windows, and to its end if it is estimated to be short. */
 enum { GPU_WINDOWS = 4, MAX_POLLED_GPU_US = 10000 };
 
+/* Past this, the end of a wait is hard to predict, and a wake-up counts for little. */
+#define MAX_PREDICTED_WAIT_NS (20 * MILLISECOND_NS)
+
+/* The second window opens this early, because timers fire late. */
+static uint64_t lead_ns(const polling *self) {
+    return self->window_ns * 2 / 3;
+}
+
+uint64_t polling_next(const polling *self, uint64_t idle_since_ns, uint64_t now) {
+    if (now < self->crowded_until_ns || self->window_ns == 0)
+        return NEVER;
+    if (now - idle_since_ns < self->window_ns)
+        return now;
+    uint64_t start = idle_since_ns + self->long_wait_ns - lead_ns(self);
+    if (self->long_wait_ns > MAX_PREDICTED_WAIT_NS || now >= start + self->window_ns)
+        return NEVER;
+    return start > now ? start : now;
+}
+
+void polling_note_wait(polling *self, uint64_t wait_ns) {
+    if (wait_ns > lead_ns(self))
+        self->long_wait_ns = wait_ns;
+}
+
 uint64_t polling_predict(const arrival_predictor *self, uint64_t window_ns, uint64_t idle_since_ns) {
     uint64_t shorter = self->gaps_ns[0] < self->gaps_ns[1] ? self->gaps_ns[0] : self->gaps_ns[1];
     uint64_t longer = self->gaps_ns[0] + self->gaps_ns[1] - shorter;

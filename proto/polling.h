@@ -16,12 +16,15 @@
 /* A client polls for its replies. The benchmark row `small` gains from it. */
 typedef struct polling {
     uint64_t window_ns;        /* how long the thread polls at a stretch; 0 turns polling off */
+    uint64_t long_wait_ns;     /* how long the last slow reply took */
     uint64_t crowded_until_ns; /* other threads want the core, so this one does not poll before then */
 } polling;
 
-static inline bool polling_is_due(const polling *self, uint64_t idle_since_ns, uint64_t now) {
-    return now >= self->crowded_until_ns && now - idle_since_ns < self->window_ns;
-}
+/* Returns when a client that has been idle since that moment next polls: `now`, a later moment, or NEVER. It
+ * polls for a second window where the last long wait ended, as it does in the benchmark row `ssd`. */
+uint64_t polling_next(const polling *self, uint64_t idle_since_ns, uint64_t now);
+
+void polling_note_wait(polling *self, uint64_t wait_ns);
 
 /* Records a sched_yield between two polls. A slow one suspends polling for a while. */
 void polling_note_yield(polling *self, uint64_t start_ns, uint64_t end_ns);

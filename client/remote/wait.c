@@ -14,6 +14,16 @@ static void sleep_until_ready(const remote_client *client, uint64_t now, uint64_
 }
 
 /* The wait gives up only when nothing can move, so that an edge-triggered event loop misses nothing. */
+static void poll_or_sleep(remote_client *client, uint64_t idle_since, uint64_t now, uint64_t deadline) {
+    uint64_t polls_at = client->conn.socket >= 0 ? polling_next(&client->polls, idle_since, now) : NEVER;
+    if (polls_at > now) {
+        sleep_until_ready(client, now, polls_at < deadline ? polls_at : deadline);
+        return;
+    }
+    sched_yield();
+    polling_note_yield(&client->polls, now, now_ns());
+}
+
 bool wait_until(remote_client *client, wait_condition holds, const void *subject, uint64_t deadline) {
     uint64_t idle_since = now_ns();
     while (!holds(subject)) {
@@ -21,16 +31,14 @@ bool wait_until(remote_client *client, wait_condition holds, const void *subject
         moved |= dispatch_receive(client);
         uint64_t now = now_ns();
         if (moved) {
+            polling_note_wait(&client->polls, now - idle_since);
             idle_since = now;
         } else if (holds(subject)) {
             break;
         } else if (now >= deadline) {
             return false;
-        } else if (client->conn.socket >= 0 && polling_is_due(&client->polls, idle_since, now)) {
-            sched_yield();
-            polling_note_yield(&client->polls, now, now_ns());
         } else {
-            sleep_until_ready(client, now, deadline);
+            poll_or_sleep(client, idle_since, now, deadline);
         }
     }
     sending_proceed(client); /* the last replies may have released held calls */
