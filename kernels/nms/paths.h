@@ -43,8 +43,6 @@ enum {
     NMS_TOPK_MAX_SEGMENTS = 128,
     NMS_TOPK_MAX_CANDIDATES = 24 * NMS_TILE,
     NMS_TOPK_MIN_LENGTH = 129,
-    /* Among this many segments under a class cap, some top k are likely to fall short. */
-    NMS_MANY_CAPPED_SEGMENTS = 8,
     /* Past so many candidates the whole GPU is faster than one block, which defers the segment. */
     BLOCK_NMS_MAX_UNCAPPED = 2048,
     BLOCK_NMS_MAX_CAPPED = 1 << 21,
@@ -112,23 +110,11 @@ static inline bool nms_gpu_may_take_topk(uint32_t longest_segment, unsigned forc
     return longest_segment >= (forced & (NMS_PATH_TOPK | NMS_PATH_TILED) ? 1 : NMS_TOPK_MIN_LENGTH);
 }
 
-/* Under a class cap the top k often fall short, and the whole pass then waits for tiled NMS. Returns from how
- * many segments in the pass that is likely: from one, where a box's many classes suppress each other. */
-static inline uint32_t nms_gpu_prefers_block_from(const nms_gpu_image *work) {
-    const nms_image *image = &work->image;
-    if (work->class_cap == NMS_NO_CAP || work->segment_cap > BLOCK_NMS_MAX_KEPT / 2 ||
-        image->forced_paths & (NMS_PATH_TOPK | NMS_PATH_TILED))
-        return UINT32_MAX;
-    bool has_rivals = image->overlap.label_mask == 0 && image->columns > 1 && !image->best_class;
-    return has_rivals ? 1 : NMS_MANY_CAPPED_SEGMENTS;
-}
-
 static inline bool nms_gpu_takes_topk(const nms_extent *extent, const nms_topk *topk) {
     if (extent->soft || extent->forced_paths & (NMS_PATH_SMALL_BLOCK | NMS_PATH_LARGE_BLOCK))
         return false;
     return nms_gpu_may_take_topk(extent->longest_segment, extent->forced_paths) &&
-           extent->segments < extent->prefers_block_from && extent->segments <= topk->max_count &&
-           extent->segments * topk->size <= NMS_TOPK_MAX_CANDIDATES;
+           extent->segments <= topk->max_count && extent->segments * topk->size <= NMS_TOPK_MAX_CANDIDATES;
 }
 
 /* An image that keeps too many for block NMS waits for the next pass, if this one is too full for top-k. */

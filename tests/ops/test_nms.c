@@ -595,7 +595,7 @@ TEST(each_path_can_be_forced) {
     }
 }
 
-/* One image under a class cap, among enough others that the pass prefers block NMS. */
+/* One image under a class cap, before or after eight without one. */
 TEST(the_path_of_a_pass_does_not_depend_on_the_order_of_its_images) {
     if (backend_under_test.device->backend != BACKEND_CUDA)
         skip();
@@ -603,7 +603,7 @@ TEST(the_path_of_a_pass_does_not_depend_on_the_order_of_its_images) {
         op_paths paths = {0};
         nms_case cases[2];
         for (uint64_t i = 0, seed = 51000000; i < 2; i++) {
-            cases[i] = (nms_case){.images = i == capped ? 1 : NMS_MANY_CAPPED_SEGMENTS,
+            cases[i] = (nms_case){.images = i == capped ? 1 : 8,
                                   .boxes = 100,
                                   .columns = 2,
                                   .iou = 0.5F,
@@ -614,7 +614,7 @@ TEST(the_path_of_a_pass_does_not_depend_on_the_order_of_its_images) {
             nms_case_fill(&cases[i], &seed);
         }
         run(cases, 2);
-        assert_int_equal(paths.taken, NMS_PATH_JOINT | NMS_PATH_SMALL_BLOCK);
+        assert_int_equal(paths.taken, NMS_PATH_JOINT | NMS_PATH_TOPK);
         for (size_t i = 0; i < 2; i++) {
             check(&cases[i], i);
             nms_case_free(&cases[i]);

@@ -100,7 +100,6 @@ static void extend(nms_extent *extent, nms_gpu_image *work) {
     extent->soft = nms_is_soft(image);
     if (image->parents.data)
         extent->max_children = GREATER(extent->max_children, image->box_count);
-    extent->prefers_block_from = LESSER(extent->prefers_block_from, nms_gpu_prefers_block_from(work));
     extent->forced_paths |= image->forced_paths;
     if (work->bins > 0)
         extent->longest_to_preselect = GREATER(extent->longest_to_preselect, work->segment_capacity);
@@ -118,7 +117,7 @@ static void fill_pass(progress *state, const op_batch *batch) {
     nms_pass *pass = &state->pass;
     arena workspace = {batch->memory[OP_WORKSPACE].data, state->table_bytes};
     pass->image_count = 0;
-    state->extent = (nms_extent){.prefers_block_from = UINT32_MAX};
+    state->extent = (nms_extent){0};
     for (origin *next = &state->next; next->job < batch->count; *next = (origin){next->job + 1, 0}) {
         const op_job *job = batch->jobs[next->job];
         for (uint32_t before = 0; is_wanted(job) && next->image < nms_image_count(job);

@@ -113,9 +113,9 @@ typedef struct nms_extent {
     uint32_t max_boxes, max_best, longest_segment, longest_to_preselect, longest_to_merge;
     uint32_t max_children; /* the boxes of an image that wants their parents */
     uint64_t max_rows;
-    uint32_t prefers_block_from, forced_paths; /* see paths.h */
-    uint32_t block_threads;                    /* of block NMS and Soft-NMS */
-    bool plain, soft, f64_scores;              /* a batch's jobs agree on these */
+    uint32_t forced_paths;        /* see paths.h */
+    uint32_t block_threads;       /* of block NMS and Soft-NMS */
+    bool plain, soft, f64_scores; /* a batch's jobs agree on these */
 } nms_extent;
 
 /* Hashes an element to a bin, so that neither sorted input nor the classes fall in step with the bins. */
