@@ -47,7 +47,7 @@ static void *place(const binding *bound, arena *arenas, size_t bytes) {
 static void consider_mirror(binding *bound, const memory_pool *pool, bool is_input) {
     bool crosses_pcie = pool->device->table->pin && bound->region && !bound->region->device;
     if (crosses_pcie && bound->placement == PLACED_IN_PLACE && bound->span >= MIN_MIRROR_BYTES &&
-        bound->span <= OP_LARGEST_MIRROR &&
+        bound->span <= OP_MAX_MIRROR_BYTES &&
         bound->span <= (is_input ? 2 : 1) * layout_contiguous_bytes(&bound->layout))
         bound->placement = PLACED_MIRRORED;
 }

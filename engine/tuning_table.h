@@ -1,5 +1,5 @@
 /* Profiles the tactics of each key on one GPU model, and remembers the fastest. It implements op_tuner, and
- * any thread may use it. */
+ * any thread may use it. The benchmark row `conv-stem-f32` gains from it. */
 #ifndef KILN_ENGINE_TUNING_TABLE_H
 #define KILN_ENGINE_TUNING_TABLE_H
 

@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-enum { OP_MAX_PARAMS = 20, OP_MAX_RESULTS = 6, OP_LARGEST_MIRROR = 256 << 20 };
+enum { OP_MAX_PARAMS = 20, OP_MAX_RESULTS = 6, OP_MAX_MIRROR_BYTES = 256 << 20 };
 
 typedef enum backend { BACKEND_CPU, BACKEND_CUDA, BACKEND_COUNT } backend;
 
@@ -189,7 +189,7 @@ typedef struct op {
     bool routed_by_shape;
 
     /* Its kernels revisit values or touch them piecemeal, which is slow across PCIe, so a host tensor of up
-     * to OP_LARGEST_MIRROR bytes is copied to the GPU and back where there is room. */
+     * to OP_MAX_MIRROR_BYTES bytes is copied to the GPU and back where there is room. */
     bool mirrors_regions;
 
     /* Checks the arguments against each other, without reading tensor data, and fills in the outputs, the

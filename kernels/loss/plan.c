@@ -152,7 +152,7 @@ static bool plan_costs(op_job *job, const loss_problem *problem) {
     double passes = !problem->with_grad ? 1 : is_ctc ? 2 : 3;
     double bytes = stored * (double)dtype_size(problem->dtype);
     double crossings = job->args[LOSS_LOGITS].on_gpu ? 0
-                       : bytes > OP_LARGEST_MIRROR   ? passes
+                       : bytes > OP_MAX_MIRROR_BYTES ? passes
                                                      : fmin(passes, 2);
     job->cost_us[BACKEND_CUDA] = 1 + passes * bytes / 2.5e6 + crossings * bytes / 4.5e4 +
                                  (problem->kind == LOSS_SIMPLE ? 2e-6 * values : 0) +

@@ -1,5 +1,6 @@
 // Programmatic dependent launch (PDL). From sm_90 on, a stream's next kernel can start while this one runs,
-// which saves about a microsecond between two short kernels.
+// which saves about a microsecond between two short kernels. The benchmark row `sweep-batch-small` gains
+// from it.
 #ifndef KILN_KERNELS_CUDA_PDL_CUH
 #define KILN_KERNELS_CUDA_PDL_CUH
 

@@ -1,7 +1,7 @@
 /* Packs part of a matrix view into a panel, and stores a tile of sums through one. */
 #include "kernels/conv/cpu/matrix.h"
 
-/* A run is consecutive indices that differ only in their lowest digit. */
+/* A run is consecutive indices that differ only in their innermost coordinate. */
 typedef struct run {
     int64_t offset, down, across, count;
 } run;

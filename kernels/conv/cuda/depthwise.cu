@@ -1,5 +1,5 @@
 // The passes of groups with too few columns for tiles, as in a depthwise layer. A thread takes pixels, and
-// multiplies each value as it loads it.
+// multiplies each value as it loads it. The benchmark row `conv-blur-f32` gains from it.
 #include "kernels/conv/cuda/gemm.cuh"
 
 template <typename Stored> DEVICE Stored load_if(uint64_t address, bool exists) {

@@ -144,9 +144,9 @@ template <template <typename> typename Left> struct implicit_gemm {
             right_by_depth<Shape> right(work, block);
             const uint32_t end = part.end_depth;
             const bool is_bf16 = view.left_dtype == KILN_BF16;
-            unsigned turn = 0;
+            unsigned buffer = 0;
             for (uint32_t first = part.first_depth; first < end + Shape::DEPTH;
-                 first += Shape::DEPTH, turn ^= 1) {
+                 first += Shape::DEPTH, buffer ^= 1) {
                 if (first < end) {
                     const uint32_t depth = first + threadIdx.x % Shape::DEPTH;
                     const digits index = split(part.depth, LESSER(depth, end - 1));
@@ -155,10 +155,10 @@ template <template <typename> typename Left> struct implicit_gemm {
                     right.fetch(coord_at(view.right_depth, index), depth < end);
                 }
                 if (first > part.first_depth)
-                    multiply<Shape>(tiles[turn ^ 1], sums, is_bf16);
+                    multiply<Shape>(tiles[buffer ^ 1], sums, is_bf16);
                 if (first < end) {
-                    left.put(tiles[turn].left);
-                    right.put(tiles[turn].right);
+                    left.put(tiles[buffer].left);
+                    right.put(tiles[buffer].right);
                 }
                 __syncthreads();
             }

@@ -62,7 +62,7 @@ template <typename Shape> struct packed_loader {
             tile.left[place + i * CONV_THREADS] = make_uint4(ones, ones, ones, ones);
     }
 
-    // Each lane finds the coordinates of one chunk, which last its warp for eight tiles.
+    // Each lane finds the coordinates of one chunk. Together they serve the warp for eight tiles.
     __device__ __forceinline__ void find_depths(uint32_t first) {
         const uint32_t depth = first + lane_index();
         const digits index = split(part.depth, depth);

@@ -8,7 +8,7 @@
 // An entry counts one word's candidates of one class. It lies at the index of the first of them.
 struct alignas(8) class_entry {
     uint32_t label;
-    uint32_t next : 13; // in its bucket, where later groups' entries come first
+    uint32_t next : 13; // the next entry of its hash bucket, which lists the newest first
     uint32_t kept : 13; // of the entry; once its group is decided, of its class in the tile so far
     uint32_t open : 6;
 };

@@ -10,15 +10,14 @@
 
 // A group costs the same barriers at any size, so a large block takes large groups.
 constexpr unsigned THREADS_PER_GROUP_PLACE = 8;
-constexpr unsigned LARGEST_GROUP = 1024 / THREADS_PER_GROUP_PLACE;
+constexpr unsigned MAX_GROUP = 1024 / THREADS_PER_GROUP_PLACE;
 
 struct greedy_memory {
-    float4 kept_corners[BLOCK_NMS_MAX_KEPT], group_corners[LARGEST_GROUP];
-    uint2 kept_tags[BLOCK_NMS_MAX_KEPT], group_tags[LARGEST_GROUP];
-    uint32_t
-        group_values[LARGEST_GROUP]; // a class count on the way in; a place among the kept on the way out
-    uint32_t overlaps[LARGEST_GROUP / WARP][LARGEST_GROUP]; // each box's better ones that overlap it
-    uint32_t alive[WARP];                                   // by warp
+    float4 kept_corners[BLOCK_NMS_MAX_KEPT], group_corners[MAX_GROUP];
+    uint2 kept_tags[BLOCK_NMS_MAX_KEPT], group_tags[MAX_GROUP];
+    uint32_t group_values[MAX_GROUP]; // a class count on the way in; a place among the kept on the way out
+    uint32_t overlaps[MAX_GROUP / WARP][MAX_GROUP]; // each box's better ones that overlap it
+    uint32_t alive[WARP];                           // by warp
     uint32_t kept_count;
 };
 

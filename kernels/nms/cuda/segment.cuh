@@ -19,7 +19,7 @@ DEVICE uint32_t *counters_of(const nms_gpu_image &work, uint32_t segment) {
 }
 
 // The whole block calls it, in a grid with a column for each segment. `work` is in shared memory. A kernel
-// behind the filter need not wait first, unless it uses work->fault, which the filter writes.
+// that follows the filter may call it before pdl_wait, unless it uses work->fault, which the filter writes.
 DEVICE segment_place find_segment(const nms_pass &pass, nms_gpu_image *work) {
     const uint32_t image = owner_of_block(pass.tables->first_segment, pass.image_count);
     pdl_block_copy_early(work, &pass.images[image]);

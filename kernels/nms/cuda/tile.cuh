@@ -3,8 +3,8 @@
 //
 //   screen   drops the tile's candidates that a box kept in an earlier tile suppresses, found through a grid
 //   pair     lists, for each one left, its suppressors: the first few better ones of the tile that overlap it
-//   resolve  keeps a candidate once its suppressors are dropped, drops it once one is kept, and fills the
-//   grid
+//   resolve  keeps a candidate once its suppressors are dropped, drops it once one is kept, and fills
+//            the grid
 #ifndef KILN_NMS_CUDA_TILE_CUH
 #define KILN_NMS_CUDA_TILE_CUH
 

@@ -55,10 +55,10 @@ def test_a_bounded_number_of_plans_is_remembered(relayed, monkeypatch):
 
 def test_a_daemon_without_schemas_is_blamed_until_it_is_upgraded():
     info = {"protocol": 1, "methods": ["nms", "health"], "operators": None}
-    with scripted_daemon(lambda method, _: info if method == "info" else {"of": method}) as path:
-        with kiln.Client(path) as client:
-            assert client.health() == {"of": "health"}
-            with pytest.raises(kiln.Unsupported, match="kilnd is too old"):
-                client.call("nms")
-            info["operators"] = {}
-            assert client.call("nms") == {"of": "nms"}
+    daemon = scripted_daemon(lambda method, _: info if method == "info" else {"of": method})
+    with daemon as path, kiln.Client(path) as client:
+        assert client.health() == {"of": "health"}
+        with pytest.raises(kiln.Unsupported, match="kilnd is too old"):
+            client.call("nms")
+        info["operators"] = {}
+        assert client.call("nms") == {"of": "nms"}
