@@ -29,9 +29,7 @@ def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
         "default: all that suit this machine",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure there")
-    parser.add_argument(
-        "--markdown", type=Path, metavar="FILE", help="also write the tables there, as for bench/results.md"
-    )
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the tables there")
     parser.add_argument("--plots", type=Path, metavar="FOLDER", help="also draw SVG plots there")
     parser.add_argument(
         "--from",
