@@ -51,7 +51,7 @@ def run_load(
         figures = json.loads(
             _run(command + [f"--{key}={value}" for key, value in options.items()], meanwhile)
         )
-        assert_same({path.stem: np.load(path) for path in Path(folder, "answer").iterdir()}, expected)
+        assert_same({path.stem: np.load(path) for path in Path(folder, "answer").glob("*.npy")}, expected)
     latency = figures["latency_us"]
     return Load(
         figures["replies"], figures["replies_per_second"], latency["p50"], latency["p99"], latency["max"]
