@@ -181,8 +181,8 @@ def test_a_float64_clamp_keeps_its_digits(device):
 
 def test_the_radon_transforms_refuse_as_the_others_do(device):
     image = torch.ones(1, 4, 4, device=device)
-    with pytest.raises(kiln.BadType, match=r"^image: found torch.int64"):
-        K.radon(image.long(), [0.0])
+    with pytest.raises(kiln.BadType, match=r"^image: found torch.complex64"):
+        K.radon(image.cfloat(), [0.0])
     with pytest.raises(kiln.BadType, match=r"^angles: found a masked array"):
         K.radon(image, np.ma.array([0.0, 1.0], mask=[0, 1]))
     with pytest.raises(kiln.BadArgument, match=r"^angles: found a Tensor that PyTorch is tracing"):
