@@ -110,15 +110,24 @@ def test_a_nan_stays_in_its_own_image(connection, method):
     replace(question, exact={name: question.exact[name][::2]}).assert_right({name: got[::2]})
 
 
+def impulses_for(geometry, method, dtype):
+    shape = geometry.input_shape(method)
+    return np.eye(np.prod(shape), dtype=dtype).reshape(-1, *shape)
+
+
 @each_method
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_an_inf_reaches_only_what_has_a_weight(connection, method, dtype):
     """Each image holds one impulse, which shows the weights. A filter would reach its whole line."""
     settings = {"filter": "none"} if method.startswith("fbp") else {}
-    for geometry in (Geometry(3, 5, ANGLES[:4], 5), Geometry(4, 3, ANGLES[:4], 5, 1.5, (6, 3), 1)):
-        shape = geometry.input_shape(method)
-        impulses = np.eye(np.prod(shape), dtype=dtype).reshape(-1, *shape)
+    geometries = [Geometry(3, 5, ANGLES[:4], 5), Geometry(4, 3, ANGLES[:4], 5, 1.5, (6, 3), 1)]
+    geometries += [Geometry(2, 21, np.array([0, 0.4]), 9, spacing) for spacing in (1.25, 1.3, 3, 7)]
+    for geometry in geometries:
+        impulses = impulses_for(geometry, method, dtype)
         weights = transform(connection, method, geometry, impulses, **settings)
+        if method == "backproject":  # its weights are by definition the projection's
+            of_pixels = transform(connection, "radon", geometry, impulses_for(geometry, "radon", dtype))
+            weights = of_pixels.reshape(len(of_pixels), -1).T.reshape(weights.shape)
         impulses[impulses == 1] = np.inf
         got = transform(connection, method, geometry, impulses, **settings)
         np.testing.assert_array_equal(got, np.where(weights == 0, 0, np.inf))

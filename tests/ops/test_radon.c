@@ -168,6 +168,14 @@ TEST(large_batches) {
     check_cases(36000, 10, (sizes){52, 17, 33, 9, 17}, (sizes){64, 24, 40, 12, 40});
 }
 
+/* A thread takes several packs of a parallel beam only where the images make hundreds of blocks. */
+TEST(thousands_of_small_images) {
+    static const int64_t images[] = {3100, 6200};
+    for (uint64_t seed = 0; seed < 2 * COUNT_OF(images); seed++)
+        run_and_check(plain_case(RADON_ADJOINT, seed < 2 ? KILN_F32 : KILN_F64,
+                                 (sizes){images[seed % 2], 3, 4, 10, 6}, &(uint64_t){seed}));
+}
+
 TEST(float64_for_every_count_of_images) {
     for (int64_t images = 1; images <= 18; images++)
         for (radon_kind kind = RADON_FORWARD; kind <= RADON_FBP_ADJOINT; kind++)
@@ -294,6 +302,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(every_count_of_images),
         cmocka_unit_test(several_tiles_each_way),
         cmocka_unit_test(large_batches),
+        cmocka_unit_test(thousands_of_small_images),
         cmocka_unit_test(float64_for_every_count_of_images),
         cmocka_unit_test(an_inf_or_nan_reaches_only_what_has_a_weight),
         cmocka_unit_test(many_detectors),

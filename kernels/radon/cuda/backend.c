@@ -3,7 +3,7 @@
 #include "kernels/radon/cuda/work.h"
 #include "kernels/radon/radon.h"
 
-enum { MIN_PIXELS_FOR_SQUARES = 100000 };
+enum { MIN_PIXELS_FOR_SQUARES = 100000, MIN_PARALLEL_BLOCKS = 384 };
 
 typedef struct radon_state {
     radon_work work;
@@ -26,8 +26,14 @@ static uint64_t count_packs(const radon_work *work) {
     return divide_up(work->problem.images, radon_images_per_pack(work));
 }
 
+/* A layer is the packs that one thread takes. */
+static uint64_t count_layers(const radon_work *work) {
+    return divide_up(count_packs(work), work->packs_per_thread);
+}
+
 static void prepare_images(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
-    size_t rows = work->problem.height + 2, columns = work->problem.width + 2, packs = count_packs(work);
+    size_t rows = work->problem.height + 2, columns = work->problem.width + 2,
+           packs = count_layers(work) * work->packs_per_thread;
     work->packed = arena_take(workspace, packs * rows * columns, RADON_PACK_BYTES);
     work->transposed = arena_take(workspace, packs * rows * columns, RADON_PACK_BYTES);
     add(steps, launchers(work)->pack_images, work,
@@ -35,7 +41,7 @@ static void prepare_images(radon_work *work, double cost_us, arena *workspace, g
 }
 
 static uint64_t count_ray_tiles(const radon_work *work) {
-    return count_packs(work) * divide_up(work->problem.angle_count, RADON_RAY_TILE_ANGLES) *
+    return count_layers(work) * divide_up(work->problem.angle_count, RADON_RAY_TILE_ANGLES) *
            divide_up(work->problem.bins, RADON_RAY_TILE_DETECTORS);
 }
 
@@ -47,13 +53,16 @@ static uint64_t take_lines(radon_work *work, size_t packs, arena *workspace) {
 }
 
 static void prepare_projection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+    const size_t pixel_bytes = (size_t)work->problem.images * radon_real_bytes(&work->problem);
+    work->paired_bytes = 2 * pixel_bytes <= RADON_PACK_BYTES ? (uint32_t)pixel_bytes : 0;
     prepare_images(work, cost_us, workspace, steps);
     add(steps, launchers(work)->project, work, count_ray_tiles(work), cost_us);
 }
 
 static void prepare_fbp_adjoint(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+    work->packs_per_thread = count_packs(work) > 2 ? RADON_SUM_BYTES / RADON_PACK_BYTES : 1;
     prepare_images(work, cost_us, workspace, steps);
-    uint64_t chunks = take_lines(work, count_packs(work), workspace);
+    uint64_t chunks = take_lines(work, count_layers(work) * work->packs_per_thread, workspace);
     add(steps, launchers(work)->interpolate_adjoint, work, count_ray_tiles(work), cost_us);
     add(steps, launchers(work)->filter, work, chunks, 0.2 * cost_us);
 }
@@ -83,23 +92,47 @@ static void prepare_grouped_projection(radon_work *work, double cost_us, arena *
         cost_us);
 }
 
-static void prepare_backprojection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+static bool suits_parallel_backprojection(const radon_problem *problem) {
+    return !radon_takes_images(problem->kind) && problem->source == 0 && problem->spacing >= 1;
+}
+
+static uint64_t count_pixel_tiles(const radon_work *work) {
+    return count_layers(work) *
+           divide_up(work->problem.height, (uint64_t)work->square_side * RADON_SQUARES_DOWN) *
+           divide_up(work->problem.width, (uint64_t)work->square_side * RADON_SQUARES_ACROSS);
+}
+
+/* A thread takes as many packs as leave few of them empty, and enough blocks to fill the GPU. */
+static void share_parallel_pixels(radon_work *work) {
+    work->square_side = 2;
+    work->packs_per_thread = RADON_SUM_BYTES / RADON_PACK_BYTES;
+    while (work->packs_per_thread > 1 &&
+           (count_pixel_tiles(work) < MIN_PARALLEL_BLOCKS ||
+            3 * count_layers(work) * work->packs_per_thread > 4 * count_packs(work)))
+        work->packs_per_thread /= 2;
+}
+
+static void share_pixels(radon_work *work) {
     const radon_problem *problem = &work->problem;
     const uint32_t images_per_thread = RADON_SUM_BYTES / radon_real_bytes(problem);
-    bool filters = problem->kind == RADON_FBP, few_images = problem->images <= images_per_thread / 2;
+    const bool few_images = problem->images <= images_per_thread / 2;
     work->packs_per_thread = few_images ? 1 : images_per_thread / radon_images_per_pack(work);
-    size_t layers = divide_up(count_packs(work), work->packs_per_thread);
     /* A thread that takes 2 x 2 pixels replaces four threads, so only a large job still fills the GPU. The
      * benchmark row `radon-fan-f32` gains from it. */
-    bool fills_gpu =
+    const bool fills_gpu =
         problem->images > images_per_thread || problem->height * problem->width >= MIN_PIXELS_FOR_SQUARES;
-    size_t side = work->square_side = !few_images && !filters && fills_gpu ? 2 : 1;
+    work->square_side = problem->kind != RADON_FBP && fills_gpu ? 2 : 1;
+}
+
+static void prepare_backprojection(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
+    const bool filters = work->problem.kind == RADON_FBP,
+               is_parallel = suits_parallel_backprojection(&work->problem);
+    (is_parallel ? share_parallel_pixels : share_pixels)(work);
     add(steps, filters ? launchers(work)->filter : launchers(work)->pack_sinograms, work,
-        take_lines(work, layers * work->packs_per_thread, workspace), (filters ? 0.4 : 0.1) * cost_us);
-    add(steps, launchers(work)->backproject, work,
-        layers * divide_up(problem->height, side * RADON_SQUARES_DOWN) *
-            divide_up(problem->width, side * RADON_SQUARES_ACROSS),
-        cost_us);
+        take_lines(work, count_layers(work) * work->packs_per_thread, workspace),
+        (filters ? 0.4 : 0.1) * cost_us);
+    add(steps, is_parallel ? launchers(work)->backproject_parallel : launchers(work)->backproject, work,
+        count_pixel_tiles(work), cost_us);
 }
 
 static void prepare_tables(radon_work *work, arena *workspace, gpu_steps *steps) {
@@ -140,10 +173,13 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
     state->status = (radon_status){.bad_angle = RADON_NO_BAD_ANGLE};
     state->job = job;
     *work = (radon_work){.problem = radon_problem_of(job),
+                         .packs_per_thread = 1,
                          .status =
                              op_job_is_whole(job) ? ARENA_TAKE(workspace, radon_status, 1) : &state->status};
     const radon_problem *problem = &work->problem;
-    work->halves = problem->image.dtype == KILN_F16 && !radon_filters(problem->kind) && !problem->in_float64;
+    work->halves = problem->image.dtype == KILN_F16 && !radon_filters(problem->kind) &&
+                   !problem->in_float64 && problem->images > RADON_PACK_BYTES / sizeof(float) &&
+                   !suits_parallel_backprojection(problem);
 
     double cost_us = job->cost_us[BACKEND_CUDA];
     prepare_tables(work, workspace, steps);

@@ -11,6 +11,8 @@ constexpr unsigned WARP_WIDTH = 4;
 
 template <unsigned SIDE> struct pixel_square {
     uint32_t first_row, first_column, first_pack;
+    real x, y, tile_x,
+        tile_y; // the middles of the square and of its block, from the image's, with y downwards
     // Rows and columns past the image's edge repeat the last.
     real rows[SIDE], columns[SIDE], centred_rows[SIDE], centred_columns[SIDE];
 
@@ -18,10 +20,14 @@ template <unsigned SIDE> struct pixel_square {
         const radon_problem &problem = work.problem;
         block_digits block(first_block);
         constexpr unsigned WIDTH = SIDE * RADON_SQUARES_ACROSS, HEIGHT = SIDE * RADON_SQUARES_DOWN;
-        first_column = block.take(divide_up(problem.width, WIDTH)) * WIDTH +
-                       SIDE * (warp_index() * WARP_WIDTH + lane_index() % WARP_WIDTH);
-        first_row =
-            block.take(divide_up(problem.height, HEIGHT)) * HEIGHT + SIDE * (lane_index() / WARP_WIDTH);
+        const uint32_t left = block.take(divide_up(problem.width, WIDTH)) * WIDTH,
+                       top = block.take(divide_up(problem.height, HEIGHT)) * HEIGHT;
+        first_column = left + SIDE * (warp_index() * WARP_WIDTH + lane_index() % WARP_WIDTH);
+        first_row = top + SIDE * (lane_index() / WARP_WIDTH);
+        x = radon_centred(first_column, problem.width) + 0.5F * (SIDE - 1);
+        y = radon_centred(first_row, problem.height) + 0.5F * (SIDE - 1);
+        tile_x = radon_centred(left, problem.width) + 0.5F * (WIDTH - 1);
+        tile_y = radon_centred(top, problem.height) + 0.5F * (HEIGHT - 1);
         first_pack = block.rest() * work.packs_per_thread;
 #pragma unroll
         for (unsigned i = 0; i < SIDE; i++) {
@@ -32,6 +38,15 @@ template <unsigned SIDE> struct pixel_square {
             centred_rows[i] = radon_centred(row, problem.height);
             centred_columns[i] = radon_centred(column, problem.width);
         }
+    }
+
+    template <typename Sums>
+    __device__ __forceinline__ void store(Sums (&sums)[SIDE * SIDE], const real_work &work) const {
+        store_each(sums, [&](const Sums &one, unsigned pixel) {
+            const uint32_t row = first_row + pixel / SIDE, column = first_column + pixel % SIDE;
+            if (row < work.problem.height && column < work.problem.width)
+                one.store(work, work.problem.image, first_pack, row, column, 1.0F);
+        });
     }
 };
 
@@ -46,9 +61,7 @@ DEVICE bin_range rays_near(const pixel_square<SIDE> &square, const real_work &wo
     // The slack allows for the rounding in a footprint and in a crossing.
     const real slack =
         5e-7F * (detectors + work.fan.scale * static_cast<real>(work.problem.height + work.problem.width));
-    const real to_middle = 0.5F * (SIDE - 1);
-    const radon_footprint footprint = radon_square_footprint(
-        &work.fan, view, square.centred_columns[0] + to_middle, -(square.centred_rows[0] + to_middle), SIDE);
+    const radon_footprint footprint = radon_square_footprint(&work.fan, view, square.x, -square.y, SIDE);
     const real reach = 1.001F * footprint.reach + slack * footprint.magnification;
     return {static_cast<int32_t>(real_ceil(real_max(footprint.bin - reach, 0.0F))),
             static_cast<int32_t>(real_floor(real_min(footprint.bin + reach, detectors - 1)))};
@@ -125,22 +138,19 @@ static __global__ void __launch_bounds__(RADON_SQUARES_DOWN *RADON_SQUARES_ACROS
         return;
     Sums sums[SIDE * SIDE];
     add_views<false, FILTERED>(sums, square, work);
-    if (clear_if_nan(sums))
+    if (has_nan(sums)) {
+        clear(sums);
         add_views<true, FILTERED>(sums, square, work);
-    store_each(sums, [&](const Sums &one, unsigned pixel) {
-        const uint32_t row = square.first_row + pixel / SIDE, column = square.first_column + pixel % SIDE;
-        if (row < problem.height && column < problem.width)
-            one.store(work, problem.image, square.first_pack, row, column, 1.0F);
-    });
+    }
+    square.store(sums, work);
 }
 
-template <bool HALVES>
-using full_sums = pack_sums<HALVES, RADON_SUM_BYTES / sizeof(real) / pack_sums<HALVES, 1>::PER_PACK>;
-
 template <bool HALVES> static auto *adjoint_kernel(const radon_work &work) {
-    return work.packs_per_thread == 1 ? backproject<pack_sums<HALVES, 1>, 1, false>
-           : work.square_side == 1    ? backproject<full_sums<HALVES>, 1, false>
-                                      : backproject<full_sums<HALVES>, 2, false>;
+    if (work.packs_per_thread == 1)
+        return work.square_side == 1 ? backproject<pack_sums<HALVES, 1>, 1, false>
+                                     : backproject<pack_sums<HALVES, 1>, 2, false>;
+    return work.square_side == 1 ? backproject<full_sums<HALVES>, 1, false>
+                                 : backproject<full_sums<HALVES>, 2, false>;
 }
 
 static void launch_backproject(const void *given, gpu_part part) {

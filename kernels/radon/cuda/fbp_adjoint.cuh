@@ -35,6 +35,7 @@ DEVICE real weight_of_bin(radon_footprint footprint, real bin) {
                                : 0;
 }
 
+template <typename Sums>
 static __global__ void __launch_bounds__(RADON_THREADS)
     interpolate_adjoint(real_work work, uint64_t first_block) {
     const radon_problem &problem = work.problem;
@@ -48,12 +49,13 @@ static __global__ void __launch_bounds__(RADON_THREADS)
     const bin_line own = line_onto(work.fan, view, bin), low = line_onto(work.fan, view, bin - reach),
                    high = line_onto(work.fan, view, bin + reach);
     const bool rows = real_abs(own.normal_x) >= real_abs(own.normal_y);
-    const image_lines image = lines_of_image(work, place.pack, rows);
+    const image_lines image = lines_of_image(work, place.pack * Sums::PACKS, rows);
+    const uint64_t pack_stride = uint64_t{image.count + 2} * (image.length + 2);
     // The rays beside a very wide bin of a fan may run along the lines, and then bound nothing.
     const bool bounded = real_min(normal_along(low, rows) / normal_along(own, rows),
                                   normal_along(high, rows) / normal_along(own, rows)) > 0.5F;
     const radon_ray sides[] = {ray_of_line(low, rows, image.length), ray_of_line(high, rows, image.length)};
-    one_pack_sums sums;
+    Sums sums;
     for (uint32_t line = 0; line < image.count; line++) {
         const real centred = radon_centred(line, image.count);
         const real one = radon_crossing(&sides[0], centred), other = radon_crossing(&sides[1], centred);
@@ -65,10 +67,18 @@ static __global__ void __launch_bounds__(RADON_THREADS)
             const real along = radon_centred(at, image.length);
             const radon_footprint footprint =
                 radon_footprint_of(&work.fan, view, rows ? along : centred, rows ? -centred : -along);
-            sums.add<true>(one_pack_sums::load(pixels + at, 0), weight_of_bin(footprint, bin));
+            sums.template add<true>(Sums::load(pixels + at, pack_stride), weight_of_bin(footprint, bin));
         }
     }
-    line_of(work, place.pack, place.angle)[place.bin] = pack_of(sums);
+#pragma unroll
+    for (unsigned pack = 0; pack < Sums::PACKS; pack++)
+        line_of(work, place.pack * Sums::PACKS + pack, place.angle)[place.bin] = pack_of(sums, pack);
+}
+
+static void launch_interpolate_adjoint(const void *work, gpu_part part) {
+    const bool is_one_pack = static_cast<const radon_work *>(work)->packs_per_thread == 1;
+    launch_part(is_one_pack ? interpolate_adjoint<one_pack_sums> : interpolate_adjoint<full_sums<false>>,
+                RADON_THREADS, work, part);
 }
 
 } // namespace REAL_NAMESPACE

@@ -35,42 +35,43 @@ static __global__ void __launch_bounds__(RADON_THREADS)
 }
 
 // Adds one line's samples. `line` starts with its border, and a ray that misses it meets zeros at its end.
-template <bool SKIPS_ZEROS>
-DEVICE void add_line(one_pack_sums (&sums)[RAYS], const radon_ray (&rays)[RAYS], real centred,
-                     const char *line, uint32_t length, uint32_t pixel_bytes) {
+template <bool SKIPS_ZEROS, typename Sums>
+DEVICE void add_line(Sums (&sums)[RAYS], const radon_ray (&rays)[RAYS], real centred, const char *line,
+                     uint32_t length, uint32_t pixel_bytes) {
     uint32_t places[RAYS], least = UINT32_MAX;
     real fractions[RAYS];
 #pragma unroll
     for (unsigned i = 0; i < RAYS; i++) {
         const real crossing = radon_crossing(&rays[i], centred);
-        fractions[i] = crossing - real_floor(crossing);
-        places[i] = LESSER(static_cast<uint32_t>(floor_to_integer(crossing)) + 1, length + 1);
+        const floored before = floor_of(crossing);
+        fractions[i] = crossing - before.value;
+        places[i] = LESSER(static_cast<uint32_t>(before.integer) + 1, length + 1);
         least = LESSER(least, places[i]);
     }
     if (least > length)
         return;
     auto load = [&](uint32_t place) {
-        return one_pack_sums::load(reinterpret_cast<const uint4 *>(line + uint64_t{place} * pixel_bytes), 0);
+        return *reinterpret_cast<const uint4 *>(line + uint64_t{place} * pixel_bytes);
     };
     // A ray's first pixel is most often the second of the ray before it.
-    one_pack_sums::values pixels[RAYS + 1] = {load(places[0])};
+    uint4 pixels[RAYS + 1] = {load(places[0])};
 #pragma unroll
     for (unsigned i = 0; i < RAYS; i++)
         pixels[i + 1] = load(places[i] + 1);
 #pragma unroll
     for (unsigned i = 0; i < RAYS; i++) {
-        sums[i].add<SKIPS_ZEROS>(pixels[i + 1], fractions[i]);
+        sums[i].template add<SKIPS_ZEROS>(Sums::load(&pixels[i + 1], 0), fractions[i]);
         if (i + 1 < RAYS && places[i + 1] != places[i] + 1)
             pixels[i + 1] = load(places[i + 1]);
     }
 #pragma unroll
     for (unsigned i = 0; i < RAYS; i++)
-        sums[i].add<SKIPS_ZEROS>(pixels[i], 1 - fractions[i]);
+        sums[i].template add<SKIPS_ZEROS>(Sums::load(&pixels[i], 0), 1 - fractions[i]);
 }
 
 // Takes all the rays through rows, or all through columns.
-template <bool SKIPS_ZEROS>
-DEVICE void follow(one_pack_sums (&sums)[RAYS], const radon_problem &problem, const radon_ray (&rays)[RAYS],
+template <bool SKIPS_ZEROS, typename Sums>
+DEVICE void follow(Sums (&sums)[RAYS], const radon_problem &problem, const radon_ray (&rays)[RAYS],
                    const uint4 *image_group, bool through_rows) {
     const uint32_t lines = through_rows ? problem.height : problem.width,
                    length = through_rows ? problem.width : problem.height;
@@ -119,8 +120,10 @@ static __global__ void __launch_bounds__(RADON_THREADS, 4 / REAL_WORDS)
         return;
     one_pack_sums sums[RAYS];
     follow<false>(sums, problem, rays, packs, through_rows);
-    if (clear_if_nan(sums))
+    if (has_nan(sums)) {
+        clear(sums);
         follow<true>(sums, problem, rays, packs, through_rows);
+    }
     store_each(sums, [&](const one_pack_sums &one, unsigned index) {
         const uint32_t detector = detector_of(index);
         if (detector <= last && of_angle[detector].through_rows == through_rows)

@@ -2,7 +2,7 @@
 #ifndef KILN_RADON_CUDA_LAUNCHERS_CUH
 #define KILN_RADON_CUDA_LAUNCHERS_CUH
 
-#include "kernels/radon/cuda/backproject.cuh"
+#include "kernels/radon/cuda/backproject_parallel.cuh"
 #include "kernels/radon/cuda/fbp_adjoint.cuh"
 #include "kernels/radon/cuda/image_groups.cuh"
 #include "kernels/radon/cuda/project.cuh"
@@ -24,7 +24,8 @@ constexpr radon_launchers LAUNCHERS = {launch_tables,
                                        launch_kernel<pack_image_groups>,
                                        launch_kernel<project_image_groups>,
                                        launch_backproject,
-                                       launch_kernel<interpolate_adjoint>};
+                                       launch_backproject_parallel,
+                                       launch_interpolate_adjoint};
 
 } // namespace REAL_NAMESPACE
 

@@ -19,6 +19,32 @@ DEVICE int32_t floor_to_integer(real value) {
 #endif
 }
 
+struct floored {
+    real value;
+    int32_t integer;
+};
+
+// Past 2^22 either way, it gives some integer that is no nearer to 0. A GPU adds eight times as fast as it
+// converts, and the sum with 1.5 * 2^23 has the integer in its low bits.
+DEVICE floored floor_of(real value) {
+#if defined(__CUDA_ARCH__) && !defined(RADON_FLOAT64)
+    constexpr float SHIFT = 0x1.8p23F;
+    const float shifted = __fadd_rd(value, SHIFT);
+    return {shifted - SHIFT, static_cast<int32_t>(bits_of_float(shifted) - bits_of_float(SHIFT))};
+#else
+    return {real_floor(value), floor_to_integer(value)};
+#endif
+}
+
+// Clamps a value of at most 1 at 0, which is free in float32.
+DEVICE real saturated(real value) {
+#if defined(__CUDA_ARCH__) && !defined(RADON_FLOAT64)
+    return __saturatef(value);
+#else
+    return real_max(value, 0);
+#endif
+}
+
 DEVICE real real_in(const uint32_t (&words)[4], size_t index) {
     real value;
     memcpy(&value, &words[index * REAL_WORDS], sizeof value);
@@ -50,12 +76,13 @@ DEVICE uint4 gather_pack(const real_work &work, const strided &tensor, uint32_t 
 }
 
 // A thread's sums, one for each of its images.
-template <bool HALVES, unsigned PACKS> struct pack_sums {
-    static constexpr unsigned PER_PACK = HALVES ? 8 : REALS_PER_PACK;
-    real at[PACKS * PER_PACK] = {};
+template <bool HALVES, unsigned IMAGES> struct image_sums {
+    static constexpr unsigned PER_PACK = HALVES ? 8 : REALS_PER_PACK,
+                              PACKS = (IMAGES + PER_PACK - 1) / PER_PACK;
+    real at[IMAGES] = {};
 
     struct values {
-        real at[PACKS * PER_PACK];
+        real at[IMAGES];
     };
 
     DEVICE values load(const uint4 *first, uint64_t pack_stride) {
@@ -65,7 +92,7 @@ template <bool HALVES, unsigned PACKS> struct pack_sums {
             const uint4 bits = first[pack * pack_stride];
             const uint32_t words[4] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
-            for (unsigned i = 0; i < PER_PACK; i++)
+            for (unsigned i = 0; i < LESSER(PER_PACK, IMAGES); i++)
                 found.at[pack * PER_PACK + i] =
                     HALVES ? float_of_f16(static_cast<uint16_t>(words[i / 2] >> i % 2 * 16))
                            : real_in(words, i % REALS_PER_PACK);
@@ -78,14 +105,14 @@ template <bool HALVES, unsigned PACKS> struct pack_sums {
         if (SKIPS_ZEROS && weight == 0)
             return;
 #pragma unroll
-        for (unsigned i = 0; i < PACKS * PER_PACK; i++)
+        for (unsigned i = 0; i < IMAGES; i++)
             at[i] = real_fma(weight, found.at[i], at[i]);
     }
 
     __device__ __forceinline__ void store(const real_work &work, const strided &result, uint32_t first_pack,
                                           uint32_t row, uint32_t column, real factor) const {
 #pragma unroll
-        for (unsigned i = 0; i < PACKS * PER_PACK; i++) {
+        for (unsigned i = 0; i < IMAGES; i++) {
             const uint32_t image = first_pack * PER_PACK + i;
             if (image < work.problem.images &&
                 !radon_store(&result, strided_offset(&result, image, row, column), factor * at[i]))
@@ -94,31 +121,36 @@ template <bool HALVES, unsigned PACKS> struct pack_sums {
     }
 };
 
+template <bool HALVES, unsigned PACKS>
+using pack_sums = image_sums<HALVES, PACKS *(HALVES ? 8 : REALS_PER_PACK)>;
 using one_pack_sums = pack_sums<false, 1>;
 
-DEVICE uint4 pack_of(const one_pack_sums &sums) {
+template <bool HALVES> using full_sums = image_sums<HALVES, RADON_SUM_BYTES / sizeof(real)>;
+
+template <typename Sums> DEVICE uint4 pack_of(const Sums &sums, unsigned pack = 0) {
     uint32_t words[4];
 #pragma unroll
     for (unsigned i = 0; i < REALS_PER_PACK; i++)
-        put_real(words, i, sums.at[i]);
+        put_real(words, i, sums.at[pack * REALS_PER_PACK + i]);
     return make_uint4(words[0], words[1], words[2], words[3]);
 }
 
 // An inf or NaN times a weight of 0 gives NaN. The kernels test no weight at first, and a thread that ends
-// with a NaN starts again and skips the zeros. Returns whether it has to.
-template <typename Sums, unsigned COUNT> DEVICE bool clear_if_nan(Sums (&sums)[COUNT]) {
+// with a NaN starts again and skips the zeros.
+template <typename Sums, unsigned COUNT> DEVICE bool has_nan(const Sums (&sums)[COUNT]) {
     bool found = false;
 #pragma unroll
     for (const Sums &one : sums)
 #pragma unroll
         for (const real sum : one.at)
             found |= isnan(sum);
-    if (!found)
-        return false;
+    return found;
+}
+
+template <typename Sums, unsigned COUNT> DEVICE void clear(Sums (&sums)[COUNT]) {
 #pragma unroll
     for (Sums &one : sums)
         one = Sums();
-    return true;
 }
 
 // The sums are shifted through sums[0], since registers cannot be indexed and unrolled stores are much code.

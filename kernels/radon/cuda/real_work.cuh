@@ -17,6 +17,8 @@ constexpr bool HAS_HALVES = REAL_WORDS == 1;
 
 struct real_work : radon_work {
     radon_fan_params fan;
+    real inverse_scale, axis_fraction; // the axis falls this far past `axis_bin`, the nearest
+    int32_t axis_bin;
 };
 
 DEVICE radon_ray *rays_of(const real_work &work, uint32_t angle) {
@@ -44,7 +46,11 @@ DEVICE uint4 *line_of(const real_work &work, uint32_t pack, uint32_t angle) {
 static void launch_part(void (*kernel)(real_work, uint64_t), unsigned threads, const void *given,
                         gpu_part part) {
     const radon_work &work = *static_cast<const radon_work *>(given);
-    launch(kernel, part.blocks, threads, part.stream, real_work{work, radon_fan_params_of(&work.problem)},
+    const radon_problem *problem = &work.problem;
+    const double axis = radon_axis(problem) + problem->first_bin, nearest = round(axis);
+    launch(kernel, part.blocks, threads, part.stream,
+           real_work{work, radon_fan_params_of(problem), static_cast<real>(1 / radon_scale(problem)),
+                     static_cast<real>(axis - nearest), static_cast<int32_t>(nearest)},
            part.first_block);
 }
 

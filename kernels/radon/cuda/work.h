@@ -33,16 +33,18 @@ enum {
 
 typedef struct radon_work {
     radon_problem problem;
-    bool halves;               /* the packs hold f16 */
-    uint32_t packs_per_thread; /* in a backprojection */
-    uint32_t square_side;      /* of the pixels that such a thread takes */
+    bool halves; /* the packs hold f16 */
+    /* 0, or the bytes of a pixel whose few images share their pack with those of the line's next pixel. */
+    uint32_t paired_bytes;
+    uint32_t packs_per_thread;
+    uint32_t square_side; /* of the pixels that a thread backprojects */
 
     radon_status *status;   /* in the pinned scratch, or in the workspace of a whole job */
     radon_scan_tables scan; /* FBP only, as is the next */
     radon_detector *detectors;
 
     /* In the problem's real type. */
-    void *rays;    /* [angles, detectors]; not for FBP */
+    void *rays;    /* [angles, detectors] */
     void *views;   /* [angles] */
     void *taps;    /* FBP: [bins] */
     void *weights; /* FBP: [angles, detectors] */
@@ -59,7 +61,7 @@ PORTABLE uint32_t radon_images_per_pack(const radon_work *work) {
 
 typedef struct radon_launchers {
     gpu_launcher *tables, *weights, *pack_images, *pack_sinograms, *filter, *project, *pack_image_groups,
-        *project_image_groups, *backproject, *interpolate_adjoint;
+        *project_image_groups, *backproject, *backproject_parallel, *interpolate_adjoint;
 } radon_launchers;
 
 typedef struct radon_fault {
