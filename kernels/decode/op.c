@@ -5,7 +5,7 @@
 const op ctc_decode_op = {
     .name = "ctc_decode",
     .params = decode_params,
-    .param_count = LOSS_PARAM_COUNT,
+    .param_count = LOSS_FACTORS,
     .results = (const char *const[]){"scores", "tokens", "frames", "lengths"},
     .result_count = 4,
     LOSS_OPERATOR(LOSS_DECODE, ctc_decode_method, ctc_decode_program),

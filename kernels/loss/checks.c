@@ -1,5 +1,6 @@
 /* Checks the arguments of a loss request against each other. */
 #include "kernels/loss/loss.h"
+#include "kernels/rnnt/factors.h"
 
 #include <inttypes.h>
 
@@ -99,6 +100,19 @@ static bool check_occupancies(op_job *job) {
     return check_same_type(job);
 }
 
+static bool check_factors(op_job *job) {
+    const layout *logits = op_layout(job, LOSS_LOGITS), *factors = op_layout(job, LOSS_FACTORS);
+    if (!job->args[LOSS_FACTORS].present)
+        return true;
+    if (factors->rank != 4 || memcmp(factors->shape, logits->shape, 3 * sizeof *logits->shape) != 0 ||
+        factors->shape[3] < RNNT_FACTORS || factors->shape[3] > RNNT_FACTORS + LOSS_MAX_DURATIONS)
+        return refuse_shape(job, LOSS_FACTORS, "4 values for each row, and one for each of TDT's durations,");
+    return (factors->dtype == KILN_F64) == (logits->dtype == KILN_F64) ||
+           FAIL(&job->err, KILN_BAD_ARGUMENT,
+                "factors.dtype: found %s beside logits of %s, expected the type that the loss gives",
+                dtype_name(factors->dtype), dtype_name(logits->dtype));
+}
+
 static bool check_durations(op_job *job) {
     const layout *durations = op_layout(job, LOSS_DURATIONS);
     if (durations->rank != 1 || durations->shape[0] == 0)
@@ -140,7 +154,7 @@ static bool check_rows(op_job *job, enum loss_param param, int axis) {
 
 static bool check_settings(op_job *job) {
     const layout *logits = op_layout(job, LOSS_LOGITS);
-    const int64_t durations = op_layout(job, LOSS_DURATIONS)->shape[0];
+    const int64_t durations = loss_duration_count(job);
     const int64_t classes = logits->shape[logits->rank - 1] - durations,
                   blank = job->args[LOSS_BLANK].integer;
     if (classes <= 0)
@@ -167,7 +181,7 @@ bool loss_check_arguments(op_job *job) {
         return false;
     switch (kind) {
     case LOSS_RNNT:
-        return check_settings(job) && check_rows(job, LOSS_LOGITS, 2);
+        return check_factors(job) && check_settings(job) && check_rows(job, LOSS_LOGITS, 2);
     case LOSS_SIMPLE:
         return check_settings(job) && check_lm(job) && check_rows(job, LOSS_LM, 1);
     case LOSS_TDT:

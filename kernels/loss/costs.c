@@ -36,7 +36,7 @@ static double cpu_cost_us(const loss_problem *problem, double values, double sto
     if (problem->kind == LOSS_DECODE)
         pass_us += 1e-3 * stored + 0.02 * items * frames * beam_work(problem);
     return 1 + items * (0.5 + 3e-3 * u_count) + 3e-3 * problem->all_labels +
-           (problem->with_grad ? 2 : 1) * pass_us;
+           (problem->with_grad && !problem->takes_factors ? 2 : 1) * pass_us;
 }
 
 /* The GPU's work beyond its passes over the logits and over a plain lattice. */
@@ -65,7 +65,7 @@ bool loss_plan_costs(op_job *job, const loss_problem *problem) {
                     job->op->params[LOSS_LOGITS].name, (values + stored + nodes) / 2, MAX_VALUES);
 
     bool exact = problem->dtype == KILN_F64;
-    double passes = !problem->with_grad ? 1 : is_ctc ? 2 : 3;
+    double passes = !problem->with_grad ? 1 : is_ctc || problem->takes_factors ? 2 : 3;
     double bytes = stored * (double)dtype_size(problem->dtype);
     double crossings = job->args[LOSS_LOGITS].on_gpu ? 0
                        : bytes > OP_MAX_MIRROR_BYTES ? passes
@@ -76,7 +76,7 @@ bool loss_plan_costs(op_job *job, const loss_problem *problem) {
     double step_us = problem->kind == LOSS_TDT ? 0.5 + 0.15 * problem->duration_count : exact ? 1 : 0.2;
     if (problem->kind == LOSS_DECODE)
         step_us = problem->decoding.beam > 0 ? 1.5 + 0.008 * beam_work(problem) : 0.01;
-    job->latency_us[BACKEND_CUDA] = step_us * steps + 4e-3 * u_count;
+    job->latency_us[BACKEND_CUDA] = (problem->takes_factors ? 0 : step_us * steps) + 4e-3 * u_count;
     job->cost_us[BACKEND_CPU] = cpu_cost_us(problem, values, stored);
     /* Where all its products underflow, the simple loss takes an exponential for each value. */
     job->worst_cpu_us = job->cost_us[BACKEND_CPU] + (problem->kind == LOSS_SIMPLE ? 0.03 * values : 0);

@@ -1,5 +1,6 @@
 /* Turns a job's arguments into a loss_problem, and a failed check of its data into its error. */
 #include "kernels/loss/loss.h"
+#include "kernels/rnnt/factors.h"
 #include "kernels/rnnt/smoothing.h"
 
 #include <inttypes.h>
@@ -39,14 +40,20 @@ static loss_list result_list(const op_job *job, int result) {
     return list_of(&job->outputs[result].tensor, job->outputs[result].produced);
 }
 
-static void add_settings(loss_problem *problem, const op_arg *args) {
+int64_t loss_duration_count(const op_job *job) {
+    return job->args[LOSS_FACTORS].present ? op_layout(job, LOSS_FACTORS)->shape[3] - RNNT_FACTORS
+                                           : op_layout(job, LOSS_DURATIONS)->shape[0];
+}
+
+static void add_settings(loss_problem *problem, const op_job *job) {
+    const op_arg *args = job->args;
     const layout *logits = &args[LOSS_LOGITS].tensor.layout, *labels = &args[LOSS_LABELS].tensor.layout;
     int64_t blank = args[LOSS_BLANK].integer;
     problem->dtype = logits->dtype;
     problem->items = (uint32_t)logits->shape[0];
     problem->frames = (uint32_t)logits->shape[1];
     problem->rows = logits->rank == 4 ? (uint32_t)logits->shape[2] : 1;
-    problem->duration_count = (uint32_t)args[LOSS_DURATIONS].tensor.layout.shape[0];
+    problem->duration_count = (uint32_t)loss_duration_count(job);
     problem->classes = (uint32_t)logits->shape[logits->rank - 1] - problem->duration_count;
     problem->blank = (uint32_t)(blank < 0 ? blank + problem->classes : blank);
     problem->max_labels = (uint32_t)labels->shape[1];
@@ -87,9 +94,17 @@ static void add_simple_loss(loss_problem *problem, const op_job *job) {
 
 static void add_loss(loss_problem *problem, const op_job *job) {
     problem->with_grad = !job->args[LOSS_GRAD].present || job->args[LOSS_GRAD].integer;
-    *(problem->reduction == LOSS_UNREDUCED ? &problem->loss : &problem->reduced) =
-        result_list(job, LOSS_OUT_LOSS);
-    problem->grad = values_of(&job->outputs[LOSS_OUT_GRAD].tensor, true);
+    problem->gives_factors = job->args[LOSS_RETURN_FACTORS].integer;
+    problem->takes_factors = job->args[LOSS_FACTORS].present;
+    if (problem->takes_factors)
+        problem->factors = values_of(&job->args[LOSS_FACTORS].tensor, true);
+    else
+        *(problem->reduction == LOSS_UNREDUCED ? &problem->loss : &problem->reduced) =
+            result_list(job, LOSS_OUT_LOSS);
+    if (problem->gives_factors)
+        problem->factors = values_of(&job->outputs[RNNT_OUT_FACTORS].tensor, true);
+    problem->grad =
+        values_of(&job->outputs[problem->takes_factors ? GRADIENT_OUT_GRAD : LOSS_OUT_GRAD].tensor, true);
     if (problem->kind == LOSS_TDT) {
         problem->durations = given_list(job, LOSS_DURATIONS);
         problem->durations.position_stride = problem->durations.item_stride;
@@ -129,7 +144,7 @@ loss_problem loss_problem_of(const op_job *job) {
                             .label_lengths = given_list(job, LOSS_LABEL_LENGTHS),
                             .grad_scale = given_list(job, LOSS_GRAD_SCALE),
                             .starts = given_list(job, LOSS_STARTS)};
-    add_settings(&problem, job->args);
+    add_settings(&problem, job);
     if (kind == LOSS_ALIGN) {
         problem.path = result_list(job, ALIGN_OUT_PATH);
         problem.frame_scores = result_list(job, ALIGN_OUT_FRAME_SCORES);

@@ -24,6 +24,7 @@ enum loss_param {
     LOSS_STARTS,
     LOSS_TOPOLOGY,
     LOSS_DELAY_PENALTY,
+    LOSS_RETURN_FACTORS,
     LOSS_LM,
     LOSS_PRUNE_WIDTH,
     LOSS_LM_ONLY_SCALE,
@@ -34,6 +35,7 @@ enum loss_param {
     LOSS_BEAM,
     LOSS_NBEST,
     LOSS_BLANK_SKIP,
+    LOSS_FACTORS,
     LOSS_PARAM_COUNT,
 
     /* An operator without logits has its first tensor in their place. */
@@ -57,18 +59,21 @@ enum { DECODE_OUT_SCORES, DECODE_OUT_TOKENS, DECODE_OUT_FRAMES, DECODE_OUT_LENGT
 
 enum { PRUNING_OUT_STARTS };
 
-extern const op ctc_loss_op, ctc_align_op, ctc_decode_op, rnnt_loss_op, rnnt_simple_loss_op,
+enum { RNNT_OUT_FACTORS = LOSS_OUT_GRAD + 1, GRADIENT_OUT_GRAD = 0 };
+
+extern const op ctc_loss_op, ctc_align_op, ctc_decode_op, rnnt_loss_op, rnnt_gradient_op, rnnt_simple_loss_op,
     rnnt_prune_starts_op, tdt_loss_op;
 
 /* Each operator's stages on the CPU, and on the GPU. */
 extern const struct loss_method ctc_loss_method, ctc_align_method, ctc_decode_method, rnnt_loss_method,
-    rnnt_simple_loss_method, rnnt_prune_starts_method, tdt_loss_method;
+    rnnt_gradient_method, rnnt_simple_loss_method, rnnt_prune_starts_method, tdt_loss_method;
 extern const struct loss_program ctc_loss_program, ctc_align_program, ctc_decode_program, rnnt_loss_program,
-    rnnt_simple_loss_program, rnnt_prune_starts_program, tdt_loss_program;
+    rnnt_gradient_program, rnnt_simple_loss_program, rnnt_prune_starts_program, tdt_loss_program;
 
 /* ctc_align, ctc_loss and rnnt_loss each take a prefix of the first table. */
 extern const op_param loss_params[LOSS_LM], simple_loss_params[LOSS_DURATIONS],
-    pruning_params[LOSS_LM_ONLY_SCALE], tdt_params[LOSS_BEAM], decode_params[LOSS_PARAM_COUNT];
+    pruning_params[LOSS_LM_ONLY_SCALE], tdt_params[LOSS_BEAM], decode_params[LOSS_FACTORS],
+    gradient_params[LOSS_PARAM_COUNT];
 
 /* Checks the arguments, and fills in the outputs, the costs and the batch key. */
 bool loss_plan(op_job *job);
@@ -90,6 +95,9 @@ void loss_cuda_run(op_batch *batch);
     .can_enqueue = op_always_enqueues, .sample = loss_sample,                                       \
     .backends = {{loss_cpu_measure, loss_cpu_run}, {OP_IF_CUDA(loss_cuda_measure, loss_cuda_run)}}, \
     .programs = {&(method), OP_IF_CUDA(&(program))}
+
+/* How many of a row's logits are TDT's durations. */
+int64_t loss_duration_count(const op_job *job);
 
 /* The job must be planned. The pointers and the strides of the results are valid only once it runs. */
 loss_problem loss_problem_of(const op_job *job);

@@ -1,5 +1,6 @@
 /* Gives a loss request its results. */
 #include "kernels/loss/loss.h"
+#include "kernels/rnnt/factors.h"
 
 /* More lengths than this are not worth reading while other requests wait. */
 enum { MAX_PREVIEWED_ITEMS = 1 << 16 };
@@ -42,6 +43,8 @@ static void plan_losses(op_job *job, const loss_problem *problem, kiln_dtype wid
     outputs[LOSS_OUT_GRAD] = result(problem->with_grad, problem->dtype, logits, logits->rank);
     if (problem->kind != LOSS_SIMPLE) {
         outputs[LOSS_OUT_GRAD].may_replace = &job->args[LOSS_LOGITS];
+        outputs[RNNT_OUT_FACTORS] = result(problem->gives_factors, wide, logits, 4);
+        outputs[RNNT_OUT_FACTORS].tensor.layout.shape[3] = RNNT_FACTORS + problem->duration_count;
         return;
     }
     layout nodes = {.shape = {problem->items, problem->frames, problem->rows}};
@@ -54,8 +57,11 @@ static void plan_losses(op_job *job, const loss_problem *problem, kiln_dtype wid
 
 static void plan_outputs(op_job *job, const loss_problem *problem) {
     const layout *logits = op_layout(job, LOSS_LOGITS);
-    kiln_dtype wide = problem->dtype == KILN_F64 ? KILN_F64 : KILN_F32;
-    if (problem->kind == LOSS_ALIGN) {
+    const kiln_dtype wide = loss_wide_dtype(problem);
+    if (problem->takes_factors) {
+        job->outputs[GRADIENT_OUT_GRAD] = result(true, problem->dtype, logits, 4);
+        job->outputs[GRADIENT_OUT_GRAD].may_replace = &job->args[LOSS_LOGITS];
+    } else if (problem->kind == LOSS_ALIGN) {
         job->outputs[ALIGN_OUT_PATH] = result(true, KILN_I32, logits, 2);
         job->outputs[ALIGN_OUT_FRAME_SCORES] = result(true, wide, logits, 2);
         job->outputs[ALIGN_OUT_SCORE] = result(true, wide, logits, 1);

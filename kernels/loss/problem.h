@@ -80,8 +80,9 @@ typedef struct loss_problem {
     loss_reduction reduction;
     loss_topology topology;
     bool normalized, zero_infinity, with_grad, concatenated, with_occupancies;
-    double label_boost; /* 1 + fastemit */
-    double clamp;       /* infinite for none */
+    bool gives_factors, takes_factors; /* of kernels/rnnt/factors.h */
+    double label_boost;                /* 1 + fastemit */
+    double clamp;                      /* infinite for none */
     double delay_penalty, sigma;
 
     loss_values logits, lm; /* the simple loss has am for its logits */
@@ -96,6 +97,7 @@ typedef struct loss_problem {
     union {
         loss_smoothing smoothing; /* of the simple loss */
         loss_decoding decoding;
+        loss_values factors;
     };
 } loss_problem;
 
@@ -139,9 +141,19 @@ PORTABLE uint32_t loss_u_count(const loss_problem *problem) {
     return 1 + (loss_is_ctc(problem) ? LESSER(problem->max_labels, problem->frames) : problem->max_labels);
 }
 
+/* The type of the losses. */
+PORTABLE kiln_dtype loss_wide_dtype(const loss_problem *problem) {
+    return problem->dtype == KILN_F64 ? KILN_F64 : KILN_F32;
+}
+
+/* Whether a transducer's rows get their factors, for the gradient or as a result. */
+PORTABLE bool loss_has_row_factors(const loss_problem *problem) {
+    return problem->with_grad || problem->gives_factors;
+}
+
 /* Occupancies need beta as well as alpha. */
 PORTABLE bool loss_wants_occupancies(const loss_problem *problem) {
-    return problem->with_grad || problem->prune_width > 0 || problem->with_occupancies;
+    return loss_has_row_factors(problem) || problem->prune_width > 0 || problem->with_occupancies;
 }
 
 /* Whether an RNN-T lattice's arcs are other than the log-probabilities of its nodes. */

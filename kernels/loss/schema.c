@@ -1,5 +1,6 @@
 /* The parameters of the losses, and the requests that warm them up. */
 #include "kernels/loss/loss.h"
+#include "kernels/rnnt/factors.h"
 
 static const char *const reductions[] = {[LOSS_UNREDUCED] = "none",
                                          [LOSS_SUM] = "sum",
@@ -21,25 +22,34 @@ enum { WIDE_DTYPES = 1 << KILN_F32 | 1 << KILN_F64 };
 #define TOPOLOGY [LOSS_TOPOLOGY] = {"topology", PARAM_CHOICE, .choices = topologies}
 #define DELAY_PENALTY [LOSS_DELAY_PENALTY] = {"delay_penalty", PARAM_FLOAT, .min = 0, .max = 1e6}
 
-#define EVERY_LOSS                                                                                     \
+#define CLAMP [LOSS_CLAMP] = {"clamp", PARAM_FLOAT, .min = -INFINITY, .max = INFINITY}
+#define RETURN_FACTORS [LOSS_RETURN_FACTORS] = {.name = "return_factors", .kind = PARAM_BOOL}
+#define STARTS [LOSS_STARTS] = {"starts", PARAM_TENSOR, .dtypes = LABEL_DTYPES}
+
+#define EVERY_GRADIENT                                                                                 \
     [LOSS_LABELS] = {"labels", PARAM_TENSOR, .required = true, .dtypes = LABEL_DTYPES}, INPUT_LENGTHS, \
     LABEL_LENGTHS,                                                                                     \
     BLANK, [LOSS_MAX_LABEL_LENGTH] = {"max_label_length", PARAM_INT, .min = 0, .max = INFINITY},       \
-    [LOSS_GRAD] = {.name = "grad", .kind = PARAM_BOOL},                                                \
     [LOSS_GRAD_SCALE] = {"grad_scale", PARAM_TENSOR, .dtypes = WIDE_DTYPES},                           \
     [LOSS_REDUCTION] = {"reduction", PARAM_CHOICE, .choices = reductions}
+
+#define EVERY_LOSS EVERY_GRADIENT, [LOSS_GRAD] = {.name = "grad", .kind = PARAM_BOOL}
 
 #define LOSS_OF_LOGITS                                                                \
     [LOSS_LOGITS] = VALUES("logits"), EVERY_LOSS,                                     \
     NORMALIZED, [LOSS_ZERO_INFINITY] = {.name = "zero_infinity", .kind = PARAM_BOOL}, \
-    [LOSS_FASTEMIT] = {"fastemit", PARAM_FLOAT, .min = 0, .max = 1e30},               \
-    [LOSS_CLAMP] = {"clamp", PARAM_FLOAT, .min = -INFINITY, .max = INFINITY}
+    [LOSS_FASTEMIT] = {"fastemit", PARAM_FLOAT, .min = 0, .max = 1e30}, CLAMP
 
 const op_param loss_params[LOSS_LM] = {
-    LOSS_OF_LOGITS,
-    [LOSS_STARTS] = {"starts", PARAM_TENSOR, .dtypes = LABEL_DTYPES},
-    TOPOLOGY,
-    DELAY_PENALTY,
+    LOSS_OF_LOGITS, STARTS, TOPOLOGY, DELAY_PENALTY, RETURN_FACTORS,
+};
+
+const op_param gradient_params[LOSS_PARAM_COUNT] = {
+    [LOSS_LOGITS] = VALUES("logits"),
+    EVERY_GRADIENT,
+    CLAMP,
+    STARTS,
+    [LOSS_FACTORS] = {"factors", PARAM_TENSOR, .required = true, .dtypes = WIDE_DTYPES},
 };
 
 const op_param simple_loss_params[LOSS_DURATIONS] = {
@@ -65,11 +75,12 @@ const op_param pruning_params[LOSS_LM_ONLY_SCALE] = {
 
 const op_param tdt_params[LOSS_BEAM] = {
     LOSS_OF_LOGITS,
+    RETURN_FACTORS,
     [LOSS_DURATIONS] = {"durations", PARAM_TENSOR, .required = true, .dtypes = LABEL_DTYPES},
     [LOSS_SIGMA] = {"sigma", PARAM_FLOAT, .min = 0, .max = 1e6},
 };
 
-const op_param decode_params[LOSS_PARAM_COUNT] = {
+const op_param decode_params[LOSS_FACTORS] = {
     [LOSS_LOGITS] = VALUES("logits"),
     INPUT_LENGTHS,
     BLANK,
@@ -93,6 +104,7 @@ static void add_sample_options(op_arg *args, loss_kind kind, layout values, unsi
         args[LOSS_TOPOLOGY] = number_arg(LOSS_MODIFIED);
     if (kind == LOSS_RNNT) {
         args[LOSS_REDUCTION] = number_arg(LOSS_SUM);
+        args[LOSS_RETURN_FACTORS] = number_arg(true);
         args[LOSS_STARTS] = tensor_arg((layout){.dtype = KILN_I32, .rank = 2, .shape = {1, 2}});
     } else if (kind == LOSS_SIMPLE) {
         args[LOSS_LM] = tensor_arg(values);
@@ -122,6 +134,11 @@ bool loss_sample(op_job *job, unsigned index) {
     args[LOSS_BLANK] = number_arg(-1);
     if (kind != LOSS_DECODE)
         args[LOSS_LABELS] = tensor_arg((layout){.dtype = KILN_I32, .rank = 2, .shape = {1, 1}});
+    if (job->op->params == gradient_params) {
+        args[LOSS_FACTORS] = tensor_arg(
+            (layout){values.dtype == KILN_F64 ? KILN_F64 : KILN_F32, 4, {1, 2, 2, RNNT_FACTORS}, {0}});
+        return true;
+    }
     if (kind != LOSS_DECODE && kind != LOSS_ALIGN && index % DTYPES == WITHOUT_GRADIENT)
         args[LOSS_GRAD] = number_arg(false);
     if (kind == LOSS_TDT) {

@@ -7,7 +7,7 @@
 #ifndef KILN_TDT_LATTICE_H
 #define KILN_TDT_LATTICE_H
 
-#include "kernels/loss/problem.h"
+#include "kernels/rnnt/factors.h"
 
 typedef struct tdt_lattice {
     loss_pair *arcs;        /* [row, duration, width]: log-probabilities */
@@ -76,12 +76,6 @@ PORTABLE loss_pair tdt_leaving(const tdt_lattice *lattice, tdt_node node, uint32
     return sums;
 }
 
-/* The place of duration number k in a node's logits or gradient. */
-PORTABLE int64_t tdt_duration_offset(const loss_problem *problem, const loss_values *values, uint32_t item,
-                                     uint32_t frame, uint32_t u, uint32_t k) {
-    return loss_row_offset(values, item, frame, u) + (problem->classes + k) * values->class_stride;
-}
-
 /* Reads the log-probabilities of a node's durations. Returns false for a NaN or +inf. */
 PORTABLE bool tdt_read_durations(const loss_problem *problem, uint32_t item, tdt_node node, double *values) {
     loss_row_sum sum = {LOG_ZERO, 0.0};
@@ -89,7 +83,7 @@ PORTABLE bool tdt_read_durations(const loss_problem *problem, uint32_t item, tdt
     bool is_finite = true;
     for (uint32_t k = 0; k < problem->duration_count; k++) {
         values[k] = load_double(problem->logits.data, problem->dtype,
-                                tdt_duration_offset(problem, &problem->logits, item, node.frame, node.u, k));
+                                rnnt_duration_offset(problem, &problem->logits, item, node.frame, node.u, k));
         is_finite &= values[k] < -LOG_ZERO;
         greatest = values[k] > sum.peak ? k : greatest;
         sum.peak = GREATER(values[k], sum.peak);
@@ -119,8 +113,7 @@ PORTABLE bool tdt_set_arcs(const tdt_lattice *lattice, const loss_problem *probl
 PORTABLE void tdt_fill_durations(const loss_problem *problem, uint32_t item, uint32_t frame, uint32_t u,
                                  double value) {
     for (uint32_t k = 0; k < problem->duration_count; k++)
-        store_double(problem->grad.data, problem->dtype,
-                     tdt_duration_offset(problem, &problem->grad, item, frame, u, k), value);
+        rnnt_store_duration(problem, item, frame, u, k, value, 1.0);
 }
 
 /* Writes the gradient of a node's durations, and returns the occupancies of its blank and its label. The item
@@ -145,9 +138,7 @@ PORTABLE loss_pair tdt_finish_node(const tdt_lattice *lattice, const loss_proble
             taken[k] -= through * exp(durations[k]);
     }
     for (uint32_t k = 0; k < problem->duration_count; k++)
-        store_double(problem->grad.data, problem->dtype,
-                     tdt_duration_offset(problem, &problem->grad, item, node.frame, node.u, k),
-                     scale * (0.0 - taken[k]));
+        rnnt_store_duration(problem, item, node.frame, node.u, k, 0.0 - taken[k], scale);
     return totals;
 }
 

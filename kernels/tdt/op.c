@@ -6,7 +6,7 @@ const op tdt_loss_op = {
     .name = "tdt_loss",
     .params = tdt_params,
     .param_count = LOSS_BEAM,
-    .results = (const char *const[]){"loss", "grad"},
-    .result_count = 2,
+    .results = (const char *const[]){"loss", "grad", "factors"},
+    .result_count = 3,
     LOSS_OPERATOR(LOSS_TDT, tdt_loss_method, tdt_loss_program),
 };

@@ -18,7 +18,16 @@ from tests.support.variant_scenes import VARIANTS, crowded_scene, with_variant
 T = TypeVar("T")
 
 # A loss goes by its kind, since pruned RNN-T shares its method.
-OPERATORS = ("nms", *KINDS, "ctc_decode", "rnnt_prune_starts", *RADON_METHODS, *CONV_METHODS, "masks")
+OPERATORS = (
+    "nms",
+    *KINDS,
+    "ctc_decode",
+    "rnnt_gradient",
+    "rnnt_prune_starts",
+    *RADON_METHODS,
+    *CONV_METHODS,
+    "masks",
+)
 
 # One or more of each kind that libkiln can set. None of them asks for much work.
 ANY_VALUES: list[Any] = [
@@ -91,6 +100,10 @@ def random_call(operator: str, seed: int) -> tuple[str, Request]:
         aligned, beam = random_loss("align", seed).request, pick(rng, [None, 1, 5])
         request = {name: aligned[name] for name in ("logits", "input_lengths", "normalized")}
         request |= {"beam": beam, "nbest": min(2, beam or 1), "blank_skip": pick(rng, [None, 0.2])}
+    elif operator == "rnnt_gradient":
+        request = ragged_batch("rnnt", seed).request
+        request["factors"] = rng.random((*request["logits"].shape[:3], pick(rng, [4, 4, 6])), np.float32)
+        request["labels"] = np.minimum(request["labels"], 4)
     elif operator == "rnnt_prune_starts":
         blanks = rng.random((*rng.integers(1, 9, 2), int(rng.integers(2, 9))), np.float32)
         request = {

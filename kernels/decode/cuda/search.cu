@@ -7,9 +7,9 @@ struct search_memory {
     decode_entry entries[2][LOSS_MAX_BEAM], stays[LOSS_MAX_BEAM];
     decode_class classes[LOSS_MAX_BEAM + 1];
     decode_extension extensions[DECODE_MAX_CANDIDATES]; // by candidate, as are the keys
-    uint64_t keys[DECODE_MAX_CANDIDATES];
-    uint32_t ranks[LOSS_MAX_BEAM];   // of the entries as they stay
-    uint32_t winners[LOSS_MAX_BEAM]; // the candidates, by rank
+    uint64_t keys[DECODE_MAX_CANDIDATES + 1]; // they are loaded in pairs, so the last needs a neighbour
+    uint32_t ranks[LOSS_MAX_BEAM];            // of the entries as they stay
+    uint32_t winners[LOSS_MAX_BEAM];          // the candidates, by rank
     uint32_t candidates;
 };
 

@@ -37,7 +37,7 @@ static loss_status copy_item(const loss_lists *lists, const op_job *job, const l
             return (loss_status){LOSS_BAD_START, item, frame, start, lengths};
         lists->starts[(size_t)item * problem->frames + frame] = loss_bounded_start(start, lengths.labels);
     }
-    if (item == 0)
+    if (item == 0 && problem->kind == LOSS_TDT)
         loss_copy_durations(problem, lists->durations, &status);
     return status;
 }

@@ -104,22 +104,27 @@ static void write_piece(const loss_item *item, const loss_block *from, const los
     loss_store_floats(item->simd, to, &results);
 }
 
-void loss_write_softmax(const loss_item *item, const loss_block *logits, const loss_block *grad,
-                        const loss_norm *norms, const double *occupancies) {
+void loss_write_exponentials(const loss_item *item, const loss_block *logits, const loss_block *grad,
+                             const loss_norm *norms, const double *factors) {
     if (item->problem->normalized) {
         loss_fill(item, *grad, 0);
         return;
     }
-    double factors[LOSS_MAX_BLOCK_ROWS];
-    for (uint32_t row = 0; row < logits->rows; row++)
-        factors[row] = -norms[row].log_sum;
-    item->simd->exp_each(factors, logits->rows);
-    for (uint32_t row = 0; row < logits->rows; row++)
-        factors[row] *= occupancies[row];
     const loss_softmax softmax = {norms, factors, item->problem->clamp, item->grad_scale};
     for (uint32_t first = 0; first < logits->classes && loss_goes_on(item); first += PIECE_CLASSES) {
         loss_block from = loss_some_classes(*logits, first, PIECE_CLASSES);
         loss_block to = loss_some_classes(*grad, first, PIECE_CLASSES);
         write_piece(item, &from, &to, &softmax);
     }
+}
+
+void loss_write_softmax(const loss_item *item, const loss_block *logits, const loss_block *grad,
+                        const loss_norm *norms, const double *occupancies) {
+    double factors[LOSS_MAX_BLOCK_ROWS];
+    for (uint32_t row = 0; row < logits->rows; row++)
+        factors[row] = -norms[row].log_sum;
+    item->simd->exp_each(factors, logits->rows);
+    for (uint32_t row = 0; row < logits->rows; row++)
+        factors[row] *= occupancies[row];
+    loss_write_exponentials(item, logits, grad, norms, factors);
 }

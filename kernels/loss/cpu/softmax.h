@@ -17,6 +17,10 @@ void loss_find_norms(loss_item *item, const loss_block *logits, loss_norm *norms
 void loss_write_softmax(const loss_item *item, const loss_block *logits, const loss_block *grad,
                         const loss_norm *norms, const double *occupancies);
 
+/* The same for exp(logits - shift) times each row's factor. */
+void loss_write_exponentials(const loss_item *item, const loss_block *logits, const loss_block *grad,
+                             const loss_norm *norms, const double *factors);
+
 static inline loss_row_sum loss_join_sums(loss_row_sum a, loss_row_sum b) {
     loss_row_sum high = a.peak > b.peak ? a : b, low = a.peak > b.peak ? b : a;
     double share = low.peak == LOG_ZERO ? 0 : exp(low.peak - high.peak);

@@ -19,22 +19,56 @@ static uint64_t misalignment(const loss_problem *problem, const loss_values *val
            (uint64_t)(problem->rows > 1 ? values->row_stride : 0);
 }
 
-/* The pack and the group set the order of a row's sum, so nothing else in the batch may bear on them. */
+/* The same for the distances from the rows of the logits to those of the gradient. */
+static uint64_t relative_misalignment(const loss_problem *problem) {
+    const loss_values *from = &problem->logits, *to = &problem->grad;
+    const loss_values distances = {NULL, to->item_stride - from->item_stride,
+                                   to->frame_stride - from->frame_stride, to->row_stride - from->row_stride,
+                                   to->class_stride};
+    return misalignment(problem, &distances) |
+           ((uintptr_t)to->data - (uintptr_t)from->data) / dtype_size(problem->dtype);
+}
+
+static uint32_t lowest_bit(uint64_t bits) {
+    return (uint32_t)(bits & -bits);
+}
+
+/* A sum across threads costs as much as many loads of halves, so few threads share a row unless it is long.
+ */
+static uint64_t transducer_group(const loss_problem *problem) {
+    enum { LEAST = 16, VALUES_PER_THREAD = 128 };
+    if (dtype_size(problem->dtype) > 2)
+        return RNNT_GROUP;
+    return LESSER(GREATER(power_of_two_at_least(problem->classes / VALUES_PER_THREAD), LEAST), RNNT_GROUP);
+}
+
+/* The pack, the group and a row's address set the order of its sum, so no other job may bear on the first
+ * two. */
 static loss_tiling tiling_of(const loss_problem *problem) {
-    uint64_t bits =
-        problem->classes | WIDEST_LOAD / dtype_size(problem->dtype) | misalignment(problem, &problem->logits);
+    const uint32_t widest = WIDEST_LOAD / (uint32_t)dtype_size(problem->dtype);
+    const uint32_t pack = lowest_bit(problem->classes | widest | misalignment(problem, &problem->logits));
+    const uint32_t grad_pack =
+        lowest_bit(pack | (problem->with_grad ? misalignment(problem, &problem->grad) : 0));
     const bool rereads = loss_is_ctc(problem) || problem->kind == LOSS_DECODE;
-    uint64_t widest_group = rereads ? CTC_GROUP_PER_BYTE * dtype_size(problem->dtype) : RNNT_GROUP;
+    uint64_t widest_group =
+        rereads ? CTC_GROUP_PER_BYTE * dtype_size(problem->dtype) : transducer_group(problem);
     uint64_t max_values = rereads ? CTC_BLOCK_BYTES / dtype_size(problem->dtype)
                                   : RNNT_BLOCK_BYTES / dtype_size(problem->dtype);
-    uint64_t group =
-        LESSER(power_of_two_at_least(divide_up(problem->classes, LOSS_VALUES_PER_THREAD)), widest_group);
+    uint64_t group = LESSER(
+        power_of_two_at_least(divide_up(problem->classes, LOSS_VALUES_PER_THREAD * 3 / 2)), widest_group);
     uint64_t all_rows = (uint64_t)problem->items * problem->frames * problem->rows;
     uint64_t rows = LESSER(max_values / problem->classes, all_rows / BLOCKS_TO_FILL_A_GPU);
     if (problem->kind == LOSS_DECODE) /* each warp then lists the best classes of a row */
         rows = GREATER(rows, LOSS_WARPS);
     uint64_t max_rows = LOSS_THREADS / divide_up(group, 32), at_once = LOSS_THREADS / group;
-    return (loss_tiling){.pack = (uint32_t)(bits & -bits),
+    /* A row's threads take one value each of its two edges. */
+    const bool has_edges =
+        pack < widest && problem->logits.class_stride == 1 && group >= 2 * (uint64_t)widest;
+    const bool has_grad_edges = has_edges && lowest_bit(widest | relative_misalignment(problem)) == widest;
+    return (loss_tiling){.pack = has_edges ? widest : pack,
+                         .grad_pack = has_grad_edges ? widest : grad_pack,
+                         .has_edges = has_edges,
+                         .has_grad_edges = has_grad_edges,
                          .group = (uint32_t)group,
                          .rows = (uint32_t)(GREATER(LESSER(rows, max_rows) / at_once, 1) * at_once)};
 }
@@ -80,7 +114,7 @@ static void lay_out_transducer(loss_work *work, arena *workspace) {
     const loss_problem *problem = &work->problem;
     const size_t items = problem->items, frames = items * problem->frames, nodes = frames * work->u_count;
     work->starts = ARENA_TAKE(workspace, uint32_t, problem->starts.present ? frames : 0);
-    if (problem->kind == LOSS_PRUNING)
+    if (problem->kind == LOSS_PRUNING || problem->takes_factors)
         return;
     const bool meets = work->directions == 2;
     work->log_total_count = meets ? (uint32_t)divide_up(work->steps, LOSS_NORMALIZE_STEPS) : 0;
@@ -95,7 +129,8 @@ static void lay_out_transducer(loss_work *work, arena *workspace) {
     if (problem->kind == LOSS_SIMPLE)
         lay_out_simple(work, workspace);
     else
-        work->row_sums = ARENA_TAKE(workspace, loss_row_sum, problem->with_grad ? frames * problem->rows : 0);
+        work->row_sums =
+            ARENA_TAKE(workspace, loss_row_sum, loss_has_row_factors(problem) ? frames * problem->rows : 0);
 }
 
 static void lay_out_decoding(loss_work *work, arena *workspace) {
@@ -115,8 +150,6 @@ void loss_lay_out(loss_work *work, uint32_t chunk_width, arena *workspace) {
     work->chunks = (uint32_t)divide_up(work->u_count, chunk_width);
     work->directions = loss_wants_occupancies(problem) ? 2 : 1;
     work->tiling = tiling_of(problem);
-    uint64_t bits = work->tiling.pack | (problem->with_grad ? misalignment(problem, &problem->grad) : 0);
-    work->tiling.grad_pack = (uint32_t)(bits & -bits);
     work->min_error_rank = UINT64_MAX;
     work->items = ARENA_TAKE(workspace, loss_item, problem->items);
     work->first_labels = ARENA_TAKE(workspace, uint32_t, problem->concatenated ? problem->items : 0);

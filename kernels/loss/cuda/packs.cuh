@@ -96,6 +96,23 @@ DEVICE Stored *address_of_pack(Stored *row, uint32_t column, int64_t stride) {
     return in_global_memory(row) + (WIDTH == 1 ? column * stride : column);
 }
 
+// The whole packs of a row that need not be aligned, from column `first` up to `end`. The values outside them
+// are its edges. The benchmark row `peer-rnnt-1025-f16` gains from them.
+template <unsigned WIDTH> struct row_body {
+    uint32_t first, end;
+
+    template <typename Stored>
+    __device__ __forceinline__ row_body(const Stored *row, uint32_t classes)
+        : first(static_cast<uint32_t>(-reinterpret_cast<uintptr_t>(row) / sizeof(Stored) % WIDTH)),
+          end(first + (classes - first) / WIDTH * WIDTH) {
+    }
+
+    // Numbers from 0 to 2 * WIDTH - 1 give each column of the edges once, and otherwise one past the row.
+    __device__ __forceinline__ uint32_t edge(uint32_t number) const {
+        return number < first ? number : end + number - first;
+    }
+};
+
 template <typename Element, typename Action> DEVICE void with_width(uint32_t width, Action action) {
     constexpr unsigned widest = 16 / sizeof(typename Element::stored);
     if (width == 1)

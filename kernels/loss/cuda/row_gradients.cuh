@@ -54,33 +54,52 @@ DEVICE pack<Element, WIDTH> gradient_of_pack(pack<Element, WIDTH> values, const 
     return values;
 }
 
+// Writes the packs that `count` numbers of each row stand for. `column_of` gives a number's column.
+template <typename Element, unsigned WIDTH, bool ARCS, unsigned AT_ONCE, typename ColumnOf>
+DEVICE void write_packs(const loss_problem &problem, const row_recipe<Element> *recipes, uint32_t rows,
+                        uint32_t count, typename Element::real bound, ColumnOf column_of) {
+    using packed = pack<Element, WIDTH>;
+    const uint32_t last = problem.classes - WIDTH, blank = problem.blank;
+    const int64_t stride = problem.logits.class_stride, grad_stride = problem.grad.class_stride;
+    for (pack_cursor reading(count, WIDTH), writing = reading; reading.row < rows;) {
+        packed packs[AT_ONCE] = {};
+#pragma unroll
+        for (unsigned i = 0; i < AT_ONCE; i++, reading.advance()) {
+            const auto *logits = reading.row < rows ? recipes[reading.row].logits : nullptr;
+            if (const uint32_t column = column_of(logits, reading.column); logits && column <= last)
+                packs[i] = *reinterpret_cast<const packed *>(address_of_pack<WIDTH>(logits, column, stride));
+        }
+#pragma unroll
+        for (unsigned i = 0; i < AT_ONCE; i++, writing.advance()) {
+            if (writing.row >= rows)
+                break;
+            const row_recipe<Element> recipe = recipes[writing.row];
+            if (const uint32_t column = column_of(recipe.grad, writing.column); column <= last)
+                store_and_forget(
+                    address_of_pack<WIDTH>(recipe.grad, column, grad_stride),
+                    gradient_of_pack<Element, WIDTH, ARCS>(packs[i], recipe, column, blank, bound));
+        }
+    }
+}
+
 // The whole block calls it, once `recipes` is in shared memory. The gradient may lie on the logits, since
 // each value is written by the thread that read it.
 template <typename Element, bool ARCS>
 DEVICE void write_gradient_rows(const loss_work &work, const row_recipe<Element> *recipes, uint32_t rows,
                                 typename Element::real bound) {
-    const uint32_t classes = work.problem.classes, blank = work.problem.blank;
-    const int64_t stride = work.problem.logits.class_stride, grad_stride = work.problem.grad.class_stride;
+    using stored = typename Element::stored;
+    const uint32_t classes = work.problem.classes;
+    if (work.tiling.has_grad_edges) {
+        constexpr unsigned WIDEST = 16 / sizeof(stored);
+        write_packs<Element, 1, ARCS, 2>(
+            work.problem, recipes, rows, 2 * WIDEST, bound,
+            [&](const stored *row, uint32_t number) { return row_body<WIDEST>(row, classes).edge(number); });
+    }
     with_width<Element>(work.tiling.grad_pack, [&](auto width) {
-        constexpr unsigned WIDTH = decltype(width)::value, AT_ONCE = 4;
-        using packed = pack<Element, WIDTH>;
-        for (pack_cursor reading(classes, WIDTH), writing = reading; reading.row < rows;) {
-            packed packs[AT_ONCE] = {};
-#pragma unroll
-            for (unsigned i = 0; i < AT_ONCE; i++, reading.advance())
-                if (const auto *logits = reading.row < rows ? recipes[reading.row].logits : nullptr)
-                    packs[i] = *reinterpret_cast<const packed *>(
-                        address_of_pack<WIDTH>(logits, reading.column, stride));
-#pragma unroll
-            for (unsigned i = 0; i < AT_ONCE; i++, writing.advance()) {
-                if (writing.row >= rows)
-                    break;
-                const row_recipe<Element> recipe = recipes[writing.row];
-                store_and_forget(
-                    address_of_pack<WIDTH>(recipe.grad, writing.column, grad_stride),
-                    gradient_of_pack<Element, WIDTH, ARCS>(packs[i], recipe, writing.column, blank, bound));
-            }
-        }
+        constexpr unsigned WIDTH = decltype(width)::value;
+        write_packs<Element, WIDTH, ARCS, 4>(
+            work.problem, recipes, rows, classes / WIDTH * WIDTH, bound,
+            [&](const stored *row, uint32_t number) { return row_body<WIDTH>(row, classes).first + number; });
     });
 }
 

@@ -18,42 +18,64 @@ template <typename Real> struct partial_sum {
     }
 };
 
+template <typename Real, unsigned COUNT>
+DEVICE void add_values(partial_sum<Real> &sum, const Real (&values)[COUNT]) {
+    Real peak = sum.peak, rest = 0;
+#pragma unroll
+    for (const Real value : values)
+        peak = fmax(peak, value);
+    sum.raise_to(peak);
+#pragma unroll
+    for (const Real value : values) {
+        const Real gap = value - peak, share = exp_of(gap);
+        if (gap == 0)
+            sum.ties += 1;
+        else
+            rest += share;
+    }
+    sum.rest += rest;
+}
+
+// Adds COUNT values, in packs that lie `step` columns apart from `first` on.
+template <typename Element, unsigned WIDTH, unsigned COUNT>
+DEVICE void add_packs(partial_sum<typename Element::real> &sum, const typename Element::stored *row,
+                      int64_t stride, uint32_t first, uint32_t end, uint32_t step) {
+    pack<Element, WIDTH> packs[COUNT / WIDTH] = {};
+#pragma unroll
+    for (unsigned i = 0; i < COUNT / WIDTH; i++) {
+        const uint32_t column = first + i * step;
+#pragma unroll
+        for (auto &value : packs[i].at)
+            value = Element::minus_infinity;
+        if (column < end)
+            packs[i] =
+                *reinterpret_cast<const pack<Element, WIDTH> *>(address_of_pack<WIDTH>(row, column, stride));
+    }
+    typename Element::real values[COUNT];
+#pragma unroll
+    for (unsigned i = 0; i < COUNT; i++)
+        values[i] = Element::widen(packs[i / WIDTH].at[i % WIDTH]);
+    add_values(sum, values);
+}
+
 template <typename Element, unsigned WIDTH>
 DEVICE partial_sum<typename Element::real> sum_share(const typename Element::stored *row, uint32_t classes,
-                                                     int64_t stride, uint32_t group) {
-    using real = typename Element::real;
-    constexpr unsigned PACKS = LOSS_VALUES_PER_THREAD / WIDTH;
-    partial_sum<real> sum = {Element::lowest, 0, 0};
-    for (uint32_t first = (threadIdx.x & (group - 1)) * WIDTH; first < classes;
-         first += group * LOSS_VALUES_PER_THREAD) {
-        pack<Element, WIDTH> packs[PACKS];
-#pragma unroll
-        for (unsigned i = 0; i < PACKS; i++) {
-            const uint32_t column = first + i * group * WIDTH;
-#pragma unroll
-            for (auto &value : packs[i].at)
-                value = Element::minus_infinity;
-            if (column < classes)
-                packs[i] = *reinterpret_cast<const pack<Element, WIDTH> *>(
-                    address_of_pack<WIDTH>(row, column, stride));
-        }
-        real values[LOSS_VALUES_PER_THREAD], peak = sum.peak, rest = 0;
-#pragma unroll
-        for (unsigned i = 0; i < LOSS_VALUES_PER_THREAD; i++) {
-            values[i] = Element::widen(packs[i / WIDTH].at[i % WIDTH]);
-            peak = fmax(peak, values[i]);
-        }
-        sum.raise_to(peak);
-#pragma unroll
-        for (real value : values) {
-            const real gap = value - peak, share = exp_of(gap);
-            if (gap == 0)
-                sum.ties += 1;
-            else
-                rest += share;
-        }
-        sum.rest += rest;
-    }
+                                                     int64_t stride, const loss_tiling &tiling) {
+    partial_sum<typename Element::real> sum = {Element::lowest, 0, 0};
+    const row_body<WIDTH> body(row, classes);
+    const uint32_t rank = threadIdx.x & (tiling.group - 1), step = tiling.group * WIDTH,
+                   round = tiling.group * LOSS_VALUES_PER_THREAD;
+    const auto edge =
+        body.edge(rank) < classes ? in_global_memory(row)[body.edge(rank)] : Element::minus_infinity;
+    uint32_t first = body.first;
+    for (; first + round / 2 < body.end; first += round)
+        add_packs<Element, WIDTH, LOSS_VALUES_PER_THREAD>(sum, row, stride, first + rank * WIDTH, body.end,
+                                                          step);
+    if (first < body.end)
+        add_packs<Element, WIDTH, LOSS_VALUES_PER_THREAD / 2>(sum, row, stride, first + rank * WIDTH,
+                                                              body.end, step);
+    if (tiling.has_edges)
+        add_values(sum, {Element::widen(edge)});
     return sum;
 }
 
@@ -86,7 +108,7 @@ DEVICE loss_row_sum sum_rows(const loss_work &work, const typename Element::stor
         for (uint32_t row = threadIdx.x / tiling.group; row < tiling.rows;
              row += at_once, slot += at_once * warps) {
             auto sum = join_lanes(sum_share<Element, decltype(width)::value>(
-                                      rows[row], rows[row] ? classes : 0, stride, tiling.group),
+                                      rows[row], rows[row] ? classes : 0, stride, tiling),
                                   lanes);
             if ((threadIdx.x & (lanes - 1)) == 0)
                 partials[slot] = sum;

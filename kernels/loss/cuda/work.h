@@ -43,9 +43,10 @@ typedef struct loss_item {
 
 /* How a block shares out rows of logits. */
 typedef struct loss_tiling {
-    uint32_t pack, grad_pack; /* the values in one load, and in one store */
-    uint32_t group;           /* the threads on one row */
-    uint32_t rows;            /* in a block: a multiple of LOSS_THREADS / group */
+    uint32_t pack, grad_pack;       /* the values in one load, and in one store */
+    bool has_edges, has_grad_edges; /* rows are not whole packs, so some values lie before and after those */
+    uint32_t group;                 /* the threads on one row */
+    uint32_t rows;                  /* in a block: a multiple of LOSS_THREADS / group */
 } loss_tiling;
 
 /* The first axis of each array is the item. Those that a job does not need are empty. */

@@ -42,7 +42,7 @@ static __global__ void __launch_bounds__(LOSS_THREADS, ROW_BLOCKS<Element>) find
     const double shift = loss_row_shift(&problem, sum), log_sum = loss_row_log_sum(&problem, sum);
     arcs_of(work, place.item, lengths, own.frame, own.u) = {
         (raw.blank - shift) - log_sum, own.u < lengths.labels ? (raw.label - shift) - log_sum : LOG_ZERO};
-    if (problem.with_grad)
+    if (loss_has_row_factors(&problem))
         sum_of_row(work, place.item, own) = sum;
     if (isnan(sum.rest))
         work.items[place.item].nonfinite = true;

@@ -1,4 +1,4 @@
-/* The stages of `rnnt_loss`, `rnnt_simple_loss` and `rnnt_prune_starts` on the GPU. */
+/* The stages of `rnnt_loss`, `rnnt_gradient`, `rnnt_simple_loss` and `rnnt_prune_starts` on the GPU. */
 #include "kernels/loss/cuda/backend.h"
 #include "kernels/rnnt/cuda/stages.h"
 #include "kernels/rnnt/smoothing.h"
@@ -27,7 +27,17 @@ const loss_program rnnt_loss_program = {
                {loss_wavefront_blocks, rnnt_launch_alpha_beta, 0.1, LOSS_IN_WAVEFRONTS},
                {normalize_blocks, rnnt_launch_normalize, 0.02, LOSS_AT_ONCE},
                {occupancy_blocks, rnnt_launch_occupancies, 0.1, LOSS_AT_ONCE},
+               {rnnt_factor_blocks, rnnt_launch_factors, 0.1, LOSS_AT_ONCE},
                {loss_gradient_blocks, rnnt_launch_gradient, 0.6, LOSS_AT_ONCE}}};
+
+/* Some block has to report an error, also of logits that have no rows. */
+static uint64_t reporting_row_blocks(const loss_work *work) {
+    return GREATER(loss_row_blocks(work), 1);
+}
+
+const loss_program rnnt_gradient_program = {
+    .stages = {{loss_one_block, loss_launch_validate, 0.02, LOSS_AT_ONCE},
+               {reporting_row_blocks, rnnt_launch_gradient, 1, LOSS_AT_ONCE}}};
 
 static uint64_t window_blocks(const loss_work *work) {
     return work->problem.prune_width > 0 ? divide_up(work->problem.frames, LOSS_WARPS) : 0;

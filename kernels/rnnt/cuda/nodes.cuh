@@ -11,20 +11,29 @@ struct rnnt_row {
     uint32_t frame, row, u;
 };
 
-// Thread i has the block's row i.
-DEVICE rnnt_row find_row(const loss_work &work, const loss_place &place, loss_lengths lengths) {
+// `index` counts an item's rows through all its frames.
+DEVICE rnnt_row row_at(const loss_work &work, uint32_t item, loss_lengths lengths, uint64_t index) {
     const loss_problem &problem = work.problem;
-    if (threadIdx.x >= work.tiling.rows)
-        return {};
-    const uint64_t index = place.part * work.tiling.rows + threadIdx.x;
     rnnt_row own = {};
     own.frame = static_cast<uint32_t>(index / problem.rows);
     own.u = own.row = static_cast<uint32_t>(index % problem.rows);
     own.exists = own.frame < problem.frames;
     if (own.frame < lengths.frames && problem.starts.present)
-        own.u += *row_of(work.starts, place.item, problem.frames, own.frame, 1);
+        own.u += *row_of(work.starts, item, problem.frames, own.frame, 1);
     own.is_open = own.frame < lengths.frames && own.u <= lengths.labels;
     return own;
+}
+
+// Thread i has the block's row i.
+DEVICE rnnt_row find_row(const loss_work &work, const loss_place &place, loss_lengths lengths) {
+    return threadIdx.x < work.tiling.rows
+               ? row_at(work, place.item, lengths, place.part * work.tiling.rows + threadIdx.x)
+               : rnnt_row{};
+}
+
+// The last node of a frame has no label.
+DEVICE uint32_t label_of(const loss_work &work, uint32_t item, loss_lengths lengths, uint32_t u) {
+    return u < lengths.labels ? u_array_of(work, work.labels, item)[u] : LOSS_NONE;
 }
 
 DEVICE loss_row_sum &sum_of_row(const loss_work &work, uint32_t item, const rnnt_row &own) {

@@ -38,14 +38,15 @@ struct simple_side {
     // The rounding of the value's difference from the peak is put back, as it grows with that difference.
     template <typename Real>
     __device__ __forceinline__ Real factor(Real own, uint32_t row, uint32_t class_index) const {
-        const simple_row &record = records[row];
+        const simple_row record = records[row];
         const Real peak = sizeof(Real) == sizeof(float) ? record.narrow_peak : static_cast<Real>(record.peak);
         const Real gap = own - peak, peak_part = gap - own,
                    lost = (own - (gap - peak_part)) - (peak + peak_part);
         const Real power = exp(gap);
-        return gap > Real{-800} && class_index != blank && class_index != record.label
-                   ? fma(power, lost, power)
-                   : Real{0};
+        // With no branch, the loads and exponentials of a thread's factors overlap.
+        const bool is_left_out = (class_index == blank) | (class_index == record.label);
+        const Real corrected = fma(power, lost, power);
+        return ((gap > Real{-800}) & !is_left_out) ? corrected : Real{0};
     }
 };
 
@@ -81,11 +82,6 @@ DEVICE simple_side side_of(const loss_work &work, uint32_t item, loss_lengths le
             is_lm ? problem.blank : LOSS_NONE,
             is_lm ? lengths.labels + 1 : lengths.frames,
             problem.dtype};
-}
-
-// The last node of a frame has no label.
-DEVICE uint32_t label_of(const loss_work &work, uint32_t item, loss_lengths lengths, uint32_t u) {
-    return u < lengths.labels ? u_array_of(work, work.labels, item)[u] : LOSS_NONE;
 }
 
 // The logits of a node's blank and label, less the two peaks.

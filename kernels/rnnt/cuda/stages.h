@@ -4,6 +4,15 @@
 
 #include "kernels/loss/cuda/work.h"
 
+enum { RNNT_PATCH = 16 };
+
+PORTABLE uint64_t rnnt_factor_blocks(const loss_work *work) {
+    const loss_problem *problem = &work->problem;
+    return problem->gives_factors
+               ? divide_up(problem->frames, RNNT_PATCH) * divide_up(problem->rows, RNNT_PATCH)
+               : 0;
+}
+
 EXTERN_C_BEGIN
 
 /* Masks every node, so that only those with pruned logits get arcs. */
@@ -20,6 +29,7 @@ void rnnt_launch_alpha_beta(const loss_launch *part);
 void rnnt_launch_normalize(const loss_launch *part);
 
 void rnnt_launch_occupancies(const loss_launch *part);
+void rnnt_launch_factors(const loss_launch *part);
 void rnnt_launch_gradient(const loss_launch *part);
 
 void rnnt_launch_windows(const loss_launch *part);

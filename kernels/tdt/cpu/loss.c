@@ -17,7 +17,7 @@ static void *lay_out(arena *memory, const loss_problem *problem) {
     tdt_work work = {rnnt_work_lay_out(memory, problem),
                      {.duration_count = problem->duration_count, .width = width}};
     work.lattice.arcs = ARENA_TAKE(memory, loss_pair, nodes * problem->duration_count);
-    work.lattice.alphas = ARENA_TAKE(memory, double, problem->with_grad ? nodes : 0);
+    work.lattice.alphas = ARENA_TAKE(memory, double, loss_has_row_factors(problem) ? nodes : 0);
     work.lattice.betas = ARENA_TAKE(memory, double, nodes);
     return loss_place(memory, &work, sizeof work);
 }
@@ -102,7 +102,7 @@ static void alpha_beta(void *context, loss_part part) {
     const tdt_work *work = context;
     if (is_open(work) && part.index == 0)
         sum_lattice(work, false);
-    else if (is_open(work) && work->tokens.lattice.item.problem->with_grad)
+    else if (is_open(work) && loss_has_row_factors(work->tokens.lattice.item.problem))
         sum_lattice(work, true);
 }
 
@@ -118,7 +118,7 @@ static void finish_nodes(void *context, loss_part part) {
     const rnnt_lattice *tokens = &work->tokens.lattice;
     const loss_item *item = &tokens->item;
     const loss_problem *problem = item->problem;
-    const loss_range frames = loss_part_range(part, problem->with_grad ? problem->frames : 0);
+    const loss_range frames = loss_part_range(part, loss_has_row_factors(problem) ? problem->frames : 0);
     for (uint32_t frame = frames.first; frame < frames.end && loss_goes_on(item); frame++) {
         const uint32_t nodes = frame < item->lengths.frames ? item->lengths.labels + 1 : 0;
         for (uint32_t u = 0; u < problem->rows; u++) {

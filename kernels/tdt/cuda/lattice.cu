@@ -23,13 +23,22 @@ DEVICE tdt_lattice lattice_of(const loss_work &work, uint32_t item) {
             work.items[item].lengths};
 }
 
+// As for_each_node, but an item's nodes come in the order in which its diagonals store them, so that the
+// accesses to its many arcs coalesce.
+template <typename Visit>
+DEVICE void for_each_stored_node(const loss_place &place, uint32_t width, uint32_t frames, Visit visit) {
+    for_each_node(place, width, [&](uint32_t row, uint32_t u) {
+        visit(row < frames ? (row + frames - u % frames) % frames : row, u);
+    });
+}
+
 static __global__ void __launch_bounds__(LOSS_THREADS) find_duration_arcs(loss_launch launched) {
     __shared__ loss_work work;
     const loss_place place = find_place(launched, &work);
     if (is_refused(work, place))
         return;
     const tdt_lattice lattice = lattice_of(work, place.item);
-    for_each_node(place, work.u_count, [&](uint32_t frame, uint32_t u) {
+    for_each_stored_node(place, work.u_count, lattice.lengths.frames, [&](uint32_t frame, uint32_t u) {
         if (frame < lattice.lengths.frames && u <= lattice.lengths.labels &&
             !tdt_set_arcs(&lattice, &work.problem, place.item, tdt_node_at(&lattice, frame, u),
                           arcs_of(work, place.item, lattice.lengths, frame, u)))
@@ -108,11 +117,11 @@ static __global__ void __launch_bounds__(LOSS_THREADS) finish_nodes(loss_launch 
     const loss_problem &problem = work.problem;
     const loss_item item = work.items[place.item];
     write_loss(work, place, item);
-    if (!problem.with_grad)
+    if (!loss_has_row_factors(&problem))
         return;
     const tdt_lattice lattice = lattice_of(work, place.item);
     const double scale = loss_grad_scale(&problem, place.item);
-    for_each_node(place, work.problem.rows, [&](uint32_t frame, uint32_t u) {
+    for_each_stored_node(place, work.problem.rows, item.lengths.frames, [&](uint32_t frame, uint32_t u) {
         const bool is_open = frame < item.lengths.frames && u <= item.lengths.labels;
         if (is_open && has_alignment(item))
             frame_of(work, work.occupancies, place.item, frame)[u] =
