@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "_cuda\\.c$")
 add_library(kiln_engine STATIC ${sources})
-target_link_libraries(kiln_engine PUBLIC kiln_base Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(kiln_engine PUBLIC kiln_base Threads::Threads m)
 # The linker then takes the registry from the kernels wherever they stand on its command line.
 target_link_options(kiln_engine INTERFACE LINKER:--undefined=op_registry)
 

@@ -2,7 +2,9 @@
  * current context is the driver's, and so is shared. */
 #include "engine/cuda_errors.h"
 #include "engine/guest.h"
-#include "engine/os.h"
+#include "proto/symbols.h"
+
+#include <pthread.h>
 
 #include <cuda.h>
 
@@ -16,12 +18,12 @@ static struct {
 
 static void find_driver(void) {
     static const char library[] = "libcuda.so.1";
-    *(void **)&driver.get_attributes = os_find_symbol(library, "cuPointerGetAttributes");
+    *(void **)&driver.get_attributes = find_symbol(library, "cuPointerGetAttributes");
     if (!driver.get_attributes)
         return;
-    *(void **)&driver.get_context = os_find_symbol(library, "cuCtxGetCurrent");
-    *(void **)&driver.set_context = os_find_symbol(library, "cuCtxSetCurrent");
-    *(void **)&driver.get_device = os_find_symbol(library, "cuCtxGetDevice");
+    *(void **)&driver.get_context = find_symbol(library, "cuCtxGetCurrent");
+    *(void **)&driver.set_context = find_symbol(library, "cuCtxSetCurrent");
+    *(void **)&driver.get_device = find_symbol(library, "cuCtxGetDevice");
 }
 
 static bool has_driver(void) {

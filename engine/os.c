@@ -2,7 +2,6 @@
 
 #include "proto/host_limits.h"
 
-#include <dlfcn.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -52,9 +51,4 @@ void *os_map_shared(size_t bytes) {
 
 void os_unmap(void *memory, size_t bytes) {
     munmap(memory, bytes);
-}
-
-void *os_find_symbol(const char *library, const char *symbol) {
-    void *loaded = dlopen(library, RTLD_LAZY | RTLD_LOCAL);
-    return loaded ? dlsym(loaded, symbol) : NULL;
 }

@@ -1,5 +1,5 @@
-/* Every call of the operating system that an embedded engine makes, beyond memory, locks, the clock and
- * proto/host_limits.h. */
+/* Every call of the operating system that an embedded engine makes, beyond memory, locks, the clock,
+ * proto/host_limits.h and proto/symbols.h. */
 #ifndef KILN_ENGINE_OS_H
 #define KILN_ENGINE_OS_H
 
@@ -21,8 +21,5 @@ void os_advise_huge_pages(void *memory, size_t bytes);
 /* Zeros that a forked child shares, or NULL. */
 void *os_map_shared(size_t bytes);
 void os_unmap(void *memory, size_t bytes);
-
-/* Loads the library for good. NULL if it or the symbol is missing. */
-void *os_find_symbol(const char *library, const char *symbol);
 
 #endif

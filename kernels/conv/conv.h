@@ -13,8 +13,11 @@ enum conv_param {
     CONV_PADDING,
     CONV_DILATION,
     CONV_GROUPS,
-    CONV_WANT_DX, /* these two are conv2d_backward's */
+    CONV_ALLOW_TF32,
+    CONV_ALLOW_CUDNN,
+    CONV_WANT_DX, /* these three are conv2d_backward's */
     CONV_WANT_DW,
+    CONV_WANT_DB,
     CONV_PARAM_COUNT,
     CONV_DY = CONV_BIAS
 };

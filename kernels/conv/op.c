@@ -13,7 +13,9 @@ enum { MAX_SIZE = 1 << 28, MAX_GEMM_SIDE = INT32_MAX };
     [CONV_STRIDE] = {"stride", PARAM_INT_PAIR, .min = 1, .max = 1e8},         \
     [CONV_PADDING] = {"padding", PARAM_INT_PAIR, .min = 0, .max = 1e8},       \
     [CONV_DILATION] = {"dilation", PARAM_INT_PAIR, .min = 1, .max = 1e8},     \
-    [CONV_GROUPS] = {"groups", PARAM_INT, .min = 1, .max = 1e8}
+    [CONV_GROUPS] = {"groups", PARAM_INT, .min = 1, .max = 1e8},              \
+    [CONV_ALLOW_TF32] = {.name = "tf32", .kind = PARAM_BOOL},                 \
+    [CONV_ALLOW_CUDNN] = {.name = "cudnn", .kind = PARAM_BOOL}
 
 static const op_param forward_params[CONV_WANT_DX] = {
     SHARED_PARAMS,
@@ -25,6 +27,7 @@ static const op_param backward_params[CONV_PARAM_COUNT] = {
     [CONV_DY] = {"dy", PARAM_TENSOR, .required = true, .dtypes = VALUE_DTYPES},
     [CONV_WANT_DX] = {.name = "dx", .kind = PARAM_BOOL},
     [CONV_WANT_DW] = {.name = "dw", .kind = PARAM_BOOL},
+    [CONV_WANT_DB] = {.name = "db", .kind = PARAM_BOOL},
 };
 
 static int32_t setting(const op_job *job, enum conv_param param, int axis, int32_t otherwise) {
@@ -58,24 +61,27 @@ conv_problem conv_problem_of(const op_job *job) {
     const op_arg *args = job->args;
     bool backward = job->op->variant;
     uint32_t groups = (uint32_t)setting(job, CONV_GROUPS, 0, 1);
-    return (conv_problem){.backward = backward,
-                          .has_bias = !backward && args[CONV_BIAS].present,
-                          .wants_dx = backward && setting(job, CONV_WANT_DX, 0, true),
-                          .wants_dw = backward && setting(job, CONV_WANT_DW, 0, true),
-                          .in_float64 = has_f64_operand(job),
-                          .images = (uint32_t)op_layout(job, CONV_X)->shape[0],
-                          .groups = groups,
-                          .channels = (uint32_t)op_layout(job, CONV_W)->shape[1],
-                          .filters = (uint32_t)op_layout(job, CONV_W)->shape[0] / groups,
-                          .axes = {axis_of(job, 0), axis_of(job, 1)},
-                          .x = STRIDED_OF(args[CONV_X].tensor),
-                          .w = STRIDED_OF(args[CONV_W].tensor),
-                          .bias = STRIDED_OF(args[CONV_BIAS].tensor),
-                          .y = backward ? STRIDED_OF(args[CONV_DY].tensor)
-                                        : STRIDED_OF(job->outputs[CONV_OUT_Y].tensor),
-                          .dx = STRIDED_OF(job->outputs[CONV_OUT_DX].tensor),
-                          .dw = STRIDED_OF(job->outputs[CONV_OUT_DW].tensor),
-                          .db = STRIDED_OF(job->outputs[CONV_OUT_DB].tensor)};
+    return (conv_problem){
+        .backward = backward,
+        .has_bias = !backward && args[CONV_BIAS].present,
+        .wants_dx = backward && setting(job, CONV_WANT_DX, 0, true),
+        .wants_dw = backward && setting(job, CONV_WANT_DW, 0, true),
+        .wants_db = backward && setting(job, CONV_WANT_DW, 0, true) && setting(job, CONV_WANT_DB, 0, true),
+        .allows_tf32 = setting(job, CONV_ALLOW_TF32, 0, false),
+        .allows_cudnn = setting(job, CONV_ALLOW_CUDNN, 0, true),
+        .in_float64 = has_f64_operand(job),
+        .images = (uint32_t)op_layout(job, CONV_X)->shape[0],
+        .groups = groups,
+        .channels = (uint32_t)op_layout(job, CONV_W)->shape[1],
+        .filters = (uint32_t)op_layout(job, CONV_W)->shape[0] / groups,
+        .axes = {axis_of(job, 0), axis_of(job, 1)},
+        .x = STRIDED_OF(args[CONV_X].tensor),
+        .w = STRIDED_OF(args[CONV_W].tensor),
+        .bias = STRIDED_OF(args[CONV_BIAS].tensor),
+        .y = backward ? STRIDED_OF(args[CONV_DY].tensor) : STRIDED_OF(job->outputs[CONV_OUT_Y].tensor),
+        .dx = STRIDED_OF(job->outputs[CONV_OUT_DX].tensor),
+        .dw = STRIDED_OF(job->outputs[CONV_OUT_DW].tensor),
+        .db = STRIDED_OF(job->outputs[CONV_OUT_DB].tensor)};
 }
 
 static bool refuse_shape(op_job *job, enum conv_param param, const char *expected) {
@@ -148,7 +154,7 @@ static bool plan_outputs(op_job *job, const conv_problem *problem) {
         return refuse_shape(job, CONV_BIAS, layout_shape_text(due).text);
     job->outputs[0] = problem->backward ? result(problem->wants_dx, x->dtype, *x) : result(true, x->dtype, y);
     job->outputs[CONV_OUT_DW] = result(problem->wants_dw, x->dtype, *w);
-    job->outputs[CONV_OUT_DB] = result(problem->wants_dw, x->dtype, bias);
+    job->outputs[CONV_OUT_DB] = result(problem->wants_db, x->dtype, bias);
     return true;
 }
 
@@ -180,6 +186,9 @@ static bool plan(op_job *job) {
         return false;
     conv_problem problem = conv_problem_of(job);
     plan_costs(job, &problem);
+    if (job->args[CONV_WANT_DB].integer && !problem.wants_dw)
+        return FAIL(&job->err, KILN_BAD_ARGUMENT,
+                    "db: found true beside a dw of false, expected db only with dw");
     return check_kernel(job, &problem) && check_gemm_sides(job, &problem) && plan_outputs(job, &problem);
 }
 

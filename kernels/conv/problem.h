@@ -12,8 +12,9 @@ typedef struct conv_axis {
 
 typedef struct conv_problem {
     bool backward, has_bias;
-    bool wants_dx, wants_dw; /* db goes with dw */
-    bool in_float64;         /* an operand is f64, and so are the products and sums */
+    bool wants_dx, wants_dw, wants_db; /* db only with dw */
+    bool allows_tf32, allows_cudnn;
+    bool in_float64; /* an operand is f64, and so are the products and sums */
     uint32_t images, groups;
     uint32_t channels, filters; /* of one group */
     conv_axis axes[2];

@@ -52,6 +52,10 @@ void dense_draw(dense_case *self, int param, layout shape, double largest, uint6
     layout_make_contiguous(&shape);
     if (one_in(seed, 3))
         scatter_strides(&shape, seed);
+    dense_draw_strided(self, param, shape, largest, seed);
+}
+
+void dense_draw_strided(dense_case *self, int param, layout shape, double largest, uint64_t *seed) {
     uint64_t span;
     assert_true(layout_span(&shape, &span));
     size_t skew = one_in(seed, 4) ? dtype_size(shape.dtype) : 0;

@@ -21,6 +21,10 @@ kiln_dtype dense_draw_dtype(uint64_t *seed);
 
 /* Gives the argument values within ±`largest`, and draws its strides and alignment. */
 void dense_draw(dense_case *self, int param, layout shape, double largest, uint64_t *seed);
+
+/* The same with the strides of `shape`. */
+void dense_draw_strided(dense_case *self, int param, layout shape, double largest, uint64_t *seed);
+
 void dense_set(dense_case *self, int param, int64_t index, double value);
 
 /* As one batch, which replaces any earlier answers. */

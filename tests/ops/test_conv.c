@@ -16,6 +16,8 @@ typedef enum contents {
     NONFINITE /* ordinary, with a few infs and NaNs */
 } contents;
 
+static bool draws_channels_last; /* x and dy */
+
 static int64_t between(int64_t least, int64_t most, uint64_t *seed) {
     return least + random_below(seed, most - least + 1);
 }
@@ -55,10 +57,18 @@ static void scatter_nonfinite(dense_case *asked, int last_param, uint64_t *seed)
     }
 }
 
+static layout with_channels_last(layout tensor) {
+    const int64_t *shape = tensor.shape,
+                  strides[] = {shape[1] * shape[2] * shape[3], 1, shape[1] * shape[3], shape[1]};
+    memcpy(tensor.strides, strides, sizeof strides);
+    return tensor;
+}
+
 static dense_case *draw_case(contents kind, bool backward, sizes least, sizes most, uint64_t number) {
     uint64_t seed = number;
     dense_case *asked = dense_open(backward ? &conv2d_backward_op : &conv2d_op, number);
-    const int64_t images = between(least.images, most.images, &seed), groups = between(1, most.groups, &seed);
+    const int64_t images = between(least.images, most.images, &seed),
+                  groups = between(GREATER(least.groups, 1), most.groups, &seed);
     const int64_t channels = between(least.channels, most.channels, &seed);
     const int64_t filters = groups * between(least.filters, most.filters, &seed);
     const conv_axis down = draw_axis(&least, &most, &seed), across = draw_axis(&least, &most, &seed);
@@ -72,7 +82,9 @@ static dense_case *draw_case(contents kind, bool backward, sizes least, sizes mo
     const bool mixed = one_in(&seed, 8), has_third = backward || !one_in(&seed, 3);
     for (int param = CONV_X; param <= (has_third ? CONV_BIAS : CONV_W); param++) {
         tensors[param].dtype = kind == FLOAT64 ? KILN_F64 : mixed ? dense_draw_dtype(&seed) : dtype;
-        dense_draw(asked, param, tensors[param], largest_of(kind, param, backward), &seed);
+        const bool is_last = draws_channels_last && param != CONV_W && tensors[param].rank == 4;
+        (is_last ? dense_draw_strided : dense_draw)(asked, param, with_channels_last(tensors[param]),
+                                                    largest_of(kind, param, backward), &seed);
     }
     if (kind == NONFINITE)
         scatter_nonfinite(asked, has_third ? CONV_BIAS : CONV_W, &seed);
@@ -80,7 +92,8 @@ static dense_case *draw_case(contents kind, bool backward, sizes least, sizes mo
     set_pair(asked, CONV_PADDING, down.padding, across.padding);
     set_pair(asked, CONV_DILATION, down.dilation, across.dilation);
     set_pair(asked, CONV_GROUPS, groups, 0);
-    for (int param = CONV_WANT_DX; backward && param <= CONV_WANT_DW; param++)
+    set_pair(asked, CONV_ALLOW_CUDNN, false, 0);
+    for (int param = CONV_WANT_DX; backward && param <= CONV_WANT_DB; param++)
         if (least.images == 0 && one_in(&seed, 4))
             set_pair(asked, param, false, 0);
     return asked;
@@ -123,7 +136,8 @@ static void check(const dense_case *asked, contents kind) {
                             due[CONV_OUT_DW], due[CONV_OUT_DB]);
     const double largest_terms[] = {[CONV_OUT_DX] = w * dy, [CONV_OUT_DW] = x * dy, [CONV_OUT_DB] = dy};
     for (int result = CONV_OUT_DX; result <= CONV_OUT_DB; result++) {
-        if (job->args[result == CONV_OUT_DX ? CONV_WANT_DX : CONV_WANT_DW].present)
+        if (job->args[CONV_WANT_DX + result].present ||
+            (result == CONV_OUT_DB && job->args[CONV_WANT_DW].present))
             assert_false(job->outputs[result].produced);
         else
             dense_check(asked, result, due[result],
@@ -207,6 +221,24 @@ TEST(enough_of_every_axis_to_be_packed) {
 
 TEST(a_channel_to_a_group) {
     check_cases(3000, 10, (sizes){1, 1, 1, 1, .side = 5}, (sizes){2, 12, 1, 2, 20, 3, 2, 1, 1});
+}
+
+/* The last block has channels to spare, and so may a thread. */
+static void check_channels_last(contents kind, uint64_t first) {
+    check_cases_of(kind, first, 20, (sizes){1, 8, 1, 1, .side = 1}, (sizes){2, 40, 1, 1, 9, 5, 3, 3, 2});
+    check_cases_of(kind, first + 100, 5, (sizes){2, 36, 1, 1, .side = 13},
+                   (sizes){3, 36, 1, 1, 16, 3, 1, 1, 1});
+    check_cases_of(kind, first + 300, 60, (sizes){1, 8, 1, 1, .side = 1},
+                   (sizes){2, 8, 1, 1, 16, 7, 1, 7, 1});
+    check_cases_of(kind, first + 200, 10, (sizes){7, 1, 32, 32, .side = 2},
+                   (sizes){8, 2, 40, 40, 4, 2, 2, 1, 1});
+}
+
+TEST(channels_last) {
+    draws_channels_last = true;
+    check_channels_last(ORDINARY, 3100);
+    check_channels_last(NONFINITE, 3500);
+    draws_channels_last = false;
 }
 
 TEST(channels_around_the_edge_of_each_tile) {
@@ -301,6 +333,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(few_channels_under_a_tall_kernel_or_in_a_flat_image),
         cmocka_unit_test(enough_of_every_axis_to_be_packed),
         cmocka_unit_test(a_channel_to_a_group),
+        cmocka_unit_test(channels_last),
         cmocka_unit_test(channels_around_the_edge_of_each_tile),
         cmocka_unit_test(several_tiles_each_way),
         cmocka_unit_test(round_sizes),

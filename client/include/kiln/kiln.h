@@ -637,11 +637,18 @@ typedef struct kiln_conv_options {
     int32_t groups;
     kiln_backend backend;
     int32_t timeout_ms; /* the call's deadline */
-    int32_t reserved;   /* fills the padding, so that a later field changes struct_size */
+    bool tf32;          /* a GPU may round f32 operands to TF32, for its tensor cores */
+    bool no_cudnn;      /* wide layers run on kiln's own kernels, even where cuDNN is installed */
+    bool reserved[2];   /* fills the padding, so that a later field changes struct_size */
 } kiln_conv_options;
 
-#define KILN_CONV_OPTIONS_INIT \
-    { sizeof(kiln_conv_options), {1, 1}, {0, 0}, {1, 1}, 1, KILN_BACKEND_AUTO, KILN_FOREVER, 0 }
+#define KILN_CONV_OPTIONS_INIT                                                                               \
+    {                                                                                                        \
+        sizeof(kiln_conv_options), {1, 1}, {0, 0}, {1, 1}, 1, KILN_BACKEND_AUTO, KILN_FOREVER, false, false, \
+        {                                                                                                    \
+            false, false                                                                                     \
+        }                                                                                                    \
+    }
 
 /* These two block like kiln_run. */
 KILN_API kiln_status kiln_conv2d(kiln_client *client, const kiln_tensor *x, const kiln_tensor *w,

@@ -68,5 +68,7 @@ void gpu_program_run(op_batch *batch) {
         return;
     }
     gpu_steps_launch_slice(&now->steps, op_job_is_whole(job), batch->stream);
+    if (now->steps.failure)
+        error_set(&job->err, KILN_UNSUPPORTED, "%s", now->steps.failure);
     job->finished = op_job_is_whole(job);
 }

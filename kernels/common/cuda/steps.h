@@ -28,13 +28,15 @@ typedef struct gpu_scheduled_step {
 typedef struct gpu_steps {
     gpu_scheduled_step list[GPU_MAX_STEPS];
     unsigned count;
-    unsigned current; /* the step that the next launch belongs to */
-    gpu_part next;    /* where in that step it starts */
+    unsigned current;    /* the step that the next launch belongs to */
+    gpu_part next;       /* where in that step it starts */
+    const char *failure; /* a program's launcher may set it, which fails the job */
 } gpu_steps;
 
 static inline void gpu_steps_clear(gpu_steps *steps) {
     steps->count = steps->current = 0;
     steps->next = (gpu_part){0};
+    steps->failure = NULL;
 }
 
 /* Adds a step whose grid runs once for each wavefront. Its cost and its latency are those of them all. */

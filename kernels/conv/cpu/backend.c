@@ -61,7 +61,8 @@ static schedule lay_out(arena *memory, const op_job *job, const op_thread_pool *
     const conv_problem *problem = &plan.problem;
     if (!(result == CONV_RESULT_Y    ? !problem->backward
           : result == CONV_RESULT_DX ? problem->wants_dx
-                                     : problem->wants_dw))
+          : result == CONV_RESULT_DW ? problem->wants_dw
+                                     : problem->wants_db))
         return plan;
     const conv_gemm first = conv_gemm_of(problem, result, 0, 0);
     plan.phases = conv_phase_count(problem, result);

@@ -1,6 +1,7 @@
 /* The steps of the convolutions on the GPU, and the choice of their tiles. */
 #include "kernels/common/cuda/steps.h"
 #include "kernels/conv/conv.h"
+#include "kernels/conv/cuda/cudnn_steps.h"
 #include "kernels/conv/cuda/plan.h"
 
 #include <inttypes.h>
@@ -20,6 +21,8 @@ static const tile dgrad_small_c_tile = {CONV_STRIPS_PER_BLOCK, CONV_DGRAD_SMALL_
 static const tile depthwise_pixels_tile = {CONV_DEPTHWISE_PIXEL_ROWS, CONV_DEPTHWISE_COLUMNS, "thin"};
 static const tile depthwise_taps_tile = {CONV_DEPTHWISE_TAP_ROWS, CONV_DEPTHWISE_COLUMNS, "thin"};
 
+static const tile depthwise_last_tile = {CONV_DEPTHWISE_LAST_PIXEL_ROWS, 1, "thin"};
+
 typedef struct pass_state {
     conv_work work;
     bool is_profiling;
@@ -27,13 +30,16 @@ typedef struct pass_state {
 } pass_state;
 
 typedef struct conv_state {
-    pass_state passes[2];
-    unsigned count;
+    unsigned count; /* of the passes that kiln's own kernels run */
+    union {
+        pass_state passes[2];
+        conv_cudnn_state cudnn;
+    };
     conv_packing packing;
     conv_timestamp timestamps[3]; /* pass i runs between timestamps i and i + 1 */
     uint64_t pinned_times_ns[3];
     uint64_t *times_ns; /* those, or for a whole job three in the workspace */
-    unsigned *redo_flag;
+    conv_redo_step redo;
     const op_job *job;
 } conv_state;
 
@@ -43,8 +49,10 @@ _Static_assert(sizeof(conv_state) <= GPU_STATE_BYTES, "fits the pinned scratch")
 /* Lists the tiles that are neither mostly empty nor far too narrow. The narrowest that covers the columns
  * comes first. */
 static size_t list_tiles(const conv_work *work, const tile **fitting) {
-    if (work->algorithm == CONV_DEPTHWISE) {
-        *fitting = work->pass == CONV_PASS_DW ? &depthwise_taps_tile : &depthwise_pixels_tile;
+    if (work->algorithm == CONV_DEPTHWISE || work->algorithm == CONV_DEPTHWISE_LAST) {
+        *fitting = work->pass == CONV_PASS_DW          ? &depthwise_taps_tile
+                   : work->algorithm == CONV_DEPTHWISE ? &depthwise_pixels_tile
+                                                       : &depthwise_last_tile;
         return 1;
     }
     if (work->algorithm == CONV_DGRAD_SMALL_C || CONV_IS_MIXED(work->mode)) {
@@ -75,15 +83,22 @@ static void name_shape(char *key, const conv_problem *problem, const conv_work *
     const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
     snprintf(key, OP_TUNING_KEY_BYTES,
              "conv2d %s %s x %" PRIu32 "x%" PRIu32 "x%dx%d w %" PRIu32 "x%" PRIu32
-             "x%dx%d stride %d,%d padding %d,%d dilation %d,%d%s",
+             "x%dx%d stride %d,%d padding %d,%d dilation %d,%d%s%s",
              passes[work->pass], dtype_name(problem->x.dtype), problem->images,
              problem->groups * problem->channels, down->input, across->input,
              problem->groups * problem->filters, problem->channels, down->taps, across->taps, down->stride,
              across->stride, down->padding, across->padding, down->dilation, across->dilation,
-             work->algorithm == CONV_PACKED_GEMM ? " packed" : "");
+             work->algorithm == CONV_PACKED_GEMM ? " packed" : "", work->mode == CONV_TF32 ? " tf32" : "");
 }
 
 static void choose_tile(pass_state *pass, const conv_problem *problem, const op_tuner *tuner) {
+    if (pass->work.algorithm == CONV_DEPTHWISE_SLIDING) {
+        pass->is_profiling = false;
+        pass->work.tile_rows =
+            pass->work.pass == CONV_PASS_DW ? (uint32_t)problem->axes[1].taps : CONV_SLIDING_SPANS_PER_BLOCK;
+        pass->work.tile_columns = 1;
+        return;
+    }
     const tile *fitting[OP_MAX_TACTICS] = {implicit_gemm_tiles};
     const char *tactics[OP_MAX_TACTICS + 1] = {0};
     size_t count = list_tiles(&pass->work, fitting);
@@ -106,6 +121,10 @@ static gpu_launcher *launcher_of(const conv_work *work) {
         return work->pass == CONV_PASS_DW ? conv_launch_wgrad : conv_launch_fprop_dgrad;
     if (work->algorithm == CONV_DEPTHWISE)
         return conv_launch_depthwise;
+    if (work->algorithm == CONV_DEPTHWISE_LAST)
+        return conv_launch_depthwise_last;
+    if (work->algorithm == CONV_DEPTHWISE_SLIDING)
+        return conv_launch_depthwise_sliding;
     return work->algorithm == CONV_PACKED_GEMM ? conv_launch_packed : conv_launch_dgrad_small_c;
 }
 
@@ -115,11 +134,6 @@ static void add_packing(const conv_packing *packing, double cost_us, gpu_steps *
         packs += packing->copies[i].count;
     gpu_steps_add(steps,
                   (gpu_step){conv_launch_packing, packing, divide_up(packs, CONV_SIMPLE_THREADS), cost_us});
-}
-
-static uint64_t block_count(const conv_work *work) {
-    return (uint64_t)work->problem.groups * work->parts * divide_up(work->rows, work->tile_rows) *
-           divide_up(work->columns, work->tile_columns);
 }
 
 static void add_timestamp(conv_state *state, unsigned index, gpu_steps *steps) {
@@ -132,44 +146,12 @@ static void add_pass(conv_state *state, unsigned index, double cost_us, gpu_step
     const bool is_profiling = state->passes[index].is_profiling;
     if (is_profiling && (index == 0 || !state->passes[index - 1].is_profiling))
         add_timestamp(state, index, steps);
-    gpu_steps_add(steps, (gpu_step){launcher_of(work), work, block_count(work), cost_us});
+    gpu_steps_add(steps, (gpu_step){launcher_of(work), work, conv_block_count(work), cost_us});
     if (is_profiling)
         add_timestamp(state, index + 1, steps);
     if (work->pass == CONV_PASS_DW)
-        gpu_steps_add(steps, (gpu_step){conv_launch_sum_splits, work,
-                                        divide_up((uint64_t)work->problem.groups * work->columns * work->rows,
-                                                  CONV_SIMPLE_THREADS / conv_threads_per_sum(work)),
-                                        0.1 * cost_us});
-}
-
-/* The redo is planned only when it runs, as the state has no room for a third pass. */
-static void launch_redo(const void *memory, gpu_part part) {
-    const conv_state *state = memory;
-    conv_problem problem = conv_problem_of(state->job);
-    conv_redo redo = conv_plan_redo(&problem);
-    redo.flag = state->redo_flag;
-    conv_launch_redo(&redo, part);
-}
-
-/* Puts the redo just past the last step, where it runs only if dx's trigger counts it in. The steps lie in
- * the pinned scratch, and are counted again after each wait for the stream. A whole job always launches it.
- */
-static void reserve_redo(conv_state *state, const conv_problem *problem, gpu_steps *steps) {
-    const double products_per_us = 2e5, entries_per_us = 2e3;
-    const conv_work work = conv_plan_redo(problem).work;
-    const double entries = (double)problem->groups * work.parts * work.rows * work.columns;
-    const double products = (double)problem->groups * work.rows * work.columns * problem->filters *
-                            problem->axes[0].taps * problem->axes[1].taps;
-    const unsigned count = steps->count;
-    gpu_steps_add(steps, (gpu_step){launch_redo, state, block_count(&work),
-                                    entries / entries_per_us + products / products_per_us});
-    conv_work *dx = &state->passes[0].work;
-    if (op_job_is_whole(state->job)) {
-        dx->trigger = (conv_redo_trigger){state->redo_flag, CONV_REDO_FLAG};
-        return;
-    }
-    dx->trigger = (conv_redo_trigger){&steps->count, steps->count};
-    steps->count = count;
+        gpu_steps_add(steps,
+                      (gpu_step){conv_launch_sum_splits, work, conv_split_sum_blocks(work), 0.1 * cost_us});
 }
 
 static void read_profile(const void *payload, const op_tuner *tuner, error *err) {
@@ -186,21 +168,16 @@ static void launch_profile_reports(const void *memory, gpu_part part) {
                                        &state->times_ns[i], part.stream);
 }
 
-static void prepare(void *memory, const op_job *job, const op_tuner *tuner, arena *workspace,
-                    gpu_steps *steps) {
-    conv_state *state = memory;
+static void prepare_own_kernels(conv_state *state, const op_job *job, const op_tuner *tuner, arena *workspace,
+                                gpu_steps *steps) {
     conv_problem problem = conv_problem_of(job);
-    const bool wanted[] = {[CONV_PASS_Y] = !problem.backward,
-                           [CONV_PASS_DX] = problem.wants_dx,
-                           [CONV_PASS_DW] = problem.wants_dw};
     const bool is_whole = op_job_is_whole(job);
     state->job = job;
     state->times_ns = is_whole ? ARENA_TAKE(workspace, uint64_t, 3) : state->pinned_times_ns;
-    state->redo_flag = is_whole ? ARENA_TAKE(workspace, unsigned, 1) : NULL;
-    state->count = 0;
+    state->redo = (conv_redo_step){.job = job};
     state->packing = (conv_packing){0};
     for (conv_pass pass = CONV_PASS_Y; pass <= CONV_PASS_DW; pass++) {
-        if (!wanted[pass])
+        if (!conv_wants_pass(&problem, pass))
             continue;
         pass_state *next = &state->passes[state->count++];
         next->work = conv_plan_pass(&problem, pass, workspace, job->low_memory ? NULL : &state->packing);
@@ -212,7 +189,20 @@ static void prepare(void *memory, const op_job *job, const op_tuner *tuner, aren
         add_pass(state, i, cost_us / state->count, steps);
     gpu_steps_add(steps, (gpu_step){launch_profile_reports, state, is_whole, 0});
     if (problem.wants_dx)
-        reserve_redo(state, &problem, steps);
+        state->passes[0].work.trigger = conv_reserve_redo(&state->redo, workspace, steps);
+}
+
+/* Whether the tensors fit cuDNN shows only once the job runs, so the workspace is measured for both ways. */
+static void prepare(void *memory, const op_job *job, const op_tuner *tuner, arena *workspace,
+                    gpu_steps *steps) {
+    conv_state *state = memory;
+    arena for_cudnn = *workspace;
+    state->count = 0;
+    if (conv_prepare_cudnn(&state->cudnn, job, &for_cudnn, steps) && workspace->base)
+        return;
+    gpu_steps_clear(steps);
+    prepare_own_kernels(state, job, tuner, workspace, steps);
+    workspace->used = GREATER(workspace->used, for_cudnn.used);
 }
 
 static void finish(const void *memory, op_job *job, const op_tuner *tuner) {

@@ -116,7 +116,7 @@ template <typename Shape> struct packed_main_loop {
 void conv_launch_packed(const void *given, gpu_part part) {
     const conv_work &work = *static_cast<const conv_work *>(given);
 #define LAUNCH(rows, columns) \
-    launch_if_chosen<packed_main_loop, rows, columns, CONV_HALVES, CONV_SINGLES>(work, part);
+    launch_if_chosen<packed_main_loop, rows, columns, CONV_HALVES, CONV_TF32, CONV_SINGLES>(work, part);
     CONV_PACKED_TILES(LAUNCH)
 #undef LAUNCH
 }

@@ -4,15 +4,7 @@
 /* A split is short enough for a float32 sum, and long enough to be worth a block, while memory allows. */
 enum { MAX_SPLIT = 8192, MIN_SPLIT = 128, MAX_PARTIAL_BYTES = 256 << 20 };
 
-enum { MAX_PACKED_BYTES = 256 << 20, MIN_PACKED_COLUMNS = 9, MAX_UNSTRIDED_SMALL_C_COLUMNS = 4 };
-
-static conv_mode mode_of(const conv_problem *problem) {
-    kiln_dtype dtype = problem->x.dtype;
-    bool alike = problem->w.dtype == dtype && problem->y.dtype == dtype;
-    if (problem->in_float64)
-        return alike && dtype == KILN_F64 ? CONV_DOUBLES : CONV_MIXED_DOUBLES;
-    return !alike ? CONV_MIXED_SINGLES : dtype == KILN_F32 ? CONV_SINGLES : CONV_HALVES;
-}
+enum { MIN_PACKED_COLUMNS = 9, MAX_UNSTRIDED_SMALL_C_COLUMNS = 4 };
 
 /* dgrad_small_c and the packed GEMM keep more sums in a thread than its registers hold in float64. */
 static bool has_every_algorithm(const conv_work *work) {
@@ -33,6 +25,35 @@ static bool is_depthwise(const conv_work *work) {
     return !CONV_IS_MIXED(work->mode) && work->columns <= CONV_DEPTHWISE_COLUMNS &&
            taps * (work->pass == CONV_PASS_DX ? problem->filters : problem->channels) <=
                CONV_MAX_DEPTHWISE_TAPS;
+}
+
+static bool is_channels_last(const strided *tensor) {
+    return tensor->strides[1] == 1 && tensor->strides[3] > 1;
+}
+
+static bool is_depthwise_last(const conv_work *work) {
+    const conv_problem *problem = &work->problem;
+    return has_every_algorithm(work) && problem->channels == 1 && problem->filters == 1 &&
+           problem->groups >= 2 * CONV_CHANNELS_PER_THREAD &&
+           (double)problem->axes[0].taps * problem->axes[1].taps <= CONV_MAX_DEPTHWISE_LAST_TAPS &&
+           is_channels_last(work->pass == CONV_PASS_DX ? &problem->y : &problem->x);
+}
+
+static bool suits_sliding(const conv_problem *problem) {
+    const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
+    return down->stride == 1 && across->stride == 1 && down->dilation == 1 && across->dilation == 1 &&
+           down->taps <= CONV_MAX_SLIDING_TAPS &&
+           (across->taps == 3 || across->taps == 5 || across->taps == 7);
+}
+
+static void plan_depthwise_last(conv_work *work) {
+    const conv_axis *down = &work->problem.axes[0], *across = &work->problem.axes[1];
+    const bool slides = suits_sliding(&work->problem) && conv_has_whole_channel_runs(work);
+    work->algorithm = slides ? CONV_DEPTHWISE_SLIDING : CONV_DEPTHWISE_LAST;
+    if (slides && work->pass == CONV_PASS_Y)
+        work->rows = work->problem.images * (uint32_t)down->output * conv_spans((uint32_t)across->output);
+    if (slides && work->pass == CONV_PASS_DX)
+        work->rows = work->problem.images * (uint32_t)down->input * conv_spans((uint32_t)across->input);
 }
 
 /* ---- dgrad_small_c ---- */
@@ -113,8 +134,13 @@ static double loads_per_value(const conv_work *work) {
 
 static bool repays_packing(const conv_work *work, uint32_t values, uint32_t packs) {
     bool are_full = 5.0 * values >= 4.0 * packs * values_per_pack(work);
+    const conv_problem *problem = &work->problem;
+    /* The implicit GEMM has no TF32, and its loads coalesce only along the pixels. */
+    const bool needs_packs = work->columns >= CONV_WIDEST_TILE / 2 &&
+                             (conv_mode_of(problem) == CONV_TF32 ||
+                              is_channels_last(work->pass == CONV_PASS_DX ? &problem->y : &problem->x));
     return has_every_algorithm(work) && work->columns >= MIN_PACKED_COLUMNS && are_full &&
-           loads_per_value(work) >= (work->pass == CONV_PASS_DW ? 1.5 : 3);
+           (needs_packs || loads_per_value(work) >= (work->pass == CONV_PASS_DW ? 1.5 : 3));
 }
 
 /* Leaves the work as it is where packs would be too empty, too little used, or too many. */
@@ -128,7 +154,7 @@ static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing
     operand pair[2];
     list_operands(&packed, work->pass, pair);
     if (!repays_packing(work, values, *outer) ||
-        (count_of(&pair[0]) + count_of(&pair[1])) * CONV_PACK_BYTES > MAX_PACKED_BYTES)
+        (count_of(&pair[0]) + count_of(&pair[1])) * CONV_PACK_BYTES > CONV_MAX_COPY_BYTES)
         return;
     for (const operand *one = pair; one < pair + 2; one++) {
         conv_copy *copy = &packing->copies[packing->count++];
@@ -136,7 +162,9 @@ static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing
                             .count = (uint32_t)count_of(one),
                             .axis = one->depth_axis,
                             .values_per_group = values,
-                            .packs_per_group = *outer};
+                            .packs_per_group = *outer,
+                            .is_channels_last = is_channels_last(one->tensor),
+                            .rounds_to_tf32 = conv_mode_of(&packed) == CONV_TF32};
         one->tensor->data = copy->to = arena_take(workspace, copy->count, CONV_PACK_BYTES);
         uint64_t stride = per_pack;
         for (int axis = 3; axis >= 0; stride *= one->shape[axis--]) {
@@ -145,6 +173,7 @@ static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing
         }
     }
     work->algorithm = CONV_PACKED_GEMM;
+    work->mode = conv_mode_of(&packed);
     work->problem = packed;
     work->copies = pair[0].tensor->data;
 }
@@ -161,20 +190,25 @@ static uint64_t splits_wanted(const conv_work *work) {
         IMPLICIT_GEMM_ROWS = 64
     };
     uint64_t blocks_across = GREATER(work->problem.groups * divide_up(work->columns, CONV_WIDEST_TILE), 1);
-    if (work->algorithm == CONV_DEPTHWISE)
+    if (work->algorithm >= CONV_DEPTHWISE_LAST)
+        blocks_across = divide_up(work->problem.groups, CONV_CHANNELS_PER_BLOCK);
+    /* The workspace is measured before the tensors' alignment is known, so only the shape may count. */
+    if (work->algorithm >= CONV_DEPTHWISE_LAST && suits_sliding(&work->problem))
+        return divide_up(DEPTHWISE_BLOCKS, blocks_across * (uint32_t)work->problem.axes[0].taps);
+    if (work->algorithm >= CONV_DEPTHWISE)
         return divide_up(DEPTHWISE_BLOCKS, blocks_across * divide_up(work->rows, CONV_DEPTHWISE_TAP_ROWS));
     if (work->algorithm == CONV_PACKED_GEMM)
         return PACKED_BLOCKS / (blocks_across * divide_up(work->rows, PACKED_ROWS));
     return divide_up(IMPLICIT_GEMM_BLOCKS, blocks_across * divide_up(work->rows, IMPLICIT_GEMM_ROWS));
 }
 
-static void plan_splits(conv_work *work, arena *workspace) {
+static void plan_splits(conv_work *work, uint64_t wanted, arena *workspace) {
     const conv_problem *problem = &work->problem;
     uint32_t unit = work->algorithm == CONV_PACKED_GEMM ? values_per_pack(work) : 1;
     uint64_t depth = GREATER((uint64_t)output_pixels(problem) * unit, 1);
     uint64_t sums = (uint64_t)problem->groups * problem->filters * work->rows;
     size_t sum_size = problem->in_float64 ? sizeof(double) : sizeof(float);
-    uint64_t splits = GREATER(splits_wanted(work), depth / MAX_SPLIT);
+    uint64_t splits = GREATER(wanted, depth / MAX_SPLIT);
     splits = LESSER(LESSER(splits, depth / MIN_SPLIT), MAX_PARTIAL_BYTES / sum_size / GREATER(sums, 1));
     uint64_t each = divide_up(divide_up(depth, GREATER(splits, 1)), CONV_SPLIT_GRAIN) * CONV_SPLIT_GRAIN;
     work->split_depth = (uint32_t)(each / unit);
@@ -184,10 +218,11 @@ static void plan_splits(conv_work *work, arena *workspace) {
 
 static conv_work implicit_gemm_pass(const conv_problem *problem, conv_pass pass) {
     const conv_axis *down = &problem->axes[0], *across = &problem->axes[1];
+    const conv_mode mode = conv_mode_of(problem);
     conv_work work = {.problem = *problem,
                       .pass = pass,
                       .algorithm = CONV_IMPLICIT_GEMM,
-                      .mode = mode_of(problem),
+                      .mode = mode == CONV_TF32 ? CONV_SINGLES : mode,
                       .rows = output_pixels(problem),
                       .columns = problem->filters,
                       .parts = 1};
@@ -206,14 +241,30 @@ static conv_work implicit_gemm_pass(const conv_problem *problem, conv_pass pass)
 conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *workspace,
                          conv_packing *packing) {
     conv_work work = implicit_gemm_pass(problem, pass);
-    if (is_depthwise(&work))
+    if (is_depthwise_last(&work))
+        plan_depthwise_last(&work);
+    else if (is_depthwise(&work))
         work.algorithm = CONV_DEPTHWISE;
     else if (pass == CONV_PASS_DX && suits_dgrad_small_c(&work))
         plan_dgrad_small_c(&work);
     else if (packing)
         plan_packed(&work, workspace, packing);
     if (pass == CONV_PASS_DW)
-        plan_splits(&work, workspace);
+        plan_splits(&work, splits_wanted(&work), workspace);
+    return work;
+}
+
+conv_work conv_plan_db(const conv_problem *problem, arena *workspace) {
+    enum { BLOCKS = 2000, FILTERS_SIDE_BY_SIDE = 64, MIN_VALUES_PER_BLOCK = 16 * CONV_SIMPLE_THREADS };
+    conv_work work = implicit_gemm_pass(problem, CONV_PASS_DW);
+    const bool is_one_pixel = problem->axes[0].output == 1 && problem->axes[1].output == 1;
+    const bool is_side_by_side = is_one_pixel || problem->y.strides[1] == 1;
+    work.rows = work.tile_rows = 1;
+    work.tile_columns = is_side_by_side ? FILTERS_SIDE_BY_SIDE : 1;
+    plan_splits(&work,
+                LESSER(BLOCKS / divide_up(work.columns, work.tile_columns),
+                       (uint64_t)output_pixels(problem) * work.tile_columns / MIN_VALUES_PER_BLOCK),
+                workspace);
     return work;
 }
 
@@ -221,6 +272,7 @@ conv_redo conv_plan_redo(const conv_problem *problem) {
     conv_redo redo = {implicit_gemm_pass(problem, CONV_PASS_DX), true, NULL};
     redo.work.tile_rows = CONV_SIMPLE_THREADS;
     redo.work.tile_columns = 1;
-    redo.edges_only = is_depthwise(&redo.work) || !suits_dgrad_small_c(&redo.work);
+    redo.edges_only =
+        is_depthwise_last(&redo.work) || is_depthwise(&redo.work) || !suits_dgrad_small_c(&redo.work);
     return redo;
 }

@@ -1,5 +1,5 @@
 /* Plans everything about a pass on the GPU except its tile. The plan affects the last bits of the result, so
- * it depends on shapes and types alone. */
+ * it depends on shapes, types and the inputs' strides alone. */
 #ifndef KILN_CONV_CUDA_PLAN_H
 #define KILN_CONV_CUDA_PLAN_H
 
@@ -9,6 +9,9 @@
 /* Adds to `packing` the copies that the pass reads; with NULL it reads none. */
 conv_work conv_plan_pass(const conv_problem *problem, conv_pass pass, arena *workspace,
                          conv_packing *packing);
+
+/* db alone, from a dense dy. */
+conv_work conv_plan_db(const conv_problem *problem, arena *workspace);
 
 conv_redo conv_plan_redo(const conv_problem *problem);
 

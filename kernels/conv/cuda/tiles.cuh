@@ -51,11 +51,12 @@ template <conv_mode MODE, unsigned TILE_ROWS, unsigned TILE_COLUMNS> struct tile
     // twice as fast when the lanes ask in pairs.
     DEVICE unsigned row(unsigned own) {
         const unsigned lane = lane_index();
-        return warp_row() + own * 8 + (MODE == CONV_HALVES ? lane / 4 : lane / 8 * 2 + lane % 2);
+        return warp_row() + own * 8 + (CONV_USES_TENSOR_CORES(MODE) ? lane / 4 : lane / 8 * 2 + lane % 2);
     }
 
     DEVICE unsigned column(unsigned own) {
-        return warp_column() + own / 2 * 8 + lane_index() / (MODE == CONV_HALVES ? 1 : 2) % 4 * 2 + own % 2;
+        return warp_column() + own / 2 * 8 + lane_index() / (CONV_USES_TENSOR_CORES(MODE) ? 1 : 2) % 4 * 2 +
+               own % 2;
     }
 };
 
@@ -97,17 +98,21 @@ DEVICE void multiply_plainly(const typename Shape::operands &tile, typename Shap
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-#define MULTIPLY_ADD(type)                                                     \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+#define MULTIPLY_ADD(depth, type)                                              \
+    asm("mma.sync.aligned.m16n8" depth ".row.col.f32." type "." type           \
         ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
         : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])       \
         : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y))
 
-template <bool IS_BF16> DEVICE void multiply_fragment(float *upper, float *lower, uint4 left, uint2 right) {
-    if (IS_BF16)
-        MULTIPLY_ADD("bf16");
+// A fragment has the same 32 bytes of depth in each type.
+template <kiln_dtype DTYPE>
+DEVICE void multiply_fragment(float *upper, float *lower, uint4 left, uint2 right) {
+    if (DTYPE == KILN_F32)
+        MULTIPLY_ADD("k8", "tf32");
+    else if (DTYPE == KILN_BF16)
+        MULTIPLY_ADD("k16", "bf16");
     else
-        MULTIPLY_ADD("f16");
+        MULTIPLY_ADD("k16", "f16");
 }
 
 DEVICE uint32_t shared_address(const void *pointer) {
@@ -124,7 +129,7 @@ DEVICE uint4 load_matrices(const uint4 *row) {
     return words;
 }
 
-template <typename Shape, bool IS_BF16>
+template <typename Shape, kiln_dtype DTYPE>
 DEVICE void multiply_on_tensor_cores(const typename Shape::operands &tile, typename Shape::sums &sums) {
     const unsigned lane = lane_index();
     const uint4 *first_right = &tile.right[swizzle(Shape::warp_column() + lane % 8, lane / 8)];
@@ -140,9 +145,9 @@ DEVICE void multiply_on_tensor_cores(const typename Shape::operands &tile, typen
             const uint4 left = load_matrices(first_left + i * 8 * CHUNKS);
 #pragma unroll
             for (unsigned j = 0; j < Shape::OWN_COLUMNS / 2; j++)
-                multiply_fragment<IS_BF16>(&sums[i][2 * j], &sums[i + 1][2 * j], left,
-                                           half ? uint2{rights[j].z, rights[j].w}
-                                                : uint2{rights[j].x, rights[j].y});
+                multiply_fragment<DTYPE>(&sums[i][2 * j], &sums[i + 1][2 * j], left,
+                                         half ? uint2{rights[j].z, rights[j].w}
+                                              : uint2{rights[j].x, rights[j].y});
         }
     }
 }
@@ -151,9 +156,11 @@ DEVICE void multiply_on_tensor_cores(const typename Shape::operands &tile, typen
 template <typename Shape>
 DEVICE void multiply(const typename Shape::operands &tile, typename Shape::sums &sums, bool is_bf16) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    if constexpr (Shape::mode == CONV_HALVES)
-        is_bf16 ? multiply_on_tensor_cores<Shape, true>(tile, sums)
-                : multiply_on_tensor_cores<Shape, false>(tile, sums);
+    if constexpr (Shape::mode == CONV_TF32)
+        multiply_on_tensor_cores<Shape, KILN_F32>(tile, sums);
+    else if constexpr (Shape::mode == CONV_HALVES)
+        is_bf16 ? multiply_on_tensor_cores<Shape, KILN_BF16>(tile, sums)
+                : multiply_on_tensor_cores<Shape, KILN_F16>(tile, sums);
     else
 #endif
         multiply_plainly<Shape>(tile, sums, is_bf16);

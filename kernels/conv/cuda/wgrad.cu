@@ -34,9 +34,9 @@ static __global__ void __launch_bounds__(CONV_SIMPLE_THREADS)
     const auto row = static_cast<uint32_t>(index % work.rows);
     const digits tap =
         split(conv_extent_of(problem.channels, problem.axes[0].taps, problem.axes[1].taps), row);
-    if (row + 1 == work.rows)
+    if (row + 1 == work.rows && problem.wants_db)
         store_double(problem.db.data, problem.db.dtype, filter * problem.db.strides[0], total);
-    else
+    if (row + 1 < work.rows)
         store_double(problem.dw.data, problem.dw.dtype,
                      strided_offset(&problem.dw, filter, tap.outer, tap.down) +
                          tap.across * problem.dw.strides[3],

@@ -25,13 +25,18 @@ typedef enum conv_algorithm {
     /* dx of too few channels to fill a tile, as in a first layer. All phases are columns of one GEMM. */
     CONV_DGRAD_SMALL_C,
     /* A group has few columns, and few taps for each. The operands go straight to registers. */
-    CONV_DEPTHWISE
+    CONV_DEPTHWISE,
+    /* A group is one channel and one filter, and the channels lie side by side. */
+    CONV_DEPTHWISE_LAST,
+    /* The same, for the usual kernels at stride 1. For y and dx a row is a span of pixels. */
+    CONV_DEPTHWISE_SLIDING
 } conv_algorithm;
 
-/* How the operands are loaded: as halves for tensor cores, as float32, as float64, or each from a type of its
- * own into float32 or float64. */
+/* How the operands are loaded: as halves or as TF32 for tensor cores, as float32, as float64, or each from a
+ * type of its own into float32 or float64. */
 typedef enum conv_mode {
     CONV_HALVES,
+    CONV_TF32, /* only the packed GEMM has it */
     CONV_SINGLES,
     CONV_DOUBLES,
     CONV_MIXED_SINGLES,
@@ -39,6 +44,7 @@ typedef enum conv_mode {
 } conv_mode;
 
 #define CONV_IS_MIXED(mode) ((mode) == CONV_MIXED_SINGLES || (mode) == CONV_MIXED_DOUBLES)
+#define CONV_USES_TENSOR_CORES(mode) ((mode) == CONV_HALVES || (mode) == CONV_TF32)
 #define CONV_IS_FLOAT64(mode) ((mode) == CONV_DOUBLES || (mode) == CONV_MIXED_DOUBLES)
 
 /* Rows and columns of a block. The order of a sum is the same in all of a list, and so is every result. */
@@ -51,7 +57,9 @@ enum {
     CONV_WIDEST_TILE = 64,
     CONV_SPLIT_GRAIN = 32,
     CONV_PACK_BYTES = 16,
-    CONV_SIMPLE_THREADS = 256
+    CONV_SIMPLE_THREADS = 256,
+    CONV_SWEPT_VALUES = 16 * CONV_SIMPLE_THREADS, /* by a block that searches, or adds the bias */
+    CONV_MAX_COPY_BYTES = 256 << 20               /* of a pass */
 };
 
 enum { CONV_DGRAD_SMALL_C_COLUMNS = 16, CONV_STRIPS_PER_BLOCK = 32 };
@@ -61,6 +69,16 @@ enum {
     CONV_MAX_DEPTHWISE_TAPS = CONV_THREADS,
     CONV_DEPTHWISE_PIXEL_ROWS = 512,
     CONV_DEPTHWISE_TAP_ROWS = 10
+};
+
+enum {
+    CONV_CHANNELS_PER_THREAD = 4,
+    CONV_CHANNELS_PER_BLOCK = 32,
+    CONV_MAX_DEPTHWISE_LAST_TAPS = 169,
+    CONV_DEPTHWISE_LAST_PIXEL_ROWS = 128,
+    CONV_SLIDING_SPAN = 7, /* divides the sides of most networks' layers */
+    CONV_SLIDING_SPANS_PER_BLOCK = 32,
+    CONV_MAX_SLIDING_TAPS = 7
 };
 
 /* The kernels of dx multiply by zeros that are no terms of it: those around dy, and in dgrad_small_c those
@@ -103,12 +121,22 @@ typedef struct conv_copy {
     void *to;
     uint32_t shape[4], count; /* in packs */
     uint32_t axis, values_per_group, packs_per_group;
+    bool is_channels_last; /* of `from` */
+    bool rounds_to_tf32;
 } conv_copy;
 
 typedef struct conv_packing {
     conv_copy copies[4];
     uint32_t count;
 } conv_packing;
+
+/* A search of a dense and aligned tensor, in which an inf or NaN triggers the redo. */
+typedef struct conv_search {
+    const void *values;
+    uint64_t count;
+    kiln_dtype dtype;
+    conv_redo_trigger trigger;
+} conv_search;
 
 /* Where a timestamp kernel writes the GPU's time, in nanoseconds. */
 typedef struct conv_timestamp {
@@ -122,6 +150,23 @@ typedef struct conv_profile {
     uint64_t elapsed_ns;
 } conv_profile;
 
+PORTABLE bool conv_wants_pass(const conv_problem *problem, conv_pass pass) {
+    return pass == CONV_PASS_Y    ? !problem->backward
+           : pass == CONV_PASS_DX ? problem->wants_dx
+                                  : problem->wants_dw;
+}
+
+PORTABLE conv_mode conv_mode_of(const conv_problem *problem) {
+    const kiln_dtype dtype = problem->x.dtype;
+    const bool alike = problem->w.dtype == dtype && problem->y.dtype == dtype;
+    if (problem->in_float64)
+        return alike && dtype == KILN_F64 ? CONV_DOUBLES : CONV_MIXED_DOUBLES;
+    return !alike                 ? CONV_MIXED_SINGLES
+           : dtype != KILN_F32    ? CONV_HALVES
+           : problem->allows_tf32 ? CONV_TF32
+                                  : CONV_SINGLES;
+}
+
 PORTABLE uint32_t conv_phases(const conv_axis *axis) {
     return (uint32_t)LESSER(axis->stride, axis->input);
 }
@@ -134,18 +179,50 @@ PORTABLE uint32_t conv_cells(const conv_axis *axis) {
 /* A strip is as many cells, one below the other, as a thread's registers hold the sums of. */
 #define CONV_STRIP_CELLS(columns) ((columns) > 12 ? 6U : 8U)
 
+PORTABLE uint32_t conv_spans(uint32_t width) {
+    return (width + CONV_SLIDING_SPAN - 1) / CONV_SLIDING_SPAN;
+}
+
+PORTABLE bool conv_has_aligned_channels(const strided *tensor) {
+    const int64_t strides = tensor->strides[0] | tensor->strides[2] | tensor->strides[3];
+    return tensor->strides[1] == 1 && strides % CONV_CHANNELS_PER_THREAD == 0 &&
+           (uintptr_t)tensor->data % (CONV_CHANNELS_PER_THREAD * conv_stride_of(tensor, 1)) == 0;
+}
+
+/* Whether a thread of a depthwise pass can load and store its channels at once. */
+PORTABLE bool conv_has_whole_channel_runs(const conv_work *work) {
+    const conv_problem *problem = &work->problem;
+    return problem->groups % CONV_CHANNELS_PER_THREAD == 0 && conv_has_aligned_channels(&problem->y) &&
+           conv_has_aligned_channels(work->pass == CONV_PASS_DX ? &problem->dx : &problem->x);
+}
+
 /* How many threads share the splits of one sum. */
 PORTABLE uint32_t conv_threads_per_sum(const conv_work *work) {
     return work->parts > 128 ? 16 : work->parts > 16 ? 4 : 1;
 }
 
+PORTABLE uint64_t conv_block_count(const conv_work *work) {
+    const uint32_t groups_per_block = work->algorithm >= CONV_DEPTHWISE_LAST ? CONV_CHANNELS_PER_BLOCK : 1;
+    return divide_up(work->problem.groups, groups_per_block) * work->parts *
+           divide_up(work->rows, work->tile_rows) * divide_up(work->columns, work->tile_columns);
+}
+
+PORTABLE uint64_t conv_split_sum_blocks(const conv_work *work) {
+    return divide_up((uint64_t)work->problem.groups * work->columns * work->rows,
+                     CONV_SIMPLE_THREADS / conv_threads_per_sum(work));
+}
+
 EXTERN_C_BEGIN
+
+/* Returns -1 on the tests' emulator. */
+int conv_current_gpu(void);
 
 conv_view conv_view_of(const conv_work *work);
 
 gpu_launcher conv_launch_fprop_dgrad, conv_launch_wgrad, conv_launch_packing, conv_launch_packed,
-    conv_launch_dgrad_small_c, conv_launch_depthwise, conv_launch_sum_splits, conv_launch_redo,
-    conv_launch_timestamp;
+    conv_launch_dgrad_small_c, conv_launch_depthwise, conv_launch_depthwise_last,
+    conv_launch_depthwise_sliding, conv_launch_add_bias, conv_launch_sum_dy, conv_launch_search,
+    conv_launch_sum_splits, conv_launch_redo, conv_launch_timestamp;
 
 /* Posts the profile of a whole job's pass, which ran from times_ns[0] to times_ns[1]. */
 void conv_launch_profile_report(report_target target, report_reader *read, const conv_profile *profile,
