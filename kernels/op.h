@@ -9,7 +9,7 @@
 
 #include <stdatomic.h>
 
-enum { OP_MAX_PARAMS = 29, OP_MAX_RESULTS = 7, OP_MAX_MIRROR_BYTES = 256 << 20 };
+enum { OP_MAX_PARAMS = 30, OP_MAX_RESULTS = 7, OP_MAX_MIRROR_BYTES = 256 << 20 };
 
 typedef enum backend { BACKEND_CPU, BACKEND_CUDA, BACKEND_COUNT } backend;
 
@@ -101,6 +101,13 @@ static inline bool op_job_stopped(const op_job *job) {
 
 static inline bool op_job_is_whole(const op_job *job) {
     return job->reports.ring != NULL;
+}
+
+static inline bool op_job_reads_gpu_memory(const op_job *job) {
+    for (size_t i = 0; i < OP_MAX_PARAMS; i++)
+        if (job->args[i].on_gpu)
+            return true;
+    return false;
 }
 
 /* ---- One batch ---- */

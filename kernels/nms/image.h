@@ -39,11 +39,12 @@ typedef struct nms_image {
     nms_output indices, labels, kept_scores, kept_boxes;
     nms_output parents; /* a row for each box */
     bool padded;
-    bool has_logits;     /* see logits.h */
-    bool is_fast;        /* the rule is Fast NMS */
-    bool has_steps;      /* an nms_steps goes with the image, and returns its boxes */
-    bool is_decoded;     /* the boxes are those of nms_decode_box, and `format` is theirs */
-    int64_t padded_rows; /* with `padded`, the outputs start at this image's own first row */
+    bool has_wide_indices; /* they are i64; the benchmark rows `peer-nms-*` gain from it */
+    bool has_logits;       /* see logits.h */
+    bool is_fast;          /* the rule is Fast NMS */
+    bool has_steps;        /* an nms_steps goes with the image, and returns its boxes */
+    bool is_decoded;       /* the boxes are those of nms_decode_box, and `format` is theirs */
+    int64_t padded_rows;   /* with `padded`, the outputs start at this image's own first row */
 } nms_image;
 
 /* The first value that only a look at the data shows to be wrong. */
@@ -233,7 +234,9 @@ PORTABLE void nms_store_parent(const nms_image *image, uint32_t box, int32_t par
 }
 
 PORTABLE void nms_store_row(const nms_image *image, int64_t row, int32_t index, int32_t label, double score) {
-    if (row < image->indices.rows)
+    if (row < image->indices.rows && image->has_wide_indices)
+        ((int64_t *)image->indices.data)[row * image->indices.row_stride] = index;
+    else if (row < image->indices.rows)
         ((int32_t *)image->indices.data)[row * image->indices.row_stride] = index;
     if (row < image->labels.rows)
         ((int32_t *)image->labels.data)[row * image->labels.row_stride] = label;

@@ -136,6 +136,7 @@ nms_image nms_settings_of(const op_job *job) {
         .max_total = cap_of(&args[NMS_MAX_TOTAL]),
         .forced_paths = job->paths ? (uint16_t)job->paths->forced : 0,
         .padded = args[NMS_PADDED].integer,
+        .has_wide_indices = job->args[NMS_WIDE_INDICES].integer,
         .padded_rows = args[NMS_PADDED].integer ? args[NMS_MAX_TOTAL].integer : 0,
     };
     image.parents.data = args[NMS_RETURN_PARENTS].integer ? GIVEN : NULL;

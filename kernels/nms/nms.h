@@ -24,6 +24,7 @@ enum nms_param {
     NMS_SOFT,
     NMS_SIGMA,
     NMS_RETURN_PARENTS,
+    NMS_WIDE_INDICES,
     NMS_SIGMOID, /* the parameters from here on are those of the steps */
     NMS_TOP_K,
     NMS_LEVELS,

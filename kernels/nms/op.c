@@ -32,6 +32,7 @@ static const op_param params[NMS_PARAM_COUNT] = {
     [NMS_SOFT] = {"soft", PARAM_CHOICE, .choices = decays},
     [NMS_SIGMA] = {"sigma", PARAM_FLOAT, .min = 1e-30, .max = 1e30},
     [NMS_RETURN_PARENTS] = {.name = "return_parents", .kind = PARAM_BOOL},
+    [NMS_WIDE_INDICES] = {.name = "wide_indices", .kind = PARAM_BOOL},
     [NMS_SIGMOID] = {.name = "sigmoid", .kind = PARAM_BOOL},
     [NMS_TOP_K] = {"top_k", PARAM_INT, .min = 0, .max = INFINITY},
     [NMS_LEVELS] = {"levels", PARAM_TENSOR, .dtypes = LABEL_DTYPES},
@@ -200,6 +201,8 @@ static void plan_outputs(op_job *job, const nms_image *image) {
         job->outputs[NMS_OUT_EXTRAS] =
             (op_output){.produced = true, .ragged = !image->padded, .tensor.layout = rows};
     }
+    if (image->has_wide_indices)
+        job->outputs[NMS_OUT_INDICES].tensor.layout.dtype = KILN_I64;
     job->outputs[NMS_OUT_BOXES].produced = job->args[NMS_RETURN_BOXES].integer;
     job->outputs[NMS_OUT_PARENTS] =
         (op_output){.produced = image->parents.data != NULL, .tensor.layout = *op_layout(job, NMS_SCORES)};

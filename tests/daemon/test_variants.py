@@ -262,3 +262,20 @@ def test_cancel_ends_the_running_work_of_soft_nms(connection):
     assert connection.call("cancel", {"id": running}).unwrap() == {}
     assert connection.wait(running).code == "cancelled"
     case.check(connection.nms(case.request))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"padded": True, "max_total": 5}, {"top_k": 3}, {"soft": "linear"}], ids=str
+)
+def test_wide_indices_are_the_same_in_i64(connection, options):
+    request = {
+        "boxes": np.stack([NESTED] * 2),
+        "scores": np.stack([FALLING, FALLING[::-1]]),
+        "iou_threshold": 0.3,
+    }
+    narrow, wide = (
+        connection.call("nms", request | options | {"wide_indices": flag}).unwrap()["indices"]
+        for flag in (False, True)
+    )
+    assert (narrow.dtype, wide.dtype) == (np.int32, np.int64) and narrow.size > 4
+    assert wide.tolist() == narrow.tolist()

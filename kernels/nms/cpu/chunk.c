@@ -43,13 +43,24 @@ uint16_t nms_cpu_load_block(const nms_cpu_image *work, const uint64_t *keys, siz
     return (uint16_t)(work->simd->make_boxes(block, image->format, &image->overlap) & ((1U << count) - 1));
 }
 
+/* A box may lie across two lines of the cache, and so may its float64 shape. The benchmark row `f64-mosaic`
+ * gains from fetching them all. */
 void nms_cpu_prefetch_boxes(const nms_cpu_image *work, const uint64_t *keys, size_t count) {
-    const nms_input *boxes = &work->image.boxes;
+    const nms_image *image = &work->image;
+    const nms_input *boxes = &image->boxes;
+    const nms_box_f64 *shapes = image->overlap.is_rotated ? NULL : image->overlap.shapes;
     int64_t size = (int64_t)dtype_size(boxes->dtype);
     for (size_t i = 0; i < count; i++) {
         nms_place place = nms_cpu_place(work, keys[i]);
-        __builtin_prefetch((const char *)boxes->data +
-                           (place.box * boxes->box_stride + place.column * boxes->column_stride) * size);
+        const char *first = (const char *)boxes->data +
+                            (place.box * boxes->box_stride + place.column * boxes->column_stride) * size;
+        __builtin_prefetch(first);
+        if (!shapes)
+            continue;
+        const nms_box_f64 *shape = &shapes[nms_box_place(image, place.box, place.column)];
+        __builtin_prefetch(first + 3 * boxes->coordinate_stride * size);
+        __builtin_prefetch(shape, 1);
+        __builtin_prefetch((const char *)(shape + 1) - 1, 1);
     }
 }
 
