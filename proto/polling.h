@@ -46,8 +46,13 @@ static inline uint64_t polling_end(const busy_spell *self, uint64_t window_ns) {
     return self->end_ns + (earned_ns < window_ns ? earned_ns : window_ns);
 }
 
-/* The daemon polls for one window around the next GPU request of a steady caller, such as a detector that
- * sends one for each frame. The benchmark row `live-b1-p1` gains from it. */
+static inline bool polling_is_busy(const busy_spell *self, uint64_t window_ns) {
+    return self->end_ns - self->start_ns > window_ns;
+}
+
+/* The daemon polls for one window around the next request of a steady caller whose tensors are on the GPU,
+ * such as a detector that sends one for each frame. That triples its CPU time, but the caller's GPU is idle
+ * while it waits. The benchmark row `live-b1-p1` gains from it. */
 typedef struct arrival_predictor {
     uint64_t gaps_ns[2]; /* how long the daemon was idle before the latest request, and before the previous */
 } arrival_predictor;

@@ -138,12 +138,15 @@ completion server_completion(server *self) {
 }
 
 /* The loop follows proto/polling.h: it polls after work, around a predicted request, and for as long as a
- * worker polls a GPU. The benchmark row `small` gains from it. */
+ * worker polls a GPU, unless requests are sparse and in host memory. The benchmark row `small` gains from it.
+ */
 static void run_once(server *self) {
-    uint64_t last_busy = self->spell.end_ns, now = now_ns();
-    bool polls = now < polling_end(&self->spell, self->settings.spin_us * MICROSECOND_NS) ||
-                 now < self->expected_until_ns ||
-                 (self->admission.admitted > 0 && now < self->admission.gpu_polled_until_ns);
+    const uint64_t last_busy = self->spell.end_ns, now = now_ns(),
+                   window_ns = self->settings.spin_us * MICROSECOND_NS;
+    const bool awaits_gpu = self->admission.admitted > 0 && now < self->admission.gpu_polled_until_ns &&
+                            (self->admission.reads_gpu_memory || polling_is_busy(&self->spell, window_ns));
+    const bool polls =
+        now < polling_end(&self->spell, window_ns) || now < self->expected_until_ns || awaits_gpu;
     if (polls != atomic_load(&self->is_polling))
         atomic_store(&self->is_polling, polls);
     self->clients.loop_round++;

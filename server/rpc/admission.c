@@ -268,6 +268,7 @@ static void submit(admission *self, request *req) {
                                                      op_job_duration_us(&req->call.job, BACKEND_CUDA));
         if (self->admitted == 1 || end > self->gpu_polled_until_ns)
             self->gpu_polled_until_ns = end;
+        self->reads_gpu_memory = op_job_reads_gpu_memory(&req->call.job);
     }
     if (!admission_queue(self, req))
         admission_end(self, req);

@@ -15,6 +15,7 @@ typedef struct admission {
 
     /* The loop reads these. */
     size_t admitted;              /* the requests and health checks that are queued or running */
+    bool reads_gpu_memory;        /* of the latest request for a GPU */
     uint64_t gpu_polled_until_ns; /* a GPU's answer is worth polling for until then, while any is admitted */
     error device_fault;           /* the first; only a new process can use that device again */
 } admission;

@@ -52,6 +52,7 @@ bool batcher_push(batcher *self, request *req) {
         polling_note_gap(&self->predictor,
                          req->admitted_ns > self->idle_since_ns ? req->admitted_ns - self->idle_since_ns : 0);
     self->idle_since_ns = 0;
+    self->predicts = self->rules.on_expected && op_job_reads_gpu_memory(&req->call.job);
     unlock_and_call(self);
     return added;
 }
@@ -136,8 +137,7 @@ static bool sleep_until(batcher *self, uint64_t end_ns) {
 static request *await_request(batcher *self, bool was_busy, uint64_t now, uint64_t give_up_ns) {
     uint64_t spin_ns = self->rules.spin_ns;
     uint64_t spin_end = was_busy ? polling_end(&self->spell, spin_ns) : 0;
-    uint64_t due =
-        was_busy && self->rules.on_expected ? polling_predict(&self->predictor, spin_ns, now) : NEVER;
+    uint64_t due = was_busy && self->predicts ? polling_predict(&self->predictor, spin_ns, now) : NEVER;
     if (was_busy)
         self->idle_since_ns = now;
     request *first;

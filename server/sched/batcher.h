@@ -37,6 +37,7 @@ typedef struct batcher {
     bool closed;
     busy_spell spell;
     arrival_predictor predictor;
+    bool predicts;          /* the latest request had tensors on the GPU */
     uint64_t idle_since_ns; /* 0 while there is work */
 
     /* `arrivals` has a cache line to itself, since a worker's polling would slow every write to that line. */

@@ -38,10 +38,12 @@ TEST(polling_after_work_grows_with_the_spell) {
     for (int frame = 0; frame < 100; frame++, now += 4 * MILLISECOND_NS) {
         polling_note_work(&spell, window, now, now + work);
         assert_int_equal(polling_end(&spell, window), now + work + work / 8);
+        assert_false(polling_is_busy(&spell, window));
     }
     for (int call = 0; call < 100; call++, now += 2 * work)
         polling_note_work(&spell, window, now, now + work);
     assert_int_equal(polling_end(&spell, window), spell.end_ns + window);
+    assert_true(polling_is_busy(&spell, window));
     assert_int_equal(polling_end(&spell, 0), spell.end_ns);
 }
 
