@@ -103,6 +103,7 @@ def nms(
     soft: Literal["linear", "gaussian"] | None = None,
     sigma: float | None = None,
     return_parents: bool | None = None,
+    wide_indices: bool | None = None,
     sigmoid: bool | None = None,
     top_k: int | None = None,
     levels: Tensor | None = None,
@@ -178,12 +179,34 @@ def rnnt_loss(
     starts: Tensor | None = None,
     topology: Topology = None,
     delay_penalty: float | None = None,
+    return_factors: bool | None = None,
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
 ) -> Invocation[Loss]:
     """The RNN-T loss of logits [B,T,U+1,V], or [B,T,R,V] with `starts`, and its gradient."""
     return _invocation("rnnt_loss", locals(), _maker(Loss))
+
+
+def rnnt_gradient(
+    logits: Tensor,
+    labels: Tensor,
+    input_lengths: Tensor | None = None,
+    label_lengths: Tensor | None = None,
+    *,
+    factors: Tensor,
+    max_label_length: int | None = None,
+    blank: int | None = None,
+    grad_scale: Tensor | None = None,
+    reduction: Reduction = None,
+    clamp: float | None = None,
+    starts: Tensor | None = None,
+    backend: Backend = None,
+    timeout_ms: int | None = None,
+    out: Outputs = None,
+) -> Invocation[Tensor]:
+    """The gradient of an earlier `rnnt_loss` or `tdt_loss` of the same input, from its factors."""
+    return _invocation("rnnt_gradient", locals(), itemgetter("grad"))
 
 
 def ctc_align(
@@ -271,6 +294,7 @@ def tdt_loss(
     *,
     durations: Tensor,
     sigma: float | None = None,
+    return_factors: bool | None = None,
     max_label_length: int | None = None,
     blank: int | None = None,
     normalized: bool | None = None,
@@ -369,6 +393,8 @@ def conv2d(
     padding: Pair = None,
     dilation: Pair = None,
     groups: int | None = None,
+    tf32: bool | None = None,
+    cudnn: bool | None = None,
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
@@ -386,11 +412,14 @@ def conv2d_backward(
     padding: Pair = None,
     dilation: Pair = None,
     groups: int | None = None,
+    tf32: bool | None = None,
+    cudnn: bool | None = None,
     dx: bool | None = None,
     dw: bool | None = None,
+    db: bool | None = None,
     backend: Backend = None,
     timeout_ms: int | None = None,
     out: Outputs = None,
 ) -> Invocation[ConvGradients]:
-    """The gradients of `conv2d`. `dx=False` leaves out dx, and `dw=False` both dw and db."""
+    """The gradients of `conv2d`. `dx=False` leaves out dx, `db=False` db, and `dw=False` dw and db."""
     return _invocation("conv2d_backward", locals(), _maker(ConvGradients))

@@ -24,6 +24,7 @@ class Detections:
 class Loss:
     loss: Tensor
     grad: Tensor | None = None
+    factors: Tensor | None = None
 
 
 @dataclass(eq=False)

@@ -25,7 +25,8 @@ def device(request, pool, way):
             pytest.skip(f"kilnd --backend cuda does not start: {refusal.log.strip()}")
         raise
     torch.manual_seed(0)
-    with client:
+    # Both sides then keep float32's precision. tests/python/gpu has the tests of TF32.
+    with client, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         kiln.use(client)
         yield request.param
         kiln.use(None)

@@ -99,7 +99,7 @@ def test_bad_arguments(device):
     with pytest.raises(ValueError, match="reduction"):
         kiln_ctc(logits, targets, frames, labels, reduction="average")
     with pytest.raises(ValueError, match="add up to the 12"):
-        kiln_ctc(logits, targets.flatten(), frames, labels)
+        kiln_ctc(logits, targets.flatten(), frames, labels.cpu())
     with pytest.raises(ValueError, match=r"expected \[T, B, V\]"):
         kiln_ctc(logits[None], targets, frames, labels)
     with pytest.raises(TypeError, match="integers"):

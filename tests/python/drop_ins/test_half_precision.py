@@ -84,3 +84,12 @@ def test_grad_scaler_skips_overflows_and_then_trains_as_the_peer_does(device, lo
     theirs = train(lambda logits, *rest, **options: loss.peer(logits.float(), *rest, **options))
     assert ours[0] == theirs[0] == [2.0**17] + [2.0**10] * 4
     assert_near(ours[1:], theirs[1:], 2**-9)
+
+
+@each_loss
+def test_many_halves_get_their_gradient_in_the_backward_pass(device, loss, requests, monkeypatch):
+    logits, *batch = loss.batch(device)
+    monkeypatch.setattr("kiln.torch._loss.MAX_WIDENED_HALVES", logits.numel() - 1)
+    found = step(loss.ours, logits.half(), *batch, scale=1024.0)
+    assert [request.get("grad", True) for request in requests] == [False, True]
+    assert_near(found[1:], step(loss.peer, logits.half().float(), *batch, scale=1024.0)[1:], 2**-11)

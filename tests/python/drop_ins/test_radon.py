@@ -111,5 +111,5 @@ def test_refusals(device):
         (ValueError, "sinogram: ", scanner.backproject, (image,)),
         (kiln.BadArgument, "filter: ", scanner.fbp, (image[:, :4], "box")),
     ]:
-        with pytest.raises(error, match=message):
+        with raises_by_the_next_wait(error, match=message):
             function(*arguments)

@@ -102,7 +102,7 @@ def test_what_kiln_would_answer_otherwise_is_left_to_the_library(device, request
         (undefined, {}),
     ]:
         assert max(assert_same_nms(own, conf_thres=0.02, **options)) > 0
-    assert not requests
+    assert len(requests) == (3 if device == "cuda" else 0)  # a GPU's boxes are judged after their NMS
 
 
 @pytest.mark.parametrize("upsample", [False, True])
@@ -181,3 +181,14 @@ def test_it_can_be_undone_and_names_an_unknown_version(library, monkeypatch):
     with pytest.raises(kiln.Unsupported, match=r"^found ultralytics 8\.4\.19, expected ultralytics 8\."):
         integration.enable()
     assert functions() == own
+
+
+@pytest.mark.parametrize("picture", [(640, 640, 3), (720, 1280, 3), (1081, 333, 3), (1, 4000, 3), (375, 500)])
+def test_boxes_leave_a_letterbox_as_in_the_library(device, picture):
+    rows = torch.from_numpy(np.random.default_rng(0).uniform(-50, 700, (50, 6))).float().to(device)
+
+    def run():
+        moved = rows.clone()
+        return moved, peer.library().utils.ops.scale_boxes(torch.Size((384, 640)), moved[:, :4], picture)
+
+    torch.testing.assert_close(*both(run), rtol=0, atol=0)

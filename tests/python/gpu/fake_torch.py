@@ -55,7 +55,7 @@ def posing_on_gpu(cuda: FakeLibcuda, values: Any) -> Any:
         cuda.run(0, 0)  # PyTorch's work follows the copies on its stream
         if function is torch.empty_like:
             return empty_strided(arguments[0], arguments[0].shape, arguments[0].stride())
-        if function in (torch.Tensor.to, torch.Tensor.new_empty):
+        if function in (torch.Tensor.to, torch.Tensor.float, torch.Tensor.new_empty):
             made = function(arguments[0].as_subclass(torch.Tensor), *arguments[1:], **(options or {}))
             return posing_on_gpu(cuda, made)
         return torch.Tensor.__torch_function__.__func__(kind, function, (kind,), arguments, options)

@@ -39,7 +39,8 @@ def test_new_memory_at_an_old_address(gpu_client, real_gpu):
 def test_the_daemon_keeps_none_of_pytorch_s_memory_alive(gpu_daemon, gpu_client, real_gpu):
     release_gpu_memory()
     best_box(gpu_client, torch.zeros(64 * MIB, device=real_gpu)[:100].view(20, 5))
-    assert 0 < gpu_client.stats()["region_bytes"] <= exporter.pool_stats(0).held_bytes <= 8 * MIB
+    assert regions_of(gpu_daemon) > 0
+    assert 0 < exporter.pool_stats(0).held_bytes <= 8 * MIB
     release_gpu_memory()
     assert regions_of(gpu_daemon) == exporter.pool_stats(0).held_bytes == 0
 

@@ -114,6 +114,12 @@ def _lengths_as_tensor(name: str, lengths: Any) -> Tensor:
         raise BadType(f"{name}: found {type(lengths).__name__}, expected integers ({failure})") from None
 
 
+def beside(values: Tensor, small: Any) -> Any:
+    """Under torch.compile, moves a list to the GPU of its values, since a CUDA graph cannot read the host."""
+    is_needed = is_compiling() and isinstance(small, Tensor) and values.is_cuda and not small.is_cuda
+    return small.to(values.device, non_blocking=True) if is_needed else small
+
+
 def packed_lengths(name: str, lengths: Lengths) -> Any:
     """A plain sequence of integers as a NumPy array, which is made in a fraction of a tensor's time."""
     if isinstance(lengths, (list, tuple)) and lengths and type(lengths[0]) is not bool:

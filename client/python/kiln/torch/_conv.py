@@ -1,5 +1,6 @@
 """The 2-D convolution, as torch.nn has it."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -115,22 +116,44 @@ def _memory_format(x: Tensor, w: Tensor) -> torch.memory_format:
     return torch.channels_last if is_last else torch.contiguous_format
 
 
+@functools.lru_cache(maxsize=1024)
+def _has_channels_last(x_shape: Any, x_strides: Any, w_shape: Any, w_strides: Any) -> bool:
+    """PyTorch's rule is slow to ask from Python. The benchmark rows `drawn-conv-*` gain from the cache."""
+    x, w = (
+        torch.empty_strided(*each, device="meta") for each in ((x_shape, x_strides), (w_shape, w_strides))
+    )
+    return _memory_format(x, w) is torch.channels_last
+
+
 def _empty(like: Tensor, shape: Any, memory_format: torch.memory_format) -> Tensor:
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=memory_format)
 
 
 def _results(method: str, parameters: dict[str, Any], names: tuple[str, ...]) -> dict[str, Tensor]:
     """The results that are named get the memory format of the call."""
-    if _memory_format(parameters["x"], parameters["w"]) == torch.contiguous_format:
+    x, w = parameters["x"], parameters["w"]
+    if not _has_channels_last(x.shape, x.stride(), w.shape, w.stride()):
         return call(method, parameters)
     found = call(method, parameters, dict.fromkeys(names, CHANNELS_LAST_ORDER))
-    return found | {
-        name: found[name].to(memory_format=torch.channels_last) for name in names if name in found
-    }
+    for name in names:
+        if name in found:
+            found[name] = found[name].to(memory_format=torch.channels_last)
+    return found
 
 
-def _options(stride: list[int], padding: list[int], dilation: list[int], groups: int) -> dict[str, Any]:
-    return {"stride": (*stride,), "padding": (*padding,), "dilation": (*dilation,), "groups": groups}
+def _options(
+    x: Tensor, stride: list[int], padding: list[int], dilation: list[int], groups: int
+) -> dict[str, Any]:
+    options = {"stride": (*stride,), "padding": (*padding,), "dilation": (*dilation,), "groups": groups}
+    if x.is_cuda:
+        options.update(tf32=x.dtype == torch.float32 and _allows_tf32(), cudnn=torch.backends.cudnn.enabled)
+    return options
+
+
+def _allows_tf32() -> bool:
+    """From PyTorch 2.9 on, the older setting cannot be read once the newer one has been used."""
+    cudnn: Any = torch.backends.cudnn
+    return bool(cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32)
 
 
 def _output_shape(x: Tensor, w: Tensor, stride: list[int], padding: list[int], dilation: list[int]) -> Any:
@@ -149,7 +172,7 @@ def _forward(
     dilation: list[int],
     groups: int,
 ) -> Tensor:
-    parameters = {"x": x, "w": w, "bias": bias, **_options(stride, padding, dilation, groups)}
+    parameters = {"x": x, "w": w, "bias": bias, **_options(x, stride, padding, dilation, groups)}
     return _results("conv2d", parameters, ("y",))["y"]
 
 
@@ -181,7 +204,9 @@ def _backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     needs_dx, needs_dw, needs_db = ctx.needs_input_grad[:3]
     dx = dw = db = None
     if needs_dx or needs_dw:
-        dx, dw, db = _conv_gradients(*ctx.saved_tensors, dy, needs_dx, needs_dw, *ctx.settings)
+        dx, dw, db = _conv_gradients(
+            *ctx.saved_tensors, dy, needs_dx, needs_dw, needs_dw and needs_db, *ctx.settings
+        )
     if needs_db and not needs_dw:  # the engine gives db only with dw, which costs far more
         db = dy.sum((0, 2, 3))
     return (
@@ -198,30 +223,34 @@ def _gradients(
     dy: Tensor,
     dx: bool,
     dw: bool,
+    db: bool,
     stride: list[int],
     padding: list[int],
     dilation: list[int],
     groups: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Gives dx if `dx` is set, and dw and db if `dw` is. The others are empty, since vmap takes no None."""
-    parameters = {"x": x, "w": w, "dy": dy, "dx": dx, "dw": dw, **_options(stride, padding, dilation, groups)}
+    """Gives those that are set, and db only with dw. The others are empty, since vmap takes no None."""
+    parameters = {"x": x, "w": w, "dy": dy, "dx": dx, "dw": dw, "db": db}
+    parameters |= _options(x, stride, padding, dilation, groups)
     found = _results("conv2d_backward", parameters, ("dx", "dw"))
     first, second, third = (found[name] if name in found else x.new_empty(0) for name in GRADIENTS)
     return first, second, third
 
 
-def _fake_gradients(x: Tensor, w: Tensor, dy: Tensor, dx: bool, dw: bool, *_: Any) -> tuple[Tensor, ...]:
+def _fake_gradients(
+    x: Tensor, w: Tensor, dy: Tensor, dx: bool, dw: bool, db: bool, *_: Any
+) -> tuple[Tensor, ...]:
     memory_format = _memory_format(x, w)
     return (
         _empty(x, x.shape, memory_format) if dx else x.new_empty(0),
         _empty(x, w.shape, memory_format) if dw else x.new_empty(0),
-        x.new_empty(w.shape[0] if dw else 0),
+        x.new_empty(w.shape[0] if db else 0),
     )
 
 
 def _save_gradients(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.save_for_backward(*inputs[:3])
-    ctx.has_dx, ctx.has_dw, *ctx.settings = inputs[3:]
+    ctx.has_dx, ctx.has_dw, ctx.has_db, *ctx.settings = inputs[3:]
     ctx.set_materialize_grads(False)
 
 
@@ -229,18 +258,19 @@ def _second_backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ..
     """dx is linear in w and dy, and dw in x and dy, so their gradients are the same two operators again."""
     (x, w, dy), settings = ctx.saved_tensors, ctx.settings
     needs_x, needs_w, needs_dy = ctx.needs_input_grad[:3]
-    of_dx, (of_dw, of_db) = grads[0] if ctx.has_dx else None, grads[1:] if ctx.has_dw else (None, None)
+    given = ctx.has_dx, ctx.has_dw, ctx.has_db
+    of_dx, of_dw, of_db = (grad if has else None for grad, has in zip(grads, given, strict=True))
     for_x = for_w = None
     terms = []
     if of_dx is not None:
-        for_w = _conv_gradients(of_dx, w, dy, False, True, *settings)[1] if needs_w else None
+        for_w = _conv_gradients(of_dx, w, dy, False, True, False, *settings)[1] if needs_w else None
         terms += [_conv(of_dx, w, None, *settings)] if needs_dy else []
     if of_dw is not None:
-        for_x = _conv_gradients(x, of_dw, dy, True, False, *settings)[0] if needs_x else None
+        for_x = _conv_gradients(x, of_dw, dy, True, False, False, *settings)[0] if needs_x else None
         terms += [_conv(x, of_dw, None, *settings)] if needs_dy else []
     if of_db is not None and needs_dy:
         terms.append(of_db[:, None, None].expand_as(dy))
-    return for_x, for_w, sum(terms[1:], terms[0]) if terms else None, *[None] * (2 + len(settings))
+    return for_x, for_w, sum(terms[1:], terms[0]) if terms else None, *[None] * (3 + len(settings))
 
 
 _conv = differentiable("conv2d", _forward, _fake_forward, _save, _backward)

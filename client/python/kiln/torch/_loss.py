@@ -9,8 +9,11 @@ from kiln.errors import BadArgument
 from kiln.torch._arguments import result_dtype
 from kiln.torch._host import fill
 
-# Past this size, a pass over an RNN-T gradient costs more than a second lattice does.
+# Past this size, a pass over a transducer's gradient costs more than a second call does.
 MAX_EARLY_RNNT_BYTES = 32 << 20
+FACTORS_PER_ROW = 4
+# Up to this many halves, a GPU widens them in less time than the host needs for a second call.
+MAX_WIDENED_HALVES = MAX_EARLY_RNNT_BYTES // 4
 
 
 class Batch(NamedTuple):
@@ -46,45 +49,89 @@ def wants_early_gradient(logits: Tensor, settings: Settings) -> bool:
     return settings.method == "ctc_loss" or logits.numel() * logits.element_size() <= MAX_EARLY_RNNT_BYTES
 
 
+def widened_if_small(logits: Tensor) -> Tensor:
+    """Lets few halves have an early gradient, in float32. The row `peer-rnnt-short-f16` gains from it."""
+    is_small = logits.element_size() == 2 and logits.is_cuda and logits.numel() <= MAX_WIDENED_HALVES
+    return logits.float() if is_small else logits
+
+
 def empty_loss(logits: Tensor, settings: Settings) -> Tensor:
     shape = (logits.shape[settings.axis],) if settings.reduction == "none" else ()
     return logits.new_empty(shape, dtype=result_dtype(logits))
 
 
+def empty_factors(logits: Tensor, batch: Batch) -> Tensor:
+    count = FACTORS_PER_ROW + (0 if batch.durations is None else len(batch.durations))
+    return logits.new_empty((*logits.shape[:-1], count), dtype=result_dtype(logits))
+
+
 def compute(
-    logits: Tensor, batch: Batch, settings: Settings, grad: Tensor | None, scale: Tensor | None = None
+    logits: Tensor,
+    batch: Batch,
+    settings: Settings,
+    grad: Tensor | None,
+    scale: Tensor | None = None,
+    factors: Tensor | None = None,
 ) -> Tensor:
-    """Gives the reduced loss, and writes its gradient times `scale` to `grad`, which may be the logits."""
-    method, reduction, blank, normalized, zero_infinity, clamp, fastemit, *_, axis = settings
-    labels, input_lengths, label_lengths, starts, durations = batch
+    """Gives the reduced loss, and writes its gradient times `scale` to `grad`, which may be the logits.
+
+    A transducer can write `factors` in its place, for `write_gradient`.
+    """
+    method, axis = settings.method, settings.axis
     loss = empty_loss(logits, settings)
+    parameters = _parameters(logits, batch, settings, scale)
+    parameters["normalized"], parameters["zero_infinity"] = settings.normalized, settings.zero_infinity
+    parameters["grad"] = grad is not None
+    if method == "rnnt_loss":
+        parameters.update(
+            fastemit=settings.fastemit,
+            topology=settings.topology,
+            delay_penalty=settings.delay_penalty,
+        )
+    elif method == "tdt_loss":
+        parameters.update(fastemit=settings.fastemit, durations=batch.durations, sigma=settings.sigma)
+    out = {"loss": loss if loss.ndim else loss.view(1)}
+    if grad is not None:
+        out["grad"] = grad.transpose(0, 1) if axis else grad
+    if factors is not None:
+        out["factors"], parameters["return_factors"] = factors, True
+    fill(method, parameters, out)
+    return loss
+
+
+def write_gradient(
+    logits: Tensor, batch: Batch, settings: Settings, grad: Tensor, scale: Tensor, factors: Tensor | None
+) -> None:
+    """With the forward pass's factors, it reads the logits once and needs no lattice."""
+    if factors is None:
+        compute(logits, batch, settings, grad, scale)
+    else:
+        fill(
+            "rnnt_gradient",
+            _parameters(logits, batch, settings, scale) | {"factors": factors},
+            {"grad": grad},
+        )
+
+
+def _parameters(logits: Tensor, batch: Batch, settings: Settings, scale: Tensor | None) -> dict[str, Any]:
+    """Those that a loss and its gradient share."""
+    labels, input_lengths, label_lengths, starts, _ = batch
+    reduction, axis, is_ctc = settings.reduction, settings.axis, settings.method == "ctc_loss"
     if reduction == "mean" and logits.shape[axis] == 0:  # a loss of NaN would spoil a running sum
         reduction = "sum"
-    if labels.ndim == 1 and method == "ctc_loss":
+    if is_ctc and labels.ndim == 1:
         labels, label_lengths = _bounded(labels, label_lengths, logits.shape[1 - axis])
-    parameters = {
+    return {
         "logits": logits.transpose(0, 1) if axis else logits,
         "labels": labels,
         "input_lengths": input_lengths,
         "label_lengths": label_lengths,
-        "blank": blank,
-        "normalized": normalized,
-        "zero_infinity": zero_infinity,
-        "reduction": "mean_by_length" if reduction == "mean" and method == "ctc_loss" else reduction,
-        "grad": grad is not None,
+        "blank": settings.blank,
+        "reduction": "mean_by_length" if reduction == "mean" and is_ctc else reduction,
         "grad_scale": scale if scale is None or scale.ndim else scale.view(1),
+        "clamp": settings.clamp if settings.clamp > 0 else None,
+        "starts": starts,
     }
-    if method != "ctc_loss":
-        parameters.update(clamp=clamp if clamp > 0 else None, fastemit=fastemit)
-    if method == "rnnt_loss":
-        parameters.update(starts=starts, topology=settings.topology, delay_penalty=settings.delay_penalty)
-    elif method == "tdt_loss":
-        parameters.update(durations=durations, sigma=settings.sigma)
-    out = {"loss": loss if loss.ndim else loss.view(1)}
-    if grad is not None:
-        out["grad"] = grad.transpose(0, 1) if axis else grad
-    fill(method, parameters, out)
-    return loss
 
 
 def scaled(early: Tensor, grad_output: Tensor, axis: int, reuse: bool) -> Tensor:

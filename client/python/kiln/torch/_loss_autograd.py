@@ -7,8 +7,26 @@ from torch import Tensor
 
 from kiln._dtypes import PLAIN
 from kiln.errors import BadArgument
-from kiln.torch._arguments import Lengths, as_integers, as_lengths, as_scalar, check_reduction, packed_lengths
-from kiln.torch._loss import Batch, Settings, compute, empty_loss, scaled, wants_early_gradient
+from kiln.torch._arguments import (
+    Lengths,
+    as_integers,
+    as_lengths,
+    as_scalar,
+    beside,
+    check_reduction,
+    packed_lengths,
+)
+from kiln.torch._loss import (
+    Batch,
+    Settings,
+    compute,
+    empty_factors,
+    empty_loss,
+    scaled,
+    wants_early_gradient,
+    widened_if_small,
+    write_gradient,
+)
 from kiln.torch._operator import first_order, register, with_gradient
 from kiln.torch._routing import is_eager, is_eager_backward
 
@@ -48,7 +66,8 @@ def differentiable_loss(
     if not eager:
         *options, axis = settings
         is_early = with_grad and wants_early_gradient(logits, settings)
-        loss = _traced_loss(logits.transpose(0, 1) if axis else logits, is_early, *batch, *options)[0]
+        lists = [beside(logits, part) for part in batch]
+        loss = _traced_loss(logits.transpose(0, 1) if axis else logits, is_early, *lists, *options)[0]
     elif with_grad:
         loss = _Loss.apply(logits, (batch, settings, inplace and _may_overwrite(logits)))
     else:
@@ -71,14 +90,18 @@ class _Loss(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, problem: tuple[Batch, Settings, bool]) -> Tensor:
         batch, settings, ctx.overwrites = problem
         ctx.settings = settings
-        if not ctx.overwrites and wants_early_gradient(logits, settings):
-            early = torch.empty_like(logits)
+        if not ctx.overwrites and wants_early_gradient(wide := widened_if_small(logits), settings):
+            early = torch.empty_like(wide)  # autograd rounds it to the logits' type, once it is scaled
             ctx.save_for_backward(early)
-            return compute(logits, batch, settings, early)
+            return compute(wide, batch, settings, early)
         # The batch's tensors go through autograd too, which notices if one is changed.
         ctx.arrays = [None if isinstance(part, Tensor) else part for part in batch]
-        ctx.save_for_backward(logits, *[part if isinstance(part, Tensor) else None for part in batch])
-        return compute(logits, batch, settings, None)
+        factors = None if settings.method == "ctc_loss" else empty_factors(logits, batch)
+        loss = compute(logits, batch, settings, None, None, factors)
+        ctx.save_for_backward(
+            logits, *[part if isinstance(part, Tensor) else None for part in batch], factors
+        )
+        return loss
 
     @staticmethod
     @first_order
@@ -89,6 +112,7 @@ class _Loss(torch.autograd.Function):
             return scaled(saved, grad_output, settings.axis, not _keeps_graph()), None
         if not tensors:
             return _traced_scaling(saved, grad_output, settings.axis), None
+        factors = tensors.pop()
         parts = [
             array if tensor is None else tensor for tensor, array in zip(tensors, ctx.arrays, strict=True)
         ]
@@ -102,7 +126,7 @@ class _Loss(torch.autograd.Function):
             torch.autograd.graph.increment_version(grad)  # stops any later operation that saved the logits
         else:
             grad = torch.empty_like(saved)
-        compute(saved, Batch(*parts), settings, grad, grad_output)
+        write_gradient(saved, Batch(*parts), settings, grad, grad_output, factors)
         return grad, None
 
 

@@ -66,37 +66,36 @@ def _nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: floa
             f"found boxes {list(boxes.shape)} and scores {list(scores.shape)}, expected [N, 4] and [N]"
         )
 
-    def kept(classes: Tensor | None) -> Tensor:
-        return _kept_indices(
-            {"boxes": boxes, "scores": scores, "classes": classes, "iou_threshold": min(iou_threshold, 1)}
-        )
-
     if idxs is None:
-        return kept(None)
+        return _kept_indices(boxes, scores, None, iou_threshold)
     if idxs.dtype in (torch.int32, torch.int64):
         try:
-            return kept(idxs)
+            return _kept_indices(boxes, scores, idxs, iou_threshold)
         except BadArgument as refusal:  # looking first would cost every call two kernels and a wait
             if "earlier call" in str(refusal) or (int(idxs.min()) >= 0 and int(idxs.max()) <= MAX_CLASS):
                 raise
-    return kept(_renumbered(idxs))
+    return _kept_indices(boxes, scores, _renumbered(idxs), iou_threshold)
 
 
-def _kept_indices(parameters: dict[str, Any]) -> Tensor:
-    boxes = parameters["boxes"]
-    capacity = boxes.shape[0]
+def _kept_indices(boxes: Tensor, scores: Tensor, classes: Tensor | None, iou_threshold: float) -> Tensor:
+    parameters = {
+        "boxes": boxes,
+        "scores": scores,
+        "classes": classes,
+        "iou_threshold": min(iou_threshold, 1),
+        "wide_indices": True,
+    }
     if not boxes.is_cuda:
-        return torch.from_numpy(fill("nms", parameters, {})["indices"].astype(np.int64))
-    indices = boxes.new_empty(capacity, dtype=torch.int32)
+        return torch.from_numpy(fill("nms", parameters, {})["indices"].copy())
+    capacity = boxes.shape[0]
+    indices = boxes.new_empty(capacity, dtype=torch.int64)
     out = {"indices": indices}
     if capacity >= MIN_BOXES_LEFT_ON_GPU:
-        parameters["scores"] = scores = torch_input(SCORES, parameters["scores"])[
-            0
-        ]  # integers may become float64
-        out.update(
-            classes=torch.empty_like(indices), scores=boxes.new_empty(capacity, dtype=result_dtype(scores))
-        )
-    return indices[: fill("nms", parameters, out)["counts"].item()].long()
+        # Integers may become float64.
+        parameters["scores"] = scores = torch_input(SCORES, scores)[0]
+        out["classes"] = boxes.new_empty(capacity, dtype=torch.int32)
+        out["scores"] = boxes.new_empty(capacity, dtype=result_dtype(scores))
+    return indices.resize_(fill("nms", parameters, out)["counts"].item())
 
 
 def _renumbered(idxs: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kiln.errors import BadArgument, BadType
-from kiln.torch._arguments import check_plain, check_tensors
+from kiln.torch._arguments import beside, check_plain, check_tensors
 from kiln.torch._host import Array, call
 from kiln.torch._layer import differentiable, is_autocast
 
@@ -156,7 +156,8 @@ def _as_angles(angles: Angles) -> Tensor:
     return tensor
 
 
-def _over_batch(values: Tensor, *problem: Any) -> Tensor:
+def _over_batch(values: Tensor, angles: Tensor, *settings: Any) -> Tensor:
+    problem = beside(values, angles), *settings
     # Autocast gets float32 since the engine refuses a float16 overflow, which GradScaler provokes on purpose.
     if is_autocast(values) or not values.is_floating_point():
         values = values.float()

@@ -10,6 +10,7 @@ from kiln.torch._arguments import (
     as_integers,
     as_lengths,
     as_scalar,
+    beside,
     check_floats,
     check_reduction,
     check_tensors,
@@ -52,9 +53,9 @@ def simple_loss(
     can_scale_later = settings.am_only_scale == 0 or reduction != "none"
     with_grad = torch.is_grad_enabled() and (am.requires_grad or lm.requires_grad) and can_scale_later
     batch = (
-        as_integers("targets", targets),
-        as_lengths("logit_lengths", logit_lengths),
-        as_lengths("target_lengths", target_lengths),
+        beside(am, as_integers("targets", targets)),
+        beside(am, as_lengths("logit_lengths", logit_lengths)),
+        beside(am, as_lengths("target_lengths", target_lengths)),
     )
     function: Any = _SimpleLoss.apply if is_eager(am, lm, *batch) else _traced_simple_loss
     losses, _, _, *pruning = function(am.to(dtype), lm.to(dtype), *batch, None, with_grad, *settings)
