@@ -55,6 +55,7 @@ def parse_arguments(known_rows: Sequence[str]) -> argparse.Namespace:
         metavar="MODULE_OR_FILE",
         help="also time this peer, as bench/common/outside_peers.py describes; may be repeated",
     )
+    parser.add_argument("--seed", type=int, default=0, help="of the shapes of the rows drawn-*; default: 0")
     parser.add_argument("--kiln-only", action="store_true", help="leave the peers out")
     parser.add_argument(
         "--daemon-args", nargs=argparse.REMAINDER, default=[], help="the rest of the line goes to kilnd"
@@ -124,13 +125,15 @@ def main() -> int:
         present(report, arguments)
         return 1 if report.failures else 0
 
-    setting = describe_machine() | {"input": workloads.SOURCE}
+    setting = describe_machine() | {"input": workloads.SOURCE, "seed": str(arguments.seed)}
     if arguments.smoke:
         os.environ[SMOKE_VARIABLE] = "1"
         setting["smoke run"] = "the answers are checked, and the times mean nothing"
     with open_stage(arguments.daemon_args, with_peers=not arguments.kiln_only) as stage:
         setting["daemon"] = shlex.join(["kilnd", *stage.arguments]) + f", version {stage.version}"
-        suites = choose_suites(replace(stage, outside_peers=arguments.peers), arguments.rows)
+        suites = choose_suites(
+            replace(stage, outside_peers=arguments.peers, seed=arguments.seed), arguments.rows
+        )
         report = Report(setting, stage.gpu)
         try:
             measure(suites, stage, report.seconds)

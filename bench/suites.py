@@ -1,7 +1,8 @@
 """Every suite of the benchmark, in the order in which they run.
 
 A suite lies in its operator family's folder, or in mixed/ if it times several families. embedded/ times the
-client that needs no daemon. common/ holds what they share, and floors/ finds the least time that the machine
+client that needs no daemon, and shapes/ holds every operator to its strongest peer.
+common/ holds what they share, and floors/ finds the least time that the machine
 allows each row.
 """
 
@@ -22,11 +23,13 @@ from bench.nms.post_processing import PostProcessingSuite
 from bench.nms.suite import CpuOnlyNmsSuite, NmsSuite
 from bench.nms.variants import CpuOnlyVariantSuite, VariantSuite
 from bench.radon.suite import CpuOnlyRadonSuite, RadonSuite
+from bench.shapes.suite import DrawnSuite, PeerSuite
 
 # Several suites share one daemon, whose router remembers them, so figures compare only within one order.
 SUITES: tuple[type[Suite], ...] = (
     BusySuite,
     CpuOnlyNmsSuite,
+    DrawnSuite,
     DropInSuite,
     EmbeddedSuite,
     Float64Suite,
@@ -39,6 +42,7 @@ SUITES: tuple[type[Suite], ...] = (
     LossSuite,
     CpuOnlyLossSuite,
     NmsSuite,
+    PeerSuite,
     PostProcessingSuite,
     ProbesSuite,
     SpeechSuite,

@@ -67,8 +67,8 @@ shards() {
 
 # sanitize_daemon TOOL runs the daemon under it, for the operators whose references are in Python alone.
 sanitize_daemon() {
-    job "$1-daemon" env KILN_DAEMON_PREFIX="compute-sanitizer --tool $1 --error-exitcode 1" "${pytest[@]}" \
-        -m "gpu and not embedded" -k "not long and not device" tests/daemon/test_{nms_steps,masks,loss_topologies,tdt,decode}.py
+    job "$1-daemon" env KILN_DAEMON_PREFIX="compute-sanitizer --tool $1 --error-exitcode 1 --require-cuda-init no" \
+        "${pytest[@]}" -n 6 -m "gpu and not embedded" -k "not long and not device" tests/daemon/test_{nms_steps,masks,loss_topologies,tdt,decode}.py
 }
 
 [[ ${1:-} != -* ]] || { usage && exit 2; }
@@ -113,7 +113,7 @@ for way in cuda whole; do
     shards racecheck nms $way 1 4
     shards racecheck loss $way 1 2
     shards racecheck radon $way 1 1
-    shards racecheck conv $way 1 1
+    shards racecheck conv $way 1 2
 done
 end_stage
 [ $started -gt 0 ] || { usage && exit 2; }

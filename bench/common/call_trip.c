@@ -15,6 +15,12 @@ static void set_argument(kiln_call *call, const trip_argument *argument) {
     case ARGUMENT_INTEGER:
         kiln_set_int(call, argument->name, argument->integer);
         break;
+    case ARGUMENT_FLOAT:
+        kiln_set_float(call, argument->name, argument->real);
+        break;
+    case ARGUMENT_BOOL:
+        kiln_set_bool(call, argument->name, argument->integer);
+        break;
     case ARGUMENT_STRING:
         kiln_set_string(call, argument->name, argument->string);
         break;

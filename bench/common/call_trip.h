@@ -8,13 +8,16 @@ typedef enum argument_kind {
     ARGUMENT_INPUT,
     ARGUMENT_OUTPUT,
     ARGUMENT_INTEGER,
-    ARGUMENT_STRING
+    ARGUMENT_STRING,
+    ARGUMENT_FLOAT,
+    ARGUMENT_BOOL
 } argument_kind;
 
 typedef struct trip_argument {
     const char *name;
     argument_kind kind;
     int64_t integer;
+    double real;
     const char *string;
     kiln_tensor tensor;
 } trip_argument;

@@ -11,7 +11,7 @@ from tests.support import libkiln
 from tests.support.settings import BUILD
 from tests.support.tensors import Array, address
 
-INPUT, OUTPUT, INTEGER, STRING = range(4)
+INPUT, OUTPUT, INTEGER, STRING, FLOAT, BOOL = range(6)
 
 
 class ClientSteps(Structure):
@@ -23,6 +23,7 @@ class TripArgument(Structure):
         ("name", c_char_p),
         ("kind", c_int),
         ("integer", c_int64),
+        ("real", c_double),
         ("string", c_char_p),
         ("tensor", libkiln.Tensor),
     )
@@ -49,7 +50,7 @@ def timing_loops() -> ctypes.CDLL:
 def trip_of(
     client: libkiln.Client,
     method: str,
-    arguments: Mapping[str, libkiln.Tensor | int | str],
+    arguments: Mapping[str, libkiln.Tensor | float | str],
     outputs: Mapping[str, libkiln.Tensor],
     reply: str | None,
     items: int,
@@ -75,9 +76,11 @@ def time_trips(
     return list(times), replies
 
 
-def _argument(name: str, value: libkiln.Tensor | int | str) -> TripArgument:
+def _argument(name: str, value: libkiln.Tensor | float | str) -> TripArgument:
     if isinstance(value, str):
         return TripArgument(name.encode(), STRING, string=value.encode())
     if isinstance(value, int):
-        return TripArgument(name.encode(), INTEGER, value)
+        return TripArgument(name.encode(), BOOL if isinstance(value, bool) else INTEGER, value)
+    if isinstance(value, float):
+        return TripArgument(name.encode(), FLOAT, real=value)
     return TripArgument(name.encode(), INPUT, tensor=value)

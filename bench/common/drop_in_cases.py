@@ -14,7 +14,7 @@ NO_LOSS = "no loss"
 
 
 def is_peer(side: str) -> bool:
-    return side not in (KILN, FROM_LOGITS, NO_LOSS)
+    return not side.startswith(KILN) and side != NO_LOSS
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Row:
 
     @property
     def wrong(self) -> list[str]:
-        return [name for name in (KILN, FROM_LOGITS) if name in self.sides and not self.sides[name].right]
+        return [name for name, found in self.sides.items() if name.startswith(KILN) and not found.right]
 
     def median(self, side: str) -> str:
         if side in self.wrong:

@@ -108,3 +108,20 @@ class CallSide:
         if self._device == "cuda":
             self._counter.add_(1)
             torch.cuda.synchronize()
+
+
+class KernelSide(CallSide):
+    """The GPU's time for a call's kernels. The calls are enqueued while the GPU is kept busy."""
+
+    CALLS = 3
+    BUSY_CYCLES = 10_000_000
+
+    def _sample(self) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(self.BUSY_CYCLES)
+        start.record()
+        for _ in range(self.CALLS):
+            self._answer = self._call()
+        end.record()
+        end.synchronize()
+        return float(1000 * start.elapsed_time(end) / self.CALLS)

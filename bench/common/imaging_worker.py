@@ -20,7 +20,7 @@ BUDGET_S = {"cuda": 0.1, "cpu": 1.0}
 # The daemon's first requests for a shape each profile one tactic, and must not be timed.
 TUNING_CALLS = 20
 
-ROUNDING = {"f32": 0, "f16": 2**-11}
+ROUNDING = {"f32": 0, "f16": 2**-11, "bf16": 2**-8}
 
 
 class Problem(Protocol):

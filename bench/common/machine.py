@@ -7,7 +7,16 @@ import subprocess
 from importlib import metadata
 from pathlib import Path
 
-PACKAGES = ("numpy", "msgpack", "torch", "torchvision", "torchaudio", "onnxruntime")
+PACKAGES = (
+    "numpy",
+    "msgpack",
+    "torch",
+    "torchvision",
+    "torchaudio",
+    "onnxruntime",
+    "openvino",
+    "ultralytics",
+)
 
 
 def describe_machine() -> dict[str, str]:

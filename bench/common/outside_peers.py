@@ -9,13 +9,20 @@ padded_nms(head, settings)
     holds score_threshold, iou_threshold and max_total, M. The results are `counts` [B], `classes` [B, M] and
     `boxes` [B, M, 4].
 
-These two jobs give a library's own calls in place of a Prepared, or None for a device that it lacks:
+These jobs give a library's own calls in place of a Prepared, or None for a device that it lacks:
 
 k2_losses(device)
     An object with k2's rnnt_loss_smoothed, get_rnnt_prune_ranges, do_rnnt_pruning and rnnt_loss_pruned.
 
 tdt_loss(device, blank, durations, sigma)
     A function of the logits, labels, input lengths and label lengths, which gives the sum of the losses.
+
+rnnt_loss(device, blank)
+    A function of the same four, which gives each item's loss.
+
+radon(side, angles, detectors)
+    For a parallel beam on the GPU, an object with `forward(images)` and `backward(sinograms)`. They give None
+    for a batch that they do not take.
 """
 
 import argparse

@@ -18,6 +18,7 @@ class Stage:
     gpu: bool
     with_peers: bool = True
     outside_peers: Sequence[str] = ()  # see outside_peers.py
+    seed: int = 0  # of the drawn shapes
 
     @property
     def peer_threads(self) -> int | None:

@@ -27,45 +27,50 @@ class TargetSuite(Suite):
 
     def __init__(self, stage: Stage, rows: Sequence[str]) -> None:
         super().__init__(stage, rows)
-        self._measured: dict[str, Row] = {}
+        self.cases = self.CASES
+        self.measured: dict[str, Row] = {}
 
     def time_kiln(self) -> None:
         """Also times the peers, by turns with kiln."""
         stage = self.stage
         with Session(stage.arguments, self.WORKER) as session:
             for name in self.rows:
-                if self.CASES[name].on_gpu and not stage.gpu:
+                if self.cases[name].on_gpu and not stage.gpu:
                     continue
                 with self.attempt(name):
-                    row = session.ask("time_row", self.CASES[name], stage.with_peers, stage.outside_peers)
-                    self._measured[name] = row
+                    row = self.ask(session, self.cases[name])
+                    self.measured[name] = row
                     row.announce(name)
+
+    def ask(self, session: Session, case: Case) -> Row:
+        row: Row = session.ask("time_row", case, self.stage.with_peers, self.stage.outside_peers)
+        return row
 
     def records(self) -> dict[str, Any]:
         return {
             name: asdict(row) | {"ratio": row.ratio(KILN), "met": self._met(name)}
-            for name, row in self._measured.items()
+            for name, row in self.measured.items()
         }
 
     def markdown(self) -> str:
         note = "" if self.stage.gpu else " The rows for a GPU are missing, as there is none."
-        return f"{self.LEGEND}{note}\n\n{markdown.table([self._cells(name) for name in self._measured])}"
+        return f"{self.LEGEND}{note}\n\n{markdown.table([self.cells(name) for name in self.measured])}"
 
     def _met(self, name: str) -> bool | None:
-        row, case = self._measured[name], self.CASES[name]
+        row, case = self.measured[name], self.cases[name]
         ratio = row.ratio(KILN)
         if case.max_us is not None and KILN in row.sides:
             return row.sides[KILN].timing.median_us <= case.max_us and not row.wrong
         return None if ratio is None or case.target is None else ratio >= case.target and not row.wrong
 
-    def _cells(self, name: str) -> dict[str, str]:
-        row, met = self._measured[name], self._met(name)
-        case, peer = self.CASES[name], row.fastest_peer
+    def cells(self, name: str) -> dict[str, str]:
+        row, met = self.measured[name], self._met(name)
+        case, peer = self.cases[name], row.fastest_peer
         return {
             "Row": name,
             "kiln": row.median(KILN),
             "Peer": f"{row.median(peer)}, {peer}" if peer else "-",
-            "Ratio": markdown.ratio(row.ratio(KILN), 1),
+            "Ratio": markdown.ratio(row.ratio(KILN)),
             "Target": f"{case.max_us:,.0f} µs" if case.max_us else markdown.ratio(case.target, 1),
             "Met": "-" if met is None else markdown.yes_or_no(met),
             "kiln's answer": row.sides[KILN].answer if KILN in row.sides else "failed",

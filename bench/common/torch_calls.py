@@ -21,19 +21,27 @@ from tests.support.gpu_block import Allocation
 from tests.support.settings import PATIENCE_S
 from tests.support.tensors import DTYPES, Array
 
-TORCH_TYPES = {"f32": torch.float32, "f16": torch.float16, "i32": torch.int32}
+TORCH_TYPES = {
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f64": torch.float64,
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "u8": torch.uint8,
+}
 TYPE_NAMES = {dtype: name for name, dtype in TORCH_TYPES.items()}
 
 
 @dataclass(frozen=True)
 class Call:
-    """Its tensors are contiguous. `reply` names any result, one f32 an item, that comes in the reply."""
+    """Its tensors are dense. `reply` names any result, one f32 an item, that comes in the reply."""
 
     method: str
     inputs: Mapping[str, Any]
     outputs: Mapping[str, Any]
     reply: str | None = "loss"
-    integers: Mapping[str, int] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def items(self) -> int:
@@ -71,11 +79,13 @@ class Caller(ABC):
 
 
 class CallerInC(Caller):
-    """`clean_up` releases the caller's regions."""
+    """`clean_up` releases the caller's regions. With no socket it is embedded, and each call waits."""
 
-    def __init__(self, clean_up: ExitStack, socket_path: Path, calls: Sequence[Call]) -> None:
+    def __init__(self, clean_up: ExitStack, socket_path: Path | None, calls: Sequence[Call]) -> None:
         self._clean_up, self._socket_path = clean_up, socket_path
-        self._client = clean_up.enter_context(libkiln.Client(socket_path))
+        self._client = clean_up.enter_context(
+            libkiln.Client(socket_path) if socket_path else libkiln.Client.embedded()
+        )
         self._mapped: set[int] = set()
         super().__init__(calls)
         self._trips = [self._trip_of(call) for call in self.calls]
@@ -87,6 +97,7 @@ class CallerInC(Caller):
         return times
 
     def split(self, usual: Timing) -> Split:
+        assert self._socket_path
         return split_time(self._socket_path, lambda steps: partial(self.sample, steps=steps), usual)
 
     def _map(self, allocation: Allocation) -> None:
@@ -94,9 +105,11 @@ class CallerInC(Caller):
         self._clean_up.callback(libkiln.library().kiln_region_unmap, region, int(PATIENCE_S * 1000))
 
     def _share(self, tensor: Any) -> Any:
+        if not self._socket_path:
+            return tensor
         if not tensor.is_cuda:
             buffer = self._client.region(tensor.nbytes).empty(tensor.shape, DTYPES[TYPE_NAMES[tensor.dtype]])
-            return torch.from_numpy(buffer).copy_(tensor)
+            return torch.from_numpy(buffer).view(tensor.dtype).copy_(tensor)
         # PyTorch puts several tensors into one allocation.
         allocation = driver().allocation_holding(tensor.data_ptr())
         if allocation.base not in self._mapped:
@@ -107,7 +120,7 @@ class CallerInC(Caller):
     def _trip_of(self, call: Call) -> CallTrip:
         inputs = {name: _tensor_of(tensor) for name, tensor in call.inputs.items()}
         outputs = {name: _tensor_of(tensor) for name, tensor in call.outputs.items()}
-        arguments: dict[str, libkiln.Tensor | int] = {**inputs, **call.integers}
+        arguments: dict[str, libkiln.Tensor | float] = {**inputs, **call.settings}
         return trip_of(self._client, call.method, arguments, outputs, call.reply, call.items)
 
 
@@ -116,6 +129,7 @@ class CallerInPython(Caller):
 
     def __init__(self, clean_up: ExitStack, socket_path: Path, calls: Sequence[Call]) -> None:
         self._client = clean_up.enter_context(kiln.Client(socket_path))
+        self._is_on_gpu = any(tensor.is_cuda for tensor in calls[0].inputs.values())
         super().__init__(calls)
 
     def sample(self, count: int) -> Sequence[float]:
@@ -124,9 +138,11 @@ class CallerInPython(Caller):
     def _go_round(self) -> list[Any]:
         replies = []
         for call in self.calls:
-            results = self._client.call(call.method, out=call.outputs, **call.inputs, **call.integers)
+            results = self._client.call(call.method, out=call.outputs, **call.inputs, **call.settings)
             if call.reply:
                 replies.append(results[call.reply])
+        if self._is_on_gpu:  # results are copied to the caller's tensors on its stream
+            torch.cuda.synchronize()
         return replies
 
     def _share(self, tensor: Any) -> Any:
@@ -137,6 +153,7 @@ def _tensor_of(tensor: Any) -> libkiln.Tensor:
     dtype = list(DTYPES).index(TYPE_NAMES[tensor.dtype])
     described = libkiln.Tensor(dtype=dtype, rank=tensor.dim(), data=tensor.data_ptr())
     described.shape[: tensor.dim()] = list(tensor.shape)
+    described.strides[: tensor.dim()], described.strided = tensor.stride(), not tensor.is_contiguous()
     return described
 
 
@@ -144,4 +161,4 @@ def poison_outputs(calls: Sequence[Call]) -> None:
     """Fills the outputs with NaN or -1, so that an earlier call's answer cannot pass for the next one's."""
     for call in calls:
         for tensor in call.outputs.values():
-            tensor.fill_(math.nan if tensor.is_floating_point() else -1)
+            tensor.fill_(math.nan if tensor.is_floating_point() else -1 if tensor.is_signed() else 255)

@@ -36,8 +36,12 @@ def loss_sides(workload: str, device: str) -> Makers:
 
 
 def align_sides(workload: str, device: str) -> Makers:
+    return alignment_sides(shape_of(workload, device), device)
+
+
+def alignment_sides(shape: Shape, device: str) -> Makers:
     """One item, which is all that torchaudio takes."""
-    problem = AlignProblem(loss_cases.Case(shape_of(workload, device), device=device))
+    problem = AlignProblem(loss_cases.Case(shape, device=device))
     log_probs, labels = problem.logits[:1].log_softmax(-1), problem.spelling["labels"][:1]
     wide = log_probs.double().cpu()
     best = float(forced_align(wide, labels.cpu())[1].sum())

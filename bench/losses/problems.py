@@ -117,7 +117,7 @@ class PrunedProblem(Problem):
                     "lm_grad": torch.empty_like(self._lm),
                     "starts": starts,
                 },
-                integers={"prune_width": PRUNE_WIDTH},
+                settings={"prune_width": PRUNE_WIDTH},
             ),
             Call(
                 "rnnt_loss",

@@ -38,11 +38,13 @@ class Worker(BaseWorker):
         torch.manual_seed(0)
         device, peers = "cuda" if case.on_gpu else "cpu", [outside_peers.load(file) for file in peer_files]
         if case.job == PRUNED:
-            makers = _pruned_sides(SHAPES[f"rnnt_{case.workload}"], device, peers)
+            makers = pruned_sides(SHAPES[f"rnnt_{case.workload}"], device, peers)
         elif case.job == TDT:
-            makers = _tdt_sides(SHAPES[f"rnnt_{case.workload}"], device, peers)
+            makers = tdt_sides(SHAPES[f"rnnt_{case.workload}"], device, peers)
         else:
-            makers = _decoding_sides(BEAM if case.workload == "beam" else None, device)
+            makers = decoding_sides(
+                BEAM if case.workload == "beam" else None, model_like_log_probs(*DECODED_SHAPE).to(device)
+            )
         row = time_sides({name: makers[name] for name in makers if with_peers or name == KILN})
         kiln.default_client().synchronize()
         return row
@@ -63,7 +65,7 @@ def _gradient_judge(expected: Sequence[Any], is_kiln: bool) -> Callable[[Any], t
     return judge
 
 
-def _pruned_sides(shape: Shape, device: str, peers: Sequence[ModuleType]) -> Makers:
+def pruned_sides(shape: Shape, device: str, peers: Sequence[ModuleType]) -> Makers:
     """Both losses, and the ranges between them. The joiner is not timed, so its logits are given."""
     sizes = (shape.frames,), (shape.labels + 1,), (shape.frames, PRUNE_RANGE)
     am, lm, logits = (
@@ -80,25 +82,41 @@ def _pruned_sides(shape: Shape, device: str, peers: Sequence[ModuleType]) -> Mak
         pruned = library.rnnt_loss_pruned(logits, labels, ranges, 0, boundary, reduction="sum")
         return ranges, torch.autograd.grad(simple + pruned, (am, lm, logits))
 
+    lengths = boundary[:, 3], boundary[:, 2]
+
+    def run_own(_: Any) -> Any:
+        simple, starts = kiln.torch.rnnt_simple_loss(
+            am, lm, labels, *lengths, 0, "sum", prune_width=PRUNE_RANGE, lm_only_scale=LM_ONLY_SCALE
+        )
+        assert starts is not None
+        pruned = kiln.torch.rnnt_pruned_loss(logits, labels, *lengths, starts, 0, reduction="sum")
+        return starts, torch.autograd.grad(simple + pruned, (am, lm, logits))
+
     of_simple = loss_reference.rnnt_simple_loss(*_first_item(am, lm, labels), lm_only_scale=LM_ONLY_SCALE)
 
     def side(library: Any) -> CallSide | None:
         def judge(found: Any) -> tuple[str, bool]:
             own_logits, own_labels, ranges = _first_item(logits, labels, found[0])
-            of_pruned = loss_reference.rnnt_loss(own_logits, own_labels, starts=ranges[:, :, 0])
+            of_pruned = loss_reference.rnnt_loss(
+                own_logits, own_labels, starts=ranges.reshape(1, shape.frames, -1)[:, :, 0]
+            )
             return _gradient_judge(
-                [of_simple["am_grad"], of_simple["lm_grad"], of_pruned["grad"]], library is k2
+                [of_simple["am_grad"], of_simple["lm_grad"], of_pruned["grad"]], library in (k2, kiln.torch)
             )(found[1])
 
-        return CallSide(device, partial(run, library), judge) if library else None
+        return (
+            CallSide(device, partial(run_own if library is kiln.torch else run, library), judge)
+            if library
+            else None
+        )
 
     others = {
         each.NAME: partial(side, each.k2_losses(device)) for each in peers if hasattr(each, "k2_losses")
     }
-    return {KILN: partial(side, k2), **others}
+    return {KILN: partial(side, kiln.torch), f"{KILN}, as k2": partial(side, k2), **others}
 
 
-def _tdt_sides(shape: Shape, device: str, peers: Sequence[ModuleType]) -> Makers:
+def tdt_sides(shape: Shape, device: str, peers: Sequence[ModuleType]) -> Makers:
     logits = torch.randn(*shape.logits[:3], shape.classes + len(DURATIONS), device=device, requires_grad=True)
     blank = shape.classes - 1
     labels = torch.randint(blank, (shape.batch, shape.labels), device=device)
@@ -129,11 +147,14 @@ def _tdt_sides(shape: Shape, device: str, peers: Sequence[ModuleType]) -> Makers
     return {KILN: partial(side, ours, True), **others}
 
 
-def _decoding_sides(beam: int | None, device: str) -> Makers:
-    """The input is like a model's: one class leads each frame, and in most frames that is the blank."""
-    batch, frames, classes = DECODED_SHAPE
-    leaders = torch.randint(1, classes, (batch, frames, 1)) * (torch.rand(batch, frames, 1) < 0.3)
-    log_probs = (2 * torch.randn(DECODED_SHAPE)).scatter_(2, leaders, 10).log_softmax(2).to(device)
+def model_like_log_probs(*shape: int) -> Tensor:
+    """One class leads each frame, and in most frames that is the blank."""
+    leaders = torch.randint(1, shape[2], (*shape[:2], 1)) * (torch.rand(*shape[:2], 1) < 0.3)
+    return (2 * torch.randn(shape)).scatter_(2, leaders, 10).log_softmax(2)
+
+
+def decoding_sides(beam: int | None, log_probs: Tensor) -> Makers:
+    (batch, frames, _), device = log_probs.shape, log_probs.device.type
     decode = partial(kiln.default_client().ctc_decode, normalized=True, beam=beam)
     expected = decode(log_probs)
     spelled = [[token for token in row if token >= 0] for row in expected.tokens[:, 0].tolist()]
@@ -159,7 +180,7 @@ def _decoding_sides(beam: int | None, device: str) -> Makers:
         return ours | {
             "flashlight": partial(peer_side, partial(_search_in_flashlight, log_probs.numpy(), beam))
         }
-    return ours | {"torchaudio": lambda: peer_side(_search_in_torchaudio(log_probs, beam))}
+    return ours
 
 
 def _greedy_in_torch(log_probs: Tensor) -> list[Tensor]:
@@ -181,12 +202,3 @@ def _search_in_flashlight(log_probs: Any, beam: int) -> list[list[int]]:
             for part in threads.map(search, np.array_split(log_probs, CPU_ONLY_THREADS))
             for tokens in part
         ]
-
-
-def _search_in_torchaudio(log_probs: Tensor, beam: int) -> Callable[[], Any]:
-    from torchaudio.models.decoder import cuda_ctc_decoder
-
-    batch, frames, classes = log_probs.shape
-    decoder = cuda_ctc_decoder([str(label) for label in range(classes)], 1, beam, 1.0)
-    lengths = torch.full((batch,), frames, dtype=torch.int32, device=log_probs.device)
-    return lambda: [hypotheses[0].tokens for hypotheses in decoder(log_probs, lengths)]

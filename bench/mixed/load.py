@@ -8,7 +8,7 @@ from typing import Any
 from bench.common import markdown
 from bench.common.stage import Stage
 from bench.common.suite import Suite
-from bench.mixed import load_rows
+from bench.mixed import fleet, load_rows
 from bench.mixed.load_rows import Finding
 
 
@@ -61,13 +61,24 @@ SCENARIOS = {
         load_rows.batching,
         needs_gpu=True,
     ),
+    "load-fleet": Scenario(
+        f"{load_rows.CLIENTS} Python processes of serve, against as many that run torchvision on the GPU",
+        "-",
+        fleet.fleet,
+        needs_gpu=True,
+    ),
+    "load-paced": Scenario(
+        f"the daemon's CPU time for {fleet.FRAMES_PER_SECOND} frames of serve a second, against spin-us 0",
+        f"≤ {fleet.MAX_CPU_TIME_RATIO}x",
+        fleet.paced,
+    ),
     "load-idle": Scenario("one silent connection", "no CPU, to within a clock tick", load_rows.idle),
 }
 
 
 class LoadSuite(Suite):
     ROWS = tuple(SCENARIOS)
-    SMOKE_ROWS = ("load-clients", "load-pipelined", "load-mapping", "load-idle")
+    SMOKE_ROWS = ("load-clients", "load-pipelined", "load-mapping", "load-paced", "load-idle")
 
     def __init__(self, stage: Stage, rows: Sequence[str]) -> None:
         super().__init__(stage, rows)

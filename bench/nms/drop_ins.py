@@ -26,13 +26,13 @@ IMAGES_PER_CALL = (1, 2, 4, 8)
 
 
 def nms_sides(name: str, device: str) -> Makers:
-    request = _candidates(name)
+    request = candidates_of(name)
     del request["classes"]
-    return _sides(request, device, {KILN: kiln.torch.nms, TORCHVISION: ops.nms})
+    return sides_of(request, device, {KILN: kiln.torch.nms, TORCHVISION: ops.nms})
 
 
 def batched_nms_sides(name: str, device: str) -> Makers:
-    return _sides(_candidates(name), device, {KILN: kiln.torch.batched_nms, TORCHVISION: ops.batched_nms})
+    return sides_of(candidates_of(name), device, {KILN: kiln.torch.batched_nms, TORCHVISION: ops.batched_nms})
 
 
 def yolo_sides(images: str, device: str) -> Makers:
@@ -82,7 +82,7 @@ def _post_process(rows: Any, threshold: float) -> tuple[Any, Any, Any]:
     return boxes[kept], scores[kept], found[kept]
 
 
-def _candidates(name: str) -> Request:
+def candidates_of(name: str) -> Request:
     """As torchvision takes them: those past the score's threshold, each with one score and class."""
     request = workload(name, True)
     found = next(reference.candidates(batched(request)))
@@ -95,7 +95,7 @@ def _candidates(name: str) -> Request:
     }
 
 
-def _sides(request: Request, device: str, functions: dict[str, Callable[..., Any]]) -> Makers:
+def sides_of(request: Request, device: str, functions: dict[str, Callable[..., Any]]) -> Makers:
     expected = reference_answer(request)["indices"].tolist()
     names = [name for name in ("boxes", "scores", "classes") if name in request]
     arguments = *(torch.from_numpy(request[name]).to(device) for name in names), request["iou_threshold"]

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from bench.common.timing import Timing, measure, sampler_of
@@ -18,6 +19,12 @@ BRIEF_S = 0.02
 
 # A call on the CPU may take this long even when it can no longer be the fastest.
 PATIENCE_S = 0.6
+
+# Each has its module in tests/support. OpenVINO is left out where it is not installed.
+CPU_LIBRARIES = ({"OpenVINO": "openvino_peer"} if find_spec("openvino") else {}) | {
+    "ONNX Runtime": "onnxruntime_peer",
+    "torchvision CPU": "torchvision_peer",
+}
 
 
 @dataclass(frozen=True)
@@ -37,9 +44,9 @@ def time_peers(request: Request, expected: Result, gpu: bool, threads: int | Non
     times: list[PeerTime] = []
     if gpu:
         _time_library(times, "torchvision GPU", "torchvision_peer", request, expected, device="cuda")
-    if "cut" not in request:
-        _time_library(times, "ONNX Runtime", "onnxruntime_peer", request, expected, threads=threads)
-    _time_library(times, "torchvision CPU", "torchvision_peer", request, expected, threads=threads)
+    for library, module in CPU_LIBRARIES.items():
+        if "cut" not in request or module == "torchvision_peer":
+            _time_library(times, library, module, request, expected, threads=threads)
     return times
 
 

@@ -32,9 +32,9 @@ class RadonProblem:
         request = self.geometry.request(method, self.values)
         request["angles"] = torch.from_numpy(self.geometry.angles).to(self.case.device)
         inputs = {name: value for name, value in request.items() if torch.is_tensor(value)}
-        integers = {name: value for name, value in request.items() if name not in inputs}
+        settings = {name: value for name, value in request.items() if name not in inputs}
         outputs = {"sinogram" if method == "radon" else "image": torch.empty_like(self.values)}
-        return Call(method, inputs, outputs, None, integers)
+        return Call(method, inputs, outputs, None, settings)
 
     def error_of(self, method: str, results: Mapping[str, Any]) -> float:
         [got] = results.values()

@@ -1,6 +1,7 @@
 """NMS by ONNX Runtime on the CPU. It is handed float32 scores in its own layout, at no charge."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -10,26 +11,32 @@ from tests.support.layouts import batched
 from tests.support.peer import Peer
 from tests.support.tensors import Array, Request, to_float32
 
+Runner = Callable[[dict[str, Array]], Array]  # from the model's inputs to its result
+
 
 def peers(request: Request, threads: int | None = None) -> list[Peer]:
+    return [model_peer(request, partial(_runner, threads))]
+
+
+def model_peer(request: Request, runner_of: Callable[[bytes], Runner]) -> Peer:
     request = batched(request)
     boxes = np.ascontiguousarray(to_float32(request["boxes"]))
     scores = np.ascontiguousarray(to_float32(request["scores"]).transpose(0, 2, 1))
-    session = _session(request, threads)
+    runner = runner_of(_model(request))
     inputs = {"boxes": boxes, "scores": scores}
 
     def run() -> Array:
-        selected: Array = session.run(["selected"], inputs)[0]
+        selected = runner(inputs)
         return (
             _best_of_each_image(selected, scores, request["max_total"])
             if "max_total" in request
             else selected
         )
 
-    return [Peer("per class", run, lambda rows: {(image, box, label) for image, label, box in rows.tolist()})]
+    return Peer("per class", run, lambda rows: {(image, box, label) for image, label, box in rows.tolist()})
 
 
-def _session(request: Request, threads: int | None) -> Any:
+def _model(request: Request) -> bytes:
     # No class can have more in the result than the whole image.
     per_class = min(request.get(cap, request["boxes"].shape[1]) for cap in ("max_per_class", "max_total"))
     constants = {
@@ -45,19 +52,24 @@ def _session(request: Request, threads: int | None) -> Any:
     graph = helper.make_graph(
         [node],
         "nms",
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 3) for name in ("boxes", "scores")],
+        [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None, last])
+            for name, last in (("boxes", 4), ("scores", None))
+        ],
         [helper.make_tensor_value_info("selected", TensorProto.INT64, [None, 3])],
         [numpy_helper.from_array(value, name) for name, value in constants.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 11)], ir_version=8)
+    return bytes(model.SerializeToString())
 
+
+def _runner(threads: int | None, model: bytes) -> Runner:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or 0
     # The operator runs on one thread, and the others would only spin beside it.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(["selected"], inputs)[0]
 
 
 def _best_of_each_image(selected: Array, scores: Array, count: int) -> Array:
