@@ -10,8 +10,7 @@ static kiln_conv_options set_options(kiln_call *call, const kiln_conv_options *g
     kiln_set_int_pair(call, "padding", options.padding[0], options.padding[1]);
     kiln_set_int_pair(call, "dilation", options.dilation[0], options.dilation[1]);
     kiln_set_int(call, "groups", options.groups);
-    if (options.tf32)
-        kiln_set_bool(call, "tf32", true);
+    options_set_flag(call, "tf32", options.tf32);
     if (options.no_cudnn)
         kiln_set_bool(call, "cudnn", false);
     options_set_timeout(call, options.timeout_ms);
