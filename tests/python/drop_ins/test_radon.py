@@ -105,11 +105,16 @@ def test_refusals(device):
         (TypeError, "image: ", kiln.torch.radon, (image.cfloat(), ANGLES)),
         (ValueError, "angles: ", kiln.torch.radon, (image, [ANGLES])),
         (ValueError, "no gradient", kiln.torch.radon, (image, torch.ones(2, requires_grad=True))),
-        (kiln.BadArgument, r"angles\[1\]", kiln.torch.radon, (image, [0, torch.nan])),
-        (kiln.BadArgument, "degrees", kiln.torch.radon, (image, torch.arange(180.0))),
         (ValueError, r"image: .* \[\.\.\., 5, 4\]", scanner, (image,)),
         (ValueError, "sinogram: ", scanner.backproject, (image,)),
         (kiln.BadArgument, "filter: ", scanner.fbp, (image[:, :4], "box")),
     ]:
-        with raises_by_the_next_wait(error, match=message):
+        with pytest.raises(error, match=message):
             function(*arguments)
+
+
+def test_bad_angles_are_refused_by_the_next_wait(device):
+    image = torch.ones(4, 5, device=device)
+    for message, angles in [(r"angles\[1\]", [0, torch.nan]), ("degrees", torch.arange(180.0))]:
+        with raises_by_the_next_wait(kiln.BadArgument, match=message):
+            kiln.torch.radon(image, angles)
