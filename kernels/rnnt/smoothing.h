@@ -187,24 +187,25 @@ PORTABLE void smoothing_store_sum(const loss_problem *problem, smoothing_pass pa
     smoothing_sums_of(problem, pass)[sum] = found;
 }
 
-/* `joint` is the log-probability of the class under am + lm. A part whose scale is 0 closes no arc. */
-PORTABLE double smoothing_arc(const loss_problem *problem, uint32_t item, uint32_t frame, uint32_t u,
-                              uint32_t class_index, double joint) {
-    const loss_smoothing *scales = &problem->smoothing;
-    double arc = scales->joint_scale > 0 ? scales->joint_scale * joint : 0.0;
-    if (scales->lm_only_scale > 0) {
-        const smoothing_row row = smoothing_row_of(problem, true, item, u);
-        arc += scales->lm_only_scale * smoothing_log_probability(&row, class_index);
-    }
-    if (scales->am_only_scale > 0) {
-        const smoothing_row row = smoothing_row_of(problem, false, item, frame);
-        arc += scales->am_only_scale * smoothing_log_probability(&row, class_index);
-    }
-    return arc;
-}
-
 PORTABLE double smoothing_side_scale(const loss_problem *problem, bool is_lm) {
     return is_lm ? problem->smoothing.lm_only_scale : problem->smoothing.am_only_scale;
+}
+
+/* What one side alone adds to an arc. A part whose scale is 0 closes no arc. */
+PORTABLE double smoothing_side_arc(const loss_problem *problem, bool is_lm, uint32_t item, uint32_t row,
+                                   uint32_t class_index) {
+    if (smoothing_side_scale(problem, is_lm) == 0)
+        return 0.0;
+    const smoothing_row alone = smoothing_row_of(problem, is_lm, item, row);
+    return smoothing_side_scale(problem, is_lm) * smoothing_log_probability(&alone, class_index);
+}
+
+/* `joint` is the log-probability of the class under am + lm, and `of_lm` is lm's smoothing_side_arc. */
+PORTABLE double smoothing_arc(const loss_problem *problem, uint32_t item, uint32_t frame,
+                              uint32_t class_index, double joint, double of_lm) {
+    const double scale = problem->smoothing.joint_scale;
+    return (scale > 0 ? scale * joint : 0.0) + of_lm +
+           smoothing_side_arc(problem, false, item, frame, class_index);
 }
 
 /* Records the total emissions of a row, which are 0 in padding and in an item with no alignment. */

@@ -14,7 +14,7 @@ enum {
     LOSS_THREADS = 256,
     LOSS_WARPS = LOSS_THREADS / 32,
     LOSS_VALUES_PER_THREAD = 16, /* of a row, loaded at once */
-    LOSS_NODES_PER_BLOCK = 8 * LOSS_THREADS,
+    LOSS_NODES_PER_BLOCK = 2 * LOSS_THREADS,
     LOSS_MAX_STAGES = 16,
 
     LOSS_WIDEST_CHUNK = 384, /* the most values of u that one block takes */

@@ -43,6 +43,13 @@ static double shifted(const simple_side *side, uint32_t row, uint32_t column) {
     return loss_read(&side->values, row, column) - side->norms[row].shift;
 }
 
+static double smoothed(const simple_work *work, uint32_t frame, uint32_t node, uint32_t column,
+                       double joint) {
+    const loss_item *item = &work->lattice.item;
+    return smoothing_arc(item->problem, item->index, frame, column, joint,
+                         smoothing_side_arc(item->problem, true, item->index, node, column));
+}
+
 static void set_node(simple_work *work, uint32_t frame, uint32_t node, double product) {
     const loss_item *item = &work->lattice.item;
     const uint32_t blank = item->problem->blank, label = rnnt_label_at(item, node);
@@ -61,8 +68,8 @@ static void set_node(simple_work *work, uint32_t frame, uint32_t node, double pr
         arcs.label = loss_log_probability(simple_logit(work, frame, node, label), norm);
     }
     if (item->problem->smoothing.joint_scale < 1)
-        arcs = (loss_pair){smoothing_arc(item->problem, item->index, frame, node, blank, arcs.blank),
-                           smoothing_arc(item->problem, item->index, frame, node, label, arcs.label)};
+        arcs = (loss_pair){smoothed(work, frame, node, blank, arcs.blank),
+                           smoothed(work, frame, node, label, arcs.label)};
     rnnt_set_arcs(&work->lattice, frame, node, arcs);
 }
 

@@ -65,13 +65,13 @@ template <typename Real> struct gemm_sums {
     }
 };
 
-// The whole block calls it. `use(i, j, sum)` gets the sum of left(i, k) * right(j, k) over k, for every i and
-// j of the tile. The lanes of a warp call it together, with the same i.
+// The whole block calls it. In the result, at(i, j) is the sum of left(i, k) * right(j, k) over k, for every
+// i below `rows`. A warp whose rows all lie past those multiplies nothing.
 //
 // An operand has `loads`, and gives an entry as `finish(fetch(i, k), i, k)`, which must be 0 past its ends.
 // It is fetched a slab ahead, and finished only once it has arrived.
-template <typename Real, typename Left, typename Right, typename Use>
-DEVICE void gemm_tile(uint32_t depth, const Left &left, const Right &right, Use use) {
+template <typename Real, typename Left, typename Right>
+DEVICE gemm_memory<Real> &gemm_tile(uint32_t rows, uint32_t depth, const Left &left, const Right &right) {
     __shared__ gemm_memory<Real> memory;
     gemm_sums<Real> sums = {};
     Real lefts[GEMM_LOADS], rights[GEMM_LOADS];
@@ -97,7 +97,8 @@ DEVICE void gemm_tile(uint32_t depth, const Left &left, const Right &right, Use 
         __syncthreads();
         fetch(left, lefts, first + GEMM_DEPTH);
         fetch(right, rights, first + GEMM_DEPTH);
-        sums.add_slab(memory);
+        if (warp_index() * (WARP / GEMM_SIDE) * GEMM_SHARE < rows)
+            sums.add_slab(memory);
         __syncthreads();
     }
 #pragma unroll
@@ -106,9 +107,18 @@ DEVICE void gemm_tile(uint32_t depth, const Left &left, const Right &right, Use 
                   threadIdx.x % GEMM_SIDE * GEMM_SHARE + i % GEMM_SHARE) =
             sums.totals[i / GEMM_SHARE][i % GEMM_SHARE];
     __syncthreads();
-#pragma unroll 1
-    for (unsigned i = threadIdx.x / LOSS_GEMM_TILE; i < LOSS_GEMM_TILE; i += LOSS_THREADS / LOSS_GEMM_TILE)
-        use(i, threadIdx.x % LOSS_GEMM_TILE, memory.at(i, threadIdx.x % LOSS_GEMM_TILE));
+    return memory;
+}
+
+// A thread's share of a finished tile is GEMM_VISITS entries of one column. A warp's lanes visit one row.
+constexpr unsigned GEMM_VISITS = LOSS_GEMM_TILE * LOSS_GEMM_TILE / LOSS_THREADS;
+
+DEVICE uint32_t visited_row(unsigned visit) {
+    return threadIdx.x / LOSS_GEMM_TILE + visit * (LOSS_THREADS / LOSS_GEMM_TILE);
+}
+
+DEVICE uint32_t visited_column() {
+    return threadIdx.x % LOSS_GEMM_TILE;
 }
 
 // The blocks that a multiprocessor should hold.

@@ -24,6 +24,37 @@ DEVICE simple_normaliser sum_directly(const loss_problem &problem, const simple_
     return {peak, warp_sum(others)};
 }
 
+// What the nodes at one u have in common.
+struct lm_terms {
+    uint32_t label;
+    loss_pair logits; // less the peak
+    loss_pair arcs;   // of lm alone
+};
+
+DEVICE lm_terms lm_terms_at(const loss_work &work, uint32_t item, const simple_side &lm, uint32_t u) {
+    const uint32_t blank = work.problem.blank, label = lm.records[u].label;
+    auto arc = [&](uint32_t class_index) {
+        return smoothing_side_arc(&work.problem, true, item, u, class_index);
+    };
+    return {label,
+            {lm.below_peak(u, blank), label != LOSS_NONE ? lm.below_peak(u, label) : LOG_ZERO},
+            {arc(blank), label != LOSS_NONE ? arc(label) : LOG_ZERO}};
+}
+
+// What a node needs of am. It is loaded a node ahead, since a thread's nodes follow each other.
+template <typename Real> struct am_terms {
+    Real blank, label;
+    double peak;
+};
+
+template <typename Real>
+DEVICE am_terms<Real> am_terms_at(const simple_side &am, uint32_t frame, uint32_t blank, uint32_t label) {
+    const uint32_t row = LESSER(frame, am.rows - 1);
+    return {am.value<Real>(row, blank), am.value<Real>(row, label != LOSS_NONE ? label : blank),
+            am.records[row].peak};
+}
+
+// lm is the left operand, as its tiles are the more often part empty.
 template <typename Real>
 static __global__ void __launch_bounds__(LOSS_THREADS, GEMM_BLOCKS<Real>)
     find_simple_arcs(loss_launch launched) {
@@ -40,39 +71,49 @@ static __global__ void __launch_bounds__(LOSS_THREADS, GEMM_BLOCKS<Real>)
     const auto first_u = static_cast<uint32_t>(place.part % u_tiles * LOSS_GEMM_TILE);
     if (first_frame >= am.rows || first_u >= lm.rows)
         return;
-    auto finish_node = [&](uint32_t i, uint32_t j, Real others) {
-        const uint32_t frame = first_frame + i, u = first_u + j;
-        const bool is_open = frame < am.rows && u < lm.rows;
-        const uint32_t label = label_of(work, place.item, lengths, u);
-        const loss_pair logits =
-            is_open ? joint_logits(am, lm, frame, u, problem.blank, label) : loss_pair{0.0, 0.0};
+    gemm_memory<Real> &others = gemm_tile<Real>(lm.rows - first_u, problem.classes,
+                                                side_factors<Real, true>{lm, first_u, problem.classes},
+                                                side_factors<Real, true>{am, first_frame, problem.classes});
+    const uint32_t u = first_u + visited_column();
+    const bool is_open = u < lm.rows;
+    if (!lanes_where(is_open))
+        return;
+    const lm_terms of_lm = lm_terms_at(work, place.item, lm, LESSER(u, lm.rows - 1));
+    am_terms<Real> coming = am_terms_at<Real>(am, first_frame + visited_row(0), problem.blank, of_lm.label);
+#pragma unroll 1
+    for (unsigned visit = 0; visit < GEMM_VISITS && first_frame + visited_row(visit) < am.rows; visit++) {
+        const uint32_t frame = first_frame + visited_row(visit);
+        const am_terms<Real> of_am = coming;
+        coming = am_terms_at<Real>(am, first_frame + visited_row(visit + 1), problem.blank, of_lm.label);
+        const loss_pair logits = {less_peak(of_am.blank, of_am.peak) + of_lm.logits.blank,
+                                  less_peak(of_am.label, of_am.peak) + of_lm.logits.label};
         auto completed = [&](simple_normaliser part) {
             return simple_normaliser{
                 part.shift, part.total + (exp(logits.blank - part.shift) + exp(logits.label - part.shift))};
         };
-        simple_normaliser normaliser = completed({0.0, static_cast<double>(others)});
-        for (unsigned left = lanes_where(normaliser.total < MIN_TRUSTED_TOTAL<Real>); left != 0;
+        simple_normaliser normaliser =
+            completed({0.0, static_cast<double>(others.at(visited_column(), visited_row(visit)))});
+        for (unsigned left = lanes_where(is_open && normaliser.total < MIN_TRUSTED_TOTAL<Real>); left != 0;
              left &= left - 1) {
             const auto lane = static_cast<unsigned>(__ffs(static_cast<int>(left)) - 1);
             const simple_normaliser direct =
-                sum_directly<Real>(problem, am, lm, frame, from_lane(u, lane), from_lane(label, lane));
+                sum_directly<Real>(problem, am, lm, frame, from_lane(u, lane), from_lane(of_lm.label, lane));
             if (lane == lane_index())
                 normaliser = completed(direct);
         }
         if (!is_open)
-            return;
+            continue;
         const double log_total = log(normaliser.total);
-        auto arc = [&](uint32_t class_index, double logit) {
-            return smoothing_arc(&problem, place.item, frame, u, class_index,
-                                 (logit - normaliser.shift) - log_total);
+        auto arc = [&](uint32_t class_index, double logit, double lm_alone) {
+            return smoothing_arc(&problem, place.item, frame, class_index,
+                                 (logit - normaliser.shift) - log_total, lm_alone);
         };
-        arcs_of(work, place.item, lengths, frame, u) = {
-            arc(problem.blank, logits.blank), label != LOSS_NONE ? arc(label, logits.label) : LOG_ZERO};
+        arcs_of(work, place.item, lengths, frame,
+                u) = {arc(problem.blank, logits.blank, of_lm.arcs.blank),
+                      of_lm.label != LOSS_NONE ? arc(of_lm.label, logits.label, of_lm.arcs.label) : LOG_ZERO};
         if (problem.with_grad)
             frame_of(work, work.normalisers, place.item, frame)[u] = normaliser;
-    };
-    gemm_tile<Real>(problem.classes, side_factors<Real, true>{am, first_frame, problem.classes},
-                    side_factors<Real, true>{lm, first_u, problem.classes}, finish_node);
+    }
 }
 
 void simple_launch_arcs(const loss_launch *part) {

@@ -27,7 +27,7 @@ DEVICE void weigh_node(const loss_work &work, uint32_t index, const loss_item &i
 }
 
 template <typename Real>
-static __global__ void __launch_bounds__(LOSS_THREADS) find_occupancies(loss_launch launched) {
+static __global__ void __launch_bounds__(LOSS_THREADS, 4) find_occupancies(loss_launch launched) {
     __shared__ loss_work work;
     const loss_place place = find_place(launched, &work);
     if (is_refused(work, place))

@@ -12,6 +12,10 @@
 #include "kernels/rnnt/cuda/simple.h"
 #include "kernels/rnnt/smoothing.h"
 
+DEVICE double less_peak(double value, double peak) {
+    return peak > LOG_ZERO ? value - peak : LOG_ZERO;
+}
+
 // An item's am or lm.
 struct simple_side {
     const void *data;
@@ -27,8 +31,7 @@ struct simple_side {
     }
 
     __device__ __forceinline__ double below_peak(uint32_t row, uint32_t class_index) const {
-        const double peak = records[row].peak;
-        return peak > LOG_ZERO ? load_double(data, dtype, offset(row, class_index)) - peak : LOG_ZERO;
+        return less_peak(value<double>(row, class_index), records[row].peak);
     }
 
     template <typename Real> __device__ __forceinline__ Real value(uint32_t row, uint32_t class_index) const {
@@ -37,8 +40,7 @@ struct simple_side {
 
     // The rounding of the value's difference from the peak is put back, as it grows with that difference.
     template <typename Real>
-    __device__ __forceinline__ Real factor(Real own, uint32_t row, uint32_t class_index) const {
-        const simple_row record = records[row];
+    __device__ __forceinline__ Real factor(Real own, simple_row record, uint32_t class_index) const {
         const Real peak = sizeof(Real) == sizeof(float) ? record.narrow_peak : static_cast<Real>(record.peak);
         const Real gap = own - peak, peak_part = gap - own,
                    lost = (own - (gap - peak_part)) - (peak + peak_part);
@@ -64,7 +66,7 @@ template <typename Real, bool OVER_CLASSES> struct side_factors {
 
     __device__ __forceinline__ Real finish(Real value, uint32_t i, uint32_t k) const {
         const uint32_t row = OVER_CLASSES ? first + i : k;
-        return side.factor(value, LESSER(row, side.rows - 1), OVER_CLASSES ? k : first + i);
+        return side.factor(value, side.records[LESSER(row, side.rows - 1)], OVER_CLASSES ? k : first + i);
     }
 };
 
