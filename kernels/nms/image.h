@@ -43,6 +43,7 @@ typedef struct nms_image {
     bool has_logits;       /* see logits.h */
     bool is_fast;          /* the rule is Fast NMS */
     bool has_steps;        /* an nms_steps goes with the image, and returns its boxes */
+    bool returns_corners;  /* with no steps; the benchmark rows `post-padded-*` gain from it */
     bool is_decoded;       /* the boxes are those of nms_decode_box, and `format` is theirs */
     int64_t padded_rows;   /* with `padded`, the outputs start at this image's own first row */
 } nms_image;
@@ -243,6 +244,13 @@ PORTABLE void nms_store_row(const nms_image *image, int64_t row, int32_t index, 
     if (row < image->kept_scores.rows)
         store_double(image->kept_scores.data, nms_score_dtype(image), row * image->kept_scores.row_stride,
                      score);
+}
+
+/* For an image that returns_corners. */
+PORTABLE double nms_corner_of(const nms_image *image, const double given[4], int coordinate) {
+    nms_box_f64 box;
+    nms_find_corners_f64(given, image->format, &box);
+    return coordinate == 0 ? box.x1 : coordinate == 1 ? box.y1 : coordinate == 2 ? box.x2 : box.y2;
 }
 
 PORTABLE void nms_store_coordinate(const nms_image *image, int64_t row, int coordinate, double value) {

@@ -56,10 +56,12 @@ static void set_steps(nms_image *image, const op_job *job) {
     image->has_logits = args[NMS_SIGMOID].integer;
     image->is_fast = args[NMS_RULE].integer == NMS_FAST;
     image->is_decoded = args[NMS_ANCHORS].present || args[NMS_CLIP].present || args[NMS_MIN_SIZE].present;
-    image->has_steps = image->is_decoded || image->is_fast || changes_returned_boxes(args) ||
-                       args[NMS_LEVELS].present || args[NMS_EXTRAS].present ||
-                       top_k_of(job, image, NMS_BY_LEVEL) != NMS_NO_CAP ||
+    const bool wants_corners = args[NMS_RESULT_FORMAT].present && args[NMS_RESULT_FORMAT].integer == NMS_XYXY;
+    image->has_steps = image->is_decoded || image->is_fast || args[NMS_TRANSFORM].present ||
+                       (args[NMS_RESULT_FORMAT].present && !wants_corners) || args[NMS_LEVELS].present ||
+                       args[NMS_EXTRAS].present || top_k_of(job, image, NMS_BY_LEVEL) != NMS_NO_CAP ||
                        top_k_of(job, image, NMS_BY_CLASS) != NMS_NO_CAP;
+    image->returns_corners = wants_corners && !image->has_steps;
     if (image->is_decoded && image->format != NMS_CXCYWHA)
         image->format = NMS_XYXY;
 }

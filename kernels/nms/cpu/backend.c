@@ -189,10 +189,13 @@ static void write_boxes(const nms_cpu_image *work) {
     for (int64_t rank = 0; rank < GREATER(work->kept_count, image.padded_rows); rank++) {
         const bool is_kept = rank < work->kept_count;
         const nms_place place = is_kept ? nms_cpu_place(work, work->kept[rank]) : (nms_place){0};
+        double given[5] = {0};
+        for (int coordinate = 0; is_kept && coordinate < nms_coordinates(&image); coordinate++)
+            given[coordinate] = nms_load_coordinate(&image, place.box, place.column, coordinate);
         for (int coordinate = 0; coordinate < nms_coordinates(&image); coordinate++)
             nms_store_coordinate(&image, work->first_row + rank, coordinate,
-                                 is_kept ? nms_load_coordinate(&image, place.box, place.column, coordinate)
-                                         : 0);
+                                 image.returns_corners ? nms_corner_of(&image, given, coordinate)
+                                                       : given[coordinate]);
     }
 }
 

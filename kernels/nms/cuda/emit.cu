@@ -12,6 +12,16 @@ DEVICE void report(const nms_pass &pass, const nms_gpu_image &work, uint32_t cou
     *work.image.count = static_cast<int32_t>(count);
 }
 
+DEVICE double returned_coordinate(const nms_gpu_image &work, const candidate_place &place, int coordinate) {
+    if (!work.image.returns_corners)
+        return load_coordinate(work, place, coordinate);
+    double given[4];
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        given[i] = load_coordinate(work, place, i);
+    return nms_corner_of(&work.image, given, coordinate);
+}
+
 // All the blocks in the image's column of the grid call this.
 DEVICE void emit_image(const nms_pass &pass, const nms_gpu_image &work, const uint64_t *keys, int64_t count,
                        int64_t first_row) {
@@ -36,7 +46,7 @@ DEVICE void emit_image(const nms_pass &pass, const nms_gpu_image &work, const ui
         const int64_t rank = coordinates == 4 ? value / 4 : value / 5;
         const auto coordinate = static_cast<int>(value - rank * coordinates);
         nms_store_coordinate(&image, first_row + rank, coordinate,
-                             rank < count ? load_coordinate(work, place_of(work, keys[rank]), coordinate)
+                             rank < count ? returned_coordinate(work, place_of(work, keys[rank]), coordinate)
                                           : 0.0);
     }
 }
