@@ -1,5 +1,6 @@
 """Makes torchvision's detection models use kiln for everything between their heads and their detections."""
 
+import functools
 import math
 from collections.abc import Sequence
 from itertools import accumulate
@@ -20,6 +21,7 @@ VERSIONS = ("0.26", "0.29")
 
 _MAX_LOG_SCALE = math.log(62.5)  # where `nms` clamps the deltas of a size
 _MIN_ROI_SIZE = 0.01
+_KEPT_LEVEL_TABLES = 8
 _PROPOSAL_STEPS = {
     name: getattr(rpn.RegionProposalNetwork, name, None) for name in ("filter_proposals", "_get_top_n_idx")
 }
@@ -115,8 +117,10 @@ def _roi_heads(
 def _proposals(self: Any, images: Any, features: Any, targets: Any = None) -> Any:
     """This takes the place of the whole `forward`, which would decode every anchor before it filters."""
     maps = list(features.values())
+    with torch.no_grad():  # the library detaches its proposals
+        are_maps_readable = are_readable(*maps)
     if self.training or not (
-        are_readable(*(each.detach() for each in maps))
+        are_maps_readable
         and not torch.is_autocast_enabled(maps[0].device.type)
         and all(
             getattr(getattr(self, name), "__func__", None) is own for name, own in _PROPOSAL_STEPS.items()
@@ -130,18 +134,15 @@ def _proposals(self: Any, images: Any, features: Any, targets: Any = None) -> An
         return NotImplemented
     logits, deltas = self.head(maps)
     anchors = _stacked(self.anchor_generator(images, maps))
-    lengths, shape = [level[0].numel() for level in logits], anchors.shape[:2]
+    lengths, shape = tuple(level.numel() // len(level) for level in logits), anchors.shape[:2]
     logits, deltas = _by_cell(logits), _by_cell(deltas)
-    levels = logits.new_empty(shape[1], dtype=torch.int32)
-    for number, level in enumerate(levels.split_with_sizes(lengths)):
-        level.fill_(number)
     # The logits are compared as they are, because the sigmoid would round the best ones to ties.
     least = self.score_thresh
     found = _nms(
         images.image_sizes,
         **_decoding(self.box_coder, deltas.reshape(*shape, 4), anchors),
         scores=logits.reshape(shape),
-        classes=levels.expand(shape),
+        classes=_levels(lengths, logits.device).expand(shape),
         score_threshold=math.log(least / (1 - least)) if least else None,
         levels=np.array(lengths, np.int32),
         top_k=self.pre_nms_top_n(),
@@ -154,7 +155,19 @@ def _proposals(self: Any, images: Any, features: Any, targets: Any = None) -> An
 
 def _by_cell(maps: Sequence[Tensor]) -> Tensor:
     """Puts maps [B, C, H, W] in the anchors' order, which is by level, then by cell, and then by channel."""
-    return torch.cat([each.detach().flatten(2).mT for each in maps], 1)
+    with torch.no_grad():
+        return torch.cat([each.flatten(2).mT for each in maps], 1)
+
+
+@functools.lru_cache(_KEPT_LEVEL_TABLES)
+def _levels(lengths: tuple[int, ...], device: torch.device) -> Tensor:
+    """Each anchor's level. The benchmark row `post-torchvision-faster-rcnn-gpu` gains from keeping it."""
+    levels = torch.empty(sum(lengths), dtype=torch.int32, device=device)
+    for number, level in enumerate(levels.split_with_sizes(lengths)):
+        level.fill_(number)
+    if levels.is_cuda:
+        torch.cuda.current_stream(device).synchronize()  # other streams may use the table
+    return levels
 
 
 def _fits(model: Any) -> bool:
