@@ -14,9 +14,9 @@ from kiln import _foreign
 from kiln._delivery import of_kind
 from kiln._dtypes import STORAGE, Array, Tensor, loaded_torch, torch_dtype
 from kiln._heap import Heap
-from kiln._in_place import NO_GPU, Arguments, converted, native_tensor, torch_facts, unconverted
+from kiln._in_place import DIRECT_TYPES, NO_GPU, Arguments, converted, native_tensor, torch_facts
 from kiln._layout import Sizes, dense_like
-from kiln._native import EmbeddedLink, operators
+from kiln._native import EmbeddedLink, operators, survey
 from kiln._operand import Operand
 from kiln._schema import NO_SCHEMA, Operator
 from kiln.errors import Disconnected, OutOfMemory
@@ -44,14 +44,13 @@ class EmbeddedSession:
 
     def fill(self, method: str, parameters: dict[str, Any], out: dict[str, Tensor]) -> dict[str, Array]:
         """Writes torch tensors that autograd has not saved, and gives the other results on the host."""
-        arguments = unconverted(_operators()[method], parameters)
-        if arguments is None or not torch_facts().has_exchange_api:
+        if not (torch_facts().has_exchange_api and (fit := survey(method, parameters, DIRECT_TYPES))):
             found = self.call(method, {**parameters, "as_numpy": True}, out, is_fresh=True)
             return {name: result for name, result in found.items() if name not in out}
-        threads, stream = self._place(arguments)
+        threads, stream = self._place(fit[1], fit[2])
         link = self._take(threads)
         try:
-            link.prepare(method, arguments.values, stream)
+            link.prepare(method, parameters, stream)
             results = link.run(out)
         finally:
             self._give_back(threads, link)
@@ -67,10 +66,10 @@ class EmbeddedSession:
     ) -> dict[str, Any]:
         """A result in `orders` gets its axes in the order of those strides."""
         operator = _operators().get(method, NO_SCHEMA)
-        arguments = unconverted(operator, parameters) if out is None else None
-        arguments = arguments or converted(operator, parameters, out, is_fresh)
+        fit = survey(method, parameters, DIRECT_TYPES) if out is None else None
+        arguments = Arguments(parameters, {}, *fit) if fit else converted(operator, parameters, out, is_fresh)
         like, outputs = arguments.like, arguments.outputs
-        threads, stream = self._place(arguments)
+        threads, stream = self._place(arguments.has_torch, arguments.gpu)
         link = self._take(threads)
         try:
             link.prepare(method, arguments.values, stream)
@@ -94,12 +93,12 @@ class EmbeddedSession:
         found: dict[str, Any] = results
         return found
 
-    def _place(self, arguments: Arguments) -> tuple[int, Any]:
+    def _place(self, has_torch: bool, gpu: int) -> tuple[int, Any]:
         """Gives a call's limit on threads, and its stream."""
-        if arguments.gpu != NO_GPU:
-            self._gpus.add(arguments.gpu)
-            return self._threads, torch_facts().stream(arguments.gpu)
-        return self._threads or (torch_facts().count_threads() if arguments.has_torch else 0), None
+        if gpu != NO_GPU:
+            self._gpus.add(gpu)
+            return self._threads, torch_facts().stream(gpu)
+        return self._threads or (torch_facts().count_threads() if has_torch else 0), None
 
     def _take(self, threads: int) -> EmbeddedLink:
         if self.closed:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kiln import _foreign
-from kiln._dtypes import NUMPY_NAMES, PLAIN, STORAGE, Tensor, is_lazy, loaded_torch, torch_names
+from kiln._dtypes import STORAGE, Tensor, loaded_torch
 from kiln._inputs import Inputs
 from kiln._operand import Operand, check_host_output, encoded_settings, outputs_of
 from kiln._schema import Operator
@@ -17,10 +17,12 @@ from kiln._views import array_view, is_plain, torch_view
 from kiln.errors import BadType
 
 NO_GPU = -1
+# The types of tensor that the extension reads by itself. PyTorch's join them at their first use.
+DIRECT_TYPES: list[type] = [np.ndarray]
 
 
 class Arguments(NamedTuple):
-    values: dict[str, Any]
+    values: Mapping[str, Any]
     outputs: dict[str, Operand]
     like: Tensor  # the results are of its kind
     has_torch: bool
@@ -32,9 +34,9 @@ class _TorchFacts:
 
     def __init__(self) -> None:
         torch = loaded_torch()
-        self.names = torch_names()
         self.has_exchange_api = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
-        self.direct_types = frozenset((torch.Tensor, torch.nn.Parameter) if self.has_exchange_api else ())
+        if self.has_exchange_api:
+            DIRECT_TYPES.extend((torch.Tensor, torch.nn.Parameter))
         self.count_threads = torch.get_num_threads
         self._core = torch._C
 
@@ -48,36 +50,6 @@ class _TorchFacts:
 
 
 torch_facts = functools.cache(_TorchFacts)
-
-
-def unconverted(operator: Operator, parameters: Mapping[str, Any]) -> Arguments | None:
-    """Gives None unless each parameter is fit as it is. The benchmark rows `call-*` gain from it."""
-    values, like, has_tensor, has_torch, gpu = {}, None, False, False, NO_GPU
-    for name, value in parameters.items():
-        kind = type(value)
-        if kind in PLAIN:
-            if value is not None:
-                values[name] = value
-            continue
-        dtypes = operator.tensor_types.get(name, ())
-        if kind is np.ndarray:
-            if not (NUMPY_NAMES.get(value.dtype) in dtypes and value.ndim and is_plain(value)):
-                return None
-        elif kind is tuple and name in operator.pairs and [*map(type, value)] == [int, int]:
-            values[name] = value
-            continue
-        elif dtypes and loaded_torch() and kind in (torch := torch_facts()).direct_types:
-            if torch.names.get(value.dtype) not in dtypes or not value.ndim or is_lazy(value):
-                return None
-            if value.is_cuda:
-                gpu = value.get_device()
-            elif not value.is_cpu:
-                return None
-            like, has_torch = like if has_tensor else value, True
-        else:
-            return None
-        values[name], has_tensor = value, True
-    return None if "as_numpy" in values else Arguments(values, {}, like, has_torch, gpu)
 
 
 def converted(

@@ -4,7 +4,7 @@ A parameter is a bool, int, float, str, bytes, a pair of integers, MessagePack i
 A tensor is a View of _views.py, a DLPack capsule, or has the buffer protocol or DLPack's exchange API.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 _Stream: TypeAlias = tuple[int, Callable[[int, int], int], Callable[[int], None]]  # with allocate and release
@@ -14,9 +14,15 @@ version: str
 def operators() -> bytes:
     """The schemas of `info`, in MessagePack."""
 
+def survey(method: str, parameters: Mapping[str, Any], types: list[type], /) -> tuple[Any, bool, int] | None:
+    """Gives None unless `prepare` can take each parameter as it is, and each tensor has one of `types`.
+
+    It then gives the first tensor or None for a NumPy array, whether any is PyTorch's, and their GPU or -1.
+    """
+
 class EmbeddedLink:
     def __new__(cls, backend: int, threads: int, /) -> EmbeddedLink: ...
-    def prepare(self, method: str, parameters: dict[str, Any], stream: _Stream | None, /) -> None: ...
+    def prepare(self, method: str, parameters: Mapping[str, Any], stream: _Stream | None, /) -> None: ...
     def plan(self) -> dict[str, tuple[str, tuple[int, ...]]]:
         """The type and shape of each result whose size does not depend on the data."""
 

@@ -29,8 +29,6 @@ class Operator:
         tensors = [each for each in self.parameters.values() if each.dtypes and each.kind == "tensor"]
         self.first_tensor = tensors[0].name if tensors else ""
         self.takes_integers = {each.name for each in tensors if each.dtypes & INTEGER_TYPES}
-        self.tensor_types = {each.name: each.dtypes for each in tensors}
-        self.pairs = {each.name for each in self.parameters.values() if each.kind == "int_pair"}
         self.results = frozenset(schema.get("results", ()))
 
         # An operator with the flag `grad` is a loss. Its result `grad` has the type and shape of the first

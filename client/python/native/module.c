@@ -1,5 +1,6 @@
 /* kiln._native, on CPython's stable ABI. It holds libkiln and the embedded engine, and links no framework. */
 #include "client/python/native/link.h"
+#include "client/python/native/survey.h"
 
 #include "engine/engine.h"
 #include "proto/schema_writer.h"
@@ -28,7 +29,9 @@ static bool add_type(PyObject *module, PyType_Spec *spec) {
 PyMODINIT_FUNC PyInit__native(void); // NOLINT(*reserved-identifier,cert-dcl*)
 
 PyMODINIT_FUNC PyInit__native(void) { // NOLINT(*reserved-identifier,cert-dcl*)
-    static PyMethodDef functions[] = {{"operators", operators, METH_NOARGS, NULL}, {0}};
+    static PyMethodDef functions[] = {{"operators", operators, METH_NOARGS, NULL},
+                                      {"survey", (PyCFunction)(void (*)(void))survey, METH_FASTCALL, NULL},
+                                      {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kiln._native", .m_size = -1,
                                      .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);

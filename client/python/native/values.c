@@ -30,6 +30,7 @@ static bool from_dlpack(const dl_tensor *found, const char *name, given_tensor *
         return refuse_rank(name, found->rank);
     kiln_tensor *tensor = &given->tensor;
     given->may_be_on_gpu = found->device_type == DL_CUDA;
+    given->gpu = found->device_id;
     tensor->data = found->data ? found->data + found->byte_offset : NULL;
     tensor->rank = found->rank;
     tensor->strided = found->strides;
@@ -121,7 +122,7 @@ static bool from_view(PyObject *value, const char *name, given_tensor *given) {
            read_counts(strides, tensor->rank, tensor->strides);
 }
 
-static bool read_tensor(PyObject *value, const char *name, given_tensor *given) {
+bool values_read_tensor(PyObject *value, const char *name, given_tensor *given) {
     given->may_be_on_gpu = false;
     given->slot = -1;
     if (PyTuple_Check(value))
@@ -183,7 +184,7 @@ static bool set_value(link_object *link, const char *name, PyObject *value, tens
             return false;
         kiln_set_int_pair(call, name, numbers[0], numbers[1]);
     } else {
-        return read_tensor(value, name, &given) && set_tensor(link, name, &given, false);
+        return values_read_tensor(value, name, &given) && set_tensor(link, name, &given, false);
     }
     return true;
 }
@@ -195,10 +196,13 @@ bool values_set(link_object *link, PyObject *values, bool are_outputs, tensor_se
         return false;
     PyObject *key, *value;
     for (Py_ssize_t at = 0; PyDict_Next(values, &at, &key, &value);) {
+        if (value == Py_None)
+            continue;
         const char *name = read_text(key, "a parameter's name");
         given_tensor given;
-        if (!name || !(are_outputs ? read_tensor(value, name, &given) && set_tensor(link, name, &given, true)
-                                   : set_value(link, name, value, set_tensor)))
+        if (!name ||
+            !(are_outputs ? values_read_tensor(value, name, &given) && set_tensor(link, name, &given, true)
+                          : set_value(link, name, value, set_tensor)))
             return false;
         if (link->call->setter_failure.code != KILN_OK)
             return raise_error(&link->call->setter_failure);
