@@ -1,8 +1,8 @@
 /* The smoothing of the simple loss, which mixes each arc with those of lm alone and of am alone.
  *
- * am alone is weighted by the unigram, which is the mean of softmax(lm) over the whole request. It is all in
- * float64 and in logarithms, since it takes little time beside the products. A pass is a list of sums, each
- * over a list of terms, and a backend only has to add them up. */
+ * am alone is weighted by the unigram, which is the mean of softmax(lm) over the whole request. Its sums are
+ * in float64 and in logarithms, since it takes little time beside the products. A pass is a list of sums,
+ * each over a list of terms, and a backend only has to add them up. */
 #ifndef KILN_RNNT_SMOOTHING_H
 #define KILN_RNNT_SMOOTHING_H
 

@@ -61,6 +61,10 @@ static void fill_rows(const loss_item *item, uint32_t frame, uint32_t first, uin
         rnnt_store_factors(problem, item->index, frame, row, rnnt_filled_factors(filler));
 }
 
+static rnnt_factors given_factors(const loss_item *item, uint32_t frame, uint32_t node) {
+    return rnnt_load_factors(item->problem, item->index, frame, node - rnnt_given_nodes(item, frame).first);
+}
+
 static void write_block(const rnnt_work *work, uint32_t frame, loss_range nodes) {
     const loss_item *item = &work->lattice.item;
     const loss_problem *problem = item->problem;
@@ -68,17 +72,13 @@ static void write_block(const rnnt_work *work, uint32_t frame, loss_range nodes)
                    rows = nodes.end - nodes.first;
     rnnt_factors factors[LOSS_MAX_BLOCK_ROWS];
     for (uint32_t row = 0; problem->takes_factors && row < rows; row++)
-        factors[row] = rnnt_load_factors(problem, item->index, frame, first_row + row);
+        factors[row] = given_factors(item, frame, nodes.first + row);
     if (!problem->takes_factors)
         find_factors(work, frame, nodes, factors);
     for (uint32_t row = 0; problem->gives_factors && row < rows; row++)
         rnnt_store_factors(problem, item->index, frame, first_row + row, factors[row]);
     if (problem->with_grad)
         write_rows(item, frame, nodes, factors);
-}
-
-static rnnt_factors given_factors(const loss_item *item, uint32_t frame, uint32_t node) {
-    return rnnt_load_factors(item->problem, item->index, frame, node - rnnt_given_nodes(item, frame).first);
 }
 
 static bool is_visited(const rnnt_lattice *lattice, uint32_t frame, uint32_t node) {

@@ -121,7 +121,4 @@ DEVICE uint32_t visited_column() {
     return threadIdx.x % LOSS_GEMM_TILE;
 }
 
-// The blocks that a multiprocessor should hold.
-template <typename Real> constexpr int GEMM_BLOCKS = sizeof(Real) == sizeof(float) ? 2 : 1;
-
 #endif

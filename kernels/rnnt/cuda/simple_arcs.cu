@@ -56,7 +56,7 @@ DEVICE am_terms<Real> am_terms_at(const simple_side &am, uint32_t frame, uint32_
 
 // lm is the left operand, as its tiles are the more often part empty.
 template <typename Real>
-static __global__ void __launch_bounds__(LOSS_THREADS, GEMM_BLOCKS<Real>)
+static __global__ void __launch_bounds__(LOSS_THREADS, sizeof(Real) == sizeof(float) ? 2 : 1)
     find_simple_arcs(loss_launch launched) {
     __shared__ loss_work work;
     const loss_place place = find_place(launched, &work);

@@ -197,9 +197,10 @@ template <typename Real> struct gradient_tile {
     }
 };
 
-// The tiles of lm come first, since they take longer.
+// The tiles of lm come first, since they take longer. Most products are short, so a third block on a
+// multiprocessor hides more waiting than its fewer registers cost.
 template <typename Real>
-static __global__ void __launch_bounds__(LOSS_THREADS, GEMM_BLOCKS<Real>)
+static __global__ void __launch_bounds__(LOSS_THREADS, sizeof(Real) == sizeof(float) ? 3 : 1)
     write_simple_gradients(loss_launch launched) {
     __shared__ tile_notes<Real> notes;
     __shared__ loss_work work;

@@ -49,18 +49,27 @@ static __global__ void __launch_bounds__(WARP) join_windows(loss_launch launched
         loss_list_write_index(&problem.starts, place.item, frame,
                               static_cast<int32_t>(LESSER(start, frames_before * reach)));
     };
-    uint32_t least_after = last, start = 0;
+    // A start is at most the later ones, and then at least the next one less the reach. Each is a scan.
+    uint32_t least_after = last, start_after = 0;
+    auto fallen = [&](uint32_t start, uint32_t frames) {
+        return start - static_cast<uint32_t>(LESSER(start, uint64_t{frames} * reach));
+    };
     for (uint32_t left = lengths.frames; left > 0; left -= LESSER(left, WARP)) {
-        const uint32_t frame = left - 1 - lane_index(), count = LESSER(left, WARP);
-        uint32_t own = lane_index() < count ? chosen[frame] : 0;
-        for (uint32_t back = 0; back < count; back++) {
-            const uint32_t wanted = from_lane(own, back);
-            least_after = LESSER(least_after, wanted);
-            start = start > least_after + reach ? start - reach : least_after;
-            own = back == lane_index() ? start : own;
+        const uint32_t frame = left - 1 - lane_index();
+        uint32_t start = lane_index() < left ? LESSER(chosen[frame], least_after) : 0;
+        for (unsigned distance = 1; distance < WARP; distance *= 2) {
+            const uint32_t later = __shfl_up_sync(ALL_LANES, start, distance);
+            start = LESSER(start, later);
         }
-        if (lane_index() < count)
-            write(frame, own, frame);
+        least_after = from_lane(start, WARP - 1);
+        start = GREATER(start, fallen(start_after, lane_index() + 1));
+        for (unsigned distance = 1; distance < WARP; distance *= 2) {
+            const uint32_t later = fallen(__shfl_up_sync(ALL_LANES, start, distance), distance);
+            start = GREATER(start, later);
+        }
+        start_after = from_lane(start, WARP - 1);
+        if (lane_index() < left)
+            write(frame, start, frame);
     }
     for (uint32_t frame = lengths.frames + lane_index(); frame < problem.frames; frame += WARP)
         write(frame, last, lengths.frames > 0 ? lengths.frames - 1 : 0);
