@@ -26,14 +26,14 @@ static uint64_t count_packs(const radon_work *work) {
     return divide_up(work->problem.images, radon_images_per_pack(work));
 }
 
-/* A layer is the packs that one thread takes. */
-static uint64_t count_layers(const radon_work *work) {
+/* A bundle is the packs that one thread takes. */
+static uint64_t count_bundles(const radon_work *work) {
     return divide_up(count_packs(work), work->packs_per_thread);
 }
 
 static void prepare_images(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
     size_t rows = work->problem.height + 2, columns = work->problem.width + 2,
-           packs = count_layers(work) * work->packs_per_thread;
+           packs = count_bundles(work) * work->packs_per_thread;
     work->packed = arena_take(workspace, packs * rows * columns, RADON_PACK_BYTES);
     work->transposed = arena_take(workspace, packs * rows * columns, RADON_PACK_BYTES);
     add(steps, launchers(work)->pack_images, work,
@@ -41,7 +41,7 @@ static void prepare_images(radon_work *work, double cost_us, arena *workspace, g
 }
 
 static uint64_t count_ray_tiles(const radon_work *work) {
-    return count_layers(work) * divide_up(work->problem.angle_count, RADON_RAY_TILE_ANGLES) *
+    return count_bundles(work) * divide_up(work->problem.angle_count, RADON_RAY_TILE_ANGLES) *
            divide_up(work->problem.bins, RADON_RAY_TILE_DETECTORS);
 }
 
@@ -62,7 +62,7 @@ static void prepare_projection(radon_work *work, double cost_us, arena *workspac
 static void prepare_fbp_adjoint(radon_work *work, double cost_us, arena *workspace, gpu_steps *steps) {
     work->packs_per_thread = count_packs(work) > 2 ? RADON_SUM_BYTES / RADON_PACK_BYTES : 1;
     prepare_images(work, cost_us, workspace, steps);
-    uint64_t chunks = take_lines(work, count_layers(work) * work->packs_per_thread, workspace);
+    uint64_t chunks = take_lines(work, count_bundles(work) * work->packs_per_thread, workspace);
     add(steps, launchers(work)->interpolate_adjoint, work, count_ray_tiles(work), cost_us);
     add(steps, launchers(work)->filter, work, chunks, 0.2 * cost_us);
 }
@@ -97,7 +97,7 @@ static bool suits_parallel_backprojection(const radon_problem *problem) {
 }
 
 static uint64_t count_pixel_tiles(const radon_work *work) {
-    return count_layers(work) *
+    return count_bundles(work) *
            divide_up(work->problem.height, (uint64_t)work->square_side * RADON_SQUARES_DOWN) *
            divide_up(work->problem.width, (uint64_t)work->square_side * RADON_SQUARES_ACROSS);
 }
@@ -108,7 +108,7 @@ static void share_parallel_pixels(radon_work *work) {
     work->packs_per_thread = RADON_SUM_BYTES / RADON_PACK_BYTES;
     while (work->packs_per_thread > 1 &&
            (count_pixel_tiles(work) < MIN_PARALLEL_BLOCKS ||
-            3 * count_layers(work) * work->packs_per_thread > 4 * count_packs(work)))
+            3 * count_bundles(work) * work->packs_per_thread > 4 * count_packs(work)))
         work->packs_per_thread /= 2;
 }
 
@@ -129,7 +129,7 @@ static void prepare_backprojection(radon_work *work, double cost_us, arena *work
                is_parallel = suits_parallel_backprojection(&work->problem);
     (is_parallel ? share_parallel_pixels : share_pixels)(work);
     add(steps, filters ? launchers(work)->filter : launchers(work)->pack_sinograms, work,
-        take_lines(work, count_layers(work) * work->packs_per_thread, workspace),
+        take_lines(work, count_bundles(work) * work->packs_per_thread, workspace),
         (filters ? 0.4 : 0.1) * cost_us);
     add(steps, is_parallel ? launchers(work)->backproject_parallel : launchers(work)->backproject, work,
         count_pixel_tiles(work), cost_us);

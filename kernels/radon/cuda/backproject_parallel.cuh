@@ -24,10 +24,14 @@ struct alignas(16) staged_view {
     int32_t first_bin; // of the window
 };
 
+// A lone image's bins lie side by side, and each pixel reads its own two, which takes fewer instructions than
+// sharing them. The benchmark row `peer-backproject-one` gains from it.
+template <typename Sums> constexpr bool IS_LONE = sizeof(Sums) == sizeof(real);
+
 template <typename Sums> struct staged_views {
     static constexpr unsigned COUNT = 32 / Sums::PACKS;
     staged_view views[COUNT];
-    uint4 windows[COUNT][Sums::PACKS][WINDOW_BINS];
+    std::conditional_t<IS_LONE<Sums>, real, uint4> windows[COUNT][Sums::PACKS][WINDOW_BINS];
 };
 
 DEVICE staged_view staged_view_of(const real_work &work, const pixel_square<2> &square, uint32_t angle) {
@@ -69,8 +73,15 @@ DEVICE void stage_views(staged_views<Sums> &staged, const real_work &work, const
     for (unsigned done = 0; done < WINDOW_BINS; done += THREADS_PER_WINDOW) {
         one_pack_sums scaled;
         scaled.add(one_pack_sums::load(line + LESSER(first_bin + done + lane, problem.bins), 0), view.peak);
-        staged.windows[slot][pack][done + lane] = pack_of(scaled);
+        if constexpr (IS_LONE<Sums>)
+            staged.windows[slot][pack][done + lane] = scaled.at[0];
+        else
+            staged.windows[slot][pack][done + lane] = pack_of(scaled);
     }
+}
+
+DEVICE real weight_at(const staged_view &view, real distance) {
+    return saturated(real_fma(-real_abs(distance), view.inverse_reach, real{1}));
 }
 
 // LOWEST is the pixel of the square whose place is the lowest. It reaches the first two bins, its neighbours
@@ -80,8 +91,7 @@ DEVICE void add_window(Sums (&sums)[4], const staged_view &view, const uint4 *bi
     const real across = real_abs(view.x_step), down = real_abs(view.y_step);
     const real places[4] = {place, place + across, place + down, place + across + down};
     auto weight = [&](unsigned pixel, unsigned bin) {
-        return saturated(
-            real_fma(-real_abs(places[pixel] - static_cast<real>(bin)), view.inverse_reach, real{1}));
+        return weight_at(view, places[pixel] - static_cast<real>(bin));
     };
 #pragma unroll
     for (unsigned bin = 0; bin < 3; bin++) {
@@ -95,6 +105,48 @@ DEVICE void add_window(Sums (&sums)[4], const staged_view &view, const uint4 *bi
 }
 
 template <bool SKIPS_ZEROS, typename Sums>
+DEVICE void add_by_squares(Sums (&sums)[4], const staged_views<Sums> &staged, unsigned count,
+                           const pixel_square<2> &square) {
+    staged_view next = staged.views[0];
+#pragma unroll 1
+    for (unsigned slot = 0; slot < count; slot++) {
+        const staged_view view = next;
+        next = staged.views[(slot + 1) % staged_views<Sums>::COUNT];
+        const real place = real_fma(square.x, view.x_step, real_fma(square.y, view.y_step, view.origin));
+        const floored before = floor_of(place - view.reach);
+        const uint4 *bins = &staged.windows[slot][0][before.integer + 1 - view.first_bin];
+        const real within = place - (before.value + 1);
+        if (view.y_step >= 0)
+            view.x_step >= 0 ? add_window<SKIPS_ZEROS, 0>(sums, view, bins, within)
+                             : add_window<SKIPS_ZEROS, 1>(sums, view, bins, within);
+        else
+            view.x_step >= 0 ? add_window<SKIPS_ZEROS, 2>(sums, view, bins, within)
+                             : add_window<SKIPS_ZEROS, 3>(sums, view, bins, within);
+    }
+}
+
+template <bool SKIPS_ZEROS, typename Sums>
+DEVICE void add_by_pixels(Sums (&sums)[4], const staged_views<Sums> &staged, unsigned count,
+                          const pixel_square<2> &square, real axis_fraction) {
+#pragma unroll 4
+    for (unsigned slot = 0; slot < count; slot++) {
+        const staged_view view = staged.views[slot];
+#pragma unroll
+        for (unsigned pixel = 0; pixel < 4; pixel++) {
+            const real x = square.x + (pixel % 2 ? 0.5F : -0.5F), y = square.y + (pixel / 2 ? 0.5F : -0.5F);
+            const real lowest =
+                real_fma(x, view.x_step, real_fma(y, view.y_step, axis_fraction - view.reach));
+            const floored before = floor_of(lowest);
+            const real *bins = &staged.windows[slot][0][before.integer + 1 - view.first_bin];
+            const real fraction = lowest - before.value;
+            sums[pixel].template add<SKIPS_ZEROS>({bins[0]}, weight_at(view, fraction + (view.reach - 1)));
+            sums[pixel].template add<SKIPS_ZEROS>(
+                {bins[1]}, saturated(real_fma(fraction, view.inverse_reach, 2 - 2 * view.inverse_reach)));
+        }
+    }
+}
+
+template <bool SKIPS_ZEROS, typename Sums>
 DEVICE void add_staged_views(Sums (&sums)[4], staged_views<Sums> &staged, const pixel_square<2> &square,
                              const real_work &work) {
     constexpr unsigned COUNT = staged_views<Sums>::COUNT;
@@ -102,22 +154,11 @@ DEVICE void add_staged_views(Sums (&sums)[4], staged_views<Sums> &staged, const 
     for (uint32_t first = 0; first < angles; first += COUNT) {
         stage_views(staged, work, square, first);
         __syncthreads();
-        staged_view next = staged.views[0];
-#pragma unroll 1
-        for (unsigned slot = 0; slot < LESSER(angles - first, COUNT); slot++) {
-            const staged_view view = next;
-            next = staged.views[(slot + 1) % COUNT];
-            const real place = real_fma(square.x, view.x_step, real_fma(square.y, view.y_step, view.origin));
-            const floored before = floor_of(place - view.reach);
-            const uint4 *bins = &staged.windows[slot][0][before.integer + 1 - view.first_bin];
-            const real within = place - (before.value + 1);
-            if (view.y_step >= 0)
-                view.x_step >= 0 ? add_window<SKIPS_ZEROS, 0>(sums, view, bins, within)
-                                 : add_window<SKIPS_ZEROS, 1>(sums, view, bins, within);
-            else
-                view.x_step >= 0 ? add_window<SKIPS_ZEROS, 2>(sums, view, bins, within)
-                                 : add_window<SKIPS_ZEROS, 3>(sums, view, bins, within);
-        }
+        if constexpr (IS_LONE<Sums>)
+            add_by_pixels<SKIPS_ZEROS>(sums, staged, LESSER(angles - first, COUNT), square,
+                                       work.axis_fraction);
+        else
+            add_by_squares<SKIPS_ZEROS>(sums, staged, LESSER(angles - first, COUNT), square);
         __syncthreads();
     }
 }

@@ -35,27 +35,44 @@ DEVICE real weight_of_bin(radon_footprint footprint, real bin) {
                                : 0;
 }
 
+// A parallel beam's bin is read by at most three pixels of a line, if it is no wider than a pixel. The
+// benchmark row `peer-fbp-adjoint` gains from it.
 template <typename Sums>
-static __global__ void __launch_bounds__(RADON_THREADS)
-    interpolate_adjoint(real_work work, uint64_t first_block) {
+DEVICE void add_three_a_line(Sums &sums, const image_lines &image, const radon_ray &ray,
+                             real bins_per_pixel) {
+    const uint64_t pack_stride = uint64_t{image.count + 2} * (image.length + 2);
+    const real reach = 1 / bins_per_pixel;
+    const uint4 *pixels = image.start + 1;
+    real centred = radon_centred(0, image.count);
+    for (uint32_t line = 0; line < image.count; line++, centred += 1) {
+        const real crossing = radon_crossing(&ray, centred);
+        const floored before = floor_of(crossing - reach);
+        pixels += image.length + 2;
+#pragma unroll
+        for (uint32_t step = 1; step <= 3; step++) {
+            const uint32_t at = static_cast<uint32_t>(before.integer) + step;
+            const real weight = real_fma(-real_abs(before.value + static_cast<real>(step) - crossing),
+                                         bins_per_pixel, real{1});
+            if (at < image.length && weight > 0)
+                sums.add(Sums::load(pixels + at, pack_stride), weight);
+        }
+    }
+}
+
+template <typename Sums>
+DEVICE void add_between_neighbours(Sums &sums, const real_work &work, const image_lines &image,
+                                   radon_view view, real bin, bool rows) {
     const radon_problem &problem = work.problem;
-    const ray_place place = find_ray_place(problem, first_block);
-    if (place.bin >= problem.bins || place.angle >= problem.angle_count)
-        return;
-    const radon_view view = views_of(work)[place.angle];
     // The reach, in bins, and the slack, in pixels, allow for rounding.
-    const real bin = static_cast<real>(place.bin), reach = 1 + 1e-6F * static_cast<real>(problem.bins),
+    const real reach = 1 + 1e-6F * static_cast<real>(problem.bins),
                slack = 2e-6F * static_cast<real>(problem.height + problem.width);
     const bin_line own = line_onto(work.fan, view, bin), low = line_onto(work.fan, view, bin - reach),
                    high = line_onto(work.fan, view, bin + reach);
-    const bool rows = real_abs(own.normal_x) >= real_abs(own.normal_y);
-    const image_lines image = lines_of_image(work, place.pack * Sums::PACKS, rows);
     const uint64_t pack_stride = uint64_t{image.count + 2} * (image.length + 2);
     // The rays beside a very wide bin of a fan may run along the lines, and then bound nothing.
     const bool bounded = real_min(normal_along(low, rows) / normal_along(own, rows),
                                   normal_along(high, rows) / normal_along(own, rows)) > 0.5F;
     const radon_ray sides[] = {ray_of_line(low, rows, image.length), ray_of_line(high, rows, image.length)};
-    Sums sums;
     for (uint32_t line = 0; line < image.count; line++) {
         const real centred = radon_centred(line, image.count);
         const real one = radon_crossing(&sides[0], centred), other = radon_crossing(&sides[1], centred);
@@ -70,6 +87,27 @@ static __global__ void __launch_bounds__(RADON_THREADS)
             sums.template add<true>(Sums::load(pixels + at, pack_stride), weight_of_bin(footprint, bin));
         }
     }
+}
+
+template <typename Sums>
+static __global__ void __launch_bounds__(RADON_THREADS)
+    interpolate_adjoint(real_work work, uint64_t first_block) {
+    const radon_problem &problem = work.problem;
+    const ray_place place = find_ray_place(problem, first_block);
+    if (place.bin >= problem.bins || place.angle >= problem.angle_count)
+        return;
+    const radon_view view = views_of(work)[place.angle];
+    const auto bin = static_cast<real>(place.bin);
+    const bin_line own = line_onto(work.fan, view, bin);
+    const bool rows = real_abs(own.normal_x) >= real_abs(own.normal_y);
+    const image_lines image = lines_of_image(work, place.pack * Sums::PACKS, rows);
+    Sums sums;
+    // Much narrower bins would magnify the rounding of the crossings.
+    if (work.fan.inverse_source == 0 && work.fan.scale >= 1 && work.fan.scale <= 2)
+        add_three_a_line(sums, image, ray_of_line(own, rows, image.length),
+                         real_abs(normal_along(own, rows)) * work.fan.scale);
+    else
+        add_between_neighbours(sums, work, image, view, bin, rows);
 #pragma unroll
     for (unsigned pack = 0; pack < Sums::PACKS; pack++)
         line_of(work, place.pack * Sums::PACKS + pack, place.angle)[place.bin] = pack_of(sums, pack);
