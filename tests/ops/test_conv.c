@@ -232,6 +232,8 @@ static void check_channels_last(contents kind, uint64_t first) {
                    (sizes){2, 8, 1, 1, 16, 7, 1, 7, 1});
     check_cases_of(kind, first + 200, 10, (sizes){7, 1, 32, 32, .side = 2},
                    (sizes){8, 2, 40, 40, 4, 2, 2, 1, 1});
+    check_cases_of(kind, first + 250, 10, (sizes){7, 1, 32, 32, .side = 2},
+                   (sizes){9, 2, 40, 40, 5, 1, 2, 1, 1});
 }
 
 TEST(channels_last) {

@@ -83,7 +83,7 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4)
 
 // dw and db. Each thread has a part of every sum of its channels, and the parts are added in a fixed order.
 template <kiln_dtype DTYPE, bool ALIGNED>
-static __global__ void __launch_bounds__(CONV_THREADS, 4) sum_pixels(viewed_work work, uint64_t first_block) {
+static __global__ void __launch_bounds__(CONV_THREADS, 3) sum_pixels(viewed_work work, uint64_t first_block) {
     constexpr unsigned ROWS = CONV_DEPTHWISE_TAP_ROWS;
     __shared__ conv_coord taps[ROWS];
     const conv_view &view = work.view;
@@ -97,7 +97,7 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4) sum_pixels(viewed_work
                                                   : conv_coord{0, OUTSIDE, 0};
     __syncthreads();
     float sums[ROWS][WIDTH] = {}, totals[WIDTH] = {};
-#pragma unroll 1
+#pragma unroll 2
     for (uint32_t depth = part.first_depth + slot; depth < part.end_depth; depth += SLOTS) {
         const digits index = split(part.depth, depth);
         const conv_coord pixel = part.left_origin + coord_at(view.left_depth, index);

@@ -83,11 +83,31 @@ DEVICE void for_each_sum(const viewed_work &work, const block_view<Shape> &tile,
     }
 }
 
+// In a channels-last result of halves, a thread's neighbouring columns share a word. The benchmark row
+// `peer-conv-1x1-f16-own` gains from storing it whole.
+template <typename Shape> DEVICE bool stores_pairs(const viewed_work &work, const block_view<Shape> &tile) {
+    if (Shape::mode != CONV_HALVES || Shape::COLUMNS <= CONV_DEPTHWISE_COLUMNS || work.pass == CONV_PASS_DW ||
+        work.view.result_dtype == KILN_F32)
+        return false;
+    const strided &result = work.pass == CONV_PASS_Y ? work.problem.y : work.problem.dx;
+    return work.view.result_column == sizeof(uint16_t) && tile.part.result_origin % sizeof(uint32_t) == 0 &&
+           (work.columns | result.strides[0] | result.strides[2] | result.strides[3]) % 2 == 0;
+}
+
 template <typename Shape>
 DEVICE void store_sums(const viewed_work &work, const block_view<Shape> &tile,
                        const typename Shape::sums &sums) {
     using Real = typename Shape::real;
     const kiln_dtype dtype = work.view.result_dtype;
+    if (stores_pairs(work, tile)) {
+        uint32_t pair = 0, filled = 0;
+        for_each_sum(work, tile, sums, [&](uint64_t address, Real sum, bool exists) {
+            pair = pair >> 16 | uint32_t{half_of_float(static_cast<float>(sum), dtype)} << 16;
+            if (++filled % 2 == 0 && exists)
+                *at_address<uint32_t>(address - sizeof(uint16_t)) = pair;
+        });
+        return;
+    }
     if (Shape::mode == CONV_HALVES ? dtype == KILN_F32 : !CONV_IS_MIXED(Shape::mode))
         for_each_sum(work, tile, sums, [](uint64_t address, Real sum, bool exists) {
             if (exists)

@@ -48,8 +48,8 @@ DEVICE void make_pack(const conv_copy &copy, uint32_t index) {
         at[3] * from.strides[3];
     const int64_t stride = copy.axis == 0 ? from.strides[0] : from.strides[1];
     const uint32_t count = copy.values_per_group - skipped;
-    static_cast<uint4 *>(
-        copy.to)[((major * copy.shape[1] + minor) * copy.shape[2] + at[2]) * copy.shape[3] + at[3]] =
+    static_cast<uint4 *>(copy.to)[major * copy.strides[0] + minor * copy.strides[1] +
+                                  at[2] * copy.strides[2] + at[3] * copy.strides[3]] =
         from.dtype == KILN_F32
             ? gather(static_cast<const uint32_t *>(from.data) + offset, stride, count, copy.rounds_to_tf32)
             : gather(static_cast<const uint16_t *>(from.data) + offset, stride, count, false);

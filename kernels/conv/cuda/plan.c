@@ -166,10 +166,16 @@ static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing
                             .is_channels_last = is_channels_last(one->tensor),
                             .rounds_to_tf32 = conv_mode_of(&packed) == CONV_TF32};
         one->tensor->data = copy->to = arena_take(workspace, copy->count, CONV_PACK_BYTES);
-        uint64_t stride = per_pack;
-        for (int axis = 3; axis >= 0; stride *= one->shape[axis--]) {
+        /* The GEMM reads an operand along its taps, or without those along its channels just as well. */
+        const bool has_taps = (packed.axes[0].taps > 1 || packed.axes[1].taps > 1) &&
+                              !(work->pass == CONV_PASS_DW && one->tensor == &packed.y);
+        static const int innermost_first[2][4] = {{3, 2, 1, 0}, {1, 3, 2, 0}};
+        for (uint32_t i = 0, stride = 1; i < 4; i++) {
+            const int axis = innermost_first[copy->is_channels_last && !has_taps][i];
             copy->shape[axis] = one->shape[axis];
-            one->tensor->strides[axis] = (int64_t)stride;
+            copy->strides[axis] = stride;
+            one->tensor->strides[axis] = (int64_t)stride * per_pack;
+            stride *= one->shape[axis];
         }
     }
     work->algorithm = CONV_PACKED_GEMM;
@@ -180,25 +186,28 @@ static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing
 
 /* ---- Split-K, for dw ---- */
 
-/* Returns enough splits to fill a large GPU. The blocks of the largest packed tile should all run at once. */
+/* Returns enough splits to fill a large GPU. Blocks of which three fit a multiprocessor should all run at
+ * once. */
 static uint64_t splits_wanted(const conv_work *work) {
     enum {
         DEPTHWISE_BLOCKS = 1500,
-        PACKED_BLOCKS = 396,
+        RESIDENT_BLOCKS = 396,
         PACKED_ROWS = 160,
         IMPLICIT_GEMM_BLOCKS = 800,
         IMPLICIT_GEMM_ROWS = 64
     };
     uint64_t blocks_across = GREATER(work->problem.groups * divide_up(work->columns, CONV_WIDEST_TILE), 1);
-    if (work->algorithm >= CONV_DEPTHWISE_LAST)
+    if (conv_takes_channel_runs(work))
         blocks_across = divide_up(work->problem.groups, CONV_CHANNELS_PER_BLOCK);
     /* The workspace is measured before the tensors' alignment is known, so only the shape may count. */
-    if (work->algorithm >= CONV_DEPTHWISE_LAST && suits_sliding(&work->problem))
+    if (conv_takes_channel_runs(work) && suits_sliding(&work->problem))
         return divide_up(DEPTHWISE_BLOCKS, blocks_across * (uint32_t)work->problem.axes[0].taps);
-    if (work->algorithm >= CONV_DEPTHWISE)
+    if (conv_takes_channel_runs(work))
+        return RESIDENT_BLOCKS / (blocks_across * divide_up(work->rows, CONV_DEPTHWISE_TAP_ROWS));
+    if (work->algorithm == CONV_DEPTHWISE)
         return divide_up(DEPTHWISE_BLOCKS, blocks_across * divide_up(work->rows, CONV_DEPTHWISE_TAP_ROWS));
     if (work->algorithm == CONV_PACKED_GEMM)
-        return PACKED_BLOCKS / (blocks_across * divide_up(work->rows, PACKED_ROWS));
+        return RESIDENT_BLOCKS / (blocks_across * divide_up(work->rows, PACKED_ROWS));
     return divide_up(IMPLICIT_GEMM_BLOCKS, blocks_across * divide_up(work->rows, IMPLICIT_GEMM_ROWS));
 }
 

@@ -1,5 +1,5 @@
 /* Plans everything about a pass on the GPU except its tile. The plan affects the last bits of the result, so
- * it depends on shapes, types and the inputs' strides alone. */
+ * it depends on shapes, types, strides and, for a channels-last depthwise layer, alignment alone. */
 #ifndef KILN_CONV_CUDA_PLAN_H
 #define KILN_CONV_CUDA_PLAN_H
 

@@ -115,11 +115,11 @@ typedef struct conv_redo {
     unsigned *flag;  /* of a whole job; else NULL */
 } conv_redo;
 
-/* One tensor's packed copy, which is row-major. Each group starts a new pack, and zeros fill its last. */
+/* One tensor's packed copy. Each group starts a new pack, and zeros fill its last. */
 typedef struct conv_copy {
     strided from;
     void *to;
-    uint32_t shape[4], count; /* in packs */
+    uint32_t shape[4], strides[4], count; /* in packs */
     uint32_t axis, values_per_group, packs_per_group;
     bool is_channels_last; /* of `from` */
     bool rounds_to_tf32;
@@ -201,8 +201,13 @@ PORTABLE uint32_t conv_threads_per_sum(const conv_work *work) {
     return work->parts > 128 ? 16 : work->parts > 16 ? 4 : 1;
 }
 
+/* Whether a block takes CONV_CHANNELS_PER_BLOCK groups, and not one. */
+PORTABLE bool conv_takes_channel_runs(const conv_work *work) {
+    return work->algorithm == CONV_DEPTHWISE_LAST || work->algorithm == CONV_DEPTHWISE_SLIDING;
+}
+
 PORTABLE uint64_t conv_block_count(const conv_work *work) {
-    const uint32_t groups_per_block = work->algorithm >= CONV_DEPTHWISE_LAST ? CONV_CHANNELS_PER_BLOCK : 1;
+    const uint32_t groups_per_block = conv_takes_channel_runs(work) ? CONV_CHANNELS_PER_BLOCK : 1;
     return divide_up(work->problem.groups, groups_per_block) * work->parts *
            divide_up(work->rows, work->tile_rows) * divide_up(work->columns, work->tile_columns);
 }

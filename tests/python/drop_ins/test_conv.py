@@ -57,6 +57,37 @@ def test_named_padding_and_unbatched_or_empty_input(device, x_shape, taps, setti
     assert_matches_pytorch(device, torch.float32, x_shape, (4, 3, *taps), *settings)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("taps", [1, 3])
+@pytest.mark.parametrize(
+    ("filters", "first", "pitch"),
+    [(40, 0, 40), (40, 2, 44), (40, 1, 42), (40, 0, 41), (39, 0, 40), (6, 0, 8)],
+)
+def test_a_channels_last_result_among_other_channels(device, dtype, taps, filters, first, pitch):
+    """Two halves are stored at once only where they share a word."""
+    x = torch.randn(2, 32, 6, 7).to(device, dtype, memory_format=torch.channels_last)
+    w = torch.randn(filters, 32, taps, taps).to(device, dtype)
+    expected = functional.conv2d(x.cpu().double(), w.cpu().double())
+    whole = x.new_zeros(2, *expected.shape[2:], pitch).permute(0, 3, 1, 2)
+    y = whole[:, first : first + filters]
+    kiln.default_client().conv2d(x, w, cudnn=False, out={"y": y})
+    tolerance = TOLERANCES[dtype] * float(expected.abs().max())
+    torch.testing.assert_close(y.cpu().double(), expected, rtol=0, atol=tolerance)
+    assert whole.count_nonzero() == y.count_nonzero()
+
+
+@pytest.mark.parametrize("kind", ["negated", "zeros"])
+def test_a_tensor_whose_memory_lacks_its_values(device, kind):
+    values, w = torch.randn(1, 2, 4, 4, device=device), torch.randn(3, 2, 2, 2, device=device)
+    x = (
+        torch._neg_view(values)
+        if kind == "negated"
+        else torch._efficientzerotensor(values.shape, device=device)
+    )
+    expected = functional.conv2d((-values if kind == "negated" else 0 * values).double(), w.double())
+    torch.testing.assert_close(kiln.torch.conv2d(x, w), expected.float())
+
+
 def test_gradcheck(device):
     shapes = (1, 2, 4, 3), (2, 1, 2, 2), (2,)
     leaves = [torch.randn(shape).to(device, torch.float64).requires_grad_() for shape in shapes]
