@@ -52,6 +52,18 @@ def test_pruned_and_full_transducer(device, compiled):
     assert_near(step(compiled(loss), logits), step(loss, logits))
 
 
+@pytest.mark.parametrize("loss", ["rnnt_loss", "tdt_loss"])
+def test_a_late_gradient_comes_from_the_factors(device, compiled, requests, loss):
+    def function(logits):
+        durations = [[0, 1]] if loss == "tdt_loss" else []
+        return getattr(kiln.torch, loss)(logits, *batch, *durations, blank=0, reduction="none")
+
+    logits, *batch = rnnt_batch(device)
+    found = step(compiled(function), logits.half(), scale=64.0)
+    assert "factors" in requests[-1]
+    assert_near(found, step(function, logits.half(), scale=64.0), 2**-10)
+
+
 def test_smoothed_and_tdt_losses(device, compiled):
     def loss(logits):
         both = k2.rnnt_loss_smoothed(

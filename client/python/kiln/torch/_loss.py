@@ -61,7 +61,7 @@ def empty_loss(logits: Tensor, settings: Settings) -> Tensor:
 
 
 def empty_factors(logits: Tensor, batch: Batch) -> Tensor:
-    count = FACTORS_PER_ROW + (0 if batch.durations is None else len(batch.durations))
+    count = FACTORS_PER_ROW + (0 if batch.durations is None else batch.durations.shape[0])
     return logits.new_empty((*logits.shape[:-1], count), dtype=result_dtype(logits))
 
 

@@ -67,7 +67,9 @@ def differentiable_loss(
         *options, axis = settings
         is_early = with_grad and wants_early_gradient(logits, settings)
         lists = [beside(logits, part) for part in batch]
-        loss = _traced_loss(logits.transpose(0, 1) if axis else logits, is_early, *lists, *options)[0]
+        has_factors = with_grad and not is_early and settings.method != "ctc_loss"
+        first = logits.transpose(0, 1) if axis else logits
+        loss = _traced_loss(first, is_early, has_factors, *lists, *options)[0]
     elif with_grad:
         loss = _Loss.apply(logits, (batch, settings, inplace and _may_overwrite(logits)))
     else:
@@ -119,7 +121,7 @@ class _Loss(torch.autograd.Function):
         if not is_direct:
             *options, axis = settings
             parts = [part if part is None else torch.as_tensor(part) for part in parts]
-            grad = _backward_operator(saved.transpose(0, axis), grad_output, *parts, *options)
+            grad = _backward_operator(saved.transpose(0, axis), grad_output, factors, *parts, *options)
             return grad.transpose(0, axis), None
         if ctx.overwrites and not _keeps_graph():
             grad = saved.detach()
@@ -144,22 +146,28 @@ def _grouped(problem: tuple[Any, ...]) -> tuple[Batch, Settings]:
     return Batch(*problem[: len(Batch._fields)]), Settings(*problem[len(Batch._fields) :])
 
 
-def _empty_grad(logits: Tensor, is_early: bool) -> Tensor:
-    return torch.empty_like(logits) if is_early else logits.new_empty(0)
+def _empty_kept(logits: Tensor, is_early: bool, has_factors: bool, batch: Batch) -> Tensor:
+    """What the backward pass gets from the forward pass: the gradient, its factors, or nothing."""
+    if is_early:
+        return torch.empty_like(logits)
+    return empty_factors(logits, batch) if has_factors else logits.new_empty(0)
 
 
-def _loss(logits: Tensor, is_early: bool, *problem: Any) -> tuple[Tensor, Tensor]:
-    early = _empty_grad(logits, is_early)
-    return compute(logits, *_grouped(problem), early if is_early else None), early
+def _loss(logits: Tensor, is_early: bool, has_factors: bool, *problem: Any) -> tuple[Tensor, Tensor]:
+    batch, settings = _grouped(problem)
+    kept = _empty_kept(logits, is_early, has_factors, batch)
+    grad, factors = kept if is_early else None, kept if has_factors else None
+    return compute(logits, batch, settings, grad, None, factors), kept
 
 
-def _fake_loss(logits: Tensor, is_early: bool, *problem: Any) -> tuple[Tensor, Tensor]:
-    return empty_loss(logits, _grouped(problem)[1]), _empty_grad(logits, is_early)
+def _fake_loss(logits: Tensor, is_early: bool, has_factors: bool, *problem: Any) -> tuple[Tensor, Tensor]:
+    batch, settings = _grouped(problem)
+    return empty_loss(logits, settings), _empty_kept(logits, is_early, has_factors, batch)
 
 
-def _loss_backward(logits: Tensor, grad_output: Tensor, *problem: Any) -> Tensor:
+def _loss_backward(logits: Tensor, grad_output: Tensor, factors: Tensor | None, *problem: Any) -> Tensor:
     grad = torch.empty_like(logits)
-    compute(logits, *_grouped(problem), grad, grad_output)
+    write_gradient(logits, *_grouped(problem), grad, grad_output, factors)
     return grad
 
 
@@ -174,32 +182,37 @@ def _traced_scaling(early: Tensor, grad_output: Tensor, axis: int) -> Tensor:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    (logits, ctx.is_early), early = inputs[:2], output[1]
-    batch, ctx.options = inputs[2 : 2 + len(Batch._fields)], inputs[2 + len(Batch._fields) :]
-    ctx.mark_non_differentiable(early)
+    (logits, ctx.is_early, ctx.has_factors, *problem), kept = inputs, output[1]
+    batch, ctx.options = problem[: len(Batch._fields)], problem[len(Batch._fields) :]
+    ctx.mark_non_differentiable(kept)
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(early, logits if ctx.is_transformed or not ctx.is_early else None, *batch)
+    ctx.save_for_backward(kept, logits if ctx.is_transformed or not ctx.is_early else None, *batch)
 
 
 @first_order
 def _backward(ctx: Any, grad_output: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-    early, logits, *batch = ctx.saved_tensors
+    kept, logits, *batch = ctx.saved_tensors
     if grad_output is None:
         grad = None
     elif ctx.is_early:
-        grad = _traced_scaling(early, grad_output, 0)
+        grad = _traced_scaling(kept, grad_output, 0)
     else:
-        grad = _backward_operator(logits, grad_output, *batch, *ctx.options)
-    return grad, *[None] * (1 + len(batch) + len(ctx.options))
+        grad = _backward_operator(
+            logits, grad_output, kept if ctx.has_factors else None, *batch, *ctx.options
+        )
+    return grad, *[None] * (2 + len(batch) + len(ctx.options))
 
 
 _loss_operator = register(
-    "loss", _loss, _fake_loss, schema=f"(Tensor logits, bool with_grad, {_PROBLEM}) -> (Tensor, Tensor)"
+    "loss",
+    _loss,
+    _fake_loss,
+    schema=f"(Tensor logits, bool with_grad, bool with_factors, {_PROBLEM}) -> (Tensor, Tensor)",
 )
 _backward_operator = register(
     "loss_backward",
     _loss_backward,
     _fake_loss_backward,
-    schema=f"(Tensor logits, Tensor grad_output, {_PROBLEM}) -> Tensor",
+    schema=f"(Tensor logits, Tensor grad_output, Tensor? factors, {_PROBLEM}) -> Tensor",
 )
 _traced_loss = with_gradient("loss", _loss_operator, _save, _backward)
