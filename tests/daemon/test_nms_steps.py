@@ -140,6 +140,23 @@ def test_answers_worked_out_from_the_formulas(connection, name):
             np.testing.assert_allclose(result[key], answer, rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("box_format", ["xyxy", "xywh", "cxcywh"])
+@pytest.mark.parametrize("columns", [(), (3,)], ids=["shared", "by class"])
+@pytest.mark.parametrize("padding", [{}, {"padded": True, "max_total": 200}], ids=["ragged", "padded"])
+def test_corners_alone_have_the_bits_that_the_steps_give(connection, dtype, box_format, columns, padding):
+    """Half of the sizes are negative, so the corners have to be ordered."""
+    random = np.random.default_rng(0)
+    boxes = (30 * random.standard_normal((2, 60, *columns, 4))).astype(dtype)
+    scores = random.random((2, 60, 3), np.float32)
+    request = (
+        BASE | padding | {"boxes": boxes, "scores": scores, "box_format": box_format, "result_format": "xyxy"}
+    )
+    found = connection.nms(request)
+    assert_matches(found, step_reference.nms(request))
+    assert_same(found, connection.nms(request | {"transform": f32([1, 1, 0, 0])}))
+
+
 @functools.cache
 def mixed_case(seed):
     request = mixed_request(seed)

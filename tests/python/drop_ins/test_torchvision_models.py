@@ -92,6 +92,14 @@ def test_whole_models(device, requests, kind, settings):
     assert min(map(len, expected)) > 5
 
 
+def test_pictures_whose_size_changes_between_calls(device):
+    model = seeded("faster-rcnn", device, rpn_pre_nms_top_n_test=100)
+    for images in ([picture] for picture in [*pictures(device), torch.rand(3, 40, 120, device=device)] * 2):
+        expected = detect(model, images)
+        with enabled(integration):
+            assert_same_rows(detect(model, images), expected)
+
+
 @pytest.mark.parametrize("kind", MODELS)
 def test_no_detections(device, requests, kind):
     model = seeded(kind, device, **{"box_score_thresh" if kind == "faster-rcnn" else "score_thresh": 1.0})
