@@ -15,22 +15,15 @@ import kiln
 from bench.common.call_trips import CallTrip, ClientSteps, time_trips, trip_of
 from bench.common.split import Split, split_time
 from bench.common.timing import Timing, sampler_of
+from kiln._dtypes import torch_names
 from tests.support import libkiln
 from tests.support.cuda_driver import driver
 from tests.support.gpu_block import Allocation
 from tests.support.settings import PATIENCE_S
 from tests.support.tensors import DTYPES, Array
 
-TORCH_TYPES = {
-    "f32": torch.float32,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f64": torch.float64,
-    "i32": torch.int32,
-    "i64": torch.int64,
-    "u8": torch.uint8,
-}
-TYPE_NAMES = {dtype: name for name, dtype in TORCH_TYPES.items()}
+TYPE_NAMES = torch_names()
+TORCH_TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from bench.common.stage import CPU_ONLY_THREADS
 from bench.common.target_suite import Case
 from bench.common.worker import BaseWorker
 from bench.losses.speech import PRUNED, TDT
+from bench.shapes.task import verdict
 from kiln.torch import k2
 from tests.support import decode_reference, flashlight_peer, loss_reference
 from tests.support.loss_compare import TOLERANCE
@@ -60,7 +61,7 @@ def _gradient_judge(expected: Sequence[Any], is_kiln: bool) -> Callable[[Any], t
     def judge(found: Sequence[Tensor]) -> tuple[str, bool]:
         pairs = zip(_first_item(*found), expected, strict=True)
         error = max(float(np.linalg.norm(got - want) / np.linalg.norm(want)) for got, want in pairs)
-        return f"gradient error {error:.1e}", error <= TOLERANCE or not is_kiln
+        return verdict(error, TOLERANCE if is_kiln else None)
 
     return judge
 
