@@ -45,6 +45,14 @@ def test_geometries(connection, name):
         check(connection, method, GEOMETRIES[name])
 
 
+@pytest.mark.parametrize("spacing", [1, 4, 1e3, 1e6])
+def test_a_lone_image_is_as_exact_as_one_in_a_batch(connection, spacing):
+    geometry = Geometry(17, 33, ANGLES, 9, spacing=spacing)
+    sinograms = np.random.default_rng(0).standard_normal((2, len(ANGLES), 9), np.float32)
+    among, alone = (transform(connection, "backproject", geometry, sinograms[:count])[0] for count in (2, 1))
+    assert np.abs(alone - among).max() <= 4e-6 * np.abs(among).max()
+
+
 @each_method
 def test_every_type(connection, method):
     for dtype in VALUE_TYPES:
