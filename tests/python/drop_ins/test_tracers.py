@@ -1,6 +1,7 @@
 """Every drop-in under every tracer and transform: right on input that was not traced, or refused."""
 
 import io
+import random
 from functools import partial
 
 import pytest
@@ -14,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import kiln
 import kiln.torch as K
+from kiln.torch import nemo
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning",
@@ -293,6 +295,39 @@ def test_a_compiled_jvp_is_refused(device, name):
     )
     with pytest.raises(RuntimeError, match=TANGENT):
         compiled(new[0], example[0])
+    torch.compiler.reset()
+
+
+def best_tokens(logits, targets, frames, labels):
+    return torch.tensor(K.cuda_ctc_decoder(["_", "a", "b", "c"])(logits.log_softmax(2), frames)[0][0].tokens)
+
+
+def tdt_or_plain(logits, *batch):
+    return nemo.RNNTLoss(3, "sum", "tdt", {"durations": [0, 1], "omega": 0.5})(logits, *batch)
+
+
+@pytest.mark.parametrize(
+    "tracer", ["jit.trace", "make_fx real", "make_fx pre_dispatch", "export", "dispatch mode"]
+)
+def test_what_a_graph_cannot_hold_is_refused(device, tracer):
+    for function, shape, words in (
+        (best_tokens, (2, 5, 4), "gives lists"),
+        (tdt_or_plain, (2, 5, 3, 6), "omega"),
+    ):
+        example = tuple(part.to(device) for part in speech(0, *shape))
+        with pytest.raises(kiln.Unsupported, match=words):
+            TRACERS[tracer][0](function, example, example)
+
+
+def test_a_compiled_graph_breaks_at_the_decoder_and_at_a_draw(device):
+    compiled = torch.compile(best_tokens, backend="aot_eager")
+    for seed in (0, 1):
+        inputs = [part.to(device) for part in speech(seed, 2, 5, 4)]
+        assert compiled(*inputs).tolist() == best_tokens(*inputs).tolist()
+    compiled = torch.compile(tdt_or_plain, backend="aot_eager")
+    inputs = [part.to(device) for part in speech(0, 2, 5, 3, 6)]
+    random.seed(0)
+    assert len({compiled(*inputs).item() for _ in range(20)}) == 2
     torch.compiler.reset()
 
 

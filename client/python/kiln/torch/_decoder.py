@@ -9,9 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kiln.errors import BadArgument
+from kiln.errors import BadArgument, Unsupported
 from kiln.torch._arguments import Lengths, as_lengths, check_floats, check_tensors
 from kiln.torch._host import fill
+from kiln.torch._routing import is_eager
 
 _DEFAULT_BLANK_SKIP = 0.95
 
@@ -45,8 +46,19 @@ class CUCTCDecoder:
 
     def __call__(self, log_prob: Tensor, encoder_out_lens: Lengths) -> list[list[CUCTCHypothesis]]:
         """Gives the `nbest` hypotheses of each item of the log-probabilities [B, T, V], best first."""
+        decode = (
+            torch.compiler.disable(self._decode) if torch.compiler.is_dynamo_compiling() else self._decode
+        )
+        hypotheses: list[list[CUCTCHypothesis]] = decode(log_prob, encoder_out_lens)
+        return hypotheses
+
+    def _decode(self, log_prob: Tensor, encoder_out_lens: Lengths) -> list[list[CUCTCHypothesis]]:
         check_tensors(log_prob=log_prob)
         check_floats("log_prob", log_prob)
+        if not is_eager(log_prob, encoder_out_lens):
+            raise Unsupported(
+                "the decoder gives lists, which a tracer or a transform cannot follow; call it outside"
+            )
         if log_prob.ndim == 3 and log_prob.shape[2] > len(self.vocab_list):
             raise BadArgument(
                 f"log_prob: found {log_prob.shape[2]} classes, "

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.errors import BadArgument
+from kiln.errors import BadArgument, Unsupported
 from kiln.torch._rnnt import rnnt_loss
+from kiln.torch._routing import has_tracer
 from kiln.torch._tdt import tdt_loss
 
 __all__ = ["RNNTLoss"]
@@ -72,7 +73,7 @@ class RNNTLoss(torch.nn.Module):
         options = {"blank": self.blank, "clamp": self.clamp, "fastemit": self.fastemit_lambda}
         if self.durations is None:
             losses = rnnt_loss(log_probs, *batch, reduction="none", **options)
-        elif self.omega > 0 and random.random() < self.omega:
+        elif self._draws_plain_loss():
             losses = rnnt_loss(log_probs[..., : self.num_classes + 1], *batch, reduction="none", **options)
         else:
             losses = tdt_loss(
@@ -81,6 +82,15 @@ class RNNTLoss(torch.nn.Module):
         if self.fastemit_lambda:  # NeMo scales the value that it reports, and not the gradient
             losses = losses + self.fastemit_lambda * losses.detach()
         return self.reduce(losses, target_lengths)
+
+    def _draws_plain_loss(self) -> bool:
+        if self.omega in (0, 1):
+            return bool(self.omega)
+        if not torch.compiler.is_dynamo_compiling() and has_tracer():
+            raise Unsupported(
+                f"omega: found {self.omega} under a tracer, which would keep one draw; expected 0 or 1"
+            )
+        return bool(random.random() < self.omega)
 
     def reduce(self, losses: Tensor | Sequence[Tensor], target_lengths: Tensor | Sequence[Tensor]) -> Tensor:
         """Also takes a list of each, as a joint network has them that runs on parts of a batch."""
