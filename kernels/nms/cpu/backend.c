@@ -175,7 +175,7 @@ static void solve(void *context, size_t slot, unsigned thread) {
         if (work->fault.setting != NMS_NO_FAULT)
             return;
     }
-    image->origin = image->is_decoded ? origin_of_decoded(work) : nms_choose_origin(image);
+    image->origin = work->steps && image->is_decoded ? origin_of_decoded(work) : nms_choose_origin(image);
     find_kept(work, scratch);
     /* Float64 scores are copied out, since the thread's next image will reuse its scratch. */
     for (uint32_t rank = 0; work->kept_scores && rank < work->kept_count; rank++)
