@@ -137,7 +137,18 @@ def numpy_input(parameter: Parameter, array: Array) -> tuple[Array, str]:
     return (stored if wanted == "bf16" else array.astype(STORAGE[wanted])), wanted
 
 
+def refuse_freed(name: str, tensor: Tensor) -> None:
+    """Sharding and offloading free a tensor's storage, and keep its shape."""
+    try:
+        is_freed = tensor.untyped_storage().nbytes() == 0 and tensor.numel() > 0
+    except RuntimeError:  # it is not dense, which a later check reports
+        return
+    if is_freed and not tensor._is_zerotensor():
+        raise BadArgument(f"{name}: found a tensor whose storage was freed, expected one that has its memory")
+
+
 def torch_input(parameter: Parameter, tensor: Tensor) -> tuple[Tensor, str]:
+    refuse_freed(parameter.name, tensor)
     dtype = torch_names().get(tensor.dtype)
     if dtype and dtype in parameter.dtypes:
         return tensor, dtype

@@ -54,11 +54,6 @@ def torch_dtype(name: str) -> Any:
     return next(dtype for dtype, own in torch_names().items() if own == name)
 
 
-def is_lazy(tensor: Tensor) -> bool:
-    """Whether a torch tensor's memory lacks its values: it is negated on reading, or is autograd's zeros."""
-    return bool(tensor.is_neg() or tensor._is_zerotensor())
-
-
 def as_numpy(stored: Array, dtype: str) -> Array:
     if dtype != "bf16":
         return stored

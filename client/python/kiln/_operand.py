@@ -91,6 +91,7 @@ def _output_of(name: str, tensor: Tensor, is_fresh: bool) -> Operand:
         if not tensor.flags.writeable:
             raise BadArgument(f"out.{name}: found a read-only array, expected one that can be written")
     elif (torch := loaded_torch()) and isinstance(tensor, torch.Tensor) and not tensor.is_neg():
+        _arguments.refuse_freed(f"out.{name}", tensor)
         dtype = torch_names().get(tensor.dtype)
         if dtype and not tensor.is_cuda:
             array = _arguments.stored_torch(f"out.{name}", tensor, dtype)

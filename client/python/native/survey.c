@@ -38,17 +38,26 @@ static bool is_plain_array(PyObject *value) {
     return is_plain;
 }
 
-/* Autograd's zeros have no memory, and that of a tensor which is negated on reading lacks its values. */
+/* Calls a method without arguments, whose name is kept in `*kept`. Gives its integer or bool, or -1. */
+static long long ask(PyObject *value, const char *method, PyObject **kept) {
+    if (!*kept)
+        *kept = PyUnicode_InternFromString(method);
+    PyObject *answer = *kept ? PyObject_CallMethodObjArgs(value, *kept, NULL) : NULL;
+    const long long number = answer ? PyLong_AsLongLong(answer) : -1;
+    Py_XDECREF(answer);
+    return number;
+}
+
+/* Autograd's zeros and a freed storage have no memory, so the address of a view of them is its offset. The
+ * memory of a tensor that is negated on reading lacks its values. */
 static bool holds_its_values(PyObject *value, const kiln_tensor *tensor) {
-    static PyObject *is_neg;
+    static PyObject *storage_offset, *is_neg;
     for (int axis = 0; axis < tensor->rank; axis++)
         if (tensor->shape[axis] == 0)
             return true;
-    if (!tensor->data || (!is_neg && !(is_neg = PyUnicode_InternFromString("is_neg"))))
-        return false;
-    PyObject *answer = PyObject_CallMethodObjArgs(value, is_neg, NULL);
-    Py_XDECREF(answer);
-    return answer == Py_False;
+    const long long offset = ask(value, "storage_offset", &storage_offset);
+    return offset >= 0 && (uintptr_t)tensor->data > (uintptr_t)offset * dtype_size(tensor->dtype) &&
+           ask(value, "is_neg", &is_neg) == 0;
 }
 
 static bool is_fit_tensor(const op_param *param, PyObject *value, PyObject *types, findings *found) {

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -78,14 +79,26 @@ def test_a_channels_last_result_among_other_channels(device, dtype, taps, filter
 
 @pytest.mark.parametrize("kind", ["negated", "zeros"])
 def test_a_tensor_whose_memory_lacks_its_values(device, kind):
-    values, w = torch.randn(1, 2, 4, 4, device=device), torch.randn(3, 2, 2, 2, device=device)
+    values, w = torch.randn(2, 2, 4, 4, device=device), torch.randn(3, 2, 2, 2, device=device)
     x = (
         torch._neg_view(values)
         if kind == "negated"
         else torch._efficientzerotensor(values.shape, device=device)
     )
     expected = functional.conv2d((-values if kind == "negated" else 0 * values).double(), w.double())
-    torch.testing.assert_close(kiln.torch.conv2d(x, w), expected.float())
+    for first in (0, 1, 0):  # a process's first call converts its tensors whatever they are
+        torch.testing.assert_close(kiln.torch.conv2d(x[first:], w), expected[first:].float())
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_a_tensor_whose_storage_was_freed(device, name, first):
+    tensors = {each: torch.ones(2, 1, 3, 3, device=device)[first:] for each in "xy"}
+    convolve = partial(kiln.default_client().conv2d, tensors["x"], torch.ones(1, 1, 1, 1, device=device))
+    kiln.torch.conv2d(*torch.ones(2, 1, 1, 1, 1, device=device))
+    tensors[name].untyped_storage().resize_(0)
+    with pytest.raises(kiln.BadArgument, match=f"{name}: found a tensor whose storage was freed"):
+        convolve(out={"y": tensors["y"]} if name == "y" else None)
 
 
 def test_gradcheck(device):
