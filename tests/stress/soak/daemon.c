@@ -14,8 +14,8 @@
 enum { START_MS = 120000, MAX_ARGUMENTS = 100 };
 
 const char *const gauge_names[GAUGE_COUNT] = {
-    "connections", "regions",  "requests in flight", "mappings of regions",
-    "descriptors", "mappings", "RSS, KiB",           "GPU memory, KiB"};
+    "connections", "regions",  "requests in flight", "mappings of regions", "descriptors",
+    "mappings",    "RSS, KiB", "  pinned, KiB",      "GPU memory, KiB"};
 
 static pid_t daemon_id;
 static char folder[] = "/tmp/kiln-soak-XXXXXX";
@@ -110,6 +110,7 @@ static holdings measure(wire *link) {
     holdings held = {.of = {[CONNECTIONS] = (int64_t)count_field(stats, "connections") - 1,
                             [REGIONS] = (int64_t)count_field(stats, "regions"),
                             [IN_FLIGHT] = (int64_t)count_field(stats, "in_flight"),
+                            [PINNED_KIB] = (int64_t)count_field(stats, "pinned_bytes") / 1024,
                             [DEVICE_KIB] = (int64_t)count_field(stats, "device_bytes") / 1024,
                             [DESCRIPTORS] = count_descriptors() - 1},
                      .requests = count_field(stats, "requests"),

@@ -13,6 +13,7 @@ typedef enum gauge {
     DESCRIPTORS,
     MAPPINGS,
     RSS_KIB,
+    PINNED_KIB, /* a part of the RSS */
     DEVICE_KIB,
     GAUGE_COUNT
 } gauge;
