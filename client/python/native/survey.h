@@ -1,5 +1,5 @@
-/* Tells whether an embedded call's parameters can be passed as they are. The benchmark rows `call-*` and
- * `peer-cpu-nms-small` gain from it. */
+/* Tells whether an embedded call's parameters can be passed as they are. The benchmark row `peer-nms-100`
+ * gains from it. */
 #ifndef KILN_PYTHON_SURVEY_H
 #define KILN_PYTHON_SURVEY_H
 
