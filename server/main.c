@@ -51,8 +51,6 @@ static void prepare_process(config *settings) {
      * the copy. */
     mallopt(M_MMAP_THRESHOLD, 16 << 20);
     mallopt(M_TRIM_THRESHOLD, 32 << 20);
-    /* Each arena keeps up to that much, so with one for each worker the RSS would creep up for minutes. */
-    mallopt(M_ARENA_MAX, 1);
 #endif
 }
 
