@@ -30,6 +30,11 @@ class Side(Protocol):
         """A few words on the latest answer, and whether it is right."""
 
 
+def verdict(error: float, limit: float | None) -> tuple[str, bool]:
+    """A peer has no limit, as its error is only reported."""
+    return f"error {error:.1e}", limit is None or error <= limit
+
+
 # A maker builds one side. It gives None for a peer that refuses the input.
 Makers = Mapping[str, Callable[[], Side | None]]
 

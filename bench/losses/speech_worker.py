@@ -15,12 +15,11 @@ import kiln
 import kiln.torch
 from bench.common import outside_peers
 from bench.common.drop_in_cases import KILN, Row
-from bench.common.drop_in_sides import CallSide, Makers, time_sides
+from bench.common.drop_in_sides import CallSide, Makers, time_sides, verdict
 from bench.common.stage import CPU_ONLY_THREADS
 from bench.common.target_suite import Case
 from bench.common.worker import BaseWorker
 from bench.losses.speech import PRUNED, TDT
-from bench.shapes.task import verdict
 from kiln.torch import k2
 from tests.support import decode_reference, flashlight_peer, loss_reference
 from tests.support.loss_compare import TOLERANCE

@@ -10,13 +10,14 @@ from torch import Tensor
 import kiln
 import kiln.torch
 from bench.common.drop_in_cases import KILN
+from bench.common.drop_in_sides import verdict
 from bench.common.imaging_worker import ROUNDING, relative_error
 from bench.common.torch_calls import TORCH_TYPES, Call
 from bench.conv.cases import CUDNN
 from bench.conv.problem import ConvProblem
 from bench.radon.problem import PLACES_CHECKED, RadonProblem
 from bench.shapes.shapes import Layer, Scan
-from bench.shapes.task import Setting, Task, verdict
+from bench.shapes.task import Setting, Task
 from tests.support.radon_reference import Geometry
 
 TF32_ROUNDING = 2**-10  # a whole step, since cuDNN cuts the operands

@@ -14,11 +14,11 @@ import numpy as np
 import torch
 
 import kiln
-from bench.common.drop_in_sides import TURN_S, Makers
+from bench.common.drop_in_sides import TURN_S, Makers, verdict
 from bench.common.imaging_worker import relative_error
 from bench.common.torch_calls import Call, Caller, CallerInC, CallerInPython, poison_outputs
 from bench.shapes.suite import C_DAEMON, C_EMBEDDED, COMMAND, PYTHON_DAEMON
-from bench.shapes.task import Task, verdict
+from bench.shapes.task import Task
 from tests.support.settings import BUILD, PATIENCE_S
 
 MAX_COMMAND_BYTES = 32 << 20

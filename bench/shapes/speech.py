@@ -11,14 +11,14 @@ from torch import Tensor
 
 import kiln.torch
 from bench.common.drop_in_cases import KILN
-from bench.common.drop_in_sides import Makers
+from bench.common.drop_in_sides import Makers, verdict
 from bench.common.torch_calls import TORCH_TYPES, Call
 from bench.losses import float64, speech_worker
 from bench.losses.cases import GRADIENT_ERROR, NATIVE, PRUNE_WIDTH, TORCHAUDIO, Case
 from bench.losses.drop_ins import alignment_sides
 from bench.losses.problems import PrunedProblem
 from bench.shapes.shapes import Speech
-from bench.shapes.task import Setting, Task, verdict
+from bench.shapes.task import Setting, Task
 from tests.support.loss_workloads import Shape
 
 

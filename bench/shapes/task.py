@@ -19,8 +19,3 @@ class Setting:
 class Task:
     makers: Makers  # of kiln's call from Python, and of the peers'
     calls: Callable[[], list[Call]]  # the same work as generic calls, which have no outputs yet
-
-
-def verdict(error: float, limit: float | None) -> tuple[str, bool]:
-    """A peer has no limit, as its error is only reported."""
-    return f"error {error:.1e}", limit is None or error <= limit
