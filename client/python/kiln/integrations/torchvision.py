@@ -116,10 +116,12 @@ def _roi_heads(
 
 def _proposals(self: Any, images: Any, features: Any, targets: Any = None) -> Any:
     """This takes the place of the whole `forward`, which would decode every anchor before it filters."""
+    if self.training:
+        return NotImplemented
     maps = list(features.values())
     with torch.no_grad():  # the library detaches its proposals
         are_maps_readable = are_readable(*maps)
-    if self.training or not (
+    if not (
         are_maps_readable
         and not torch.is_autocast_enabled(maps[0].device.type)
         and all(
