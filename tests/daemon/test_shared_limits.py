@@ -1,5 +1,6 @@
 """No process takes the last of a limit that all share, and the log names the one that is refused."""
 
+import math
 import os
 import re
 import resource
@@ -127,7 +128,10 @@ def test_untouched_pages_count_against_their_client_until_it_unmaps_them(start, 
 
 def test_a_result_that_cannot_fit_is_refused_before_it_is_made(cpu_connection):
     before = cpu_connection.stats()["cpu_requests"]
-    reply = cpu_connection.call("conv2d", padded_convolution(cpu_connection.region(1 << 40), 23_000))
+    # The region is no larger than it must be, since ThreadSanitizer leaves little address space in one piece.
+    limit = cpu_connection.call("info").unwrap()["limits"]["max_untouched_bytes"]
+    padding = math.isqrt(limit // (64 * 4)) // 2 + 1
+    reply = cpu_connection.call("conv2d", padded_convolution(cpu_connection.region(2 * limit), padding))
     assert reply.code == "too_large"
     assert "max_untouched_bytes" in reply.message
     assert cpu_connection.stats()["cpu_requests"] == before
