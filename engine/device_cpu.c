@@ -3,6 +3,7 @@
 #include "engine/os.h"
 #include "proto/host_limits.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,8 +21,10 @@ static void *allocate(device *self, memory_kind kind, size_t bytes) {
     return memory;
 }
 
+/* free alone would leave the pages in the malloc arena of whichever thread allocated them. */
 static void release(device *self, memory_kind kind, void *memory) {
     (void)self, (void)kind;
+    os_discard(memory, malloc_usable_size(memory));
     free(memory);
 }
 

@@ -4,6 +4,7 @@
 
 #include <sched.h>
 #include <signal.h>
+#include <stdint.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -42,6 +43,12 @@ bool os_after_fork(void (*handler)(void)) {
 
 void os_advise_huge_pages(void *memory, size_t bytes) {
     madvise(memory, bytes, MADV_HUGEPAGE);
+}
+
+void os_discard(void *memory, size_t bytes) {
+    size_t page = (size_t)getpagesize(), before = -(uintptr_t)memory % page;
+    if (bytes > before)
+        madvise((char *)memory + before, (bytes - before) / page * page, MADV_DONTNEED);
 }
 
 void *os_map_shared(size_t bytes) {

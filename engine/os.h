@@ -18,6 +18,9 @@ bool os_after_fork(void (*handler)(void));
 
 void os_advise_huge_pages(void *memory, size_t bytes);
 
+/* Gives the system the whole pages within the memory, whose content is lost. */
+void os_discard(void *memory, size_t bytes);
+
 /* Zeros that a forked child shares, or NULL. */
 void *os_map_shared(size_t bytes);
 void os_unmap(void *memory, size_t bytes);

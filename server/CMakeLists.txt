@@ -13,7 +13,7 @@ kiln_server_layer(net kiln_server_sched)
 kiln_server_layer(rpc kiln_server_net)
 kiln_server_layer(report kiln_server_rpc)
 
-add_library(kiln_server STATIC server.c signals.c)
+add_library(kiln_server STATIC heap.c server.c signals.c)
 target_link_libraries(kiln_server PUBLIC kiln_server_report)
 
 add_executable(kilnd main.c)

@@ -1,12 +1,12 @@
 /* kilnd: starts the worker pools, serves, and stops them. */
 #include "kernels/common/portable.h"
 #include "server/config/command_line.h"
+#include "server/heap.h"
 #include "server/observe/log.h"
 #include "server/report/stats.h"
 #include "server/server.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -46,12 +46,7 @@ static int list_gpus(void) {
 static void prepare_process(config *settings) {
     signals_catch_early();
     fit_connections(settings);
-#ifdef M_MMAP_THRESHOLD
-    /* Without these, malloc maps each large message and reply afresh, and the page faults cost more than
-     * the copy. */
-    mallopt(M_MMAP_THRESHOLD, 16 << 20);
-    mallopt(M_TRIM_THRESHOLD, 32 << 20);
-#endif
+    heap_configure();
 }
 
 int main(int argc, char **argv) {

@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include "server/heap.h"
 #include "server/observe/log.h"
 #include "server/report/status_methods.h"
 #include "server/rpc/schema.h"
@@ -103,6 +104,7 @@ static void note_work(server *self) {
     polling_note_work(&self->spell, self->settings.spin_us * MICROSECOND_NS,
                       self->awaits_workers ? self->spell.end_ns : now, now);
     self->awaits_workers = self->admission.admitted > 0;
+    heap_note_work(&self->trim_timer, self->settings.idle_ms);
 }
 
 static void flush(connection_set *clients) {
@@ -232,6 +234,7 @@ bool server_init(server *self, const config *settings, error *err) {
         return FAIL(err, KILN_SYSTEM, "the event loop cannot be set up: %s",
                     uv_strerror(status ? status : UV_ENOMEM));
     uv_timer_init(&self->loop, &self->drain_timer);
+    uv_timer_init(&self->loop, &self->trim_timer);
     self->wake.data = self->drain_timer.data = self;
     return true;
 }

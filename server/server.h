@@ -27,7 +27,7 @@ typedef struct server {
     metrics_listener metrics_listener;
 
     uv_loop_t loop;
-    uv_timer_t drain_timer;
+    uv_timer_t drain_timer, trim_timer;
     uv_signal_t signals[STOP_SIGNAL_COUNT];
     busy_spell spell;
     bool awaits_workers;                 /* requests were in flight when the spell last grew */

@@ -46,7 +46,7 @@ const setting config_table[] = {
     {"hang-ms", SETTING_MS, FIELD(hang_ms), 1, DAY_MS, .help = "how long a worker may show no progress"},
     {"stall-ms", SETTING_MS, FIELD(stall_ms), 1, DAY_MS,
      .help = "how long a stalled client may hold scarce memory"},
-    {"idle-ms", SETTING_MS, FIELD(idle_ms), 1, DAY_MS, .help = "how long unused pooled memory is kept"},
+    {"idle-ms", SETTING_MS, FIELD(idle_ms), 1, DAY_MS, .help = "how long unused memory is kept"},
 
     {"max-message-bytes", SETTING_BYTES, FIELD(max_message_bytes), 1024, UINT32_MAX,
      .help = "the size of a request or a reply", .heading = "Limits for one request"},

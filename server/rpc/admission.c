@@ -10,6 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { USUAL_RAGGED_BYTES = 16 << 10 };
+
 /* A request together with its state on the wire. A worker touches only `id`, `reply` and `request`. */
 typedef struct rpc_request {
     connection *connection;
@@ -142,6 +144,7 @@ void admission_end(admission *self, request *req) {
     admission_count(self, owner, -1);
     answer_cancellations(owner, rpc->id);
     for_each_region(&req->call, mappings_release);
+    writer_free(&rpc->reply);
     free(rpc->message);
     free(rpc);
 }
@@ -209,10 +212,9 @@ static void on_deadline(uv_timer_t *timer) {
     self->clients->flush(self->clients);
 }
 
-/* A ragged result's bound is usually far above its size, so it counts only up to a share of what may be in
- * flight. */
-static size_t expected_reply_bytes(const engine_call *call, const config *limits) {
-    size_t fixed = 0, ragged = 0, max_ragged = limits->max_bytes_in_flight / 16;
+/* A ragged result's bound is usually far above its size, so it counts only up to `max_ragged`. */
+static size_t expected_reply_bytes(const engine_call *call, size_t max_ragged) {
+    size_t fixed = 0, ragged = 0;
     for (size_t i = 0; i < call->op->result_count; i++)
         *(call->job.outputs[i].ragged ? &ragged : &fixed) +=
             call->outputs[i].region ? 0 : call->outputs[i].span;
@@ -230,7 +232,8 @@ static bool validate(admission *self, invocation *asked, rpc_request *rpc) {
     if (!codec_decode(call, asked->params, &(region_finder){mappings_find, asked->from}) ||
         !pool_choose(self->pools, &rpc->request))
         return false;
-    rpc->reserved_bytes = asked->message.length + expected_reply_bytes(call, self->clients->settings);
+    rpc->reserved_bytes =
+        asked->message.length + expected_reply_bytes(call, self->clients->settings->max_bytes_in_flight / 16);
     return admission_has_capacity(asked->from, &call->job.err) &&
            quota_grant(asked->from, rpc->reserved_bytes, &call->job.err) &&
            mappings_charge(asked->from, call);
@@ -245,6 +248,8 @@ static void register_request(admission *self, invocation *asked, rpc_request *rp
     req->deadline_ns = req->call.timeout_ns == NEVER ? NEVER : req->admitted_ns + req->call.timeout_ns;
     req->path = connection_flow(owner);
     req->call.take_results = encode_reply;
+    /* The loop allocates the reply, since each worker's malloc arena would keep its own peak of replies. */
+    writer_reserve(&rpc->reply, expected_reply_bytes(&req->call, USUAL_RAGGED_BYTES) + 1);
     for_each_region(&req->call, mappings_hold);
     LIST_INSERT_HEAD(&owner->requests, rpc, in_connection);
     owner->in_flight++;

@@ -5,15 +5,18 @@ import select
 import socket
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support import memfd, reference
 from tests.support.arena import bytes_for
 from tests.support.compare import assert_same
 from tests.support.scenes import scene
-from tests.support.serving import KIB, is_sanitized, resident_bytes
+from tests.support.serving import KIB, MIB, is_sanitized, resident_bytes
 from tests.support.settings import FULL
 from tests.support.waiting import eventually
+
+KEPT_BYTES = (64 + 32) * MIB  # of the pool, and of the heap
 
 
 def open_descriptors(daemon):
@@ -72,6 +75,36 @@ def test_memory_returns_to_its_start_after_thousands_of_visits(start, connect):
 
     warm = resident_after(200)
     assert resident_after(2000) - warm < 512 * KIB
+
+
+def long_convolution():
+    """Lasts for several turns, so that many workers hold working memory at once."""
+    ones = {"x": (1, 64, 80, 80), "w": (64, 64, 15, 15)}
+    return {name: np.broadcast_to(np.float32(1), shape) for name, shape in ones.items()}
+
+
+def large_reply():
+    return scene(images=1, boxes=10) | {"padded": True, "max_total": 200_000}
+
+
+@pytest.mark.parametrize(
+    ("method", "make_request", "repeats"), [("nms", large_reply, 4), ("conv2d", long_convolution, 1)]
+)
+def test_memory_that_a_burst_took_goes_back_to_the_system(start, connect, method, make_request, repeats):
+    daemon = start(threads=32, idle_ms=200)
+    if is_sanitized(daemon):
+        pytest.skip("a sanitizer keeps freed memory, and finds leaks by itself")
+    clients = [connect(daemon) for _ in range(32)]
+    allowed = resident_bytes(daemon) + KEPT_BYTES
+    pipelines = [client.submit_all(method, [make_request()] * repeats) for client in clients]
+    assert eventually(lambda: resident_bytes(daemon) > allowed + 32 * MIB)
+
+    # This connection's memory lies above the burst's in the heap, and outlives it.
+    connect(daemon).nms(scene(boxes=20))
+    for client, pipeline in zip(clients, pipelines, strict=True):
+        for request_id in pipeline:
+            client.wait(request_id).unwrap()
+    assert eventually(lambda: resident_bytes(daemon) < allowed)
 
 
 def send_until_stalled(connection, request, at_most):
