@@ -1,22 +1,22 @@
-/* Packs part of a matrix view into a panel, and stores a tile of sums through one. */
+/* Cuts part of a matrix view into blocks, and copies those to or from an array. */
 #include "kernels/conv/cpu/matrix.h"
 
-/* A run is consecutive indices that differ only in their innermost coordinate. */
+/* Indices whose elements are evenly spaced. `place` counts from the start of their range. */
 typedef struct run {
-    int64_t offset, down, across, count;
+    int64_t place, count, offset, down, across;
 } run;
 
-/* Returns the number of runs. */
+/* Lists runs along the lowest digit, and returns their number. */
 static int64_t list_runs(const strided *tensor, const conv_index *index, conv_range range, int64_t longest,
                          run *runs) {
     const int64_t *sizes = index->sizes;
     int64_t low = range.first % sizes[2], middle = range.first / sizes[2] % sizes[1],
             high = index->first + range.first / sizes[2] / sizes[1], count = 0;
-    for (int64_t left = range.count; left > 0; count++) {
-        int64_t length = LESSER(LESSER(sizes[2] - low, left), longest);
-        runs[count] = (run){high * tensor->strides[index->axis], middle * index->steps[0],
-                            low * index->steps[1], length};
-        left -= length;
+    for (int64_t place = 0; place < range.count; count++) {
+        int64_t length = LESSER(LESSER(sizes[2] - low, range.count - place), longest);
+        runs[count] = (run){place, length, high * tensor->strides[index->axis], middle * index->steps[0],
+                            low * index->steps[1]};
+        place += length;
         low += length;
         if (low < sizes[2])
             continue;
@@ -29,125 +29,114 @@ static int64_t list_runs(const strided *tensor, const conv_index *index, conv_ra
     return count;
 }
 
-typedef struct offsets {
-    int64_t rows[CONV_PANEL], columns[CONV_PANEL];
-} offsets;
-
-/* The matrix must have no padding, so that an element's offset is the sum of its row's and its column's. */
-static void list_offsets(const conv_matrix *matrix, conv_range rows, conv_range columns, offsets *list) {
-    const int64_t *strides = matrix->tensor.strides;
-    run each[CONV_PANEL];
-    for (int64_t i = 0, count = list_runs(&matrix->tensor, &matrix->rows, rows, 1, each); i < count; i++)
-        list->rows[i] = each[i].offset + (matrix->origin[0] + each[i].down) * strides[2] +
-                        (matrix->origin[1] + each[i].across) * strides[3];
-    for (int64_t i = 0, count = list_runs(&matrix->tensor, &matrix->columns, columns, 1, each); i < count;
-         i++)
-        list->columns[i] = each[i].offset + each[i].down * strides[2] + each[i].across * strides[3];
+static int64_t offset_of(const strided *tensor, run at) {
+    return at.offset + at.down * tensor->strides[2] + at.across * tensor->strides[3];
 }
 
-/* The types of a tensor and of its panel. They are constants wherever speed matters. */
-typedef struct conversion {
-    kiln_dtype from, to;
-} conversion;
-
-PORTABLE void convert(conversion types, void *panel, int64_t place, const void *data, int64_t index) {
-    if (types.to == KILN_F64)
-        ((double *)panel)[place] = load_double(data, types.from, index);
-    else
-        ((float *)panel)[place] = load_float(data, types.from, index);
+static run from_origin(const conv_matrix *matrix, run row) {
+    row.down += matrix->origin[0];
+    row.across += matrix->origin[1];
+    return row;
 }
 
-PORTABLE void pack_whole(const conv_matrix *matrix, conversion types, conv_range rows, conv_range columns,
-                         char *panel, int64_t row_pitch, int64_t column_pitch) {
-    offsets list = {{0}, {0}};
-    list_offsets(matrix, rows, columns, &list);
-    for (int64_t row = 0; row < rows.count; row++)
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < columns.count; i++)
-            convert(types, panel, row * row_pitch + i * column_pitch, matrix->tensor.data,
-                    list.rows[row] + list.columns[i]);
-}
-
-/* Runs are too short to be worth a call. The last move overlaps the one before it. */
-PORTABLE void copy_elements(char *to, const char *from, int64_t count, int64_t size) {
-    const int64_t last = (count - 4) * size;
-    for (int64_t offset = 0; offset < last; offset += 4 * size)
-        memcpy(to + offset, from + offset, 4 * (size_t)size);
-    memcpy(to + last, from + last, 4 * (size_t)size);
-}
-
-PORTABLE void pack_run(const conv_matrix *matrix, conversion types, run at, char *to, int64_t pitch) {
+void conv_list_offsets(const conv_matrix *matrix, conv_range rows, conv_range columns, int64_t *of_rows,
+                       int64_t *of_columns) {
     const strided *tensor = &matrix->tensor;
-    int64_t step = matrix->columns.steps[1], first = 0, size = conv_real_size(types.to);
-    int64_t end = at.down >= 0 && at.down < matrix->bounds[0] ? at.count : 0;
-    while (first < end && at.across + first * step < 0)
-        first++;
-    while (first < end && at.across + (end - 1) * step >= matrix->bounds[1])
-        end--;
-    if (first == end)
-        return;
-    int64_t line = at.offset + at.down * tensor->strides[2];
-    if (types.from == types.to && step == 1 && tensor->strides[3] == 1 && pitch == 1 && end - first >= 4)
-        copy_elements(to + first * size, (const char *)tensor->data + (line + at.across + first) * size,
-                      end - first, size);
-    else
-        for (int64_t i = first; i < end; i++)
-            convert(types, to, i * pitch, tensor->data, line + (at.across + i * step) * tensor->strides[3]);
+    run each[CONV_PANEL];
+    for (int64_t i = 0, count = list_runs(tensor, &matrix->rows, rows, 1, each); i < count; i++)
+        of_rows[i] = offset_of(tensor, from_origin(matrix, each[i]));
+    for (int64_t i = 0, count = list_runs(tensor, &matrix->columns, columns, 1, each); i < count; i++)
+        of_columns[i] = offset_of(tensor, each[i]);
 }
 
-PORTABLE void pack_padded(const conv_matrix *matrix, conversion types, conv_range rows, conv_range columns,
-                          char *panel, int64_t row_pitch, int64_t column_pitch) {
-    const int64_t size = conv_real_size(types.to);
+/* The stride of a step that leaves the tensor may wrap around, and is never taken. */
+static uint64_t stride_of(const strided *tensor, const conv_index *index, int digit) {
+    return digit == 0 ? (uint64_t)tensor->strides[index->axis]
+                      : (uint64_t)index->steps[digit - 1] * (uint64_t)tensor->strides[digit + 1];
+}
+
+static int64_t lowest_stride(const strided *tensor, const conv_index *index) {
+    return (int64_t)stride_of(tensor, index, index->sizes[2] > 1 ? 2 : index->sizes[1] > 1);
+}
+
+static bool is_evenly_spaced(const strided *tensor, const conv_index *index) {
+    return stride_of(tensor, index, 1) == (uint64_t)index->sizes[2] * stride_of(tensor, index, 2) &&
+           stride_of(tensor, index, 0) == (uint64_t)index->sizes[1] * stride_of(tensor, index, 1);
+}
+
+/* Joins each run to the one before it where it goes on evenly, and returns how many are left. */
+static int64_t join_runs(const strided *tensor, int64_t stride, run *runs, int64_t count) {
+    run *last = runs;
+    for (const run *next = runs + 1; next < runs + count; next++)
+        if (offset_of(tensor, *next) == offset_of(tensor, *last) + last->count * stride)
+            last->count += next->count;
+        else
+            *++last = *next;
+    return last + 1 - runs;
+}
+
+/* Leaves the part of the run that lies within the bounds. */
+static run clipped(const conv_matrix *matrix, run at) {
+    const int64_t step = matrix->columns.steps[1];
+    if (at.down < 0 || at.down >= matrix->bounds[0])
+        at.count = 0;
+    for (; at.count > 0 && at.across < 0; at.count--) {
+        at.place++;
+        at.across += step;
+    }
+    while (at.count > 0 && at.across + (at.count - 1) * step >= matrix->bounds[1])
+        at.count--;
+    return at;
+}
+
+static void *element_of(void *data, kiln_dtype dtype, int64_t offset) {
+    return (char *)data + offset * (dtype == KILN_F64 ? 8 : dtype == KILN_F32 ? 4 : 2);
+}
+
+/* A block is a run of columns, in rows that differ only in their highest digit and so meet the same padding.
+ * In the usual orders of a tensor, one of its sides then lies along memory. */
+static void copy_blocks(const conv_simd *simd, const conv_matrix *matrix, conv_range rows, conv_range columns,
+                        conv_block array, bool stores) {
+    const strided *tensor = &matrix->tensor;
+    const bool rows_are_even = !matrix->padded && is_evenly_spaced(tensor, &matrix->rows);
+    const int64_t period = rows_are_even ? 1 : matrix->rows.sizes[1] * matrix->rows.sizes[2];
+    conv_block in_tensor = {
+        NULL,
+        tensor->dtype,
+        {rows_are_even ? lowest_stride(tensor, &matrix->rows) : tensor->strides[matrix->rows.axis],
+         lowest_stride(tensor, &matrix->columns)}};
+    conv_block in_array = {NULL, array.dtype, {period * array.strides[0], array.strides[1]}};
     run starts[CONV_PANEL], runs[CONV_PANEL];
-    int64_t start_count = list_runs(&matrix->tensor, &matrix->rows, rows, 1, starts);
-    int64_t run_count = list_runs(&matrix->tensor, &matrix->columns, columns, CONV_PANEL, runs);
-    for (const run *start = starts; start < starts + start_count; start++, panel += row_pitch * size) {
-        for (int64_t i = 0; i < columns.count; i++)
-            store_double(panel, types.to, i * column_pitch, 0);
-        char *to = panel;
-        for (const run *one = runs; one < runs + run_count; to += one++->count * column_pitch * size)
-            pack_run(matrix, types,
-                     (run){start->offset + one->offset, matrix->origin[0] + start->down + one->down,
-                           matrix->origin[1] + start->across + one->across, one->count},
-                     to, column_pitch);
+    const int64_t start_count =
+        list_runs(tensor, &matrix->rows, (conv_range){rows.first, LESSER(rows.count, period)}, 1, starts);
+    int64_t run_count = list_runs(tensor, &matrix->columns, columns, columns.count, runs);
+    if (!matrix->padded)
+        run_count = join_runs(tensor, in_tensor.strides[1], runs, run_count);
+
+    for (int64_t first = 0; first < start_count; first++) {
+        const run start = from_origin(matrix, starts[first]);
+        const int64_t height = conv_pieces(rows.count - first, period);
+        for (const run *one = runs; one < runs + run_count; one++) {
+            run at = {one->place, one->count, start.offset + one->offset, start.down + one->down,
+                      start.across + one->across};
+            if (matrix->padded)
+                at = clipped(matrix, at);
+            if (at.count == 0)
+                continue;
+            in_tensor.data = element_of(tensor->data, tensor->dtype, offset_of(tensor, at));
+            in_array.data =
+                element_of(array.data, array.dtype, first * array.strides[0] + at.place * array.strides[1]);
+            simd->copy(stores ? &in_tensor : &in_array, stores ? &in_array : &in_tensor, height, at.count);
+        }
     }
 }
 
-/* Each conversion has a function of its own, since together they leave the loops too few registers. */
-#define DEFINE_PACK(name, from, to, pitch)                                                              \
-    static __attribute__((noinline)) void name(conv_matrix matrix, conv_range rows, conv_range columns, \
-                                               char *panel, int64_t row_pitch, int64_t column_pitch) {  \
-        (void)column_pitch;                                                                             \
-        if (matrix.padded)                                                                              \
-            pack_padded(&matrix, (conversion){from, to}, rows, columns, panel, row_pitch, pitch);       \
-        else                                                                                            \
-            pack_whole(&matrix, (conversion){from, to}, rows, columns, panel, row_pitch, pitch);        \
-    }
-
-DEFINE_PACK(pack_f16, KILN_F16, KILN_F32, column_pitch)
-DEFINE_PACK(pack_bf16, KILN_BF16, KILN_F32, column_pitch)
-DEFINE_PACK(pack_f32, KILN_F32, KILN_F32, column_pitch)
-DEFINE_PACK(pack_f32_by_rows, KILN_F32, KILN_F32, 1)
-DEFINE_PACK(pack_f64, KILN_F64, KILN_F64, column_pitch)
-DEFINE_PACK(pack_f64_by_rows, KILN_F64, KILN_F64, 1)
-DEFINE_PACK(pack_any_as_f64, matrix.tensor.dtype, KILN_F64, column_pitch)
-
-void conv_pack(const conv_matrix *matrix, conv_range rows, conv_range columns, kiln_dtype real, void *panel,
-               int64_t row_pitch, int64_t column_pitch) {
-    const kiln_dtype dtype = matrix->tensor.dtype;
-    (dtype == KILN_F64   ? (column_pitch == 1 ? pack_f64_by_rows : pack_f64)
-     : real == KILN_F64  ? pack_any_as_f64
-     : dtype == KILN_F32 ? (column_pitch == 1 ? pack_f32_by_rows : pack_f32)
-     : dtype == KILN_F16 ? pack_f16
-                         : pack_bf16)(*matrix, rows, columns, panel, row_pitch, column_pitch);
+void conv_pack(const conv_simd *simd, const conv_matrix *matrix, conv_range rows, conv_range columns,
+               conv_block array) {
+    copy_blocks(simd, matrix, rows, columns, array, false);
 }
 
-void conv_store(const conv_matrix *matrix, conv_range rows, conv_range columns, const double *sums,
-                int64_t row_pitch) {
-    const strided to = matrix->tensor;
-    offsets list = {{0}, {0}};
-    list_offsets(matrix, rows, columns, &list);
-    for (int64_t row = 0; row < rows.count; row++)
-        for (int64_t i = 0; i < columns.count; i++)
-            store_double(to.data, to.dtype, list.rows[row] + list.columns[i], sums[row * row_pitch + i]);
+void conv_store(const conv_simd *simd, const conv_matrix *matrix, conv_range rows, conv_range columns,
+                conv_block array) {
+    copy_blocks(simd, matrix, rows, columns, array, true);
 }

@@ -3,8 +3,7 @@
 #define KILN_CONV_CPU_MATRIX_H
 
 #include "kernels/common/strided.h"
-
-enum { CONV_PANEL = 128 }; /* the most rows, or columns, that are taken at once */
+#include "kernels/conv/cpu/simd.h"
 
 /* A matrix's index has three digits. The highest moves along one of the tensor's first two axes, from
  * `first`, and the others down and across its last two, by `steps`. */
@@ -18,7 +17,7 @@ typedef struct conv_matrix {
     strided tensor;
     conv_index rows, columns; /* the steps of `columns` are positive */
     int64_t origin[2];
-    bool padded; /* it reaches outside `bounds`, and has zeros there */
+    bool padded; /* it may reach outside `bounds` */
     int64_t bounds[2];
 } conv_matrix;
 
@@ -26,19 +25,33 @@ typedef struct conv_range {
     int64_t first, count;
 } conv_range;
 
+static inline conv_index conv_plain_index(int axis, int64_t first, int64_t count) {
+    return (conv_index){axis, first, {count, 1, 1}, {1, 1}};
+}
+
 static inline int64_t conv_index_size(const conv_index *index) {
     return index->sizes[0] * index->sizes[1] * index->sizes[2];
 }
 
-/* A panel's elements are `real`, which is f32 or f64. An f64 tensor needs an f64 panel. */
-PORTABLE int64_t conv_real_size(kiln_dtype real) {
-    return real == KILN_F64 ? sizeof(double) : sizeof(float);
+static inline int64_t conv_pieces(int64_t total, int64_t size) {
+    return (total + size - 1) / size;
 }
 
-/* In the next two, neither range is empty, and the pitches are those of the array. */
-void conv_pack(const conv_matrix *matrix, conv_range rows, conv_range columns, kiln_dtype real, void *panel,
-               int64_t row_pitch, int64_t column_pitch);
-void conv_store(const conv_matrix *matrix, conv_range rows, conv_range columns, const double *sums,
-                int64_t row_pitch);
+static inline conv_range conv_piece(int64_t total, int64_t size, int64_t index) {
+    return (conv_range){index * size, LESSER(total - index * size, size)};
+}
+
+/* In what follows no range is empty or longer than CONV_PANEL, but for columns that share their higher
+ * digits. */
+
+/* Where the matrix is padded, the array keeps what it had. */
+void conv_pack(const conv_simd *simd, const conv_matrix *matrix, conv_range rows, conv_range columns,
+               conv_block array);
+void conv_store(const conv_simd *simd, const conv_matrix *matrix, conv_range rows, conv_range columns,
+                conv_block array);
+
+/* An element's offset in the tensor is the sum of its row's and its column's. The matrix has no padding. */
+void conv_list_offsets(const conv_matrix *matrix, conv_range rows, conv_range columns, int64_t *of_rows,
+                       int64_t *of_columns);
 
 #endif
