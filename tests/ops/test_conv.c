@@ -223,6 +223,33 @@ TEST(a_channel_to_a_group) {
     check_cases(3000, 10, (sizes){1, 1, 1, 1, .side = 5}, (sizes){2, 12, 1, 2, 20, 3, 2, 1, 1});
 }
 
+/* On the CPU: several blocks of channels, several tiles each way, and kernels on both sides of the largest
+ * that a window takes. */
+static void check_depthwise(contents kind, uint64_t first) {
+    check_cases_of(kind, first, 12, (sizes){0, 30, 1, 1, .side = 0}, (sizes){2, 70, 1, 1, 9, 4, 3, 3, 2});
+    check_cases_of(kind, first + 100, 6, (sizes){1, 4, 1, 1, .side = 57, .taps = 2},
+                   (sizes){2, 5, 1, 1, 120, 3, 2, 3, 2});
+    check_cases_of(kind, first + 200, 6, (sizes){1, 4, 1, 1, .side = 12, .taps = 10},
+                   (sizes){1, 6, 1, 1, 24, 12, 2, 6, 1});
+    check_cases_of(kind, first + 300, 2, (sizes){1, 520, 1, 1, .side = 3, .taps = 2},
+                   (sizes){2, 530, 1, 1, 5, 3, 1, 1, 1});
+}
+
+TEST(depthwise_in_each_order_and_with_any_values) {
+    for (contents kind = ORDINARY; kind <= NONFINITE; kind++)
+        for (int is_last = 1; is_last >= 0; is_last--) {
+            draws_channels_last = is_last;
+            check_depthwise(kind, 23000 + 1000 * kind + 500 * (uint64_t)is_last);
+        }
+}
+
+TEST(channels_last_with_padding_and_several_tiles) {
+    draws_channels_last = true;
+    check_cases(27000, 6, (sizes){1, 1, 13, 90, .side = 9, .taps = 2},
+                (sizes){2, 1, 20, 110, 14, 3, 2, 2, 2});
+    draws_channels_last = false;
+}
+
 /* The last block has channels to spare, and so may a thread. */
 static void check_channels_last(contents kind, uint64_t first) {
     check_cases_of(kind, first, 20, (sizes){1, 8, 1, 1, .side = 1}, (sizes){2, 40, 1, 1, 9, 5, 3, 3, 2});
@@ -299,12 +326,14 @@ TEST(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread) {
     harness alone = backend_under_test;
     alone.thread_pool = &(op_thread_pool){.threads = 1, .level = backend_under_test.thread_pool->level};
     for (int backward = 0; backward < 2; backward++) {
-        dense_case *cases[5];
+        dense_case *cases[6];
         for (size_t i = 0; i < COUNT_OF(cases); i++)
-            cases[i] = i == 2 ? draw_case(ORDINARY, backward, (sizes){4, 1, 6, 8, .side = 40, .taps = 3},
-                                          (sizes){4, 1, 6, 8, 44, 3, 1, 1, 1}, 16000)
-                              : draw_case(ORDINARY, backward, (sizes){0}, (sizes){3, 2, 9, 9, 12, 3, 2, 2, 2},
-                                          16001 + i);
+            cases[i] = i == 5   ? draw_case(ORDINARY, backward, (sizes){3, 34, 1, 1, .side = 30, .taps = 3},
+                                            (sizes){3, 40, 1, 1, 36, 3, 1, 1, 1}, 16010)
+                       : i == 2 ? draw_case(ORDINARY, backward, (sizes){4, 1, 6, 8, .side = 40, .taps = 3},
+                                            (sizes){4, 1, 6, 8, 44, 3, 1, 1, 1}, 16000)
+                                : draw_case(ORDINARY, backward, (sizes){0},
+                                            (sizes){3, 2, 9, 9, 12, 3, 2, 2, 2}, 16001 + i);
         dense_run(&backend_under_test, cases, COUNT_OF(cases));
         for (size_t i = 0; i < COUNT_OF(cases); i++) {
             check(cases[i], ORDINARY);
@@ -335,6 +364,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(few_channels_under_a_tall_kernel_or_in_a_flat_image),
         cmocka_unit_test(enough_of_every_axis_to_be_packed),
         cmocka_unit_test(a_channel_to_a_group),
+        cmocka_unit_test(depthwise_in_each_order_and_with_any_values),
+        cmocka_unit_test(channels_last_with_padding_and_several_tiles),
         cmocka_unit_test(channels_last),
         cmocka_unit_test(channels_around_the_edge_of_each_tile),
         cmocka_unit_test(several_tiles_each_way),

@@ -55,7 +55,7 @@ static uint64_t stride_of(const strided *tensor, const conv_index *index, int di
                       : (uint64_t)index->steps[digit - 1] * (uint64_t)tensor->strides[digit + 1];
 }
 
-static int64_t lowest_stride(const strided *tensor, const conv_index *index) {
+int64_t conv_lowest_stride(const strided *tensor, const conv_index *index) {
     return (int64_t)stride_of(tensor, index, index->sizes[2] > 1 ? 2 : index->sizes[1] > 1);
 }
 
@@ -103,8 +103,8 @@ static void copy_blocks(const conv_simd *simd, const conv_matrix *matrix, conv_r
     conv_block in_tensor = {
         NULL,
         tensor->dtype,
-        {rows_are_even ? lowest_stride(tensor, &matrix->rows) : tensor->strides[matrix->rows.axis],
-         lowest_stride(tensor, &matrix->columns)}};
+        {rows_are_even ? conv_lowest_stride(tensor, &matrix->rows) : tensor->strides[matrix->rows.axis],
+         conv_lowest_stride(tensor, &matrix->columns)}};
     conv_block in_array = {NULL, array.dtype, {period * array.strides[0], array.strides[1]}};
     run starts[CONV_PANEL], runs[CONV_PANEL];
     const int64_t start_count =

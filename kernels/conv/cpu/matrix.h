@@ -41,6 +41,9 @@ static inline conv_range conv_piece(int64_t total, int64_t size, int64_t index) 
     return (conv_range){index * size, LESSER(total - index * size, size)};
 }
 
+/* How far apart in the tensor the elements of most neighbouring indices are. */
+int64_t conv_lowest_stride(const strided *tensor, const conv_index *index);
+
 /* In what follows no range is empty or longer than CONV_PANEL, but for columns that share their higher
  * digits. */
 

@@ -3,7 +3,7 @@
 #include "kernels/common/parallel.h"
 #include "kernels/conv/cpu/pass.h"
 
-enum { MIN_SPLIT = 2048 };
+enum { MIN_SPLIT = 2048, MAX_SPACING_IN_PLACE = 16 };
 
 typedef enum panel_kind { LEFT_PANEL, RIGHT_PANEL, MASK_PANEL } panel_kind;
 
@@ -87,7 +87,8 @@ static void pack_mask(const conv_pass *pass, conv_matrix matrix, conv_range rows
     pack(pass, &matrix, rows, columns, panel);
 }
 
-/* The left operand is read one element at a time, so it needs a panel only to be converted or padded. */
+/* The left operand is read one element at a time, so it can stay in its tensor. Terms that lie far apart
+ * there would fall into a few sets of the cache. */
 static const char *find_left(const conv_pass *pass, const tile *at, conv_range terms, conv_block panel,
                              conv_offsets *offsets) {
     const conv_matrix *left = &at->gemm.left;
@@ -95,7 +96,8 @@ static const char *find_left(const conv_pass *pass, const tile *at, conv_range t
     const conv_range rows = is_transposed ? at->rows : terms, columns = is_transposed ? terms : at->rows;
     int64_t *of_rows = is_transposed ? offsets->rows : offsets->columns,
             *of_columns = is_transposed ? offsets->columns : offsets->rows;
-    if (left->tensor.dtype == pass->real && !left->padded) {
+    const int64_t spacing = conv_lowest_stride(&left->tensor, is_transposed ? &left->columns : &left->rows);
+    if (left->tensor.dtype == pass->real && !left->padded && spacing <= MAX_SPACING_IN_PLACE) {
         conv_list_offsets(left, rows, columns, of_rows, of_columns);
         return left->tensor.data;
     }
