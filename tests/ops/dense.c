@@ -63,12 +63,13 @@ void dense_draw_strided(dense_case *self, int param, layout shape, double larges
     void *data = (char *)self->stored[param] + skew;
     int64_t count = layout_elements(&shape);
     /* The roundings in a sum of equal terms do not cancel, so values that repeat get few bits. */
+    const double step = ldexp(1, ilogb(largest) - 4);
     bool repeats = false;
     for (int axis = 0; axis < shape.rank; axis++)
         repeats |= shape.strides[axis] == 0 && shape.shape[axis] > 1;
     for (int64_t i = 0; i < count; i++) {
         double value = largest * (2.0 * random_unit(seed) - 1);
-        store_double(data, shape.dtype, offset_of(&shape, i), repeats ? round(16 * value) / 16 : value);
+        store_double(data, shape.dtype, offset_of(&shape, i), repeats ? round(value / step) * step : value);
     }
     self->values[param] = test_memory((size_t)count, sizeof(double));
     for (int64_t i = 0; i < count; i++)
