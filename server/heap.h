@@ -5,9 +5,15 @@
 #include <stdint.h>
 #include <uv.h>
 
-void heap_configure(void);
+typedef struct heap {
+    uv_timer_t timer;
+    uint64_t idle_ms, peak_bytes; /* the peak is that since the last trim */
+} heap;
 
-/* Has the heap trimmed within `delay_ms`. A daemon without work therefore never wakes for it. */
-void heap_note_work(uv_timer_t *timer, uint64_t delay_ms);
+void heap_init(heap *self, uv_loop_t *loop, uint64_t idle_ms);
+
+/* Takes the bytes of all messages and replies. The heap is trimmed once they have stayed far below their peak
+ * for `idle_ms`. */
+void heap_note_use(heap *self, uint64_t bytes);
 
 #endif

@@ -1,7 +1,6 @@
 /* kilnd: starts the worker pools, serves, and stops them. */
 #include "kernels/common/portable.h"
 #include "server/config/command_line.h"
-#include "server/heap.h"
 #include "server/observe/log.h"
 #include "server/report/stats.h"
 #include "server/server.h"
@@ -46,7 +45,6 @@ static int list_gpus(void) {
 static void prepare_process(config *settings) {
     signals_catch_early();
     fit_connections(settings);
-    heap_configure();
 }
 
 int main(int argc, char **argv) {

@@ -1,6 +1,5 @@
 #include "server/server.h"
 
-#include "server/heap.h"
 #include "server/observe/log.h"
 #include "server/report/status_methods.h"
 #include "server/rpc/schema.h"
@@ -104,7 +103,6 @@ static void note_work(server *self) {
     polling_note_work(&self->spell, self->settings.spin_us * MICROSECOND_NS,
                       self->awaits_workers ? self->spell.end_ns : now, now);
     self->awaits_workers = self->admission.admitted > 0;
-    heap_note_work(&self->trim_timer, self->settings.idle_ms);
 }
 
 static void flush(connection_set *clients) {
@@ -113,6 +111,7 @@ static void flush(connection_set *clients) {
         end_completed(self);
     if (session_flush_all(clients))
         note_work(self);
+    heap_note_use(&self->heap, connections_hold(clients, RESOURCE_BYTES));
 }
 
 static void on_wake(uv_async_t *wake) {
@@ -234,7 +233,7 @@ bool server_init(server *self, const config *settings, error *err) {
         return FAIL(err, KILN_SYSTEM, "the event loop cannot be set up: %s",
                     uv_strerror(status ? status : UV_ENOMEM));
     uv_timer_init(&self->loop, &self->drain_timer);
-    uv_timer_init(&self->loop, &self->trim_timer);
+    heap_init(&self->heap, &self->loop, self->settings.idle_ms);
     self->wake.data = self->drain_timer.data = self;
     return true;
 }

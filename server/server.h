@@ -2,6 +2,7 @@
 #ifndef KILN_SERVER_SERVER_H
 #define KILN_SERVER_SERVER_H
 
+#include "server/heap.h"
 #include "server/net/acceptor.h"
 #include "server/report/metrics_listener.h"
 #include "server/rpc/dispatch.h"
@@ -15,6 +16,7 @@ typedef struct server {
     config settings;
     worker_pools pools;
     watchdog watchdog;
+    heap heap;
     connection_set clients;
     acceptor acceptor;
     gpu_retry gpu_retry;
@@ -27,7 +29,7 @@ typedef struct server {
     metrics_listener metrics_listener;
 
     uv_loop_t loop;
-    uv_timer_t drain_timer, trim_timer;
+    uv_timer_t drain_timer;
     uv_signal_t signals[STOP_SIGNAL_COUNT];
     busy_spell spell;
     bool awaits_workers;                 /* requests were in flight when the spell last grew */

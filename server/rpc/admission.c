@@ -227,6 +227,14 @@ static void encode_reply(engine_call *call, staged_results *results) {
     codec_encode(&rpc->reply, rpc->id, call, results);
 }
 
+/* The loop allocates the reply, since each worker's malloc arena would keep its own peak of replies. */
+static bool allocate_reply(rpc_request *rpc) {
+    engine_call *call = &rpc->request.call;
+    size_t bytes = expected_reply_bytes(call, USUAL_RAGGED_BYTES);
+    return writer_reserve(&rpc->reply, bytes + 1) ||
+           FAIL(&call->job.err, KILN_OUT_OF_MEMORY, "a reply of %zu bytes could not be allocated", bytes);
+}
+
 static bool validate(admission *self, invocation *asked, rpc_request *rpc) {
     engine_call *call = &rpc->request.call;
     if (!codec_decode(call, asked->params, &(region_finder){mappings_find, asked->from}) ||
@@ -235,7 +243,7 @@ static bool validate(admission *self, invocation *asked, rpc_request *rpc) {
     rpc->reserved_bytes =
         asked->message.length + expected_reply_bytes(call, self->clients->settings->max_bytes_in_flight / 16);
     return admission_has_capacity(asked->from, &call->job.err) &&
-           quota_grant(asked->from, rpc->reserved_bytes, &call->job.err) &&
+           quota_grant(asked->from, rpc->reserved_bytes, &call->job.err) && allocate_reply(rpc) &&
            mappings_charge(asked->from, call);
 }
 
@@ -248,8 +256,6 @@ static void register_request(admission *self, invocation *asked, rpc_request *rp
     req->deadline_ns = req->call.timeout_ns == NEVER ? NEVER : req->admitted_ns + req->call.timeout_ns;
     req->path = connection_flow(owner);
     req->call.take_results = encode_reply;
-    /* The loop allocates the reply, since each worker's malloc arena would keep its own peak of replies. */
-    writer_reserve(&rpc->reply, expected_reply_bytes(&req->call, USUAL_RAGGED_BYTES) + 1);
     for_each_region(&req->call, mappings_hold);
     LIST_INSERT_HEAD(&owner->requests, rpc, in_connection);
     owner->in_flight++;
@@ -289,6 +295,7 @@ bool admission_admit(admission *self, invocation *asked, const op *method, error
     req->admitted_ns = now_ns();
     if (!validate(self, asked, rpc)) {
         *err = req->call.job.err;
+        writer_free(&rpc->reply);
         free(rpc);
         return false;
     }

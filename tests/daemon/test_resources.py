@@ -1,6 +1,7 @@
 """No client makes the daemon grow without bound."""
 
 import os
+import resource
 import select
 import socket
 from pathlib import Path
@@ -105,6 +106,21 @@ def test_memory_that_a_burst_took_goes_back_to_the_system(start, connect, method
         for request_id in pipeline:
             client.wait(request_id).unwrap()
     assert eventually(lambda: resident_bytes(daemon) < allowed)
+
+
+def test_a_request_whose_reply_cannot_be_allocated_never_runs(start, connect):
+    daemon = start()
+    if is_sanitized(daemon):
+        pytest.skip("a sanitizer ends the process when an allocation fails")
+    client, before = connect(daemon), resource.getrlimit(resource.RLIMIT_AS)
+    mapped = int(Path(f"/proc/{daemon.pid}/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+    request = scene(images=1, boxes=10) | {"padded": True, "max_total": 4_000_000}
+    resource.prlimit(daemon.pid, resource.RLIMIT_AS, (mapped + 8 * MIB, before[1]))
+    reply = client.call("nms", request)
+    resource.prlimit(daemon.pid, resource.RLIMIT_AS, before)
+    assert (reply.code, client.stats()["cpu_requests"]) == ("out_of_memory", 0)
+    assert "a reply of" in reply.message
+    assert client.call("nms", request).code == "ok"
 
 
 def send_until_stalled(connection, request, at_most):
