@@ -223,14 +223,16 @@ TEST(a_channel_to_a_group) {
     check_cases(3000, 10, (sizes){1, 1, 1, 1, .side = 5}, (sizes){2, 12, 1, 2, 20, 3, 2, 1, 1});
 }
 
-/* On the CPU: several blocks of channels, several tiles each way, and kernels on both sides of the largest
- * that a window takes. */
+/* On the CPU: several runs of channels, several tiles each way, more taps than a panel has, and more than a
+ * window takes. */
 static void check_depthwise(contents kind, uint64_t first) {
     check_cases_of(kind, first, 12, (sizes){0, 30, 1, 1, .side = 0}, (sizes){2, 70, 1, 1, 9, 4, 3, 3, 2});
     check_cases_of(kind, first + 100, 6, (sizes){1, 4, 1, 1, .side = 57, .taps = 2},
                    (sizes){2, 5, 1, 1, 120, 3, 2, 3, 2});
     check_cases_of(kind, first + 200, 6, (sizes){1, 4, 1, 1, .side = 12, .taps = 10},
                    (sizes){1, 6, 1, 1, 24, 12, 2, 6, 1});
+    check_cases_of(kind, first + 400, 2, (sizes){1, 4, 1, 1, .side = 36, .taps = 31},
+                   (sizes){1, 4, 1, 1, 38, 33, 1, 1, 1});
     check_cases_of(kind, first + 300, 2, (sizes){1, 520, 1, 1, .side = 3, .taps = 2},
                    (sizes){2, 530, 1, 1, 5, 3, 1, 1, 1});
 }

@@ -24,7 +24,7 @@ static conv_pass pass_of(const op_batch *batch, const op_job *job, const conv_pr
         .real = problem->in_float64 ? KILN_F64 : KILN_F32};
 }
 
-/* The weights' values can rule out the depthwise way, so there is room for both. */
+/* The weights' values can send a depthwise layer to GEMMs, so there is room for those too. */
 void conv_cpu_measure(op_batch *batch) {
     size_t *wanted = &batch->memory[OP_WORKSPACE].wanted;
     for (size_t i = 0; i < batch->count; i++) {
@@ -33,10 +33,10 @@ void conv_cpu_measure(op_batch *batch) {
             if (!is_wanted(&problem, result))
                 continue;
             const conv_pass pass = pass_of(batch, batch->jobs[i], &problem, result);
-            arena of_tiles = {0}, of_windows = {0};
-            conv_sum_tiles(&pass, &of_tiles);
+            arena of_gemms = {0}, of_windows = {0};
+            conv_sum_gemms(&pass, &of_gemms);
             conv_sum_depthwise(&pass, &of_windows);
-            *wanted = GREATER(*wanted, GREATER(of_tiles.used, of_windows.used));
+            *wanted = GREATER(*wanted, GREATER(of_gemms.used, of_windows.used));
         }
     }
 }
@@ -48,7 +48,7 @@ void conv_cpu_run(op_batch *batch) {
         arena memory = {batch->memory[OP_WORKSPACE].data, 0};
         const conv_pass pass = pass_of(batch, job, &problem, result);
         if (is_wanted(&problem, result) && !conv_sum_depthwise(&pass, &memory))
-            conv_sum_tiles(&pass, &memory);
+            conv_sum_gemms(&pass, &memory);
     }
     job->finished = true;
 }

@@ -99,15 +99,15 @@ VECTOR void copy_as(kiln_dtype to_type, conv_block to, kiln_dtype from_type, con
         copy_each(to, from, rows, columns);
 }
 
-VECTOR conv_block turned(const conv_block *block, bool turns) {
-    return (conv_block){block->data, block->dtype, {block->strides[turns], block->strides[!turns]}};
+VECTOR conv_block with_axes(const conv_block *block, bool swapped) {
+    return (conv_block){block->data, block->dtype, {block->strides[swapped], block->strides[!swapped]}};
 }
 
-/* The blocks are turned so that the rows of `to` run along its memory. */
+/* The blocks are transposed if need be, so that the rows of `to` run along its memory. */
 LEVEL static void copy(const conv_block *target, const conv_block *source, int64_t height, int64_t width) {
-    const bool turns = width == 1 || (height > 1 && target->strides[0] < target->strides[1]);
-    const conv_block to = turned(target, turns), from = turned(source, turns);
-    const int64_t rows = turns ? width : height, columns = turns ? height : width;
+    const bool swapped = width == 1 || (height > 1 && target->strides[0] < target->strides[1]);
+    const conv_block to = with_axes(target, swapped), from = with_axes(source, swapped);
+    const int64_t rows = swapped ? width : height, columns = swapped ? height : width;
     if (from.dtype == KILN_F64 && to.dtype == KILN_F32)
         copy_as(KILN_F32, to, KILN_F64, from, rows, columns);
     else if (from.dtype == KILN_F64 && to.dtype == KILN_F16)

@@ -13,21 +13,23 @@ VECTOR reals load_pixel(kiln_dtype real, const char *pixels, int64_t pixel, int6
 VECTOR void convolve_outputs(conv_window window, const char *weights, const double *bias, int64_t first,
                              int count, conv_pixel_sums *sums) {
     const kiln_dtype real = window.real;
-    for (int64_t channel = 0; channel < window.channels; channel += lanes_of(real)) {
-        reals totals[OUTPUTS_AT_ONCE] = {0};
-        for (int64_t tap = 0; tap < window.taps; tap++) {
-            const reals weight = load_pixel(real, weights, tap, channel);
+    for (int64_t channel = 0; channel < window.channels; channel += lanes_of(real))
+        for (int64_t start = 0; start == 0 || start < window.taps; start += CONV_PANEL) {
+            reals totals[OUTPUTS_AT_ONCE] = {0};
+            for (int64_t tap = start; tap < LESSER(start + CONV_PANEL, window.taps); tap++) {
+                const reals weight = load_pixel(real, weights, tap, channel);
+#pragma GCC unroll 7
+                for (int i = 0; i < count; i++)
+                    totals[i] = add_products(real, totals[i], weight,
+                                             load_pixel(real, window.pixels,
+                                                        (first + i) * window.step + window.tap_offsets[tap],
+                                                        channel));
+            }
 #pragma GCC unroll 7
             for (int i = 0; i < count; i++)
-                totals[i] =
-                    add_products(real, totals[i], weight,
-                                 load_pixel(real, window.pixels,
-                                            (first + i) * window.step + window.tap_offsets[tap], channel));
+                add_to_sums(real, &sums[first + i][channel], (start == 0 ? bias : sums[first + i]) + channel,
+                            totals[i]);
         }
-#pragma GCC unroll 7
-        for (int i = 0; i < count; i++)
-            add_to_sums(real, &sums[first + i][channel], &bias[channel], totals[i]);
-    }
 }
 
 /* The last outputs overlap those before them. */

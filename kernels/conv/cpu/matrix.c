@@ -1,6 +1,8 @@
 /* Cuts part of a matrix view into blocks, and copies those to or from an array. */
 #include "kernels/conv/cpu/matrix.h"
 
+#include "proto/layout.h"
+
 /* Indices whose elements are evenly spaced. `place` counts from the start of their range. */
 typedef struct run {
     int64_t place, count, offset, down, across;
@@ -89,10 +91,6 @@ static run clipped(const conv_matrix *matrix, run at) {
     return at;
 }
 
-static void *element_of(void *data, kiln_dtype dtype, int64_t offset) {
-    return (char *)data + offset * (dtype == KILN_F64 ? 8 : dtype == KILN_F32 ? 4 : 2);
-}
-
 /* A block is a run of columns, in rows that differ only in their highest digit and so meet the same padding.
  * In the usual orders of a tensor, one of its sides then lies along memory. */
 static void copy_blocks(const conv_simd *simd, const conv_matrix *matrix, conv_range rows, conv_range columns,
@@ -106,6 +104,7 @@ static void copy_blocks(const conv_simd *simd, const conv_matrix *matrix, conv_r
         {rows_are_even ? conv_lowest_stride(tensor, &matrix->rows) : tensor->strides[matrix->rows.axis],
          conv_lowest_stride(tensor, &matrix->columns)}};
     conv_block in_array = {NULL, array.dtype, {period * array.strides[0], array.strides[1]}};
+    const int64_t tensor_size = (int64_t)dtype_size(tensor->dtype);
     run starts[CONV_PANEL], runs[CONV_PANEL];
     const int64_t start_count =
         list_runs(tensor, &matrix->rows, (conv_range){rows.first, LESSER(rows.count, period)}, 1, starts);
@@ -123,9 +122,9 @@ static void copy_blocks(const conv_simd *simd, const conv_matrix *matrix, conv_r
                 at = clipped(matrix, at);
             if (at.count == 0)
                 continue;
-            in_tensor.data = element_of(tensor->data, tensor->dtype, offset_of(tensor, at));
-            in_array.data =
-                element_of(array.data, array.dtype, first * array.strides[0] + at.place * array.strides[1]);
+            in_tensor.data = (char *)tensor->data + offset_of(tensor, at) * tensor_size;
+            in_array.data = (char *)array.data + (first * array.strides[0] + at.place * array.strides[1]) *
+                                                     conv_real_size(array.dtype);
             simd->copy(stores ? &in_tensor : &in_array, stores ? &in_array : &in_tensor, height, at.count);
         }
     }

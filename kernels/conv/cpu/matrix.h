@@ -44,14 +44,12 @@ static inline conv_range conv_piece(int64_t total, int64_t size, int64_t index) 
 /* How far apart in the tensor the elements of most neighbouring indices are. */
 int64_t conv_lowest_stride(const strided *tensor, const conv_index *index);
 
-/* In what follows no range is empty or longer than CONV_PANEL, but for columns that share their higher
- * digits. */
+/* Copies between part of a matrix and an array. Each range has from 1 to CONV_PANEL indices. */
+typedef void conv_transfer(const conv_simd *simd, const conv_matrix *matrix, conv_range rows,
+                           conv_range columns, conv_block array);
 
-/* Where the matrix is padded, the array keeps what it had. */
-void conv_pack(const conv_simd *simd, const conv_matrix *matrix, conv_range rows, conv_range columns,
-               conv_block array);
-void conv_store(const conv_simd *simd, const conv_matrix *matrix, conv_range rows, conv_range columns,
-                conv_block array);
+conv_transfer conv_pack; /* Where the matrix is padded, the array keeps what it had. */
+conv_transfer conv_store;
 
 /* An element's offset in the tensor is the sum of its row's and its column's. The matrix has no padding. */
 void conv_list_offsets(const conv_matrix *matrix, conv_range rows, conv_range columns, int64_t *of_rows,

@@ -1,4 +1,5 @@
-/* The two ways in which the CPU finds one result of a convolution. */
+/* Finds one result of a convolution on the CPU. Given an arena without a base, each function only measures.
+ */
 #ifndef KILN_CONV_CPU_PASS_H
 #define KILN_CONV_CPU_PASS_H
 
@@ -6,22 +7,25 @@
 #include "kernels/conv/cpu/gemm.h"
 #include "kernels/op.h"
 
-/* Where there are fewer tasks than this, long sums are split among more. */
-enum { CONV_SPLIT_TASKS = 32 };
-
 typedef struct conv_pass {
     const op_job *job;
     const op_thread_pool *thread_pool; /* NULL if the job is too short to share */
     const conv_simd *simd;
     const conv_problem *problem;
-    conv_result result;
+    conv_result result; /* is not empty */
     kiln_dtype real;
 } conv_pass;
 
-/* Both only measure if the arena has no base. The result is not empty. */
-void conv_sum_tiles(const conv_pass *pass, arena *memory);
+/* Splits long sums where there are few tasks. This follows from the shapes alone, since it bears on the last
+ * bits. */
+static inline int64_t conv_count_splits(int64_t tasks, int64_t most) {
+    enum { ENOUGH_TASKS = 32 };
+    return GREATER(LESSER(ENOUGH_TASKS / tasks, most), 1);
+}
 
-/* Returns false, and does nothing, unless the layer is depthwise and gains from windows. */
+void conv_sum_gemms(const conv_pass *pass, arena *memory);
+
+/* Returns false, and does nothing, if the layer is left to GEMMs. */
 bool conv_sum_depthwise(const conv_pass *pass, arena *memory);
 
 #endif

@@ -51,12 +51,12 @@ typedef double conv_pixel_sums[CONV_WINDOW_CHANNELS];
  * a cache line. Output i meets, at tap t, the pixel i * step + tap_offsets[t]. */
 typedef struct conv_window {
     kiln_dtype real;
-    const char *pixels;
+    char *pixels;
     int64_t channels, outputs, step, taps;
     const int64_t *tap_offsets; /* zeros follow, up to a multiple of CONV_TAPS_AT_ONCE */
 } conv_window;
 
-/* Only the products of one call are summed in their own type, so the error does not grow with the length of
+/* At most CONV_PANEL products are summed in their own type, so the error does not grow with the length of
  * a reduction. */
 typedef struct conv_simd {
     /* Converts too. One of the two blocks holds reals or sums. */

@@ -35,7 +35,6 @@ static conv_block panel_of(const schedule *plan, unsigned thread, panel_kind kin
                         {CONV_PITCH, 1}};
 }
 
-/* The splits follow from the shapes alone, since they bear on the last bits. */
 static schedule lay_out(const conv_pass *pass, arena *memory) {
     const conv_gemm first = conv_gemm_of(pass->problem, pass->result, 0, 0);
     schedule plan = {.pass = *pass,
@@ -43,7 +42,7 @@ static schedule lay_out(const conv_pass *pass, arena *memory) {
                      .down = conv_pieces(conv_index_size(&first.result.rows), CONV_TILE_ROWS),
                      .across = conv_pieces(conv_index_size(&first.result.columns), CONV_PANEL)};
     plan.tiles = plan.down * plan.across * plan.phases * conv_group_count(pass->problem, pass->result);
-    plan.splits = GREATER(LESSER(CONV_SPLIT_TASKS / plan.tiles, conv_depth(&first) / MIN_SPLIT), 1);
+    plan.splits = conv_count_splits(plan.tiles, conv_depth(&first) / MIN_SPLIT);
     const size_t tasks = (size_t)(plan.tiles * plan.splits),
                  threads = LESSER(parallel_threads(pass->thread_pool), tasks);
     plan.panels = arena_take(memory, threads, thread_bytes(pass));
@@ -67,7 +66,7 @@ static void clear_columns(conv_block panel, int64_t rows, int64_t first, int64_t
         memset((char *)panel.data + (row * CONV_PITCH + first) * size, 0, (size_t)((end - first) * size));
 }
 
-/* A padded matrix is never packed into the panel's columns. */
+/* The panel of a padded matrix must not be transposed. */
 static void pack(const conv_pass *pass, const conv_matrix *matrix, conv_range rows, conv_range columns,
                  conv_block panel) {
     if (matrix->padded)
@@ -87,8 +86,8 @@ static void pack_mask(const conv_pass *pass, conv_matrix matrix, conv_range rows
     pack(pass, &matrix, rows, columns, panel);
 }
 
-/* The left operand is read one element at a time, so it can stay in its tensor. Terms that lie far apart
- * there would fall into a few sets of the cache. */
+/* The left operand is read one element at a time, so it can stay in its tensor, unless its terms lie far
+ * apart and so fall into a few sets of the cache. The benchmark row `drawn-conv-small` gains from it. */
 static const char *find_left(const conv_pass *pass, const tile *at, conv_range terms, conv_block panel,
                              conv_offsets *offsets) {
     const conv_matrix *left = &at->gemm.left;
@@ -194,7 +193,7 @@ static void join_splits(const schedule *plan, int64_t index) {
     store_tile(&plan->pass, &at, sums);
 }
 
-void conv_sum_tiles(const conv_pass *pass, arena *memory) {
+void conv_sum_gemms(const conv_pass *pass, arena *memory) {
     schedule plan = lay_out(pass, memory);
     if (!memory->base)
         return;
