@@ -2,6 +2,10 @@
 #include "engine/engine.h"
 #include "tests/support/testing.h"
 
+#include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 typedef struct named_arg {
     const char *name;
     engine_arg value;
@@ -104,11 +108,31 @@ TEST(a_bad_argument_gets_the_daemons_message) {
     assert_null(engine_find_op("conv2d", 4));
 }
 
+/* The thresholds make malloc keep what is freed, as it does in the daemon. */
+TEST(a_trimmed_block_is_no_longer_resident) {
+    enum { BYTES = 1 << 20 };
+    mallopt(M_MMAP_THRESHOLD, 16 * BYTES);
+    mallopt(M_TRIM_THRESHOLD, 32 * BYTES);
+    error err;
+    memory_block *block = memory_take(&cpu.memory, MEMORY_DEVICE, BYTES, &err);
+    assert_non_null(block);
+    char *middle = (char *)memset(block->data, 1, BYTES) + BYTES / 2;
+    void *page = middle - (uintptr_t)middle % (uintptr_t)getpagesize();
+    unsigned char before = 0, after = 1;
+    assert_int_equal(mincore(page, 1, &before), 0);
+    memory_give_back(&cpu.memory, &block);
+    memory_trim(&cpu.memory, 0, 0);
+    const bool is_mapped = mincore(page, 1, &after) == 0;
+    assert_true(before & 1);
+    assert_false(is_mapped && (after & 1));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_inline_result_is_copied_out),
         cmocka_unit_test(a_result_is_written_to_the_callers_memory),
         cmocka_unit_test(a_bad_argument_gets_the_daemons_message),
+        cmocka_unit_test(a_trimmed_block_is_no_longer_resident),
     };
     return cmocka_run_group_tests(tests, open_cpu, close_cpu);
 }
