@@ -42,7 +42,7 @@ VECTOR void copy_rows(conv_block to, conv_block from, int64_t rows, int64_t colu
 }
 
 VECTOR void interleave(const quad from[4], quad to[4]) {
-    for (int i = 0; i < 2; i++) {
+    for (size_t i = 0; i < 2; i++) {
         const quad first = from[i], second = from[i + 2];
         to[2 * i] = (quad){first[0], second[0], first[1], second[1]};
         to[2 * i + 1] = (quad){first[2], second[2], first[3], second[3]};
