@@ -3,6 +3,8 @@
 
 #include "client/embedded/arguments.h"
 
+#include <math.h>
+
 /* Work on the CPU that is estimated to take longer runs on another thread, so that Ctrl-C can stop it. */
 #define MAX_UNINTERRUPTED_US 5000.0
 
@@ -155,11 +157,14 @@ static PyObject *plan(PyObject *object, PyObject *unused) {
     return results;
 }
 
+/* A job that surely ends before the first look for signals would only pay for the threads' wake-ups. The
+ * benchmark row `drawn-conv-small` gains from running it here. */
 static bool takes_long(const embedded_link *self) {
     embedded_call *call = (embedded_call *)self->base.call;
+    const op_job *job = &call->engine.job;
     return !self->has_stream && call->op && call->name_failure.code == KILN_OK &&
-           (self->is_planned || arguments_plan(call)) &&
-           call->engine.job.cost_us[BACKEND_CPU] > MAX_UNINTERRUPTED_US;
+           (self->is_planned || arguments_plan(call)) && job->cost_us[BACKEND_CPU] > MAX_UNINTERRUPTED_US &&
+           fmax(job->cost_us[BACKEND_CPU], job->worst_cpu_us) > SIGNAL_CHECK_MS * 1000;
 }
 
 static bool run_to_the_end(embedded_link *self) {
