@@ -69,7 +69,11 @@ def test_work_that_outlasts_the_drain_is_answered_too(backend):
 
 
 def test_sighup_drains():
-    with Daemon("--backend", "cpu", "--drain-ms", "50") as daemon, daemon.connect() as connection:
+    command = ["env", "--default-signal=HUP", str(DAEMON)]  # the tests themselves may run under nohup
+    with (
+        Daemon("--backend", "cpu", "--drain-ms", "50", command=command) as daemon,
+        daemon.connect() as connection,
+    ):
         running = connection.submit("nms", endless())
         connection.call("info").unwrap()
         os.kill(daemon.pid, signal.SIGHUP)
