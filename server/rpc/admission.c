@@ -10,7 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { USUAL_RAGGED_BYTES = 16 << 10 };
+/* Ragged results are allocated this much in advance, and are charged at most this share of what a connection
+ * may have in flight. */
+enum { USUAL_RAGGED_BYTES = 16 << 10, RAGGED_SHARES = 16 };
 
 /* A request together with its state on the wire. A worker touches only `id`, `reply` and `request`. */
 typedef struct rpc_request {
@@ -20,7 +22,7 @@ typedef struct rpc_request {
     size_t reserved_bytes; /* what it counts for in the connection's bytes_in_flight */
     kiln_status stop_reason;
     uint64_t id;
-    writer reply; /* empty unless the call succeeded */
+    writer reply; /* allocated at admission, and filled if the call succeeds */
     request request;
 } rpc_request;
 
@@ -114,10 +116,8 @@ static void record_metrics(metrics *counts, const request *req) {
  * refused, and the client can send it again. */
 static void check_reply_size(rpc_request *rpc) {
     size_t excess = rpc->reply.length > rpc->reserved_bytes ? rpc->reply.length - rpc->reserved_bytes : 0;
-    if (excess > BYTES_ALWAYS_GRANTED && !quota_grant(rpc->connection, excess, &rpc->request.call.job.err)) {
-        writer_free(&rpc->reply);
+    if (excess > BYTES_ALWAYS_GRANTED && !quota_grant(rpc->connection, excess, &rpc->request.call.job.err))
         rpc->request.call.succeeded = false;
-    }
 }
 
 void admission_note_fault(admission *self, const error *outcome) {
@@ -241,7 +241,8 @@ static bool validate(admission *self, invocation *asked, rpc_request *rpc) {
         !pool_choose(self->pools, &rpc->request))
         return false;
     rpc->reserved_bytes =
-        asked->message.length + expected_reply_bytes(call, self->clients->settings->max_bytes_in_flight / 16);
+        asked->message.length +
+        expected_reply_bytes(call, self->clients->settings->max_bytes_in_flight / RAGGED_SHARES);
     return admission_has_capacity(asked->from, &call->job.err) &&
            quota_grant(asked->from, rpc->reserved_bytes, &call->job.err) && allocate_reply(rpc) &&
            mappings_charge(asked->from, call);

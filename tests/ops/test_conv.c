@@ -329,13 +329,13 @@ TEST(a_request_gets_the_same_bits_in_a_batch_and_alone_on_one_thread) {
     alone.thread_pool = &(op_thread_pool){.threads = 1, .level = backend_under_test.thread_pool->level};
     for (int backward = 0; backward < 2; backward++) {
         dense_case *cases[6];
-        for (size_t i = 0; i < COUNT_OF(cases); i++)
-            cases[i] = i == 5   ? draw_case(ORDINARY, backward, (sizes){3, 34, 1, 1, .side = 30, .taps = 3},
-                                            (sizes){3, 40, 1, 1, 36, 3, 1, 1, 1}, 16010)
-                       : i == 2 ? draw_case(ORDINARY, backward, (sizes){4, 1, 6, 8, .side = 40, .taps = 3},
-                                            (sizes){4, 1, 6, 8, 44, 3, 1, 1, 1}, 16000)
-                                : draw_case(ORDINARY, backward, (sizes){0},
-                                            (sizes){3, 2, 9, 9, 12, 3, 2, 2, 2}, 16001 + i);
+        for (size_t i = 0; i < 5; i++)
+            cases[i] = i == 2 ? draw_case(ORDINARY, backward, (sizes){4, 1, 6, 8, .side = 40, .taps = 3},
+                                          (sizes){4, 1, 6, 8, 44, 3, 1, 1, 1}, 16000)
+                              : draw_case(ORDINARY, backward, (sizes){0}, (sizes){3, 2, 9, 9, 12, 3, 2, 2, 2},
+                                          16001 + i);
+        cases[5] = draw_case(ORDINARY, backward, (sizes){3, 34, 1, 1, .side = 30, .taps = 3},
+                             (sizes){3, 40, 1, 1, 36, 3, 1, 1, 1}, 16010);
         dense_run(&backend_under_test, cases, COUNT_OF(cases));
         for (size_t i = 0; i < COUNT_OF(cases); i++) {
             check(cases[i], ORDINARY);

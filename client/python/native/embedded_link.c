@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-/* Work on the CPU that is estimated to take longer runs on another thread, so that Ctrl-C can stop it. */
+/* Work on the CPU that is estimated to take longer may run on another thread, so that Ctrl-C can stop it. */
 #define MAX_UNINTERRUPTED_US 5000.0
 
 typedef struct embedded_link {

@@ -10,6 +10,7 @@ VECTOR reals load_pixel(kiln_dtype real, const char *pixels, int64_t pixel, int6
     return load_reals(real, pixels, pixel * CONV_WINDOW_CHANNELS + channel);
 }
 
+/* A phase of dx may meet no tap, and its sums must still be set. */
 VECTOR void convolve_outputs(conv_window window, const char *weights, const double *bias, int64_t first,
                              int count, conv_pixel_sums *sums) {
     const kiln_dtype real = window.real;

@@ -62,7 +62,8 @@ VECTOR void multiply_strip(conv_panels panels, int64_t rows, int64_t left, int v
 }
 
 VECTOR void multiply_as(conv_panels panels, int64_t rows, int64_t columns, int64_t depth, conv_sums *sums) {
-    const int64_t lanes = lanes_of(panels.real), vectors = (columns + lanes - 1) / lanes;
+    const int64_t lanes = lanes_of(panels.real),
+                  vectors = (int64_t)divide_up((uint64_t)columns, (uint64_t)lanes);
     int64_t done = 0;
     for (; !panels.mask && done + MICROTILE_VECTORS <= vectors; done += MICROTILE_VECTORS)
         multiply_strip(panels, rows, done * lanes, MICROTILE_VECTORS, depth, sums);

@@ -34,7 +34,7 @@ static inline int64_t conv_index_size(const conv_index *index) {
 }
 
 static inline int64_t conv_pieces(int64_t total, int64_t size) {
-    return (total + size - 1) / size;
+    return (int64_t)divide_up((uint64_t)total, (uint64_t)size);
 }
 
 static inline conv_range conv_piece(int64_t total, int64_t size, int64_t index) {

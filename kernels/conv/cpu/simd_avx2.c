@@ -16,7 +16,7 @@ VECTOR doubles add_double_products(doubles sums, doubles factors, doubles values
     return _mm256_fmadd_pd(factors, values, sums);
 }
 
-VECTOR doubles widen_half(floats values, int half) {
-    return _mm256_cvtps_pd(half ? _mm256_extractf128_ps(values, 1) : _mm256_castps256_ps128(values));
+VECTOR doubles widen_part(floats values, int part) {
+    return _mm256_cvtps_pd(part ? _mm256_extractf128_ps(values, 1) : _mm256_castps256_ps128(values));
 }
 #endif

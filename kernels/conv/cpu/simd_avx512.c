@@ -16,8 +16,8 @@ VECTOR doubles add_double_products(doubles sums, doubles factors, doubles values
     return _mm512_fmadd_pd(factors, values, sums);
 }
 
-VECTOR doubles widen_half(floats values, int half) {
-    return _mm512_maskz_cvtps_pd(0xff, half ? (__m256)_mm512_maskz_extractf64x4_pd(0xf, (__m512d)values, 1)
+VECTOR doubles widen_part(floats values, int part) {
+    return _mm512_maskz_cvtps_pd(0xff, part ? (__m256)_mm512_maskz_extractf64x4_pd(0xf, (__m512d)values, 1)
                                             : _mm512_castps512_ps256(values));
 }
 #endif

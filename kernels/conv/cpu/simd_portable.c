@@ -12,8 +12,8 @@ VECTOR doubles add_double_products(doubles sums, doubles factors, doubles values
     return sums + factors * values;
 }
 
-VECTOR doubles widen_half(floats values, int half) {
-    return (doubles){values[2 * half], values[2 * half + 1]};
+VECTOR doubles widen_part(floats values, int part) {
+    return (doubles){values[2 * part], values[2 * part + 1]};
 }
 
 VECTOR quad quad_of_f16(const uint16_t *from) {

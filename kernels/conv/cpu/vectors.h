@@ -18,10 +18,10 @@ typedef struct reals {
     doubles of_f64;
 } reals;
 
-/* The level's file defines these. `half` is 0 or 1. */
+/* The level's file defines these. `part` is 0 for the lower lanes, and 1 for the upper ones. */
 VECTOR floats add_float_products(floats sums, floats factors, floats values);
 VECTOR doubles add_double_products(doubles sums, doubles factors, doubles values);
-VECTOR doubles widen_half(floats values, int half);
+VECTOR doubles widen_part(floats values, int part);
 VECTOR quad quad_of_f16(const uint16_t *from);
 VECTOR void store_f16(uint16_t *to, quad values);
 
@@ -44,9 +44,9 @@ VECTOR reals add_products(kiln_dtype real, reals sums, reals factors, reals valu
 /* `to` may be `from`. */
 VECTOR void add_to_sums(kiln_dtype real, double *to, const double *from, reals terms) {
     ((doubles *)to)[0] =
-        ((const doubles *)from)[0] + (real == KILN_F64 ? terms.of_f64 : widen_half(terms.of_f32, 0));
+        ((const doubles *)from)[0] + (real == KILN_F64 ? terms.of_f64 : widen_part(terms.of_f32, 0));
     if (real != KILN_F64)
-        ((doubles *)to)[1] = ((const doubles *)from)[1] + widen_half(terms.of_f32, 1);
+        ((doubles *)to)[1] = ((const doubles *)from)[1] + widen_part(terms.of_f32, 1);
 }
 
 #endif

@@ -10,7 +10,7 @@ enum { CONV_MAX_WINDOW_TAPS = 114 * CONV_TAPS_AT_ONCE }; /* enough for 32 x 32 *
 /* The first of each pair is for the vertical axis, and the second for the horizontal one. */
 typedef struct conv_tiling {
     int64_t sides[2], counts[2]; /* a tile's size, and their number in an image */
-    int64_t window[2];
+    int64_t window[2];           /* the size of the largest window */
 } conv_tiling;
 
 typedef struct conv_tile {
@@ -30,7 +30,7 @@ static inline int64_t conv_padded_taps(int64_t taps) {
     return conv_pieces(taps, CONV_TAPS_AT_ONCE) * CONV_TAPS_AT_ONCE;
 }
 
-/* A matrix's rows go along a pixel's channels in such an array, and its columns from pixel to pixel. */
+/* An array of pixels, as a block with a row for each channel and a column for each pixel. */
 static inline conv_block conv_pixels(void *data, kiln_dtype dtype) {
     return (conv_block){data, dtype, {1, CONV_WINDOW_CHANNELS}};
 }
