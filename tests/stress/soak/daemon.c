@@ -13,6 +13,9 @@
 
 enum { START_MS = 120000, MAX_ARGUMENTS = 100 };
 
+/* A GPU's pool first holds the peak of the last `idle-ms`, which chance decides, and then at most this. */
+enum { KEPT_WHEN_IDLE_KIB = 64 << 10 };
+
 const char *const gauge_names[GAUGE_COUNT] = {
     "connections", "regions",  "requests in flight", "mappings of regions", "descriptors",
     "mappings",    "RSS, KiB", "  pinned, KiB",      "GPU memory, KiB"};
@@ -138,6 +141,13 @@ holdings daemon_settle(int64_t clients) {
                 fail("not flat: the daemon keeps %ld %s, expected %ld", (long)held.of[which],
                      gauge_names[which], (long)due);
         }
+        const int64_t pooled_kib = held.of[DEVICE_KIB] + held.of[PINNED_KIB];
+        if (pooled_kib <= KEPT_WHEN_IDLE_KIB)
+            continue;
+        quiet = 0;
+        if (now_ms() - start > PATIENCE_MS)
+            fail("not flat: the daemon keeps %ld KiB of GPU and pinned memory, expected at most %d",
+                 (long)pooled_kib, KEPT_WHEN_IDLE_KIB);
     }
     wire_close(&link);
     return held;

@@ -33,8 +33,8 @@ void daemon_start(char **command);
 
 void daemon_require_alive(void);
 
-/* Waits for the daemon to be idle and to hold only these clients, each with its one region. Fails if it keeps
- * more. */
+/* Waits for the daemon to be idle, to free its GPU's surplus memory, and to hold only these clients, each with
+ * its one region. Fails if it keeps more. */
 holdings daemon_settle(int64_t clients);
 
 /* Fails unless SIGTERM makes it exit with 0. */
