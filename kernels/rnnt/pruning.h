@@ -50,7 +50,7 @@ PORTABLE uint32_t pruning_reach(const loss_problem *problem) {
 /* Writes a node of the simple loss's results. The last row has no label arc. */
 PORTABLE void pruning_write_occupancies(const loss_problem *problem, uint32_t item, uint32_t frame,
                                         uint32_t u, loss_pair occupancies) {
-    const kiln_dtype dtype = problem->dtype == KILN_F64 ? KILN_F64 : KILN_F32;
+    const kiln_dtype dtype = loss_wide_dtype(problem);
     const loss_values *blanks = &problem->blank_occupancies, *labels = &problem->label_occupancies;
     store_double(blanks->data, dtype, loss_row_offset(blanks, item, frame, u), occupancies.blank);
     if (u + 1 < problem->rows)

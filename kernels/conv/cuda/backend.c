@@ -95,7 +95,7 @@ static void choose_tile(pass_state *pass, const conv_problem *problem, const op_
     if (pass->work.algorithm == CONV_DEPTHWISE_SLIDING) {
         pass->is_profiling = false;
         pass->work.tile_rows =
-            pass->work.pass == CONV_PASS_DW ? (uint32_t)problem->axes[1].taps : CONV_SLIDING_SPANS_PER_BLOCK;
+            pass->work.pass == CONV_PASS_DW ? (uint32_t)problem->axes[1].taps : CONV_PIXEL_RUNS_PER_BLOCK;
         pass->work.tile_columns = 1;
         return;
     }

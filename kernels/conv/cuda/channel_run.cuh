@@ -1,12 +1,12 @@
 // What the kernels of channels-last depthwise layers share. A thread takes four neighbouring channels, so a
-// warp's loads coalesce. A slot is the threads that cover a block's channels once.
+// warp's loads coalesce. A team is the threads that cover a block's channels once.
 #ifndef KILN_CONV_CUDA_CHANNEL_RUN_CUH
 #define KILN_CONV_CUDA_CHANNEL_RUN_CUH
 
 #include "kernels/conv/cuda/coords.cuh"
 
 constexpr unsigned WIDTH = CONV_CHANNELS_PER_THREAD, LANES = CONV_CHANNELS_PER_BLOCK / WIDTH,
-                   SLOTS = CONV_THREADS / LANES;
+                   TEAMS = CONV_THREADS / LANES;
 
 template <typename Stored> struct alignas(WIDTH * sizeof(Stored)) channel_pack { Stored at[WIDTH]; };
 
@@ -70,21 +70,21 @@ template <kiln_dtype DTYPE, bool ALIGNED> struct channel_run {
     }
 };
 
-// Adds the slots' parts of some rows of dw, in a fixed order, and stores them as one split's.
+// Adds the teams' parts of some rows of dw, in a fixed order, and stores them as one split's.
 template <unsigned ROWS>
 DEVICE void store_partials(const float (&sums)[ROWS][WIDTH], const conv_work &work, uint32_t tile,
                            uint32_t first_row, uint32_t split) {
-    __shared__ float of_slots[SLOTS][ROWS][CONV_CHANNELS_PER_BLOCK];
+    __shared__ float of_teams[TEAMS][ROWS][CONV_CHANNELS_PER_BLOCK];
 #pragma unroll
     for (unsigned at = 0; at < ROWS * WIDTH; at++)
-        of_slots[threadIdx.x / LANES][at / WIDTH][threadIdx.x % LANES * WIDTH + at % WIDTH] =
+        of_teams[threadIdx.x / LANES][at / WIDTH][threadIdx.x % LANES * WIDTH + at % WIDTH] =
             sums[at / WIDTH][at % WIDTH];
     __syncthreads();
     for (unsigned at = threadIdx.x; at < ROWS * CONV_CHANNELS_PER_BLOCK; at += CONV_THREADS) {
         const uint32_t row = first_row + at % ROWS, group = tile * CONV_CHANNELS_PER_BLOCK + at / ROWS;
         float sum = 0;
-        for (const auto &of_slot : of_slots)
-            sum += of_slot[at % ROWS][at / ROWS];
+        for (const auto &of_team : of_teams)
+            sum += of_team[at % ROWS][at / ROWS];
         if (row < work.rows && group < work.problem.groups)
             static_cast<float *>(
                 work.partials)[(uint64_t{split} * work.problem.groups + group) * work.rows + row] = sum;

@@ -50,8 +50,7 @@ void cudnn_describe(const cudnn_layer *layer, int tensor, int64_t *shape, int64_
                                  [CUDNN_X] = {layer->images, layer->channels, down->input, across->input},
                                  [CUDNN_Y] = {layer->images, layer->filters, down->output, across->output},
                                  [CUDNN_BIAS] = {1, layer->filters, 1, 1}};
-    static const int inner_first[][4] = {{3, 2, 1, 0}, {1, 3, 2, 0}};
-    const int *order = inner_first[layer->is_channels_last[LESSER(tensor, CUDNN_Y)]];
+    const int *order = conv_innermost_first(layer->is_channels_last[LESSER(tensor, CUDNN_Y)]);
     int64_t stride = 1;
     for (const int *axis = order; axis < order + 4; axis++) {
         strides[*axis] = stride;

@@ -24,8 +24,8 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4)
     if (const uint32_t phase = block.take(work.parts); threadIdx.x == 0)
         find_phase(&part, work, phase);
     __syncthreads();
-    const uint32_t slot = threadIdx.x / LANES, first_row = block.rest() * CONV_DEPTHWISE_LAST_PIXEL_ROWS;
-    for (uint32_t depth = slot; depth < part.end_depth; depth += SLOTS) {
+    const uint32_t team = threadIdx.x / LANES, first_row = block.rest() * CONV_DEPTHWISE_LAST_PIXEL_ROWS;
+    for (uint32_t depth = team; depth < part.end_depth; depth += TEAMS) {
         const digits index = split(part.depth, depth);
         if (threadIdx.x % LANES == 0)
             depths[depth] = coord_at(view.left_depth, index);
@@ -42,13 +42,13 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4)
     channels.load_biases(biases, problem);
     __syncthreads();
 #pragma unroll 1
-    for (uint32_t row = first_row + slot;
-         row < LESSER(first_row + CONV_DEPTHWISE_LAST_PIXEL_ROWS, part.rows.count); row += OWN_ROWS * SLOTS) {
+    for (uint32_t row = first_row + team;
+         row < LESSER(first_row + CONV_DEPTHWISE_LAST_PIXEL_ROWS, part.rows.count); row += OWN_ROWS * TEAMS) {
         conv_coord pixels[OWN_ROWS];
         uint64_t results[OWN_ROWS];
 #pragma unroll
         for (unsigned j = 0; j < OWN_ROWS; j++) {
-            const digits index = split(part.rows, LESSER(row + j * SLOTS, part.rows.count - 1));
+            const digits index = split(part.rows, LESSER(row + j * TEAMS, part.rows.count - 1));
             pixels[j] = part.left_origin + coord_at(view.left_rows, index);
             pixels[j].offset += channels.first * view.left_group;
             results[j] = part.result_origin + channels.first * view.result_group +
@@ -75,7 +75,7 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4)
 #pragma unroll
             for (unsigned i = 0; i < WIDTH; i++)
                 sums[j][i] += biases[i];
-            if (row + j * SLOTS < part.rows.count)
+            if (row + j * TEAMS < part.rows.count)
                 channels.store(sums[j], results[j], view.result_group);
         }
     }
@@ -89,7 +89,7 @@ static __global__ void __launch_bounds__(CONV_THREADS, 3) sum_pixels(viewed_work
     const conv_view &view = work.view;
     block_digits block(first_block);
     const uint32_t tile = block.take(divide_up(work.problem.groups, CONV_CHANNELS_PER_BLOCK));
-    const uint32_t first_row = block.take(divide_up(work.rows, ROWS)) * ROWS, slot = threadIdx.x / LANES;
+    const uint32_t first_row = block.take(divide_up(work.rows, ROWS)) * ROWS, team = threadIdx.x / LANES;
     const channel_run<DTYPE, ALIGNED> channels(work.problem, tile);
     const conv_part part = part_of(work, channels.first, block.rest());
     if (const uint32_t row = first_row + threadIdx.x; threadIdx.x < ROWS)
@@ -98,7 +98,7 @@ static __global__ void __launch_bounds__(CONV_THREADS, 3) sum_pixels(viewed_work
     __syncthreads();
     float sums[ROWS][WIDTH] = {}, totals[WIDTH] = {};
 #pragma unroll 2
-    for (uint32_t depth = part.first_depth + slot; depth < part.end_depth; depth += SLOTS) {
+    for (uint32_t depth = part.first_depth + team; depth < part.end_depth; depth += TEAMS) {
         const digits index = split(part.depth, depth);
         const conv_coord pixel = part.left_origin + coord_at(view.left_depth, index);
         float gradients[WIDTH];

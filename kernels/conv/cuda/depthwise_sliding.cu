@@ -1,18 +1,19 @@
-// A channels-last depthwise layer of stride 1. A thread takes a span of pixels in a row, and slides a row of
+// A channels-last depthwise layer of stride 1. A thread takes a run of pixels in a row, and slides a row of
 // taps along it, so that each value is loaded and widened once for all of those taps. The benchmark rows
 // `peer-conv-depthwise-*` gain from it.
 #include "kernels/conv/cuda/channel_run.cuh"
 
-constexpr unsigned SPAN = CONV_SLIDING_SPAN;
+constexpr unsigned PIXELS = CONV_PIXEL_RUN;
 
-struct span_place {
+struct run_place {
     uint32_t image;
     int32_t row, column;
 };
 
-DEVICE span_place span_at(uint32_t index, uint32_t height, uint32_t width) {
-    const uint32_t across = conv_spans(width), line = index / across;
-    return {line / height, static_cast<int32_t>(line % height), static_cast<int32_t>(index % across * SPAN)};
+DEVICE run_place run_at(uint32_t index, uint32_t height, uint32_t width) {
+    const uint32_t across = conv_pixel_runs(width), line = index / across;
+    return {line / height, static_cast<int32_t>(line % height),
+            static_cast<int32_t>(index % across * PIXELS)};
 }
 
 // The thread's channels in a row of pixels, from `from` on. Those outside the tensor are zeros.
@@ -22,7 +23,7 @@ template <kiln_dtype DTYPE> struct pixel_row {
     uint32_t first, width;
 
     __device__ __forceinline__ pixel_row(const channel_run<DTYPE, true> &own, const strided &tensor,
-                                         span_place from, uint32_t height, uint32_t length)
+                                         run_place from, uint32_t height, uint32_t length)
         : channels(own), step(conv_stride_of(&tensor, 3)), first(from.column),
           width(static_cast<uint32_t>(from.row) < height ? length : 0) {
         address = reinterpret_cast<uintptr_t>(tensor.data) +
@@ -53,8 +54,8 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4)
     block_digits block(first_block);
     const channel_run<DTYPE, true> channels(problem,
                                             block.take(divide_up(problem.groups, CONV_CHANNELS_PER_BLOCK)));
-    const uint32_t slot = threadIdx.x / LANES, lane = threadIdx.x % LANES, taps = down.taps * TAPS;
-    for (uint32_t tap = slot; tap < taps; tap += SLOTS)
+    const uint32_t team = threadIdx.x / LANES, lane = threadIdx.x % LANES, taps = down.taps * TAPS;
+    for (uint32_t tap = team; tap < taps; tap += TEAMS)
 #pragma unroll
         for (unsigned i = 0; i < WIDTH; i++)
             weights[is_dx ? taps - 1 - tap : tap][lane].at[i] =
@@ -69,12 +70,12 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4)
                   before = is_dx ? across.taps - 1 - across.padding : across.padding;
     const uint32_t first = block.rest() * work.tile_rows;
 #pragma unroll 1
-    for (uint32_t span = first + slot; span < LESSER(first + work.tile_rows, work.rows); span += SLOTS) {
-        const span_place place = span_at(span, height, width);
-        float sums[SPAN][WIDTH] = {};
+    for (uint32_t run = first + team; run < LESSER(first + work.tile_rows, work.rows); run += TEAMS) {
+        const run_place place = run_at(run, height, width);
+        float sums[PIXELS][WIDTH] = {};
 #pragma unroll 1
         for (int32_t row = 0; row < down.taps; row++) {
-            float values[SPAN + TAPS - 1][WIDTH];
+            float values[PIXELS + TAPS - 1][WIDTH];
             pixel_row<DTYPE>(channels, is_dx ? problem.y : problem.x,
                              {place.image, place.row + row - above, place.column - before},
                              is_dx ? down.output : down.input, is_dx ? across.output : across.input)
@@ -83,7 +84,7 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4)
             for (unsigned tap = 0; tap < TAPS; tap++) {
                 const channel_pack<float> weight = weights[row * TAPS + tap][lane];
 #pragma unroll
-                for (unsigned at = 0; at < SPAN * WIDTH; at++)
+                for (unsigned at = 0; at < PIXELS * WIDTH; at++)
                     sums[at / WIDTH][at % WIDTH] = fmaf(values[at / WIDTH + tap][at % WIDTH],
                                                         weight.at[at % WIDTH], sums[at / WIDTH][at % WIDTH]);
             }
@@ -93,7 +94,7 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4)
         channels.load_biases(biases, problem);
         const pixel_row<DTYPE> result(channels, is_dx ? problem.dx : problem.y, place, height, width);
 #pragma unroll
-        for (unsigned pixel = 0; pixel < SPAN; pixel++) {
+        for (unsigned pixel = 0; pixel < PIXELS; pixel++) {
 #pragma unroll
             for (unsigned i = 0; i < WIDTH; i++)
                 sums[pixel][i] += biases[i];
@@ -104,22 +105,22 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4)
 }
 
 template <kiln_dtype DTYPE> DEVICE void add_gradients(float (&sums)[WIDTH], const pixel_row<DTYPE> &of_dy) {
-    float gradients[SPAN][WIDTH];
+    float gradients[PIXELS][WIDTH];
     of_dy.load(gradients);
 #pragma unroll
-    for (unsigned at = 0; at < SPAN * WIDTH; at++)
+    for (unsigned at = 0; at < PIXELS * WIDTH; at++)
         sums[at % WIDTH] += gradients[at / WIDTH][at % WIDTH];
 }
 
-// Past the row's end an inf in x is no term. A whole span needs no such test, and all its loads overlap.
+// Past the row's end an inf in x is no term. A whole run needs no such test, and all its loads overlap.
 template <bool IS_WHOLE, unsigned TAPS, kiln_dtype DTYPE>
 DEVICE void add_products(float (&sums)[TAPS][WIDTH], const pixel_row<DTYPE> &of_dy,
                          const pixel_row<DTYPE> &of_x) {
-    float gradients[SPAN][WIDTH], values[SPAN + TAPS - 1][WIDTH];
+    float gradients[PIXELS][WIDTH], values[PIXELS + TAPS - 1][WIDTH];
     of_dy.load(gradients);
     of_x.load(values);
 #pragma unroll
-    for (unsigned pixel = 0; pixel < SPAN; pixel++)
+    for (unsigned pixel = 0; pixel < PIXELS; pixel++)
 #pragma unroll
         for (unsigned at = 0; at < TAPS * WIDTH; at++) {
             const float value = IS_WHOLE || of_dy.has(pixel) ? values[pixel + at / WIDTH][at % WIDTH] : 0;
@@ -138,20 +139,20 @@ static __global__ void __launch_bounds__(CONV_THREADS, 4)
     const uint32_t tile = block.take(divide_up(problem.groups, CONV_CHANNELS_PER_BLOCK));
     const auto row = static_cast<int32_t>(block.take(down.taps + 1));
     const channel_run<DTYPE, true> channels(problem, tile);
-    const uint32_t spans = problem.images * down.output * conv_spans(across.output),
-                   each = divide_up(spans, work.parts), first = block.rest() * each,
-                   end = row < down.taps || problem.wants_db ? LESSER(first + each, spans) : 0;
+    const uint32_t runs = problem.images * down.output * conv_pixel_runs(across.output),
+                   each = divide_up(runs, work.parts), first = block.rest() * each,
+                   end = row < down.taps || problem.wants_db ? LESSER(first + each, runs) : 0;
     float sums[TAPS][WIDTH] = {};
 #pragma unroll 1
-    for (uint32_t span = first + threadIdx.x / LANES; span < end; span += SLOTS) {
-        const span_place place = span_at(span, down.output, across.output);
+    for (uint32_t run = first + threadIdx.x / LANES; run < end; run += TEAMS) {
+        const run_place place = run_at(run, down.output, across.output);
         const pixel_row<DTYPE> of_dy(channels, problem.y, place, down.output, across.output);
         const pixel_row<DTYPE> of_x(
             channels, problem.x, {place.image, place.row + row - down.padding, place.column - across.padding},
             down.input, across.input);
         if (row == down.taps)
             add_gradients(sums[0], of_dy);
-        else if (of_dy.has(SPAN - 1))
+        else if (of_dy.has(PIXELS - 1))
             add_products<true>(sums, of_dy, of_x);
         else
             add_products<false>(sums, of_dy, of_x);

@@ -46,15 +46,16 @@ template <typename Stored, unsigned COLUMNS> struct strip_loader {
                           << i;
 #pragma unroll
         for (unsigned i = 0; i < WEIGHTS; i++) {
-            const unsigned slot = i * WARP + lane_index();
+            const unsigned entry = i * WARP + lane_index();
             const conv_coord tap =
                 conv_origin_of(&problem.w, 0, filter,
-                               (own.first_tap_down + static_cast<int32_t>(slot / COLUMNS)) * down.stride,
+                               (own.first_tap_down + static_cast<int32_t>(entry / COLUMNS)) * down.stride,
                                own.tap_across * across.stride) +
-                coord_at(conv_increments_of(&problem.w, 1, 1, 1), split(columns_of(problem), slot % COLUMNS));
+                coord_at(conv_increments_of(&problem.w, 1, 1, 1),
+                         split(columns_of(problem), entry % COLUMNS));
             weight_addresses[i] = tap.offset;
             has_weight[i] =
-                slot % COLUMNS < columns_of(problem).count && lies_within(tap, down.taps, across.taps);
+                entry % COLUMNS < columns_of(problem).count && lies_within(tap, down.taps, across.taps);
         }
     }
 

@@ -51,9 +51,10 @@ static void plan_depthwise_last(conv_work *work) {
     const bool slides = suits_sliding(&work->problem) && conv_has_whole_channel_runs(work);
     work->algorithm = slides ? CONV_DEPTHWISE_SLIDING : CONV_DEPTHWISE_LAST;
     if (slides && work->pass == CONV_PASS_Y)
-        work->rows = work->problem.images * (uint32_t)down->output * conv_spans((uint32_t)across->output);
+        work->rows =
+            work->problem.images * (uint32_t)down->output * conv_pixel_runs((uint32_t)across->output);
     if (slides && work->pass == CONV_PASS_DX)
-        work->rows = work->problem.images * (uint32_t)down->input * conv_spans((uint32_t)across->input);
+        work->rows = work->problem.images * (uint32_t)down->input * conv_pixel_runs((uint32_t)across->input);
 }
 
 /* ---- dgrad_small_c ---- */
@@ -169,9 +170,8 @@ static void plan_packed(conv_work *work, arena *workspace, conv_packing *packing
         /* The GEMM reads an operand along its taps, or without those along its channels just as well. */
         const bool has_taps = (packed.axes[0].taps > 1 || packed.axes[1].taps > 1) &&
                               !(work->pass == CONV_PASS_DW && one->tensor == &packed.y);
-        static const int innermost_first[2][4] = {{3, 2, 1, 0}, {1, 3, 2, 0}};
         for (uint32_t i = 0, stride = 1; i < 4; i++) {
-            const int axis = innermost_first[copy->is_channels_last && !has_taps][i];
+            const int axis = conv_innermost_first(copy->is_channels_last && !has_taps)[i];
             copy->shape[axis] = one->shape[axis];
             copy->strides[axis] = stride;
             one->tensor->strides[axis] = (int64_t)stride * per_pack;

@@ -28,7 +28,7 @@ typedef enum conv_algorithm {
     CONV_DEPTHWISE,
     /* A group is one channel and one filter, and the channels lie side by side. */
     CONV_DEPTHWISE_LAST,
-    /* The same, for the usual kernels at stride 1. For y and dx a row is a span of pixels. */
+    /* The same, for the usual kernels at stride 1. For y and dx a row is a run of pixels. */
     CONV_DEPTHWISE_SLIDING
 } conv_algorithm;
 
@@ -76,8 +76,8 @@ enum {
     CONV_CHANNELS_PER_BLOCK = 32,
     CONV_MAX_DEPTHWISE_LAST_TAPS = 169,
     CONV_DEPTHWISE_LAST_PIXEL_ROWS = 128,
-    CONV_SLIDING_SPAN = 7, /* divides the sides of most networks' layers */
-    CONV_SLIDING_SPANS_PER_BLOCK = 32,
+    CONV_PIXEL_RUN = 7, /* divides the sides of most networks' layers */
+    CONV_PIXEL_RUNS_PER_BLOCK = 32,
     CONV_MAX_SLIDING_TAPS = 7
 };
 
@@ -179,8 +179,14 @@ PORTABLE uint32_t conv_cells(const conv_axis *axis) {
 /* A strip is as many cells, one below the other, as a thread's registers hold the sums of. */
 #define CONV_STRIP_CELLS(columns) ((columns) > 12 ? 6U : 8U)
 
-PORTABLE uint32_t conv_spans(uint32_t width) {
-    return (width + CONV_SLIDING_SPAN - 1) / CONV_SLIDING_SPAN;
+/* The four axes of a dense tensor, from the one whose stride is 1. */
+static inline const int *conv_innermost_first(bool is_channels_last) {
+    static const int orders[][4] = {{3, 2, 1, 0}, {1, 3, 2, 0}};
+    return orders[is_channels_last];
+}
+
+PORTABLE uint32_t conv_pixel_runs(uint32_t width) {
+    return (width + CONV_PIXEL_RUN - 1) / CONV_PIXEL_RUN;
 }
 
 PORTABLE bool conv_has_aligned_channels(const strided *tensor) {

@@ -124,6 +124,7 @@ template <bool HALVES, unsigned IMAGES> struct image_sums {
 template <bool HALVES, unsigned PACKS>
 using pack_sums = image_sums<HALVES, PACKS *(HALVES ? 8 : REALS_PER_PACK)>;
 using one_pack_sums = pack_sums<false, 1>;
+using lone_sums = image_sums<false, 1>;
 
 template <bool HALVES> using full_sums = image_sums<HALVES, RADON_SUM_BYTES / sizeof(real)>;
 

@@ -79,7 +79,6 @@ DEVICE image_lines lines_of_image(const real_work &work, uint32_t pack, bool row
 
 // Sums of half a pack are those of paired packs. The benchmark row `peer-radon-one` gains from them.
 using paired_sums = image_sums<false, REALS_PER_PACK / 2>;
-using lone_sums = image_sums<false, 1>;
 
 template <bool SKIPS_ZEROS, typename Sums>
 DEVICE void add_sample(Sums &sums, const uint4 *start, uint32_t place, uint64_t pack_stride, real fraction) {
