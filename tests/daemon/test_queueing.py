@@ -10,6 +10,7 @@ from tests.support.serving import assert_serves, frozen, small_answer, small_req
 from tests.support.waiting import eventually
 
 BACKLOG = 60
+SLOT_BYTES = 8  # scores with gaps between them are slow to count
 
 
 class Scoreboard:
@@ -17,20 +18,21 @@ class Scoreboard:
     scores that are set. So the count tells the order in the daemon, however late the replies are read."""
 
     def __init__(self, writer, reader, slots):
-        self._slots = slots
-        with memfd(4 * slots) as descriptor:
-            self.scores = map_bytes(descriptor, 4 * slots).view(np.float32)
+        self._slots, size = slots, SLOT_BYTES * slots
+        with memfd(size) as descriptor:
+            self.scores = map_bytes(descriptor, size).view(np.float32)
             self._written, self._read = (
-                {"region": client.call("region.map", {"size": 4 * slots}, [descriptor]).unwrap()["region"]}
+                {"region": client.call("region.map", {"size": size}, [descriptor]).unwrap()["region"]}
                 for client in (writer, reader)
             )
 
     def marking(self, request, slot):
-        place = {"dtype": "f32", "shape": [1], "offset": 4 * slot} | self._written
+        place = {"dtype": "f32", "shape": [1], "offset": SLOT_BYTES * slot} | self._written
         return request | {"max_total": 1, "out": {"scores": place}}
 
     def counting(self):
-        scores = {"dtype": "f32", "shape": [self._slots], "offset": 0} | self._read
+        place = {"shape": [self._slots], "strides": [SLOT_BYTES // 4], "offset": 0}
+        scores = {"dtype": "f32"} | place | self._read
         boxes = np.broadcast_to(np.array([0, 0, 1, 1], np.float32), (self._slots, 4))
         return {"boxes": boxes, "scores": scores, "iou_threshold": 1, "score_threshold": 0}
 
@@ -39,23 +41,25 @@ def submit_backlog(greedy, board, request):
     greedy.submit_all("nms", [board.marking(request, slot) for slot in range(BACKLOG)])
 
 
-def assert_came_early(reply, board):
-    assert reply.unwrap()["counts"][0] < BACKLOG // 4
+def assert_came_early(reply, board, begun_on_arrival=0):
+    assert reply.unwrap()["counts"][0] - begun_on_arrival < BACKLOG // 4
     assert eventually(lambda: np.count_nonzero(board.scores) == BACKLOG)
 
 
 def test_a_newcomer_passes_a_backlog_on_the_cpu(start, connect):
     daemon = start(threads=1, max_batch=1)
     greedy, newcomer = connect(daemon), connect(daemon)
-    # With this many slots, counting them is too much for the loop's own thread.
-    board = Scoreboard(greedy, newcomer, 4096)
+    # Both clients' requests are long, and so share one seat. Short ones would race on their spare seats.
+    board = Scoreboard(greedy, newcomer, 1 << 18)
     long = endless()
     with frozen(daemon):
         submit_backlog(
-            greedy, board, long | {"boxes": long["boxes"][0], "scores": long["scores"][0, :, -32:]}
+            greedy, board, long | {"boxes": long["boxes"][0], "scores": long["scores"][0, :, -64:]}
         )
         counted = newcomer.submit("nms", board.counting())
-    assert_came_early(newcomer.wait(counted), board)
+        # The backlog runs while the loop waits for a core, and the newcomer has not arrived until it is read.
+        on_arrival = newcomer.submit("stats")
+    assert_came_early(newcomer.wait(counted), board, newcomer.wait(on_arrival).unwrap()["cpu_requests"])
 
 
 def test_a_newcomer_passes_a_backlog_on_a_gpu(mock_daemon, connect):
