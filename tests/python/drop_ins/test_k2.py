@@ -103,6 +103,17 @@ def test_an_item_too_short_for_the_width_widens_it_with_a_warning(device):
     assert k2.get_rnnt_prune_ranges(*grads, boundary, 50).shape == (3, 9, 6)
 
 
+def test_export_names_what_to_call_in_place_of_the_pruning(device):
+    class Pruning(torch.nn.Module):
+        def forward(self, px_grad, py_grad, boundary):
+            return k2.get_rnnt_prune_ranges(px_grad, py_grad, boundary, 3)
+
+    lm, am, symbols, boundary = batch(device)
+    _, grads = k2.rnnt_loss_simple(lm, am, symbols, 0, boundary, return_grad=True)
+    with pytest.raises(kiln.Unsupported, match="rnnt_simple_loss with prune_width"):
+        torch.export.export(Pruning(), (*grads, boundary))
+
+
 def test_the_hat_loss_gives_the_blank_a_sigmoid(device):
     _, _, symbols, boundary = batch(device)
     logits, ranges = torch.randn(3, 9, 6, 6).to(device), torch.arange(6, device=device).expand(3, 9, 6)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kiln.errors import BadArgument
+from kiln.errors import BadArgument, Unsupported
 from kiln.torch import _pruned, _rnnt
 from kiln.torch._arguments import as_integers, as_scalar, check_floats, check_tensors
 from kiln.torch._host import fill
@@ -125,6 +125,11 @@ def get_rnnt_prune_ranges(px_grad: Tensor, py_grad: Tensor, boundary: Tensor, s_
     width, is_regular = as_scalar("s_range", s_range), px_grad.shape[2] != frames
     if not (isinstance(width, int) and width >= 1):
         raise BadArgument(f"s_range: found {width}, expected a whole number from 1 up")
+    if is_regular and torch.compiler.is_exporting():
+        raise Unsupported(
+            "torch.export cannot follow get_rnnt_prune_ranges for the regular type, whose width depends on "
+            "boundary's values; call kiln.torch.rnnt_simple_loss with prune_width"
+        )
     on_host = boundary.cpu()
     lengths = _lengths(on_host, items, nodes - 1, frames, is_regular)
     least = max((-(-s // max(t, 1)) + 1 for _, _, s, t in on_host.tolist()), default=1) if is_regular else 1
