@@ -89,7 +89,7 @@ end_stage
 job python "${pytest[@]}" -n $(((7 * $(nproc) + 7) / 8)) --dist worksteal -m gpu --ignore tests/system
 end_stage
 job faults "${pytest[@]}" tests/system/faulty
-job soak "$bin/kiln_soak" --requests 200000 "$bin/kilnd" --backend cuda
+job soak "$bin/kiln_soak" --requests 300000 "$bin/kilnd" --backend cuda
 for way in cuda whole; do
     shards c nms $way 100 3
     shards c conv $way 100 2

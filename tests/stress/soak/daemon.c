@@ -11,14 +11,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { START_MS = 120000, MAX_ARGUMENTS = 100 };
-
-/* A GPU's pool first holds the peak of the last `idle-ms`, which chance decides, and then at most this. */
-enum { KEPT_WHEN_IDLE_KIB = 64 << 10 };
+enum { START_MS = 120000, REST_US = 11000000, MAX_ARGUMENTS = 100 };
 
 const char *const gauge_names[GAUGE_COUNT] = {
-    "connections", "regions",  "requests in flight", "mappings of regions", "descriptors",
-    "mappings",    "RSS, KiB", "  pinned, KiB",      "GPU memory, KiB"};
+    "connections",        "regions",  "requests in flight", "mappings of regions", "descriptors",
+    "mappings",           "RSS, KiB", "  pinned, KiB",      "GPU memory, KiB",     "  peak in use, KiB",
+    "  after a rest, KiB"};
 
 static pid_t daemon_id;
 static char folder[] = "/tmp/kiln-soak-XXXXXX";
@@ -115,9 +113,11 @@ static holdings measure(wire *link) {
                             [IN_FLIGHT] = (int64_t)count_field(stats, "in_flight"),
                             [PINNED_KIB] = (int64_t)count_field(stats, "pinned_bytes") / 1024,
                             [DEVICE_KIB] = (int64_t)count_field(stats, "device_bytes") / 1024,
+                            [DEVICE_PEAK_KIB] = (int64_t)count_field(stats, "device_bytes_peak") / 1024,
                             [DESCRIPTORS] = count_descriptors() - 1},
                      .requests = count_field(stats, "requests"),
                      .cuda_requests = count_field(stats, "cuda_requests")};
+    held.of[RESTED_DEVICE_KIB] = held.of[DEVICE_KIB];
     read_mappings(&held);
     return held;
 }
@@ -141,16 +141,19 @@ holdings daemon_settle(int64_t clients) {
                 fail("not flat: the daemon keeps %ld %s, expected %ld", (long)held.of[which],
                      gauge_names[which], (long)due);
         }
-        const int64_t pooled_kib = held.of[DEVICE_KIB] + held.of[PINNED_KIB];
-        if (pooled_kib <= KEPT_WHEN_IDLE_KIB)
-            continue;
-        quiet = 0;
-        if (now_ms() - start > PATIENCE_MS)
-            fail("not flat: the daemon keeps %ld KiB of GPU and pinned memory, expected at most %d",
-                 (long)pooled_kib, KEPT_WHEN_IDLE_KIB);
     }
     wire_close(&link);
     return held;
+}
+
+int64_t daemon_rest(void) {
+    wire link;
+    wire_open(&link);
+    if (measure(&link).of[DEVICE_KIB] > 0)
+        sleep_us(REST_US);
+    const int64_t held_kib = measure(&link).of[DEVICE_KIB];
+    wire_close(&link);
+    return held_kib;
 }
 
 void daemon_stop(void) {

@@ -15,6 +15,8 @@ typedef enum gauge {
     RSS_KIB,
     PINNED_KIB, /* a part of the RSS */
     DEVICE_KIB,
+    DEVICE_PEAK_KIB,   /* the most that was in use at once */
+    RESTED_DEVICE_KIB, /* once the pool has freed what it kept for that peak */
     GAUGE_COUNT
 } gauge;
 
@@ -33,9 +35,13 @@ void daemon_start(char **command);
 
 void daemon_require_alive(void);
 
-/* Waits for the daemon to be idle, to free its GPU's surplus memory, and to hold only these clients, each with
- * its one region. Fails if it keeps more. */
+/* Waits for the daemon to be idle and to hold only these clients, each with its one region. Fails if it keeps
+ * more. */
 holdings daemon_settle(int64_t clients);
+
+/* Waits out the default `idle-ms`, unless the daemon holds no GPU memory, and gives the KiB that it then
+ * holds. */
+int64_t daemon_rest(void);
 
 /* Fails unless SIGTERM makes it exit with 0. */
 void daemon_stop(void);

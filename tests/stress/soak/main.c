@@ -12,6 +12,9 @@
 /* Allocators and pools keep their high-water marks, so these may creep up a little. */
 enum { MEMORY_SLACK_MIB = 16, MAPPING_SLACK = 32 };
 
+/* A GPU's pool frees what lies unused, down to this. */
+enum { KEPT_WHEN_IDLE_KIB = 64 << 10 };
+
 typedef enum point { START, EARLY, LATE_POINT, END, POINT_COUNT } point;
 
 typedef struct options {
@@ -116,6 +119,21 @@ static void require_flat(const holdings *held, gauge which, int64_t slack, int64
     }
 }
 
+/* Under load a GPU's pool follows the number of heavy requests that happen to overlap, by blocks as large as
+ * the slack. So it is held to its peak use then, and has to be flat after a rest. */
+static void require_flat_pool(const holdings *held, int64_t slack) {
+    for (point when = EARLY; when <= END; when++) {
+        const int64_t *of = held[when].of;
+        if (of[DEVICE_KIB] > of[DEVICE_PEAK_KIB] + KEPT_WHEN_IDLE_KIB ||
+            of[RESTED_DEVICE_KIB] > KEPT_WHEN_IDLE_KIB)
+            fail("the GPU's pool holds %ld KiB for a peak of %ld, and %ld after a rest; expected at most %d "
+                 "to spare",
+                 (long)of[DEVICE_KIB], (long)of[DEVICE_PEAK_KIB], (long)of[RESTED_DEVICE_KIB],
+                 KEPT_WHEN_IDLE_KIB);
+    }
+    require_flat(held, RESTED_DEVICE_KIB, slack, 0);
+}
+
 /* Whether a cancel comes in time is up to the scheduler. */
 static void require_every_kind(void) {
     for (tally which = 0; which < TALLY_COUNT; which++)
@@ -137,8 +155,10 @@ int main(int argc, char **argv) {
     int64_t start = now_ms();
     crowd_run_until(chosen.requests / 4);
     held[EARLY] = daemon_settle(STEADY_CLIENTS);
+    held[EARLY].of[RESTED_DEVICE_KIB] = daemon_rest();
     crowd_run_until(chosen.requests);
     held[LATE_POINT] = daemon_settle(STEADY_CLIENTS);
+    held[LATE_POINT].of[RESTED_DEVICE_KIB] = daemon_rest();
     crowd_dismiss();
     held[END] = daemon_settle(0);
     print_figures(held, now_ms() - start);
@@ -147,7 +167,7 @@ int main(int argc, char **argv) {
     if (chosen.checks_memory) {
         require_flat(held, MAPPINGS, MAPPING_SLACK, 1);
         require_flat(held, RSS_KIB, (int64_t)chosen.slack_mib * 1024, 0);
-        require_flat(held, DEVICE_KIB, (int64_t)chosen.slack_mib * 1024, 0);
+        require_flat_pool(held, (int64_t)chosen.slack_mib * 1024);
     }
     require_every_kind();
     daemon_stop();
