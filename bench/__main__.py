@@ -140,6 +140,8 @@ def main() -> int:
         finally:
             collect(suites, report)
             present(report, arguments)
+    if not report.rows and not report.failures:
+        sys.exit("bench: none of these rows can run on this machine, as for want of a GPU")
     return 1 if report.failures else 0
 
 

@@ -66,12 +66,13 @@ class TargetSuite(Suite):
     def cells(self, name: str) -> dict[str, str]:
         row, met = self.measured[name], self._met(name)
         case, peer = self.cases[name], row.fastest_peer
+        target = f"{case.target:.3g}x" if case.target else "-"
         return {
             "Row": name,
             "kiln": row.median(KILN),
             "Peer": f"{row.median(peer)}, {peer}" if peer else "-",
             "Ratio": markdown.ratio(row.ratio(KILN)),
-            "Target": f"{case.max_us:,.0f} µs" if case.max_us else markdown.ratio(case.target, 1),
+            "Target": f"{case.max_us:,.0f} µs" if case.max_us else target,
             "Met": "-" if met is None else markdown.yes_or_no(met),
             "kiln's answer": row.sides[KILN].answer if KILN in row.sides else "failed",
         }

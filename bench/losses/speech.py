@@ -1,9 +1,11 @@
 """The steps of speech recipes from Python: k2's pruned transducer, TDT, and CTC decoding."""
 
+from bench.common.drop_in_cases import KILN
 from bench.common.stage import CPU_ONLY_THREADS
 from bench.common.target_suite import Case, TargetSuite
 
 PRUNED, TDT, DECODE = "pruned", "tdt", "decode"
+AS_K2 = f"{KILN}, as k2"
 
 _CASES = (
     Case(PRUNED, "speech", False, None),
@@ -32,3 +34,6 @@ class SpeechSuite(TargetSuite):
         f"beam is 10. --peer names k2 and NeMo. Rows on the CPU have {CPU_ONLY_THREADS} threads on both "
         "sides, and a call on the GPU is followed by a wait."
     )
+
+    def cells(self, name: str) -> dict[str, str]:
+        return super().cells(name) | {"Through kiln.torch.k2": self.measured[name].median(AS_K2)}

@@ -19,7 +19,7 @@ from bench.common.drop_in_sides import CallSide, Makers, time_sides, verdict
 from bench.common.stage import CPU_ONLY_THREADS
 from bench.common.target_suite import Case
 from bench.common.worker import BaseWorker
-from bench.losses.speech import PRUNED, TDT
+from bench.losses.speech import AS_K2, PRUNED, TDT
 from kiln.torch import k2
 from tests.support import decode_reference, flashlight_peer, loss_reference
 from tests.support.loss_compare import TOLERANCE
@@ -113,7 +113,7 @@ def pruned_sides(shape: Shape, device: str, peers: Sequence[ModuleType]) -> Make
     others = {
         each.NAME: partial(side, each.k2_losses(device)) for each in peers if hasattr(each, "k2_losses")
     }
-    return {KILN: partial(side, kiln.torch), f"{KILN}, as k2": partial(side, k2), **others}
+    return {KILN: partial(side, kiln.torch), AS_K2: partial(side, k2), **others}
 
 
 def tdt_sides(shape: Shape, device: str, peers: Sequence[ModuleType]) -> Makers:

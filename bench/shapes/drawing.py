@@ -52,9 +52,8 @@ def _speech(method: str, draw: Random, is_large: bool) -> Shape:
 
 def _scan(method: str, draw: Random, is_large: bool) -> Shape:
     side, angles = draw.choice((128, 256, 368, 512)), draw.choice((60, 180, 360, 720))
-    if not is_large:
-        return Scan(method, draw.randint(1, 3), side, angles)
-    return Scan(method, 4 * draw.randint(2, 12), side, angles, draw.choice(DTYPES[:2]))
+    batch = 4 * draw.randint(2, 12) if is_large else draw.randint(1, 3)
+    return Scan(method, batch, side, angles, draw.choice(DTYPES[:2]))
 
 
 def _layer(is_depthwise: bool, draw: Random, is_large: bool) -> Shape:
@@ -64,7 +63,7 @@ def _layer(is_depthwise: bool, draw: Random, is_large: bool) -> Shape:
     else:
         (channels, side, filters, kernel, stride), groups = draw.choice(DENSE_LAYERS), 1
     batch, dtype = draw.randint(16, 64) if is_large else 1, draw.choice(DTYPES)
-    is_last = dtype != "f32" or draw.random() < 0.25
+    is_last = draw.random() < (0.25 if dtype == "f32" else 0.6)
     return Layer(batch, channels, side, filters, kernel, dtype, stride, groups, is_last, draw.random() < 0.5)
 
 
@@ -80,6 +79,7 @@ _KINDS: dict[str, Callable[[Random, bool], Shape]] = {
     "tdt": partial(_speech, "tdt_loss"),
     "radon": partial(_scan, "radon"),
     "backproject": partial(_scan, "backproject"),
+    "fbp": partial(_scan, "fbp"),
     "conv": partial(_layer, False),
     "depthwise": partial(_layer, True),
 }

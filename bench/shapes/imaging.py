@@ -1,5 +1,6 @@
 """The tasks of the Radon transforms and of convolution."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -53,12 +54,17 @@ def scan_task(shape: Scan, setting: Setting) -> Task:
 
     def peer_side(peer: Any) -> Any:
         projector = peer.radon(side, geometry.angles, side)
-        transform = partial(projector.forward if method == "radon" else projector.backward, values)
+        transforms = {
+            "radon": projector.forward,
+            "backproject": projector.backward,
+            "fbp": _with_ramp_filter(projector.backward, values),
+        }
+        transform = partial(transforms[method], values)
         return None if transform() is None else setting.side(device, transform, partial(judge, None))
 
     ours = partial(kiln.torch.radon, values, angles)
-    if method == "backproject":
-        ours = partial(kiln.torch.backproject, values, angles, side, side)
+    if method != "radon":
+        ours = partial(getattr(kiln.torch, method), values, angles, side, side)
     limit = RadonProblem.ERROR + ROUNDING[shape.dtype]
     makers = {
         peer.NAME: partial(peer_side, peer)
@@ -66,6 +72,21 @@ def scan_task(shape: Scan, setting: Setting) -> Task:
         if hasattr(peer, "radon") and values.is_cuda
     }
     return Task({KILN: partial(setting.side, device, ours, partial(judge, limit)), **makers}, lambda: [call])
+
+
+def _with_ramp_filter(backproject: Callable[[Tensor], Any], like: Tensor) -> Callable[[Tensor], Any]:
+    """The peers filter by PyTorch's FFT, in float32. The filter's spectrum is found off the clock."""
+    angles, detectors = like.shape[1:]
+    length = 1 << (2 * detectors - 1).bit_length()
+    distances = torch.fft.fftfreq(length, 1 / length, device=like.device).round()
+    taps = torch.where(distances % 2 == 1, -1 / (torch.pi * distances) ** 2, (distances == 0) / 4)
+    spectrum = torch.fft.rfft(taps).real * (torch.pi / angles)
+
+    def run(sinograms: Tensor) -> Any:
+        filtered = torch.fft.irfft(torch.fft.rfft(sinograms.float(), length) * spectrum, length)
+        return backproject(filtered[..., :detectors].to(sinograms.dtype).contiguous())
+
+    return run
 
 
 def _adjoint_sides(adjoint: Call, fbp: Call, run: Any, setting: Setting) -> dict[str, Any]:
