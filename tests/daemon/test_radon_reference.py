@@ -45,11 +45,14 @@ def test_geometries(connection, name):
         check(connection, method, GEOMETRIES[name])
 
 
+@pytest.mark.parametrize("few", [1, 2, 3])
 @pytest.mark.parametrize("spacing", [1, 4, 1e3, 1e6])
-def test_a_lone_image_is_as_exact_as_one_in_a_batch(connection, spacing):
+def test_a_few_images_are_as_exact_as_those_of_a_batch(connection, spacing, few):
     geometry = Geometry(17, 33, ANGLES, 9, spacing=spacing)
-    sinograms = np.random.default_rng(0).standard_normal((2, len(ANGLES), 9), np.float32)
-    among, alone = (transform(connection, "backproject", geometry, sinograms[:count])[0] for count in (2, 1))
+    sinograms = np.random.default_rng(0).standard_normal((4, len(ANGLES), 9), np.float32)
+    among, alone = (
+        transform(connection, "backproject", geometry, sinograms[:count])[:few] for count in (4, few)
+    )
     assert np.abs(alone - among).max() <= 4e-6 * np.abs(among).max()
 
 

@@ -192,8 +192,8 @@ def test_even_angles_all_have_the_same_weight_to_the_bit(connection, dtype):
             geometry = Geometry(4, 5, angles.astype(dtype), 7, fan=distances)
             images = transform(connection, "fbp", geometry, np.eye(8, dtype=np.float32)[..., None] * line)
             for image, angle in zip(images, geometry.angles[:, None], strict=True):
-                # A lone image has a kernel of its own, which rounds otherwise.
-                alone = transform(connection, "fbp", replace(geometry, angles=angle), np.array([[line]] * 2))
+                # Up to three images have a kernel of their own, which rounds otherwise.
+                alone = transform(connection, "fbp", replace(geometry, angles=angle), np.array([[line]] * 4))
                 assert_array_equal(8 * image, alone[0])
 
 

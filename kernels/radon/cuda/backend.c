@@ -3,7 +3,7 @@
 #include "kernels/radon/cuda/work.h"
 #include "kernels/radon/radon.h"
 
-enum { MIN_PIXELS_FOR_SQUARES = 100000, MIN_PARALLEL_BLOCKS = 384 };
+enum { MIN_PIXELS_FOR_SQUARES = 100000, MIN_PARALLEL_BLOCKS = 384, MAX_LONE_IMAGES = 3 };
 
 typedef struct radon_state {
     radon_work work;
@@ -102,9 +102,16 @@ static uint64_t count_pixel_tiles(const radon_work *work) {
            divide_up(work->problem.width, (uint64_t)work->square_side * RADON_SQUARES_ACROSS);
 }
 
-/* A thread takes as many packs as leave few of them empty, and enough blocks to fill the GPU. */
+/* A thread takes as many packs as leave few of them empty, and enough blocks to fill the GPU. A few small
+ * images fill more of it as lone ones, and the benchmark row `drawn-backproject-small` gains from that. */
 static void share_parallel_pixels(radon_work *work) {
+    const uint32_t images = work->problem.images;
     work->square_side = 2;
+    /* Much wider bins would magnify the rounding of a lone image's fractions. */
+    work->is_lone = work->problem.spacing <= 4 && images <= MAX_LONE_IMAGES;
+    if (work->is_lone && (images == 1 || count_pixel_tiles(work) <= MIN_PARALLEL_BLOCKS))
+        return;
+    work->is_lone = false;
     work->packs_per_thread = RADON_SUM_BYTES / RADON_PACK_BYTES;
     while (work->packs_per_thread > 1 &&
            (count_pixel_tiles(work) < MIN_PARALLEL_BLOCKS ||

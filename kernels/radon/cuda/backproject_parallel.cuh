@@ -204,9 +204,7 @@ static __global__ void __launch_bounds__(BACKPROJECTING_WARPS *WARP, 4 / REAL_WO
 
 static void launch_backproject_parallel(const void *given, gpu_part part) {
     const radon_work &work = *static_cast<const radon_work *>(given);
-    // Much wider bins would magnify the rounding of a lone image's fractions.
-    const bool is_lone = work.problem.images == 1 && work.problem.spacing <= 4;
-    auto *kernel = is_lone                      ? backproject_parallel<lone_sums>
+    auto *kernel = work.is_lone                 ? backproject_parallel<lone_sums>
                    : work.packs_per_thread == 1 ? backproject_parallel<one_pack_sums>
                    : work.packs_per_thread == 2 ? backproject_parallel<pack_sums<false, 2>>
                                                 : backproject_parallel<full_sums<false>>;

@@ -60,11 +60,11 @@ DEVICE uint4 gather_pack(const real_work &work, const strided &tensor, uint32_t 
                          uint32_t column) {
     uint32_t words[4] = {};
     const bool halves = HAS_HALVES && work.halves;
-    const uint32_t first = pack * (halves ? 8 : REALS_PER_PACK);
+    const uint32_t count = halves ? 8 : work.is_lone ? 1 : REALS_PER_PACK, first = pack * count;
     auto offset = [&](uint32_t image) { return strided_offset(&tensor, first + image, row, column); };
 #pragma unroll
     for (unsigned image = 0; image < 8; image++) {
-        if (first + image >= work.problem.images)
+        if (image >= count || first + image >= work.problem.images)
             break;
         if (halves)
             words[image / 2] |= uint32_t{static_cast<const uint16_t *>(tensor.data)[offset(image)]}
@@ -77,7 +77,7 @@ DEVICE uint4 gather_pack(const real_work &work, const strided &tensor, uint32_t 
 
 // A thread's sums, one for each of its images.
 template <bool HALVES, unsigned IMAGES> struct image_sums {
-    static constexpr unsigned PER_PACK = HALVES ? 8 : REALS_PER_PACK,
+    static constexpr unsigned PER_PACK = HALVES ? 8 : LESSER(REALS_PER_PACK, IMAGES),
                               PACKS = (IMAGES + PER_PACK - 1) / PER_PACK;
     real at[IMAGES] = {};
 
@@ -92,7 +92,7 @@ template <bool HALVES, unsigned IMAGES> struct image_sums {
             const uint4 bits = first[pack * pack_stride];
             const uint32_t words[4] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
-            for (unsigned i = 0; i < LESSER(PER_PACK, IMAGES); i++)
+            for (unsigned i = 0; i < PER_PACK; i++)
                 found.at[pack * PER_PACK + i] =
                     HALVES ? float_of_f16(static_cast<uint16_t>(words[i / 2] >> i % 2 * 16))
                            : real_in(words, i % REALS_PER_PACK);

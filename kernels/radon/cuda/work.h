@@ -33,7 +33,8 @@ enum {
 
 typedef struct radon_work {
     radon_problem problem;
-    bool halves; /* the packs hold f16 */
+    bool halves;  /* the packs hold f16 */
+    bool is_lone; /* each image has packs and blocks to itself */
     /* 0, or the bytes of a pixel whose few images share their pack with those of the line's next pixel. */
     uint32_t paired_bytes;
     uint32_t packs_per_thread;
@@ -56,7 +57,7 @@ typedef struct radon_work {
 } radon_work;
 
 PORTABLE uint32_t radon_images_per_pack(const radon_work *work) {
-    return RADON_PACK_BYTES / (work->halves ? 2 : radon_real_bytes(&work->problem));
+    return work->is_lone ? 1 : RADON_PACK_BYTES / (work->halves ? 2 : radon_real_bytes(&work->problem));
 }
 
 typedef struct radon_launchers {
