@@ -14,7 +14,7 @@ from kiln import _foreign
 from kiln._delivery import of_kind
 from kiln._dtypes import STORAGE, Array, Tensor, loaded_torch, torch_dtype
 from kiln._heap import Heap
-from kiln._in_place import DIRECT_TYPES, NO_GPU, Arguments, converted, native_tensor, torch_facts
+from kiln._in_place import DIRECT_TYPES, NO_GPU, converted, native_tensor, torch_facts
 from kiln._layout import Sizes, dense_like
 from kiln._native import EmbeddedLink, operators, survey
 from kiln._operand import Operand
@@ -67,26 +67,33 @@ class EmbeddedSession:
         """A result in `orders` gets its axes in the order of those strides."""
         operator = _operators().get(method, NO_SCHEMA)
         fit = survey(method, parameters, DIRECT_TYPES) if out is None else None
-        arguments = Arguments(parameters, {}, *fit) if fit else converted(operator, parameters, out, is_fresh)
-        like, outputs = arguments.like, arguments.outputs
-        threads, stream = self._place(arguments.has_torch, arguments.gpu)
+        values, outputs, like, has_torch, gpu = (
+            (parameters, {}, *fit) if fit else converted(operator, parameters, out, is_fresh)
+        )
+        # These results need no Operand. The benchmark rows `drawn-conv-*` gain from that.
+        has_direct_results, direct = fit is not None and like is not None, {}
+        threads, stream = self._place(has_torch, gpu)
         link = self._take(threads)
         try:
-            link.prepare(method, arguments.values, stream)
-            if operator.results:
-                for name, (dtype, shape) in link.plan().items():
-                    if name not in outputs:
-                        order = orders.get(name) or _strides_of(
-                            arguments.values.get(operator.gradients.get(name, ""))
-                        )
-                        outputs[name] = _new_result(like, dtype, shape, order)
-            results = link.run({name: native_tensor(name, each) for name, each in outputs.items()})
+            link.prepare(method, values, stream)
+            for name, (dtype, shape) in link.plan().items() if operator.results else ():
+                order = orders.get(name)
+                if name in operator.gradients:
+                    order = _strides_of(values.get(operator.gradients[name]))
+                if has_direct_results and (dtype != "u8" or like.is_cuda):
+                    direct[name] = _new_tensor(like, dtype, shape, order)
+                elif name not in outputs:
+                    outputs[name] = _new_result(like, dtype, shape, order)
+            native = {name: native_tensor(name, each) for name, each in outputs.items()} if outputs else {}
+            results = link.run(direct | native)
         finally:
             self._give_back(threads, link)
         if type(results) is bytes:
             return dict(msgpack.unpackb(results))
         for name, result in results.items():
-            if type(result) is int:
+            if name in direct:
+                results[name] = direct[name]
+            elif type(result) is int:
                 results[name] = _delivered(outputs[name], result, like)
             else:
                 results[name] = of_kind(like, _array_of(*result), result[0])
@@ -139,12 +146,16 @@ def _strides_of(tensor: Any) -> Sizes | None:
     return strides
 
 
+def _new_tensor(like: Tensor, dtype: str, shape: Sizes, order: Sizes | None) -> Tensor:
+    strides = dense_like(shape, order or (1,) * len(shape), 1)[0]
+    return like.new_empty_strided(shape, strides, dtype=torch_dtype(dtype))
+
+
 def _new_result(like: Tensor, dtype: str, shape: Sizes, order: Sizes | None) -> Operand:
     is_torch = like is not None and not _foreign.is_foreign(like)
     # Masks take less time to draw than PyTorch's pages take to fault in. NumPy asks for huge pages.
     if is_torch and (dtype != "u8" or like.is_cuda):
-        strides = dense_like(shape, order or (1,) * len(shape), 1)[0]
-        return Operand(like.new_empty_strided(shape, strides, dtype=torch_dtype(dtype)), dtype)
+        return Operand(_new_tensor(like, dtype, shape, order), dtype)
     if like is not None and not is_torch and not _foreign.is_on_host(like):
         return Operand(_foreign.empty_beside(like, shape, dtype), "")
     stored = STORAGE[dtype]

@@ -55,7 +55,7 @@ class Request:
         orders: Mapping[str, Sizes] = {},
         is_fresh: bool = False,
     ) -> None:
-        """A result in `orders` gets its axes in the order of those strides, unless it comes in the reply."""
+        """A result in `orders` gets its axes in the order of those strides."""
         self.method = method
         self._given = parameters, out
         self._orders, self._is_fresh = orders, is_fresh
@@ -164,7 +164,8 @@ class Request:
         on_gpu = first.tensor if first and first.array is None and not self._as_numpy else None
         for name, dtype, shape in plan:
             size = math.prod(shape) * STORAGE[dtype].itemsize
-            if name in self._outputs or size == 0 or (on_gpu is None and size <= self._inline_bytes):
+            fits_reply = on_gpu is None and size <= self._inline_bytes and name not in self._orders
+            if name in self._outputs or size == 0 or fits_reply:
                 continue
             strides, _ = dense_like(shape, self._orders.get(name, (1,) * len(shape)), 1)
             if on_gpu is None:

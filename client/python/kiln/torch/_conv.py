@@ -16,7 +16,7 @@ from kiln.torch._routing import fx_leaf
 
 Pair: TypeAlias = int | Sequence[int]
 GRADIENTS = ("dx", "dw", "db")
-CHANNELS_LAST_ORDER = (4, 1, 3, 2)
+CHANNELS_LAST_ORDERS = dict.fromkeys(("y", "dx", "dw"), (4, 1, 3, 2))
 
 
 @fx_leaf
@@ -129,16 +129,10 @@ def _empty(like: Tensor, shape: Any, memory_format: torch.memory_format) -> Tens
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=memory_format)
 
 
-def _results(method: str, parameters: dict[str, Any], names: tuple[str, ...]) -> dict[str, Tensor]:
-    """The results that are named get the memory format of the call."""
+def _results(method: str, parameters: dict[str, Any]) -> dict[str, Tensor]:
     x, w = parameters["x"], parameters["w"]
-    if not _has_channels_last(x.shape, x.stride(), w.shape, w.stride()):
-        return call(method, parameters)
-    found = call(method, parameters, dict.fromkeys(names, CHANNELS_LAST_ORDER))
-    for name in names:
-        if name in found:
-            found[name] = found[name].to(memory_format=torch.channels_last)
-    return found
+    is_last = _has_channels_last(x.shape, x.stride(), w.shape, w.stride())
+    return call(method, parameters, CHANNELS_LAST_ORDERS if is_last else {})
 
 
 def _options(
@@ -173,7 +167,7 @@ def _forward(
     groups: int,
 ) -> Tensor:
     parameters = {"x": x, "w": w, "bias": bias, **_options(x, stride, padding, dilation, groups)}
-    return _results("conv2d", parameters, ("y",))["y"]
+    return _results("conv2d", parameters)["y"]
 
 
 def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
@@ -232,8 +226,8 @@ def _gradients(
     """Gives those that are set, and db only with dw. The others are empty, since vmap takes no None."""
     parameters = {"x": x, "w": w, "dy": dy, "dx": dx, "dw": dw, "db": db}
     parameters |= _options(x, stride, padding, dilation, groups)
-    found = _results("conv2d_backward", parameters, ("dx", "dw"))
-    first, second, third = (found[name] if name in found else x.new_empty(0) for name in GRADIENTS)
+    found = _results("conv2d_backward", parameters)
+    first, second, third = [found[name] if name in found else x.new_empty(0) for name in GRADIENTS]
     return first, second, third
 
 

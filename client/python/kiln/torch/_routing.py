@@ -37,7 +37,12 @@ def is_eager(*arguments: Any) -> bool:
 
 def is_eager_backward(*tensors: Tensor | None) -> bool:
     """`is_grads_batched`, which gradcheck uses, shows only in a tensor, so this checks that too."""
-    return is_eager(*tensors) and not any(each is not None and _is_legacy_batched(each) for each in tensors)
+    if not is_eager(*tensors):
+        return False
+    for each in tensors:  # noqa: SIM110 (a generator costs a call for each)
+        if each is not None and _is_legacy_batched(each):
+            return False
+    return True
 
 
 def may_be_under_func_grad() -> bool:
