@@ -13,6 +13,7 @@ class GraphCase:
     score_threshold: float
     iou_threshold: float
     speed_up: int  # over TensorRT's EfficientNMS
+    first_image: int = 0
 
     @property
     def settings(self) -> Request:
@@ -27,6 +28,8 @@ class LiveCase:
 
 GRAPH_CASES = {
     "embedded-nms-b1": GraphCase(1, 0.25, 0.45, 3),
+    # EfficientNMS takes the candidates one by one. The first image has 248, and this one 75.
+    "embedded-nms-b1-sparse": GraphCase(1, 0.25, 0.45, 3, first_image=1),
     "embedded-nms-b1-low": GraphCase(1, 0.05, 0.45, 30),
     "embedded-nms-b32": GraphCase(32, 0.25, 0.45, 4),
     "embedded-nms-b8-low": GraphCase(8, 0.01, 0.65, 28),

@@ -23,7 +23,7 @@ BUDGET_S = 0.2
 
 
 def time_kiln(case: GraphCase) -> GraphFigures:
-    call = typed_calls.padded_nms(gpu_memory.place(head_of(case.batch)), case.settings)
+    call = typed_calls.padded_nms(gpu_memory.place(head_of(case.batch, case.first_image)), case.settings)
     allocator = gpu_memory.BumpAllocator()
     with libkiln.Client.embedded() as client:
         call_us = _time_in_graph(lambda: call.enqueue(client), call.results, call.check)
@@ -37,7 +37,7 @@ def time_kiln(case: GraphCase) -> GraphFigures:
 def time_peer(case: GraphCase, module: ModuleType) -> PeerTime | None:
     if not hasattr(module, "padded_nms"):
         return None
-    head = head_of(case.batch)
+    head = head_of(case.batch, case.first_image)
     peer: Prepared = module.padded_nms(gpu_memory.place(head), case.settings)
     answers: list[Result] = []
     call_us = _time_in_graph(peer.enqueue, dict(peer.results), answers.append)
@@ -45,7 +45,9 @@ def time_peer(case: GraphCase, module: ModuleType) -> PeerTime | None:
 
 
 def peer_verdict(case: GraphCase, padded: Result) -> str:
-    expected = _named_by_coordinates(typed_calls.padded_answer(head_of(case.batch), case.settings))
+    expected = _named_by_coordinates(
+        typed_calls.padded_answer(head_of(case.batch, case.first_image), case.settings)
+    )
     return verdict_on(kept_rows(_named_by_coordinates(padded)), expected)
 
 

@@ -73,7 +73,7 @@ def small_call(method: str) -> TypedCall:
     """The kernels are short, so that the call's own cost shows."""
     if method == "nms":
         case = GRAPH_CASES["embedded-nms-b1"]
-        return padded_nms(gpu_memory.place(head_of(case.batch)), case.settings)
+        return padded_nms(gpu_memory.place(head_of(case.batch, case.first_image)), case.settings)
     if method in LOSS_METHODS:
         loss = _small_loss(method)
         check = functools.partial(loss_compare.assert_right, call=loss)

@@ -13,10 +13,10 @@ from tests.support.workloads import SERVE_SETTINGS, workload
 SETTINGS = SERVE_SETTINGS | {"return_boxes": True}
 
 
-def head_of(batch: int) -> Array:
+def head_of(batch: int, first_image: int = 0) -> Array:
     stored = yolo_layout(workload("eval", True), np.float16)
     by_box = np.concatenate([stored["boxes"], stored["scores"]], axis=2)
-    return np.ascontiguousarray(by_box.transpose(0, 2, 1))[np.arange(batch) % len(by_box)]
+    return np.ascontiguousarray(by_box.transpose(0, 2, 1))[(first_image + np.arange(batch)) % len(by_box)]
 
 
 def head_request(head: Array, settings: Request = SETTINGS) -> Request:

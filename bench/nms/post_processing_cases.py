@@ -16,6 +16,7 @@ _TARGETS: dict[tuple[str, str], tuple[float | None, float | None]] = {
     (TORCHVISION, "fcos"): (None, None),
     # These have the heads and settings of the rows `embedded-nms-*`.
     (PADDED, "b1"): (None, 1.5),
+    (PADDED, "b1-sparse"): (None, 1.5),
     (PADDED, "b32"): (None, 2),
     (PADDED, "b1-low"): (None, 8),
     (PADDED, "b8-low"): (None, 8),

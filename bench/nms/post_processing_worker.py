@@ -110,7 +110,7 @@ def _ultralytics(workload: str, device: str) -> Run:
 
 def _padded_sides(workload: str, device: str, peer_files: Sequence[str]) -> Makers:
     case = GRAPH_CASES[f"embedded-nms-{workload}"]
-    stored = head_of(case.batch)
+    stored = head_of(case.batch, case.first_image)
     head, expected = torch.from_numpy(stored).to(device), typed_calls.padded_answer(stored, case.settings)
     settings: Any = case.settings | {"best_class": False, "box_format": "xyxy", "padded": True}
 
