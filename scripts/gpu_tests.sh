@@ -77,6 +77,8 @@ KILN_BUILD=$(realpath "${KILN_BUILD:-build}")
 bin=$KILN_BUILD/bin
 logs=${KILN_LOGS:-$KILN_BUILD/gpu-tests}
 pytest=("${KILN_PYTHON:-build/venv/bin/python}" -m pytest -q -p no:cacheprovider)
+# This comes before OMP_NUM_THREADS is set, which nproc obeys.
+workers=$(((7 * $(nproc) + 7) / 8))
 mkdir -p "$logs"
 rm -f "$logs"/{python,faults}.log
 # A build that was made elsewhere cannot find libkiln by its run path.
@@ -86,7 +88,7 @@ export KILN_BUILD KILN_REQUIRE_GPU=1 OMP_NUM_THREADS=1 PATH=$PATH:${CUDA_HOME:-/
 running=() started=0 failed=0
 job embedded "$bin/test_embedded_cuda"
 end_stage
-job python "${pytest[@]}" -n $(((7 * $(nproc) + 7) / 8)) --dist worksteal -m gpu --ignore tests/system
+job python "${pytest[@]}" -n $workers --dist worksteal -m gpu --ignore tests/system
 end_stage
 job faults "${pytest[@]}" tests/system/faulty
 job soak "$bin/kiln_soak" --requests 300000 "$bin/kilnd" --backend cuda
