@@ -147,11 +147,16 @@ def test_memory_is_pytorch_s_and_stays_level_with_new_shapes():
         step(kiln.torch.ctc_loss_from_logits, logits, labels, [frames] * items, [length] * items)
         return torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
 
-    choose, (allocated, reserved) = random.Random(20).randint, run(100, 16, 12, 2000)
+    def measure():
+        # Autograd's own thread could still hold the gradient for a moment after the step.
+        with torch.autograd.set_multithreading_enabled(False):
+            return run(100, 16, 12, 2000)
+
+    choose, (allocated, reserved) = random.Random(20).randint, measure()
     for _ in range(2000):
         run(choose(30, 100), choose(1, 16), choose(1, 12), choose(5, 2000))
     torch.cuda.reset_peak_memory_stats()
-    found = run(100, 16, 12, 2000)
+    found = measure()
     assert found[0] == allocated and found[1] <= reserved + 64 * MIB
 
     logits = torch.randn(400, 8, 30, device="cuda")
