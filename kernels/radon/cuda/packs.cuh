@@ -76,9 +76,8 @@ DEVICE uint4 gather_pack(const real_work &work, const strided &tensor, uint32_t 
 }
 
 // A thread's sums, one for each of its images.
-template <bool HALVES, unsigned IMAGES> struct image_sums {
-    static constexpr unsigned PER_PACK = HALVES ? 8 : LESSER(REALS_PER_PACK, IMAGES),
-                              PACKS = (IMAGES + PER_PACK - 1) / PER_PACK;
+template <bool HALVES, unsigned IMAGES, unsigned PER_PACK = HALVES ? 8 : REALS_PER_PACK> struct image_sums {
+    static constexpr unsigned PACKS = (IMAGES + PER_PACK - 1) / PER_PACK;
     real at[IMAGES] = {};
 
     struct values {
@@ -92,7 +91,7 @@ template <bool HALVES, unsigned IMAGES> struct image_sums {
             const uint4 bits = first[pack * pack_stride];
             const uint32_t words[4] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
-            for (unsigned i = 0; i < PER_PACK; i++)
+            for (unsigned i = 0; i < LESSER(PER_PACK, IMAGES); i++)
                 found.at[pack * PER_PACK + i] =
                     HALVES ? float_of_f16(static_cast<uint16_t>(words[i / 2] >> i % 2 * 16))
                            : real_in(words, i % REALS_PER_PACK);
@@ -124,7 +123,7 @@ template <bool HALVES, unsigned IMAGES> struct image_sums {
 template <bool HALVES, unsigned PACKS>
 using pack_sums = image_sums<HALVES, PACKS *(HALVES ? 8 : REALS_PER_PACK)>;
 using one_pack_sums = pack_sums<false, 1>;
-using lone_sums = image_sums<false, 1>;
+using lone_sums = image_sums<false, 1, 1>;
 
 template <bool HALVES> using full_sums = image_sums<HALVES, RADON_SUM_BYTES / sizeof(real)>;
 

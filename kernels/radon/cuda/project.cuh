@@ -79,6 +79,8 @@ DEVICE image_lines lines_of_image(const real_work &work, uint32_t pack, bool row
 
 // Sums of half a pack are those of paired packs. The benchmark row `peer-radon-one` gains from them.
 using paired_sums = image_sums<false, REALS_PER_PACK / 2>;
+// With lone_sums in its place, nvcc moves the image's address into the loop, and that row takes 13% longer.
+using one_paired_sum = image_sums<false, 1>;
 
 template <bool SKIPS_ZEROS, typename Sums>
 DEVICE void add_sample(Sums &sums, const uint4 *start, uint32_t place, uint64_t pack_stride, real fraction) {
@@ -144,7 +146,7 @@ static __global__ void __launch_bounds__(RADON_THREADS, 4 / REAL_WORDS)
 
 static void launch_project(const void *given, gpu_part part) {
     const radon_work &work = *static_cast<const radon_work *>(given);
-    auto *kernel = work.paired_bytes == sizeof(float) ? project<lone_sums>
+    auto *kernel = work.paired_bytes == sizeof(float) ? project<one_paired_sum>
                    : work.paired_bytes                ? project<paired_sums>
                                                       : project<one_pack_sums>;
     if (work.halves)
