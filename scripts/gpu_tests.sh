@@ -16,7 +16,7 @@ operators and each of the ways `cuda` and `whole`, c-FAMILY-WAY-N, memcheck-FAMI
                     test_{nms,loss,radon,conv}.
   KILN_PYTHON       a Python with pytest, pytest-xdist and PyTorch for CUDA (default: build/venv/bin/python)
   KILN_LOGS         the folder for each job's output (default: $KILN_BUILD/gpu-tests)
-  KILN_JOB_SECONDS  a job that takes longer fails (default: 300)
+  KILN_JOB_SECONDS  a job that takes longer fails (default: 1800, since racecheck takes minutes over one test of NMS)
 END
 }
 
@@ -38,7 +38,7 @@ job() {
 run_job() {
     local name=$1 log=$logs/$1.log status=0
     shift
-    timeout --kill-after=10 "${KILN_JOB_SECONDS:-300}" "$@" >"$log" 2>&1 || status=$?
+    timeout --kill-after=10 "${KILN_JOB_SECONDS:-1800}" "$@" >"$log" 2>&1 || status=$?
     case $status in
     0) echo "$name: passed at $SECONDS s" ;;
     124) echo "$name: FAILED, out of time at $SECONDS s; see $log" ;;
@@ -66,8 +66,9 @@ shards() {
 }
 
 # sanitize_daemon TOOL runs the daemon under it, for the operators whose references are in Python alone.
+# Some tests compare with a daemon on the CPU, which never starts CUDA, and the tool must not give up on it.
 sanitize_daemon() {
-    job "$1-daemon" env KILN_DAEMON_PREFIX="compute-sanitizer --tool $1 --error-exitcode 1 --require-cuda-init no" \
+    job "$1-daemon" env KILN_DAEMON_PREFIX="compute-sanitizer --tool $1 --error-exitcode 1 --require-cuda-init no --launch-timeout 0" \
         "${pytest[@]}" -n 6 -m "gpu and not embedded" -k "not long and not device" tests/daemon/test_{nms_steps,masks,loss_topologies,tdt,decode}.py
 }
 
