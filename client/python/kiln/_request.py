@@ -55,7 +55,7 @@ class Request:
         orders: Mapping[str, Sizes] = {},
         is_fresh: bool = False,
     ) -> None:
-        """A result in `orders` gets its axes in the order of those strides."""
+        """A result in `orders` gets its axes in the order of those strides, unless it is empty."""
         self.method = method
         self._given = parameters, out
         self._orders, self._is_fresh = orders, is_fresh
@@ -167,10 +167,11 @@ class Request:
             fits_reply = on_gpu is None and size <= self._inline_bytes and name not in self._orders
             if name in self._outputs or size == 0 or fits_reply:
                 continue
-            strides, _ = dense_like(shape, self._orders.get(name, (1,) * len(shape)), 1)
+            order = self._orders.get(name, (1,) * len(shape))
             if on_gpu is None:
-                self._add_region_result(name, dtype, shape, strides)
+                self._add_region_result(name, dtype, shape, order)
             else:
+                strides, _ = dense_like(shape, order, 1)
                 tensor = on_gpu.new_empty_strided(shape, strides, dtype=torch_dtype(dtype))
                 self._outputs[name] = Operand(tensor, dtype)
 

@@ -199,6 +199,19 @@ def test_the_memory_format_is_pytorch_s(device, last, channels, side):
             )
 
 
+@pytest.mark.parametrize("side", [6, 200])
+def test_results_of_one_channel_keep_the_strides_of_channels_last(device, side):
+    """`is_contiguous` ignores such an axis, but `cat` takes its own format from the strides."""
+    x, w = (
+        torch.empty(shape, device=device, memory_format=torch.channels_last).normal_().requires_grad_()
+        for shape in ((2, 1, side, side), (1, 1, 3, 3))
+    )
+    y = kiln.torch.conv2d(x, w, padding=1)
+    dx, dw = torch.autograd.grad(y, (x, w), torch.ones_like(y))
+    assert y.stride() == dx.stride() == (side * side, 1, side, 1)
+    assert dw.stride() == (9, 1, 3, 1)
+
+
 @pytest.mark.parametrize("kind", ["meta", "fake"])
 @pytest.mark.parametrize("padding", [1, "same"])
 def test_tensors_without_values_need_no_daemon(kind, padding):

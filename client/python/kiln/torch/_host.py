@@ -19,7 +19,7 @@ def fill(method: str, parameters: dict[str, Any], out: dict[str, Tensor]) -> dic
 
 
 def call(method: str, parameters: dict[str, Any], orders: Mapping[str, Any] = {}) -> dict[str, Tensor]:
-    """Gives new tensors on the first one's device. Those in `orders` get strides of that order."""
+    """Gives new tensors on the first one's device. Those in `orders` get that order, unless empty."""
     found: dict[str, Tensor] = default_client()._session.call(method, parameters, None, orders)
     return found
 
