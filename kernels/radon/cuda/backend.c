@@ -103,7 +103,7 @@ static uint64_t count_pixel_tiles(const radon_work *work) {
 }
 
 /* A thread takes as many packs as leave few of them empty, and enough blocks to fill the GPU. A few small
- * images fill more of it as lone ones, and the benchmark row `drawn-backproject-small` gains from that. */
+ * images fill more of it as lone ones, and the benchmark row `drawn-fbp-small` gains from that. */
 static void share_parallel_pixels(radon_work *work) {
     const uint32_t images = work->problem.images;
     work->square_side = 2;
