@@ -91,7 +91,7 @@ template <bool HALVES, unsigned IMAGES, unsigned PER_PACK = HALVES ? 8 : REALS_P
             const uint4 bits = first[pack * pack_stride];
             const uint32_t words[4] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
-            for (unsigned i = 0; i < PER_PACK && i < IMAGES; i++)
+            for (unsigned i = 0; i < IMAGES / PACKS; i++)
                 found.at[pack * PER_PACK + i] =
                     HALVES ? float_of_f16(static_cast<uint16_t>(words[i / 2] >> i % 2 * 16))
                            : real_in(words, i % REALS_PER_PACK);
