@@ -96,22 +96,29 @@ static bool suits_parallel_backprojection(const radon_problem *problem) {
     return !radon_takes_images(problem->kind) && problem->source == 0 && problem->spacing >= 1;
 }
 
-static uint64_t count_pixel_tiles(const radon_work *work) {
-    return count_bundles(work) *
-           divide_up(work->problem.height, (uint64_t)work->square_side * RADON_SQUARES_DOWN) *
+static uint64_t count_tiles_of_image(const radon_work *work) {
+    return divide_up(work->problem.height, (uint64_t)work->square_side * RADON_SQUARES_DOWN) *
            divide_up(work->problem.width, (uint64_t)work->square_side * RADON_SQUARES_ACROSS);
 }
 
-/* A thread takes as many packs as leave few of them empty, and enough blocks to fill the GPU. A few small
- * images fill more of it as lone ones, and the benchmark row `drawn-fbp-small` gains from that. */
-static void share_parallel_pixels(radon_work *work) {
+static uint64_t count_pixel_tiles(const radon_work *work) {
+    return count_bundles(work) * count_tiles_of_image(work);
+}
+
+/* A few small images fill more of the GPU as lone ones, and the benchmark row `drawn-fbp-small` gains from
+ * that. Much wider bins would magnify the rounding of a lone image's fractions. */
+static bool suits_lone_images(const radon_work *work) {
     const uint32_t images = work->problem.images;
+    return work->problem.spacing <= 4 && images <= MAX_LONE_IMAGES &&
+           (images == 1 || images * count_tiles_of_image(work) <= MIN_PARALLEL_BLOCKS);
+}
+
+/* A thread takes as many packs as leave few of them empty, and enough blocks to fill the GPU. */
+static void share_parallel_pixels(radon_work *work) {
     work->square_side = 2;
-    /* Much wider bins would magnify the rounding of a lone image's fractions. */
-    work->is_lone = work->problem.spacing <= 4 && images <= MAX_LONE_IMAGES;
-    if (work->is_lone && (images == 1 || count_pixel_tiles(work) <= MIN_PARALLEL_BLOCKS))
+    work->is_lone = suits_lone_images(work);
+    if (work->is_lone)
         return;
-    work->is_lone = false;
     work->packs_per_thread = RADON_SUM_BYTES / RADON_PACK_BYTES;
     while (work->packs_per_thread > 1 &&
            (count_pixel_tiles(work) < MIN_PARALLEL_BLOCKS ||

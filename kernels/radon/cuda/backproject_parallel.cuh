@@ -61,12 +61,12 @@ DEVICE void stage_views(staged_views<Sums> &staged, const real_work &work, const
     constexpr unsigned COUNT = staged_views<Sums>::COUNT,
                        THREADS_PER_WINDOW = BACKPROJECTING_WARPS * WARP / (COUNT * Sums::PACKS);
     const radon_problem &problem = work.problem;
-    const unsigned window = threadIdx.x / THREADS_PER_WINDOW, nth = window / Sums::PACKS,
+    const unsigned window = threadIdx.x / THREADS_PER_WINDOW, slot = window / Sums::PACKS,
                    pack = window % Sums::PACKS, lane = threadIdx.x % THREADS_PER_WINDOW;
-    const uint32_t angle = LESSER(first + nth, problem.angle_count - 1);
+    const uint32_t angle = LESSER(first + slot, problem.angle_count - 1);
     const staged_view view = staged_view_of(work, square, angle);
     if (pack == 0 && lane == 0)
-        staged.views[nth] = view;
+        staged.views[slot] = view;
     const uint4 *line = line_of(work, square.first_pack + pack, angle);
     const auto first_bin = static_cast<uint32_t>(work.axis_bin + view.first_bin);
 #pragma unroll 5
@@ -74,9 +74,9 @@ DEVICE void stage_views(staged_views<Sums> &staged, const real_work &work, const
         one_pack_sums scaled;
         scaled.add(one_pack_sums::load(line + LESSER(first_bin + done + lane, problem.bins), 0), view.peak);
         if constexpr (IS_LONE<Sums>)
-            staged.windows[nth][pack][done + lane] = scaled.at[0];
+            staged.windows[slot][pack][done + lane] = scaled.at[0];
         else
-            staged.windows[nth][pack][done + lane] = pack_of(scaled);
+            staged.windows[slot][pack][done + lane] = pack_of(scaled);
     }
 }
 
@@ -109,12 +109,12 @@ DEVICE void add_by_squares(Sums (&sums)[4], const staged_views<Sums> &staged, un
                            const pixel_square<2> &square) {
     staged_view next = staged.views[0];
 #pragma unroll 1
-    for (unsigned nth = 0; nth < count; nth++) {
+    for (unsigned slot = 0; slot < count; slot++) {
         const staged_view view = next;
-        next = staged.views[(nth + 1) % staged_views<Sums>::COUNT];
+        next = staged.views[(slot + 1) % staged_views<Sums>::COUNT];
         const real place = real_fma(square.x, view.x_step, real_fma(square.y, view.y_step, view.origin));
         const floored before = floor_of(place - view.reach);
-        const uint4 *bins = &staged.windows[nth][0][before.integer + 1 - view.first_bin];
+        const uint4 *bins = &staged.windows[slot][0][before.integer + 1 - view.first_bin];
         const real within = place - (before.value + 1);
         if (view.y_step >= 0)
             view.x_step >= 0 ? add_window<SKIPS_ZEROS, 0>(sums, view, bins, within)
@@ -129,15 +129,15 @@ template <bool SKIPS_ZEROS, typename Sums>
 DEVICE void add_by_pixels(Sums (&sums)[4], const staged_views<Sums> &staged, unsigned count,
                           const pixel_square<2> &square, real axis_fraction) {
 #pragma unroll 4
-    for (unsigned nth = 0; nth < count; nth++) {
-        const staged_view view = staged.views[nth];
+    for (unsigned slot = 0; slot < count; slot++) {
+        const staged_view view = staged.views[slot];
 #pragma unroll
         for (unsigned pixel = 0; pixel < 4; pixel++) {
             const real x = square.x + (pixel % 2 ? 0.5F : -0.5F), y = square.y + (pixel / 2 ? 0.5F : -0.5F);
             const real lowest =
                 real_fma(x, view.x_step, real_fma(y, view.y_step, axis_fraction - view.reach));
             const floored before = floor_of(lowest);
-            const real *bins = &staged.windows[nth][0][before.integer + 1 - view.first_bin];
+            const real *bins = &staged.windows[slot][0][before.integer + 1 - view.first_bin];
             const real fraction = lowest - before.value;
             sums[pixel].template add<SKIPS_ZEROS>({bins[0]}, weight_at(view, fraction + (view.reach - 1)));
             sums[pixel].template add<SKIPS_ZEROS>(

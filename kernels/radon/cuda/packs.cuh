@@ -60,7 +60,7 @@ DEVICE uint4 gather_pack(const real_work &work, const strided &tensor, uint32_t 
                          uint32_t column) {
     uint32_t words[4] = {};
     const bool halves = HAS_HALVES && work.halves;
-    const uint32_t count = halves ? 8 : work.is_lone ? 1 : REALS_PER_PACK, first = pack * count;
+    const uint32_t count = radon_images_per_pack(&work), first = pack * count;
     auto offset = [&](uint32_t image) { return strided_offset(&tensor, first + image, row, column); };
 #pragma unroll
     for (unsigned image = 0; image < 8; image++) {

@@ -79,7 +79,8 @@ DEVICE image_lines lines_of_image(const real_work &work, uint32_t pack, bool row
 
 // Sums of half a pack are those of paired packs. The benchmark row `peer-radon-one` gains from them.
 using paired_sums = image_sums<false, REALS_PER_PACK / 2>;
-// With lone_sums in its place, nvcc moves the image's address into the loop, and that row takes 13% longer.
+// One image's sum stays a type apart from lone_sums, with which nvcc finds the image's address anew in each
+// turn of the loop. The benchmark row `peer-radon-one` gains 13% from that.
 using one_paired_sum = image_sums<false, 1>;
 
 template <bool SKIPS_ZEROS, typename Sums>
