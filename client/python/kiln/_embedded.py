@@ -80,7 +80,7 @@ class EmbeddedSession:
                 order = orders.get(name)
                 if name in operator.gradients:
                     order = _strides_of(values.get(operator.gradients[name]))
-                if has_direct_results and (dtype != "u8" or like.is_cuda):
+                if has_direct_results and _suits_torch(like, dtype):
                     direct[name] = _new_tensor(like, dtype, shape, order)
                 elif name not in outputs:
                     outputs[name] = _new_result(like, dtype, shape, order)
@@ -146,6 +146,11 @@ def _strides_of(tensor: Any) -> Sizes | None:
     return strides
 
 
+def _suits_torch(like: Tensor, dtype: str) -> bool:
+    """Masks take less time to draw than PyTorch's pages take to fault in. NumPy asks for huge pages."""
+    return dtype != "u8" or bool(like.is_cuda)
+
+
 def _new_tensor(like: Tensor, dtype: str, shape: Sizes, order: Sizes | None) -> Tensor:
     strides = dense_like(shape, order or (1,) * len(shape), 1)[0]
     return like.new_empty_strided(shape, strides, dtype=torch_dtype(dtype))
@@ -153,8 +158,7 @@ def _new_tensor(like: Tensor, dtype: str, shape: Sizes, order: Sizes | None) -> 
 
 def _new_result(like: Tensor, dtype: str, shape: Sizes, order: Sizes | None) -> Operand:
     is_torch = like is not None and not _foreign.is_foreign(like)
-    # Masks take less time to draw than PyTorch's pages take to fault in. NumPy asks for huge pages.
-    if is_torch and (dtype != "u8" or like.is_cuda):
+    if is_torch and _suits_torch(like, dtype):
         return Operand(_new_tensor(like, dtype, shape, order), dtype)
     if like is not None and not is_torch and not _foreign.is_on_host(like):
         return Operand(_foreign.empty_beside(like, shape, dtype), "")
