@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from bench.nms.live_head import head_of
 from tests.support.imaging_calls import CONV_METHODS, RADON_METHODS
-from tests.support.tensors import Request
+from tests.support.tensors import Array, Request
 from tests.support.workloads import SERVE_SETTINGS
 
 
@@ -14,6 +15,10 @@ class GraphCase:
     iou_threshold: float
     speed_up: int  # over TensorRT's EfficientNMS
     first_image: int = 0
+
+    @property
+    def head(self) -> Array:
+        return head_of(self.batch, self.first_image)
 
     @property
     def settings(self) -> Request:

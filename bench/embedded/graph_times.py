@@ -13,7 +13,6 @@ from bench.common.timing import measure
 from bench.embedded import gpu_memory, typed_calls
 from bench.embedded.cases import GraphCase
 from bench.embedded.figures import GraphFigures, PeerTime
-from bench.nms.live_head import head_of
 from tests.support import libkiln
 from tests.support.peer import kept_rows, verdict_on
 from tests.support.tensors import Result
@@ -23,7 +22,7 @@ BUDGET_S = 0.2
 
 
 def time_kiln(case: GraphCase) -> GraphFigures:
-    call = typed_calls.padded_nms(gpu_memory.place(head_of(case.batch, case.first_image)), case.settings)
+    call = typed_calls.padded_nms(gpu_memory.place(case.head), case.settings)
     allocator = gpu_memory.BumpAllocator()
     with libkiln.Client.embedded() as client:
         call_us = _time_in_graph(lambda: call.enqueue(client), call.results, call.check)
@@ -37,17 +36,14 @@ def time_kiln(case: GraphCase) -> GraphFigures:
 def time_peer(case: GraphCase, module: ModuleType) -> PeerTime | None:
     if not hasattr(module, "padded_nms"):
         return None
-    head = head_of(case.batch, case.first_image)
-    peer: Prepared = module.padded_nms(gpu_memory.place(head), case.settings)
+    peer: Prepared = module.padded_nms(gpu_memory.place(case.head), case.settings)
     answers: list[Result] = []
     call_us = _time_in_graph(peer.enqueue, dict(peer.results), answers.append)
     return PeerTime(module.NAME, call_us, peer_verdict(case, answers[-1]))
 
 
 def peer_verdict(case: GraphCase, padded: Result) -> str:
-    expected = _named_by_coordinates(
-        typed_calls.padded_answer(head_of(case.batch, case.first_image), case.settings)
-    )
+    expected = _named_by_coordinates(typed_calls.padded_answer(case.head, case.settings))
     return verdict_on(kept_rows(_named_by_coordinates(padded)), expected)
 
 

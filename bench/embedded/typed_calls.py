@@ -11,7 +11,7 @@ import torch
 
 from bench.embedded import gpu_memory
 from bench.embedded.cases import GRAPH_CASES, LOSS_METHODS
-from bench.nms.live_head import head_of, head_request
+from bench.nms.live_head import head_request
 from tests.support import imaging_calls, libkiln, loss_batches, loss_compare, loss_workloads
 from tests.support.compare import assert_same
 from tests.support.loss_calls import Call
@@ -73,7 +73,7 @@ def small_call(method: str) -> TypedCall:
     """The kernels are short, so that the call's own cost shows."""
     if method == "nms":
         case = GRAPH_CASES["embedded-nms-b1"]
-        return padded_nms(gpu_memory.place(head_of(case.batch, case.first_image)), case.settings)
+        return padded_nms(gpu_memory.place(case.head), case.settings)
     if method in LOSS_METHODS:
         loss = _small_loss(method)
         check = functools.partial(loss_compare.assert_right, call=loss)

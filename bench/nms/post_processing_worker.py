@@ -20,7 +20,6 @@ from bench.common.worker import BaseWorker
 from bench.embedded import gpu_memory, typed_calls
 from bench.embedded.cases import GRAPH_CASES
 from bench.embedded.graph_times import peer_verdict
-from bench.nms.live_head import head_of
 from bench.nms.post_processing_cases import PADDED, TORCHVISION, ULTRALYTICS
 from tests.support import torchvision_models, ultralytics_peer
 from tests.support.detections import assert_same_masks, assert_same_rows, enabled
@@ -110,7 +109,7 @@ def _ultralytics(workload: str, device: str) -> Run:
 
 def _padded_sides(workload: str, device: str, peer_files: Sequence[str]) -> Makers:
     case = GRAPH_CASES[f"embedded-nms-{workload}"]
-    stored = head_of(case.batch, case.first_image)
+    stored = case.head
     head, expected = torch.from_numpy(stored).to(device), typed_calls.padded_answer(stored, case.settings)
     settings: Any = case.settings | {"best_class": False, "box_format": "xyxy", "padded": True}
 

@@ -54,12 +54,8 @@ def scan_task(shape: Scan, setting: Setting) -> Task:
 
     def peer_side(peer: Any) -> Any:
         projector = peer.radon(side, geometry.angles, side)
-        transforms = {
-            "radon": projector.forward,
-            "backproject": projector.backward,
-            "fbp": _with_ramp_filter(projector.backward, values),
-        }
-        transform = partial(transforms[method], values)
+        transform = projector.forward if method == "radon" else projector.backward
+        transform = partial(_with_ramp_filter(transform, values) if method == "fbp" else transform, values)
         return None if transform() is None else setting.side(device, transform, partial(judge, None))
 
     ours = partial(kiln.torch.radon, values, angles)
