@@ -1,7 +1,9 @@
 /* Loads candidates into a chunk. */
 #include "kernels/nms/cpu/chunk.h"
 
-enum { MIN_BLOCKS_TO_QUANTIZE = 3, QUANTIZED_STEP = 64 };
+/* A shorter chunk has too few exact tests for the coarse one to spare. The benchmark row `peer-cpu-nms-ssd`
+ * gains from leaving it out. */
+enum { MIN_BLOCKS_TO_QUANTIZE = 16, QUANTIZED_STEP = 64 };
 
 /* Copies the coordinates as they were given. It is inlined with a constant dtype. The benchmark row
  * `sweep-iou-piled` gains from it. */
