@@ -58,11 +58,20 @@ void admission_count(admission *self, connection *owner, int change) {
         uv_timer_stop(&self->tick_timer);
 }
 
-bool admission_queue(admission *self, request *req) {
+size_t admission_queue(admission *self, request *const *requests, size_t count) {
     watchdog_arm(self->watchdog);
     if (!uv_is_active((uv_handle_t *)&self->tick_timer))
         uv_timer_start(&self->tick_timer, on_tick, TICK_MS, TICK_MS);
-    return batcher_push(&req->pool->queue, req);
+    return batcher_push(&requests[0]->pool->queue, requests, count);
+}
+
+void admission_flush(admission *self) {
+    for (size_t next = 0; next < self->unqueued_count;) {
+        next += admission_queue(self, self->unqueued + next, self->unqueued_count - next);
+        if (next < self->unqueued_count)
+            admission_end(self, self->unqueued[next++]);
+    }
+    self->unqueued_count = 0;
 }
 
 static void for_each_region(const engine_call *call, void (*action)(region *)) {
@@ -282,8 +291,10 @@ static void submit(admission *self, request *req) {
             self->gpu_polled_until_ns = end;
         self->reads_gpu_memory = op_job_reads_gpu_memory(&req->call.job);
     }
-    if (!admission_queue(self, req))
-        admission_end(self, req);
+    if (self->unqueued_count == MAX_UNQUEUED ||
+        (self->unqueued_count > 0 && self->unqueued[0]->pool != req->pool))
+        admission_flush(self);
+    self->unqueued[self->unqueued_count++] = req;
 }
 
 bool admission_admit(admission *self, invocation *asked, const op *method, error *err) {
@@ -304,6 +315,7 @@ bool admission_admit(admission *self, invocation *asked, const op *method, error
     if (req->deadline_ns <= req->admitted_ns) {
         admission_end(self, req);
     } else if (runs_on_the_loop(asked->from, req)) {
+        admission_flush(self);
         worker_pool_run_here(req->pool, req);
         admission_end(self, req);
     } else {

@@ -6,12 +6,19 @@
 #include "server/rpc/invocation.h"
 #include "server/sched/watchdog.h"
 
+enum { MAX_UNQUEUED = 16 };
+
 typedef struct admission {
     connection_set *clients;
     worker_pools *pools;
     watchdog *watchdog;
     uv_timer_t deadline_timer, tick_timer;
     uint64_t next_deadline_ns;
+
+    /* These came together for one pool, and are admitted but not yet queued. They take its lock and wake a
+     * worker only once, and the benchmark row `load-pipelined` gains from that. */
+    request *unqueued[MAX_UNQUEUED];
+    size_t unqueued_count;
 
     /* The loop reads these. */
     size_t admitted;              /* the requests and health checks that are queued or running */
@@ -24,8 +31,11 @@ extern const error shutting_down;
 
 void admission_init(admission *self, connection_set *clients, worker_pools *pools, watchdog *watcher);
 
-/* Validates a request, chooses its worker pool, and runs or queues it. */
+/* Validates a request, chooses its worker pool, and runs it or leaves it to be queued. */
 bool admission_admit(admission *self, invocation *asked, const op *method, error *err);
+
+/* Queues what is admitted. The loop calls this before it does anything but admit the next request. */
+void admission_flush(admission *self);
 
 /* Replies to a completed request, releases what it holds, and frees it, unless it has to run again. */
 void admission_end(admission *self, request *req);
@@ -36,8 +46,8 @@ bool admission_has_capacity(const connection *owner, error *err);
 /* Counts a request or a health check in, with 1, or out, with -1. */
 void admission_count(admission *self, connection *owner, int change);
 
-/* Gives a counted request to its pool. False, with the job's error, if there is no memory. */
-bool admission_queue(admission *self, request *req);
+/* Gives counted requests to their one pool, and returns what batcher_push does. */
+size_t admission_queue(admission *self, request *const *requests, size_t count);
 
 /* Keeps the error of an ended job in `device_fault`, if it is one. */
 void admission_note_fault(admission *self, const error *outcome);

@@ -60,6 +60,7 @@ static bool call_method(dispatcher *self, const msgpack_object *parts, invocatio
     }
     if ((flags & METHOD_NO_PARAMS) && !value_match_keys(asked->params, own->name, NULL, 0, NULL, err))
         return false;
+    admission_flush(self->admission);
     return own->call(own->module, asked, err);
 }
 

@@ -125,7 +125,7 @@ bool method_health(void *module, invocation *asked, error *err) {
     admission_count(self->admission, asked->from, 1);
     /* The last probe to end frees the check. */
     for (size_t i = 0, count = check->count; i < count; i++)
-        if (!admission_queue(self->admission, &check->probes[i].request))
+        if (admission_queue(self->admission, (request *[]){&check->probes[i].request}, 1) == 0)
             health_end_probe(self, &check->probes[i].request);
     return true;
 }

@@ -46,7 +46,7 @@ static void end_input(connection *self) {
                         self->set->draining ? &shutting_down : &cut_short);
 }
 
-static void handle_messages(connection *self) {
+static void dispatch_messages(connection *self) {
     static const error surplus = {
         KILN_BAD_REQUEST, "a descriptor came that no region.map claims, or that the daemon has no room for"};
     while (self->phase == CONNECTION_OPEN && !self->broken && !is_saturated(self) &&
@@ -69,6 +69,11 @@ static void handle_messages(connection *self) {
         else
             return;
     }
+}
+
+static void handle_messages(connection *self) {
+    dispatch_messages(self);
+    admission_flush(self->set->dispatcher->admission);
 }
 
 static bool wants_input(const connection *self) {

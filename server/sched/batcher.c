@@ -45,14 +45,17 @@ static bool add(batcher *self, request *req) {
            FAIL(&req->call.job.err, KILN_OUT_OF_MEMORY, "there is no memory to queue the request");
 }
 
-bool batcher_push(batcher *self, request *req) {
+size_t batcher_push(batcher *self, request *const *requests, size_t count) {
+    const uint64_t first_ns = requests[0]->admitted_ns;
+    size_t added = 0;
     pthread_mutex_lock(&self->lock);
-    bool added = add(self, req);
+    while (added < count && add(self, requests[added]))
+        added++;
     if (self->idle_since_ns)
         polling_note_gap(&self->predictor,
-                         req->admitted_ns > self->idle_since_ns ? req->admitted_ns - self->idle_since_ns : 0);
+                         first_ns > self->idle_since_ns ? first_ns - self->idle_since_ns : 0);
     self->idle_since_ns = 0;
-    self->predicts = self->rules.on_expected && op_job_reads_gpu_memory(&req->call.job);
+    self->predicts = self->rules.on_expected && op_job_reads_gpu_memory(&requests[count - 1]->call.job);
     unlock_and_call(self);
     return added;
 }

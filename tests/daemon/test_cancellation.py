@@ -52,6 +52,18 @@ def test_cancelling_some_of_a_queue_spares_the_rest(connection):
             assert_same(reply.unwrap(), expected)
 
 
+def test_a_cancel_in_the_same_write_as_its_request_does_not_wait_for_a_seat(start, connect):
+    client = connect(start(threads=1))
+    running = client.submit("nms", endless())
+    client.call("info").unwrap()
+    queued, message = client.pack("nms", endless())
+    cancel, cancelling = client.pack("cancel", {"id": queued})
+    client.send(message + cancelling)
+    assert client.wait(cancel).unwrap() == {}
+    assert client.wait(queued).code == "cancelled"
+    assert not client.answered(running)
+
+
 @pytest.mark.parametrize("boxes", [1, 3000])
 def test_a_timeout_of_0_has_already_passed(connection, boxes):
     assert connection.call("nms", scene(boxes=boxes) | {"timeout_ms": 0}).code == "deadline"

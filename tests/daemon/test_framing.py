@@ -48,6 +48,15 @@ def test_requests_glued_and_cut_anywhere(cpu_connection, piece):
         assert_same(cpu_connection.wait(request_id).unwrap(), reference.nms(request))
 
 
+@pytest.mark.parametrize("count", [1, 16, 17])
+def test_half_a_request_holds_up_none_of_those_before_it(start, connect, count):
+    client, request = connect(start(threads=4)), scene()
+    packed = [client.pack("nms", request) for _ in range(count + 1)]
+    client.send(b"".join(message for _, message in packed)[:-10])
+    for request_id, _ in packed[:-1]:
+        assert_same(client.wait(request_id).unwrap(), reference.nms(request))
+
+
 def test_half_a_request_holds_up_no_one_else(cpu_daemon, cpu_connection):
     request_id, message = cpu_connection.pack("nms", scene())
     cpu_connection.send(message[:500])

@@ -56,7 +56,7 @@ static probe *create(int64_t count, double cost_us) {
 }
 
 static probe *submit(probe *one) {
-    assert_true(batcher_push(&gpu.queue, &one->request));
+    assert_int_equal(batcher_push(&gpu.queue, (request *[]){&one->request}, 1), 1);
     return one;
 }
 
