@@ -34,7 +34,8 @@ void admission_init(admission *self, connection_set *clients, worker_pools *pool
 /* Validates a request, chooses its worker pool, and runs it or leaves it to be queued. */
 bool admission_admit(admission *self, invocation *asked, const op *method, error *err);
 
-/* Queues what is admitted. The loop calls this before it does anything but admit the next request. */
+/* Queues what is admitted. Only a queued request can be stopped, so the loop calls this before anything that
+ * could stop one, and before it leaves a connection. */
 void admission_flush(admission *self);
 
 /* Replies to a completed request, releases what it holds, and frees it, unless it has to run again. */
@@ -46,7 +47,8 @@ bool admission_has_capacity(const connection *owner, error *err);
 /* Counts a request or a health check in, with 1, or out, with -1. */
 void admission_count(admission *self, connection *owner, int change);
 
-/* Gives counted requests to their one pool, and returns what batcher_push does. */
+/* Gives counted requests to their one pool, and returns how many it took. The first that it did not take has
+ * its job's error set. */
 size_t admission_queue(admission *self, request *const *requests, size_t count);
 
 /* Keeps the error of an ended job in `device_fault`, if it is one. */

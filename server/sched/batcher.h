@@ -50,7 +50,8 @@ void batcher_init(batcher *self, const batcher_rules *rules);
 
 /* ---- For the loop's thread ---- */
 
-/* Queues one request or more, and returns how many. If memory runs out, the next has its job's error set. */
+/* Queues one request or more, and returns how many. If memory runs out, the first that is not queued has its
+ * job's error set. */
 size_t batcher_push(batcher *self, request *const *requests, size_t count);
 
 /* Takes a completed request back if it has to run again. */

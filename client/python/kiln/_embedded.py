@@ -147,7 +147,11 @@ def _strides_of(tensor: Any) -> Sizes | None:
 
 
 def _suits_torch(like: Tensor, dtype: str) -> bool:
-    """Masks take less time to draw than PyTorch's pages take to fault in. NumPy asks for huge pages."""
+    """Whether PyTorch should allocate a result.
+
+    Only masks are u8. On the host they take less time to draw than PyTorch's pages take to fault in, whereas
+    NumPy asks for huge pages.
+    """
     return dtype != "u8" or bool(like.is_cuda)
 
 

@@ -1,8 +1,8 @@
 /* Loads candidates into a chunk. */
 #include "kernels/nms/cpu/chunk.h"
 
-/* A shorter chunk has too few exact tests for the coarse one to spare. The benchmark row `peer-cpu-nms-ssd`
- * gains from leaving it out. */
+/* In a chunk of fewer blocks, the coarse test costs more than the exact tests that it saves. The benchmark
+ * row `peer-cpu-nms-ssd` gains from leaving it out there. */
 enum { MIN_BLOCKS_TO_QUANTIZE = 16, QUANTIZED_STEP = 64 };
 
 /* Copies the coordinates as they were given. It is inlined with a constant dtype. The benchmark row
